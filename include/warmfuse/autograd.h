@@ -1,0 +1,60 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "warmfuse/tensor.h"
+
+namespace warmfuse {
+
+/// Whether ops on this thread record history.
+bool is_grad_enabled();
+
+/// Switches the recording of history on this thread, until the end of the scope.
+class GradMode {
+ public:
+  explicit GradMode(bool enabled);
+  GradMode(const GradMode&) = delete;
+  GradMode& operator=(const GradMode&) = delete;
+  ~GradMode();
+
+ private:
+  bool previous_;
+};
+
+/// `auto guard = wf::no_grad();` switches gradients off until the end of the scope.
+[[nodiscard]] inline GradMode no_grad() { return GradMode(false); }
+
+struct GradOptions {
+  /// One per output; an output of a single element may leave it out.
+  Tensors grad_outputs = {};
+  /// Keeps saved values for another backward pass. Defaults to `create_graph`.
+  std::optional<bool> retain_graph = {};
+  /// Gives the results a history, so that they can be differentiated in turn.
+  bool create_graph = false;
+  /// An input that the outputs do not depend on gets an undefined tensor instead of an error.
+  bool allow_unused = false;
+};
+
+/// The derivative of the sum of `outputs` by each of `inputs`. No `grad()` slot changes.
+Tensors grad(const Tensors& outputs, const Tensors& inputs, const GradOptions& options = {});
+Tensor grad(const Tensor& output, const Tensor& input, const GradOptions& options = {});
+
+/// An op with a derivative of its own. Either function may read values and call other libraries.
+struct CustomOp {
+  std::string name;
+  /// Runs with gradients off.
+  std::function<Tensors(const Tensors& inputs)> forward;
+  /// Returns one gradient per input, undefined where there is none. `grads` has one defined tensor per output.
+  std::function<Tensors(const Tensors& inputs, const Tensors& outputs, const Tensors& grads)> backward;
+
+  Tensors operator()(const Tensors& inputs) const;
+};
+
+/// Runs `block` without saving its intermediate values: the backward pass computes them again, with the same
+/// random numbers.
+Tensors checkpoint(const std::function<Tensors()>& block);
+Tensor checkpoint(const std::function<Tensor()>& block);
+
+}  // namespace warmfuse

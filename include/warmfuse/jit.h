@@ -1,0 +1,170 @@
+#pragma once
+
+#include <any>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "warmfuse/detail/tree.h"
+#include "warmfuse/tensor.h"
+
+namespace warmfuse {
+
+/// When a compiled function's body runs.
+enum class Capture : std::uint8_t {
+  /// On every call, but only to record. Any C++ works: branches, loops, recursion, reading values.
+  Always,
+  /// Once per signature. For a body that depends only on its arguments, on tensors, and on modules and optimizers.
+  Once,
+};
+
+struct JitOptions {
+  Capture capture = Capture::Always;
+  /// Optional passes to leave out, by name; adds to WARMFUSE_DISABLE_PASSES.
+  std::vector<std::string> disable_passes = {};
+};
+
+/// What a compiled function, or the whole process, has done so far.
+struct Stats {
+  std::int64_t calls = 0;
+  /// Calls that skipped the body (`Capture::Once`).
+  std::int64_t replays = 0;
+  /// Programs whose core was in the cache, and those whose core had to be built.
+  std::int64_t hits = 0;
+  std::int64_t misses = 0;
+  /// The same for the programs of backward nodes.
+  std::int64_t backward_hits = 0;
+  std::int64_t backward_misses = 0;
+  /// Kernels compiled to machine code, and those read from the disk cache instead.
+  std::int64_t kernels_compiled = 0;
+  std::int64_t kernels_loaded = 0;
+  /// Instructions run, and how many of them were matmuls.
+  std::int64_t launches = 0;
+  std::int64_t matmul_launches = 0;
+  /// Leases of saved values: held now, and the most held at one time.
+  std::int64_t leases_live = 0;
+  std::int64_t leases_peak = 0;
+  /// The bytes in the leases held now.
+  std::int64_t saved_bytes = 0;
+  /// The most working memory that one program needed.
+  std::int64_t workspace_bytes = 0;
+  /// The time that misses took.
+  double build_ms = 0;
+  /// What set the latest miss apart from the nearest program seen before.
+  std::string last_miss;
+};
+
+/// The totals of the process, eager ops included.
+Stats stats();
+
+/// The in-memory cache of cores, which all functions and threads share.
+struct CoreCacheInfo {
+  std::int64_t cores = 0;
+  std::int64_t bytes = 0;
+  std::int64_t limit_bytes = 0;
+  std::int64_t evictions = 0;
+  /// Kernels whose machine code is in memory.
+  std::int64_t kernels = 0;
+};
+CoreCacheInfo core_cache_info();
+/// Bounds the cache, evicting the least recently used cores. A core lives on while a backward node needs it.
+void set_core_cache_limit(std::int64_t bytes);
+/// Evicts every core and returns idle memory to the system. The disk cache stays.
+void clear_core_cache();
+
+namespace detail {
+
+struct FunctionState;
+
+/// The part of `Function` that does not depend on the body's type.
+class FunctionBase {
+ public:
+  FunctionBase(std::string name, const JitOptions& options);
+
+  const std::string& name() const;
+  Stats stats() const;
+
+ protected:
+  /// A result without its type: the value, and a way to reach its tensors.
+  struct Result {
+    std::any value;
+    void (*flatten)(std::any& value, Leaves& leaves) = nullptr;
+  };
+
+  /// Whether this call may skip the body. A call inside another compiled function is recorded into that one.
+  bool captures_once() const;
+  void record(const std::function<void()>& body) const;
+  /// Replays a matching capture, or else points `arguments` at stand-ins and records `body`.
+  std::any replay_or_record(Leaves& arguments, const std::function<Result()>& body) const;
+  [[noreturn]] void refuse_types() const;
+
+ private:
+  std::shared_ptr<FunctionState> state_;
+};
+
+}  // namespace detail
+
+/// A compiled function. Copies share their statistics and captures; many threads may call one at once.
+template <class Body>
+class Function : public detail::FunctionBase {
+ public:
+  Function(std::string name, Body body, const JitOptions& options)
+      : FunctionBase(std::move(name), options), body_(std::move(body)) {}
+
+  template <class... Args>
+  auto operator()(Args&&... args) const {
+    using Returned = std::decay_t<std::invoke_result_t<Body&, Args...>>;
+    if constexpr (std::is_void_v<Returned>) {
+      const auto with_result = [this](auto&&... passed) {
+        body_(std::forward<decltype(passed)>(passed)...);
+        return std::tuple<>();
+      };
+      call<std::tuple<>>(with_result, std::forward<Args>(args)...);
+    } else {
+      return call<Returned>(body_, std::forward<Args>(args)...);
+    }
+  }
+
+ private:
+  template <class Returned, class Callable, class... Args>
+  Returned call(Callable& body, Args&&... args) const {
+    if (!captures_once()) {
+      std::optional<Returned> result;
+      record([&] { result.emplace(body(std::forward<Args>(args)...)); });
+      return std::move(result).value();
+    }
+    if constexpr (detail::is_tree<std::tuple<Returned, std::decay_t<Args>...>>()) {
+      std::tuple<std::decay_t<Args>...> copies(args...);
+      detail::Leaves leaves;
+      detail::flatten(copies, leaves);
+      const auto run = [&] {
+        return Result{std::apply([&](auto&... copy) -> Returned { return body(static_cast<Args&&>(copy)...); }, copies),
+                      [](std::any& value, detail::Leaves& out) { detail::flatten(std::any_cast<Returned&>(value), out); }};
+      };
+      return std::any_cast<Returned>(replay_or_record(leaves, std::cref(run)));
+    } else {
+      refuse_types();
+    }
+  }
+
+  mutable Body body_;
+};
+
+/// Compiles `body`: each call is recorded as one program, fused, and run from a cache.
+template <class Body>
+Function<Body> jit(std::string name, Body body, const JitOptions& options = {}) {
+  return {std::move(name), std::move(body), options};
+}
+
+template <class Body>
+  requires(!std::is_convertible_v<Body, std::string>)
+Function<Body> jit(Body body, const JitOptions& options = {}) {
+  return {"function", std::move(body), options};
+}
+
+}  // namespace warmfuse

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+
+#include "warmfuse/tensor.h"
+
+namespace warmfuse {
+
+/// All that the process's random generator holds. Each random op takes the next count.
+struct RandomState {
+  std::uint64_t seed = 0;
+  std::uint64_t counter = 0;
+
+  friend bool operator==(const RandomState&, const RandomState&) = default;
+};
+
+/// Restarts the generator from `seed`. A process starts from seed 0.
+void manual_seed(std::uint64_t seed);
+RandomState get_rng_state();
+void set_rng_state(const RandomState& state);
+
+/// Uniform on [0, 1).
+Tensor rand(const Shape& shape, DType dtype = DType::Float32);
+/// Normal, with mean 0 and variance 1.
+Tensor randn(const Shape& shape, DType dtype = DType::Float32);
+/// Uniform integers in [low, high).
+Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape, DType dtype = DType::Int64);
+Tensor randint(std::int64_t high, const Shape& shape, DType dtype = DType::Int64);
+/// A random order of 0 .. n - 1.
+Tensor randperm(std::int64_t n);
+/// 1 with each element's probability, else 0.
+Tensor bernoulli(const Tensor& probabilities);
+/// Draws `num_samples` indices from each row of non-negative weights.
+Tensor multinomial(const Tensor& weights, std::int64_t num_samples, bool replacement = false);
+
+}  // namespace warmfuse

@@ -1,0 +1,194 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <iosfwd>
+#include <limits>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "warmfuse/dtype.h"
+#include "warmfuse/error.h"
+#include "warmfuse/shape.h"
+
+namespace warmfuse {
+
+namespace detail {
+struct TensorImpl;
+}
+
+class Operand;
+
+/// As the end of a slice: up to the last element.
+inline constexpr std::int64_t to_end = std::numeric_limits<std::int64_t>::max();
+
+/// A handle to an n-dimensional array. Copies of a handle are the same tensor.
+///
+/// Views are values: an in-place op changes the tensor that it is called on, and never a view taken earlier.
+class Tensor {
+ public:
+  /// An undefined tensor, such as an absent gradient.
+  Tensor() = default;
+  explicit Tensor(std::shared_ptr<detail::TensorImpl> impl) : impl_(std::move(impl)) {}
+  Tensor(const Tensor&) = default;
+  Tensor(Tensor&&) noexcept = default;
+  /// Points this handle at another tensor. To overwrite the elements, use `copy_`.
+  Tensor& operator=(const Tensor& other) &;
+  Tensor& operator=(Tensor&& other) & noexcept;
+  ~Tensor() = default;
+
+  bool defined() const { return impl_ != nullptr; }
+  /// Whether both handles name one tensor.
+  bool is_same(const Tensor& other) const { return impl_ == other.impl_; }
+  DType dtype() const;
+  const Shape& shape() const;
+  int dim() const { return shape().size(); }
+  std::int64_t numel() const { return shape().numel(); }
+  /// The size of one dimension; a negative one counts from the end.
+  std::int64_t size(std::int64_t dim) const;
+
+  // Reading values. Inside a compiled function this runs what has been recorded so far.
+
+  /// The only element, converted to `T`.
+  template <Element T>
+  T item() const {
+    T value{};
+    read_item(dtype_of<T>, &value);
+    return value;
+  }
+  /// All elements in row-major order, converted to `T`.
+  template <Element T>
+  std::vector<T> to_vector() const {
+    std::vector<std::conditional_t<std::same_as<T, bool>, std::uint8_t, T>> values(static_cast<std::size_t>(numel()));
+    read(dtype_of<T>, values.data());
+    if constexpr (std::same_as<T, bool>) {
+      return {values.begin(), values.end()};
+    } else {
+      return values;
+    }
+  }
+  /// Writes all elements in row-major order, converted to `dtype`, to `destination`.
+  void read(DType dtype, void* destination) const;
+
+  // Autograd.
+
+  bool requires_grad() const;
+  /// Makes a leaf tensor collect a gradient, or freezes it.
+  const Tensor& requires_grad_(bool wanted = true) const;
+  /// Whether this tensor was not computed from tensors that require a gradient.
+  bool is_leaf() const;
+  /// The accumulated gradient of a leaf; undefined when there is none.
+  Tensor grad() const;
+  /// Replaces the gradient; an undefined tensor clears it.
+  void set_grad(const Tensor& grad) const;
+  /// The same values, without history.
+  Tensor detach() const;
+  /// Adds this tensor's derivative to the `grad()` of each leaf. A tensor of several elements needs `gradient`.
+  void backward(const Tensor& gradient = {}, bool retain_graph = false, bool create_graph = false) const;
+  /// Calls `hook` with each gradient of this tensor. A defined result replaces the gradient.
+  /// Returns a function that removes the hook.
+  std::function<void()> register_hook(std::function<Tensor(const Tensor&)> hook) const;
+
+  // In-place updates. Each is refused on a view, and on a leaf that requires a gradient unless gradients are off.
+
+  const Tensor& copy_(const Tensor& source) const;
+  const Tensor& fill_(Scalar value) const;
+  const Tensor& zero_() const;
+  const Tensor& add_(const Operand& other) const;
+  const Tensor& sub_(const Operand& other) const;
+  const Tensor& mul_(const Operand& other) const;
+  const Tensor& div_(const Operand& other) const;
+  /// Overwrites [start, end) of `dim` with `value`, broadcast.
+  const Tensor& assign_slice_(std::int64_t dim, std::int64_t start, std::int64_t end, const Operand& value) const;
+
+  // Shorthands for the functions of the same names in ops.h.
+
+  Tensor to(DType dtype) const;
+  Tensor clone() const;
+  Tensor contiguous() const;
+  Tensor reshape(const Shape& shape) const;
+  Tensor view(const Shape& shape) const;
+  Tensor flatten(std::int64_t start_dim = 0, std::int64_t end_dim = -1) const;
+  Tensor squeeze(std::int64_t dim) const;
+  Tensor unsqueeze(std::int64_t dim) const;
+  Tensor permute(const Shape& dims) const;
+  Tensor transpose(std::int64_t dim0, std::int64_t dim1) const;
+  Tensor t() const;
+  Tensor expand(const Shape& shape) const;
+  Tensor slice(std::int64_t dim, std::int64_t start, std::int64_t end = to_end, std::int64_t step = 1) const;
+  Tensor select(std::int64_t dim, std::int64_t index) const;
+  /// `select(0, index)`.
+  Tensor operator[](std::int64_t index) const;
+  std::vector<Tensor> split(std::int64_t size, std::int64_t dim = 0) const;
+  std::vector<Tensor> chunk(std::int64_t chunks, std::int64_t dim = 0) const;
+  std::vector<Tensor> unbind(std::int64_t dim = 0) const;
+  Tensor sum(const Dims& dims = {}, bool keepdim = false) const;
+  Tensor mean(const Dims& dims = {}, bool keepdim = false) const;
+  Tensor square() const;
+
+  /// For warmfuse's own use.
+  const std::shared_ptr<detail::TensorImpl>& impl() const { return impl_; }
+
+ private:
+  void read_item(DType dtype, void* destination) const;
+
+  std::shared_ptr<detail::TensorImpl> impl_;
+};
+
+using Tensors = std::vector<Tensor>;
+
+/// An argument that may be a tensor or a number. A number is a run-time value: changing it compiles nothing.
+class Operand {
+ public:
+  Operand(Tensor tensor) : tensor_(std::move(tensor)), is_tensor_(true) {}
+  Operand(Scalar scalar) : scalar_(scalar) {}
+  template <class T>
+    requires std::is_arithmetic_v<T>
+  Operand(T value) : scalar_(value) {}
+
+  bool is_tensor() const { return is_tensor_; }
+  const Tensor& tensor() const { return tensor_; }
+  Scalar scalar() const { return scalar_; }
+
+ private:
+  Tensor tensor_;
+  Scalar scalar_ = 0;
+  bool is_tensor_ = false;
+};
+
+/// Copies row-major elements of `dtype` into a new tensor. `bytes` must hold exactly `shape.numel()` of them.
+Tensor from_bytes(std::span<const std::byte> bytes, const Shape& shape, DType dtype);
+
+/// Copies `values` into a new tensor of `shape`.
+template <Element T>
+Tensor tensor(const std::vector<T>& values, const Shape& shape) {
+  if constexpr (std::same_as<T, bool>) {
+    const std::vector<std::uint8_t> bytes(values.begin(), values.end());
+    return from_bytes(std::as_bytes(std::span(bytes)), shape, DType::Bool);
+  } else {
+    return from_bytes(std::as_bytes(std::span(values)), shape, dtype_of<T>);
+  }
+}
+template <Element T>
+Tensor tensor(std::initializer_list<T> values, const Shape& shape) {
+  return tensor(std::vector<T>(values), shape);
+}
+
+/// Copies `values` into a new tensor of one dimension. The dtype is that of `T`: `tensor({1.0F, 2.0F})` is float32.
+template <Element T>
+Tensor tensor(const std::vector<T>& values) {
+  return tensor(values, {static_cast<std::int64_t>(values.size())});
+}
+template <Element T>
+Tensor tensor(std::initializer_list<T> values) {
+  return tensor(std::vector<T>(values));
+}
+
+/// The dtype, the shape and the first values, as text.
+std::string to_string(const Tensor& tensor);
+std::ostream& operator<<(std::ostream& stream, const Tensor& tensor);
+
+}  // namespace warmfuse

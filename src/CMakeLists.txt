@@ -1,0 +1,23 @@
+# One library per folder, each linked to the one below it.
+function(warmfuse_layer name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cpp)
+  add_library(warmfuse_${name} STATIC ${sources})
+  target_link_libraries(warmfuse_${name} PUBLIC ${ARGN})
+endfunction()
+
+warmfuse_layer(support fmt::fmt Threads::Threads)
+target_include_directories(warmfuse_support PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
+warmfuse_layer(cache warmfuse_support)
+target_include_directories(warmfuse_cache SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+warmfuse_layer(ir warmfuse_cache)
+warmfuse_layer(codegen warmfuse_ir warmfuse_llvm)
+warmfuse_layer(passes warmfuse_codegen)
+warmfuse_layer(jit warmfuse_passes)
+warmfuse_layer(runtime warmfuse_jit nlohmann_json::nlohmann_json)
+
+# What users link: the public headers alone.
+add_library(warmfuse INTERFACE)
+add_library(warmfuse::warmfuse ALIAS warmfuse)
+target_include_directories(warmfuse INTERFACE ${PROJECT_SOURCE_DIR}/include)
+target_compile_features(warmfuse INTERFACE cxx_std_20)
+target_link_libraries(warmfuse INTERFACE $<LINK_ONLY:warmfuse_runtime>)

@@ -1,0 +1,101 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace warmfuse::ir {
+
+/// The primitives. Operands of an elementwise op have the result's shape, and one dtype unless stated.
+enum class Op : std::uint8_t {
+  // Sources.
+  Input,     ///< attrs: strides. The program's inputs are these nodes, in order.
+  Scalar,    ///< attrs: {slot}. Every element is that slot of the call's scalar table.
+  Constant,  ///< attrs: {bits}. Every element is that value.
+  Iota,      ///< i64. Each element is its own row-major position.
+  Random,    ///< attrs: {slot of the 64-bit key}. f32 in [0, 1): `random_uniform(key, position)`.
+
+  // Elementwise.
+  Copy,  ///< The operand, in a dense buffer of its own.
+  Cast,  ///< To the node's dtype, as `encode` does.
+  Neg,
+  Abs,
+  Floor,
+  Round,  ///< Ties to even.
+  Sqrt,
+  Exp,
+  Expm1,
+  Log,
+  Log1p,
+  Sin,
+  Cos,
+  Tanh,
+  Sigmoid,
+  Erf,
+  Add,  ///< Integers wrap, here and in Neg, Abs, Sub and Mul.
+  Sub,
+  Mul,
+  Div,
+  FloorDiv,   ///< Integers. The least value by -1 wraps; by 0 gives 0 (a Check comes first).
+  Remainder,  ///< Has the divisor's sign. An integer by 0 gives 0.
+  Pow,
+  Maximum,  ///< NaN if either is; of two equal values, the first.
+  Minimum,
+  And,  ///< Bitwise, on bool and integers.
+  Or,
+  Xor,
+  Equal,  ///< The three comparisons give bool.
+  Less,
+  LessEqual,
+  Select,  ///< (bool condition, if true, if false).
+
+  // Views.
+  Alias,      ///< The operand under another identity: a detached value, or a new leaf.
+  Reshape,    ///< Row-major order is kept.
+  Permute,    ///< attrs: for each dimension of the result, the operand's.
+  Broadcast,  ///< Stretches dimensions of size 1. The rank stays.
+  Slice,      ///< attrs: {axis, start, step}. The step may be negative.
+
+  // Reductions. attrs: {first, last}: the axes in [first, last) shrink to size 1. On i32, i64, f32 and f64.
+  Sum,
+  Max,  ///< NaN if any element is. Never over zero elements.
+  Min,
+
+  Concat,      ///< attrs: {axis}.
+  Gather,      ///< (x, i64 index), attrs: {axis}. Shaped as index, which matches x on the other axes.
+  ScatterAdd,  ///< (base, i64 index, source), attrs: {axis}. Index and source match, and match base off the axis.
+  Matmul,      ///< [..., M, K] by [..., K, N] with equal batch dimensions, f32 or f64.
+  Cumsum,      ///< attrs: {axis}. On i32, i64, f32 and f64.
+  Argsort,     ///< attrs: {axis, descending}. i64; stable; NaN is the largest. On i32, i64, f32 and f64.
+  /// attrs: {label, CheckKind, bound, exempt}. Passes an i64 operand on, or throws an Error that opens with the label.
+  Check,
+
+  // Markers, which the first pass replaces with derivatives.
+  Backward,  ///< Inputs: n outputs, their n seeds, then the values to differentiate by. attrs: {n}.
+  Gradient,  ///< (Backward marker), attrs: {which of its values}.
+};
+
+enum class CheckKind : std::uint8_t {
+  Index,    ///< Each element is in [0, bound), or equals `exempt`.
+  Divisor,  ///< No element is 0.
+};
+
+enum class OpKind : std::uint8_t { Source, Elementwise, View, Reduction, Other };
+
+/// The dtypes that an op takes.
+enum class Domain : std::uint8_t { Any, Number, Floating, Integer, Bitwise, Wide };
+
+/// One row of the op table.
+struct OpInfo {
+  Op op;
+  std::string_view name;
+  OpKind kind;
+  int arity;  ///< -1: any number.
+  Domain domain;
+  bool differentiable;
+  int cost;  ///< Rough vector instructions per element, for choosing between saving and recomputing.
+};
+
+const OpInfo& info(Op op);
+inline OpKind kind(Op op) { return info(op).kind; }
+
+}  // namespace warmfuse::ir

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace warmfuse {
+
+/// What WARMFUSE_LOG can ask for, by its lower-case name or by "all".
+enum class Topic : std::uint8_t { Cache, Passes, Kernels };
+
+bool log_enabled(Topic topic);
+/// Writes one line to standard error if the topic is enabled.
+void log(Topic topic, std::string_view message);
+/// Always writes one line to standard error.
+void warn(std::string_view message);
+
+}  // namespace warmfuse

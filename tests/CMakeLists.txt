@@ -1,0 +1,26 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+# One program per folder. Tests are not optimised: that would triple their build and gain nothing.
+function(warmfuse_tests folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  if(NOT sources)
+    return()
+  endif()
+  add_executable(${folder}_tests ${sources})
+  target_include_directories(${folder}_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_compile_options(${folder}_tests PRIVATE -O0)
+  target_compile_definitions(${folder}_tests PRIVATE WARMFUSE_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
+                                                     WARMFUSE_BIN_DIR="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
+  target_link_libraries(${folder}_tests PRIVATE GTest::gmock_main ${ARGN})
+  gtest_discover_tests(${folder}_tests DISCOVERY_MODE PRE_TEST
+                       PROPERTIES ENVIRONMENT_MODIFICATION WARMFUSE_VERIFY=set:1
+                                  ENVIRONMENT WARMFUSE_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache)
+endfunction()
+
+foreach(layer support cache ir codegen passes jit runtime)
+  warmfuse_tests(${layer} warmfuse_${layer})
+endforeach()
+warmfuse_tests(ops warmfuse_runtime)
+warmfuse_tests(pitfalls warmfuse_runtime)
+warmfuse_tests(programs warmfuse_runtime)
