@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstddef>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "warmfuse/nn/module.h"
+
+// Containers name their modules "0", "1", ...
+namespace warmfuse::nn {
+
+/// Modules of any types, each fed the result of the one before.
+///
+///   wf::nn::Sequential net;
+///   net.emplace_back<wf::nn::Linear>(784, 128);
+///   net.emplace_back<wf::nn::ReLU>();
+class Sequential : public ModuleOf<Sequential> {
+ public:
+  /// Appends a module that may also be used elsewhere.
+  template <class M>
+  M& push_back(const std::shared_ptr<M>& module) {
+    register_module(std::to_string(size()), module);
+    stages_.emplace_back([stage = module.get()](const Tensor& x) { return (*stage)(x); });
+    return *module;
+  }
+  /// Appends a new `M(args...)`.
+  template <class M, class... Args>
+  M& emplace_back(Args&&... args) {
+    return push_back(std::make_shared<M>(std::forward<Args>(args)...));
+  }
+
+  std::size_t size() const { return stages_.size(); }
+
+  Tensor forward(Tensor x) const {
+    for (const auto& stage : stages_) x = stage(x);
+    return x;
+  }
+
+ private:
+  std::vector<std::function<Tensor(const Tensor&)>> stages_;
+};
+
+/// Modules of one type, for the owner's `forward` to use as it likes.
+template <class M>
+class ModuleList : public Module {
+ public:
+  /// Appends a new `M(args...)`.
+  template <class... Args>
+  M& emplace_back(Args&&... args) {
+    M& module = modules_.emplace_back(std::forward<Args>(args)...);
+    register_module(std::to_string(size() - 1), module);
+    return module;
+  }
+
+  std::size_t size() const { return modules_.size(); }
+  M& operator[](std::size_t index) { return modules_.at(index); }
+  const M& operator[](std::size_t index) const { return modules_.at(index); }
+  auto begin() { return modules_.begin(); }
+  auto end() { return modules_.end(); }
+  auto begin() const { return modules_.begin(); }
+  auto end() const { return modules_.end(); }
+
+ private:
+  std::deque<M> modules_;  // A deque never moves its elements.
+};
+
+}  // namespace warmfuse::nn

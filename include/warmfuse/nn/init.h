@@ -1,0 +1,21 @@
+#pragma once
+
+#include "warmfuse/tensor.h"
+
+// Each function overwrites a tensor in place, with gradients off. The fans are those of a weight of [out, in, ...].
+namespace warmfuse::nn::init {
+
+void constant_(const Tensor& tensor, Scalar value);
+void zeros_(const Tensor& tensor);
+void ones_(const Tensor& tensor);
+/// Uniform between `low` and `high`.
+void uniform_(const Tensor& tensor, double low = 0, double high = 1);
+void normal_(const Tensor& tensor, double mean = 0, double stddev = 1);
+/// Mean 0 and standard deviation gain * sqrt(2 / (fan in + fan out)).
+void xavier_uniform_(const Tensor& tensor, double gain = 1);
+void xavier_normal_(const Tensor& tensor, double gain = 1);
+/// Mean 0 and standard deviation sqrt(2 / (1 + a * a) / fan in), for a leaky ReLU of negative slope `a`.
+void kaiming_uniform_(const Tensor& tensor, double a = 0);
+void kaiming_normal_(const Tensor& tensor, double a = 0);
+
+}  // namespace warmfuse::nn::init

@@ -1,0 +1,102 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "warmfuse/nn/module.h"
+#include "warmfuse/ops/elementwise.h"
+#include "warmfuse/ops/functional.h"
+
+// Each layer calls the op of the same name. Parameters are float32, and start as in PyTorch.
+namespace warmfuse::nn {
+
+/// Weight and bias start uniform within 1 / sqrt(in_features) of 0.
+class Linear : public ModuleOf<Linear> {
+ public:
+  Linear(std::int64_t in_features, std::int64_t out_features, bool has_bias = true);
+  Tensor forward(const Tensor& x) const;
+
+  Tensor weight;  ///< [out_features, in_features].
+  Tensor bias;
+};
+
+/// A table of vectors that start normal, but for row `padding_idx`, which is zero and is not trained.
+class Embedding : public ModuleOf<Embedding> {
+ public:
+  Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim, std::optional<std::int64_t> padding_idx = {});
+  Tensor forward(const Tensor& indices) const;
+
+  Tensor weight;  ///< [num_embeddings, embedding_dim].
+
+ private:
+  std::optional<std::int64_t> padding_idx_;
+};
+
+/// `normalized_shape` is the last size, or the last several.
+class LayerNorm : public ModuleOf<LayerNorm> {
+ public:
+  explicit LayerNorm(const Dims& normalized_shape, double eps = 1e-5, bool elementwise_affine = true,
+                     bool has_bias = true);
+  Tensor forward(const Tensor& x) const;
+
+  Tensor weight;
+  Tensor bias;
+
+ private:
+  Shape normalized_shape_;
+  double eps_;
+};
+
+class RMSNorm : public ModuleOf<RMSNorm> {
+ public:
+  explicit RMSNorm(const Dims& normalized_shape, std::optional<double> eps = {}, bool elementwise_affine = true);
+  Tensor forward(const Tensor& x) const;
+
+  Tensor weight;
+
+ private:
+  Shape normalized_shape_;
+  std::optional<double> eps_;
+};
+
+/// Drops elements while the module is in training.
+class Dropout : public ModuleOf<Dropout> {
+ public:
+  explicit Dropout(double p = 0.5, DropoutMode mode = DropoutMode::UpscaleInTrain);
+  ~Dropout() override;
+  Tensor forward(const Tensor& x) const;
+
+  double p() const;
+  void set_p(double p);
+
+ private:
+  std::unique_ptr<runtime::Tracked> p_;
+  DropoutMode mode_;
+};
+
+class ReLU : public ModuleOf<ReLU> {
+ public:
+  static Tensor forward(const Tensor& x) { return relu(x); }
+};
+
+class GELU : public ModuleOf<GELU> {
+ public:
+  explicit GELU(Approximate approximate = Approximate::None) : approximate_(approximate) {}
+  Tensor forward(const Tensor& x) const { return gelu(x, approximate_); }
+
+ private:
+  Approximate approximate_;
+};
+
+class SiLU : public ModuleOf<SiLU> {
+ public:
+  static Tensor forward(const Tensor& x) { return silu(x); }
+};
+
+class Tanh : public ModuleOf<Tanh> {
+ public:
+  static Tensor forward(const Tensor& x) { return tanh(x); }
+};
+
+}  // namespace warmfuse::nn

@@ -1,0 +1,130 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "warmfuse/tensor.h"
+
+namespace warmfuse {
+
+/// Tensors under dotted names such as "blocks.0.norm.weight", in order.
+using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
+
+namespace runtime {
+class OriginScope;
+class Tracked;
+}  // namespace runtime
+
+namespace nn {
+
+/// A tree of parameters, buffers and other modules. Derive from `ModuleOf`, which makes a module callable.
+///
+/// A module refers to its own members, so it can be neither copied nor moved.
+class Module {
+ public:
+  Module();
+  Module(const Module&) = delete;
+  Module& operator=(const Module&) = delete;
+  virtual ~Module();
+
+  /// This module's tensors, then those of its children. A tensor that is tied under several names comes once.
+  NamedTensors named_parameters() const;
+  NamedTensors named_buffers() const;
+  Tensors parameters() const;
+
+  /// Switches this module and all below it between training, in which they start, and evaluation.
+  void train(bool training = true);
+  void eval() { train(false); }
+  bool is_training() const;
+
+  /// Clears the gradient of every parameter.
+  void zero_grad() const;
+  /// Freezes or thaws every parameter.
+  void requires_grad_(bool wanted = true) const;
+  /// Replaces each floating parameter and buffer with a converted one. Call it before making an optimizer.
+  void to(DType dtype);
+
+  /// The present values of parameters and buffers, under every name they have. Later updates leave them alone.
+  NamedTensors state_dict() const;
+  /// Throws unless `load_state_dict` would succeed. Unless `strict`, names may be missing or unknown.
+  void check_state_dict(const NamedTensors& state, bool strict = true) const;
+  /// Overwrites parameters and buffers in place: all of them, or on an error none.
+  void load_state_dict(const NamedTensors& state, bool strict = true);
+
+  /// The dotted name under the outermost module, whose own path is empty.
+  const std::string& path() const { return path_; }
+
+ protected:
+  /// Makes the member `slot` a parameter, which requires a gradient. The module follows the member, so it sees a
+  /// tensor that is assigned to it later, and skips it while it is undefined.
+  void register_parameter(std::string name, Tensor& slot);
+  /// The same for state that is saved but not trained.
+  void register_buffer(std::string name, Tensor& slot);
+  /// Adds a child that is a member, or one that this module keeps alive.
+  void register_module(std::string name, Module& child);
+  void register_module(std::string name, std::shared_ptr<Module> child);
+
+  /// Marks the ops recorded during its life with a module's path, for messages and profiles.
+  class Scope {
+   public:
+    explicit Scope(const Module& module);
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope();
+
+   private:
+    std::unique_ptr<runtime::OriginScope> origin_;
+  };
+
+ private:
+  struct Slot {
+    std::string name;
+    Tensor* tensor;
+    bool is_parameter;
+  };
+  struct Child {
+    std::string name;
+    std::shared_ptr<Module> module;
+  };
+
+  /// The defined slots of the whole tree, under their dotted names.
+  std::vector<Slot> all_slots() const;
+  NamedTensors distinct_tensors(bool parameters) const;
+  void check_new_name(const char* op, const std::string& name) const;
+  bool contains(const Module& module) const;
+  void set_path(std::string path);
+
+  std::vector<Slot> slots_;
+  std::vector<Child> children_;
+  std::unique_ptr<runtime::Tracked> training_;
+  std::string path_;
+  std::int64_t path_label_ = 0;
+};
+
+/// The base of a module `Self`: `module(args...)` calls its `forward`, whatever the signature.
+///
+///   struct Residual : wf::nn::ModuleOf<Residual> {
+///     explicit Residual(int width) : layer(width, width) { register_module("layer", layer); }
+///     wf::Tensor forward(const wf::Tensor& x) const { return x + wf::relu(layer(x)); }
+///     wf::nn::Linear layer;
+///   };
+template <class Self>
+class ModuleOf : public Module {
+ public:
+  template <class... Args>
+  decltype(auto) operator()(Args&&... args) {
+    const Scope scope(*this);
+    return static_cast<Self&>(*this).forward(std::forward<Args>(args)...);
+  }
+  template <class... Args>
+  decltype(auto) operator()(Args&&... args) const {
+    const Scope scope(*this);
+    return static_cast<const Self&>(*this).forward(std::forward<Args>(args)...);
+  }
+};
+
+}  // namespace nn
+}  // namespace warmfuse

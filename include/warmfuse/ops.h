@@ -1,0 +1,12 @@
+#pragma once
+
+// Every op on tensors. Names, argument order, defaults and type promotion are PyTorch's; where PyTorch has many
+// keyword arguments, an options struct takes them: `cross_entropy(logits, labels, {.label_smoothing = 0.1})`.
+// A negative dimension counts from the end. Numbers are run-time values, so changing one compiles nothing.
+
+#include "warmfuse/ops/creation.h"
+#include "warmfuse/ops/elementwise.h"
+#include "warmfuse/ops/functional.h"
+#include "warmfuse/ops/indexing.h"
+#include "warmfuse/ops/layout.h"
+#include "warmfuse/ops/reduction.h"

@@ -1,0 +1,121 @@
+#pragma once
+
+#include <optional>
+
+#include "warmfuse/tensor.h"
+
+// Operands broadcast against each other.
+namespace warmfuse {
+
+/// The dtype of `a + b`. Within a category (bool, integer, floating), a tensor with dimensions outranks a 0-d one,
+/// which outranks a number.
+DType result_type(const Operand& a, const Operand& b);
+/// Converts the elements; returns `x` itself if it has that dtype.
+Tensor to(const Tensor& x, DType dtype);
+
+/// Integers wrap. On bool, add is "or" and mul is "and".
+Tensor add(const Operand& a, const Operand& b);
+Tensor sub(const Operand& a, const Operand& b);
+Tensor mul(const Operand& a, const Operand& b);
+/// True division: integers give float32.
+Tensor div(const Operand& a, const Operand& b);
+/// The quotient rounded down, and what it leaves, which has the sign of `b`. An integer divisor of 0 is an error.
+Tensor floor_divide(const Operand& a, const Operand& b);
+Tensor remainder(const Operand& a, const Operand& b);
+/// Small whole and half exponents become multiplications and roots, so each of those has a kernel of its own.
+Tensor pow(const Operand& base, const Operand& exponent);
+/// NaN if either is. Equal values share the gradient.
+Tensor maximum(const Operand& a, const Operand& b);
+Tensor minimum(const Operand& a, const Operand& b);
+/// Limits `x` to [min, max]; either bound may be left out: `clamp(x, {}, 6)`.
+Tensor clamp(const Tensor& x, const std::optional<Operand>& min, const std::optional<Operand>& max = {});
+Tensor clamp_min(const Tensor& x, const Operand& min);
+Tensor clamp_max(const Tensor& x, const Operand& max);
+/// start + weight * (end - start).
+Tensor lerp(const Tensor& start, const Tensor& end, const Operand& weight);
+
+/// These keep the dtype.
+Tensor neg(const Tensor& x);
+Tensor abs(const Tensor& x);
+Tensor square(const Tensor& x);
+/// These keep the dtype and pass no gradient. `round` takes ties to even; the sign of NaN is 0.
+Tensor sign(const Tensor& x);
+Tensor floor(const Tensor& x);
+Tensor ceil(const Tensor& x);
+Tensor round(const Tensor& x);
+Tensor trunc(const Tensor& x);
+
+/// These give float32 for integers.
+Tensor reciprocal(const Tensor& x);
+Tensor sqrt(const Tensor& x);
+Tensor rsqrt(const Tensor& x);
+Tensor exp(const Tensor& x);
+Tensor exp2(const Tensor& x);
+Tensor expm1(const Tensor& x);
+Tensor log(const Tensor& x);
+Tensor log2(const Tensor& x);
+Tensor log10(const Tensor& x);
+Tensor log1p(const Tensor& x);
+Tensor sin(const Tensor& x);
+Tensor cos(const Tensor& x);
+Tensor tan(const Tensor& x);
+Tensor tanh(const Tensor& x);
+Tensor sigmoid(const Tensor& x);
+Tensor erf(const Tensor& x);
+
+/// Comparisons and tests give bool.
+Tensor eq(const Operand& a, const Operand& b);
+Tensor ne(const Operand& a, const Operand& b);
+Tensor lt(const Operand& a, const Operand& b);
+Tensor le(const Operand& a, const Operand& b);
+Tensor gt(const Operand& a, const Operand& b);
+Tensor ge(const Operand& a, const Operand& b);
+Tensor isnan(const Tensor& x);
+Tensor isinf(const Tensor& x);
+Tensor isfinite(const Tensor& x);
+/// Whether |a - b| <= atol + rtol * |b|, or both are the same infinity.
+Tensor isclose(const Operand& a, const Operand& b, double rtol = 1e-5, double atol = 1e-8, bool equal_nan = false);
+/// These read their answer: whether all elements are close; whether shapes and all elements are equal.
+bool allclose(const Operand& a, const Operand& b, double rtol = 1e-5, double atol = 1e-8, bool equal_nan = false);
+bool equal(const Tensor& a, const Tensor& b);
+
+/// Logic on any dtype, where all but 0 is true; gives bool.
+Tensor logical_and(const Operand& a, const Operand& b);
+Tensor logical_or(const Operand& a, const Operand& b);
+Tensor logical_xor(const Operand& a, const Operand& b);
+Tensor logical_not(const Tensor& x);
+/// Logic on the bits of bool and integers.
+Tensor bitwise_and(const Operand& a, const Operand& b);
+Tensor bitwise_or(const Operand& a, const Operand& b);
+Tensor bitwise_xor(const Operand& a, const Operand& b);
+Tensor bitwise_not(const Tensor& x);
+
+/// `a` where the bool `condition` holds, else `b`.
+Tensor where(const Tensor& condition, const Operand& a, const Operand& b);
+/// `value` where the bool `mask` holds, else `x`, in the dtype of `x`.
+Tensor masked_fill(const Tensor& x, const Tensor& mask, const Operand& value);
+
+inline Tensor operator-(const Tensor& x) { return neg(x); }
+inline Tensor operator~(const Tensor& x) { return bitwise_not(x); }
+inline Tensor operator+(const Operand& a, const Operand& b) { return add(a, b); }
+inline Tensor operator-(const Operand& a, const Operand& b) { return sub(a, b); }
+inline Tensor operator*(const Operand& a, const Operand& b) { return mul(a, b); }
+inline Tensor operator/(const Operand& a, const Operand& b) { return div(a, b); }
+inline Tensor operator%(const Operand& a, const Operand& b) { return remainder(a, b); }
+inline Tensor operator&(const Operand& a, const Operand& b) { return bitwise_and(a, b); }
+inline Tensor operator|(const Operand& a, const Operand& b) { return bitwise_or(a, b); }
+inline Tensor operator^(const Operand& a, const Operand& b) { return bitwise_xor(a, b); }
+inline Tensor operator==(const Operand& a, const Operand& b) { return eq(a, b); }
+inline Tensor operator!=(const Operand& a, const Operand& b) { return ne(a, b); }
+inline Tensor operator<(const Operand& a, const Operand& b) { return lt(a, b); }
+inline Tensor operator<=(const Operand& a, const Operand& b) { return le(a, b); }
+inline Tensor operator>(const Operand& a, const Operand& b) { return gt(a, b); }
+inline Tensor operator>=(const Operand& a, const Operand& b) { return ge(a, b); }
+
+/// These work in place, as in PyTorch: every handle to `x` sees the change.
+inline const Tensor& operator+=(const Tensor& x, const Operand& other) { return x.add_(other); }
+inline const Tensor& operator-=(const Tensor& x, const Operand& other) { return x.sub_(other); }
+inline const Tensor& operator*=(const Tensor& x, const Operand& other) { return x.mul_(other); }
+inline const Tensor& operator/=(const Tensor& x, const Operand& other) { return x.div_(other); }
+
+}  // namespace warmfuse

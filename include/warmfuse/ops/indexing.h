@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "warmfuse/ops/reduction.h"
+#include "warmfuse/tensor.h"
+
+// An index is a tensor of integers. One that is negative or too large is an error, raised when the op runs.
+namespace warmfuse {
+
+/// With dim 1, `result[i][j] = x[i][index[i][j]]`.
+Tensor gather(const Tensor& x, std::int64_t dim, const Tensor& index);
+/// The positions of `dim` that a one-dimensional `index` lists.
+Tensor index_select(const Tensor& x, std::int64_t dim, const Tensor& index);
+/// A copy of `x` in which, with dim 1, `result[i][index[i][j]] += source[i][j]`.
+Tensor scatter_add(const Tensor& x, std::int64_t dim, const Tensor& index, const Tensor& source);
+/// A copy of `x` in which, with dim 0, `result[index[i]] += source[i]`.
+Tensor index_add(const Tensor& x, std::int64_t dim, const Tensor& index, const Tensor& source);
+/// The rows of `weight` that `indices` name. Row `padding_idx` gets no gradient.
+Tensor embedding(const Tensor& indices, const Tensor& weight, std::optional<std::int64_t> padding_idx = {});
+
+/// Sorting is stable, and NaN is the largest value.
+ValuesAndIndices sort(const Tensor& x, std::int64_t dim = -1, bool descending = false);
+Tensor argsort(const Tensor& x, std::int64_t dim = -1, bool descending = false);
+/// The `k` largest or smallest elements along `dim`, in order.
+ValuesAndIndices topk(const Tensor& x, std::int64_t k, std::int64_t dim = -1, bool largest = true);
+
+// The size of these results depends on the data, so they read a count, as `item` does.
+
+/// One row of coordinates for each element that is not 0.
+Tensor nonzero(const Tensor& x);
+/// The elements where the bool `mask` holds, in one dimension.
+Tensor masked_select(const Tensor& x, const Tensor& mask);
+
+}  // namespace warmfuse

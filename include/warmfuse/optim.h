@@ -1,0 +1,155 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <limits>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "warmfuse/nn/module.h"
+#include "warmfuse/tensor.h"
+
+namespace warmfuse::optim {
+
+/// Updates groups of parameters from their gradients. Groups are numbered in the order in which they were added.
+class Optimizer {
+ public:
+  Optimizer(const Optimizer&) = delete;
+  Optimizer& operator=(const Optimizer&) = delete;
+  virtual ~Optimizer();
+
+  /// Updates each parameter that has a gradient, and leaves the others and their state alone.
+  void step();
+  /// Clears the gradient of every parameter.
+  void zero_grad() const;
+
+  std::size_t group_count() const;
+  /// Reads a group's learning rate, as `item` does.
+  double lr(std::size_t group = 0) const;
+  /// Sets the rate of all groups, or of one. Compiled steps read it as they run, so a schedule costs nothing.
+  void set_lr(double lr);
+  void set_lr(double lr, std::size_t group);
+  /// Any other option, by its name; Adam's betas are "beta1" and "beta2". After a change, a `Capture::Once` step
+  /// is recorded again.
+  double hyperparameter(std::string_view name, std::size_t group = 0) const;
+  void set_hyperparameter(std::string_view name, double value, std::size_t group = 0);
+
+  /// The present hyperparameters ("param_groups.0.lr") and state ("state.3.exp_avg", by the parameter's position).
+  NamedTensors state_dict() const;
+  /// Throws unless `load_state_dict` would succeed.
+  void check_state_dict(const NamedTensors& state) const;
+  /// Overwrites hyperparameters and state in place: all of them, or on an error none.
+  void load_state_dict(const NamedTensors& state);
+
+ protected:
+  struct Hyperparameter {
+    /// A string literal.
+    std::string_view name;
+    /// In [0, limit).
+    double value;
+    double limit = std::numeric_limits<double>::infinity();
+  };
+
+  /// A parameter with its state, which starts at zero.
+  struct Entry {
+    Tensor parameter;
+    /// The updates so far: 0-d float64.
+    Tensor step;
+    /// Shaped as the parameter, and at least float32.
+    Tensors buffers;
+  };
+
+  /// `name` opens messages.
+  explicit Optimizer(std::string name);
+  const std::string& name() const { return name_; }
+
+  void add_group(const Tensors& parameters, double lr, const std::vector<Hyperparameter>& hyperparameters,
+                 const std::vector<std::string>& buffer_names);
+  /// Updates one parameter and its state in place; gradients are off. `lr` is 0-d float64, and `hyperparameters`
+  /// are in the order given to `add_group`.
+  virtual void update(const Entry& entry, const Tensor& grad, const Tensor& lr,
+                      std::span<const double> hyperparameters) const = 0;
+  /// Throws if values that are each in range do not suit each other, or a group with this many buffers.
+  virtual void check_combination(std::span<const double> /*hyperparameters*/, std::size_t /*buffers*/) const {}
+
+ private:
+  struct Group;
+
+  const Group& group_at(std::size_t index) const;
+  void check_hyperparameters(const Group& group, double lr, std::span<const double> values) const;
+  NamedTensors named_state() const;
+
+  std::string name_;
+  std::vector<Group> groups_;
+  std::unique_ptr<runtime::Tracked> group_count_;
+};
+
+struct SGDOptions {
+  double lr = 1e-3;
+  /// A group that starts without momentum has no buffers, and cannot be given momentum later.
+  double momentum = 0;
+  double dampening = 0;
+  double weight_decay = 0;
+  bool nesterov = false;
+};
+
+/// Stochastic gradient descent.
+class SGD : public Optimizer {
+ public:
+  explicit SGD(const Tensors& parameters, const SGDOptions& options = {});
+  /// Adds parameters with options of their own.
+  void add_param_group(const Tensors& parameters, const SGDOptions& options);
+
+ protected:
+  void update(const Entry& entry, const Tensor& grad, const Tensor& lr,
+              std::span<const double> hyperparameters) const override;
+  void check_combination(std::span<const double> hyperparameters, std::size_t buffers) const override;
+};
+
+struct AdamOptions {
+  double lr = 1e-3;
+  std::array<double, 2> betas = {0.9, 0.999};
+  double eps = 1e-8;
+  double weight_decay = 0;
+};
+
+/// Adam. Weight decay is added to the gradient.
+class Adam : public Optimizer {
+ public:
+  explicit Adam(const Tensors& parameters, const AdamOptions& options = {});
+  /// Adds parameters with options of their own.
+  void add_param_group(const Tensors& parameters, const AdamOptions& options);
+
+ protected:
+  void update(const Entry& entry, const Tensor& grad, const Tensor& lr,
+              std::span<const double> hyperparameters) const override;
+};
+
+struct AdamWOptions {
+  double lr = 1e-3;
+  std::array<double, 2> betas = {0.9, 0.999};
+  double eps = 1e-8;
+  double weight_decay = 1e-2;
+};
+
+/// Adam with weight decay that shrinks the parameter directly.
+class AdamW : public Optimizer {
+ public:
+  explicit AdamW(const Tensors& parameters, const AdamWOptions& options = {});
+  /// Adds parameters with options of their own.
+  void add_param_group(const Tensors& parameters, const AdamWOptions& options);
+
+ protected:
+  void update(const Entry& entry, const Tensor& grad, const Tensor& lr,
+              std::span<const double> hyperparameters) const override;
+};
+
+/// Scales the gradients so that their joint norm is at most `max_norm`, and returns the norm that they had.
+Tensor clip_grad_norm_(const Tensors& parameters, double max_norm, double norm_type = 2);
+/// Limits each element of each gradient to [-clip_value, clip_value].
+void clip_grad_value_(const Tensors& parameters, double clip_value);
+
+}  // namespace warmfuse::optim

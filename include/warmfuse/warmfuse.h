@@ -1,0 +1,12 @@
+#pragma once
+
+// The whole public API.
+
+#include "warmfuse/autograd.h"
+#include "warmfuse/checkpoint.h"
+#include "warmfuse/jit.h"
+#include "warmfuse/nn.h"
+#include "warmfuse/ops.h"
+#include "warmfuse/optim.h"
+#include "warmfuse/random.h"
+#include "warmfuse/tensor.h"
