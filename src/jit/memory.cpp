@@ -1,0 +1,223 @@
+#include "jit/memory.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstdlib>
+#include <new>
+#include <utility>
+
+#include "jit/page_heap.h"
+#include "support/error.h"
+
+namespace warmfuse::exec {
+namespace {
+
+// AddressSanitizer sees a stray access only in a block of the exact size that came from malloc and is not reused.
+#ifdef __SANITIZE_ADDRESS__
+constexpr bool pooled = false;
+#elif defined(__has_feature)
+constexpr bool pooled = !__has_feature(address_sanitizer);
+#else
+constexpr bool pooled = true;
+#endif
+
+constexpr std::int64_t alignment = 64;
+constexpr std::int64_t max_bytes = std::int64_t{1} << 46;
+// The page heap spends a page on each block, which is too much for smaller ones.
+constexpr std::int64_t min_paged_bytes = std::int64_t{64} << 10;
+// What the pool may hold beyond twice the most that was ever in use.
+constexpr std::int64_t slack_bytes = std::int64_t{32} << 20;
+
+struct SizeClass {
+  int index;
+  std::int64_t bytes;
+};
+
+/// Multiples of 64 up to 1 KB, then eight classes per doubling: those waste at most an eighth.
+constexpr SizeClass class_of(std::int64_t bytes) {
+  const auto last = static_cast<std::uint64_t>(std::max<std::int64_t>(bytes, 1) - 1);
+  const int shift = std::max(static_cast<int>(std::bit_width(last)) - 4, 6);
+  const auto steps = static_cast<std::int64_t>(last >> shift);
+  return {.index = (shift - 6) * 8 + static_cast<int>(steps), .bytes = (steps + 1) << shift};
+}
+
+void check_size(std::int64_t bytes) {
+  if (bytes < 0 || bytes > max_bytes) fail("out of memory: cannot allocate {} bytes", bytes);
+}
+
+std::int64_t capacity_for(std::int64_t bytes) {
+  return pooled ? class_of(bytes).bytes : std::max<std::int64_t>(bytes, 1);
+}
+
+class Pool {
+ public:
+  /// A block for a Buffer: an idle one if its class has any.
+  std::byte* acquire(std::int64_t bytes) {
+    check_size(bytes);
+    Shelf& shelf = shelves_[class_of(bytes).index];
+    shelf.last_use = ++clock_;
+    return shelf.top != nullptr ? pop(shelf) : allocate(bytes);
+  }
+
+  void recycle(std::byte* block, std::int64_t bytes) {
+    const std::int64_t capacity = capacity_for(bytes);
+    if (!pooled) {
+      deallocate(block, capacity);
+      return;
+    }
+    Shelf& shelf = shelves_[class_of(bytes).index];
+    shelf = {.top = new (block) IdleBlock{shelf.top}, .capacity = capacity, .last_use = ++clock_};
+    usage_.in_use -= capacity;
+    usage_.idle += capacity;
+  }
+
+  /// A new block. Only this evicts, so a loop that has settled keeps all its blocks and never faults a page.
+  std::byte* allocate(std::int64_t bytes) {
+    const std::int64_t capacity = capacity_for(bytes);
+    const std::int64_t in_use = usage_.in_use + capacity;
+    evict_down_to(2 * std::max(peak_, in_use) + slack_bytes - in_use);
+    std::byte* block = from_system(capacity);
+    if (block == nullptr) {
+      evict_down_to(0);
+      block = from_system(capacity);
+    }
+    if (block == nullptr) fail("out of memory: cannot allocate {} bytes with {} in use", bytes, usage_.in_use);
+    count_use(capacity);
+    return block;
+  }
+
+  void deallocate(std::byte* block, std::int64_t capacity) {
+    usage_.in_use -= capacity;
+    to_system(block, capacity);
+  }
+
+  void release_idle() {
+    evict_down_to(0);
+    peak_ = usage_.in_use;
+  }
+
+  MemoryUsage usage() const { return usage_; }
+
+ private:
+  struct IdleBlock {
+    IdleBlock* next;
+  };
+
+  /// The idle blocks of one class. The last in is the first out, being the likeliest to be in cache.
+  struct Shelf {
+    IdleBlock* top = nullptr;
+    std::int64_t capacity = 0;
+    std::uint64_t last_use = 0;
+  };
+
+  static bool is_paged(std::int64_t capacity) { return pooled && capacity >= min_paged_bytes; }
+
+  static std::byte* unlink_top(Shelf& shelf) {
+    return reinterpret_cast<std::byte*>(std::exchange(shelf.top, shelf.top->next));
+  }
+
+  std::byte* pop(Shelf& shelf) {
+    usage_.idle -= shelf.capacity;
+    count_use(shelf.capacity);
+    return unlink_top(shelf);
+  }
+
+  void count_use(std::int64_t capacity) {
+    usage_.in_use += capacity;
+    peak_ = std::max(peak_, usage_.in_use);
+  }
+
+  /// Gives up blocks of the classes that have gone unused the longest.
+  void evict_down_to(std::int64_t idle) {
+    while (usage_.idle > idle) {
+      Shelf& shelf = *std::ranges::min_element(
+          shelves_, {}, [](const Shelf& each) { return std::pair(each.top == nullptr, each.last_use); });
+      while (shelf.top != nullptr && usage_.idle > idle) {
+        usage_.idle -= shelf.capacity;
+        to_system(unlink_top(shelf), shelf.capacity);
+      }
+    }
+  }
+
+  std::byte* from_system(std::int64_t capacity) {
+    if (is_paged(capacity)) return pages_.allocate(capacity);
+    void* block = nullptr;
+    return posix_memalign(&block, alignment, capacity) == 0 ? static_cast<std::byte*>(block) : nullptr;
+  }
+
+  void to_system(std::byte* block, std::int64_t capacity) {
+    if (is_paged(capacity)) {
+      pages_.deallocate(block, capacity);
+    } else {
+      std::free(block);
+    }
+  }
+
+  std::array<Shelf, class_of(max_bytes).index + 1> shelves_;
+  PageHeap pages_;
+  MemoryUsage usage_;
+  std::int64_t peak_ = 0;
+  std::uint64_t clock_ = 0;
+};
+
+// Neither has a destructor, so buffers in statics and thread-locals may be freed at any time.
+constinit pthread_mutex_t pool_mutex = PTHREAD_MUTEX_INITIALIZER;
+constinit Pool* the_pool = nullptr;
+
+void lock_pool() { pthread_mutex_lock(&pool_mutex); }
+void unlock_pool() { pthread_mutex_unlock(&pool_mutex); }
+
+// Holding the lock across a fork gives the child a pool that no thread was halfway through changing.
+[[maybe_unused]] const int fork_handler = pthread_atfork(lock_pool, unlock_pool, unlock_pool);
+
+/// `LockedPool()->f()` calls `f` on the process's pool, under its lock.
+class LockedPool {
+ public:
+  LockedPool() { lock_pool(); }
+  LockedPool(const LockedPool&) = delete;
+  LockedPool& operator=(const LockedPool&) = delete;
+  ~LockedPool() { unlock_pool(); }
+
+  Pool* operator->() const {
+    if (the_pool == nullptr) the_pool = new Pool;
+    return the_pool;
+  }
+};
+
+}  // namespace
+
+Buffer::Buffer(std::int64_t bytes) : data_(LockedPool()->acquire(bytes)), size_(bytes) {}
+
+Buffer::Buffer(Buffer&& other) noexcept
+    : data_(std::exchange(other.data_, nullptr)), size_(std::exchange(other.size_, 0)) {}
+
+Buffer& Buffer::operator=(Buffer&& other) noexcept {
+  Buffer taken(std::move(other));
+  std::swap(data_, taken.data_);
+  std::swap(size_, taken.size_);
+  return *this;
+}
+
+Buffer::~Buffer() {
+  if (data_ != nullptr) LockedPool()->recycle(data_, size_);
+}
+
+void Scratch::release() noexcept {
+  if (data_ != nullptr) LockedPool()->deallocate(std::exchange(data_, nullptr), std::exchange(capacity_, 0));
+}
+
+void Scratch::grow(std::int64_t bytes) {
+  check_size(bytes);
+  release();
+  data_ = LockedPool()->allocate(bytes);
+  capacity_ = capacity_for(bytes);
+}
+
+MemoryUsage memory_usage() { return LockedPool()->usage(); }
+
+void release_idle_memory() { LockedPool()->release_idle(); }
+
+}  // namespace warmfuse::exec
