@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string_view>
 
@@ -7,6 +8,7 @@ namespace warmfuse {
 
 /// What WARMFUSE_LOG can ask for, by its lower-case name or by "all".
 enum class Topic : std::uint8_t { Cache, Passes, Kernels };
+inline constexpr std::array<std::string_view, 3> topic_names = {"cache", "passes", "kernels"};
 
 bool log_enabled(Topic topic);
 /// Writes one line to standard error if the topic is enabled.

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "warmfuse/nn.h"
+#include "warmfuse/optim.h"
+#include "warmfuse/tensor.h"
+
+namespace warmfuse {
+
+/// What a safetensors file holds.
+struct TensorFile {
+  NamedTensors tensors = {};
+  std::map<std::string, std::string> metadata = {};
+
+  /// The tensor called `name`; an Error if there is none.
+  const Tensor& at(std::string_view name) const;
+};
+
+/// Reads a safetensors file; the tensors come in the order of their data. Anything malformed is an Error that names
+/// the file and the cause. The dtypes are BOOL, U8, I32, I64, BF16, F32 and F64, a tensor has at most `max_rank`
+/// dimensions, and the header takes at most 100 MB.
+TensorFile load_safetensors(const std::filesystem::path& path);
+
+/// Writes a safetensors file atomically: after an error, a crash or a power cut, `path` holds either the old file
+/// or the whole new one. Names must be distinct, and names and metadata must be UTF-8.
+void save_safetensors(const std::filesystem::path& path, const TensorFile& file);
+
+/// Saves the model, the optimizer and the random generator as one safetensors file, atomically. `metadata` is for
+/// the caller's own state, such as the step; keys that start with "warmfuse." are reserved.
+void save_checkpoint(const std::filesystem::path& path, const nn::Module& model, const optim::Optimizer& optimizer,
+                     const std::map<std::string, std::string>& metadata = {});
+
+/// Restores what `save_checkpoint` saved, so that training continues bit for bit, and returns the caller's metadata.
+/// If the file is damaged, or does not fit the model or the optimizer, this throws and changes nothing.
+std::map<std::string, std::string> load_checkpoint(const std::filesystem::path& path, nn::Module& model,
+                                                   optim::Optimizer& optimizer);
+
+}  // namespace warmfuse

@@ -1,0 +1,85 @@
+#include "support/file.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <chrono>
+#include <system_error>
+#include <utility>
+
+namespace warmfuse {
+namespace {
+
+/// Repeats a system call that a signal interrupts, and throws if it fails.
+template <class Call>
+auto checked(const Call& call) {
+  while (true) {
+    const auto result = call();
+    if (result >= 0) return result;
+    if (errno != EINTR) throw std::system_error(errno, std::generic_category());
+  }
+}
+
+// Thread ids repeat between containers that share a folder, so the time goes in too.
+std::filesystem::path temporary_name(std::filesystem::path path) {
+  return path += fmt::format(".{:x}-{:x}.tmp", gettid(), std::chrono::system_clock::now().time_since_epoch().count());
+}
+
+}  // namespace
+
+File::File(const std::filesystem::path& path, int flags, mode_t mode)
+    : descriptor_(checked([&] { return ::open(path.c_str(), flags | O_CLOEXEC, mode); })) {}
+
+File::~File() { ::close(descriptor_); }
+
+struct stat File::status() const {
+  struct stat result = {};
+  checked([&] { return ::fstat(descriptor_, &result); });
+  return result;
+}
+
+void File::read(std::int64_t offset, std::span<std::byte> bytes) const {
+  while (!bytes.empty()) {
+    const auto count = checked([&] { return ::pread(descriptor_, bytes.data(), bytes.size(), offset); });
+    if (count == 0) throw std::system_error(ENODATA, std::generic_category());
+    bytes = bytes.subspan(static_cast<std::size_t>(count));
+    offset += count;
+  }
+}
+
+void File::write(std::span<const std::byte> bytes) const {
+  while (!bytes.empty()) {
+    const auto count = checked([&] { return ::write(descriptor_, bytes.data(), bytes.size()); });
+    bytes = bytes.subspan(static_cast<std::size_t>(count));
+  }
+}
+
+void File::sync() const {
+  // EINVAL is how a file system says that it has no such notion.
+  checked([&] { return ::fsync(descriptor_) == 0 || errno == EINVAL ? 0 : -1; });
+}
+
+void File::touch() const noexcept { ::futimens(descriptor_, nullptr); }
+
+PendingFile::PendingFile(std::filesystem::path path, mode_t mode)
+    : path_(std::move(path)), temporary_(temporary_name(path_)), file_(temporary_, O_WRONLY | O_CREAT | O_EXCL, mode) {}
+
+PendingFile::~PendingFile() {
+  if (!published_) ::unlink(temporary_.c_str());
+}
+
+void PendingFile::publish() {
+  std::filesystem::rename(temporary_, path_);
+  published_ = true;
+}
+
+void PendingFile::publish_durably() {
+  const File folder(path_.has_parent_path() ? path_.parent_path() : ".", O_RDONLY | O_DIRECTORY);
+  file_.sync();
+  publish();
+  folder.sync();
+}
+
+}  // namespace warmfuse

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <sys/stat.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+
+namespace warmfuse {
+
+/// An open file. A failure is a std::system_error, for the caller to put in its own terms.
+class File {
+ public:
+  /// `flags` and `mode` are those of open(2).
+  File(const std::filesystem::path& path, int flags, mode_t mode = 0);
+  File(const File&) = delete;
+  File& operator=(const File&) = delete;
+  ~File();
+
+  struct stat status() const;
+  /// Fills all of `bytes`, from `offset` on.
+  void read(std::int64_t offset, std::span<std::byte> bytes) const;
+  /// Appends all of `bytes`.
+  void write(std::span<const std::byte> bytes) const;
+  /// Waits until what was written is on the disk.
+  void sync() const;
+  /// Sets the modification time to now, if this user may.
+  void touch() const noexcept;
+
+ private:
+  int descriptor_;
+};
+
+/// A file that appears whole or not at all. It is written as `<path>.<unique>.tmp`, and removed unless published.
+class PendingFile {
+ public:
+  PendingFile(std::filesystem::path path, mode_t mode);
+  PendingFile(const PendingFile&) = delete;
+  PendingFile& operator=(const PendingFile&) = delete;
+  ~PendingFile();
+
+  void write(std::span<const std::byte> bytes) const { file_.write(bytes); }
+  /// Replaces whatever `path` held, in one step.
+  void publish();
+  /// The same, and waits until the contents and the name would survive a power cut.
+  void publish_durably();
+
+ private:
+  std::filesystem::path path_;
+  std::filesystem::path temporary_;
+  File file_;
+  bool published_ = false;
+};
+
+}  // namespace warmfuse
