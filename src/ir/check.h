@@ -1,0 +1,12 @@
+#pragma once
+
+#include <cstdint>
+
+#include "ir/program.h"
+
+namespace warmfuse::ir {
+
+/// Throws the Error of a Check node if `value`, one element of its operand, fails it.
+void check_element(const Node& check, std::int64_t value);
+
+}  // namespace warmfuse::ir
