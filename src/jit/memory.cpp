@@ -170,8 +170,9 @@ constinit Pool* the_pool = nullptr;
 void lock_pool() { pthread_mutex_lock(&pool_mutex); }
 void unlock_pool() { pthread_mutex_unlock(&pool_mutex); }
 
-// Holding the lock across a fork gives the child a pool that no thread was halfway through changing.
-[[maybe_unused]] const int fork_handler = pthread_atfork(lock_pool, unlock_pool, unlock_pool);
+// Holding the lock across a fork gives the child a pool that no thread was halfway through changing. The first
+// handler to be registered locks last, which is the right order: other locks are held while allocating.
+[[gnu::constructor(101)]] void register_fork_handlers() { pthread_atfork(lock_pool, unlock_pool, unlock_pool); }
 
 /// `LockedPool()->f()` calls `f` on the process's pool, under its lock.
 class LockedPool {
