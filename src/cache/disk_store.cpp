@@ -103,10 +103,15 @@ std::optional<std::string> read_entry(const fs::path& path, const Key& key) {
 // There is no fsync: the checksum catches what a power cut leaves.
 void write_entry(const fs::path& path, const Key& key, std::string_view payload) {
   const Header header = {.key = key, .size = payload.size(), .checksum = hash_bytes(payload)};
-  PendingFile file(path, S_IRUSR | S_IWUSR);
-  file.write(std::as_bytes(std::span(&header, 1)));
-  file.write(std::as_bytes(std::span(payload)));
-  file.publish();
+  try {
+    PendingFile file(path, S_IRUSR | S_IWUSR);
+    file.write(std::as_bytes(std::span(&header, 1)));
+    file.write(std::as_bytes(std::span(payload)));
+    file.publish();
+  } catch (const std::system_error& error) {
+    if (error.code() != std::errc::no_such_file_or_directory) throw;
+    log(Topic::Cache, fmt::format("dropping the disk entry {}: the cache was cleared meanwhile", path.string()));
+  }
 }
 
 std::vector<Listing> list_our_files(const fs::path& folder) {
