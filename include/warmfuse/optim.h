@@ -14,6 +14,24 @@
 
 namespace warmfuse::optim {
 
+/// An option of a parameter group, other than its learning rate.
+struct Hyperparameter {
+  /// A string literal.
+  std::string_view name;
+  /// In [0, limit).
+  double value;
+  double limit = std::numeric_limits<double>::infinity();
+};
+
+/// A parameter with its state, which starts at zero.
+struct Entry {
+  Tensor parameter;
+  /// The updates so far: 0-d float64.
+  Tensor step;
+  /// Shaped as the parameter, and at least float32.
+  Tensors buffers;
+};
+
 /// Updates groups of parameters from their gradients. Groups are numbered in the order in which they were added.
 class Optimizer {
  public:
@@ -45,23 +63,6 @@ class Optimizer {
   void load_state_dict(const NamedTensors& state);
 
  protected:
-  struct Hyperparameter {
-    /// A string literal.
-    std::string_view name;
-    /// In [0, limit).
-    double value;
-    double limit = std::numeric_limits<double>::infinity();
-  };
-
-  /// A parameter with its state, which starts at zero.
-  struct Entry {
-    Tensor parameter;
-    /// The updates so far: 0-d float64.
-    Tensor step;
-    /// Shaped as the parameter, and at least float32.
-    Tensors buffers;
-  };
-
   /// `name` opens messages.
   explicit Optimizer(std::string name);
   const std::string& name() const { return name_; }
@@ -78,9 +79,13 @@ class Optimizer {
  private:
   struct Group;
 
+  std::span<const Group> groups() const;
   const Group& group_at(std::size_t index) const;
-  void check_hyperparameters(const Group& group, double lr, std::span<const double> values) const;
+  void check_new_parameters(const Tensors& parameters) const;
+  void check_hyperparameters(const Group& group, std::span<const double> values) const;
   NamedTensors named_state() const;
+  /// Each group's hyperparameters, from tensors in the order of `named_state`.
+  std::vector<std::vector<double>> checked_hyperparameters(const Tensors& sources) const;
 
   std::string name_;
   std::vector<Group> groups_;

@@ -92,6 +92,7 @@ class Module {
 
   /// The defined slots of the whole tree, under their dotted names.
   std::vector<Slot> all_slots() const;
+  NamedTensors slot_tensors() const;
   NamedTensors distinct_tensors(bool parameters) const;
   void check_new_name(const char* op, const std::string& name) const;
   bool contains(const Module& module) const;

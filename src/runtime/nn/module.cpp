@@ -1,0 +1,168 @@
+#include "warmfuse/nn/module.h"
+
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "runtime/nn/state.h"
+#include "runtime/record.h"
+#include "support/error.h"
+#include "warmfuse/autograd.h"
+
+namespace warmfuse::nn {
+namespace {
+
+std::string dotted(const std::string& prefix, const std::string& name) {
+  return prefix.empty() ? name : prefix + '.' + name;
+}
+
+}  // namespace
+
+Module::Module() : training_(std::make_unique<runtime::Tracked>("a module's training mode", 1)) {}
+
+Module::~Module() = default;
+
+Module::Scope::Scope(const Module& module) {
+  if (!module.path_.empty()) origin_ = std::make_unique<runtime::OriginScope>(module.path_label_);
+}
+
+Module::Scope::~Scope() = default;
+
+void Module::check_new_name(const char* op, const std::string& name) const {
+  if (name.empty() || name.find('.') != std::string::npos) fail("{}: the name \"{}\" is empty or has a dot", op, name);
+  const auto has_name = [&](const auto& member) { return member.name == name; };
+  if (std::ranges::any_of(slots_, has_name) || std::ranges::any_of(children_, has_name)) {
+    fail("{}: the name \"{}\" is taken", op, name);
+  }
+}
+
+void Module::register_parameter(std::string name, Tensor& slot) {
+  check_new_name("register_parameter", name);
+  if (slot.defined()) {
+    if (!is_floating(slot.dtype())) fail("register_parameter: \"{}\" is {}, not floating-point", name, slot.dtype());
+    if (!slot.is_leaf()) fail("register_parameter: \"{}\" has a history; detach it first", name);
+    runtime::pin(slot);
+    slot.requires_grad_();
+  }
+  slots_.push_back({.name = std::move(name), .tensor = &slot, .is_parameter = true});
+}
+
+void Module::register_buffer(std::string name, Tensor& slot) {
+  check_new_name("register_buffer", name);
+  if (slot.defined()) runtime::pin(slot);
+  slots_.push_back({.name = std::move(name), .tensor = &slot, .is_parameter = false});
+}
+
+void Module::register_module(std::string name, Module& child) {
+  // A pointer that owns nothing: the member lives as long as this module.
+  register_module(std::move(name), std::shared_ptr<Module>(std::shared_ptr<void>(), &child));
+}
+
+void Module::register_module(std::string name, std::shared_ptr<Module> child) {
+  check_new_name("register_module", name);
+  if (child == nullptr) fail("register_module: \"{}\" is null", name);
+  if (child->contains(*this)) fail("register_module: \"{}\" would make the module contain itself", name);
+  child->set_path(dotted(path_, name));
+  children_.push_back({.name = std::move(name), .module = std::move(child)});
+}
+
+bool Module::contains(const Module& module) const {
+  return this == &module ||
+         std::ranges::any_of(children_, [&](const Child& child) { return child.module->contains(module); });
+}
+
+void Module::set_path(std::string path) {
+  path_ = std::move(path);
+  path_label_ = ir::intern(path_);
+  for (const Child& child : children_) child.module->set_path(dotted(path_, child.name));
+}
+
+std::vector<Module::Slot> Module::all_slots() const {
+  std::vector<Slot> result;
+  for (const Slot& slot : slots_) {
+    if (slot.tensor->defined()) result.push_back(slot);
+  }
+  for (const Child& child : children_) {
+    for (Slot& slot : child.module->all_slots()) {
+      slot.name = dotted(child.name, slot.name);
+      result.push_back(std::move(slot));
+    }
+  }
+  return result;
+}
+
+NamedTensors Module::slot_tensors() const {
+  NamedTensors result;
+  for (Slot& slot : all_slots()) result.emplace_back(std::move(slot.name), *slot.tensor);
+  return result;
+}
+
+NamedTensors Module::distinct_tensors(bool parameters) const {
+  NamedTensors result;
+  std::unordered_set<const void*> seen;
+  for (Slot& slot : all_slots()) {
+    if (slot.is_parameter == parameters && seen.insert(slot.tensor->impl().get()).second) {
+      result.emplace_back(std::move(slot.name), *slot.tensor);
+    }
+  }
+  return result;
+}
+
+NamedTensors Module::named_parameters() const { return distinct_tensors(true); }
+
+NamedTensors Module::named_buffers() const { return distinct_tensors(false); }
+
+Tensors Module::parameters() const {
+  Tensors result;
+  for (auto& [name, parameter] : named_parameters()) result.push_back(std::move(parameter));
+  return result;
+}
+
+void Module::train(bool training) {
+  training_->set(training ? 1 : 0);
+  for (const Child& child : children_) child.module->train(training);
+}
+
+bool Module::is_training() const { return training_->get() != 0; }
+
+void Module::zero_grad() const {
+  for (const Slot& slot : slots_) {
+    if (slot.is_parameter && slot.tensor->defined()) slot.tensor->set_grad({});
+  }
+  for (const Child& child : children_) child.module->zero_grad();
+}
+
+void Module::requires_grad_(bool wanted) const {
+  for (const Tensor& parameter : parameters()) parameter.requires_grad_(wanted);
+}
+
+void Module::to(DType dtype) {
+  if (!is_floating(dtype)) fail("to: a module needs a floating-point dtype, got {}", dtype);
+  const GradMode guard = no_grad();
+  const std::vector<Slot> slots = all_slots();
+  // By the old tensor, so that tied slots stay tied.
+  std::unordered_map<std::shared_ptr<detail::TensorImpl>, Tensor> converted;
+  for (const Slot& slot : slots) {
+    const Tensor& old = *slot.tensor;
+    if (!is_floating(old.dtype()) || old.dtype() == dtype || converted.contains(old.impl())) continue;
+    const Tensor fresh = old.to(dtype);
+    runtime::pin(fresh);
+    converted.emplace(old.impl(), fresh.requires_grad_(old.requires_grad()));
+  }
+  for (const Slot& slot : slots) {
+    if (const auto found = converted.find(slot.tensor->impl()); found != converted.end()) *slot.tensor = found->second;
+  }
+}
+
+NamedTensors Module::state_dict() const { return runtime::snapshot(slot_tensors()); }
+
+void Module::check_state_dict(const NamedTensors& state, bool strict) const {
+  runtime::match_state(slot_tensors(), state, strict);
+}
+
+void Module::load_state_dict(const NamedTensors& state, bool strict) {
+  const NamedTensors targets = slot_tensors();
+  runtime::write_state(targets, runtime::match_state(targets, state, strict));
+}
+
+}  // namespace warmfuse::nn

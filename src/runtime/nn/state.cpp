@@ -1,0 +1,64 @@
+#include "runtime/nn/state.h"
+
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "runtime/ops/common.h"
+#include "warmfuse/autograd.h"
+
+namespace warmfuse::runtime {
+namespace {
+
+constexpr std::string_view op = "load_state_dict";
+
+}  // namespace
+
+NamedTensors snapshot(NamedTensors tensors) {
+  for (auto& [name, tensor] : tensors) tensor = tensor.detach();
+  return tensors;
+}
+
+Tensors match_state(const NamedTensors& targets, const NamedTensors& state, bool strict) {
+  std::unordered_map<std::string_view, std::size_t> position;
+  for (std::size_t i = 0; i < targets.size(); ++i) position.emplace(targets[i].first, i);
+
+  Tensors sources(targets.size());
+  for (const auto& [name, source] : state) {
+    const auto found = position.find(name);
+    if (found == position.end()) {
+      if (strict) fail("{}: unexpected tensor \"{}\"", op, name);
+      continue;
+    }
+    const Tensor& target = targets[found->second].second;
+    if (!source.defined()) fail("{}: \"{}\" is undefined", op, name);
+    if (sources[found->second].defined()) fail("{}: \"{}\" comes twice", op, name);
+    if (source.shape() != target.shape() || ops::category(source.dtype()) != ops::category(target.dtype())) {
+      fail("{}: \"{}\" is {}{}, and must be {}{}", op, name, source.dtype(), source.shape(), target.dtype(),
+           target.shape());
+    }
+    sources[found->second] = source;
+  }
+  for (std::size_t i = 0; strict && i < targets.size(); ++i) {
+    if (!sources[i].defined()) fail("{}: missing tensor \"{}\"", op, targets[i].first);
+  }
+  return sources;
+}
+
+void write_state(const NamedTensors& targets, const Tensors& sources) {
+  const GradMode guard = no_grad();
+  // A tensor that was assigned to a slot after its registration may not be pinned yet.
+  for (const auto& [name, target] : targets) pin(target);
+  with_recording([&] {
+    // All reads come first: one may throw, and a source may be another target.
+    std::vector<ir::Value> values(sources.size());
+    for (std::size_t i = 0; i < sources.size(); ++i) {
+      if (sources[i].defined()) values[i] = cast(value_of(op, sources[i]), targets[i].second.dtype());
+    }
+    for (std::size_t i = 0; i < sources.size(); ++i) {
+      if (values[i]) assign(op, targets[i].second, values[i]);
+    }
+  });
+}
+
+}  // namespace warmfuse::runtime

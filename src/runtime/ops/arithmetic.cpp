@@ -1,0 +1,194 @@
+#include <cmath>
+
+#include "runtime/ops/common.h"
+#include "warmfuse/ops/elementwise.h"
+
+namespace warmfuse {
+
+using namespace ops;
+
+namespace {
+
+/// `operand`, ready for arithmetic whose result is `joint`. In bfloat16 a number keeps the precision of float32.
+Value widened_operand(std::string_view op, const Operand& operand, const Joint& joint) {
+  if (!operand.is_tensor()) return runtime_scalar(operand.scalar(), widened(joint.dtype), joint.shape);
+  return broadcast(widen(cast(value_of(op, operand.tensor()), joint.dtype)), joint.shape);
+}
+
+Tensor binary(std::string_view op, const Operand& a, const Operand& b, const Joint& joint,
+              FunctionRef<Value(Value, Value)> function) {
+  return compute([&] {
+    const Value x = widened_operand(op, a, joint);
+    const Value y = widened_operand(op, b, joint);
+    return cast(function(x, y), joint.dtype);
+  });
+}
+
+/// One primitive for numbers, and another for bool.
+Tensor binary(std::string_view op, const Operand& a, const Operand& b, Op on_numbers, Op on_bool) {
+  const Joint joint = join(op, {&a, &b});
+  const Op primitive = joint.dtype == DType::Bool ? on_bool : on_numbers;
+  return binary(op, a, b, joint, [&](Value x, Value y) { return call(primitive, x, y); });
+}
+
+Joint join_numbers(std::string_view op, const Operand& a, const Operand& b) {
+  const Joint joint = join(op, {&a, &b});
+  if (joint.dtype == DType::Bool) fail("{}: is not defined on bool; convert an operand with to()", op);
+  return joint;
+}
+
+/// Divides integers, refusing a divisor of 0: at once if it is a number, else when the program runs.
+Tensor divide_integers(std::string_view op, Op primitive, const Operand& a, const Operand& b, const Joint& joint) {
+  return compute([&] {
+    const Value x = operand_value(op, a, joint.dtype, joint.shape);
+    const Value y = operand_value(op, b, joint.dtype, joint.shape);
+    if (!b.is_tensor() && b.scalar().integer() == 0) fail("{}: integer division by zero", op);
+    // A number may still wrap to 0 in a narrow dtype.
+    const bool known = !b.is_tensor() && std::abs(b.scalar().real()) < 256;
+    return call(primitive, x, known ? y : check_divisor(ir::intern(op), y));
+  });
+}
+
+/// Goes by the remainder, because floor(a / b) is wrong where the quotient rounds up: 1 by 0.1 is 9.
+Value floor_divide_reals(Value a, Value b) {
+  const Value quotient = a / b;
+  const Value left = call(Op::Remainder, a, b);
+  Value whole = call(Op::Round, (a - left) / b);
+  whole = select(is_equal(whole, 0), quotient * 0.0, whole);
+  whole = select(is_infinite(left), constant_like(a, -1), whole);
+  return select(is_equal(b, 0), quotient, whole);
+}
+
+/// Squares and multiplies, over the bits of an exponent that is known now.
+Value integer_power(Value base, std::int64_t exponent) {
+  Value result = one_like(base);
+  for (; exponent != 0; exponent /= 2) {
+    if (exponent % 2 != 0) result = result * base;
+    base = base * base;
+  }
+  return result;
+}
+
+/// The same over all bits of the dtype. A negative power truncates to 0, unless the base is 1 or -1.
+Value integer_power(Value base, Value exponent) {
+  const Value is_unit = is_equal(call(Op::Abs, base), 1);
+  const std::int64_t bits = base.dtype() == DType::UInt8 ? 8 : 8 * size_of(base.dtype()) - 1;
+  Value result = one_like(base);
+  for (std::int64_t bit = 0; bit < bits; ++bit) {
+    const Value is_set = truth(call(Op::And, exponent, constant_like(exponent, std::int64_t{1} << bit)));
+    result = select(is_set, result * base, result);
+    base = base * base;
+  }
+  const Value is_whole = call(Op::Or, is_unit, call(Op::LessEqual, zero_like(exponent), exponent));
+  return select(is_whole, result, zero_like(result));
+}
+
+Tensor clamp_between(std::string_view op, const Operand& x, const Operand* min, const Operand* max) {
+  const Joint joint = join(op, {&x, min, max});
+  if (joint.dtype == DType::Bool) fail("{}: is not defined on bool; convert the tensor with to()", op);
+  const auto bound = [&](const Operand& limit) {
+    if (!limit.is_tensor()) check_fits(op, limit.scalar(), joint.dtype);
+    return widened_operand(op, limit, joint);
+  };
+  return compute([&] {
+    Value v = widened_operand(op, x, joint);
+    if (min != nullptr) v = clamp_below(v, bound(*min));
+    if (max != nullptr) v = clamp_above(v, bound(*max));
+    return cast(v, joint.dtype);
+  });
+}
+
+/// Selects, where Maximum and Minimum would halve the gradient of a value that lies on the bound.
+Value keep_or_bound(Value x, Value inside, Value bound) {
+  return select(is_floating(x.dtype()) ? call(Op::Or, inside, is_nan(x)) : inside, x, bound);
+}
+
+}  // namespace
+
+Value ops::clamp_below(Value x, Value low) { return keep_or_bound(x, call(Op::LessEqual, low, x), low); }
+
+Value ops::clamp_above(Value x, Value high) { return keep_or_bound(x, call(Op::LessEqual, x, high), high); }
+
+Value ops::real_power(Value x, double exponent) {
+  // The select keeps x as an operand, so that its gradient is zero instead of absent.
+  if (exponent == 0) return select(builder().constant(false, DType::Bool, x.shape()), x, one_like(x));
+  if (exponent == 1) return x;
+  if (exponent == 2) return x * x;
+  if (exponent == 3) return x * x * x;
+  if (exponent == 4) return real_power(x * x, 2);
+  if (exponent == 0.5) return call(Op::Sqrt, x);
+  if (exponent == -0.5 || exponent == -1 || exponent == -2) return 1.0 / real_power(x, -exponent);
+  return call(Op::Pow, x, scalar_like(x, exponent));
+}
+
+DType result_type(const Operand& a, const Operand& b) { return join("result_type", {&a, &b}).dtype; }
+
+Tensor add(const Operand& a, const Operand& b) { return binary("add", a, b, Op::Add, Op::Or); }
+
+Tensor sub(const Operand& a, const Operand& b) {
+  return binary("sub", a, b, join_numbers("sub", a, b), [](Value x, Value y) { return x - y; });
+}
+
+Tensor mul(const Operand& a, const Operand& b) { return binary("mul", a, b, Op::Mul, Op::And); }
+
+Tensor div(const Operand& a, const Operand& b) {
+  Joint joint = join("div", {&a, &b});
+  joint.dtype = floating_or_default(joint.dtype);
+  return binary("div", a, b, joint, [](Value x, Value y) { return x / y; });
+}
+
+Tensor floor_divide(const Operand& a, const Operand& b) {
+  const Joint joint = join_numbers("floor_divide", a, b);
+  if (!is_floating(joint.dtype)) return divide_integers("floor_divide", Op::FloorDiv, a, b, joint);
+  return binary("floor_divide", a, b, joint, [](Value x, Value y) { return detach(floor_divide_reals(x, y)); });
+}
+
+Tensor remainder(const Operand& a, const Operand& b) {
+  const Joint joint = join_numbers("remainder", a, b);
+  if (!is_floating(joint.dtype)) return divide_integers("remainder", Op::Remainder, a, b, joint);
+  return binary("remainder", a, b, joint, [](Value x, Value y) { return call(Op::Remainder, x, y); });
+}
+
+Tensor pow(const Operand& base, const Operand& exponent) {
+  const Joint joint = join_numbers("pow", base, exponent);
+  const bool real = is_floating(joint.dtype);
+  if (exponent.is_tensor()) {
+    return binary("pow", base, exponent, joint,
+                  [&](Value x, Value y) { return real ? call(Op::Pow, x, y) : integer_power(x, y); });
+  }
+  const Scalar power = exponent.scalar();
+  if (!real && power.integer() < 0) fail("pow: cannot raise integers to the negative power {}", power.integer());
+  return compute([&] {
+    const Value x = widened_operand("pow", base, joint);
+    return cast(real ? real_power(x, power.real()) : integer_power(x, power.integer()), joint.dtype);
+  });
+}
+
+Tensor maximum(const Operand& a, const Operand& b) { return binary("maximum", a, b, Op::Maximum, Op::Or); }
+
+Tensor minimum(const Operand& a, const Operand& b) { return binary("minimum", a, b, Op::Minimum, Op::And); }
+
+Tensor clamp(const Tensor& x, const std::optional<Operand>& min, const std::optional<Operand>& max) {
+  if (!min && !max) fail("clamp: needs a min, a max or both");
+  return clamp_between("clamp", x, min ? &*min : nullptr, max ? &*max : nullptr);
+}
+
+Tensor clamp_min(const Tensor& x, const Operand& min) { return clamp_between("clamp_min", x, &min, nullptr); }
+
+Tensor clamp_max(const Tensor& x, const Operand& max) { return clamp_between("clamp_max", x, nullptr, &max); }
+
+Tensor lerp(const Tensor& start, const Tensor& end, const Operand& weight) {
+  const Operand from = start;
+  const Operand to = end;
+  Joint joint = join("lerp", {&from, &to, &weight});
+  joint.dtype = floating_or_default(joint.dtype);
+  return binary("lerp", from, to, joint, [&](Value a, Value b) {
+    const Value w = widened_operand("lerp", weight, joint);
+    const Value distance = b - a;
+    // Counting from the nearer end makes both ends exact.
+    return ir::apply(Op::Select,
+                     {call(Op::Less, w, constant_like(w, 0.5)), a + w * distance, b - (1.0 - w) * distance});
+  });
+}
+
+}  // namespace warmfuse

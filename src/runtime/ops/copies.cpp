@@ -1,0 +1,162 @@
+#include <algorithm>
+#include <array>
+#include <vector>
+
+#include "runtime/ops/common.h"
+#include "warmfuse/ops/layout.h"
+
+namespace warmfuse {
+
+using namespace ops;
+
+namespace {
+
+/// The tensors' values in their common dtype.
+std::vector<Value> promoted_values(std::string_view op, const Tensors& tensors) {
+  if (tensors.empty()) fail("{}: needs at least one tensor", op);
+  std::vector<Value> values;
+  values.reserve(tensors.size());
+  DType dtype = DType::Bool;
+  for (const Tensor& tensor : tensors) dtype = std::max(dtype, values.emplace_back(value_of(op, tensor)).dtype());
+  for (Value& value : values) value = cast(value, dtype);
+  return values;
+}
+
+/// Stretches one axis `count` times: as whole copies, or with each element repeated in place.
+Value repeat_axis(std::string_view op, Value x, std::int64_t axis, std::int64_t count, bool interleave) {
+  if (count < 0) fail("{}: cannot repeat {} times", op, count);
+  if (count == 1) return x;
+  const Shape shape = x.shape();
+  const std::int64_t split = interleave ? axis + 1 : axis;
+  const Shape copies = {shape.product(0, split), count, shape.product(split, shape.size())};
+  check_shape(op, copies);
+  check_shape(op, {shape[axis], count});
+  const Shape result = shape.with(axis, shape[axis] * count);
+  check_shape(op, result);
+  return reshape(broadcast(reshape(x, copies.with(1, 1)), copies), result);
+}
+
+}  // namespace
+
+Value ops::pad_axis(Value x, std::int64_t axis, std::int64_t before, std::int64_t after, Scalar fill) {
+  if (before == 0 && after == 0) return x;
+  const auto margin = [&](std::int64_t size) { return runtime_scalar(fill, x.dtype(), x.shape().with(axis, size)); };
+  std::vector<Value> parts;
+  if (before > 0) parts.push_back(margin(before));
+  parts.push_back(x);
+  if (after > 0) parts.push_back(margin(after));
+  return concat(parts, axis);
+}
+
+Tensor clone(const Tensor& x) {
+  return compute([&] { return call(Op::Copy, value_of("clone", x)); });
+}
+
+Tensor contiguous(const Tensor& x) {
+  return compute([&] { return call(Op::Copy, value_of("contiguous", x)); });
+}
+
+Tensor flip(const Tensor& x, const Dims& dims) {
+  return compute([&] {
+    Value v = value_of("flip", x);
+    const Shape shape = v.shape();
+    if (dims.empty()) return v;
+    for (const std::int64_t axis : axes_of("flip", shape, dims)) {
+      if (shape[axis] > 1) v = slice(v, axis, shape[axis] - 1, shape[axis], -1);
+    }
+    return v;
+  });
+}
+
+Tensor roll(const Tensor& x, std::int64_t shift, std::int64_t dim) {
+  return compute([&] {
+    const Value v = value_of("roll", x);
+    const std::int64_t axis = axis_of("roll", v.shape(), dim);
+    const std::int64_t size = v.shape()[axis];
+    if (size == 0 || shift % size == 0) return v;
+    const std::int64_t moved = (shift % size + size) % size;
+    const std::array parts = {slice(v, axis, size - moved, moved), slice(v, axis, 0, size - moved)};
+    return concat(parts, axis);
+  });
+}
+
+Tensor cat(const Tensors& tensors, std::int64_t dim) {
+  return compute([&] {
+    const std::vector<Value> parts = promoted_values("cat", tensors);
+    const Shape first = parts[0].shape();
+    const std::int64_t axis = axis_of("cat", first, dim);
+    Shape result = first.with(axis, 0);
+    for (const Value& part : parts) {
+      const Shape shape = part.shape();
+      if (shape.size() != first.size() || shape.with(axis, first[axis]) != first) {
+        fail("cat: cannot join {} and {} along dimension {}: the other sizes differ", first, shape, dim);
+      }
+      result[axis] += shape[axis];
+      check_shape("cat", result);
+    }
+    return concat(parts, axis);
+  });
+}
+
+Tensor stack(const Tensors& tensors, std::int64_t dim) {
+  return compute([&] {
+    std::vector<Value> parts = promoted_values("stack", tensors);
+    const Shape first = parts[0].shape();
+    const std::int64_t axis = new_axis_of("stack", first, dim);
+    check_shape("stack", first.inserted(axis, std::ssize(parts)));
+    for (Value& part : parts) {
+      if (part.shape() != first) fail("stack: shapes {} and {} differ", first, part.shape());
+      part = reshape(part, first.inserted(axis, 1));
+    }
+    return concat(parts, axis);
+  });
+}
+
+Tensor pad(const Tensor& x, const std::vector<std::int64_t>& widths, Scalar value) {
+  return compute([&] {
+    Value v = value_of("pad", x);
+    const Shape shape = v.shape();
+    if (widths.size() % 2 != 0 || std::ssize(widths) / 2 > shape.size()) {
+      fail("pad: [{}] must hold pairs of widths, at most one for each dimension of {}",
+           fmt::to_string(fmt::join(widths, ", ")), shape);
+    }
+    check_fits("pad", value, v.dtype());
+    std::int64_t axis = shape.size() - 1;
+    for (std::size_t i = 0; i < widths.size(); i += 2, --axis) {
+      const std::int64_t crop_before = std::min<std::int64_t>(widths[i], 0);
+      const std::int64_t crop_after = std::min<std::int64_t>(widths[i + 1], 0);
+      if (crop_before < -shape[axis] || crop_after < -(shape[axis] + crop_before)) {
+        fail("pad: widths {} and {} crop more than dimension {} of {} holds", widths[i], widths[i + 1], axis, shape);
+      }
+      const std::int64_t kept = shape[axis] + crop_before + crop_after;
+      const std::int64_t before = widths[i] - crop_before;
+      const std::int64_t after = widths[i + 1] - crop_after;
+      check_shape("pad", v.shape().with(axis, std::max(before, after)));  // So the sum below cannot overflow.
+      check_shape("pad", v.shape().with(axis, before + kept + after));
+      v = pad_axis(slice(v, axis, -crop_before, kept), axis, before, after, value);
+    }
+    return v;
+  });
+}
+
+Tensor repeat(const Tensor& x, const Shape& repeats) {
+  return compute([&] {
+    Value v = value_of("repeat", x);
+    Shape shape = v.shape();
+    if (repeats.size() < shape.size()) fail("repeat: {} needs a count for each dimension of {}", repeats, shape);
+    while (shape.size() < repeats.size()) shape = shape.inserted(0, 1);
+    v = reshape(v, shape);
+    for (int axis = shape.size() - 1; axis >= 0; --axis) v = repeat_axis("repeat", v, axis, repeats[axis], false);
+    return v;
+  });
+}
+
+Tensor repeat_interleave(const Tensor& x, std::int64_t repeats, std::int64_t dim) {
+  constexpr std::string_view op = "repeat_interleave";
+  return compute([&] {
+    const Value v = value_of(op, x);
+    return repeat_axis(op, v, axis_of(op, v.shape(), dim), repeats, true);
+  });
+}
+
+}  // namespace warmfuse

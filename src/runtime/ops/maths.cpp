@@ -1,0 +1,112 @@
+#include <numbers>
+
+#include "runtime/ops/common.h"
+#include "warmfuse/ops/elementwise.h"
+
+namespace warmfuse {
+
+using namespace ops;
+
+namespace {
+
+Tensor primitive(std::string_view op, const Tensor& x, Op function) {
+  return map_real(op, x, [&](Value v) { return call(function, v); });
+}
+
+/// Applies an elementwise function that keeps the dtype, which may be any but bool.
+Tensor map_number(std::string_view op, const Tensor& x, FunctionRef<Value(Value)> function) {
+  return compute([&] {
+    const Value v = value_of(op, x);
+    if (v.dtype() == DType::Bool) fail("{}: is not defined on bool; convert the tensor with to()", op);
+    return cast(function(widen(v)), x.dtype());
+  });
+}
+
+/// Integers are whole already.
+Tensor map_to_whole(std::string_view op, const Tensor& x, FunctionRef<Value(Value)> function) {
+  return map_number(op, x, [&](Value v) { return is_floating(v.dtype()) ? function(v) : v; });
+}
+
+Value round_up(Value x) { return -call(Op::Floor, -x); }
+
+Value is_negative(Value x) { return call(Op::Less, x, zero_like(x)); }
+
+}  // namespace
+
+Tensor to(const Tensor& x, DType dtype) {
+  if (x.defined() && x.dtype() == dtype) return x;
+  return compute([&] { return cast(value_of("to", x), dtype); });
+}
+
+Tensor neg(const Tensor& x) {
+  return map_number("neg", x, [](Value v) { return -v; });
+}
+
+Tensor abs(const Tensor& x) {
+  return map_number("abs", x, [](Value v) { return call(Op::Abs, v); });
+}
+
+Tensor square(const Tensor& x) {
+  return map_number("square", x, [](Value v) { return v * v; });
+}
+
+Tensor sign(const Tensor& x) {
+  return map_number("sign", x, [](Value v) {
+    const Value positive = cast(call(Op::Less, zero_like(v), v), v.dtype());
+    return positive - cast(is_negative(v), positive.dtype());
+  });
+}
+
+Tensor floor(const Tensor& x) {
+  return map_to_whole("floor", x, [](Value v) { return call(Op::Floor, v); });
+}
+
+Tensor ceil(const Tensor& x) {
+  return map_to_whole("ceil", x, [](Value v) { return round_up(v); });
+}
+
+Tensor round(const Tensor& x) {
+  return map_to_whole("round", x, [](Value v) { return call(Op::Round, v); });
+}
+
+Tensor trunc(const Tensor& x) {
+  return map_to_whole("trunc", x, [](Value v) { return select(is_negative(v), round_up(v), call(Op::Floor, v)); });
+}
+
+Tensor reciprocal(const Tensor& x) {
+  return map_real("reciprocal", x, [](Value v) { return 1.0 / v; });
+}
+
+Tensor rsqrt(const Tensor& x) {
+  return map_real("rsqrt", x, [](Value v) { return 1.0 / call(Op::Sqrt, v); });
+}
+
+Tensor exp2(const Tensor& x) {
+  return map_real("exp2", x, [](Value v) { return call(Op::Pow, constant_like(v, 2), v); });
+}
+
+// Dividing, rather than multiplying by a rounded reciprocal, gives exact answers at more powers of the base.
+Tensor log2(const Tensor& x) {
+  return map_real("log2", x, [](Value v) { return call(Op::Log, v) / constant_like(v, std::numbers::ln2); });
+}
+
+Tensor log10(const Tensor& x) {
+  return map_real("log10", x, [](Value v) { return call(Op::Log, v) / constant_like(v, std::numbers::ln10); });
+}
+
+Tensor tan(const Tensor& x) {
+  return map_real("tan", x, [](Value v) { return call(Op::Sin, v) / call(Op::Cos, v); });
+}
+
+Tensor sqrt(const Tensor& x) { return primitive("sqrt", x, Op::Sqrt); }
+Tensor exp(const Tensor& x) { return primitive("exp", x, Op::Exp); }
+Tensor expm1(const Tensor& x) { return primitive("expm1", x, Op::Expm1); }
+Tensor log(const Tensor& x) { return primitive("log", x, Op::Log); }
+Tensor log1p(const Tensor& x) { return primitive("log1p", x, Op::Log1p); }
+Tensor sin(const Tensor& x) { return primitive("sin", x, Op::Sin); }
+Tensor cos(const Tensor& x) { return primitive("cos", x, Op::Cos); }
+Tensor tanh(const Tensor& x) { return primitive("tanh", x, Op::Tanh); }
+Tensor sigmoid(const Tensor& x) { return primitive("sigmoid", x, Op::Sigmoid); }
+Tensor erf(const Tensor& x) { return primitive("erf", x, Op::Erf); }
+
+}  // namespace warmfuse
