@@ -19,7 +19,7 @@ namespace {
 
 using llvm::Value;
 
-// Minimax coefficients from scripts/fit-vector-math, lowest degree first.
+// Minimax coefficients from scripts/fit_vector_math.py, lowest degree first.
 // exp(r), and (expm1(r) - r) / r^2, for |r| <= (ln 2) / 2.
 constexpr std::array exp_series = {1.0F, 0.9999997F, 0.49999148F, 0.1666765F, 0.041898154F, 0.008289493F};
 constexpr std::array expm1_tail = {0.49999997F, 0.16666546F, 0.041667435F, 0.008366259F, 0.0013870671F};
