@@ -14,9 +14,11 @@ constexpr std::string_view op = "load_state_dict";
 
 }  // namespace
 
-NamedTensors snapshot(NamedTensors tensors) {
-  for (auto& [name, tensor] : tensors) tensor = tensor.detach();
-  return tensors;
+NamedTensors snapshot(const NamedTensors& tensors) {
+  NamedTensors result;
+  result.reserve(tensors.size());
+  for (const auto& [name, tensor] : tensors) result.emplace_back(name, tensor.detach());
+  return result;
 }
 
 Tensors match_state(const NamedTensors& targets, const NamedTensors& state, bool strict) {

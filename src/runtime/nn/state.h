@@ -6,7 +6,7 @@
 namespace warmfuse::runtime {
 
 /// The present values, without history.
-NamedTensors snapshot(NamedTensors tensors);
+NamedTensors snapshot(const NamedTensors& tensors);
 
 /// For each of `targets`, the tensor of that name in `state`. Throws if one has the wrong shape or kind of dtype,
 /// and, when `strict`, if a name is missing or unknown; otherwise a missing one is undefined.

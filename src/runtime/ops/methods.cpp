@@ -16,14 +16,13 @@ Value replacement(std::string_view op, const Tensor& target, const Operand& sour
   return operand_value(op, source, target.dtype(), shape);
 }
 
-const Tensor& overwrite(std::string_view op, const Tensor& target, const Operand& source) {
+void overwrite(std::string_view op, const Tensor& target, const Operand& source) {
   const Shape shape = shape_of(op, target);
   runtime::with_recording([&] { runtime::assign(op, target, replacement(op, target, source, shape)); });
-  return target;
 }
 
-const Tensor& update(std::string_view op, const Tensor& target, const Operand& other,
-                     Tensor (*function)(const Operand&, const Operand&)) {
+void update(std::string_view op, const Tensor& target, const Operand& other,
+            Tensor (*function)(const Operand&, const Operand&)) {
   const Operand self = target;
   if (join(op, {&self, &other}).shape != target.shape()) {
     fail("{}: cannot broadcast {} to {}", op, other.tensor().shape(), target.shape());
@@ -35,18 +34,44 @@ const Tensor& update(std::string_view op, const Tensor& target, const Operand& o
     }
     runtime::assign(op, target, cast(result, target.dtype()));
   });
-  return target;
 }
 
 }  // namespace
 
-const Tensor& Tensor::copy_(const Tensor& source) const { return overwrite("copy_", *this, source); }
-const Tensor& Tensor::fill_(Scalar value) const { return overwrite("fill_", *this, value); }
-const Tensor& Tensor::zero_() const { return overwrite("zero_", *this, 0); }
-const Tensor& Tensor::add_(const Operand& other) const { return update("add_", *this, other, add); }
-const Tensor& Tensor::sub_(const Operand& other) const { return update("sub_", *this, other, sub); }
-const Tensor& Tensor::mul_(const Operand& other) const { return update("mul_", *this, other, mul); }
-const Tensor& Tensor::div_(const Operand& other) const { return update("div_", *this, other, div); }
+const Tensor& Tensor::copy_(const Tensor& source) const {
+  overwrite("copy_", *this, source);
+  return *this;
+}
+
+const Tensor& Tensor::fill_(Scalar value) const {
+  overwrite("fill_", *this, value);
+  return *this;
+}
+
+const Tensor& Tensor::zero_() const {
+  overwrite("zero_", *this, 0);
+  return *this;
+}
+
+const Tensor& Tensor::add_(const Operand& other) const {
+  update("add_", *this, other, add);
+  return *this;
+}
+
+const Tensor& Tensor::sub_(const Operand& other) const {
+  update("sub_", *this, other, sub);
+  return *this;
+}
+
+const Tensor& Tensor::mul_(const Operand& other) const {
+  update("mul_", *this, other, mul);
+  return *this;
+}
+
+const Tensor& Tensor::div_(const Operand& other) const {
+  update("div_", *this, other, div);
+  return *this;
+}
 
 const Tensor& Tensor::assign_slice_(std::int64_t dim, std::int64_t start, std::int64_t end,
                                     const Operand& value) const {

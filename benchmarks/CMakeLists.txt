@@ -1,0 +1,9 @@
+find_package(CLI11 REQUIRED)
+
+# The tests hold these same models and steps to PyTorch's answers.
+add_library(warmfuse_models STATIC models.cpp)
+target_include_directories(warmfuse_models PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} PRIVATE ${PROJECT_SOURCE_DIR}/examples)
+target_link_libraries(warmfuse_models PUBLIC warmfuse::warmfuse nlohmann_json::nlohmann_json)
+
+add_executable(warmfuse-bench bench.cpp)
+target_link_libraries(warmfuse-bench PRIVATE warmfuse_models CLI11::CLI11)

@@ -1,0 +1,149 @@
+// Times one workload through the public API, with the sizes and the timing loop of peers/workloads.py.
+
+#include <sys/resource.h>
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <iostream>
+#include <map>
+#include <nlohmann/json.hpp>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "models.h"
+
+namespace benchmarks {
+namespace {
+
+using Json = nlohmann::json;
+using Row = nlohmann::ordered_json;
+using Clock = std::chrono::steady_clock;
+
+constexpr const char* workloads = R"({
+  "mlp": {"model": "mlp", "batch": 16, "sizes": [32, 64, 64, 10]},
+  "ffn": {"model": "ffn", "tokens": 2048, "width": 256, "layers": 4, "dropout": 0.1},
+  "gpt-small": {"model": "gpt", "batch": 12, "time": 64, "width": 128, "heads": 4, "layers": 4, "vocab": 65},
+  "gpt-base": {"model": "gpt", "batch": 4, "time": 256, "width": 384, "heads": 6, "layers": 6, "vocab": 65},
+  "lstm": {"model": "lstm", "batch": 32, "time": 32, "width": 128},
+  "pinn": {"model": "pinn", "points": 2048, "sizes": [2, 64, 64, 64, 64, 1]},
+  "ragged": {"model": "gpt", "batch": 12, "time": 64, "width": 128, "heads": 4, "layers": 4, "vocab": 65}
+})";
+
+constexpr int ragged_steps = 300;
+constexpr int golden_steps = 10;
+
+/// The sequence length of a `ragged` step: each of 8..64 in turn, shuffled.
+int ragged_length(int step) { return 8 + step * 23 % 57; }
+
+Json configure(const std::string& name, const std::vector<std::string>& changes) {
+  Json config = Json::parse(workloads).at(name);
+  config["lr"] = 1e-3;
+  for (const std::string& change : changes) {
+    const std::size_t equals = change.find('=');
+    const std::string key = change.substr(0, equals);
+    if (equals == std::string::npos || !config.contains(key) || !Json::accept(change.substr(equals + 1))) {
+      throw std::invalid_argument("--set " + change + ": needs KEY=VALUE, with a key of " + config.dump());
+    }
+    config[key] = Json::parse(change.substr(equals + 1));
+  }
+  return config;
+}
+
+double ms_since(Clock::time_point start) {
+  return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
+}
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+}
+
+double rounded(double value) { return std::round(value * 1e4) / 1e4; }
+
+double peak_rss_mb() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return static_cast<double>(usage.ru_maxrss) / 1024;
+}
+
+Row measure(const std::string& name, const Json& config, Mode mode, double seconds) {
+  const Workload workload = make_workload(config);
+  const Step step = make_training_step(workload, mode, config.at("lr").get<double>());
+  const bool ragged = name == "ragged";
+  const auto timed = [&](int index) {
+    const Clock::time_point start = Clock::now();
+    const auto batch = [&](const wf::Tensor& t) {
+      return ragged ? t.slice(1, 0, ragged_length(index)).contiguous() : t;
+    };
+    step(batch(workload.x), batch(workload.y)).item<float>();
+    return ms_since(start);
+  };
+
+  const double first_ms = timed(0);
+  Row row = {{"system", "warmfuse"}, {"workload", name}, {"first_step_ms", rounded(first_ms)}};
+  if (ragged) {
+    double total_ms = first_ms;
+    for (int i = 1; i < ragged_steps; ++i) total_ms += timed(i);
+    row["total_ms"] = rounded(total_ms);
+  } else {
+    for (int i = 0; i < 3; ++i) timed(i);
+    std::vector<double> times;
+    const Clock::time_point start = Clock::now();
+    while (times.size() < 5 || ms_since(start) < seconds * 1e3) times.push_back(timed(0));
+    row["step_ms"] = rounded(median(std::move(times)));
+  }
+  row["peak_rss_mb"] = rounded(peak_rss_mb());
+  row["kernels_compiled"] = wf::stats().kernels_compiled;
+  return row;
+}
+
+Row losses_from(const std::string& path, Mode mode) {
+  const Workload workload = load_workload(wf::load_safetensors(path));
+  const Step step = make_training_step(workload, mode);
+  std::vector<double> losses(golden_steps);
+  for (double& loss : losses) loss = step(workload.x, workload.y).item<double>();
+  return {{"losses", losses}};
+}
+
+void run(CLI::App& app, int argc, char** argv) {
+  const std::map<std::string, Mode> modes = {{"once", Mode::Once}, {"always", Mode::Always}, {"eager", Mode::Eager}};
+  const auto known = Json::parse(workloads).get<std::map<std::string, Json>>();
+  std::string name;
+  std::string file;
+  std::string capture = "once";
+  std::vector<std::string> changes;
+  double seconds = 3;
+  CLI::Option* workload = app.add_option("WORKLOAD", name, "What to time")->check(CLI::IsMember(known));
+  app.add_option("--seconds", seconds, "How long to time it")->check(CLI::Range(0.0, 86400.0))->capture_default_str();
+  app.add_option("--set", changes, "Change one size, or lr")
+      ->type_name("KEY=VALUE")
+      ->allow_extra_args(false)
+      ->needs(workload);
+  app.add_option("--capture", capture, "How steps run")->check(CLI::IsMember(modes))->capture_default_str();
+  app.add_option("--load", file, "Print the losses of ten steps from a file by make_golden.py")->excludes(workload);
+  app.parse(argc, argv);
+  if (name.empty() && file.empty()) throw CLI::RequiredError("WORKLOAD or --load");
+
+  const Mode mode = modes.at(capture);
+  std::cout << (name.empty() ? losses_from(file, mode) : measure(name, configure(name, changes), mode, seconds))
+            << '\n';
+}
+
+}  // namespace
+}  // namespace benchmarks
+
+int main(int argc, char** argv) {
+  CLI::App app("Times training steps (forward, backward and AdamW) and prints one line of JSON.");
+  try {
+    benchmarks::run(app, argc, argv);
+    return 0;
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error);
+  } catch (const std::exception& error) {
+    std::cerr << "warmfuse-bench: " << error.what() << '\n';
+    return 1;
+  }
+}

@@ -1,0 +1,67 @@
+"""The benchmark workloads, and the timing loop that every peer shares.
+
+One step is forward, backward and an AdamW update (lr 1e-3, betas 0.9/0.999,
+eps 1e-8, weight decay 0.01), in float32, with the loss read back on the host.
+warmfuse-bench (../bench.cpp) has the same sizes and the same loop.
+"""
+
+import argparse
+import json
+import resource
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+Config = dict[str, Any]
+
+WORKLOADS: dict[str, Config] = {
+    "mlp": dict(model="mlp", batch=16, sizes=(32, 64, 64, 10)),
+    "ffn": dict(model="ffn", tokens=2048, width=256, layers=4, dropout=0.1),
+    "gpt-small": dict(model="gpt", batch=12, time=64, width=128, heads=4, layers=4, vocab=65),
+    "gpt-base": dict(model="gpt", batch=4, time=256, width=384, heads=6, layers=6, vocab=65),
+    "lstm": dict(model="lstm", batch=32, time=32, width=128),
+    "pinn": dict(model="pinn", points=2048, sizes=(2, 64, 64, 64, 64, 1)),
+    "ragged": dict(model="gpt", batch=12, time=64, width=128, heads=4, layers=4, vocab=65, ragged=True),
+}
+
+RAGGED_STEPS = 300
+
+
+def ragged_length(step: int) -> int:
+    """The sequence length of a `ragged` step: each of 8..64 in turn, shuffled."""
+    return 8 + (step * 23) % 57
+
+
+def parse(parser: argparse.ArgumentParser) -> tuple[argparse.Namespace, Config]:
+    """Adds the options that every peer takes; returns the arguments and the workload's sizes and `lr`."""
+    parser.add_argument("workload", choices=WORKLOADS)
+    parser.add_argument("--seconds", type=float, default=3)
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="change one size, or lr")
+    args = parser.parse_args()
+    changes = (item.split("=", 1) for item in args.set)
+    return args, WORKLOADS[args.workload] | {"lr": 1e-3} | {key: json.loads(value) for key, value in changes}
+
+
+def measure(system: str, name: str, step: Callable[[int], float], seconds: float) -> None:
+    """Runs `step(0)`, `step(1)`, ... and prints one JSON line of figures."""
+
+    def timed(index: int) -> float:
+        start = time.perf_counter()
+        step(index)
+        return time.perf_counter() - start
+
+    row: dict[str, Any] = dict(system=system, workload=name, first_step_ms=timed(0) * 1e3)
+    if WORKLOADS[name].get("ragged"):
+        rest = sum(timed(i) for i in range(1, RAGGED_STEPS))
+        row["total_ms"] = row["first_step_ms"] + rest * 1e3
+    else:
+        for i in range(3):
+            step(i)
+        times: list[float] = []
+        deadline = time.perf_counter() + seconds
+        while len(times) < 5 or time.perf_counter() < deadline:
+            times.append(timed(len(times)))
+        row["step_ms"] = statistics.median(times) * 1e3
+    row["peak_rss_mb"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    print(json.dumps({k: round(v, 4) if isinstance(v, float) else v for k, v in row.items()}))

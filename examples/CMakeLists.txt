@@ -1,0 +1,6 @@
+find_package(CLI11 REQUIRED)
+
+add_executable(warmfuse-train-gpt train_gpt.cpp)
+target_link_libraries(warmfuse-train-gpt PRIVATE warmfuse::warmfuse CLI11::CLI11 fmt::fmt)
+# Without a file, the example trains on the project's own text.
+target_compile_definitions(warmfuse-train-gpt PRIVATE WARMFUSE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")

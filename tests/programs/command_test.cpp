@@ -1,0 +1,150 @@
+// The example and the benchmark, run as a user runs them.
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+#include <sys/wait.h>
+
+#include <cmath>
+#include <cstdlib>
+#include <nlohmann/json.hpp>
+#include <string>
+#include <vector>
+
+#include "temporary_folder.h"
+#include "testing.h"
+#include "warmfuse/checkpoint.h"
+
+namespace warmfuse::test {
+namespace {
+
+using ::testing::HasSubstr;
+using ::testing::Not;
+using Json = nlohmann::json;
+
+/// Runs a program inside a folder of its own.
+class Command : public ::testing::Test {
+ protected:
+  explicit Command(std::string program) : program_(std::move(program)) {}
+
+  /// What the program prints to both streams; it must exit with `status`.
+  std::string run(const std::string& arguments, int status = 0) const {
+    const std::string line = "cd '" + folder.path().string() + "' && " + environment + " '" WARMFUSE_BIN_DIR "/" +
+                             program_ + "' " + arguments + " >output 2>&1";
+    const int result = std::system(line.c_str());  // NOLINT(bugprone-command-processor): the test wants a shell.
+    std::string output = read_bytes(folder / "output");
+    EXPECT_TRUE(WIFEXITED(result) && WEXITSTATUS(result) == status) << arguments << ": " << result << '\n' << output;
+    return output;
+  }
+
+  TemporaryFolder folder;
+  std::string environment;
+
+ private:
+  std::string program_;
+};
+
+class Demo : public Command {
+ protected:
+  Demo() : Command("warmfuse-train-gpt") {
+    std::string text;
+    for (int i = 0; i < 100; ++i) text += "the quick brown fox jumps over the lazy dog\n";
+    write_bytes(folder / "fox.txt", text);
+  }
+
+  /// The number on the last line.
+  static double val_loss(const std::string& output) {
+    const std::string last = output.substr(output.rfind('\n', output.size() - 2) + 1);
+    EXPECT_TRUE(last.starts_with("val_loss ")) << output;
+    return std::stod(last.substr(last.find(' ')));
+  }
+
+  const std::string tiny = " --width 32 --layers 2 --length 16 --lr 0.01";
+};
+
+TEST_F(Demo, LearnsATextAndRecitesIt) {
+  const std::string output = run("fox.txt --steps 300" + tiny);
+  EXPECT_LT(val_loss(output), 0.2);
+  EXPECT_THAT(output, HasSubstr("step 300/300  loss "));
+  EXPECT_THAT(output, HasSubstr(" tokens/s\n"));
+  EXPECT_THAT(output, HasSubstr("jumps over the lazy dog\n"));
+  EXPECT_THAT(output, Not(HasSubstr("\r")));
+}
+
+TEST_F(Demo, TrainsOnItsOwnTextByDefault) {
+  EXPECT_LT(val_loss(run("--steps 30 --sample 0" + tiny)), val_loss(run("--steps 0 --sample 0" + tiny)) - 0.5);
+}
+
+TEST_F(Demo, ResumesBitForBitWithTheSavedOptions) {
+  const std::string options = "fox.txt --steps 20 --seed 7 --batch 5" + tiny;
+  const std::string whole = run(options + " --save whole");
+  run(options + " --save half --save-every 4 --stop-at 9");
+  const std::string resumed = run("fox.txt --resume half --save resumed");
+  EXPECT_THAT(resumed, HasSubstr("after step 9"));
+  EXPECT_TRUE(read_bytes(folder / "whole") == read_bytes(folder / "resumed"));
+  EXPECT_EQ(resumed.substr(resumed.find("\n\n")), whole.substr(whole.find("\n\n")));
+  EXPECT_THAT(run("fox.txt --resume half --width 64", 1), HasSubstr("half"));
+}
+
+TEST_F(Demo, TakesAnyBytesAndPrintsNoControlCodes) {
+  std::string bytes;
+  for (int i = 0; i < 1024; ++i) bytes += static_cast<char>(i);
+  write_bytes(folder / "bytes", bytes);
+  const std::string output = run("bytes --steps 2" + tiny);
+  EXPECT_NEAR(val_loss(output), std::log(256), 0.5);
+  EXPECT_EQ(output.find_first_of(std::string("\0\033\xff", 3)), std::string::npos);
+
+  write_bytes(folder / "zeros", std::string(20, '\0'));
+  EXPECT_EQ(val_loss(run("zeros --steps 2" + tiny)), 0);
+}
+
+TEST_F(Demo, ExplainsBadFilesAndOptions) {
+  write_bytes(folder / "short", std::string(71, 'a'));
+  EXPECT_THAT(run("missing", 1), HasSubstr("cannot read missing: No such file"));
+  EXPECT_THAT(run(".", 1), HasSubstr("cannot read .: it is a folder"));
+  EXPECT_THAT(run("short", 1), HasSubstr("too short: it has 71 bytes, and sequences of 64 need 72"));
+  EXPECT_THAT(run("fox.txt --resume short", 1), HasSubstr("short"));
+  EXPECT_THAT(run("fox.txt --save missing/model", 1), HasSubstr("there is no folder missing"));
+  EXPECT_THAT(run("fox.txt --heads 5", 1), HasSubstr("a width of 128 does not split into 5 heads"));
+}
+
+class Bench : public Command {
+ protected:
+  Bench() : Command("warmfuse-bench") {}
+};
+
+TEST_F(Bench, PrintsThePeersFigures) {
+  for (const std::string capture : {"once", "always", "eager"}) {
+    const Json row = Json::parse(run("--set 'sizes=[3, 5, 2]' mlp --seconds 0 --capture " + capture));
+    EXPECT_EQ(row.at("system"), "warmfuse");
+    EXPECT_EQ(row.at("workload"), "mlp");
+    for (const char* figure : {"first_step_ms", "step_ms", "peak_rss_mb"}) EXPECT_GT(row.at(figure), 0) << figure;
+  }
+  EXPECT_GT(Json::parse(run("ragged --set width=16 --set layers=1 --set batch=2")).at("total_ms"), 0);
+}
+
+TEST_F(Bench, LoadedFileGivesPyTorchsLosses) {
+  const std::string path = WARMFUSE_SOURCE_DIR "/tests/golden/gpt.safetensors";
+  const auto losses = Json::parse(run("--load '" + path + "'")).at("losses").get<std::vector<double>>();
+  EXPECT_TRUE(all_close(losses, load_safetensors(path).at("losses").to_vector<double>(), default_tolerance));
+}
+
+TEST_F(Bench, ASecondProcessCompilesNothingEvenAtOtherSizes) {
+  environment = "WARMFUSE_CACHE_DIR=\"$PWD/cache\"";
+  const auto compiled = [&](const std::string& change) {
+    return Json::parse(run("gpt-small --seconds 0 " + change)).at("kernels_compiled").get<int>();
+  };
+  EXPECT_GT(compiled(""), 0);
+  for (const char* change : {"", "--set batch=11", "--set time=48", "--set lr=0.0003"}) {
+    EXPECT_EQ(compiled(change), 0) << change;
+  }
+}
+
+TEST_F(Bench, ExplainsBadArguments) {
+  EXPECT_THAT(run("mlp --set width=3", 1), HasSubstr("--set width=3: needs KEY=VALUE"));
+  EXPECT_THAT(run("mlp --set batch=-1", 1), HasSubstr("batch must be a positive integer, got -1"));
+  EXPECT_THAT(run("mlp --set 'sizes=[4]'", 1), HasSubstr("sizes must list two or more"));
+  EXPECT_THAT(run("--load missing", 1), HasSubstr("missing"));
+}
+
+}  // namespace
+}  // namespace warmfuse::test
