@@ -11,8 +11,20 @@ warmfuse_layer(cache warmfuse_support)
 target_include_directories(warmfuse_cache SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 warmfuse_layer(ir warmfuse_cache)
 warmfuse_layer(codegen warmfuse_ir warmfuse_llvm)
+
+# The kernel key covers the emitters' sources, so machine code from other sources is never loaded.
+file(GLOB emitter_sources codegen/cpu/* codegen/loop_kernel.* ir/op.h ir/random.h support/element.*)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${emitter_sources})
+foreach(source ${emitter_sources})
+  file(SHA1 ${source} digest)
+  string(SHA1 emitter_version "${emitter_version}${digest}")
+endforeach()
+set_source_files_properties(codegen/cpu/target.cpp PROPERTIES COMPILE_DEFINITIONS
+                                                              WARMFUSE_EMITTER_VERSION="${emitter_version}")
+
 warmfuse_layer(passes warmfuse_codegen)
 warmfuse_layer(jit warmfuse_passes)
+set_source_files_properties(jit/cpu/folds.cpp PROPERTIES COMPILE_OPTIONS -ftree-vectorize) # Its loops are not generated.
 warmfuse_layer(runtime warmfuse_jit nlohmann_json::nlohmann_json)
 
 # What users link: the public headers alone.

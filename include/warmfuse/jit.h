@@ -1,9 +1,12 @@
 #pragma once
 
 #include <any>
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
+#include <span>
 #include <string>
 #include <tuple>
 #include <type_traits>
@@ -81,6 +84,15 @@ namespace detail {
 
 struct FunctionState;
 
+template <class T>
+const TensorImpl* impl_or_null(const T& argument) {
+  if constexpr (std::same_as<T, Tensor>) {
+    return argument.impl().get();
+  } else {
+    return nullptr;
+  }
+}
+
 /// The part of `Function` that does not depend on the body's type.
 class FunctionBase {
  public:
@@ -98,7 +110,8 @@ class FunctionBase {
 
   /// Whether this call may skip the body. A call inside another compiled function is recorded into that one.
   bool captures_once() const;
-  void record(const std::function<void()>& body) const;
+  /// `arguments` lets messages name an input by its position; those that are not tensors are null.
+  void record(std::span<const TensorImpl* const> arguments, const std::function<void()>& body) const;
   /// Replays a matching capture, or else points `arguments` at stand-ins and records `body`.
   std::any replay_or_record(Leaves& arguments, const std::function<Result()>& body) const;
   [[noreturn]] void refuse_types() const;
@@ -135,7 +148,9 @@ class Function : public detail::FunctionBase {
   Returned call(Callable& body, Args&&... args) const {
     if (!captures_once()) {
       std::optional<Returned> result;
-      record([&] { result.emplace(body(std::forward<Args>(args)...)); });
+      const std::array<const detail::TensorImpl*, sizeof...(Args)> tensors{detail::impl_or_null(args)...};
+      const auto run = [&] { result.emplace(body(std::forward<Args>(args)...)); };
+      record(tensors, std::cref(run));
       return std::move(result).value();
     }
     if constexpr (detail::is_tree<std::tuple<Returned, std::decay_t<Args>...>>()) {
@@ -143,8 +158,9 @@ class Function : public detail::FunctionBase {
       detail::Leaves leaves;
       detail::flatten(copies, leaves);
       const auto run = [&] {
-        return Result{std::apply([&](auto&... copy) -> Returned { return body(static_cast<Args&&>(copy)...); }, copies),
-                      [](std::any& value, detail::Leaves& out) { detail::flatten(std::any_cast<Returned&>(value), out); }};
+        return Result{
+            std::apply([&](auto&... copy) -> Returned { return body(static_cast<Args&&>(copy)...); }, copies),
+            [](std::any& value, detail::Leaves& out) { detail::flatten(std::any_cast<Returned&>(value), out); }};
       };
       return std::any_cast<Returned>(replay_or_record(leaves, std::cref(run)));
     } else {

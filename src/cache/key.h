@@ -47,6 +47,8 @@ class Hasher {
   }
 
   Key finish() const;
+  /// Starts again, keeping the memory.
+  void clear() { words_.clear(); }
 
  private:
   std::vector<std::uint64_t> words_;

@@ -97,5 +97,6 @@ struct OpInfo {
 
 const OpInfo& info(Op op);
 inline OpKind kind(Op op) { return info(op).kind; }
+inline bool is_comparison(Op op) { return op == Op::Equal || op == Op::Less || op == Op::LessEqual; }
 
 }  // namespace warmfuse::ir

@@ -86,6 +86,7 @@ PerNode<bool> live_nodes(const Program& program);
 
 /// The program id. It covers structure, shapes, strides and constants, and not the values of scalars.
 cache::Key hash(const Program& program);
+void hash_into(cache::Hasher& hasher, const Program& program);
 /// Throws an InternalError that quotes the first malformed node.
 void verify(const Program& program);
 /// One line, such as "%3 = add f32[2, 3] (%1, %2)".

@@ -1,0 +1,64 @@
+#include <llvm/ExecutionEngine/Orc/CompileUtils.h>
+#include <llvm/IR/Module.h>
+#include <llvm/IR/Verifier.h>
+#include <llvm/MC/TargetRegistry.h>
+#include <llvm/Support/TargetSelect.h>
+#include <llvm/Target/TargetMachine.h>
+
+#include <mutex>
+
+#include "codegen/cpu/emitter.h"
+#include "support/error.h"
+#include "support/settings.h"
+
+namespace warmfuse::codegen::cpu {
+namespace {
+
+std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
+  static std::once_flag initialised;
+  std::call_once(initialised, [] {
+    llvm::InitializeNativeTarget();
+    llvm::InitializeNativeTargetAsmPrinter();
+  });
+  std::string error;
+  const llvm::Target* const backend = llvm::TargetRegistry::lookupTarget(target.triple, error);
+  if (backend == nullptr) fail("jit: LLVM cannot generate code for {}: {}", target.triple, error);
+  // The emitters write explicit vectors, so higher levels only take longer.
+  return std::unique_ptr<llvm::TargetMachine>(
+      backend->createTargetMachine(target.triple, target.cpu, target.features, {}, llvm::Reloc::PIC_,
+                                   llvm::CodeModel::Small, llvm::CodeGenOptLevel::Less));
+}
+
+/// A machine takes milliseconds to set up and serves one thread at a time, so each thread keeps its last.
+llvm::TargetMachine& machine_for(const Target& target) {
+  thread_local cache::Key key;
+  thread_local std::unique_ptr<llvm::TargetMachine> machine;
+  if (const cache::Key wanted = toolchain_key(target); !machine || key != wanted) {
+    machine = make_machine(target);
+    key = wanted;
+  }
+  return *machine;
+}
+
+}  // namespace
+
+std::string compile(const Kernel& kernel, const Target& target) {
+  llvm::TargetMachine& machine = machine_for(target);
+  llvm::LLVMContext context;
+  context.setDiscardValueNames(true);
+  llvm::Module module("warmfuse", context);
+  module.setTargetTriple(target.triple);
+  module.setDataLayout(machine.createDataLayout());
+  std::visit([&](const auto& alternative) { emit_kernel(module, alternative, target); }, kernel);
+
+  if (settings().verify) {
+    std::string faults;
+    llvm::raw_string_ostream stream(faults);
+    if (llvm::verifyModule(module, &stream)) internal_error("{}in the {}", faults, to_string(kernel));
+  }
+  auto object = llvm::orc::SimpleCompiler(machine)(module);
+  if (!object) internal_error("{} in the {}", llvm::toString(object.takeError()), to_string(kernel));
+  return (*object)->getBuffer().str();
+}
+
+}  // namespace warmfuse::codegen::cpu

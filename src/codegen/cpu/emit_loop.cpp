@@ -1,0 +1,286 @@
+#include <llvm/IR/Module.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <numeric>
+
+#include "codegen/cpu/emitter.h"
+
+namespace warmfuse::codegen::cpu {
+namespace {
+
+using ir::Op;
+using llvm::Value;
+
+// A row is reduced in blocks of this many elements, whose float sums are added as doubles.
+constexpr std::int64_t reduction_block = 2048;
+
+/// Where in a row code is being emitted. Outside the sweeps it is one lane at column 0.
+struct Position {
+  Value* column = nullptr;
+  int lanes = 1;
+  Value* mask = nullptr;
+  int stage = 0;
+  Values values;  ///< The element steps emitted here so far.
+};
+
+class LoopEmitter {
+ public:
+  LoopEmitter(llvm::Module& module, const LoopKernel& kernel, const Target& target)
+      : emit_(module, parameters(module.getContext())),
+        kernel_(kernel),
+        staging_(stage(kernel)),
+        lanes_(choose_lanes(target)),
+        hoisted_(kernel.steps.size()) {}
+
+  void run() {
+    for (std::size_t i = 0; i < kernel_.operands.size(); ++i) {
+      const std::size_t args = i * sizeof(OperandArgs);
+      operands_.push_back({.start = emit_.pointer_field(args + offsetof(OperandArgs, address)),
+                           .row_stride = emit_.integer_field(args + offsetof(OperandArgs, row_stride)),
+                           .column_stride = emit_.integer_field(args + offsetof(OperandArgs, column_stride)),
+                           .index_stride = emit_.integer_field(args + offsetof(OperandArgs, index_stride))});
+      operands_.back().row = operands_.back().start;
+    }
+    hoist(Level::Uniform, 0);
+    emit_.loop(emit_.index(0), emit_.parameter(1), 1, [&](Value* row) { emit_row(row); });
+    emit_.CreateRetVoid();
+  }
+
+ private:
+  struct Pointers {
+    Value* start;
+    Value* row_stride;
+    Value* column_stride;
+    Value* index_stride;
+    Value* row = nullptr;
+  };
+
+  static std::vector<llvm::Type*> parameters(llvm::LLVMContext& context) {
+    llvm::Type* const pointer = llvm::PointerType::get(context, 0);
+    return {pointer, llvm::Type::getInt64Ty(context), llvm::Type::getInt64Ty(context), pointer};
+  }
+
+  int choose_lanes(const Target& target) const {
+    // Lanes that may scatter to one address have to take turns.
+    const auto collides = [&](const Store& store) {
+      return store.index >= 0 && (staging_.levels[store.index] == Level::Element ||
+                                  kernel_.operands[store.operand].access != Access::Dense);
+    };
+    if (std::ranges::any_of(kernel_.stores, collides)) return 1;
+    bool doubles = false;
+    for (std::size_t i = 0; i < kernel_.steps.size(); ++i) {
+      doubles = doubles || (kernel_.steps[i].dtype == DType::Float64 && staging_.levels[i] == Level::Element);
+    }
+    // Two registers at a time give the processor two independent chains to overlap.
+    return std::min(2 * target.vector_bytes, 64) / (doubles ? 8 : 4);
+  }
+
+  void emit_row(Value* row) {
+    for (Pointers& operand : operands_) operand.row = emit_.advance(operand.start, row, operand.row_stride);
+    for (int sweep = 0; sweep <= staging_.last_sweep; ++sweep) {
+      hoist(Level::Row, sweep);
+      emit_sweep(sweep);
+    }
+    hoist(Level::Row, staging_.last_sweep + 1);
+    Position once;
+    for (const Store& store : kernel_.stores) {
+      if (!is_per_element(kernel_, store)) emit_store(store, once);
+    }
+  }
+
+  void hoist(Level level, int sweep) {
+    Position once;
+    for (int i = 0; i < std::ssize(kernel_.steps); ++i) {
+      if (staging_.levels[i] == level && staging_.stages[i] == sweep && kernel_.steps[i].kind != Step::Kind::Reduce) {
+        hoisted_[i] = emit_step(kernel_.steps[i], once);
+      }
+    }
+  }
+
+  void emit_sweep(int sweep) {
+    std::vector<int> reductions;
+    for (int i = 0; i < std::ssize(kernel_.steps); ++i) {
+      if (kernel_.steps[i].kind == Step::Kind::Reduce && staging_.stages[i] == sweep + 1) reductions.push_back(i);
+    }
+    const auto body = [&](Value* column, Value* mask, const Values& partial) {
+      Position at{.column = column, .lanes = lanes_, .mask = mask, .stage = sweep, .values = Values(hoisted_.size())};
+      return emit_elements(at, reductions, partial);
+    };
+    Value* const columns = emit_.parameter(2);
+    if (reductions.empty()) {
+      emit_.sweep(emit_.index(0), columns, lanes_, {}, body);
+      return;
+    }
+
+    Values identities;
+    Values totals;
+    for (const int i : reductions) {
+      const Step& step = kernel_.steps[i];
+      identities.push_back(emit_.constant(identity_of(step.op, step.dtype), step.dtype, lanes_));
+      totals.push_back(emit_.constant(identity_of(step.op, step.dtype), total_dtype(step), 1));
+    }
+    totals = emit_.loop(emit_.index(0), columns, reduction_block, totals, [&](Value* begin, Values next) {
+      Value* const end = emit_.min_index(emit_.CreateAdd(begin, emit_.index(reduction_block)), columns);
+      const Values partial = emit_.sweep(begin, end, lanes_, identities, body);
+      for (std::size_t i = 0; i < next.size(); ++i) {
+        const Step& step = kernel_.steps[reductions[i]];
+        Value* const block = convert(across_lanes(step, partial[i]), step.dtype, total_dtype(step));
+        next[i] = combine(step.op, total_dtype(step), next[i], block);
+      }
+      return next;
+    });
+    for (std::size_t i = 0; i < totals.size(); ++i) {
+      const Step& step = kernel_.steps[reductions[i]];
+      hoisted_[reductions[i]] = convert(totals[i], total_dtype(step), step.dtype);
+    }
+  }
+
+  static DType total_dtype(const Step& step) {
+    return step.op == Op::Add && step.dtype == DType::Float32 ? DType::Float64 : step.dtype;
+  }
+  Value* convert(Value* value, DType from, DType to) { return emit_elementwise(emit_, Op::Cast, to, from, {value}); }
+  Value* combine(Op op, DType dtype, Value* a, Value* b) { return emit_elementwise(emit_, op, dtype, dtype, {a, b}); }
+
+  Value* across_lanes(const Step& step, Value* value) {
+    for (int half = lanes_ / 2; half > 0; half /= 2) {
+      std::vector<int> picks(static_cast<std::size_t>(half));
+      std::iota(picks.begin(), picks.end(), 0);
+      Value* const low = emit_.CreateShuffleVector(value, picks);
+      std::iota(picks.begin(), picks.end(), half);
+      value = combine(step.op, step.dtype, low, emit_.CreateShuffleVector(value, picks));
+    }
+    return value;
+  }
+
+  /// One vector of one sweep. Every load comes before the first store, so an output may overwrite an input.
+  Values emit_elements(Position& at, const std::vector<int>& reductions, Values partial) {
+    for (std::size_t i = 0; i < reductions.size(); ++i) {
+      const Step& step = kernel_.steps[reductions[i]];
+      Value* const next = combine(step.op, step.dtype, partial[i], value(step.args[0], at));
+      partial[i] = at.mask == nullptr ? next : emit_.CreateSelect(at.mask, next, partial[i]);
+    }
+    std::vector<const Store*> stores;
+    for (const Store& store : kernel_.stores) {
+      if (!is_per_element(kernel_, store) || staging_.stages[store.value] != at.stage) continue;
+      value(store.value, at);
+      stores.push_back(&store);
+    }
+    for (int i = 0; i < std::ssize(kernel_.steps); ++i) {
+      if (staging_.stashes[i] >= 0 && staging_.stages[i] == at.stage) {
+        emit_.store(kernel_.steps[i].dtype, value(i, at), stash_address(i, at), at.mask);
+      }
+    }
+    for (const Store* store : stores) emit_store(*store, at);
+    return partial;
+  }
+
+  Value* stash_address(int step, const Position& at) {
+    Value* const row =
+        emit_.advance(emit_.parameter(3), emit_.parameter(2), emit_.index(stash_bytes(staging_.stashes[step])));
+    return emit_.advance(row, at.column, emit_.index(size_of(kernel_.steps[step].dtype)));
+  }
+
+  Value* value(int step, Position& at) {
+    if (staging_.levels[step] != Level::Element) return emit_.widen(hoisted_[step], at.lanes);
+    if (at.values[step] == nullptr) {
+      const bool stashed = staging_.stashes[step] >= 0 && staging_.stages[step] < at.stage;
+      Value* const emitted = stashed ? emit_.load(kernel_.steps[step].dtype, at.lanes, stash_address(step, at), at.mask)
+                                     : emit_step(kernel_.steps[step], at);
+      at.values[step] = emitted;
+    }
+    return at.values[step];
+  }
+
+  /// One pointer if the lanes are neighbours in memory, else a vector of them. `index` is a step, or -1.
+  Value* address(int operand, int index, Position& at) {
+    const Pointers& pointers = operands_[operand];
+    const auto [dtype, access] = kernel_.operands[operand];
+    const bool index_varies = index >= 0 && staging_.levels[index] == Level::Element && at.lanes > 1;
+    Value* pointer = pointers.row;
+    if (index >= 0 && !index_varies) {
+      pointer =
+          emit_.advance(pointer, emit_.CreateExtractElement(value(index, at), std::uint64_t{0}), pointers.index_stride);
+    }
+    if (at.column == nullptr) return pointer;
+    Value* const stride = access == Access::Dense ? emit_.index(size_of(dtype)) : pointers.column_stride;
+    pointer = emit_.advance(pointer, at.column, stride);
+    if (at.lanes == 1 || (access == Access::Dense && !index_varies)) return pointer;
+
+    Value* offsets = emit_.CreateMul(emit_.lane_numbers(at.lanes, 64), splat(stride, at));
+    if (index_varies)
+      offsets = emit_.CreateAdd(offsets, emit_.CreateMul(value(index, at), splat(pointers.index_stride, at)));
+    return emit_.CreatePtrAdd(pointer, offsets);
+  }
+
+  Value* splat(Value* scalar, const Position& at) {
+    return emit_.CreateVectorSplat(static_cast<unsigned>(at.lanes), scalar);
+  }
+
+  Value* positions(int operand, Position& at) {
+    Value* const pointer = address(operand, -1, at);
+    if (pointer->getType()->isVectorTy())
+      return emit_.CreatePtrToInt(pointer, emit_.vector_type(DType::Int64, at.lanes));
+    return emit_.CreateAdd(splat(emit_.CreatePtrToInt(pointer, emit_.getInt64Ty()), at),
+                           emit_.lane_numbers(at.lanes, 64));
+  }
+
+  Value* random(const Step& step, Position& at) {
+    Value* const key = emit_.CreateExtractElement(hoisted_[step.args[0]], std::uint64_t{0});
+    llvm::Type* const halves = emit_.vector_type(DType::Int32, at.lanes);
+    if (kernel_.operands[step.operand].access != Access::Dense) {
+      Value* const wide = positions(step.operand, at);
+      return emit_random(emit_, key, emit_.CreateTrunc(wide, halves),
+                         emit_.CreateTrunc(emit_.CreateLShr(wide, 32), halves));
+    }
+    // Neighbouring positions are counted in 32 bits with a carry, which needs no 64-bit lanes.
+    Value* const first = emit_.CreatePtrToInt(address(step.operand, -1, at), emit_.getInt64Ty());
+    const auto half = [&](std::uint64_t shift) {
+      return splat(emit_.CreateTrunc(emit_.CreateLShr(first, shift), emit_.getInt32Ty()), at);
+    };
+    Value* const numbers = emit_.lane_numbers(at.lanes, 32);
+    Value* const low = emit_.CreateAdd(half(0), numbers);
+    return emit_random(emit_, key, low,
+                       emit_.CreateSub(half(32), emit_.CreateSExt(emit_.CreateICmpULT(low, numbers), halves)));
+  }
+
+  Value* emit_step(const Step& step, Position& at) {
+    switch (step.kind) {
+      case Step::Kind::Constant: return emit_.constant(decode(step.bits, step.dtype), step.dtype, at.lanes);
+      case Step::Kind::Load: return emit_.load(step.dtype, at.lanes, address(step.operand, -1, at), at.mask);
+      case Step::Kind::Gather:
+        return emit_.load(step.dtype, at.lanes, address(step.operand, step.args[0], at), at.mask);
+      case Step::Kind::Position: return positions(step.operand, at);
+      case Step::Kind::Random: return random(step, at);
+      case Step::Kind::Compute:
+      case Step::Kind::Reduce: break;  // emit_sweep handles reductions.
+    }
+    Values args;
+    for (const int arg : step.args) args.push_back(value(arg, at));
+    return emit_elementwise(emit_, step.op, step.dtype, kernel_.steps[step.args.back()].dtype, args);
+  }
+
+  void emit_store(const Store& store, Position& at) {
+    const DType dtype = kernel_.operands[store.operand].dtype;
+    Value* const destination = address(store.operand, store.index, at);
+    Value* stored = value(store.value, at);
+    if (store.op != Op::Copy)
+      stored = combine(store.op, dtype, emit_.load(dtype, at.lanes, destination, at.mask), stored);
+    emit_.store(dtype, stored, destination, at.mask);
+  }
+
+  Emitter emit_;
+  const LoopKernel& kernel_;
+  Staging staging_;
+  int lanes_;
+  std::vector<Pointers> operands_;
+  Values hoisted_;  ///< The steps that are uniform or per row, each in one lane.
+};
+
+}  // namespace
+
+void emit_kernel(llvm::Module& module, const LoopKernel& kernel, const Target& target) {
+  LoopEmitter(module, kernel, target).run();
+}
+
+}  // namespace warmfuse::codegen::cpu

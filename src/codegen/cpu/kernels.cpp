@@ -1,0 +1,32 @@
+#include "codegen/cpu/kernels.h"
+
+#include "support/error.h"
+
+namespace warmfuse::codegen::cpu {
+
+int panel_width(const Target& target, DType dtype, std::int64_t columns) {
+  const auto lanes = static_cast<int>(target.vector_bytes / size_of(dtype));
+  return lanes * (target.vector_registers >= 32 && columns > 2 * lanes ? 4 : 2);
+}
+
+cache::Key key_of(const Kernel& kernel, const cache::Key& toolchain) {
+  cache::Hasher hasher;
+  hasher.add(toolchain).add(kernel.index());
+  if (const auto* loop = std::get_if<LoopKernel>(&kernel)) hash_into(hasher, *loop);
+  if (const auto* tile = std::get_if<TileKernel>(&kernel)) hasher.add(tile->dtype).add(tile->width);
+  if (const auto* pack = std::get_if<PackKernel>(&kernel))
+    hasher.add(pack->dtype).add(pack->width).add(pack->transposed);
+  return hasher.finish();
+}
+
+std::string to_string(const Kernel& kernel) {
+  if (const auto* tile = std::get_if<TileKernel>(&kernel)) {
+    return fmt::format("{} matmul tile of {} by {}", tile->dtype, tile_rows, tile->width);
+  }
+  if (const auto* pack = std::get_if<PackKernel>(&kernel)) {
+    return fmt::format("{} {} of width {}", pack->dtype, pack->transposed ? "transposing pack" : "pack", pack->width);
+  }
+  return "loop\n" + codegen::to_string(std::get<LoopKernel>(kernel));
+}
+
+}  // namespace warmfuse::codegen::cpu

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <variant>
+
+#include "codegen/cpu/target.h"
+#include "codegen/loop_kernel.h"
+
+// The kinds of CPU kernel, and how each is called. Addresses are integers, and strides are in bytes.
+namespace warmfuse::codegen::cpu {
+
+using Address = std::int64_t;
+
+/// One per operand of a LoopKernel.
+struct OperandArgs {
+  Address address;
+  std::int64_t row_stride;
+  std::int64_t column_stride;
+  std::int64_t index_stride;
+};
+/// `scratch` holds `stash_bytes(columns)` for each of the kernel's stashes. There is at least one row and one column.
+using LoopFunction = void (*)(const OperandArgs* operands, std::int64_t rows, std::int64_t columns, void* scratch);
+constexpr std::int64_t stash_bytes(std::int64_t columns) { return columns * 8; }
+
+/// Multiplies a strip of up to `tile_rows` rows of A by packed panels of B, a tile of registers at a time.
+struct TileKernel {
+  DType dtype;
+  int width;  ///< The columns of a panel.
+};
+// 6 x 2 accumulators leave 4 of 16 registers for operands, and 6 x 4 leave 8 of 32.
+inline constexpr int tile_rows = 6;
+struct TileArgs {
+  Address a;
+  std::int64_t a_row_stride;
+  std::int64_t a_depth_stride;
+  Address panels;
+  std::int64_t panel_stride;
+  Address c;
+  std::int64_t c_row_stride;
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t depth;
+  std::int64_t accumulate;  ///< Nonzero adds to C.
+};
+using TileFunction = void (*)(const TileArgs* args);
+/// The widest panel that the target's registers hold, or a narrower one if that wastes less on `columns`.
+int panel_width(const Target& target, DType dtype, std::int64_t columns);
+
+/// Copies a matrix into panels of `width` columns, each stored row by row.
+struct PackKernel {
+  DType dtype;
+  int width;
+  /// Whether the source's neighbouring elements run down its columns, and not along its rows.
+  bool transposed;
+};
+/// A panel has room for a multiple of this many rows.
+inline constexpr int pack_depth_multiple = 8;
+struct PackArgs {
+  Address source;
+  std::int64_t source_stride;  ///< The one of its two strides that is not a single element.
+  Address panels;
+  std::int64_t panel_stride;
+  std::int64_t depth;
+  std::int64_t columns;
+};
+using PackFunction = void (*)(const PackArgs* args);
+
+using Kernel = std::variant<LoopKernel, TileKernel, PackKernel>;
+
+/// The kernel key: `toolchain` is the `toolchain_key` of the target.
+cache::Key key_of(const Kernel& kernel, const cache::Key& toolchain);
+std::string to_string(const Kernel& kernel);
+
+/// The one function that an object file defines.
+inline constexpr const char* entry_name = "warmfuse_kernel";
+/// Compiles to the bytes of an object file. Thread-safe.
+std::string compile(const Kernel& kernel, const Target& target);
+
+}  // namespace warmfuse::codegen::cpu

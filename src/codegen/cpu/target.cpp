@@ -1,0 +1,52 @@
+#include "codegen/cpu/target.h"
+
+#include <llvm/ADT/StringMap.h>
+#include <llvm/Config/llvm-config.h>
+#include <llvm/TargetParser/Host.h>
+#include <llvm/TargetParser/Triple.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "support/error.h"
+#include "support/settings.h"
+
+namespace warmfuse::codegen::cpu {
+
+Target detect_target(std::string_view limit) {
+  const llvm::StringMap<bool> host = llvm::sys::getHostCPUFeatures();
+  std::vector<std::string> features;
+  for (const auto& feature : host) features.push_back((feature.second ? "+" : "-") + feature.first().str());
+  std::ranges::sort(features);
+  Target target{.triple = llvm::sys::getProcessTriple(),
+                .cpu = llvm::sys::getHostCPUName().str(),
+                .features = fmt::format("{}", fmt::join(features, ","))};
+  if (!llvm::Triple(target.triple).isX86()) {
+    target.vector_registers = 32;
+    return target;
+  }
+
+  const bool avx2 = limit != "baseline" && host.lookup("avx2") && host.lookup("fma") && host.lookup("bmi2");
+  const bool avx512 =
+      avx2 && limit != "avx2" && host.lookup("avx512vl") && host.lookup("avx512bw") && host.lookup("avx512dq");
+  target.vector_bytes = avx512 ? 64 : avx2 ? 32 : 16;
+  target.vector_registers = avx512 ? 32 : 16;
+  if (limit != "native") {
+    target.cpu = avx512 ? "x86-64-v4" : avx2 ? "x86-64-v3" : "x86-64";
+    target.features.clear();
+  }
+  return target;
+}
+
+const Target& host_target() {
+  static const Target* const target = new Target(detect_target(settings().cpu));
+  return *target;
+}
+
+cache::Key toolchain_key(const Target& target) {
+  cache::Hasher hasher;
+  hasher.add(target.triple).add(target.cpu).add(target.features).add(target.vector_bytes).add(target.vector_registers);
+  return hasher.add(LLVM_VERSION_STRING).add(WARMFUSE_EMITTER_VERSION).finish();
+}
+
+}  // namespace warmfuse::codegen::cpu

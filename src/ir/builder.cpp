@@ -1,0 +1,160 @@
+#include "ir/builder.h"
+
+#include <algorithm>
+#include <limits>
+#include <numeric>
+
+#include "ir/layout.h"
+#include "support/element.h"
+
+namespace warmfuse::ir {
+namespace {
+
+Value widened(Value x) {
+  if (size_of(x.dtype()) >= 4) return x;
+  return cast(x, is_floating(x.dtype()) ? DType::Float32 : DType::Int32);
+}
+
+Value unary(Op op, Value x, const Shape& shape, const Shape& attrs = {}) {
+  return x.builder->add(op, x.dtype(), shape, {x.id}, attrs);
+}
+
+Value check(Value x, const Shape& attrs) { return unary(Op::Check, cast(x, DType::Int64), x.shape(), attrs); }
+
+}  // namespace
+
+Value Builder::add(Op op, DType dtype, const Shape& shape, std::vector<Id> inputs, const Shape& attrs) {
+  const bool tracked = tracking && is_floating(dtype) && info(op).differentiable &&
+                       std::ranges::any_of(inputs, [&](Id input) { return program[input].tracked; });
+  return append({.op = op,
+                 .dtype = dtype,
+                 .shape = shape,
+                 .inputs = std::move(inputs),
+                 .attrs = attrs,
+                 .tracked = tracked,
+                 .origin = origin});
+}
+
+Value Builder::append(Node node) {
+  program.nodes.push_back(std::move(node));
+  return (*this)[program.size() - 1];
+}
+
+Value Builder::input(DType dtype, const Shape& shape, const Shape& strides) {
+  return add(Op::Input, dtype, shape, {}, strides);
+}
+
+Value Builder::constant(Scalar value, DType dtype, const Shape& shape) {
+  return add(Op::Constant, dtype, shape, {}, {static_cast<std::int64_t>(encode(value, dtype))});
+}
+
+Value Builder::iota(const Shape& shape) { return add(Op::Iota, DType::Int64, shape, {}); }
+
+Value constant_like(Value like, Scalar value) { return like.builder->constant(value, like.dtype(), like.shape()); }
+
+Value apply(Op op, std::initializer_list<Value> operands) {
+  std::vector<Id> inputs;
+  inputs.reserve(operands.size());
+  for (const Value operand : operands) inputs.push_back(operand.id);
+  const Value last = *std::prev(operands.end());
+  return last.builder->add(op, is_comparison(op) ? DType::Bool : last.dtype(), last.shape(), std::move(inputs));
+}
+
+Value cast(Value x, DType dtype) { return x.dtype() == dtype ? x : x.builder->add(Op::Cast, dtype, x.shape(), {x.id}); }
+
+Value detach(Value x) {
+  if (!x.node().tracked) return x;
+  return x.builder->append(
+      {.op = Op::Alias, .dtype = x.dtype(), .shape = x.shape(), .inputs = {x.id}, .origin = x.builder->origin});
+}
+
+Value reshape(Value x, const Shape& shape) { return x.node().shape == shape ? x : unary(Op::Reshape, x, shape); }
+
+Value permute(Value x, const Shape& order) {
+  return std::ranges::is_sorted(order) ? x : unary(Op::Permute, x, permuted(x.shape(), order), order);
+}
+
+Value transpose(Value x) {
+  Shape order = x.shape();
+  std::iota(order.begin(), order.end(), 0);
+  std::swap(order[order.size() - 1], order[order.size() - 2]);
+  return permute(x, order);
+}
+
+Value broadcast(Value x, const Shape& shape) {
+  Shape padded = x.shape();
+  while (padded.size() < shape.size()) padded = padded.inserted(0, 1);
+  x = reshape(x, padded);
+  return padded == shape ? x : unary(Op::Broadcast, x, shape);
+}
+
+Value slice(Value x, std::int64_t axis, std::int64_t start, std::int64_t length, std::int64_t step) {
+  if (length <= 1) step = 1;
+  if (length == x.node().shape[axis] && step == 1) return x;
+  return unary(Op::Slice, x, x.shape().with(axis, length), {axis, start, step});
+}
+
+Value concat(std::span<const Value> parts, std::int64_t axis) {
+  if (parts.size() == 1) return parts[0];
+  Shape shape = parts[0].shape().with(axis, 0);
+  std::vector<Id> inputs;
+  for (const Value part : parts) {
+    shape[axis] += part.node().shape[axis];
+    inputs.push_back(part.id);
+  }
+  return parts[0].builder->add(Op::Concat, parts[0].dtype(), shape, std::move(inputs), {axis});
+}
+
+Value reduce(Op op, Value x, const Shape& axes) {
+  const DType dtype = x.dtype();
+  const auto reduced = [&](int axis) { return axis >= 0 && std::ranges::find(axes, axis) != axes.end(); };
+  // One node per run of neighbouring axes, the innermost first, as that one fuses with what computes x.
+  for (int last = x.rank(); last > 0; --last) {
+    int first = last;
+    while (reduced(first - 1)) --first;
+    if (first == last) continue;
+    Shape shape = x.shape();
+    std::fill(shape.begin() + first, shape.begin() + last, 1);
+    x = unary(op, widened(x), shape, {first, last});
+    last = first;
+  }
+  return cast(x, dtype);
+}
+
+Value cumsum(Value x, std::int64_t axis) { return cast(unary(Op::Cumsum, widened(x), x.shape(), {axis}), x.dtype()); }
+
+Value argsort(Value x, std::int64_t axis, bool descending) {
+  const Value wide = widened(x);
+  return x.builder->add(Op::Argsort, DType::Int64, x.shape(), {wide.id}, {axis, descending ? 1 : 0});
+}
+
+Value scatter_add(Value base, Value index, Value source, std::int64_t axis) {
+  const Value wide_base = widened(base);
+  const Value wide_source = widened(source);
+  return cast(base.builder->add(Op::ScatterAdd, wide_base.dtype(), base.shape(),
+                                {wide_base.id, index.id, wide_source.id}, {axis}),
+              base.dtype());
+}
+
+Value matmul(Value a, Value b) {
+  const Value wide_a = widened(a);
+  const Value wide_b = widened(b);
+  const Shape shape = a.shape().with(a.rank() - 1, b.shape().back());
+  return cast(a.builder->add(Op::Matmul, wide_a.dtype(), shape, {wide_a.id, wide_b.id}), a.dtype());
+}
+
+Value gather(Value x, Value index, std::int64_t axis) {
+  return x.builder->add(Op::Gather, x.dtype(), index.shape(), {x.id, index.id}, {axis});
+}
+
+Value check_index(Label op, Value index, std::int64_t bound, std::optional<std::int64_t> exempt) {
+  // Without an exempt value, 0 stands in; under a bound of 0 the least integer does, as no index may pass.
+  const std::int64_t none = bound > 0 ? 0 : std::numeric_limits<std::int64_t>::min();
+  return check(index, {op, static_cast<std::int64_t>(CheckKind::Index), bound, exempt.value_or(none)});
+}
+
+Value check_divisor(Label op, Value divisor) {
+  return cast(check(divisor, {op, static_cast<std::int64_t>(CheckKind::Divisor), 0, 0}), divisor.dtype());
+}
+
+}  // namespace warmfuse::ir

@@ -1,0 +1,147 @@
+#include "ir/derivatives.h"
+
+#include <numbers>
+
+#include "ir/layout.h"
+#include "support/error.h"
+
+namespace warmfuse::ir {
+namespace {
+
+Value zeros_like(Value x) { return constant_like(x, 0); }
+Value equal(Value a, Value b) { return apply(Op::Equal, {a, b}); }
+Value less(Value a, Value b) { return apply(Op::Less, {a, b}); }
+Value masked(Value condition, Value x) { return select(condition, x, zeros_like(x)); }
+Value flip(Value x, std::int64_t axis) { return slice(x, axis, x.shape()[axis] - 1, x.shape()[axis], -1); }
+
+Value sign(Value x) {
+  const Value zero = zeros_like(x);
+  const Value positive = cast(less(zero, x), x.dtype());
+  return positive - cast(less(x, zero), x.dtype());
+}
+
+Value sum_to(Value grad, const Shape& shape) {
+  const Shape stretched = grad.shape();
+  Shape axes;
+  for (int i = 0; i < shape.size(); ++i) {
+    // Axes of size 1 between two stretched ones keep the sum in one piece.
+    if (shape[i] == 1 && (stretched[i] != 1 || (!axes.empty() && axes.back() == i - 1))) axes.push_back(i);
+  }
+  return reduce(Op::Sum, grad, axes);
+}
+
+/// For Maximum and Minimum: nothing where this operand lost, half on a tie.
+Value share_of_winner(Value lost, Value tied, Value grad) {
+  const Value share = select(tied, grad * 0.5, grad);
+  return select(lost, zeros_like(grad), share);
+}
+
+/// For Max and Min: equal shares for the elements that attain the result.
+Value share_of_extreme(Value x, Value result, const Shape& range, Value grad) {
+  const Value is_number = equal(x, x);
+  const Value is_result = equal(x, broadcast(result, x.shape()));
+  const Value attains = select(is_number, is_result, constant_like(is_result, true));
+  const Value count = x.builder->add(Op::Sum, x.dtype(), result.shape(), {cast(attains, x.dtype()).id}, range);
+  return masked(attains, broadcast(grad / count, x.shape()));
+}
+
+Value pow_derivative(Value base, Value exponent, Value result, std::size_t operand, Value grad) {
+  const Value zero = zeros_like(base);
+  if (operand == 0) {
+    const Value slope = exponent * apply(Op::Pow, {base, exponent - 1});
+    return select(equal(exponent, zero), zero, grad * slope);
+  }
+  const Value flat = apply(Op::And, {equal(base, zero), apply(Op::LessEqual, {zero, exponent})});
+  return grad * select(flat, zero, result * apply(Op::Log, {base}));
+}
+
+bool is_transposed(Value x) {
+  const Node& node = x.node();
+  return node.op == Op::Permute && node.attrs.back() != node.attrs.size() - 1;
+}
+
+/// The gradient of a transposed operand is computed transposed, which makes it dense where it is used.
+Value matmul_derivative(Value a, Value b, std::size_t operand, Value grad) {
+  if (operand == 0) return is_transposed(a) ? transpose(matmul(b, transpose(grad))) : matmul(grad, transpose(b));
+  return is_transposed(b) ? transpose(matmul(transpose(grad), a)) : matmul(transpose(a), grad);
+}
+
+Value concat_derivative(Value result, std::size_t operand, Value grad) {
+  const Node& node = result.node();
+  const std::int64_t axis = node.attrs[0];
+  const auto length = [&](std::size_t part) { return result.builder->program[node.inputs[part]].shape[axis]; };
+  std::int64_t start = 0;
+  for (std::size_t part = 0; part < operand; ++part) start += length(part);
+  return slice(grad, axis, start, length(operand));
+}
+
+}  // namespace
+
+Value derivative(Value result, std::size_t operand, Value grad) {
+  Builder& builder = *result.builder;
+  const Shape attrs = result.node().attrs;
+  const auto in = [&](std::size_t index) { return builder[result.node().inputs[index]]; };
+  const Value x = in(operand);
+  const auto other = [&] { return in(1 - operand); };
+
+  switch (result.node().op) {
+    case Op::Copy:
+    case Op::Alias:
+    case Op::Add: return grad;
+    case Op::Cast: return cast(grad, x.dtype());
+    case Op::Neg: return -grad;
+    case Op::Abs: return grad * sign(x);
+    case Op::Floor:
+    case Op::Round: return zeros_like(x);
+    case Op::Sqrt: return grad / (result * 2);
+    case Op::Exp: return grad * result;
+    case Op::Expm1: return grad * (result + 1);
+    case Op::Log: return grad / x;
+    case Op::Log1p: return grad / (x + 1);
+    case Op::Sin: return grad * apply(Op::Cos, {x});
+    case Op::Cos: return grad * -apply(Op::Sin, {x});
+    case Op::Tanh: return grad * (1 - result * result);
+    case Op::Sigmoid: return grad * (result * (1 - result));
+    case Op::Erf: return grad * (apply(Op::Exp, {-(x * x)}) * (2 * std::numbers::inv_sqrtpi));
+    case Op::Sub: return operand == 0 ? grad : -grad;
+    case Op::Mul: return grad * other();
+    case Op::Div: return operand == 0 ? grad / in(1) : -(grad / x) * result;
+    case Op::Remainder: return operand == 0 ? grad : -grad * apply(Op::Round, {(in(0) - result) / x});
+    case Op::Pow: return pow_derivative(in(0), in(1), result, operand, grad);
+    case Op::Maximum: return share_of_winner(less(x, other()), equal(x, other()), grad);
+    case Op::Minimum: return share_of_winner(less(other(), x), equal(x, other()), grad);
+    case Op::Select: return operand == 1 ? masked(in(0), grad) : select(in(0), zeros_like(grad), grad);
+    case Op::Reshape: return reshape(grad, x.shape());
+    case Op::Permute: return permute(grad, inverse_permutation(attrs));
+    case Op::Broadcast: return sum_to(grad, x.shape());
+    case Op::Sum: return broadcast(grad, x.shape());
+    case Op::Max:
+    case Op::Min: return share_of_extreme(x, result, attrs, grad);
+    case Op::Concat: return concat_derivative(result, operand, grad);
+    case Op::Gather: return scatter_add(zeros_like(x), in(1), grad, attrs[0]);
+    case Op::ScatterAdd: return operand == 0 ? grad : gather(grad, in(1), attrs[0]);
+    case Op::Matmul: return matmul_derivative(in(0), in(1), operand, grad);
+    case Op::Cumsum: return flip(cumsum(flip(grad, attrs[0]), attrs[0]), attrs[0]);
+
+    case Op::Input:
+    case Op::Scalar:
+    case Op::Constant:
+    case Op::Iota:
+    case Op::Random:
+    case Op::FloorDiv:
+    case Op::And:
+    case Op::Or:
+    case Op::Xor:
+    case Op::Equal:
+    case Op::Less:
+    case Op::LessEqual:
+    case Op::Slice:
+    case Op::Argsort:
+    case Op::Check:
+    case Op::Backward:
+    case Op::Gradient: break;
+  }
+  internal_error("{} has no derivative rule", info(result.node().op).name);
+}
+
+}  // namespace warmfuse::ir

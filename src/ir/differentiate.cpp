@@ -1,0 +1,148 @@
+#include "ir/differentiate.h"
+
+#include <algorithm>
+#include <array>
+#include <unordered_map>
+
+#include "ir/derivatives.h"
+
+namespace warmfuse::ir {
+namespace {
+
+/// The gradient of a range of a value along one axis.
+struct Piece {
+  std::int64_t axis;
+  std::int64_t start;
+  Value grad;
+
+  std::int64_t end() const { return start + grad.shape()[axis]; }
+};
+
+/// Puts `step - 1` zeros between neighbours along `axis`.
+Value dilate(Value x, std::int64_t axis, std::int64_t step) {
+  const Shape shape = x.shape();
+  const std::int64_t length = shape[axis];
+  const Shape spread{shape.product(0, axis + 1), 1, shape.product(axis + 1, shape.size())};
+  const std::array parts{reshape(x, spread), x.builder->constant(0, x.dtype(), spread.with(1, step - 1))};
+  return slice(reshape(concat(parts, 1), shape.with(axis, length * step)), axis, 0, (length - 1) * step + 1);
+}
+
+Piece piece_of(const Shape& slice_attrs, Value grad) {
+  const std::int64_t axis = slice_attrs[0];
+  const std::int64_t step = slice_attrs[2];
+  const std::int64_t length = grad.shape()[axis];
+  Piece piece{.axis = axis, .start = length == 0 ? 0 : slice_attrs[1], .grad = grad};
+  if (step < 0) {
+    piece.start += (length - 1) * step;
+    piece.grad = slice(grad, axis, length - 1, length, -1);
+  }
+  if (std::abs(step) > 1) piece.grad = dilate(piece.grad, axis, std::abs(step));
+  return piece;
+}
+
+/// Concatenates as many of the sorted `pieces` as do not overlap, with zeros between them, and removes those.
+Value assemble(std::vector<Piece>& pieces, Value whole) {
+  const std::int64_t axis = pieces.front().axis;
+  std::vector<Value> parts;
+  std::int64_t filled = 0;
+  const auto zeros_up_to = [&](std::int64_t end) {
+    if (end > filled)
+      parts.push_back(whole.builder->constant(0, whole.dtype(), whole.shape().with(axis, end - filled)));
+  };
+  std::vector<Piece> left;
+  for (const Piece& piece : pieces) {
+    if (piece.axis != axis || piece.start < filled) {
+      left.push_back(piece);
+      continue;
+    }
+    zeros_up_to(piece.start);
+    parts.push_back(piece.grad);
+    filled = piece.end();
+  }
+  zeros_up_to(whole.shape()[axis]);
+  pieces = std::move(left);
+  return concat(parts, axis);
+}
+
+/// The contributions to each node's gradient so far.
+class Gradients {
+ public:
+  explicit Gradients(Id size) : sums_(size) {}
+
+  void add(Id id, Value grad) { sums_[id] = sums_[id] ? sums_[id] + grad : grad; }
+  void add(Id id, const Piece& piece) { pieces_[id].push_back(piece); }
+
+  /// Call once every user of `value` has contributed.
+  Value total(Value value) {
+    if (auto entry = pieces_.extract(value.id)) {
+      std::vector<Piece>& pieces = entry.mapped();
+      std::ranges::stable_sort(pieces, {}, &Piece::start);
+      while (!pieces.empty()) add(value.id, assemble(pieces, value));
+    }
+    return sums_[value.id];
+  }
+
+ private:
+  PerNode<Value> sums_;
+  std::unordered_map<Id, std::vector<Piece>> pieces_;
+};
+
+}  // namespace
+
+PerNode<bool> leading_to(const Program& program, std::span<const Id> wanted) {
+  PerNode<bool> leads(program.size());
+  for (const Id id : wanted) leads[id] = program[id].tracked;
+  for (Id id = 0; id < program.size(); ++id) {
+    const Node& node = program[id];
+    if (node.tracked && std::ranges::any_of(node.inputs, [&](Id input) { return leads[input]; })) leads[id] = true;
+  }
+  return leads;
+}
+
+PerNode<bool> reached_by_gradient(const Program& program, std::span<const Id> roots) {
+  PerNode<bool> reached(program.size());
+  for (const Id root : roots) reached[root] = program[root].tracked;
+  for (Id id = program.size() - 1; id >= 0; --id) {
+    if (!reached[id]) continue;
+    for (const Id input : program[id].inputs) reached[input] = program[input].tracked;
+  }
+  return reached;
+}
+
+std::vector<Value> differentiate(Builder& builder, std::span<const Seed> seeds, std::span<const Id> wanted) {
+  const Id size = builder.program.size();
+  const Origin outer = builder.origin;
+  const PerNode<bool> leads = leading_to(builder.program, wanted);
+  PerNode<bool> closed(size);
+  Gradients gradients(size);
+  for (const Seed& seed : seeds) {
+    if (leads[seed.value]) gradients.add(seed.value, builder[seed.grad]);
+    if (seed.whole) closed[seed.value] = true;
+  }
+
+  for (Id id = size - 1; id >= 0; --id) {
+    if (!leads[id]) continue;
+    const Node node = builder.program[id];  // A copy: the rules append.
+    builder.origin = {.role = outer.role, .chunk = node.origin.chunk, .module = node.origin.module};
+    const Value grad = gradients.total(builder[id]);
+    if (!grad) continue;
+    // The last operand first: a bias's sum then follows at once on its gradient, and can share that kernel.
+    for (std::size_t operand = node.inputs.size(); operand-- > 0;) {
+      const Id input = node.inputs[operand];
+      if (!leads[input] || closed[input]) continue;
+      if (node.op == Op::Slice) {
+        gradients.add(input, piece_of(node.attrs, grad));
+      } else {
+        gradients.add(input, derivative(builder[id], operand, grad));
+      }
+    }
+  }
+  builder.origin = outer;
+
+  std::vector<Value> results;
+  results.reserve(wanted.size());
+  for (const Id id : wanted) results.push_back(gradients.total(builder[id]));
+  return results;
+}
+
+}  // namespace warmfuse::ir

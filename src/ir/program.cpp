@@ -1,0 +1,84 @@
+#include "ir/program.h"
+
+#include "support/element.h"
+#include "support/error.h"
+
+namespace warmfuse::ir {
+
+std::vector<Id> inputs_of(const Program& program) {
+  std::vector<Id> inputs;
+  for (Id id = 0; id < program.size(); ++id) {
+    if (program[id].op == Op::Input) inputs.push_back(id);
+  }
+  return inputs;
+}
+
+PerNode<bool> ancestors(const Program& program, std::span<const Id> roots) {
+  PerNode<bool> found(program.size());
+  for (const Id root : roots) found[root] = true;
+  for (Id id = program.size() - 1; id >= 0; --id) {
+    if (!found[id]) continue;
+    for (const Id input : program[id].inputs) found[input] = true;
+  }
+  return found;
+}
+
+PerNode<bool> live_nodes(const Program& program) {
+  std::vector<Id> roots = program.outputs;
+  for (const Update& update : program.updates) roots.push_back(update.value);
+  for (Id id = 0; id < program.size(); ++id) {
+    if (program[id].op == Op::Check) roots.push_back(id);
+  }
+  return ancestors(program, roots);
+}
+
+void hash_into(cache::Hasher& hasher, const Program& program) {
+  hasher.add(program.size());
+  for (const Node& node : program.nodes) {
+    std::uint64_t header = 0;  // The small fields share a word: this runs on every recorded call.
+    for (const int field : {static_cast<int>(node.op), static_cast<int>(node.dtype), node.tracked ? 1 : 0,
+                            static_cast<int>(node.origin.role), static_cast<int>(node.origin.saving), node.shape.size(),
+                            node.attrs.size()}) {
+      header = header << 6 | static_cast<std::uint64_t>(field);
+    }
+    hasher.add(header << 16 | static_cast<std::uint16_t>(node.origin.chunk));
+    for (const std::int64_t size : node.shape) hasher.add(size);
+    for (const std::int64_t attr : node.attrs) hasher.add(attr);
+    hasher.add_all(node.inputs);
+  }
+  hasher.add_all(program.outputs).add(program.updates.size());
+  for (const Update& update : program.updates) hasher.add(update.target).add(update.value);
+}
+
+cache::Key hash(const Program& program) {
+  cache::Hasher hasher;
+  hash_into(hasher, program);
+  return hasher.finish();
+}
+
+std::string to_string(const Program& program, Id id) {
+  const Node& node = program[id];
+  std::string text = fmt::format("%{} = {} {}{}", id, info(node.op).name, node.dtype, node.shape);
+  if (!node.inputs.empty()) text += fmt::format(" (%{})", fmt::join(node.inputs, ", %"));
+  if (node.op == Op::Constant) {
+    const Scalar value = decode(static_cast<Bits>(node.attrs[0]), node.dtype);
+    text += is_floating(node.dtype) ? fmt::format(" {}", value.real()) : fmt::format(" {}", value.integer());
+  } else if (node.op == Op::Check) {
+    text += fmt::format(" for {}", text_of(node.attrs[0]));
+  } else if (!node.attrs.empty()) {
+    text += fmt::format(" {}", node.attrs);
+  }
+  if (node.origin.role != Role::Forward) text += node.origin.role == Role::Backward ? " backward" : " optimizer";
+  if (node.origin.module != 0) text += fmt::format(" in {}", text_of(node.origin.module));
+  return text;
+}
+
+std::string to_string(const Program& program) {
+  std::string text;
+  for (Id id = 0; id < program.size(); ++id) text += to_string(program, id) + '\n';
+  for (const Update& update : program.updates) text += fmt::format("update %{} = %{}\n", update.target, update.value);
+  for (const Id output : program.outputs) text += fmt::format("output %{}\n", output);
+  return text;
+}
+
+}  // namespace warmfuse::ir

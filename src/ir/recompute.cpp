@@ -1,0 +1,69 @@
+#include "ir/recompute.h"
+
+#include <algorithm>
+
+#include "ir/layout.h"
+
+namespace warmfuse::ir {
+namespace {
+
+// About one activation function: a longer chain costs more to repeat than its result costs to store and load.
+constexpr int max_cost = 48;
+
+/// The values that the forward pass writes to memory anyway, or that are small beside their users.
+PerNode<bool> stored_by_forward(const Program& program) {
+  PerNode<bool> stored(program.size());
+  for (const Id output : program.outputs) stored[output] = true;
+  for (Id id = program.size() - 1; id >= 0; --id) {
+    const Node& node = program[id];
+    if (node.origin.role != Role::Forward) continue;
+    const bool passes_on = node.op == Op::Reshape || node.op == Op::Alias;
+    const bool fuses =
+        kind(node.op) == OpKind::Elementwise || kind(node.op) == OpKind::Reduction || node.op == Op::Concat;
+    if (passes_on ? stored[id] : !fuses) {
+      for (const Id input : node.inputs) stored[input] = true;
+    }
+  }
+  return stored;
+}
+
+/// What recomputing a value reads and costs.
+struct Chain {
+  Id source = no_id;  ///< The one full-size value, if any.
+  int cost = 0;
+};
+
+}  // namespace
+
+PerNode<bool> choose_recomputed(const Program& program) {
+  const PerNode<bool> stored = stored_by_forward(program);
+  PerNode<bool> recomputed(program.size());
+  PerNode<Chain> chains(program.size());
+  for (Id id = 0; id < program.size(); ++id) {
+    const Node& node = program[id];
+    chains[id] = {.source = id};
+    if (node.origin.role != Role::Forward || node.op == Op::Input || node.origin.saving == Saving::Keep) continue;
+
+    if (is_virtual(node) || kind(node.op) == OpKind::View) {
+      recomputed[id] = true;
+      if (is_virtual(node) || node.op == Op::Broadcast) chains[id] = {};
+      if (node.op == Op::Reshape || node.op == Op::Alias) chains[id] = chains[node.inputs[0]];
+    } else if (node.origin.saving == Saving::Recompute) {
+      recomputed[id] = node.op != Op::Check;
+    } else if (kind(node.op) == OpKind::Elementwise && !stored[id]) {
+      Chain chain;
+      bool one_source = true;
+      for (const Id input : node.inputs) {
+        const auto [source, cost] = chains[input];
+        one_source = one_source && (source == no_id || chain.source == no_id || source == chain.source);
+        chain = {.source = std::max(source, chain.source), .cost = std::max(cost, chain.cost)};
+      }
+      chain.cost += info(node.op).cost;
+      recomputed[id] = one_source && chain.cost <= max_cost;
+      if (recomputed[id]) chains[id] = chain;
+    }
+  }
+  return recomputed;
+}
+
+}  // namespace warmfuse::ir

@@ -1,0 +1,150 @@
+#include "ir/saved_values.h"
+
+#include <algorithm>
+
+#include "ir/differentiate.h"
+#include "ir/layout.h"
+#include "ir/recompute.h"
+#include "ir/rewriter.h"
+#include "support/disjoint_sets.h"
+
+namespace warmfuse::ir {
+namespace {
+
+/// The forward, then one Input per seed, then the derivative. Its outputs are the gradients that exist.
+struct Joint {
+  Program program;
+  std::vector<Id> gradients;  ///< Per wanted node; `no_id` where there is none.
+};
+
+Joint join(const Program& forward, const BackwardRequest& request) {
+  Builder builder(Program{.nodes = forward.nodes, .outputs = {}, .updates = {}});
+  builder.origin.role = Role::Backward;
+  builder.tracking = request.create_graph;
+  std::vector<Seed> seeds;
+  for (const BackwardRequest::Seed& seed : request.seeds) {
+    const Node& output = forward[seed.output];
+    const Value grad = builder.append({.op = Op::Input,
+                                       .dtype = output.dtype,
+                                       .shape = output.shape,
+                                       .attrs = seed.strides,
+                                       .tracked = seed.tracked});
+    seeds.push_back({.value = seed.output, .grad = grad.id, .whole = seed.whole});
+  }
+  Joint joint;
+  for (const Value gradient : differentiate(builder, seeds, request.wanted)) {
+    joint.gradients.push_back(gradient.id);
+    if (gradient) builder.program.outputs.push_back(gradient.id);
+  }
+  joint.program = std::move(builder.program);
+  return joint;
+}
+
+/// What the outputs are computed from, looking no further back than the nodes for which `stops` holds.
+PerNode<bool> needed_back_to(const Program& program, FunctionRef<bool(Id)> stops) {
+  PerNode<bool> needed(program.size());
+  for (const Id output : program.outputs) needed[output] = true;
+  for (Id id = program.size() - 1; id >= 0; --id) {
+    if (!needed[id] || stops(id)) continue;
+    for (const Id input : program[id].inputs) needed[input] = true;
+  }
+  return needed;
+}
+
+void relate_outputs(const Program& forward, BackwardNeeds& needs) {
+  const PerNode<bool> reached = reached_by_gradient(forward, forward.outputs);
+  PerNode<bool> is_source(forward.size());
+  for (const Id source : needs.sources) {
+    is_source[source] = true;
+    needs.reached.push_back(reached[source]);
+  }
+  DisjointSets parts(forward.size());
+  PerNode<bool> feeds(forward.size());
+  for (Id id = 0; id < forward.size(); ++id) {
+    if (!reached[id]) continue;
+    for (const Id input : forward[id].inputs) {
+      feeds[input] = true;
+      if (reached[input] && !is_source[input]) parts.merge(input, id);
+    }
+  }
+  for (int position = 0; position < std::ssize(forward.outputs); ++position) {
+    const Id output = forward.outputs[position];
+    if (forward[output].tracked)
+      needs.outputs.push_back({.position = position, .part = parts.find(output), .feeds_another = feeds[output]});
+  }
+}
+
+}  // namespace
+
+std::vector<Id> gradient_sources(const Program& program) {
+  std::vector<Id> sources;
+  for (Id id = 0; id < program.size(); ++id) {
+    const Node& node = program[id];
+    if (node.tracked && std::ranges::none_of(node.inputs, [&](Id input) { return program[input].tracked; }))
+      sources.push_back(id);
+  }
+  return sources;
+}
+
+BackwardNeeds backward_needs(const Program& forward) {
+  BackwardNeeds needs;
+  if (std::ranges::none_of(forward.outputs, [&](Id output) { return forward[output].tracked; })) return needs;
+  needs.sources = gradient_sources(forward);
+  relate_outputs(forward, needs);
+
+  BackwardRequest everything{.seeds = {}, .wanted = needs.sources};
+  for (const BackwardNeeds::Output& output : needs.outputs) {
+    const Id id = forward.outputs[output.position];
+    everything.seeds.push_back(
+        {.output = id, .strides = dense_strides(forward[id].shape), .tracked = false, .whole = false});
+  }
+  const Program joint = join(forward, everything).program;
+  const PerNode<bool> recomputed = choose_recomputed(forward);
+  const auto must_be_kept = [&](Id id) { return id < forward.size() && !recomputed[id]; };
+  const PerNode<bool> read = needed_back_to(joint, must_be_kept);
+  const PerNode<bool> involved = ancestors(joint, joint.outputs);
+  for (Id id = 0; id < forward.size(); ++id) {
+    if (forward[id].op == Op::Input) {
+      if (involved[id]) needs.inputs.push_back(id);
+    } else if (read[id] && must_be_kept(id)) {
+      needs.saved.push_back(id);
+    }
+  }
+  return needs;
+}
+
+BackwardProgram backward_program(const Program& forward, const BackwardNeeds& needs, const BackwardRequest& request) {
+  const Joint joint = join(forward, request);
+  const auto is_saved = [&](Id id) { return request.use_saved && std::ranges::binary_search(needs.saved, id); };
+  const PerNode<bool> needed = needed_back_to(joint.program, is_saved);
+
+  BackwardProgram result;
+  std::vector<Id> origins;
+  Rewriter rewriter(joint.program);
+  rewriter.visit([&](Id id, Node node) -> Value {
+    if (!needed[id]) return {};
+    if (is_saved(id))
+      node = {.op = Op::Input, .dtype = node.dtype, .shape = node.shape, .attrs = dense_strides(node.shape)};
+    if (node.op == Op::Input) result.inputs.push_back(id);
+    // One role lets the recomputed forward fuse with its users; a program that has a history is a forward.
+    if (node.op != Op::Backward && node.op != Op::Gradient)
+      node.origin.role = request.create_graph ? Role::Forward : Role::Backward;
+    origins.push_back(id);
+    return rewriter.builder().append(std::move(node));
+  });
+
+  // Each tracked output becomes a node of its own, in order; without create_graph none stays tracked.
+  Builder& builder = rewriter.builder();
+  builder.tracking = request.create_graph;
+  for (Id& output : builder.program.outputs) {
+    const Value value = builder[output];
+    output = builder.add(Op::Alias, value.dtype(), value.shape(), {output}).id;
+  }
+  result.program = rewriter.finish();
+  for (const Id source : gradient_sources(result.program)) result.sources.push_back(origins[source]);
+  int position = 0;
+  for (const Id gradient : joint.gradients) result.gradients.push_back(gradient == no_id ? -1 : position++);
+  return result;
+}
+
+}  // namespace warmfuse::ir

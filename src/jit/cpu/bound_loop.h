@@ -1,0 +1,42 @@
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "jit/cpu/instructions.h"
+
+namespace warmfuse::exec::cpu {
+
+/// `strides`, counted in bytes.
+Shape in_bytes(Shape strides, std::int64_t element_bytes);
+/// The offset of the `index`th position, in row-major order, of the first `rank` of `dims`.
+std::int64_t offset_of(std::int64_t index, const Shape& dims, const Shape& strides, int rank);
+
+/// A loop kernel with its machine code and its operands' places, to be run on any block of rows and columns.
+class BoundLoop {
+ public:
+  /// The fuser's limits keep a kernel below this.
+  using Args = std::array<codegen::cpu::OperandArgs, 160>;
+
+  BoundLoop(const Context& context, const codegen::Loop& loop);
+
+  const Shape& dims() const { return dims_; }
+  /// Points `args` at one element. `row` counts through all dimensions but the last.
+  void locate(Frame frame, std::int64_t row, std::int64_t column, Args& args) const;
+  /// The rows must not run past the end of the second-last dimension.
+  void run(const Args& args, std::int64_t rows, std::int64_t columns) const;
+
+ private:
+  struct Operand {
+    Place place;
+    Shape strides;
+    std::int64_t index_stride;
+  };
+
+  KernelHandle code_;
+  Shape dims_;
+  std::vector<Operand> operands_;
+  std::int64_t stashes_;
+};
+
+}  // namespace warmfuse::exec::cpu

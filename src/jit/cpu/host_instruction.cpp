@@ -1,0 +1,92 @@
+#include <algorithm>
+#include <numeric>
+
+#include "ir/check.h"
+#include "jit/cpu/dispatch.h"
+#include "jit/cpu/instructions.h"
+#include "jit/cpu/thread_pool.h"
+#include "support/arithmetic.h"
+
+namespace warmfuse::exec::cpu {
+namespace {
+
+using ir::Op;
+
+template <class T>
+void cumsum(const T* from, T* to, std::int64_t length, std::int64_t stride) {
+  Accumulator<T> sum = 0;
+  for (std::int64_t i = 0; i < length * stride; i += stride) {
+    sum += static_cast<Accumulator<T>>(from[i]);
+    to[i] = static_cast<T>(sum);
+  }
+}
+
+template <class T>
+void argsort(const T* from, std::int64_t* to, std::int64_t length, std::int64_t stride, bool descending) {
+  std::vector<std::int64_t> order(static_cast<std::size_t>(length));
+  std::iota(order.begin(), order.end(), 0);
+  const auto less = [](T a, T b) { return a < b || (a == a && b != b); };  // NaN is the largest.
+  std::ranges::stable_sort(order, [&](std::int64_t a, std::int64_t b) {
+    return descending ? less(from[b * stride], from[a * stride]) : less(from[a * stride], from[b * stride]);
+  });
+  for (std::int64_t i = 0; i < length; ++i) to[i * stride] = order[i];
+}
+
+class HostInstruction final : public Instruction {
+ public:
+  HostInstruction(const Context& context, ir::Id id)
+      : node_(context.program[id]),
+        operand_dtype_(context.program[node_.inputs[0]].dtype),
+        from_(context.place_of(context.schedule.placement.layout(node_.inputs[0]))),
+        to_(context.places[id]) {}
+
+  void run(Frame frame) const override {
+    if (node_.op == Op::Check)
+      return check(pointer_to<std::int64_t>(from_.in(frame)), pointer_to<std::int64_t>(to_.in(frame)));
+    with_wide_type(operand_dtype_, [&]<class T>(T) { along_axis(pointer_to<T>(from_.in(frame)), to_.in(frame)); });
+  }
+
+ private:
+  void check(const std::int64_t* from, std::int64_t* to) const {
+    const bool of_index = node_.attrs[1] == static_cast<std::int64_t>(ir::CheckKind::Index);
+    for (std::int64_t i = 0, count = node_.shape.numel(); i < count; ++i) {
+      to[i] = from[i];
+      const bool plainly_good = of_index ? to[i] >= 0 && to[i] < node_.attrs[2] : to[i] != 0;
+      if (!plainly_good) ir::check_element(node_, to[i]);
+    }
+  }
+
+  template <class T>
+  void along_axis(const T* from, Address to) const {
+    const std::int64_t axis = node_.attrs[0];
+    const std::int64_t length = node_.shape[axis];
+    const std::int64_t stride = node_.shape.product(axis + 1, node_.shape.size());
+    const std::int64_t lines = node_.shape.numel() / length;
+    const std::int64_t lines_per_task = divide_up(8192, length);
+    parallel_for(divide_up(lines, lines_per_task), [&](std::int64_t task) {
+      for (std::int64_t line = task * lines_per_task; line < std::min(lines, (task + 1) * lines_per_task); ++line) {
+        const std::int64_t first = line / stride * length * stride + line % stride;
+        if (node_.op == Op::Cumsum) {
+          cumsum(from + first, pointer_to<T>(to) + first, length, stride);
+        } else {
+          argsort(from + first, pointer_to<std::int64_t>(to) + first, length, stride, node_.attrs[1] != 0);
+        }
+      }
+    });
+  }
+
+  ir::Node node_;
+  DType operand_dtype_;
+  Place from_;
+  Place to_;
+};
+
+}  // namespace
+
+bool runs_on_host(Op op) { return op == Op::Cumsum || op == Op::Argsort || op == Op::Check; }
+
+std::unique_ptr<Instruction> host_instruction(const Context& context, ir::Id id) {
+  return std::make_unique<HostInstruction>(context, id);
+}
+
+}  // namespace warmfuse::exec::cpu

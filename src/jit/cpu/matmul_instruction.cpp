@@ -1,0 +1,144 @@
+#include <algorithm>
+#include <optional>
+
+#include "jit/cpu/folds.h"
+#include "jit/cpu/gemm.h"
+#include "jit/cpu/thread_pool.h"
+#include "support/arithmetic.h"
+
+namespace warmfuse::exec::cpu {
+namespace {
+
+// What handing a task to another thread costs, in cycles.
+constexpr double task_overhead = 4000;
+// Bounds the scratch memory in which a task's product builds up.
+constexpr std::int64_t max_task_rows = 86 * Gemm::band_rows;
+
+/// A batch of matrices.
+struct Stack {
+  Place place;
+  Shape strides;
+
+  Stack(const Context& context, const ir::Layout& layout, DType dtype)
+      : place(context.place_of(layout)), strides(in_bytes(layout.strides, size_of(dtype))) {}
+
+  Matrix at(Frame frame, std::int64_t batch, const Shape& dims) const {
+    const int rank = dims.size();
+    return {place.in(frame) + offset_of(batch, dims, strides, rank - 2), strides[rank - 2], strides[rank - 1]};
+  }
+};
+
+bool is_transposed(const Context& context, ir::Id operand) {
+  return context.program[operand].shape.back() > 1 && context.schedule.placement.layout(operand).strides.back() != 1;
+}
+
+/// Whether the epilogue only copies the product, to rows that the tile kernel can write itself.
+bool only_copies(const codegen::LoopKernel& kernel) {
+  return kernel.steps.size() == 1 && kernel.stores.size() == 1 && kernel.stores[0].op == ir::Op::Copy &&
+         kernel.operands.back().access != codegen::Access::Strided;
+}
+
+class MatmulInstruction final : public Instruction {
+ public:
+  MatmulInstruction(const Context& context, ir::Id id, const codegen::Loop& epilogue)
+      : MatmulInstruction(context, context.program[id]) {
+    const DType dtype = context.program[id].dtype;
+    if (context.schedule.stored[id]) {
+      c_.emplace(context, context.schedule.placement.layout(id), dtype);
+    } else if (only_copies(epilogue.kernel)) {
+      c_.emplace(context, epilogue.bindings.back().layout, dtype);
+    }
+    if (!epilogue.kernel.stores.empty() && (context.schedule.stored[id] || !c_)) {
+      epilogue_.emplace(context, epilogue);
+      folds_ = Folds(context, epilogue, {.blocks = divide_up(rows_, Gemm::band_rows)});
+    }
+    split(epilogue.fold_rows != 0 ? Gemm::band_rows : codegen::cpu::tile_rows);
+  }
+
+  void run(Frame frame) const override {
+    const Address partials = folds_.reserve();
+    const std::int64_t across = divide_up(columns_, task_columns_);
+    const std::int64_t blocks = divide_up(rows_, task_rows_) * across;
+    parallel_for(divide_up(batches_, task_batches_) * blocks, [&](std::int64_t task) {
+      Block block{.row = task % blocks / across * task_rows_, .column = task % across * task_columns_};
+      block.rows = std::min(task_rows_, rows_ - block.row);
+      block.columns = std::min(task_columns_, columns_ - block.column);
+      const std::int64_t first = task / blocks * task_batches_;
+      for (std::int64_t batch = first; batch < std::min(batches_, first + task_batches_); ++batch) {
+        gemm_.multiply(
+            a_.at(frame, batch, dims_), b_.at(frame, batch, dims_), c_ ? c_->at(frame, batch, dims_) : Matrix(), block,
+            depth_, [&](const Block& part, const Matrix& product) { finish(frame, partials, batch, part, product); });
+      }
+    });
+    folds_.finish(frame, partials);
+  }
+
+ private:
+  MatmulInstruction(const Context& context, const ir::Node& node)
+      : dims_(node.shape),
+        batches_(dims_.product(0, dims_.size() - 2)),
+        rows_(dims_[dims_.size() - 2]),
+        columns_(dims_.back()),
+        depth_(context.program[node.inputs[0]].shape.back()),
+        a_(context, context.schedule.placement.layout(node.inputs[0]), node.dtype),
+        b_(context, context.schedule.placement.layout(node.inputs[1]), node.dtype),
+        gemm_(context.kernels, node.dtype, is_transposed(context, node.inputs[0]),
+              is_transposed(context, node.inputs[1]), columns_) {}
+
+  /// Chooses the blocks that finish soonest. Each task packs its own operands, so smaller blocks repeat more work.
+  void split(std::int64_t row_multiple) {
+    const std::int64_t threads = thread_count();
+    const std::int64_t fewest_down = divide_up(rows_, max_task_rows);
+    double best = std::numeric_limits<double>::infinity();
+    for (std::int64_t across = 1; across <= threads; ++across) {
+      for (std::int64_t down = fewest_down; down < fewest_down + divide_up(threads, across); ++down) {
+        const std::int64_t rows = round_up(divide_up(rows_, down), row_multiple);
+        const std::int64_t columns = round_up(divide_up(columns_, across), gemm_.panel_width());
+        const std::int64_t tasks = batches_ * divide_up(rows_, rows) * divide_up(columns_, columns);
+        const double each = gemm_.cost(std::min(rows, rows_), columns, depth_);
+        const double time = static_cast<double>(divide_up(tasks, threads)) * each + (tasks > 1 ? task_overhead : 0);
+        if (time >= best) continue;
+        best = time;
+        task_rows_ = rows;
+        task_columns_ = columns;
+        task_batches_ = static_cast<std::int64_t>(2 * task_overhead / each) + 1;
+      }
+    }
+  }
+
+  void finish(Frame frame, Address partials, std::int64_t batch, const Block& part, const Matrix& product) const {
+    if (!epilogue_) return;
+    BoundLoop::Args args;
+    epilogue_->locate(frame, batch * rows_ + part.row, part.column, args);
+    args[0].address = product.address;
+    args[0].row_stride = product.row_stride;
+    const Folds::Cell cell{
+        .block = part.row / Gemm::band_rows, .chunk = 0, .column = part.column, .columns = part.columns};
+    folds_.start(frame, partials, cell);
+    folds_.aim(frame, partials, cell, args);
+    epilogue_->run(args, part.rows, part.columns);
+  }
+
+  Shape dims_;
+  std::int64_t batches_;
+  std::int64_t rows_;
+  std::int64_t columns_;
+  std::int64_t depth_;
+  Stack a_;
+  Stack b_;
+  std::optional<Stack> c_;  ///< Empty if only the epilogue reads the product.
+  Gemm gemm_;
+  std::optional<BoundLoop> epilogue_;
+  Folds folds_;
+  std::int64_t task_batches_ = 1;
+  std::int64_t task_rows_ = 0;
+  std::int64_t task_columns_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Instruction> matmul_instruction(const Context& context, ir::Id matmul, const codegen::Loop& epilogue) {
+  return std::make_unique<MatmulInstruction>(context, matmul, epilogue);
+}
+
+}  // namespace warmfuse::exec::cpu

@@ -1,0 +1,201 @@
+#include "jit/memory_plan.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "support/arithmetic.h"
+
+namespace warmfuse::exec {
+namespace {
+
+using namespace ir;
+
+/// Best-fit allocation of offsets in a workspace that grows as needed.
+class Offsets {
+ public:
+  std::int64_t take(std::int64_t bytes) {
+    auto fit = by_size_.lower_bound({bytes, 0});
+    if (fit == by_size_.end()) {
+      const bool free_at_end = !by_offset_.empty() && by_offset_.rbegin()->first + by_offset_.rbegin()->second == size_;
+      const std::int64_t growth = bytes - (free_at_end ? by_offset_.rbegin()->second : 0);
+      give_back(size_, growth);
+      size_ += growth;
+      fit = by_size_.lower_bound({bytes, 0});
+    }
+    const auto [length, offset] = *fit;
+    remove(offset);
+    if (length > bytes) insert(offset + bytes, length - bytes);
+    return offset;
+  }
+
+  void give_back(std::int64_t offset, std::int64_t bytes) {
+    if (by_offset_.contains(offset + bytes)) bytes += remove(offset + bytes);
+    if (auto before = by_offset_.lower_bound(offset); before != by_offset_.begin()) {
+      const auto [start, length] = *--before;
+      if (start + length == offset) {
+        offset = start;
+        bytes += remove(start);
+      }
+    }
+    insert(offset, bytes);
+  }
+
+  std::int64_t size() const { return size_; }
+
+ private:
+  void insert(std::int64_t offset, std::int64_t bytes) {
+    by_offset_.emplace(offset, bytes);
+    by_size_.emplace(bytes, offset);
+  }
+  std::int64_t remove(std::int64_t offset) {
+    const std::int64_t bytes = by_offset_.extract(offset).mapped();
+    by_size_.erase({bytes, offset});
+    return bytes;
+  }
+
+  std::map<std::int64_t, std::int64_t> by_offset_;
+  std::set<std::pair<std::int64_t, std::int64_t>> by_size_;
+  std::int64_t size_ = 0;
+};
+
+/// The tasks between which a buffer is in use; -1 for none.
+struct Lifetime {
+  int first_write = -1;
+  int last_write = -1;
+  int last_read = -1;
+};
+
+class Planner {
+ public:
+  Planner(const Program& program, const codegen::Schedule& schedule, const std::vector<Task>& tasks)
+      : program_(program), schedule_(schedule), tasks_(tasks), lifetimes_(program.size()) {
+    plan_.places = Places(program.size());
+  }
+
+  MemoryPlan run() {
+    for (int i = 0; i < std::ssize(tasks_); ++i) note_uses(i);
+    int slot = first_input_slot;
+    for (Id id = 0; id < program_.size(); ++id) {
+      const Node& node = program_[id];
+      if (node.op == Op::Input) plan_.places[id].slot = slot++;
+      if (node.op == Op::Scalar || node.op == Op::Random) plan_.places[id] = {scalars_slot, node.attrs[0] * 8};
+    }
+    place_outputs(slot);
+
+    std::vector<Update> late;
+    for (const auto& [target, value] : program_.updates) {
+      const Id buffer = base_of(value);
+      if (can_overwrite(target, buffer)) {
+        plan_.places[buffer] = plan_.places[target];
+      } else {
+        lifetimes_[buffer].last_read = static_cast<int>(tasks_.size());
+        late.push_back({target, buffer});
+      }
+    }
+    place_in_workspace();
+    for (const auto& [target, buffer] : late) {
+      plan_.late_copies.push_back(
+          {.from = plan_.places[buffer], .to = plan_.places[target], .bytes = bytes_of(buffer)});
+    }
+    return std::move(plan_);
+  }
+
+ private:
+  Id base_of(Id id) const { return schedule_.placement.layout(id).base; }
+  std::int64_t bytes_of(Id id) const { return program_[id].shape.numel() * size_of(program_[id].dtype); }
+
+  void note_uses(int index) {
+    const Task& task = tasks_[index];
+    const auto write = [&](Id buffer) {
+      if (lifetimes_[buffer].first_write < 0) lifetimes_[buffer].first_write = index;
+      lifetimes_[buffer].last_write = index;
+    };
+    if (task.anchor != no_id) {
+      const Node& anchor = program_[task.anchor];
+      for (const Id input : anchor.inputs) lifetimes_[base_of(input)].last_read = index;
+      if (!task.loop || schedule_.stored[task.anchor]) write(task.anchor);
+      if (anchor.op == Op::Check) last_check_ = index;
+    }
+    if (!task.loop) return;
+    for (const codegen::Binding& binding : task.loop->bindings) {
+      if (binding.written) {
+        write(binding.layout.base);
+      } else {
+        lifetimes_[binding.layout.base].last_read = index;
+      }
+    }
+  }
+
+  void place_outputs(int first_result_slot) {
+    for (const Id output : program_.outputs) {
+      const Layout& layout = schedule_.placement.layout(output);
+      Place& place = plan_.places[layout.base];
+      if (place.slot == zero_slot) {
+        place.slot = first_result_slot + static_cast<int>(plan_.result_bytes.size());
+        plan_.result_bytes.push_back(bytes_of(layout.base));
+      }
+      const bool of_input = place.slot < first_result_slot;
+      plan_.outputs.push_back({.of_input = of_input,
+                               .index = place.slot - (of_input ? first_input_slot : first_result_slot),
+                               .byte_offset = layout.offset * size_of(program_[output].dtype),
+                               .strides = layout.strides});
+    }
+  }
+
+  bool can_overwrite(Id target, Id buffer) const {
+    const int index = lifetimes_[buffer].first_write;
+    if (index <= last_check_ || index < lifetimes_[target].last_read) return false;
+    if (index > lifetimes_[target].last_read) return true;
+
+    // The task reads the old value too: each element must be read just where it is then written, in one sweep.
+    const Task& task = tasks_[index];
+    if (!task.loop || task.anchor == buffer || stage(task.loop->kernel).last_sweep > 0) return false;
+    if (task.anchor != no_id &&
+        std::ranges::any_of(program_[task.anchor].inputs, [&](Id input) { return base_of(input) == target; })) {
+      return false;
+    }
+    const std::vector<codegen::Binding>& bindings = task.loop->bindings;
+    return std::ranges::all_of(bindings, [&](const codegen::Binding& read) {
+      return read.layout.base != target || std::ranges::all_of(bindings, [&](const codegen::Binding& write) {
+               return write.layout.base != buffer ||
+                      (!write.folded && read.index_stride == 0 && read.layout.offset == write.layout.offset &&
+                       read.layout.strides == write.layout.strides);
+             });
+    });
+  }
+
+  void place_in_workspace() {
+    // The odd lines keep equal buffers from meeting in the same cache sets.
+    const auto padded = [&](Id id) { return round_up(bytes_of(id), 64) + (bytes_of(id) >= 16384 ? 5 * 64 : 0); };
+    std::vector<std::vector<Id>> born(tasks_.size() + 1);
+    std::vector<std::vector<Id>> dead(tasks_.size() + 1);
+    for (Id id = 0; id < program_.size(); ++id) {
+      const Lifetime& lifetime = lifetimes_[id];
+      if (lifetime.first_write < 0 || plan_.places[id].slot != zero_slot) continue;
+      born[lifetime.first_write].push_back(id);
+      dead[std::max(lifetime.last_read, lifetime.last_write)].push_back(id);
+    }
+    Offsets offsets;
+    for (std::size_t i = 0; i < tasks_.size(); ++i) {
+      for (const Id id : born[i]) plan_.places[id] = {workspace_slot, offsets.take(padded(id))};
+      for (const Id id : dead[i]) offsets.give_back(plan_.places[id].offset, padded(id));
+    }
+    plan_.workspace_bytes = offsets.size();
+  }
+
+  const Program& program_;
+  const codegen::Schedule& schedule_;
+  const std::vector<Task>& tasks_;
+  PerNode<Lifetime> lifetimes_;
+  int last_check_ = -1;
+  MemoryPlan plan_;
+};
+
+}  // namespace
+
+MemoryPlan plan_memory(const Program& program, const codegen::Schedule& schedule, const std::vector<Task>& tasks) {
+  return Planner(program, schedule, tasks).run();
+}
+
+}  // namespace warmfuse::exec

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "codegen/lower.h"
+#include "jit/instruction.h"
+
+namespace warmfuse::exec {
+
+/// A group, and its loop unless it is a scan, a sort or a check.
+struct Task {
+  ir::Id anchor = ir::no_id;
+  std::optional<codegen::Loop> loop;
+};
+
+/// Where an output is found after a run: a view of an input or of a result buffer.
+struct OutputView {
+  bool of_input = false;
+  int index = 0;
+  std::int64_t byte_offset = 0;
+  Shape strides;
+};
+
+/// An update that could not be computed in place, and is copied after the last task.
+struct LateCopy {
+  Place from;
+  Place to;
+  std::int64_t bytes = 0;
+};
+
+struct MemoryPlan {
+  Places places;
+  std::int64_t workspace_bytes = 0;
+  /// The sizes of the buffers that a caller allocates for each run.
+  std::vector<std::int64_t> result_bytes;
+  std::vector<OutputView> outputs;
+  std::vector<LateCopy> late_copies;
+};
+
+/// Gives every stored value its place. Workspace is reused after its last reader. An update is written in place
+/// only after every check and every other reader of the old value, so a failed run changes no input.
+MemoryPlan plan_memory(const ir::Program& program, const codegen::Schedule& schedule, const std::vector<Task>& tasks);
+
+}  // namespace warmfuse::exec

@@ -1,0 +1,26 @@
+#include <unordered_map>
+
+#include "ir/rewriter.h"
+#include "passes/passes.h"
+
+namespace warmfuse::passes {
+
+using namespace ir;
+
+Program eliminate_common_subexpressions(const Program& program) {
+  Rewriter rewriter(program);
+  Builder& builder = rewriter.builder();
+  std::unordered_map<cache::Key, Value, cache::KeyHash> seen(program.nodes.size());
+  cache::Hasher hasher;
+  rewriter.visit([&](Id, Node node) {
+    if (node.op == Op::Input) return builder.append(std::move(node));
+    hasher.clear();
+    hasher.add(node.op).add(node.dtype).add(node.origin.chunk);
+    Value& first = seen[hasher.add_all(node.shape).add_all(node.attrs).add_all(node.inputs).finish()];
+    if (!first) first = builder.append(std::move(node));
+    return first;
+  });
+  return rewriter.finish();
+}
+
+}  // namespace warmfuse::passes

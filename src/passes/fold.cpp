@@ -1,0 +1,73 @@
+#include <algorithm>
+
+#include "ir/layout.h"
+#include "ir/oracle.h"
+#include "ir/rewriter.h"
+#include "passes/passes.h"
+
+namespace warmfuse::passes {
+namespace {
+
+using namespace ir;
+
+/// Compares bits, so 0.0 is not -0.0.
+bool is_constant(Value x, Scalar value) {
+  return x.node().op == Op::Constant && static_cast<Bits>(x.node().attrs[0]) == encode(value, x.dtype());
+}
+
+Value fold_view(Builder& builder, const Node& node) {
+  const Value x = builder[node.inputs[0]];
+  const Node from = x.node();
+  if (node.op == Op::Alias) return x;
+  if (from.op == Op::Constant || from.op == Op::Scalar)
+    return builder.add(from.op, from.dtype, node.shape, {}, from.attrs);
+  if (node.op != from.op || node.op == Op::Slice) return {};
+  const Value start = builder[from.inputs[0]];
+  if (node.op == Op::Permute) return permute(start, permuted(from.attrs, node.attrs));
+  return node.op == Op::Reshape ? reshape(start, node.shape) : broadcast(start, node.shape);
+}
+
+/// Only ops whose result is exactly specified: the oracle's exp may differ from a kernel's in the last bit.
+Value fold_constants(Builder& builder, const Node& node) {
+  if (info(node.op).cost > info(Op::Sqrt).cost) return {};
+  std::vector<Bits> operands;
+  for (const Id input : node.inputs) {
+    if (builder.program[input].op != Op::Constant) return {};
+    operands.push_back(static_cast<Bits>(builder.program[input].attrs[0]));
+  }
+  const Bits result = evaluate_element(node.op, node.dtype, builder.program[node.inputs.back()].dtype, operands);
+  return builder.add(Op::Constant, node.dtype, node.shape, {}, {static_cast<std::int64_t>(result)});
+}
+
+/// x + 0.0, x * 0 and x - x stay: they are not x, 0 and 0 at -0.0, infinity and NaN.
+Value fold_identity(Builder& builder, const Node& node) {
+  const Value a = builder[node.inputs.front()];
+  const Value b = builder[node.inputs.back()];
+  if (node.op == Op::Neg && a.node().op == Op::Neg) return builder[a.node().inputs[0]];
+  if (node.op == Op::Select && a.node().op == Op::Constant) return is_constant(a, true) ? builder[node.inputs[1]] : b;
+  if ((node.op == Op::Mul || node.op == Op::Div) && is_constant(b, 1)) return a;
+  if (node.op == Op::Mul && is_constant(a, 1)) return b;
+  if (node.op == Op::Sub && is_constant(b, 0.0)) return a;
+  if (node.op == Op::Add && is_constant(b, -0.0)) return a;
+  if (node.op == Op::Add && is_constant(a, -0.0)) return b;
+  return {};
+}
+
+}  // namespace
+
+Program fold(const Program& program) {
+  Rewriter rewriter(program);
+  Builder& builder = rewriter.builder();
+  rewriter.visit([&](Id, Node node) {
+    Value folded;
+    if (kind(node.op) == OpKind::View) folded = fold_view(builder, node);
+    if (kind(node.op) == OpKind::Elementwise) {
+      folded = fold_constants(builder, node);
+      if (!folded) folded = fold_identity(builder, node);
+    }
+    return folded ? folded : builder.append(std::move(node));
+  });
+  return rewriter.finish();
+}
+
+}  // namespace warmfuse::passes

@@ -1,0 +1,108 @@
+#include <unordered_map>
+#include <unordered_set>
+
+#include "ir/layout.h"
+#include "ir/rewriter.h"
+#include "passes/passes.h"
+
+namespace warmfuse::passes {
+namespace {
+
+using namespace ir;
+
+class CopyInserter {
+ public:
+  explicit CopyInserter(const Program& program) : rewriter_(program), out_(rewriter_.builder().program) {}
+
+  Program run() {
+    rewriter_.visit([&](Id, Node node) {
+      for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+        Id& input = node.inputs[i];
+        if (writes_into_result(node, i)) {
+          input = copy(input);
+        } else if (!readable(node, i)) {
+          input = shared_copy(input);
+        }
+      }
+      return rewriter_.builder()[append(std::move(node))];
+    });
+    separate_results();
+    return rewriter_.finish();
+  }
+
+ private:
+  Id append(Node node) {
+    const Id id = rewriter_.builder().append(std::move(node)).id;
+    layouts_.push_back(layout_of(out_, id, layouts_).value());
+    return id;
+  }
+
+  Id copy(Id id) {
+    const Node& node = out_[id];
+    const Origin origin = rewriter_.builder().origin;
+    return append({.op = Op::Copy, .dtype = node.dtype, .shape = node.shape, .inputs = {id}, .origin = origin});
+  }
+
+  Id shared_copy(Id id) {
+    const auto [entry, is_new] = copies_.try_emplace(id);
+    if (is_new) entry->second = copy(id);
+    return entry->second;
+  }
+
+  bool in_memory(Id id) const { return !is_virtual(out_[layouts_[id].base]); }
+  bool dense(Id id) const { return is_dense(out_[id].shape, layouts_[id].strides); }
+
+  /// Such an operand is a Copy that is written straight into the result's buffer.
+  static bool writes_into_result(const Node& node, std::size_t operand) {
+    return node.op == Op::Concat || (node.op == Op::ScatterAdd && operand == 0);
+  }
+
+  bool readable(const Node& node, std::size_t operand) const {
+    const Id id = node.inputs[operand];
+    const Shape& shape = out_[id].shape;
+    const Shape& strides = layouts_[id].strides;
+    if (node.op == Op::Reshape) return restride(shape, strides, node.shape).has_value();
+    if (node.op == Op::Gather) return operand == 1 || in_memory(id);
+    if (node.op == Op::Cumsum || node.op == Op::Argsort || node.op == Op::Check) return in_memory(id) && dense(id);
+    if (node.op == Op::Matmul) {
+      const auto unit = [&](int axis) { return shape[axis] == 1 || strides[axis] == 1; };
+      return in_memory(id) && (unit(shape.size() - 1) || unit(shape.size() - 2));
+    }
+    if (kind(node.op) == OpKind::Reduction) {  // A kernel's row has one stride.
+      const std::int64_t row = codegen::reduction_form(node, shape).row;
+      return row == 0 || collapse(shape, strides).sizes.back() % row == 0;
+    }
+    return true;
+  }
+
+  /// Makes every output real memory that no update overwrites, and every update's value a buffer of its own.
+  void separate_results() {
+    const auto replace_with_copy = [&](Id& id) {
+      rewriter_.builder().origin = out_[id].origin;
+      id = copy(id);
+    };
+    std::unordered_set<Id> taken;
+    for (const Update& update : out_.updates) taken.insert(update.target);
+    for (Id& output : out_.outputs) {
+      if (!in_memory(output) || taken.contains(layouts_[output].base)) replace_with_copy(output);
+    }
+    for (const Id output : out_.outputs) taken.insert(layouts_[output].base);
+    for (Update& update : out_.updates) {
+      const Id base = layouts_[update.value].base;
+      const bool whole = kind(out_[base].op) != OpKind::Source && dense(update.value) &&
+                         out_[base].shape.numel() == out_[update.value].shape.numel();
+      if (!whole || !taken.insert(base).second) replace_with_copy(update.value);
+    }
+  }
+
+  Rewriter rewriter_;
+  Program& out_;
+  PerNode<Layout> layouts_;
+  std::unordered_map<Id, Id> copies_;
+};
+
+}  // namespace
+
+Program insert_copies(const Program& program) { return CopyInserter(program).run(); }
+
+}  // namespace warmfuse::passes

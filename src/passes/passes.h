@@ -1,0 +1,40 @@
+#pragma once
+
+#include "codegen/schedule.h"
+#include "ir/program.h"
+
+// Each pass is one function in a file of its name, and near-linear in the number of nodes.
+// All keep the program's inputs, outputs and updates, in order.
+namespace warmfuse::passes {
+
+/// Replaces the markers that `backward()` and `grad()` recorded with derivatives. Runs first.
+ir::Program expand_gradients(const ir::Program& program);
+
+/// Replaces empty values with constants, and drops reductions over one element. Later passes rely on it.
+ir::Program remove_trivial_shapes(const ir::Program& program);
+
+/// Evaluates ops on constants, merges chains of views, and applies the identities that hold for every IEEE value.
+ir::Program fold(const ir::Program& program);
+
+/// Merges nodes that compute the same thing.
+ir::Program eliminate_common_subexpressions(const ir::Program& program);
+
+/// Drops what no output, update or check needs.
+ir::Program eliminate_dead_code(const ir::Program& program);
+
+/// Gives the backward its own copies of cheap forward values, so that they need no memory in between.
+/// Runs after eliminate_common_subexpressions, which would merge them again.
+ir::Program rematerialise(const ir::Program& program);
+
+/// Adds a Copy wherever strides cannot give an op the layout that it needs, and for each part of a concatenation.
+ir::Program insert_copies(const ir::Program& program);
+
+/// Marks the nodes that may run on a matmul's tiles while those are in cache. It leaves to row kernels what they
+/// can take at less traffic. Runs last before fuse_loops, which makes the groups.
+ir::Program fuse_gemm_epilogues(const ir::Program& program);
+
+/// Groups nodes into kernels by their loop structure, and orders the groups. Needs insert_copies.
+/// Without `fuse`, each node is a group of its own.
+codegen::Schedule fuse_loops(const ir::Program& program, bool fuse);
+
+}  // namespace warmfuse::passes

@@ -1,0 +1,78 @@
+#include "passes/pipeline.h"
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+
+#include "passes/passes.h"
+#include "support/error.h"
+#include "support/log.h"
+#include "support/settings.h"
+
+namespace warmfuse::passes {
+namespace {
+
+struct Pass {
+  std::string_view name;
+  ir::Program (*run)(const ir::Program&);
+};
+
+constexpr auto pipeline = std::to_array<Pass>({
+    {"expand_gradients", expand_gradients},
+    {"remove_trivial_shapes", remove_trivial_shapes},
+    {"fold", fold},
+    {"eliminate_common_subexpressions", eliminate_common_subexpressions},
+    {"eliminate_dead_code", eliminate_dead_code},
+    {"rematerialise", rematerialise},
+    {"eliminate_dead_code", eliminate_dead_code},
+    {"insert_copies", insert_copies},
+    {"fuse_gemm_epilogues", fuse_gemm_epilogues},
+});
+
+constexpr auto optional_passes = std::to_array<std::string_view>(
+    {"fold", "eliminate_common_subexpressions", "rematerialise", "fuse_gemm_epilogues", "fuse_loops"});
+
+/// 0 for a pass that always runs.
+PassMask bit_of(std::string_view name) {
+  const auto* const found = std::ranges::find(optional_passes, name);
+  return found == optional_passes.end() ? 0 : PassMask{1} << (found - optional_passes.begin());
+}
+
+}  // namespace
+
+PassMask disabled_passes(std::span<const std::string> names) {
+  PassMask mask = 0;
+  for (const std::string& name : names) {
+    if (bit_of(name) == 0) {
+      fail("cannot disable the pass '{}': the optional passes are {}", name,
+           fmt::format("{}", fmt::join(optional_passes, ", ")));
+    }
+    mask |= bit_of(name);
+  }
+  return mask;
+}
+
+ir::Program optimise(const ir::Program& program, PassMask disabled) {
+  if (settings().verify) ir::verify(program);
+  ir::Program result;
+  const ir::Program* current = &program;
+  for (const Pass& pass : pipeline) {
+    if ((disabled & bit_of(pass.name)) != 0) continue;
+    const auto start = std::chrono::steady_clock::now();
+    const ir::Id before = current->size();
+    result = pass.run(*current);
+    current = &result;
+    if (log_enabled(Topic::Passes)) {
+      const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
+      log(Topic::Passes, fmt::format("{}: {} nodes to {}, {:.2f} ms", pass.name, before, result.size(), time.count()));
+    }
+    if (settings().verify) ir::verify(result);
+  }
+  return result;
+}
+
+codegen::Schedule schedule(const ir::Program& optimised, PassMask disabled) {
+  return fuse_loops(optimised, (disabled & bit_of("fuse_loops")) == 0);
+}
+
+}  // namespace warmfuse::passes

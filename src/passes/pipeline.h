@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "codegen/schedule.h"
+#include "ir/program.h"
+
+namespace warmfuse::passes {
+
+/// The optional passes that are switched off, one bit each.
+using PassMask = std::uint32_t;
+
+/// Throws for a name that is not an optional pass's, and lists those.
+PassMask disabled_passes(std::span<const std::string> names);
+
+/// Runs every pass that rewrites the program. Under WARMFUSE_VERIFY the verifier follows each.
+ir::Program optimise(const ir::Program& program, PassMask disabled);
+
+/// Groups an optimised program, which must outlive the result, into instructions.
+codegen::Schedule schedule(const ir::Program& optimised, PassMask disabled);
+
+}  // namespace warmfuse::passes

@@ -1,0 +1,145 @@
+#include "warmfuse/autograd.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "runtime/backward.h"
+#include "runtime/capture.h"
+#include "runtime/recorder.h"
+#include "support/error.h"
+
+namespace warmfuse {
+
+using namespace runtime;
+
+namespace {
+
+Tensor seed_for(std::string_view op, const Tensor& output, const Tensor& given) {
+  const Array& array = impl_of(op, output).array;
+  if (!output.requires_grad())
+    fail("{}: this {}{} does not depend on any tensor that requires a gradient", op, array.dtype, array.shape);
+  if (given.defined()) {
+    if (given.shape() != array.shape) check_gradient(op, given, array.dtype, array.shape);
+    return given.to(array.dtype);
+  }
+  if (array.shape.numel() != 1)
+    fail("{}: a tensor of shape {} is not a single element, so it needs a gradient to start from", op, array.shape);
+  return record([&] { return tensor_of(builder().constant(1, array.dtype, array.shape)); });
+}
+
+/// The tensor whose `grad()` slot a handle means.
+TensorPtr slot_owner(std::string_view op, const Tensor& tensor) {
+  const TensorImpl& impl = impl_of(op, tensor);
+  Watcher* const watcher = recording().watcher;
+  if (!impl.stand_in || watcher == nullptr) return tensor.impl();
+  if (!impl.edge.is_leaf()) forbid_replay("it uses the gradient of an argument that requires none");
+  watcher->note_differentiation();
+  return impl.edge.node->leaf()->lock();
+}
+
+}  // namespace
+
+bool is_grad_enabled() { return builder().tracking; }
+GradMode::GradMode(bool enabled) : previous_(std::exchange(builder().tracking, enabled)) {}
+GradMode::~GradMode() { builder().tracking = previous_; }
+
+bool Tensor::requires_grad() const { return impl_of("requires_grad", *this).edge || has_pending_history(*impl_); }
+
+bool Tensor::is_leaf() const { return !requires_grad() || impl_->edge.is_leaf(); }
+
+const Tensor& Tensor::requires_grad_(bool wanted) const {
+  if (requires_grad() == wanted) return *this;
+  if (!is_leaf()) fail("requires_grad_: only a leaf can be frozen; use detach()");
+  if (!is_floating(dtype())) fail("requires_grad_: a tensor of {} cannot have a gradient", dtype());
+  if (impl_->array.buffer) forbid_replay("it calls requires_grad_ on a tensor from outside, and not on its detach()");
+  impl_->edge = wanted ? leaf_edge(impl_) : Edge();
+  return *this;
+}
+
+Tensor Tensor::grad() const {
+  const TensorPtr owner = slot_owner("grad", *this);
+  if (owner->grad.defined() && owner->grad.impl()->has_failed()) owner->grad = Tensor();
+  if (Watcher* const watcher = recording().watcher) watcher->note_grad_read(owner);
+  return owner->grad;
+}
+
+void Tensor::set_grad(const Tensor& grad) const {
+  const TensorPtr owner = slot_owner("set_grad", *this);
+  if (grad.defined()) check_gradient("set_grad", grad, dtype(), shape());
+  if (grad.impl() == owner) fail("set_grad: a tensor cannot be its own gradient");
+  if (Watcher* const watcher = recording().watcher) watcher->note_grad_write(owner);
+  owner->grad = grad;
+}
+
+Tensor Tensor::detach() const {
+  const GradMode off(false);
+  Tensor detached = new_handle(*this);
+  detached.impl_->is_view = true;
+  return detached;
+}
+
+void Tensor::backward(const Tensor& gradient, bool retain_graph, bool create_graph) const {
+  run_backward({*this}, {seed_for("backward", *this, gradient)}, nullptr,
+               {.op = "backward", .retain_graph = retain_graph || create_graph, .create_graph = create_graph});
+}
+
+std::function<void()> Tensor::register_hook(std::function<Tensor(const Tensor&)> hook) const {
+  if (!requires_grad()) fail("register_hook: the tensor does not require a gradient");
+  if (!hook) fail("register_hook: the hook is empty");
+  forbid_replay("it registers a hook");
+  if (has_pending_history(*impl_)) end_segment("");  // A hook needs a node to sit on.
+  impl_->touch();
+  const Edge& edge = impl_->edge;
+  const std::weak_ptr entry =
+      edge.node->hooks.emplace_back(std::make_shared<GradNode::Hook>(GradNode::Hook{edge.index, std::move(hook)}));
+  return [weak_node = std::weak_ptr(edge.node), entry] {
+    if (const std::shared_ptr<GradNode> node = weak_node.lock()) std::erase(node->hooks, entry.lock());
+  };
+}
+
+Tensors grad(const Tensors& outputs, const Tensors& inputs, const GradOptions& options) {
+  if (outputs.empty() || inputs.empty()) fail("grad: needs at least one output and one input");
+  if (!options.grad_outputs.empty() && options.grad_outputs.size() != outputs.size()) {
+    fail("grad: {} outputs cannot have {} grad_outputs", outputs.size(), options.grad_outputs.size());
+  }
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (!inputs[i].defined() || !inputs[i].requires_grad()) fail("grad: input {} does not require a gradient", i);
+  }
+  Tensors seeds;
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    seeds.push_back(seed_for("grad", outputs[i], options.grad_outputs.empty() ? Tensor() : options.grad_outputs[i]));
+  }
+  Tensors grads = run_backward(outputs, seeds, &inputs,
+                               {.op = "grad",
+                                .retain_graph = options.retain_graph.value_or(options.create_graph),
+                                .create_graph = options.create_graph});
+  const auto absent = std::ranges::find(grads, false, &Tensor::defined);
+  if (absent != grads.end() && !options.allow_unused) {
+    fail("grad: the outputs do not depend on input {}; set allow_unused to get an undefined gradient",
+         absent - grads.begin());
+  }
+  return grads;
+}
+
+Tensor grad(const Tensor& output, const Tensor& input, const GradOptions& options) {
+  return grad(Tensors{output}, Tensors{input}, options)[0];
+}
+
+Tensors checkpoint(const std::function<Tensors()>& block) {
+  return record([&] {
+    Tensors results;
+    {
+      const OriginScope recompute(ir::Saving::Recompute);
+      results = block();
+    }
+    const OriginScope keep(ir::Saving::Keep);  // Or the next block would be recomputed from this one's start.
+    for (Tensor& result : results) result = tensor_of(ir::apply(ir::Op::Copy, {value_of("checkpoint", result)}));
+    return results;
+  });
+}
+
+Tensor checkpoint(const std::function<Tensor()>& block) {
+  return checkpoint(std::function<Tensors()>([&] { return Tensors{block()}; }))[0];
+}
+
+}  // namespace warmfuse

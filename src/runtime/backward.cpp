@@ -1,0 +1,224 @@
+#include "runtime/backward.h"
+
+#include <algorithm>
+#include <map>
+#include <unordered_map>
+
+#include "ir/differentiate.h"
+#include "runtime/capture.h"
+#include "runtime/recorder.h"
+#include "support/error.h"
+#include "warmfuse/autograd.h"
+
+namespace warmfuse::runtime {
+namespace {
+
+using ir::Id;
+using ir::Op;
+
+/// Whether an op's derivative reads nothing of the forward, so that its graph is never used up.
+bool saves_nothing(Op op) {
+  return kind(op) == ir::OpKind::View || op == Op::Input || op == Op::Add || op == Op::Sub || op == Op::Neg ||
+         op == Op::Cast || op == Op::Copy || op == Op::Sum || op == Op::Concat;
+}
+
+/// A pass first goes through what is still being recorded, and then through the nodes of what has run.
+class BackwardPass {
+ public:
+  BackwardPass(const Tensors* targets, const BackwardOptions& options) : targets_(targets), options_(options) {
+    if (targets == nullptr) return;
+    results_.resize(targets->size());
+    for (std::size_t i = 0; i < targets->size(); ++i) {
+      if (const Edge& edge = (*targets)[i].impl()->edge) captures_[edge.node.get()].push_back({edge, i});
+    }
+  }
+
+  Tensors run(const Tensors& outputs, const Tensors& seeds) {
+    if (recording().depth > 0) {
+      through_recording(outputs, seeds);
+    } else {
+      for (std::size_t i = 0; i < outputs.size(); ++i) send(outputs[i].impl()->edge, seeds[i]);
+    }
+    while (!queue_.empty()) {
+      auto entry = queue_.extract(std::prev(queue_.end()));
+      visit(*entry.mapped().node, entry.mapped().visit);
+    }
+    return std::move(results_);
+  }
+
+ private:
+  struct Waiting {
+    std::shared_ptr<GradNode> node;
+    Visit visit;
+  };
+  /// The latest node runs first. Leaves, which share sequence 0, go by arrival, so that programs repeat exactly.
+  using Order = std::pair<std::uint64_t, std::int64_t>;
+  struct Capture {
+    Edge edge;
+    std::size_t result;
+  };
+
+  /// Whether a gradient sent along `edge` can matter.
+  bool wants(const Edge& edge) {
+    if (!edge || targets_ == nullptr) return static_cast<bool>(edge);
+    for (std::vector<GradNode*> stack{edge.node.get()}; !stack.empty();) {
+      GradNode* const node = stack.back();
+      const std::size_t depth = stack.size();
+      bool leads = node->is_spent() || captures_.contains(node);
+      if (!leads_.contains(node)) {
+        for (const Edge& next : node->next()) {
+          const auto known = leads_.find(next.node.get());
+          if (next && known == leads_.end()) stack.push_back(next.node.get());
+          leads = leads || (known != leads_.end() && known->second);
+        }
+      }
+      if (stack.size() > depth) continue;
+      leads_.try_emplace(node, leads);
+      stack.pop_back();
+    }
+    return leads_.at(edge.node.get());
+  }
+
+  void send(const Edge& edge, const Tensor& grad) {
+    if (!grad.defined() || !wants(edge)) return;
+    const std::int64_t arrival =
+        edge.node->sequence() == 0 ? arrivals_.try_emplace(edge.node.get(), std::ssize(arrivals_)).first->second : 0;
+    Waiting& waiting = queue_[{edge.node->sequence(), arrival}];
+    if (!waiting.node) {
+      waiting.node = edge.node;
+      waiting.visit.grads.resize(static_cast<std::size_t>(edge.node->outputs()));
+    }
+    Tensor& sum = waiting.visit.grads[edge.index];
+    sum = !sum.defined() ? grad
+                         : record([&] { return tensor_of(value_of(options_.op, sum) + value_of(options_.op, grad)); });
+  }
+
+  void visit(GradNode& node, Visit& visit) {
+    visit.retain_graph = options_.retain_graph;
+    visit.create_graph = options_.create_graph;
+    visit.whole.resize(visit.grads.size());
+    observe(node, visit);
+    for (const Edge& next : node.next()) visit.wanted.push_back(wants(next));
+    const bool collects = node.leaf() != nullptr && targets_ == nullptr;
+    if (!collects && !node.is_spent() && std::ranges::find(visit.wanted, true) == visit.wanted.end()) return;
+    const Tensors grads = node.apply(visit);
+    for (std::size_t i = 0; i < grads.size(); ++i) send(node.next()[i], grads[i]);
+  }
+
+  /// Shows the hooks, and then the targets, the whole gradient of each output.
+  void observe(GradNode& node, Visit& visit) {
+    const auto captures = captures_.find(&node);
+    if (node.hooks.empty() && captures == captures_.end()) return;
+    const auto all_hooks = node.hooks;  // A hook may remove itself.
+    const std::span<const Capture> all_captures =
+        captures == captures_.end() ? std::span<const Capture>() : captures->second;
+    for (int output = node.outputs() - 1; output >= 0; --output) {
+      if (std::ranges::none_of(all_hooks, [&](const auto& hook) { return hook->output == output; }) &&
+          std::ranges::none_of(all_captures, [&](const Capture& capture) { return capture.edge.index == output; })) {
+        continue;
+      }
+      node.complete(visit, output);
+      Tensor& grad = visit.grads[output];
+      if (!grad.defined()) continue;
+      for (const auto& hook : all_hooks) {
+        if (hook->output != output) continue;
+        forbid_replay("its backward pass calls a hook");
+        const Tensor replacement = hook->call(new_handle(grad));
+        if (!replacement.defined()) continue;
+        check_gradient("a hook's result", replacement, grad.dtype(), grad.shape());
+        grad = replacement;
+      }
+      for (const Capture& capture : all_captures) {
+        if (capture.edge.index == output) results_[capture.result] = new_handle(grad);
+      }
+    }
+  }
+
+  void through_recording(const Tensors& outputs, const Tensors& seeds) {
+    Recording& r = recording();
+    if (r.watcher != nullptr) r.watcher->note_differentiation();
+    std::vector<Id> roots;
+    std::vector<ir::Seed> starts;
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      roots.push_back(value_of(options_.op, outputs[i]).id);
+      starts.push_back({.value = roots.back(), .grad = value_of(options_.op, seeds[i]).id});
+    }
+    const ir::PerNode<bool> reached = reached_by_gradient(r.builder.program, roots);
+
+    std::vector<Id> wanted;
+    std::vector<Edge> edges;
+    for (const Recording::Source& source : r.sources) {
+      if (!reached[source.value] || !wants(source.edge)) continue;
+      wanted.push_back(source.value);
+      edges.push_back(source.edge);
+    }
+    std::vector<std::size_t> inner_targets;
+    for (std::size_t i = 0; i < results_.size(); ++i) {
+      const TensorImpl& target = *(*targets_)[i].impl();
+      if (!has_pending_history(target) || !reached[target.binding.value]) continue;
+      wanted.push_back(target.binding.value);
+      inner_targets.push_back(i);
+    }
+    if (wanted.empty()) return;
+    if (!options_.retain_graph) mark_spent(r, reached, wanted);
+
+    const std::vector<ir::Value> grads = record_derivative(r.builder, starts, wanted);
+    for (std::size_t i = 0; i < edges.size(); ++i) send(edges[i], tensor_of(grads[i]));
+    for (std::size_t i = 0; i < inner_targets.size(); ++i)
+      results_[inner_targets[i]] = tensor_of(grads[edges.size() + i]);
+  }
+
+  static void mark_spent(Recording& r, const ir::PerNode<bool>& reached, const std::vector<Id>& wanted) {
+    const ir::Program& program = r.builder.program;
+    const ir::PerNode<bool> leads = leading_to(program, wanted);
+    for (Id id = 0; id < program.size(); ++id) {
+      if (!reached[id] || saves_nothing(program[id].op)) continue;
+      if (std::ranges::any_of(program[id].inputs, [&](Id input) { return leads[input]; })) r.marks(id).spent = true;
+    }
+    r.has_spent_nodes = true;
+  }
+
+  /// A marker leaves the work to a miss. A derivative with a history of its own is written out at once, as which
+  /// leaves it depends on decides which gradients exist later.
+  std::vector<ir::Value> record_derivative(ir::Builder& builder, const std::vector<ir::Seed>& seeds,
+                                           const std::vector<Id>& wanted) const {
+    if (options_.create_graph) return differentiate(builder, seeds, wanted);
+    std::vector<Id> operands;
+    for (const ir::Seed& seed : seeds) operands.push_back(seed.value);
+    for (const ir::Seed& seed : seeds) operands.push_back(seed.grad);
+    operands.insert(operands.end(), wanted.begin(), wanted.end());
+    const Id marker = builder.add(Op::Backward, DType::Bool, {}, std::move(operands), {std::ssize(seeds)}).id;
+    std::vector<ir::Value> grads;
+    grads.reserve(wanted.size());
+    for (const Id id : wanted)
+      grads.push_back(
+          builder.add(Op::Gradient, builder[id].dtype(), builder[id].shape(), {marker}, {std::ssize(grads)}));
+    return grads;
+  }
+
+  const Tensors* targets_;
+  BackwardOptions options_;
+  Tensors results_;
+  std::unordered_map<const GradNode*, std::vector<Capture>> captures_;
+  std::unordered_map<const GradNode*, bool> leads_;
+  std::unordered_map<const GradNode*, std::int64_t> arrivals_;
+  std::map<Order, Waiting> queue_;
+};
+
+}  // namespace
+
+Tensors run_backward(const Tensors& outputs, const Tensors& seeds, const Tensors* targets,
+                     const BackwardOptions& options) {
+  const GradMode mode(options.create_graph);
+  // What the pass records belongs to the backward, so that it fuses with the derivative.
+  const OriginScope role(options.create_graph ? builder().origin.role : ir::Role::Backward);
+  return BackwardPass(targets, options).run(outputs, seeds);
+}
+
+void check_gradient(std::string_view what, const Tensor& grad, DType dtype, const Shape& shape) {
+  if (grad.dtype() != dtype || grad.shape() != shape) {
+    fail("{}: the gradient of {}{} cannot be {}{}", what, dtype, shape, grad.dtype(), grad.shape());
+  }
+}
+
+}  // namespace warmfuse::runtime

@@ -1,0 +1,117 @@
+#pragma once
+
+#include <any>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "runtime/recorder.h"
+#include "warmfuse/detail/tree.h"
+
+namespace warmfuse::runtime {
+
+/// Notes what a `Capture::Once` body depends on and does, beyond the ops that it records.
+class Watcher {
+ public:
+  /// A tensor's `grad()` slot.
+  struct Slot {
+    std::weak_ptr<TensorImpl> owner;
+    /// Whether the body looked at it before writing it, and what it found.
+    bool read = false;
+    TensorPtr found;
+    bool written = false;
+  };
+
+  void note_read(const std::shared_ptr<Tracked::Cell>& cell) { cells.emplace(cell, cell->value); }
+  void note_grad_read(const TensorPtr& owner);
+  void note_grad_write(const TensorPtr& owner) { slot(owner).written = true; }
+  /// The body's program then depends on which leaves its arguments are.
+  void note_differentiation() { differentiates = true; }
+
+  std::unordered_map<std::shared_ptr<Tracked::Cell>, double> cells;
+  std::vector<Slot> slots;
+  bool differentiates = false;
+
+ private:
+  Slot& slot(const TensorPtr& owner);
+
+  std::unordered_map<const TensorImpl*, std::size_t> slot_of_;
+};
+
+/// A result without its type, and with its tensors taken out.
+struct Skeleton {
+  std::any value;
+  void (*flatten)(std::any& value, detail::Leaves& leaves) = nullptr;
+};
+
+/// A recorded call that can be made again without its body, for as long as its guards hold.
+class Replay {
+ public:
+  /// Describes the segment that is about to run. `arguments` are the caller's tensors, for which the body saw
+  /// `stand_ins`, and `results` are the tensors that it returned. Throws if the call cannot be replayed.
+  Replay(const Closed& closed, const Watcher& watcher, const Tensors& arguments, const Tensors& stand_ins,
+         const std::vector<Tensor*>& results, Skeleton skeleton);
+
+  /// The tensors of a call with these arguments, which match the signature. Empty if a guard fails.
+  std::optional<std::vector<TensorPtr>> resolve(const std::vector<Tensor*>& arguments) const;
+  /// Makes the call. Empty if its core has been evicted.
+  std::optional<std::any> run(std::vector<TensorPtr> tensors, const std::shared_ptr<Account>& account) const;
+
+  /// How a replay of this would differ from the call that `fresh` describes; empty if it would not.
+  std::string difference_from(const Replay& fresh) const;
+  /// Whether a tensor or a module that it refers to is gone.
+  bool is_dead() const;
+  std::int64_t bytes() const;
+
+ private:
+  class Planner;
+
+  enum class History : std::uint8_t { None, Leaf, Computed };
+  /// Where each call finds one of its tensors.
+  struct Ref {
+    enum class Kind : std::uint8_t { Argument, Captured, Gradient, Fresh };
+    Kind kind = Kind::Fresh;
+    /// The argument's number, or the ref whose gradient it is.
+    int index = 0;
+    std::weak_ptr<TensorImpl> captured = {};
+    std::uint32_t epoch = 0;
+    /// For an argument: the leaf that it must be, if the body differentiates.
+    std::optional<std::weak_ptr<GradNode>> leaf = {};
+    Shape strides = {};
+    History history = History::None;
+    bool is_view = false;
+    bool pinned = false;
+    bool written = false;
+  };
+  /// A `grad()` slot: what it must hold before, and what it holds after. Refs are -1 for no tensor.
+  struct SlotUse {
+    int owner;
+    std::optional<bool> filled_before;
+    std::optional<int> after;
+  };
+  struct Input {
+    int ref;  ///< -1 for data that the body supplied.
+    Array data;
+  };
+
+  static History history_of(const TensorImpl& tensor);
+  static bool holds(const Ref& ref, const TensorImpl& tensor);
+
+  std::optional<cache::Key> program_;
+  std::vector<std::pair<std::weak_ptr<Tracked::Cell>, double>> cells_;
+  std::vector<Ref> refs_;
+  std::vector<SlotUse> slots_;
+  std::vector<Input> inputs_;
+  std::vector<Bits> scalars_;
+  std::vector<int> random_slots_;
+  // Indices into refs_.
+  std::vector<int> sources_;
+  std::vector<int> outputs_;
+  std::vector<int> updated_;
+  std::vector<int> spent_;
+  std::vector<int> results_;
+  Skeleton skeleton_;
+};
+
+}  // namespace warmfuse::runtime

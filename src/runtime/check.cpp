@@ -1,0 +1,148 @@
+#include "runtime/check.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <numeric>
+#include <optional>
+
+#include "ir/layout.h"
+#include "jit/core.h"
+#include "passes/passes.h"
+#include "support/error.h"
+#include "support/log.h"
+
+namespace warmfuse::runtime {
+namespace {
+
+using ir::Id;
+using ir::Op;
+using Values = ir::PerNode<ir::Elements>;
+
+thread_local int oracle_scopes = 0;
+
+Values evaluate(const ir::Program& expanded, std::span<const exec::Address> inputs, std::span<const Bits> scalars) {
+  std::vector<const void*> pointers;
+  pointers.reserve(inputs.size());
+  for (const exec::Address input : inputs) pointers.push_back(exec::pointer_to<const void>(input));
+  return ir::evaluate(expanded, pointers, scalars);
+}
+
+ir::Program expand(const ir::Program& program) {
+  return passes::eliminate_dead_code(passes::expand_gradients(program));
+}
+
+void write(const ir::Elements& elements, DType dtype, std::byte* to) {
+  const auto size = static_cast<std::size_t>(size_of(dtype));
+  for (std::size_t i = 0; i < elements.size(); ++i) std::memcpy(to + i * size, &elements[i], size);
+}
+
+double real(Bits bits, DType dtype) { return decode(bits, dtype).real(); }
+
+/// The first node with a NaN that neither an operand nor the caller put there.
+std::optional<Id> first_nan(const ir::Program& program, const Values& values) {
+  ir::PerNode<bool> has_nan(program.size());
+  for (Id id = 0; id < program.size(); ++id) {
+    const ir::Node& node = program[id];
+    has_nan[id] = std::ranges::any_of(values[id], [&](Bits bits) { return std::isnan(real(bits, node.dtype)); });
+    if (has_nan[id] && !node.inputs.empty() &&
+        std::ranges::none_of(node.inputs, [&](Id input) { return has_nan[input]; }))
+      return id;
+  }
+  return std::nullopt;
+}
+
+/// How a dense result departs from the oracle's by more than rounding explains; empty if it does not.
+std::string difference(const ir::Elements& expected, const std::byte* actual, DType dtype, double tolerance) {
+  double scale = 0;
+  for (const Bits bits : expected) {
+    if (std::isfinite(real(bits, dtype))) scale = std::max(scale, std::abs(real(bits, dtype)));
+  }
+  for (std::int64_t i = 0; i < std::ssize(expected); ++i) {
+    const Scalar want = decode(expected[i], dtype);
+    const Scalar got = load_element(actual + i * size_of(dtype), dtype);
+    const bool agree = !is_floating(dtype)
+                           ? got.integer() == want.integer()
+                           : got.real() == want.real() || std::abs(got.real() - want.real()) <= tolerance * scale ||
+                                 (std::isnan(got.real()) && std::isnan(want.real()));
+    if (!agree) return fmt::format("element {} is {}, and the oracle gives {}", i, got.real(), want.real());
+  }
+  return {};
+}
+
+/// Compiles `program` to return `nodes`, and describes the first of them that differs.
+std::string first_difference(const ir::Program& program, const std::vector<Id>& nodes, const Values& expected,
+                             passes::PassMask disabled, std::span<const exec::Address> inputs,
+                             std::span<const Bits> scalars) {
+  ir::Program probe{.nodes = program.nodes, .outputs = {}, .updates = {}};
+  for (const Id id : nodes) {
+    probe.outputs.push_back(probe.size());
+    probe.nodes.push_back({.op = Op::Copy,
+                           .dtype = program[id].dtype,
+                           .shape = program[id].shape,
+                           .inputs = {id},
+                           .origin = program[id].origin});
+  }
+  const exec::Core core(probe, disabled);
+  std::vector<exec::Address> frame(exec::first_input_slot);
+  frame.insert(frame.end(), inputs.begin(), inputs.end());
+  std::vector<exec::Buffer> results;
+  for (const std::int64_t bytes : core.result_bytes())
+    frame.push_back(exec::address_of(results.emplace_back(bytes + 1).data()));
+  core.run(frame, scalars);
+
+  const bool coarse =
+      std::ranges::any_of(program.nodes, [](const ir::Node& node) { return node.dtype == DType::BFloat16; });
+  for (std::size_t i = 0; i < nodes.size(); ++i) {
+    const std::string text = difference(expected[nodes[i]], results[core.outputs()[i].index].data(),
+                                        program[nodes[i]].dtype, coarse ? 5e-2 : 1e-3);
+    if (!text.empty()) return fmt::format("{}: {}", to_string(program, nodes[i]), text);
+  }
+  return {};
+}
+
+}  // namespace
+
+OracleScope::OracleScope() { ++oracle_scopes; }
+OracleScope::~OracleScope() { --oracle_scopes; }
+bool OracleScope::active() { return oracle_scopes > 0; }
+
+std::vector<Array> run_on_oracle(const ir::Program& program, std::span<const exec::Address> inputs,
+                                 std::span<const Bits> scalars) {
+  const ir::Program expanded = expand(program);
+  const Values values = evaluate(expanded, inputs, scalars);
+  std::vector<Array> outputs;
+  for (const Id output : expanded.outputs) {
+    const ir::Node& node = expanded[output];
+    write(values[output], node.dtype, outputs.emplace_back(Array::allocate(node.dtype, node.shape)).data());
+  }
+  const std::vector<Id> input_ids = inputs_of(expanded);
+  for (const auto& [target, value] : expanded.updates) {
+    const exec::Address address = inputs[std::ranges::lower_bound(input_ids, target) - input_ids.begin()];
+    write(values[value], expanded[value].dtype, exec::pointer_to<std::byte>(address));
+  }
+  return outputs;
+}
+
+void check_against_oracle(const ir::Program& program, const Account* account, std::span<const exec::Address> inputs,
+                          std::span<const Bits> scalars) {
+  const std::string_view name = account != nullptr ? std::string_view(account->name) : "eager";
+  const passes::PassMask disabled = account != nullptr ? account->disabled : 0;
+  const ir::Program expanded = expand(program);
+  const Values expected = evaluate(expanded, inputs, scalars);
+  if (const std::optional<Id> nan = first_nan(expanded, expected)) {
+    warn(fmt::format("{}: check: the first NaN comes from {}", name, to_string(expanded, *nan)));
+  }
+
+  std::vector<Id> results = expanded.outputs;
+  for (const ir::Update& update : expanded.updates) results.push_back(update.value);
+  const std::string in_results = first_difference(expanded, results, expected, disabled, inputs, scalars);
+  if (in_results.empty()) return;
+  // Asking for every value changes what fuses, and so may hide the fault.
+  std::vector<Id> all(expanded.nodes.size());
+  std::iota(all.begin(), all.end(), 0);
+  const std::string in_all = first_difference(expanded, all, expected, disabled, inputs, scalars);
+  warn(fmt::format("{}: check: the first op that differs is {}", name, in_all.empty() ? in_results : in_all));
+}
+
+}  // namespace warmfuse::runtime

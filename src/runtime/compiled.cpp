@@ -1,0 +1,114 @@
+#include "runtime/compiled.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "cache/table.h"
+#include "jit/cpu/kernel_cache.h"
+#include "jit/memory.h"
+#include "runtime/check.h"
+#include "support/error.h"
+#include "support/log.h"
+#include "support/settings.h"
+
+namespace warmfuse {
+namespace {
+
+using runtime::Compiled;
+
+constexpr std::size_t remembered_misses = 16;
+
+cache::Table<Compiled>& cores() {
+  static auto* const table = new cache::Table<Compiled>(settings().core_cache_bytes);
+  return *table;
+}
+
+passes::PassMask disabled_passes(const runtime::Account* account) {
+  static const passes::PassMask everywhere = passes::disabled_passes(settings().disable_passes);
+  return everywhere | (account != nullptr ? account->disabled : 0);
+}
+
+std::shared_ptr<Compiled> build(ir::BackwardProgram source, passes::PassMask disabled) {
+  auto compiled = std::make_shared<Compiled>();
+  compiled->source = std::move(source);
+  compiled->needs = ir::backward_needs(compiled->program());
+  const std::vector<ir::Id> inputs = inputs_of(compiled->program());
+  const auto position = [&](ir::Id input) {
+    return static_cast<int>(std::ranges::lower_bound(inputs, input) - inputs.begin());
+  };
+  for (const ir::Id input : compiled->needs.inputs) compiled->kept_inputs.push_back(position(input));
+  for (const ir::Update& update : compiled->program().updates)
+    compiled->updated_inputs.push_back(position(update.target));
+  if (!runtime::OracleScope::active()) compiled->core.emplace(compiled->saving_program(), disabled);
+  return compiled;
+}
+
+void remember(runtime::Account& account, const runtime::CompiledPtr& compiled) {
+  const std::scoped_lock lock(process_mutex(Lock::Functions));
+  if (account.recent.size() == remembered_misses) account.recent.erase(account.recent.begin());
+  account.recent.push_back(compiled);
+}
+
+}  // namespace
+
+ir::Program Compiled::saving_program() const {
+  ir::Program saving = program();
+  saving.outputs.insert(saving.outputs.end(), needs.saved.begin(), needs.saved.end());
+  return saving;
+}
+
+runtime::CompiledPtr runtime::obtain(cache::Hasher& content, Direction direction, Account* account,
+                                     FunctionRef<ir::BackwardProgram()> make, Explain explain) {
+  const bool forward = direction == Direction::Forward;
+  const passes::PassMask disabled = disabled_passes(account);
+  const cache::Key id = content.add(direction).add(disabled).add(OracleScope::active()).finish();
+  if (CompiledPtr found = cores().find(id)) {
+    count(account, forward ? &Stats::hits : &Stats::backward_hits);
+    return found;
+  }
+
+  const auto start = std::chrono::steady_clock::now();
+  const std::shared_ptr<Compiled> built = build(make(), disabled);
+  built->id = id;
+  const exec::CoreReport report = built->core ? built->core->report() : exec::CoreReport();
+  const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
+
+  const std::string reason = explain(built->program());
+  count(account, forward ? &Stats::misses : &Stats::backward_misses);
+  count(account, &Stats::kernels_compiled, report.kernels_compiled);
+  count(account, &Stats::kernels_loaded, report.kernels_loaded);
+  count_build(account, time.count(), reason);
+  if (log_enabled(Topic::Cache)) {
+    log(Topic::Cache, fmt::format("{}: core miss: {}; {} kernels compiled, {} loaded, {:.1f} ms",
+                                  account != nullptr ? account->name : "eager", reason, report.kernels_compiled,
+                                  report.kernels_loaded, time.count()));
+  }
+  constexpr auto node_bytes = static_cast<std::int64_t>(sizeof(ir::Node)) + 32;  // With its list of operands.
+  CompiledPtr compiled = cores().insert(id, built, report.bytes + built->program().size() * node_bytes);
+  if (forward && account != nullptr) remember(*account, compiled);
+  return compiled;
+}
+
+runtime::CompiledPtr runtime::find_compiled(const cache::Key& id) { return cores().find(id); }
+
+CoreCacheInfo core_cache_info() {
+  const auto usage = cores().usage();
+  return {.cores = usage.entries,
+          .bytes = usage.bytes,
+          .limit_bytes = usage.limit,
+          .evictions = usage.evictions,
+          .kernels = exec::cpu::kernels_in_memory()};
+}
+
+void set_core_cache_limit(std::int64_t bytes) {
+  if (bytes < 0) fail("set_core_cache_limit: {} is not a number of bytes", bytes);
+  cores().set_limit(bytes);
+}
+
+void clear_core_cache() {
+  cores().clear();
+  exec::release_workspace();
+  exec::release_idle_memory();
+}
+
+}  // namespace warmfuse

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "ir/saved_values.h"
+#include "jit/core.h"
+#include "runtime/counters.h"
+#include "support/function_ref.h"
+
+namespace warmfuse::runtime {
+
+/// An entry of the core cache: a program, its core, and what its backward node needs.
+struct Compiled {
+  cache::Key id;
+  /// For a backward program, with the meaning of its inputs and outputs.
+  ir::BackwardProgram source;
+  ir::BackwardNeeds needs;
+  /// Positions among the inputs: of `needs.inputs`, and of the updates' targets.
+  std::vector<int> kept_inputs;
+  std::vector<int> updated_inputs;
+  /// Its outputs are the program's, then the saved values. Empty if the oracle runs the program.
+  std::optional<exec::Core> core;
+  /// Whether WARMFUSE_CHECK has seen it run.
+  mutable std::atomic<bool> checked = false;
+
+  const ir::Program& program() const { return source.program; }
+  /// The program with the saved values as further outputs.
+  ir::Program saving_program() const;
+};
+using CompiledPtr = std::shared_ptr<const Compiled>;
+
+enum class Direction : std::uint8_t { Forward, Backward };
+
+/// Says, on a miss, what sets a program apart.
+using Explain = FunctionRef<std::string(const ir::Program&)>;
+
+/// Finds the core for what `content` has hashed, or else builds it from the program that `make` returns.
+CompiledPtr obtain(cache::Hasher& content, Direction direction, Account* account,
+                   FunctionRef<ir::BackwardProgram()> make, Explain explain);
+/// Null if it has been evicted.
+CompiledPtr find_compiled(const cache::Key& id);
+
+}  // namespace warmfuse::runtime

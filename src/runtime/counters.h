@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "passes/pipeline.h"
+#include "warmfuse/jit.h"
+
+namespace warmfuse::runtime {
+
+struct Compiled;
+
+/// What the programs of one compiled function share: its options and its figures. Eager ops have no account.
+struct Account {
+  std::string name;
+  passes::PassMask disabled = 0;
+  /// The integer fields are updated atomically; the rest, like `recent`, under the functions' lock.
+  Stats stats;
+  /// The programs of the latest misses, to explain the next.
+  std::vector<std::weak_ptr<const Compiled>> recent;
+};
+
+using Counter = std::int64_t Stats::*;
+
+/// These change the figure of the process, and of `account` unless it is null.
+void count(Account* account, Counter counter, std::int64_t amount = 1);
+void count_peak(Account* account, Counter counter, std::int64_t value);
+/// Notes a lease taken (`sign` 1) or returned (-1).
+void count_lease(Account* account, int sign, std::int64_t bytes);
+void count_build(Account* account, double milliseconds, const std::string& reason);
+
+/// The figures of `account`, or of the process if it is null.
+Stats read_stats(Account* account);
+
+}  // namespace warmfuse::runtime

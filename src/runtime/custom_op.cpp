@@ -1,0 +1,91 @@
+#include <algorithm>
+
+#include "runtime/backward.h"
+#include "runtime/recorder.h"
+#include "support/error.h"
+#include "warmfuse/autograd.h"
+
+namespace warmfuse {
+namespace {
+
+using namespace runtime;
+
+class CustomNode final : public GradNode, public std::enable_shared_from_this<CustomNode> {
+ public:
+  CustomNode(CustomOp op, std::vector<Edge> next, std::vector<Array> inputs, std::vector<Array> outputs)
+      : GradNode(static_cast<int>(outputs.size()), std::move(next)),
+        op_(std::move(op)),
+        inputs_(std::move(inputs)),
+        outputs_(std::move(outputs)) {}
+
+  /// Made anew each time: tensors that the node kept would keep the node.
+  Tensors make_outputs() {
+    Tensors results;
+    for (int i = 0; i < outputs(); ++i) {
+      results.push_back(
+          make_tensor(outputs_[i], is_floating(outputs_[i].dtype) ? Edge{shared_from_this(), i} : Edge()));
+    }
+    return results;
+  }
+
+  Tensors apply(const Visit& visit) override {
+    forbid_replay(fmt::format("its backward pass calls the custom op {}", op_.name));
+    if (inputs_.empty()) fail_spent();
+    Tensors inputs;
+    for (std::size_t i = 0; i < inputs_.size(); ++i) inputs.push_back(make_tensor(inputs_[i], next()[i]));
+    Tensors seeds;
+    for (int i = 0; i < outputs(); ++i) {
+      seeds.push_back(visit.grads[i].defined() ? new_handle(visit.grads[i]) : record([&] {
+        return tensor_of(builder().constant(0, outputs_[i].dtype, outputs_[i].shape));
+      }));
+    }
+
+    Tensors grads = op_.backward(inputs, make_outputs(), seeds);
+    if (grads.size() != inputs.size())
+      fail("{}: backward returned {} gradients for {} inputs", op_.name, grads.size(), inputs.size());
+    for (std::size_t i = 0; i < grads.size(); ++i) {
+      if (grads[i].defined() && visit.wanted[i]) check_gradient(op_.name, grads[i], inputs_[i].dtype, inputs_[i].shape);
+    }
+    if (!visit.retain_graph) {
+      inputs_.clear();
+      outputs_.clear();
+    }
+    return grads;
+  }
+
+ private:
+  CustomOp op_;
+  std::vector<Array> inputs_;
+  std::vector<Array> outputs_;
+};
+
+std::vector<Array> arrays_of(std::string_view op, const Tensors& tensors) {
+  std::vector<Array> arrays;
+  arrays.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) arrays.push_back(array_of(op, tensor));
+  return arrays;
+}
+
+}  // namespace
+
+Tensors CustomOp::operator()(const Tensors& inputs) const {
+  if (!forward || !backward) fail("{}: a custom op needs both a forward and a backward function", name);
+  const bool tracked = is_grad_enabled() && std::ranges::any_of(inputs, &Tensor::requires_grad);
+  const GradMode off(false);
+  if (!tracked) {
+    Tensors outputs = forward(inputs);
+    for (Tensor& output : outputs) output = new_handle(output);
+    return outputs;
+  }
+
+  // The op is a node between segments, so that both its functions can do whatever eager code can.
+  end_segment(fmt::format("it calls the custom op {}", name));
+  std::vector<Array> saved = arrays_of(name, inputs);
+  std::vector<Edge> next;
+  next.reserve(inputs.size());
+  for (const Tensor& input : inputs) next.push_back(input.impl()->edge);
+  std::vector<Array> outputs = arrays_of(name, forward(inputs));
+  return std::make_shared<CustomNode>(*this, std::move(next), std::move(saved), std::move(outputs))->make_outputs();
+}
+
+}  // namespace warmfuse

@@ -1,0 +1,180 @@
+#include <algorithm>
+
+#include "cache/table.h"
+#include "runtime/capture.h"
+#include "runtime/check.h"
+#include "support/error.h"
+#include "support/log.h"
+#include "support/settings.h"
+#include "warmfuse/autograd.h"
+#include "warmfuse/jit.h"
+
+namespace warmfuse {
+
+using namespace runtime;
+
+namespace {
+
+/// The replays of one signature, the newest first: they differ in tracked state, such as the training mode.
+using Replays = std::vector<std::shared_ptr<const Replay>>;
+constexpr std::size_t replays_per_signature = 16;
+constexpr std::int64_t replay_bytes_per_function = std::int64_t{32} << 20;
+
+/// Makes a function the owner of this thread's recording.
+class Call {
+ public:
+  Call(const std::shared_ptr<Account>& account, std::span<const TensorImpl* const> arguments, Watcher* watcher)
+      : r_(recording()) {
+    r_.account = account;
+    r_.arguments = arguments;
+    r_.watcher = watcher;
+  }
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+  ~Call() {
+    r_.account = nullptr;
+    r_.arguments = {};
+    r_.watcher = nullptr;
+  }
+
+ private:
+  Recording& r_;
+};
+
+cache::Key signature_of(const std::string& name, const detail::Leaves& arguments) {
+  thread_local cache::Hasher hasher;
+  hasher.clear();
+  const ir::Origin& origin = builder().origin;
+  hasher.add(arguments.structure).add(is_grad_enabled()).add(OracleScope::active()).add(origin.role);
+  for (const Tensor* argument : arguments.tensors) {
+    const Array& array = array_of(name, *argument);
+    const Edge& edge = argument->impl()->edge;
+    hasher.add(array.dtype)
+        .add_all(array.shape)
+        .add_all(array.strides)
+        .add(static_cast<bool>(edge))
+        .add(edge.is_leaf());
+  }
+  return hasher.finish();
+}
+
+/// The body sees a new tensor for each argument. So the capture can tell an argument from a captured tensor,
+/// and two arguments apart, even if on this call they are the same.
+Tensor stand_in_for(const Tensor& argument) {
+  Tensor stand_in = make_tensor(argument.impl()->array, argument.impl()->edge);
+  stand_in.impl()->stand_in = true;
+  return stand_in;
+}
+
+Skeleton skeleton_of(Skeleton result) {
+  static const auto* const placeholder = new Tensor(make_tensor({}));
+  detail::Leaves leaves;
+  result.flatten(result.value, leaves);
+  for (Tensor* tensor : leaves.tensors) *tensor = *placeholder;
+  return result;
+}
+
+}  // namespace
+
+struct detail::FunctionState {
+  std::shared_ptr<Account> account = std::make_shared<Account>();
+  Capture capture = Capture::Always;
+  cache::Table<Replays> replays{replay_bytes_per_function};
+
+  void keep(const cache::Key& signature, std::shared_ptr<const Replay> replay, const Replay* replaced) {
+    auto kept = std::make_shared<Replays>(Replays{std::move(replay)});
+    if (const auto earlier = replays.find(signature)) {
+      std::ranges::copy_if(*earlier, std::back_inserter(*kept), [&](const auto& other) {
+        return kept->size() < replays_per_signature && other.get() != replaced && !other->is_dead();
+      });
+    }
+    std::int64_t bytes = 0;
+    for (const auto& each : *kept) bytes += each->bytes();
+    replays.erase(signature);
+    replays.insert(signature, std::move(kept), std::min(bytes, replay_bytes_per_function));
+  }
+};
+
+detail::FunctionBase::FunctionBase(std::string name, const JitOptions& options)
+    : state_(std::make_shared<FunctionState>()) {
+  state_->account->name = std::move(name);
+  state_->account->disabled = passes::disabled_passes(options.disable_passes);
+  state_->capture = options.capture;
+}
+
+const std::string& detail::FunctionBase::name() const { return state_->account->name; }
+
+Stats detail::FunctionBase::stats() const { return read_stats(state_->account.get()); }
+
+Stats stats() { return read_stats(nullptr); }
+
+bool detail::FunctionBase::captures_once() const { return state_->capture == Capture::Once && recording().depth == 0; }
+
+void detail::FunctionBase::refuse_types() const {
+  fail(
+      "{}: Capture::Once takes and returns only tensors, numbers, strings, and vectors, tuples, maps and optionals of "
+      "them; use Capture::Always",
+      name());
+}
+
+void detail::FunctionBase::record(std::span<const TensorImpl* const> arguments,
+                                  const std::function<void()>& body) const {
+  count(state_->account.get(), &Stats::calls);
+  if (recording().depth > 0) return body();
+  const Call call(state_->account, arguments, nullptr);
+  with_recording(body);
+}
+
+std::any detail::FunctionBase::replay_or_record(Leaves& arguments, const std::function<Result()>& body) const {
+  const std::shared_ptr<Account>& account = state_->account;
+  count(account.get(), &Stats::calls);
+  const cache::Key signature = signature_of(name(), arguments);
+  std::shared_ptr<const Replay> matched;
+  if (const auto replays = state_->replays.find(signature)) {
+    for (const auto& replay : *replays) {
+      auto tensors = replay->resolve(arguments.tensors);
+      if (!tensors) continue;
+      matched = replay;
+      std::optional<std::any> result = settings().check ? std::nullopt : replay->run(std::move(*tensors), account);
+      if (!result) break;
+      count(account.get(), &Stats::replays);
+      return std::move(*result);
+    }
+  }
+
+  Tensors originals;
+  Tensors stand_ins;
+  std::vector<const TensorImpl*> stand_in_impls;
+  for (Tensor* argument : arguments.tensors) {
+    originals.push_back(std::move(*argument));  // Emptied first, as overwriting a handle would outdate other captures.
+    *argument = stand_ins.emplace_back(stand_in_for(originals.back()));
+    stand_in_impls.push_back(argument->impl().get());
+  }
+  Watcher watcher;
+  const Call call(account, stand_in_impls, &watcher);
+  Result result;
+  Leaves results;
+  std::shared_ptr<const Replay> replay;
+  with_recording([&] {
+    result = body();
+    result.flatten(result.value, results);
+    Skeleton skeleton = skeleton_of({result.value, result.flatten});
+    flush([&](const Closed& closed) {
+      replay = std::make_shared<Replay>(closed, watcher, originals, stand_ins, results.tensors, std::move(skeleton));
+    });
+  });
+
+  if (matched && settings().check) {
+    const std::string difference = matched->difference_from(*replay);
+    if (!difference.empty()) warn(fmt::format("{}: check: its capture is stale: {}", name(), difference));
+  }
+  state_->keep(signature, std::move(replay), matched.get());
+  for (Tensor* tensor : results.tensors) {
+    const auto returned = std::ranges::find(stand_in_impls, tensor->impl().get());
+    if (returned != stand_in_impls.end()) *tensor = originals[returned - stand_in_impls.begin()];
+  }
+  for (const Tensor& stand_in : stand_ins) stand_in.impl()->stand_in = false;
+  return std::move(result.value);
+}
+
+}  // namespace warmfuse

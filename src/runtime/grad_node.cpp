@@ -1,0 +1,78 @@
+#include "runtime/grad_node.h"
+
+#include <atomic>
+
+#include "runtime/recorder.h"
+#include "support/error.h"
+
+namespace warmfuse::runtime {
+namespace {
+
+constinit std::atomic<std::uint64_t> last_sequence = 0;
+
+class LeafNode final : public GradNode {
+ public:
+  explicit LeafNode(const std::shared_ptr<detail::TensorImpl>& tensor) : GradNode(1, {}), tensor_(tensor) {}
+
+  const std::weak_ptr<detail::TensorImpl>* leaf() const override { return &tensor_; }
+
+  Tensors apply(const Visit& visit) override {
+    const Tensor tensor(tensor_.lock());
+    if (!tensor.defined() || tensor.impl()->edge.node.get() != this) return {};  // Gone, or frozen since.
+    const Tensor earlier = tensor.grad();
+    const Tensor& grad = visit.grads[0];
+    if (!earlier.defined()) {
+      tensor.set_grad(new_handle(grad));
+      return {};
+    }
+    with_recording([&] {
+      const ir::Value sum = value_of("backward", earlier) + value_of("backward", grad);
+      if (visit.create_graph || earlier.requires_grad() || earlier.impl()->is_view) {
+        tensor.set_grad(tensor_of(sum));
+      } else {
+        assign("backward", earlier, sum);
+      }
+    });
+    return {};
+  }
+
+ private:
+  std::weak_ptr<detail::TensorImpl> tensor_;
+};
+
+class SpentNode final : public GradNode {
+ public:
+  SpentNode() : GradNode(1, {Edge()}) {}
+  bool is_spent() const override { return true; }
+  Tensors apply(const Visit& /*visit*/) override { fail_spent(); }
+};
+
+}  // namespace
+
+// Leaves come last, so a pass that fails on the way has changed no `grad()`.
+GradNode::GradNode(int outputs, std::vector<Edge> next)
+    : outputs_(outputs), next_(std::move(next)), sequence_(next_.empty() ? 0 : ++last_sequence) {}
+
+GradNode::~GradNode() {
+  thread_local std::vector<Edge>* orphans = nullptr;
+  if (orphans != nullptr) {
+    std::ranges::move(next_, std::back_inserter(*orphans));
+    return;
+  }
+  orphans = &next_;
+  while (!next_.empty()) {
+    const Edge last = std::move(next_.back());
+    next_.pop_back();
+  }
+  orphans = nullptr;
+}
+
+Edge leaf_edge(const std::shared_ptr<detail::TensorImpl>& tensor) { return {std::make_shared<LeafNode>(tensor), 0}; }
+
+Edge spent_edge() { return {std::make_shared<SpentNode>(), 0}; }
+
+void fail_spent() {
+  fail("backward: an earlier backward pass has freed this graph's saved values; pass retain_graph = true to that one");
+}
+
+}  // namespace warmfuse::runtime

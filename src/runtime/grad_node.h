@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "warmfuse/tensor.h"
+
+namespace warmfuse::runtime {
+
+class GradNode;
+
+/// A tensor's history: the node that takes its gradient, and as which of its outputs. Empty if it has none.
+struct Edge {
+  std::shared_ptr<GradNode> node;
+  int index = 0;
+
+  explicit operator bool() const { return node != nullptr; }
+  bool is_leaf() const;
+};
+
+/// One backward pass's own copy of a node. The cores, the lease and the "has run" state stay with the node.
+struct Visit {
+  /// One per output; undefined where none has arrived.
+  Tensors grads;
+  /// Whether a gradient already includes what the node's other outputs pass to that one.
+  std::vector<bool> whole;
+  /// One per edge in `next`.
+  std::vector<bool> wanted;
+  bool retain_graph = false;
+  bool create_graph = false;
+};
+
+/// A node of the autograd graph.
+class GradNode {
+ public:
+  struct Hook {
+    int output;
+    std::function<Tensor(const Tensor&)> call;
+  };
+
+  GradNode(int outputs, std::vector<Edge> next);
+  GradNode(const GradNode&) = delete;
+  GradNode& operator=(const GradNode&) = delete;
+  /// Frees a chain of any length without recursion.
+  virtual ~GradNode();
+
+  /// Returns one gradient per edge in `next`: undefined where it is not wanted or does not exist.
+  virtual Tensors apply(const Visit& visit) = 0;
+  /// Adds to `visit.grads[output]` what the node's later outputs pass to that one.
+  virtual void complete(Visit& /*visit*/, int /*output*/) {}
+
+  int outputs() const { return outputs_; }
+  const std::vector<Edge>& next() const { return next_; }
+  /// Larger than that of every node that it leads to.
+  std::uint64_t sequence() const { return sequence_; }
+
+  /// The tensor that collects the gradient, for a leaf's node.
+  virtual const std::weak_ptr<detail::TensorImpl>* leaf() const { return nullptr; }
+  /// Whether it stands for a graph that is gone, and so may have led anywhere.
+  virtual bool is_spent() const { return false; }
+
+  std::vector<std::shared_ptr<Hook>> hooks;
+
+ private:
+  int outputs_;
+  std::vector<Edge> next_;
+  std::uint64_t sequence_;
+};
+
+inline bool Edge::is_leaf() const { return node && node->leaf() != nullptr; }
+
+/// The history of a new leaf: it adds each gradient to the tensor's `grad()`.
+Edge leaf_edge(const std::shared_ptr<detail::TensorImpl>& tensor);
+/// The history of a value whose graph a backward pass has already used up.
+Edge spent_edge();
+[[noreturn]] void fail_spent();
+
+}  // namespace warmfuse::runtime

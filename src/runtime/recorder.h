@@ -1,0 +1,85 @@
+#pragma once
+
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "runtime/record.h"
+#include "runtime/segment.h"
+
+namespace warmfuse::runtime {
+
+class Watcher;
+
+/// What a thread has recorded and not yet run.
+struct Recording {
+  struct Source {
+    ir::Id value;
+    Edge edge;
+    std::weak_ptr<TensorImpl> tensor;
+  };
+  struct Pending {
+    std::weak_ptr<TensorImpl> tensor;
+    Edge previous_edge;  ///< To put back if the run fails.
+  };
+  struct Input {
+    ir::Id node;
+    Binding binding;
+  };
+  struct Marks {
+    bool named = false;  ///< A tensor already stands for this node.
+    bool spent = false;  ///< A backward pass that did not retain the graph has been through it.
+  };
+
+  ir::Builder builder;
+  std::vector<Bits> scalars;
+  std::vector<int> random_slots;
+  std::vector<Array> inputs;
+  /// The tensor behind each input; null for data that the body itself supplied.
+  std::vector<TensorPtr> input_tensors;
+  std::unordered_map<const TensorImpl*, Input> input_of;
+  std::vector<Source> sources;
+  std::vector<Pending> pending;
+
+  int depth = 0;
+  /// Set by the outermost compiled function.
+  std::shared_ptr<Account> account;
+  std::span<const TensorImpl* const> arguments;
+  Watcher* watcher = nullptr;
+
+  Marks& marks(ir::Id id);
+  bool has_spent_nodes = false;
+  std::vector<Marks> all_marks;
+};
+
+/// This thread's.
+Recording& recording();
+
+/// A recording that has been turned into a segment, but not yet run or cleared.
+struct Closed {
+  Segment segment;
+  /// The outputs whose graph has been used up.
+  std::vector<TensorImpl*> spent;
+};
+
+/// Runs what is pending, and starts a new segment. `before_run` sees the segment first; if it throws, the
+/// segment still runs.
+void flush(FunctionRef<void(const Closed&)> before_run);
+/// As `flush`, in the middle of a body. Under `Capture::Once` that is an error, for the given cause.
+void end_segment(std::string_view cause);
+/// Under `Capture::Once`, throws that the body cannot be replayed, for the given cause.
+void forbid_replay(std::string_view cause);
+
+/// A tensor's elements, after ending the segment if it is pending.
+const Array& array_of(std::string_view op, const Tensor& tensor);
+/// A tensor made of data from the host.
+Tensor tensor_of(Array array);
+/// Another tensor with the same value, and with the same history if gradients are on.
+Tensor new_handle(const Tensor& tensor);
+/// Whether a tensor's value in a recording was computed there from values that need a gradient.
+bool has_pending_history(const TensorImpl& tensor);
+
+/// The key for the next random op.
+std::uint64_t next_random_key();
+
+}  // namespace warmfuse::runtime

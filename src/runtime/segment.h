@@ -1,0 +1,29 @@
+#pragma once
+
+#include <vector>
+
+#include "runtime/compiled.h"
+#include "runtime/tensor_impl.h"
+
+namespace warmfuse::runtime {
+
+/// One run of a compiled program, from tensors to tensors.
+struct Segment {
+  CompiledPtr compiled;
+  std::shared_ptr<Account> account;
+  std::vector<Array> inputs;
+  std::vector<Bits> scalars;
+  /// The history of each gradient source.
+  std::vector<Edge> sources;
+  /// The tensors that take the outputs, and the pinned ones that the updates overwrite.
+  std::vector<TensorPtr> outputs;
+  std::vector<TensorPtr> updated;
+};
+
+/// Runs the core, and gives the tracked outputs one backward node. If it throws, no tensor's value has changed.
+void run(Segment& segment);
+
+/// The backward node of a segment that has run. It takes the scalars, the sources and the inputs that it needs.
+std::shared_ptr<GradNode> make_segment_node(Segment& segment, std::vector<Array> saved);
+
+}  // namespace warmfuse::runtime

@@ -1,0 +1,173 @@
+#include <algorithm>
+#include <unordered_set>
+
+#include "runtime/recorder.h"
+#include "runtime/segment.h"
+#include "support/error.h"
+
+namespace warmfuse::runtime {
+namespace {
+
+/// The values that one forward run saved. Their memory goes back to the pool when the lease ends.
+class Lease {
+ public:
+  Lease(std::vector<Array> values, std::shared_ptr<Account> account)
+      : values_(std::move(values)), account_(std::move(account)) {
+    for (const Array& value : values_) bytes_ += value.bytes();
+    count_lease(account_.get(), 1, bytes_);
+  }
+  Lease(const Lease&) = delete;
+  Lease& operator=(const Lease&) = delete;
+  ~Lease() { count_lease(account_.get(), -1, bytes_); }
+
+  const Array& operator[](std::ptrdiff_t index) const { return values_[index]; }
+
+ private:
+  std::vector<Array> values_;
+  std::shared_ptr<Account> account_;
+  std::int64_t bytes_ = 0;
+};
+
+std::ptrdiff_t position_in(const std::vector<ir::Id>& sorted, ir::Id id) {
+  return std::ranges::lower_bound(sorted, id) - sorted.begin();
+}
+
+std::vector<Edge> reached_sources(Segment& segment) {
+  for (std::size_t i = 0; i < segment.sources.size(); ++i) {
+    if (!segment.compiled->needs.reached[i]) segment.sources[i] = {};
+  }
+  return std::move(segment.sources);
+}
+
+/// A whole compiled call, or one eager op, as a single node of the autograd graph.
+class SegmentNode final : public GradNode {
+ public:
+  SegmentNode(Segment& segment, std::vector<Array> saved)
+      : GradNode(static_cast<int>(segment.compiled->needs.outputs.size()), reached_sources(segment)),
+        forward_(segment.compiled),
+        account_(segment.account),
+        scalars_(std::move(segment.scalars)) {
+    inputs_.reserve(forward_->kept_inputs.size());
+    for (const int input : forward_->kept_inputs) inputs_.push_back(std::move(segment.inputs[input]));
+    if (!inputs_.empty() || !saved.empty()) lease_.emplace(std::move(saved), account_);
+  }
+
+  Tensors apply(const Visit& visit) override {
+    std::vector<ir::Id> wanted;
+    for (std::size_t i = 0; i < visit.wanted.size(); ++i) {
+      if (visit.wanted[i]) wanted.push_back(needs().sources[i]);
+    }
+    Tensors found = differentiate(visit, std::move(wanted));
+    if (!visit.retain_graph) release(visit);
+    Tensors grads(visit.wanted.size());
+    auto next_found = found.begin();
+    for (std::size_t i = 0; i < grads.size(); ++i) {
+      if (visit.wanted[i]) grads[i] = std::move(*next_found++);
+    }
+    return grads;
+  }
+
+  void complete(Visit& visit, int output) override {
+    if (!needs().outputs[output].feeds_another) return;
+    visit.grads[output] = differentiate(visit, {output_id(output)})[0];
+    visit.whole[output] = true;
+  }
+
+ private:
+  const ir::BackwardNeeds& needs() const { return forward_->needs; }
+  ir::Id output_id(int output) const { return forward_->program().outputs[needs().outputs[output].position]; }
+
+  /// Ends the lease. Parts that this pass did not enter keep the inputs, from which they can be computed again.
+  void release(const Visit& visit) {
+    if (!lease_ && spent_parts_.empty()) return;  // It keeps nothing, so it can run any number of times.
+    lease_.reset();
+    for (int i = 0; i < outputs(); ++i) {
+      if (visit.grads[i].defined()) spent_parts_.insert(needs().outputs[i].part);
+    }
+    if (std::ranges::all_of(needs().outputs, [&](const auto& output) { return spent_parts_.contains(output.part); }))
+      inputs_.clear();
+  }
+
+  Tensors differentiate(const Visit& visit, std::vector<ir::Id> wanted) const {
+    end_segment("its backward pass goes on into history from before the call");
+    ir::BackwardRequest request{.seeds = {},
+                                .wanted = std::move(wanted),
+                                .use_saved = lease_ && !visit.create_graph,
+                                .create_graph = visit.create_graph};
+    std::vector<const TensorImpl*> seeds;
+    for (int i = 0; i < outputs(); ++i) {
+      if (!visit.grads[i].defined()) continue;
+      if (spent_parts_.contains(needs().outputs[i].part)) fail_spent();
+      const Array& grad = array_of("backward", visit.grads[i]);
+      seeds.push_back(visit.grads[i].impl().get());
+      request.seeds.push_back({.output = output_id(i),
+                               .strides = grad.strides,
+                               .tracked = visit.create_graph && seeds.back()->edge,
+                               .whole = visit.whole[i]});
+    }
+
+    Segment segment;
+    segment.compiled = backward_core(request);
+    segment.account = account_;
+    segment.scalars = scalars_;
+    const ir::BackwardProgram& backward = segment.compiled->source;
+    const ir::Id first_seed = forward_->program().size();
+    segment.inputs.reserve(backward.inputs.size());
+    for (const ir::Id id : backward.inputs)
+      segment.inputs.push_back(id >= first_seed ? seeds[id - first_seed]->array : kept(id));
+    if (visit.create_graph) {
+      for (const ir::Id id : backward.sources) {
+        segment.sources.push_back(id >= first_seed ? seeds[id - first_seed]->edge
+                                                   : next()[position_in(needs().sources, id)]);
+      }
+    }
+    Tensors grads;
+    for (const int position : backward.gradients) {
+      grads.push_back(position < 0 ? Tensor() : Tensor(segment.outputs.emplace_back(std::make_shared<TensorImpl>())));
+    }
+    run(segment);
+    return grads;
+  }
+
+  const Array& kept(ir::Id id) const {
+    if (forward_->program()[id].op == ir::Op::Input) return inputs_[position_in(needs().inputs, id)];
+    return lease_.value()[position_in(needs().saved, id)];
+  }
+
+  CompiledPtr backward_core(const ir::BackwardRequest& request) const {
+    cache::Hasher content;
+    content.add(forward_->id).add_all(request.wanted).add(request.use_saved).add(request.create_graph);
+    for (const auto& seed : request.seeds)
+      content.add(seed.output).add_all(seed.strides).add(seed.tracked).add(seed.whole);
+    const auto make = [&] {
+      ir::BackwardProgram backward = ir::backward_program(forward_->program(), needs(), request);
+      // A saved value may have turned out to be a view of another.
+      const std::vector<ir::Id> inputs = inputs_of(backward.program);
+      for (std::size_t i = 0; i < inputs.size(); ++i) {
+        if (backward.inputs[i] < forward_->program().size())
+          backward.program.nodes[inputs[i]].attrs = kept(backward.inputs[i]).strides;
+      }
+      return backward;
+    };
+    const auto explain = [&](const ir::Program&) {
+      return fmt::format("a new backward pass, from {} of {} outputs to {} gradients{}", request.seeds.size(),
+                         outputs(), request.wanted.size(), request.create_graph ? ", with create_graph" : "");
+    };
+    return obtain(content, Direction::Backward, account_.get(), make, explain);
+  }
+
+  CompiledPtr forward_;
+  std::shared_ptr<Account> account_;
+  std::vector<Bits> scalars_;  ///< With the random keys, so that masks are drawn again and never stored.
+  std::vector<Array> inputs_;
+  std::optional<Lease> lease_;
+  std::unordered_set<int> spent_parts_;
+};
+
+}  // namespace
+
+std::shared_ptr<GradNode> make_segment_node(Segment& segment, std::vector<Array> saved) {
+  return std::make_shared<SegmentNode>(segment, std::move(saved));
+}
+
+}  // namespace warmfuse::runtime

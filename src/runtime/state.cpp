@@ -1,0 +1,59 @@
+#include <cstring>
+
+#include "runtime/capture.h"
+#include "runtime/recorder.h"
+#include "support/error.h"
+#include "warmfuse/autograd.h"
+
+namespace warmfuse::runtime {
+
+Tensor make_state(const Shape& shape, DType dtype, Scalar value) {
+  forbid_replay("it creates a module or an optimizer");
+  Tensor state = make_tensor(Array::allocate(dtype, shape));
+  const Array& array = state.impl()->array;
+  if (encode(value, dtype) == 0) {
+    std::memset(array.data(), 0, static_cast<std::size_t>(array.bytes()));
+  } else {
+    for (std::int64_t at = 0; at < array.bytes(); at += size_of(dtype)) store_element(array.data() + at, dtype, value);
+  }
+  state.impl()->pinned = true;
+  return state;
+}
+
+void pin(const Tensor& tensor) {
+  forbid_replay("it creates a module or an optimizer");
+  const Array& array = array_of("pin", tensor);
+  TensorImpl& impl = *tensor.impl();
+  if (!array.is_dense() || array.buffer->size() > array.bytes()) {
+    end_segment("");  // The recording may know the old layout.
+    Array dense = Array::allocate(array.dtype, array.shape);
+    tensor.read(array.dtype, dense.data());
+    impl.array = std::move(dense);
+  }
+  impl.pinned = true;
+  impl.is_view = false;
+  impl.touch();
+}
+
+void set_state(const Tensor& state, Scalar value) {
+  const Array& array = impl_of("set_state", state).array;
+  if (recording().depth == 0 && array.buffer.use_count() == 1) return store_element(array.data(), array.dtype, value);
+  const GradMode off(false);
+  with_recording([&] { assign("set_state", state, runtime_scalar(value, array.dtype, array.shape)); });
+}
+
+Tracked::Tracked(std::string_view what, double value)
+    : cell_(std::make_shared<Cell>(Cell{.what = what, .value = value})) {}
+
+double Tracked::get() const {
+  if (Watcher* const watcher = recording().watcher) watcher->note_read(cell_);
+  return cell_->value;
+}
+
+void Tracked::set(double value) {
+  if (get() == value) return;
+  forbid_replay(fmt::format("it changes {}", cell_->what));
+  cell_->value = value;
+}
+
+}  // namespace warmfuse::runtime

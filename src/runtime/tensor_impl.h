@@ -1,0 +1,67 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include "ir/program.h"
+#include "runtime/array.h"
+#include "runtime/grad_node.h"
+
+namespace warmfuse::runtime {
+
+struct Recording;
+
+/// A tensor's value within a recording.
+struct Binding {
+  ir::Id value = ir::no_id;
+  /// The node of the history that `value` is a source for, if any.
+  const GradNode* history = nullptr;
+};
+
+}  // namespace warmfuse::runtime
+
+namespace warmfuse::detail {
+
+/// What all handles to one tensor share.
+///
+/// A tensor is pending while a recording holds its newest value; `array` then has its old value, or no buffer if
+/// it is new. A new tensor whose recording failed is left with neither.
+struct TensorImpl {
+  runtime::Array array;
+  runtime::Edge edge;
+  Tensor grad;
+
+  runtime::Recording* recording = nullptr;
+  runtime::Binding binding;
+
+  bool is_view = false;
+  bool pinned = false;
+  /// It stands for an argument while a `Capture::Once` body is recorded.
+  bool stand_in = false;
+  /// Changes when a capture that used this tensor may no longer mean it: a handle to it was pointed elsewhere,
+  /// or it was given a hook or pinned.
+  std::atomic<std::uint32_t> epoch = 0;
+
+  bool is_pending() const { return recording != nullptr; }
+  bool has_failed() const { return !is_pending() && !array.buffer; }
+  void touch() { epoch.fetch_add(1, std::memory_order_relaxed); }
+};
+
+}  // namespace warmfuse::detail
+
+namespace warmfuse::runtime {
+
+using detail::TensorImpl;
+using TensorPtr = std::shared_ptr<TensorImpl>;
+
+inline Tensor make_tensor(Array array, Edge edge = {}) {
+  auto impl = std::make_shared<TensorImpl>();
+  impl->array = std::move(array);
+  impl->edge = std::move(edge);
+  return Tensor(std::move(impl));
+}
+
+/// Throws, naming `op`, if the tensor is undefined.
+TensorImpl& impl_of(std::string_view op, const Tensor& tensor);
+
+}  // namespace warmfuse::runtime
