@@ -24,7 +24,7 @@ struct Training {
   explicit Training(int width = 8, double lr = 0.01) : model(width), optimizer(model.parameters(), {.lr = lr}) {}
 
   /// Returns the loss of each step.
-  std::vector<float> train(int steps) {
+  std::vector<float> train(int steps) const {
     std::vector<float> losses(steps);
     for (float& loss : losses) loss = step().item<float>();
     return losses;
