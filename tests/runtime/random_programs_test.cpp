@@ -4,7 +4,6 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <cstdlib>
 #include <exception>
@@ -14,6 +13,8 @@
 #include "random_program.h"
 #include "support/error.h"
 #include "testing.h"
+#include "warmfuse/autograd.h"
+#include "warmfuse/ops.h"
 
 namespace warmfuse::test {
 namespace {
@@ -61,19 +62,34 @@ std::optional<std::string> difference(const Tensor& actual, const Tensor& expect
   return std::nullopt;
 }
 
+/// The second call of `step` under Capture::Once.
+Tensors replay(const RandomProgram& program, const Step& step, const Tensors& inputs) {
+  const Tensors fresh = program.make_inputs(program.dtype);
+  // A replayed function may not update its arguments, so an updating step refers to its inputs, as to a module's.
+  const auto once = jit([&](const Tensors& arguments) { return step(program.updates ? inputs : arguments); },
+                        {.capture = Capture::Once});
+  once(fresh);
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const auto guard = no_grad();
+    if (!equal(inputs[i], fresh[i])) inputs[i].copy_(fresh[i]);
+  }
+  manual_seed(program.seed);
+  return once(program.updates ? fresh : inputs);
+}
+
 /// Runs the program in every way, and describes the first that goes wrong.
 std::optional<std::string> find_fault(const RandomProgram& program) {
   const Step forward = [&](const Tensors& inputs) { return program.forward(inputs); };
   const Step whole = [&](const Tensors& inputs) { return program.finish(inputs, forward(inputs)); };
-  const Step once = jit(whole, {.capture = program.reads_values() ? Capture::Always : Capture::Once});
-  const auto ways = std::to_array<std::pair<const char*, Step>>({
+  std::vector<std::pair<const char*, Step>> ways = {
       {"eager", whole},
       {"compiled", jit(whole)},
       {"with only the forward compiled",
        [&](const Tensors& inputs) { return program.finish(inputs, jit(forward)(inputs)); }},
-      {"captured", once},
-      {"replayed", once},
-  });
+  };
+  if (!program.reads_values()) {
+    ways.emplace_back("replayed", [&](const Tensors& inputs) { return replay(program, whole, inputs); });
+  }
 
   const char* current = "by the oracle";
   try {

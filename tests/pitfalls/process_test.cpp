@@ -1,0 +1,125 @@
+// Threads, forks and long lives.
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <fstream>
+#include <latch>
+#include <stop_token>
+#include <thread>
+#include <vector>
+
+#include "child_process.h"
+#include "modes.h"
+#include "temporary_folder.h"
+
+namespace warmfuse::test {
+namespace {
+
+using Process = EachMode;
+
+TEST_P(Process, ThreadsThatMissTogetherShareEachKernelAndNoOps) {
+  const auto body = [](const Tensor& x) { return sum(softmax(matmul(x, x.t()), 1) * 3 + x.slice(1, 0, 1), 1); };
+  constexpr std::size_t count = 8;
+  Tensors inputs;
+  for (std::size_t i = 0; i < count; ++i) inputs.push_back(randn({5, 9}));
+
+  clear_core_cache();
+  const Stats at_start = stats();
+  function(body)(inputs[0]);
+  const Stats alone = stats();
+
+  clear_core_cache();
+  const auto f = function(body);
+  Tensors results(count);
+  std::latch start(count);
+  std::vector<std::jthread> threads;
+  for (std::size_t i = 0; i < count; ++i) {
+    threads.emplace_back([&, i] {
+      start.arrive_and_wait();
+      results[i] = f(inputs[i]);
+    });
+  }
+  threads.clear();
+
+  const auto made = [](const Stats& figures) { return figures.kernels_compiled + figures.kernels_loaded; };
+  EXPECT_EQ(kernels_made() - made(alone), made(alone) - made(at_start));
+  EXPECT_EQ(stats().launches - alone.launches, std::int64_t{count} * (alone.launches - at_start.launches));
+  for (std::size_t i = 0; i < count; ++i) expect_close(results[i], by_oracle(body, inputs[i]));
+}
+
+/// A factor that no earlier run has left in the disk cache.
+double new_factor(int index) { return (static_cast<double>(getpid()) * 4096) + index; }
+
+TEST_P(Process, AForkedChildRunsOldAndNewFunctionsWhileTheParentCompiles) {
+  constexpr std::int64_t size = 1 << 20;
+  const auto old_function = function([](const Tensor& x) { return sum(x + x); });
+  const Tensor x = clone(ones({size}, DType::Float64));
+  expect_values(old_function(x), {2.0 * size});
+  const auto child = [&] {
+    expect_values(old_function(x), {2.0 * size});
+    const auto new_function = function([](const Tensor& y) { return sum(times_constant(y, new_factor(0))); });
+    expect_values(new_function(x), {new_factor(0) * size});
+  };
+  EXPECT_TRUE(passes_in_child(child));
+
+  const std::jthread compiler([](const std::stop_token& stop) {
+    for (int i = 0; !stop.stop_requested(); ++i)
+      expect_values(times_constant(tensor({1.0}), new_factor(i)), {new_factor(i)}, 0);
+  });
+  for (int i = 0; i < 8; ++i) EXPECT_TRUE(passes_in_child(child));
+  expect_values(old_function(x), {2.0 * size});
+}
+
+INSTANTIATE_TEST_SUITE_P(Each, Process, all_modes(), ::testing::PrintToStringParamName());
+
+std::int64_t mapping_count() { return std::ranges::count(read_bytes("/proc/self/maps"), '\n'); }
+
+std::int64_t resident_bytes() {
+  std::int64_t total_pages = 0;
+  std::int64_t resident_pages = 0;
+  std::ifstream("/proc/self/statm") >> total_pages >> resident_pages;
+  return resident_pages * sysconf(_SC_PAGESIZE);
+}
+
+TEST(LongLife, EvictedKernelsGiveTheirMemoryBack) {
+  const std::int64_t limit = core_cache_info().limit_bytes;
+  set_core_cache_limit(64 << 10);
+  const Tensor one = tensor({1.0F});
+  int factor = 2;
+  const auto churn = [&](int kernels) {
+    for (const int end = factor + kernels; factor < end; ++factor) {
+      EXPECT_EQ(times_constant(one, factor).item<float>(), static_cast<float>(factor));
+    }
+  };
+  churn(150);
+  const CoreCacheInfo before = core_cache_info();
+  const std::int64_t mappings = mapping_count();
+  const std::int64_t bytes = resident_bytes();
+
+  constexpr int kernels = 500;
+  churn(kernels);
+  EXPECT_GE(core_cache_info().evictions - before.evictions, kernels - before.cores);
+  EXPECT_LE(core_cache_info().kernels, before.kernels + 1);
+  EXPECT_LE(mapping_count(), mappings + 16);
+  // A kernel that stayed would hold at least a page.
+  EXPECT_LT(resident_bytes() - bytes, kernels * 2048);
+  set_core_cache_limit(limit);
+}
+
+TEST(LongLife, AChainOfAMillionEagerOpsIsDifferentiatedAndDestroyed) {
+  constexpr int length = 1'000'000;
+  const Tensor x = tensor({1.0}).requires_grad_();
+  Tensor y = x;
+  for (int i = 0; i < length; ++i) y = y + x;
+  // Retaining leaves the whole chain to the destructor.
+  y.backward({}, true);
+  expect_values(y, {length + 1}, 0);
+  expect_values(x.grad(), {length + 1}, 0);
+  y = Tensor();
+  EXPECT_EQ(stats().leases_live, 0);
+}
+
+}  // namespace
+}  // namespace warmfuse::test
