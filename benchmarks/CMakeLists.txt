@@ -7,3 +7,6 @@ target_link_libraries(warmfuse_models PUBLIC warmfuse::warmfuse nlohmann_json::n
 
 add_executable(warmfuse-bench bench.cpp)
 target_link_libraries(warmfuse-bench PRIVATE warmfuse_models CLI11::CLI11)
+
+add_executable(warmfuse-bench-dynamic dynamic.cpp)
+target_link_libraries(warmfuse-bench-dynamic PRIVATE warmfuse_models)

@@ -28,15 +28,14 @@ void Placement::place_parts(Id id) {
   const Node& node = (*program_)[id];
   const std::int64_t axis = node.attrs[0];
   Layout part = layouts_[id];
-  if (node.op == Op::ScatterAdd) {
-    writes_[node.inputs[0]] = part;
-    writes_[id].strides[axis] = 0;
-    return;
+  for (const Id input : std::span(node.inputs).first(node.op == Op::Concat ? node.inputs.size() : 1)) {
+    const Id copy = layouts_[input].base;
+    const Shape& shape = (*program_)[input].shape;
+    writes_[copy] = part;
+    writes_[copy].strides = restride(shape, part.strides, (*program_)[copy].shape).value();
+    part.offset += shape[axis] * part.strides[axis];
   }
-  for (const Id input : node.inputs) {
-    writes_[input] = part;
-    part.offset += (*program_)[input].shape[axis] * part.strides[axis];
-  }
+  if (node.op == Op::ScatterAdd) writes_[id].strides[axis] = 0;
 }
 
 void Placement::hoist_copy(Id id) {

@@ -86,6 +86,7 @@ class Planner {
     std::vector<Update> late;
     for (const auto& [target, value] : program_.updates) {
       const Id buffer = base_of(value);
+      if (bytes_of(buffer) == 0) continue;
       if (can_overwrite(target, buffer)) {
         plan_.places[buffer] = plan_.places[target];
       } else {

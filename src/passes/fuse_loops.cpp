@@ -23,6 +23,7 @@ struct Candidate {
   Group group;
   bool open = true;
   bool epilogue = true;  ///< Whether all its nodes may follow a matmul.
+  bool plain = false;    ///< Whether it has only elementwise nodes, and so could run once per row of another.
   int streams = 0;       ///< An upper bound on the operands that it reads from memory.
 };
 
@@ -39,6 +40,7 @@ void add_cuts(Group& group, const Shape& shape, const Shape& strides) {
 /// The same loop, run once per row of a larger one.
 Candidate once_per_row(Candidate candidate, std::int64_t row) {
   Group& group = candidate.group;
+  candidate.plain = false;
   group.numel *= row;
   group.row = row;
   for (std::int64_t& cut : group.cuts) cut *= row;
@@ -121,6 +123,7 @@ class Fuser {
       add_cut(group, form.span);
     } else {
       add_cuts(group, domain, placement_.write_layout(id).strides);
+      result.plain = group.anchor == no_id;
     }
     return result;
   }
@@ -135,6 +138,7 @@ class Fuser {
     Candidate both = a;
     Group& group = both.group;
     both.epilogue = a.epilogue && b.epilogue;
+    both.plain = a.plain && b.plain;
     both.streams += b.streams;
     group.anchor = std::max(group.anchor, b.group.anchor);
     group.row = std::max(group.row, b.group.row);
@@ -159,7 +163,7 @@ class Fuser {
     bool per_row;
   };
 
-  /// Closes the groups that `id` must read through memory, and returns the rest, the latest first.
+  /// Closes the groups that `id` must read through memory, and offers all: those per row first, then the latest.
   std::vector<Offer> offers(Id id) {
     std::vector<Offer> found;
     for (std::size_t i = 0; i < placement_.operands(id).size(); ++i) {
@@ -173,13 +177,14 @@ class Fuser {
       if (!fuse_ || !lines_up || (offer.per_row && kind(program_[id].op) == OpKind::Reduction)) candidate.open = false;
       found.push_back(offer);
     }
-    std::ranges::sort(found, std::greater(), &Offer::producer);
+    std::ranges::sort(found, std::greater(),
+                      [](const Offer& offer) { return std::pair(offer.per_row, offer.producer); });
     return found;
   }
 
   void place(Id id) {
     candidates_[id] = alone(id);
-    if (program_[id].op == Op::ScatterAdd) candidate_of(program_[id].inputs[0]).open = false;
+    if (program_[id].op == Op::ScatterAdd) candidate_of(placement_.layout(program_[id].inputs[0]).base).open = false;
     std::optional<bool> per_row;  // Settled by the first group that it joins.
     for (const Offer& offer : offers(id)) {
       Candidate& other = candidate_of(offer.producer);
@@ -189,18 +194,24 @@ class Fuser {
         continue;
       }
       std::optional<Candidate> both;
-      if (other.open && per_row.value_or(offer.per_row) == offer.per_row) {
+      const bool other_per_row = other.open && other.plain && per_row.value_or(false);
+      if (other_per_row) {
+        both = merged(once_per_row(other, own.group.row), own);
+      } else if (other.open && per_row.value_or(offer.per_row) == offer.per_row) {
         both = merged(other, offer.per_row && !per_row ? once_per_row(own, other.group.row) : own);
       }
       if (!both) {
         other.open = false;
         continue;
       }
+      if (other_per_row) {
+        for (const Id member : other.group.nodes) per_row_[member] = true;
+      }
       own = std::move(*both);
       --own.streams;
       other = {};
       sets_.merge(id, offer.producer);
-      per_row = offer.per_row;
+      per_row = offer.per_row || other_per_row;
     }
     const Node& node = program_[id];
     per_row_[id] = per_row.value_or(false) ||
@@ -235,7 +246,8 @@ class Fuser {
       for (const Id reader : readers[id]) {
         if (--waiting[reader] == 0) ready.push(reader);
       }
-      if (program_[id].op == Op::Concat) continue;  // Its parts were written in place.
+      // The parts of a concatenation were written in place.
+      if (program_[id].op == Op::Concat || candidates_[id].group.numel == 0) continue;
       groups.push_back(std::move(candidates_[id].group));
       std::ranges::sort(groups.back().nodes);
     }

@@ -19,7 +19,7 @@ class CopyInserter {
       for (std::size_t i = 0; i < node.inputs.size(); ++i) {
         Id& input = node.inputs[i];
         if (writes_into_result(node, i)) {
-          input = copy(input);
+          input = part(input, node);
         } else if (!readable(node, i)) {
           input = shared_copy(input);
         }
@@ -49,10 +49,25 @@ class CopyInserter {
     return entry->second;
   }
 
+  /// A copy that is written straight into `whole`. Where a reshape needed a copy already, one does for both.
+  Id part(Id id, const Node& whole) {
+    const Node reshaped = out_[id];
+    if (reshaped.op != Op::Reshape || out_[reshaped.inputs[0]].op != Op::Copy) return copy(id);
+    const Node& earlier = out_[reshaped.inputs[0]];
+    const auto shared = copies_.find(earlier.inputs[0]);
+    if (shared == copies_.end() || shared->second != reshaped.inputs[0] ||
+        !restride(reshaped.shape, dense_strides(whole.shape), earlier.shape)) {
+      return copy(id);
+    }
+    Node view = reshaped;
+    view.inputs = {copy(shared->first)};
+    return append(std::move(view));
+  }
+
   bool in_memory(Id id) const { return !is_virtual(out_[layouts_[id].base]); }
   bool dense(Id id) const { return is_dense(out_[id].shape, layouts_[id].strides); }
 
-  /// Such an operand is a Copy that is written straight into the result's buffer.
+  /// Such an operand is a Copy, or a reshape of one, that has no buffer of its own.
   static bool writes_into_result(const Node& node, std::size_t operand) {
     return node.op == Op::Concat || (node.op == Op::ScatterAdd && operand == 0);
   }

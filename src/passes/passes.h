@@ -23,7 +23,8 @@ ir::Program eliminate_common_subexpressions(const ir::Program& program);
 ir::Program eliminate_dead_code(const ir::Program& program);
 
 /// Gives the backward its own copies of cheap forward values, so that they need no memory in between.
-/// Runs after eliminate_common_subexpressions, which would merge them again.
+/// Runs after eliminate_common_subexpressions, which would merge them again, and after insert_copies, so that
+/// no copy is made twice.
 ir::Program rematerialise(const ir::Program& program);
 
 /// Adds a Copy wherever strides cannot give an op the layout that it needs, and for each part of a concatenation.

@@ -23,9 +23,9 @@ constexpr auto pipeline = std::to_array<Pass>({
     {"fold", fold},
     {"eliminate_common_subexpressions", eliminate_common_subexpressions},
     {"eliminate_dead_code", eliminate_dead_code},
+    {"insert_copies", insert_copies},
     {"rematerialise", rematerialise},
     {"eliminate_dead_code", eliminate_dead_code},
-    {"insert_copies", insert_copies},
     {"fuse_gemm_epilogues", fuse_gemm_epilogues},
 });
 

@@ -63,7 +63,11 @@ std::string first_change(const ir::Program& before, const ir::Program& now, Func
     }
     if (node.op == ir::Op::Input) ++inputs;
   }
-  if (before.size() != now.size()) return fmt::format("it had {} ops, now has {}", before.size(), now.size());
+  if (before.size() != now.size()) {
+    const bool longer = now.size() > before.size();
+    const Node& extra = longer ? now[before.size()] : before[now.size()];
+    return fmt::format("it {} goes on to {}{}", longer ? "now" : "no longer", describe(extra), place_of(extra));
+  }
   const std::size_t results = now.outputs.size() + now.updates.size();
   return fmt::format("other values are still in use: there were {}, now {}",
                      before.outputs.size() + before.updates.size(), results);
