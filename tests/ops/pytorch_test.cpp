@@ -3,6 +3,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
 #include <string>
 #include <vector>
@@ -41,8 +42,9 @@ class AsInPyTorch : public ::testing::Test {
   void check(const std::string& python, FunctionRef<Tensor()> compute) const {
     SCOPED_TRACE(python);
     Tensors expected = {answers.at(python)};
+    const std::string prefix = python + " by ";
     for (const std::string& name : leaf_names) {
-      const auto found = std::ranges::find(answers.tensors, python + " by " + name, &NamedTensors::value_type::first);
+      const auto found = std::ranges::find(answers.tensors, prefix + name, &NamedTensors::value_type::first);
       expected.push_back(found == answers.tensors.end() ? Tensor() : found->second);
     }
     const auto run = [&] { return with_gradients(compute()); };
@@ -111,7 +113,8 @@ TEST_F(AsInPyTorch, Arithmetic) {
   EXPECT_AS_PYTORCH("torch.maximum(ties, ties[0])", maximum(ties, ties[0]));
   EXPECT_AS_PYTORCH("torch.minimum(x, row)", minimum(x, row));
   EXPECT_AS_PYTORCH("ties.clamp(0, 1)", clamp(ties, 0, 1));
-  EXPECT_AS_PYTORCH("x.clamp(max=row)", clamp(x, {}, row));
+  EXPECT_AS_PYTORCH("ties.clamp(max=ties[0] * 2)", clamp(ties, {}, ties[0] * 2));
+  EXPECT_AS_PYTORCH("special.clamp(min=inf - inf)", clamp(special, not_a_number));
   EXPECT_AS_PYTORCH("special.clamp(1, -1)", clamp(special, 1, -1));
   EXPECT_AS_PYTORCH("ints.clamp_min(0.5)", clamp_min(ints, 0.5));
   EXPECT_AS_PYTORCH("ints.clamp_max(3)", clamp_max(ints, 3));

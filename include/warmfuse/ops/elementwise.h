@@ -27,7 +27,8 @@ Tensor pow(const Operand& base, const Operand& exponent);
 /// NaN if either is. Equal values share the gradient.
 Tensor maximum(const Operand& a, const Operand& b);
 Tensor minimum(const Operand& a, const Operand& b);
-/// Limits `x` to [min, max]; either bound may be left out: `clamp(x, {}, 6)`.
+/// Limits `x` to [min, max]; either bound may be left out: `clamp(x, {}, 6)`. A value that lies on a bound gets no
+/// gradient if that is a number, and half if it is a tensor.
 Tensor clamp(const Tensor& x, const std::optional<Operand>& min, const std::optional<Operand>& max = {});
 Tensor clamp_min(const Tensor& x, const Operand& min);
 Tensor clamp_max(const Tensor& x, const Operand& max);

@@ -83,31 +83,27 @@ Value integer_power(Value base, Value exponent) {
   return select(is_whole, result, zero_like(result));
 }
 
+/// Applies one bound, by Maximum or Minimum. As in PyTorch, a value that lies on the bound shares its gradient with
+/// a tensor, and gets none beside a number.
+Value apply_bound(std::string_view op, Op which, Value x, const Operand& limit, const Joint& joint) {
+  const Value bound = widened_operand(op, limit, joint);
+  if (limit.is_tensor() || std::isnan(limit.scalar().real())) return call(which, x, bound);
+  check_fits(op, limit.scalar(), joint.dtype);
+  return select(which == Op::Maximum ? call(Op::LessEqual, x, bound) : call(Op::LessEqual, bound, x), bound, x);
+}
+
 Tensor clamp_between(std::string_view op, const Operand& x, const Operand* min, const Operand* max) {
   const Joint joint = join(op, {&x, min, max});
   if (joint.dtype == DType::Bool) fail("{}: is not defined on bool; convert the tensor with to()", op);
-  const auto bound = [&](const Operand& limit) {
-    if (!limit.is_tensor()) check_fits(op, limit.scalar(), joint.dtype);
-    return widened_operand(op, limit, joint);
-  };
   return compute([&] {
     Value v = widened_operand(op, x, joint);
-    if (min != nullptr) v = clamp_below(v, bound(*min));
-    if (max != nullptr) v = clamp_above(v, bound(*max));
+    if (min != nullptr) v = apply_bound(op, Op::Maximum, v, *min, joint);
+    if (max != nullptr) v = apply_bound(op, Op::Minimum, v, *max, joint);
     return cast(v, joint.dtype);
   });
 }
 
-/// Selects, where Maximum and Minimum would halve the gradient of a value that lies on the bound.
-Value keep_or_bound(Value x, Value inside, Value bound) {
-  return select(is_floating(x.dtype()) ? call(Op::Or, inside, is_nan(x)) : inside, x, bound);
-}
-
 }  // namespace
-
-Value ops::clamp_below(Value x, Value low) { return keep_or_bound(x, call(Op::LessEqual, low, x), low); }
-
-Value ops::clamp_above(Value x, Value high) { return keep_or_bound(x, call(Op::LessEqual, x, high), high); }
 
 Value ops::real_power(Value x, double exponent) {
   // The select keeps x as an operand, so that its gradient is zero instead of absent.

@@ -113,11 +113,8 @@ Value mean_all(Value x);
 /// Adds `before` and `after` elements of `fill` along `axis`.
 Value pad_axis(Value x, std::int64_t axis, std::int64_t before, std::int64_t after, Scalar fill);
 
-// Composites that several ops use. Each takes float32 or float64, but for the clamps.
+// Composites that several ops use. Each takes float32 or float64.
 
-/// A bound replaces what lies beyond it; NaN on either side comes through.
-Value clamp_below(Value x, Value low);
-Value clamp_above(Value x, Value high);
 /// x to a fixed power.
 Value real_power(Value x, double exponent);
 Value log_sigmoid(Value x);

@@ -80,7 +80,7 @@ void clip_grad_value_(const Tensors& parameters, double clip_value) {
   runtime::with_recording([&] {
     for (const Gradient& gradient : gradients_of(op, parameters)) {
       const Value limit = scalar_like(gradient.value, clip_value);
-      store(op, gradient, clamp_above(clamp_below(gradient.value, -limit), limit));
+      store(op, gradient, call(Op::Minimum, call(Op::Maximum, gradient.value, -limit), limit));
     }
   });
 }
