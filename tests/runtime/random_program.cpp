@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/record.h"
 #include "support/error.h"
 #include "warmfuse/autograd.h"
 #include "warmfuse/ops.h"
@@ -56,7 +57,10 @@ Tensors RandomProgram::make_inputs(DType real) const {
   for (const Id id : live_values(*this)) {
     if (!values[id].make) continue;
     inputs.push_back(values[id].make(real));
-    if (values[id].is_parameter && order > 0) inputs.back().requires_grad_();
+    if (!values[id].is_parameter) continue;
+    // Only a pinned tensor is overwritten where it lies, as a module's parameters are.
+    if (id % 4 != 3) runtime::pin(inputs.back());
+    if (order > 0) inputs.back().requires_grad_();
   }
   return inputs;
 }
@@ -90,8 +94,8 @@ Tensors RandomProgram::finish(const Tensors& inputs, Tensors results) const {
 
   const auto guard = no_grad();
   for (std::size_t i = 0; updates && i < parameters.size(); ++i) {
-    results.push_back(parameters[i].unsqueeze(0));
-    update(parameters[i], gradients[i]);
+    if ((seed + i) % 3 == 0) results.push_back(parameters[i].unsqueeze(0));
+    update(parameters[i], (seed + i) % 4 == 0 ? Tensor() : gradients[i]);
   }
   return results;
 }

@@ -236,11 +236,14 @@ class Generator {
       (this->*pick(steps))(x);
       return;
     }
-    const auto steps = std::to_array<Step>(
-        {&Generator::reduce, &Generator::reduce, &Generator::reduce, &Generator::normalise, &Generator::choose,
-         &Generator::regroup, &Generator::reorder, &Generator::stretch, &Generator::cut, &Generator::join,
-         &Generator::multiply, &Generator::multiply, &Generator::look_up, &Generator::scatter, &Generator::overwrite});
+    const auto steps =
+        std::to_array<Step>({&Generator::reduce, &Generator::reduce, &Generator::reduce, &Generator::normalise,
+                             &Generator::choose, &Generator::regroup, &Generator::regroup, &Generator::reorder,
+                             &Generator::stretch, &Generator::cut, &Generator::join, &Generator::multiply,
+                             &Generator::multiply, &Generator::look_up, &Generator::scatter, &Generator::overwrite});
     (this->*pick(steps))(x);
+    // What follows a view or a reduction may share a loop with what came before it.
+    if (chance(40)) binary(reals_.back());
   }
 
   void unary(Id x) {
@@ -332,7 +335,7 @@ class Generator {
     Shape to = shape(x);
     const int64_t axis = between(0, to.size() - 1);
     const int64_t factor = between(1, 4);
-    if (chance(30)) {
+    if (chance(50)) {
       to = shuffled(to);
     } else if (axis > 0 && chance(50)) {
       to = to.with(axis - 1, to[axis - 1] * to[axis]).erased(axis);
@@ -430,7 +433,7 @@ class Generator {
       add("matmul(transpose(v[0]), v[1])", {x, partner(own.with(own.size() - 1, columns))},
           [](const Tensors& v) { return matmul(transpose(v[0], -1, -2), v[1]); });
     }
-    if (chance(50)) binary(reals_.back());
+    if (chance(30)) binary(reals_.back());
     if (chance(50)) unary(reals_.back());
   }
 
