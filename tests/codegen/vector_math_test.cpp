@@ -172,8 +172,8 @@ TEST_P(VectorMath, IsExactAtZerosLimitsAndNan) {
 
 TEST_P(VectorMath, GivesTheSameBitsAtAnyWidthBesideAnyNeighboursOnAnyTarget) {
   // A stride this large puts tiny, moderate and huge arguments in one vector.
-  std::vector<float> x;
-  for (std::uint32_t i = 0; i < 4000; ++i) x.push_back(std::bit_cast<float>(i * 0x9E3779B9U));
+  std::vector<float> x(4000);
+  for (std::uint32_t i = 0; i < x.size(); ++i) x[i] = std::bit_cast<float>(i * 0x9E3779B9U);
   const Op op = GetParam().op;
   const std::vector<float> alone = Compiled<float>(op, 1)(x);
   for (const auto& y :

@@ -35,6 +35,7 @@ TEST_P(Process, ThreadsThatMissTogetherShareEachKernelAndNoOps) {
   Tensors results(count);
   std::latch start(count);
   std::vector<std::jthread> threads;
+  threads.reserve(count);
   for (std::size_t i = 0; i < count; ++i) {
     threads.emplace_back([&, i] {
       start.arrive_and_wait();

@@ -103,8 +103,10 @@ std::vector<Scalar> elements_of(const Tensor& tensor) {
   std::vector<std::byte> bytes(static_cast<std::size_t>(tensor.numel() * size));
   tensor.read(tensor.dtype(), bytes.data());
   std::vector<Scalar> elements;
-  for (std::int64_t i = 0; i < tensor.numel(); ++i)
+  elements.reserve(static_cast<std::size_t>(tensor.numel()));
+  for (std::int64_t i = 0; i < tensor.numel(); ++i) {
     elements.push_back(load_element(bytes.data() + (i * size), tensor.dtype()));
+  }
   return elements;
 }
 

@@ -236,11 +236,11 @@ class Generator {
       (this->*pick(steps))(x);
       return;
     }
-    const auto steps =
-        std::to_array<Step>({&Generator::reduce, &Generator::reduce, &Generator::reduce, &Generator::normalise,
-                             &Generator::choose, &Generator::regroup, &Generator::regroup, &Generator::reorder,
-                             &Generator::stretch, &Generator::cut, &Generator::join, &Generator::multiply,
-                             &Generator::multiply, &Generator::look_up, &Generator::scatter, &Generator::overwrite});
+    const auto steps = std::to_array<Step>(
+        {&Generator::reduce, &Generator::reduce, &Generator::reduce, &Generator::normalise, &Generator::choose,
+         &Generator::regroup, &Generator::regroup, &Generator::reorder, &Generator::stretch, &Generator::cut,
+         &Generator::join, &Generator::multiply, &Generator::multiply, &Generator::attend, &Generator::look_up,
+         &Generator::scatter, &Generator::overwrite});
     (this->*pick(steps))(x);
     // What follows a view or a reduction may share a loop with what came before it.
     if (chance(40)) binary(reals_.back());
@@ -435,6 +435,21 @@ class Generator {
     }
     if (chance(30)) binary(reals_.back());
     if (chance(50)) unary(reals_.back());
+  }
+
+  void attend(Id query) {
+    const Shape own = shape(query);
+    const int64_t keys = pick(sizes_);
+    if (own.size() < 2 || own.numel() * keys == 0) return;
+    // A large query saturates the softmax, whose gradient is then a difference of large and nearly equal sums.
+    if (!all(abs(tensors_[query]) < 4).item<bool>()) return;
+    const Shape key_shape = own.with(own.size() - 2, keys);
+    const Shape value_shape = chance(70) ? key_shape : key_shape.with(own.size() - 1, between(1, 20));
+    if (std::max(own.numel() / own.back() * keys, key_shape.numel()) > most_elements_) return;
+    const bool is_causal = chance(50);
+    add(fmt::format("scaled_dot_product_attention(v[0], v[1], v[2], is_causal = {})", is_causal),
+        {query, partner(key_shape), partner(value_shape)},
+        [=](const Tensors& v) { return scaled_dot_product_attention(v[0], v[1], v[2], {.is_causal = is_causal}); });
   }
 
   void look_up(Id x) {
