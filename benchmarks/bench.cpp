@@ -1,11 +1,7 @@
 // Times one workload through the public API, with the sizes and the timing loop of peers/workloads.py.
 
-#include <sys/resource.h>
-
 #include <CLI/CLI.hpp>
-#include <algorithm>
-#include <chrono>
-#include <cmath>
+
 #include <iostream>
 #include <map>
 #include <nlohmann/json.hpp>
@@ -13,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "measure.h"
 #include "models.h"
 
 namespace benchmarks {
@@ -20,7 +17,6 @@ namespace {
 
 using Json = nlohmann::json;
 using Row = nlohmann::ordered_json;
-using Clock = std::chrono::steady_clock;
 
 constexpr const char* workloads = R"({
   "mlp": {"model": "mlp", "batch": 16, "sizes": [32, 64, 64, 10]},
@@ -50,23 +46,6 @@ Json configure(const std::string& name, const std::vector<std::string>& changes)
     config[key] = Json::parse(change.substr(equals + 1));
   }
   return config;
-}
-
-double ms_since(Clock::time_point start) {
-  return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
-}
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
-}
-
-double rounded(double value) { return std::round(value * 1e4) / 1e4; }
-
-double peak_rss_mb() {
-  rusage usage{};
-  getrusage(RUSAGE_SELF, &usage);
-  return static_cast<double>(usage.ru_maxrss) / 1024;
 }
 
 Row measure(const std::string& name, const Json& config, Mode mode, double seconds) {

@@ -25,5 +25,6 @@ warmfuse_tests(ops warmfuse_runtime)
 warmfuse_tests(pitfalls warmfuse_runtime)
 if(WARMFUSE_BUILD_PROGRAMS)
   warmfuse_tests(programs warmfuse_runtime warmfuse_models)
-  add_dependencies(programs_tests warmfuse-bench warmfuse-train-gpt)
+  add_dependencies(programs_tests warmfuse-bench warmfuse-train-gpt warmfuse-tree-lstm
+                   warmfuse-mixture-of-experts warmfuse-physics-informed)
 endif()

@@ -2,6 +2,7 @@
 
 // The whole public API.
 
+#include "warmfuse/autocast.h"
 #include "warmfuse/autograd.h"
 #include "warmfuse/checkpoint.h"
 #include "warmfuse/jit.h"

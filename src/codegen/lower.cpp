@@ -1,6 +1,5 @@
 #include "codegen/lower.h"
 
-#include <algorithm>
 #include <unordered_map>
 
 namespace warmfuse::codegen {
@@ -23,18 +22,19 @@ Shape loop_dims(const Group& group) {
 class Lowering {
  public:
   Lowering(const Program& program, const Schedule& schedule, const Group& group)
-      : program_(program), schedule_(schedule), placement_(schedule.placement), group_(group) {}
+      : program_(program),
+        schedule_(schedule),
+        placement_(schedule.placement),
+        group_(group),
+        after_matmul_(group.anchor != no_id && program[group.anchor].op == Op::Matmul),
+        builder_(program, after_matmul_ ? program[group.anchor].shape : loop_dims(group)),
+        loop_(builder_.loop) {}
 
   Loop run() {
-    const bool after_matmul = group_.anchor != no_id && program_[group_.anchor].op == Op::Matmul;
-    loop_.dims = after_matmul ? program_[group_.anchor].shape : loop_dims(group_);
     if (group_.span != 0) loop_.fold_rows = group_.span / group_.row;
-    if (after_matmul) {
-      const int product = add_operand({.layout = placement_.layout(group_.anchor)}, program_[group_.anchor].dtype);
-      Access& access = loop_.kernel.operands[product].access;
-      access = std::max(access, Access::Row);
-      values_[group_.anchor] =
-          add({.kind = Step::Kind::Load, .dtype = program_[group_.anchor].dtype, .operand = product});
+    if (after_matmul_) {
+      const Access access = loop_.dims.back() > 1 ? Access::Dense : Access::Row;
+      values_[group_.anchor] = builder_.load(builder_.add_private_operand(program_[group_.anchor].dtype, access));
     }
     for (const Id id : group_.nodes) {
       if (program_[id].op != Op::Matmul) lower_node(id);
@@ -43,18 +43,6 @@ class Lowering {
   }
 
  private:
-  /// Equal steps are shared: the same operand is often read by several nodes.
-  int add(Step step) {
-    std::vector<Step>& steps = loop_.kernel.steps;
-    const auto same = [&](const Step& other) {
-      return other.kind == step.kind && other.op == step.op && other.dtype == step.dtype && other.args == step.args &&
-             other.operand == step.operand && other.bits == step.bits;
-    };
-    const auto index = static_cast<int>(std::ranges::find_if(steps, same) - steps.begin());
-    if (index == std::ssize(steps)) steps.push_back(std::move(step));
-    return index;
-  }
-
   /// `layout` over `shape`, restated over the loop's dimensions.
   Layout over_loop(Layout layout, const Shape& shape) const {
     const Runs runs = collapse(shape, layout.strides);
@@ -68,41 +56,10 @@ class Lowering {
     return layout;
   }
 
-  int add_operand(const Binding& binding, DType dtype) {
-    const auto same = [&](const Binding& other) {
-      return !other.written && !binding.written && other.layout.base == binding.layout.base &&
-             other.layout.offset == binding.layout.offset && other.layout.strides == binding.layout.strides &&
-             other.index_stride == binding.index_stride && other.position == binding.position;
-    };
-    const auto index = static_cast<int>(std::ranges::find_if(loop_.bindings, same) - loop_.bindings.begin());
-    if (index < std::ssize(loop_.bindings)) return index;
-
-    const Shape& strides = binding.layout.strides;
-    const bool still = !binding.written && std::ranges::count(strides, 0) == strides.size();
-    const Access access = strides.back() == 0 ? (still ? Access::Uniform : Access::Row)
-                                              : (strides.back() == 1 ? Access::Dense : Access::Strided);
-    loop_.bindings.push_back(binding);
-    loop_.kernel.operands.push_back({.dtype = dtype, .access = access});
-    return index;
-  }
-
-  int load(const Layout& layout, DType dtype) {
-    return add({.kind = Step::Kind::Load, .dtype = dtype, .operand = add_operand({.layout = layout}, dtype)});
-  }
-
-  Layout unmoving(Id base) const { return {.base = base, .strides = Shape::filled(loop_.dims.size(), 0)}; }
-
   int read(Id id, std::size_t operand) {
     const Layout layout = over_loop(placement_.read_layout(id, operand), placement_.domain(id));
-    if (const auto inside = values_.find(layout.base); inside != values_.end()) return inside->second;
-    const Node& base = program_[layout.base];
-    if (base.op == Op::Constant) return add({.dtype = base.dtype, .bits = static_cast<Bits>(base.attrs[0])});
-    if (base.op != Op::Iota && base.op != Op::Random) return load(layout, base.dtype);
-
-    const int position = add_operand({.layout = layout, .position = true}, DType::UInt8);
-    if (base.op == Op::Iota) return add({.kind = Step::Kind::Position, .dtype = base.dtype, .operand = position});
-    const int key = load(unmoving(layout.base), DType::Int64);
-    return add({.kind = Step::Kind::Random, .dtype = base.dtype, .args = {key}, .operand = position});
+    const auto inside = values_.find(layout.base);
+    return inside != values_.end() ? inside->second : builder_.read(layout);
   }
 
   void lower_node(Id id) {
@@ -116,17 +73,18 @@ class Lowering {
                            .index_stride = placement_.layout(node.inputs[0]).strides[node.attrs[0]]};
       step.kind = Step::Kind::Gather;
       step.args = {read(id, 1)};
-      step.operand = add_operand(source, node.dtype);
+      step.operand = builder_.add_operand(source, node.dtype);
     } else {
       for (std::size_t i = 0; i < node.inputs.size(); ++i) step.args.push_back(read(id, i));
     }
-    values_[id] = node.op == Op::Copy ? step.args[0] : add(std::move(step));
+    values_[id] = node.op == Op::Copy ? step.args[0] : builder_.add(std::move(step));
     if (schedule_.stored[id]) write(id, placement_.domain(id));
   }
 
   void write(Id id, const Shape& shape) {
     const Binding binding{.layout = over_loop(placement_.write_layout(id), shape), .written = true};
-    loop_.kernel.stores.push_back({.operand = add_operand(binding, program_[id].dtype), .value = values_.at(id)});
+    loop_.kernel.stores.push_back(
+        {.operand = builder_.add_operand(binding, program_[id].dtype), .value = values_.at(id)});
   }
 
   void lower_reduction(Id id) {
@@ -135,16 +93,16 @@ class Lowering {
     const Op op = combiner_of(node.op);
     int value = read(id, 0);
     if (form != ReductionForm::Kind::Column) {
-      value = add({.kind = Step::Kind::Reduce, .dtype = node.dtype, .op = op, .args = {value}});
+      value = builder_.add({.kind = Step::Kind::Reduce, .dtype = node.dtype, .op = op, .args = {value}});
     }
     if (form == ReductionForm::Kind::Row) {
       values_[id] = value;
       if (schedule_.stored[id]) write(id, node.shape);
       return;
     }
-    Binding binding{.layout = unmoving(id), .written = true, .folded = true};
+    Binding binding{.layout = builder_.unmoving(id), .written = true, .folded = true};
     if (form == ReductionForm::Kind::Column) binding.layout.strides[loop_.dims.size() - 1] = 1;
-    loop_.kernel.stores.push_back({.operand = add_operand(binding, node.dtype), .value = value, .op = op});
+    loop_.kernel.stores.push_back({.operand = builder_.add_operand(binding, node.dtype), .value = value, .op = op});
   }
 
   void lower_scatter(Id id) {
@@ -155,14 +113,16 @@ class Lowering {
                           .index_stride = placement_.layout(id).strides[node.attrs[0]],
                           .written = true};
     loop_.kernel.stores.push_back(
-        {.operand = add_operand(binding, node.dtype), .value = value, .op = Op::Add, .index = index});
+        {.operand = builder_.add_operand(binding, node.dtype), .value = value, .op = Op::Add, .index = index});
   }
 
   const Program& program_;
   const Schedule& schedule_;
   const Placement& placement_;
   const Group& group_;
-  Loop loop_;
+  bool after_matmul_;
+  LoopBuilder builder_;
+  Loop& loop_;
   std::unordered_map<Id, int> values_;
 };
 

@@ -13,7 +13,8 @@ ReductionForm reduction_form(const Node& node, const Shape& operand) {
   return {};
 }
 
-Placement::Placement(const Program& program) : program_(&program), copy_sources_(program.size(), no_id) {
+Placement::Placement(const Program& program)
+    : program_(&program), copy_sources_(program.size(), no_id), results_(program.size()) {
   for (Id id = 0; id < program.size(); ++id) {
     layouts_.push_back(layout_of(program, id, layouts_).value());
     writes_.push_back(layouts_[id]);
@@ -21,6 +22,7 @@ Placement::Placement(const Program& program) : program_(&program), copy_sources_
   }
   for (Id id = 0; id < program.size(); ++id) {
     if (program[id].op == Op::Copy) hoist_copy(id);
+    if (program[id].op == Op::Result) results_[program[id].inputs[0]].push_back(id);
   }
 }
 

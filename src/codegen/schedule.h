@@ -40,6 +40,8 @@ class Placement {
   const ir::Layout& write_layout(ir::Id id) const { return writes_[id]; }
   /// Whether a node fills a buffer of its own in the order of its domain.
   bool writes_plainly(ir::Id id) const;
+  /// The Result nodes that a region writes.
+  const std::vector<ir::Id>& results(ir::Id id) const { return results_[id]; }
 
  private:
   void place_parts(ir::Id id);
@@ -49,6 +51,7 @@ class Placement {
   ir::PerNode<ir::Layout> layouts_;
   ir::PerNode<ir::Layout> writes_;
   ir::PerNode<ir::Id> copy_sources_;
+  ir::PerNode<std::vector<ir::Id>> results_;
 };
 
 /// The nodes of one instruction. All loop over `numel` elements in row-major order, except the row nodes, which

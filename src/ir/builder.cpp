@@ -153,6 +153,10 @@ Value check_index(Label op, Value index, std::int64_t bound, std::optional<std::
   return check(index, {op, static_cast<std::int64_t>(CheckKind::Index), bound, exempt.value_or(none)});
 }
 
+void check_condition(Label message, Value condition) {
+  check(condition, {message, static_cast<std::int64_t>(CheckKind::Condition), 0, 0});
+}
+
 Value check_divisor(Label op, Value divisor) {
   return cast(check(divisor, {op, static_cast<std::int64_t>(CheckKind::Divisor), 0, 0}), divisor.dtype());
 }

@@ -95,5 +95,7 @@ Value gather(Value x, Value index, std::int64_t axis);
 Value check_index(Label op, Value index, std::int64_t bound, std::optional<std::int64_t> exempt = {});
 /// An integer `divisor`, once no element is 0.
 Value check_divisor(Label op, Value divisor);
+/// Makes the program throw `message` unless `condition` holds everywhere.
+void check_condition(Label message, Value condition);
 
 }  // namespace warmfuse::ir

@@ -18,6 +18,9 @@ void check_element(const Node& check, std::int64_t value) {
     case CheckKind::Divisor:
       if (value == 0) fail("{}: integer division by zero", text_of(label));
       break;
+    case CheckKind::Condition:
+      if (value == 0) fail("{}", text_of(label));
+      break;
   }
 }
 

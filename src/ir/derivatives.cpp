@@ -2,6 +2,7 @@
 
 #include <numbers>
 
+#include "ir/attention.h"
 #include "ir/layout.h"
 #include "support/error.h"
 
@@ -121,6 +122,7 @@ Value derivative(Value result, std::size_t operand, Value grad) {
     case Op::Gather: return scatter_add(zeros_like(x), in(1), grad, attrs[0]);
     case Op::ScatterAdd: return operand == 0 ? grad : gather(grad, in(1), attrs[0]);
     case Op::Matmul: return matmul_derivative(in(0), in(1), operand, grad);
+    case Op::Attention: return attention_derivative(result, operand, grad);
     case Op::Cumsum: return flip(cumsum(flip(grad, attrs[0]), attrs[0]), attrs[0]);
 
     case Op::Input:
@@ -139,7 +141,9 @@ Value derivative(Value result, std::size_t operand, Value grad) {
     case Op::Argsort:
     case Op::Check:
     case Op::Backward:
-    case Op::Gradient: break;
+    case Op::Gradient:
+    case Op::AttentionGradient:
+    case Op::Result: break;
   }
   internal_error("{} has no derivative rule", info(result.node().op).name);
 }

@@ -66,6 +66,9 @@ constexpr auto table = std::to_array<OpInfo>({
     {Op::Check,      "check",       Other,       1,    Integer,  false,         0},
     {Op::Backward,   "backward",    Other,       -1,   Any,      false,         0},
     {Op::Gradient,   "gradient",    Other,       1,    Any,      false,         0},
+    {Op::Attention,  "attention",   Other,       -1,   Wide,     true,          0},
+    {Op::AttentionGradient, "attention_gradient", Other, -1, Wide, false,       0},
+    {Op::Result,     "result",      Other,       1,    Wide,     false,         0},
 });
 // clang-format on
 
@@ -73,7 +76,7 @@ constexpr bool rows_follow_the_enum() {
   for (std::size_t i = 0; i < table.size(); ++i) {
     if (static_cast<std::size_t>(table[i].op) != i) return false;
   }
-  return table.back().op == Op::Gradient;
+  return table.back().op == Op::Result;
 }
 static_assert(rows_follow_the_enum());
 

@@ -72,11 +72,17 @@ enum class Op : std::uint8_t {
   // Markers, which the first pass replaces with derivatives.
   Backward,  ///< Inputs: n outputs, their n seeds, then the values to differentiate by. attrs: {n}.
   Gradient,  ///< (Backward marker), attrs: {which of its values}.
+
+  // Regions: blocks of primitives that a pass has found, with a derivative and a lowering of their own.
+  Attention,          ///< See attention.h. Result 1 is each row's shift and the reciprocal of its total.
+  AttentionGradient,  ///< The query's gradient. Results 1 and 2 are the key's and the value's.
+  Result,             ///< (region), attrs: {number}. A further result, which the region writes.
 };
 
 enum class CheckKind : std::uint8_t {
-  Index,    ///< Each element is in [0, bound), or equals `exempt`.
-  Divisor,  ///< No element is 0.
+  Index,      ///< Each element is in [0, bound), or equals `exempt`.
+  Divisor,    ///< No element is 0.
+  Condition,  ///< No element is 0, and the label is the whole message.
 };
 
 enum class OpKind : std::uint8_t { Source, Elementwise, View, Reduction, Other };
@@ -97,6 +103,7 @@ struct OpInfo {
 
 const OpInfo& info(Op op);
 inline OpKind kind(Op op) { return info(op).kind; }
+inline bool is_region(Op op) { return op == Op::Attention || op == Op::AttentionGradient; }
 inline bool is_comparison(Op op) { return op == Op::Equal || op == Op::Less || op == Op::LessEqual; }
 
 }  // namespace warmfuse::ir

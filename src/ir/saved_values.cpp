@@ -122,7 +122,9 @@ BackwardProgram backward_program(const Program& forward, const BackwardNeeds& ne
   std::vector<Id> origins;
   Rewriter rewriter(joint.program);
   rewriter.visit([&](Id id, Node node) -> Value {
-    if (!needed[id]) return {};
+    // A region's derivative finds its statistics right after it.
+    const bool statistics = node.op == Op::Result && request.create_graph && needed[joint.program[id].inputs[0]];
+    if (!needed[id] && !statistics) return {};
     if (is_saved(id))
       node = {.op = Op::Input, .dtype = node.dtype, .shape = node.shape, .attrs = dense_strides(node.shape)};
     if (node.op == Op::Input) result.inputs.push_back(id);

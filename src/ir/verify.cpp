@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ir/attention.h"
 #include "ir/layout.h"
 #include "ir/program.h"
 #include "support/error.h"
@@ -110,6 +111,20 @@ class NodeVerifier {
     require_type(node_, in(0).dtype, a.with(rank - 1, in(1).shape.back()));
   }
 
+  void attention() const {
+    const Shape& query = in(AttentionOperand::query).shape;
+    const int last = query.size() - 1;
+    const Shape scores = query.with(last, in(AttentionOperand::key).shape[last - 1]);
+    const Shape keys = query.with(last - 1, scores.back());
+    const std::int64_t value_width = in(AttentionOperand::value).shape.back();
+    require_type(in(AttentionOperand::key), node_.dtype, keys);
+    require_type(in(AttentionOperand::value), node_.dtype, keys.with(last, value_width));
+    const Shape result = node_.op == Op::Attention ? query.with(last, value_width) : query;
+    require_type(node_, in(0).dtype, permuted(result, heads_inside(last + 1)));
+    require(std::ssize(sides_of(node_)) == AttentionForm::of(node_).side_count(), "wrong operand count");
+    for (const Id side : sides_of(node_)) require(program_[side].shape == scores, "shapes do not match");
+  }
+
   void other() const {
     if (node_.op == Op::Concat) {
       std::int64_t total = 0;
@@ -136,6 +151,10 @@ class NodeVerifier {
       require_type(in(0), DType::Int64, node_.shape);
     } else if (node_.op == Op::Gradient) {
       require(in(0).op == Op::Backward, "not a marker's gradient");
+    } else if (node_.op == Op::Result) {
+      require(is_region(in(0).op), "not a region's result");
+    } else if (is_region(node_.op)) {
+      attention();
     }
   }
 

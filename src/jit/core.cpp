@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "codegen/lower_attention.h"
 #include "jit/cpu/instructions.h"
 #include "jit/memory.h"
 #include "support/error.h"
@@ -22,8 +23,10 @@ std::vector<Task> lower_groups(const ir::Program& program, const codegen::Schedu
   for (const codegen::Group& group : schedule.groups) {
     Task& task = tasks.emplace_back(Task{.anchor = group.anchor, .loop = {}});
     if (group.anchor != ir::no_id && cpu::runs_on_host(program[group.anchor].op)) continue;
-    task.loop = codegen::lower(program, schedule, group);
-    if (settings().verify && (group.anchor == ir::no_id || group.nodes.size() > 1)) verify(task.loop->kernel);
+    const bool of_region = group.anchor != ir::no_id && is_region(program[group.anchor].op);
+    task.loop =
+        of_region ? lower_attention_tile(program, schedule.placement, group.anchor) : lower(program, schedule, group);
+    if (settings().verify && !task.loop->kernel.stores.empty()) verify(task.loop->kernel);
   }
   return tasks;
 }
@@ -39,8 +42,8 @@ void log_instructions(const ir::Program& program, const codegen::Schedule& sched
 
 }  // namespace
 
-Core::Core(const ir::Program& program, passes::PassMask disabled) {
-  const ir::Program optimised = passes::optimise(program, disabled);
+Core::Core(ir::Program program, passes::PassMask disabled) {
+  const ir::Program optimised = passes::optimise(std::move(program), disabled);
   const codegen::Schedule schedule = passes::schedule(optimised, disabled);
   if (log_enabled(Topic::Passes)) log_instructions(optimised, schedule);
   const std::vector<Task> tasks = lower_groups(optimised, schedule);
@@ -54,6 +57,8 @@ Core::Core(const ir::Program& program, passes::PassMask disabled) {
     } else if (task.anchor != ir::no_id && optimised[task.anchor].op == ir::Op::Matmul) {
       instructions_.push_back(cpu::matmul_instruction(context, task.anchor, *task.loop));
       ++report_.matmuls;
+    } else if (task.anchor != ir::no_id && is_region(optimised[task.anchor].op)) {
+      instructions_.push_back(cpu::attention_instruction(context, task.anchor, *task.loop));
     } else {
       instructions_.push_back(cpu::loop_instruction(context, *task.loop));
     }

@@ -25,7 +25,7 @@ struct CoreReport {
 /// calls, threads and backward nodes share it. The workspace is the running thread's, shared by all cores.
 class Core {
  public:
-  Core(const ir::Program& program, passes::PassMask disabled);
+  Core(ir::Program program, passes::PassMask disabled);
 
   const CoreReport& report() const { return report_; }
   const std::vector<std::int64_t>& result_bytes() const { return result_bytes_; }

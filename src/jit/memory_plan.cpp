@@ -115,11 +115,13 @@ class Planner {
     if (task.anchor != no_id) {
       const Node& anchor = program_[task.anchor];
       for (const Id input : anchor.inputs) lifetimes_[base_of(input)].last_read = index;
-      if (!task.loop || schedule_.stored[task.anchor]) write(task.anchor);
+      if (anchor.op != Op::Matmul || schedule_.stored[task.anchor]) write(task.anchor);
+      for (const Id result : schedule_.placement.results(task.anchor)) write(result);
       if (anchor.op == Op::Check) last_check_ = index;
     }
     if (!task.loop) return;
     for (const codegen::Binding& binding : task.loop->bindings) {
+      if (binding.layout.base == no_id) continue;
       if (binding.written) {
         write(binding.layout.base);
       } else {

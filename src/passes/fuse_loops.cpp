@@ -246,8 +246,8 @@ class Fuser {
       for (const Id reader : readers[id]) {
         if (--waiting[reader] == 0) ready.push(reader);
       }
-      // The parts of a concatenation were written in place.
-      if (program_[id].op == Op::Concat || candidates_[id].group.numel == 0) continue;
+      const bool written_by_others = program_[id].op == Op::Concat || program_[id].op == Op::Result;
+      if (written_by_others || candidates_[id].group.numel == 0) continue;
       groups.push_back(std::move(candidates_[id].group));
       std::ranges::sort(groups.back().nodes);
     }

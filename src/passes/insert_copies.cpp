@@ -1,6 +1,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "ir/attention.h"
 #include "ir/layout.h"
 #include "ir/rewriter.h"
 #include "passes/passes.h"
@@ -79,9 +80,12 @@ class CopyInserter {
     if (node.op == Op::Reshape) return restride(shape, strides, node.shape).has_value();
     if (node.op == Op::Gather) return operand == 1 || in_memory(id);
     if (node.op == Op::Cumsum || node.op == Op::Argsort || node.op == Op::Check) return in_memory(id) && dense(id);
-    if (node.op == Op::Matmul) {
-      const auto unit = [&](int axis) { return shape[axis] == 1 || strides[axis] == 1; };
-      return in_memory(id) && (unit(shape.size() - 1) || unit(shape.size() - 2));
+    const auto unit = [&](int axis) { return shape[axis] == 1 || strides[axis] == 1; };
+    if (node.op == Op::Matmul) return in_memory(id) && (unit(shape.size() - 1) || unit(shape.size() - 2));
+    if (is_region(node.op)) {
+      const bool is_matrix =
+          operand <= (node.op == Op::Attention ? AttentionOperand::value : AttentionOperand::gradient);
+      return !is_matrix || (in_memory(id) && unit(shape.size() - 1));
     }
     if (kind(node.op) == OpKind::Reduction) {  // A kernel's row has one stride.
       const std::int64_t row = codegen::reduction_form(node, shape).row;

@@ -7,7 +7,14 @@
 // All keep the program's inputs, outputs and updates, in order.
 namespace warmfuse::passes {
 
-/// Replaces the markers that `backward()` and `grad()` recorded with derivatives. Runs first.
+/// Replaces softmax(q·kᵀ)·v, with any scales, masks and dropout between, by an attention region.
+/// Runs before any differentiation, and leaves the replaced nodes for eliminate_dead_code.
+ir::Program fuse_attention(const ir::Program& program);
+
+/// Replaces each region with its composition, for the oracle.
+ir::Program expand_regions(const ir::Program& program);
+
+/// Replaces the markers that `backward()` and `grad()` recorded with derivatives.
 ir::Program expand_gradients(const ir::Program& program);
 
 /// Replaces empty values with constants, and drops reductions over one element. Later passes rely on it.

@@ -17,6 +17,10 @@ struct Pass {
   ir::Program (*run)(const ir::Program&);
 };
 
+constexpr auto region_passes = std::to_array<Pass>({
+    {"fuse_attention", fuse_attention},
+});
+
 constexpr auto pipeline = std::to_array<Pass>({
     {"expand_gradients", expand_gradients},
     {"remove_trivial_shapes", remove_trivial_shapes},
@@ -29,13 +33,30 @@ constexpr auto pipeline = std::to_array<Pass>({
     {"fuse_gemm_epilogues", fuse_gemm_epilogues},
 });
 
-constexpr auto optional_passes = std::to_array<std::string_view>(
-    {"fold", "eliminate_common_subexpressions", "rematerialise", "fuse_gemm_epilogues", "fuse_loops"});
+constexpr auto optional_passes =
+    std::to_array<std::string_view>({"fold", "eliminate_common_subexpressions", "rematerialise", "fuse_gemm_epilogues",
+                                     "fuse_loops", "fuse_attention"});
 
 /// 0 for a pass that always runs.
 PassMask bit_of(std::string_view name) {
   const auto* const found = std::ranges::find(optional_passes, name);
   return found == optional_passes.end() ? 0 : PassMask{1} << (found - optional_passes.begin());
+}
+
+ir::Program run(std::span<const Pass> passes, ir::Program program, PassMask disabled) {
+  if (settings().verify) ir::verify(program);
+  for (const Pass& pass : passes) {
+    if ((disabled & bit_of(pass.name)) != 0) continue;
+    const auto start = std::chrono::steady_clock::now();
+    const ir::Id before = program.size();
+    program = pass.run(program);
+    if (log_enabled(Topic::Passes)) {
+      const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
+      log(Topic::Passes, fmt::format("{}: {} nodes to {}, {:.2f} ms", pass.name, before, program.size(), time.count()));
+    }
+    if (settings().verify) ir::verify(program);
+  }
+  return program;
 }
 
 }  // namespace
@@ -52,24 +73,12 @@ PassMask disabled_passes(std::span<const std::string> names) {
   return mask;
 }
 
-ir::Program optimise(const ir::Program& program, PassMask disabled) {
-  if (settings().verify) ir::verify(program);
-  ir::Program result;
-  const ir::Program* current = &program;
-  for (const Pass& pass : pipeline) {
-    if ((disabled & bit_of(pass.name)) != 0) continue;
-    const auto start = std::chrono::steady_clock::now();
-    const ir::Id before = current->size();
-    result = pass.run(*current);
-    current = &result;
-    if (log_enabled(Topic::Passes)) {
-      const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
-      log(Topic::Passes, fmt::format("{}: {} nodes to {}, {:.2f} ms", pass.name, before, result.size(), time.count()));
-    }
-    if (settings().verify) ir::verify(result);
-  }
-  return result;
+ir::Program find_regions(ir::Program program, PassMask disabled) {
+  if (std::ranges::count(program.nodes, ir::Op::Matmul, &ir::Node::op) < 2) return program;
+  return run(region_passes, std::move(program), disabled);
 }
+
+ir::Program optimise(ir::Program program, PassMask disabled) { return run(pipeline, std::move(program), disabled); }
 
 codegen::Schedule schedule(const ir::Program& optimised, PassMask disabled) {
   return fuse_loops(optimised, (disabled & bit_of("fuse_loops")) == 0);

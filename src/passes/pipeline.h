@@ -15,8 +15,11 @@ using PassMask = std::uint32_t;
 /// Throws for a name that is not an optional pass's, and lists those.
 PassMask disabled_passes(std::span<const std::string> names);
 
-/// Runs every pass that rewrites the program. Under WARMFUSE_VERIFY the verifier follows each.
-ir::Program optimise(const ir::Program& program, PassMask disabled);
+/// Runs the passes that find regions in a forward. Its inputs and gradient sources keep their order.
+ir::Program find_regions(ir::Program program, PassMask disabled);
+
+/// Runs the other passes that rewrite the program. Under WARMFUSE_VERIFY the verifier follows each.
+ir::Program optimise(ir::Program program, PassMask disabled);
 
 /// Groups an optimised program, which must outlive the result, into instructions.
 codegen::Schedule schedule(const ir::Program& optimised, PassMask disabled);

@@ -21,11 +21,23 @@ using Values = ir::PerNode<ir::Elements>;
 
 thread_local int oracle_scopes = 0;
 
+std::vector<Id> all_nodes(const ir::Program& program) {
+  std::vector<Id> all(program.nodes.size());
+  std::iota(all.begin(), all.end(), 0);
+  return all;
+}
+
 Values evaluate(const ir::Program& expanded, std::span<const exec::Address> inputs, std::span<const Bits> scalars) {
   std::vector<const void*> pointers;
   pointers.reserve(inputs.size());
   for (const exec::Address input : inputs) pointers.push_back(exec::pointer_to<const void>(input));
-  return ir::evaluate(expanded, pointers, scalars);
+  // The oracle knows only primitives. Asking for every node tells where each is in the composition.
+  const ir::Program composed =
+      passes::expand_regions({.nodes = expanded.nodes, .outputs = all_nodes(expanded), .updates = {}});
+  const Values computed = ir::evaluate(composed, pointers, scalars);
+  Values values;
+  for (const Id id : composed.outputs) values.push_back(computed[id]);
+  return values;
 }
 
 ir::Program expand(const ir::Program& program) {
@@ -139,9 +151,8 @@ void check_against_oracle(const ir::Program& program, const Account* account, st
   const std::string in_results = first_difference(expanded, results, expected, disabled, inputs, scalars);
   if (in_results.empty()) return;
   // Asking for every value changes what fuses, and so may hide the fault.
-  std::vector<Id> all(expanded.nodes.size());
-  std::iota(all.begin(), all.end(), 0);
-  const std::string in_all = first_difference(expanded, all, expected, disabled, inputs, scalars);
+
+  const std::string in_all = first_difference(expanded, all_nodes(expanded), expected, disabled, inputs, scalars);
   warn(fmt::format("{}: check: the first op that differs is {}", name, in_all.empty() ? in_results : in_all));
 }
 

@@ -28,8 +28,10 @@ passes::PassMask disabled_passes(const runtime::Account* account) {
   return everywhere | (account != nullptr ? account->disabled : 0);
 }
 
-std::shared_ptr<Compiled> build(ir::BackwardProgram source, passes::PassMask disabled) {
+std::shared_ptr<Compiled> build(ir::BackwardProgram source, passes::PassMask disabled, bool forward) {
   auto compiled = std::make_shared<Compiled>();
+  const bool on_oracle = runtime::OracleScope::active();
+  if (forward && !on_oracle) source.program = passes::find_regions(std::move(source.program), disabled);
   compiled->source = std::move(source);
   compiled->needs = ir::backward_needs(compiled->program());
   const std::vector<ir::Id> inputs = inputs_of(compiled->program());
@@ -39,7 +41,7 @@ std::shared_ptr<Compiled> build(ir::BackwardProgram source, passes::PassMask dis
   for (const ir::Id input : compiled->needs.inputs) compiled->kept_inputs.push_back(position(input));
   for (const ir::Update& update : compiled->program().updates)
     compiled->updated_inputs.push_back(position(update.target));
-  if (!runtime::OracleScope::active()) compiled->core.emplace(compiled->saving_program(), disabled);
+  if (!on_oracle) compiled->core.emplace(compiled->saving_program(), disabled);
   return compiled;
 }
 
@@ -68,7 +70,7 @@ runtime::CompiledPtr runtime::obtain(cache::Hasher& content, Direction direction
   }
 
   const auto start = std::chrono::steady_clock::now();
-  const std::shared_ptr<Compiled> built = build(make(), disabled);
+  const std::shared_ptr<Compiled> built = build(make(), disabled, forward);
   built->id = id;
   const exec::CoreReport report = built->core ? built->core->report() : exec::CoreReport();
   const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;

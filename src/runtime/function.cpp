@@ -6,6 +6,7 @@
 #include "support/error.h"
 #include "support/log.h"
 #include "support/settings.h"
+#include "warmfuse/autocast.h"
 #include "warmfuse/autograd.h"
 #include "warmfuse/jit.h"
 
@@ -45,7 +46,11 @@ cache::Key signature_of(const std::string& name, const detail::Leaves& arguments
   thread_local cache::Hasher hasher;
   hasher.clear();
   const ir::Origin& origin = builder().origin;
-  hasher.add(arguments.structure).add(is_grad_enabled()).add(OracleScope::active()).add(origin.role);
+  hasher.add(arguments.structure)
+      .add(is_grad_enabled())
+      .add(is_autocast_enabled())
+      .add(OracleScope::active())
+      .add(origin.role);
   for (const Tensor* argument : arguments.tensors) {
     const Array& array = array_of(name, *argument);
     const Edge& edge = argument->impl()->edge;

@@ -21,6 +21,13 @@ using ::testing::HasSubstr;
 using ::testing::Not;
 using Json = nlohmann::json;
 
+/// The number after `name` on the last line.
+double last_figure(const std::string& output, const std::string& name) {
+  const std::string last = output.substr(output.rfind('\n', output.size() - 2) + 1);
+  EXPECT_TRUE(last.starts_with(name + ' ')) << output;
+  return std::stod(last.substr(last.find(' ')));
+}
+
 /// Runs a program inside a folder of its own.
 class Command : public ::testing::Test {
  protected:
@@ -51,12 +58,7 @@ class Demo : public Command {
     write_bytes(folder / "fox.txt", text);
   }
 
-  /// The number on the last line.
-  static double val_loss(const std::string& output) {
-    const std::string last = output.substr(output.rfind('\n', output.size() - 2) + 1);
-    EXPECT_TRUE(last.starts_with("val_loss ")) << output;
-    return std::stod(last.substr(last.find(' ')));
-  }
+  static double val_loss(const std::string& output) { return last_figure(output, "val_loss"); }
 
   const std::string tiny = " --width 32 --layers 2 --length 16 --lr 0.01";
 };
@@ -105,6 +107,32 @@ TEST_F(Demo, ExplainsBadFilesAndOptions) {
   EXPECT_THAT(run("fox.txt --resume short", 1), HasSubstr("short"));
   EXPECT_THAT(run("fox.txt --save missing/model", 1), HasSubstr("there is no folder missing"));
   EXPECT_THAT(run("fox.txt --heads 5", 1), HasSubstr("a width of 128 does not split into 5 heads"));
+}
+
+struct Example {
+  const char* program;
+  /// Its last line is this word and a number, which must be between these.
+  const char* figure;
+  double least;
+  double most;
+};
+
+void PrintTo(const Example& example, std::ostream* stream) { *stream << example.figure; }
+
+class DynamicExample : public Command, public ::testing::WithParamInterface<Example> {
+ protected:
+  DynamicExample() : Command(GetParam().program) {}
+};
+INSTANTIATE_TEST_SUITE_P(, DynamicExample,
+                         ::testing::Values(Example{"warmfuse-tree-lstm", "accuracy", 0.95, 1},
+                                           Example{"warmfuse-mixture-of-experts", "unexplained_variance", 0, 0.1},
+                                           Example{"warmfuse-physics-informed", "max_error", 0, 0.02}),
+                         ::testing::PrintToStringParamName());
+
+TEST_P(DynamicExample, Learns) {
+  const double figure = last_figure(run(""), GetParam().figure);
+  EXPECT_GE(figure, GetParam().least);
+  EXPECT_LE(figure, GetParam().most);
 }
 
 class Bench : public Command {

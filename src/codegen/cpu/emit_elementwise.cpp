@@ -134,7 +134,10 @@ Value* unrounded(Emitter& emit, Op op, DType result, DType dtype, const Values& 
     case Op::Argsort:
     case Op::Check:
     case Op::Backward:
-    case Op::Gradient: break;
+    case Op::Gradient:
+    case Op::Attention:
+    case Op::AttentionGradient:
+    case Op::Result: break;
   }
   internal_error("{} is not elementwise", ir::info(op).name);
 }

@@ -33,22 +33,21 @@ std::int64_t even_piece(std::int64_t total, std::int64_t limit, std::int64_t mul
 
 Gemm::Gemm(KernelBatch& kernels, DType dtype, bool a_transposed, bool b_transposed, std::int64_t columns)
     : element_bytes_(size_of(dtype)),
-      panel_width_(codegen::cpu::panel_width(host_target(), dtype, columns)),
-      b_transposed_(b_transposed),
-      tile_(kernels.request(TileKernel{dtype, static_cast<int>(panel_width_)})),
-      pack_a_(a_transposed ? kernels.request(PackKernel{dtype, tile_rows, false}) : nullptr),
-      pack_b_(kernels.request(PackKernel{dtype, static_cast<int>(panel_width_), b_transposed})) {}
+      pack_b_(kernels, dtype, codegen::cpu::panel_width(host_target(), dtype, columns), b_transposed),
+      multiplier_(kernels, dtype, static_cast<int>(pack_b_.width())) {
+  if (a_transposed) pack_a_.emplace(kernels, dtype, tile_rows, false);
+}
 
 Gemm::Blocking Gemm::blocking(std::int64_t columns, std::int64_t depth) const {
   const std::int64_t depth_limit = max_depth_bytes / element_bytes_;
   const std::int64_t depth_step =
       even_piece(depth, depth <= depth_limit ? depth_limit : depth_limit * 3 / 4, pack_depth_multiple);
-  const std::int64_t panels = std::max<std::int64_t>(1, packed_bytes() / (depth_step * panel_width_ * element_bytes_));
-  return {.depth = depth_step, .columns = even_piece(columns, panels * panel_width_, panel_width_)};
+  const std::int64_t panels = std::max<std::int64_t>(1, packed_bytes() / (depth_step * panel_width() * element_bytes_));
+  return {.depth = depth_step, .columns = even_piece(columns, panels * panel_width(), panel_width())};
 }
 
 double Gemm::cost(std::int64_t rows, std::int64_t columns, std::int64_t depth) const {
-  const auto multiply_adds = static_cast<double>(round_up(rows, tile_rows) * round_up(columns, panel_width_));
+  const auto multiply_adds = static_cast<double>(round_up(rows, tile_rows) * round_up(columns, panel_width()));
   const auto reads_of_a = static_cast<double>(rows * divide_up(columns, blocking(columns, depth).columns));
   const double per_cycle = 2.0 * host_target().vector_bytes / static_cast<double>(element_bytes_);
   return static_cast<double>(depth) *
@@ -58,58 +57,37 @@ double Gemm::cost(std::int64_t rows, std::int64_t columns, std::int64_t depth) c
 void Gemm::multiply(const Matrix& a, const Matrix& b, const Matrix& c, const Block& block, std::int64_t depth,
                     FunctionRef<void(const Block&, const Matrix&)> finished) const {
   const Blocking step = blocking(block.columns, depth);
-  // One more cache line in each stride spreads the panels, and the rows of the product, over the cache's sets.
-  const std::int64_t b_stride = step.depth * panel_width_ * element_bytes_ + 64;
-  const std::int64_t a_stride = round_up(step.depth * tile_rows * element_bytes_, 64) + 64;
-  const std::int64_t product_stride = step.columns * element_bytes_ + 64;
   const bool one_pass = depth <= step.depth;
-  const std::int64_t b_bytes = step.columns / panel_width_ * b_stride;
-  const std::int64_t a_bytes = pack_a_ ? packed_rows / tile_rows * a_stride : 0;
+  const std::int64_t product_stride = padded_stride(step.columns * element_bytes_);
+  const std::int64_t b_bytes = pack_b_.bytes(step.depth, step.columns);
+  const std::int64_t a_bytes = pack_a_ ? pack_a_->bytes(step.depth, packed_rows) : 0;
   const std::int64_t product_bytes = c.address != 0 ? 0 : (one_pass ? band_rows : block.rows) * product_stride;
   thread_local Scratch scratch;
-  const Address packed_b = address_of(scratch.reserve(b_bytes + a_bytes + product_bytes));
-  const Address packed_a = packed_b + b_bytes;
-  const Matrix own_product{packed_a + a_bytes, product_stride, element_bytes_};
+  const Address memory = address_of(scratch.reserve(b_bytes + a_bytes + product_bytes));
+  const Matrix own_product{memory + b_bytes + a_bytes, product_stride, element_bytes_};
 
   const std::int64_t row_end = block.row + block.rows;
   for (std::int64_t column = block.column; column < block.column + block.columns; column += step.columns) {
     const std::int64_t columns = std::min(step.columns, block.column + block.columns - column);
     for (std::int64_t k = 0; k < depth; k += step.depth) {
       const std::int64_t count = std::min(step.depth, depth - k);
-      const PackArgs pack_b{b.from(k, column).address,
-                            b_transposed_ ? b.column_stride : b.row_stride,
-                            packed_b,
-                            b_stride,
-                            count,
-                            columns};
-      pack_b_->as<PackFunction>()(&pack_b);
-
+      const Panels packed_b = pack_b_.pack(b.from(k, column), count, columns, memory);
+      Panels packed_a;
       for (std::int64_t row = block.row; row < row_end; row += band_rows) {
         const Block band{.row = row, .rows = std::min(band_rows, row_end - row), .column = column, .columns = columns};
         const std::int64_t packed_row = (row - block.row) % packed_rows;
         if (pack_a_ && packed_row == 0) {
-          const PackArgs pack_a{
-              a.from(row, k).address, a.column_stride, packed_a, a_stride, count, std::min(packed_rows, row_end - row)};
-          pack_a_->as<PackFunction>()(&pack_a);
+          packed_a =
+              pack_a_->pack(a.from(row, k).transposed(), count, std::min(packed_rows, row_end - row), memory + b_bytes);
         }
         const Matrix product =
             c.address != 0 ? c.from(row, column) : own_product.from(one_pass ? 0 : row - block.row, 0);
         for (std::int64_t i = 0; i < band.rows; i += tile_rows) {
-          const Matrix strip = pack_a_ ? Matrix{packed_a + (packed_row + i) / tile_rows * a_stride, element_bytes_,
-                                                tile_rows * element_bytes_}
-                                       : a.from(row + i, k);
-          const TileArgs tile{.a = strip.address,
-                              .a_row_stride = strip.row_stride,
-                              .a_depth_stride = strip.column_stride,
-                              .panels = packed_b,
-                              .panel_stride = b_stride,
-                              .c = product.from(i, 0).address,
-                              .c_row_stride = product.row_stride,
-                              .rows = std::min<std::int64_t>(tile_rows, band.rows - i),
-                              .columns = columns,
-                              .depth = count,
-                              .accumulate = k};
-          tile_->as<TileFunction>()(&tile);
+          const Matrix strip =
+              pack_a_ ? Matrix{packed_a.from(0, packed_row + i).address, element_bytes_, tile_rows * element_bytes_}
+                      : a.from(row + i, k);
+          multiplier_.multiply(strip, packed_b, product.from(i, 0),
+                               {std::min<std::int64_t>(tile_rows, band.rows - i), columns, count}, k > 0);
         }
         if (k + count == depth) finished(band, product);
       }

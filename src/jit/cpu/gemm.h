@@ -1,23 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
-#include "jit/cpu/kernel_cache.h"
-#include "jit/instruction.h"
+#include "jit/cpu/tiles.h"
 #include "support/function_ref.h"
 
 namespace warmfuse::exec::cpu {
-
-/// Strides are in bytes.
-struct Matrix {
-  Address address = 0;
-  std::int64_t row_stride = 0;
-  std::int64_t column_stride = 0;
-
-  Matrix from(std::int64_t row, std::int64_t column) const {
-    return {address + row * row_stride + column * column_stride, row_stride, column_stride};
-  }
-};
 
 /// A rectangle of a matrix.
 struct Block {
@@ -34,11 +23,10 @@ class Gemm {
   /// Finished parts of the product have at most this many rows, and start at multiples of it.
   static constexpr std::int64_t band_rows = 24;
 
-  /// An operand is transposed if its neighbouring elements run down its columns; else they run along its rows.
   /// `columns` is the width of the whole product.
   Gemm(KernelBatch& kernels, DType dtype, bool a_transposed, bool b_transposed, std::int64_t columns);
 
-  std::int64_t panel_width() const { return panel_width_; }
+  std::int64_t panel_width() const { return pack_b_.width(); }
   /// The rough cycles that one `multiply` takes, for choosing how to split a product among threads.
   double cost(std::int64_t rows, std::int64_t columns, std::int64_t depth) const;
 
@@ -56,11 +44,9 @@ class Gemm {
   Blocking blocking(std::int64_t columns, std::int64_t depth) const;
 
   std::int64_t element_bytes_;
-  std::int64_t panel_width_;
-  bool b_transposed_;
-  KernelHandle tile_;
-  KernelHandle pack_a_;  ///< Null unless A is transposed.
-  KernelHandle pack_b_;
+  Packer pack_b_;
+  std::optional<Packer> pack_a_;  ///< Only if A is transposed.
+  Multiplier multiplier_;
 };
 
 }  // namespace warmfuse::exec::cpu

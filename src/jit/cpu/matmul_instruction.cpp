@@ -11,22 +11,12 @@ namespace {
 
 // What handing a task to another thread costs, in cycles.
 constexpr double task_overhead = 4000;
+// Threads do not run evenly, so the last ends about this share of a task after the others. Several tasks for each
+// let the faster take over, which pays where they repeat little packing.
+constexpr double straggling = 0.15;
+constexpr std::int64_t tasks_per_thread = 8;
 // Bounds the scratch memory in which a task's product builds up.
 constexpr std::int64_t max_task_rows = 86 * Gemm::band_rows;
-
-/// A batch of matrices.
-struct Stack {
-  Place place;
-  Shape strides;
-
-  Stack(const Context& context, const ir::Layout& layout, DType dtype)
-      : place(context.place_of(layout)), strides(in_bytes(layout.strides, size_of(dtype))) {}
-
-  Matrix at(Frame frame, std::int64_t batch, const Shape& dims) const {
-    const int rank = dims.size();
-    return {place.in(frame) + offset_of(batch, dims, strides, rank - 2), strides[rank - 2], strides[rank - 1]};
-  }
-};
 
 bool is_transposed(const Context& context, ir::Id operand) {
   return context.program[operand].shape.back() > 1 && context.schedule.placement.layout(operand).strides.back() != 1;
@@ -42,11 +32,10 @@ class MatmulInstruction final : public Instruction {
  public:
   MatmulInstruction(const Context& context, ir::Id id, const codegen::Loop& epilogue)
       : MatmulInstruction(context, context.program[id]) {
-    const DType dtype = context.program[id].dtype;
     if (context.schedule.stored[id]) {
-      c_.emplace(context, context.schedule.placement.layout(id), dtype);
+      c_.emplace(context, id);
     } else if (only_copies(epilogue.kernel)) {
-      c_.emplace(context, epilogue.bindings.back().layout, dtype);
+      c_.emplace(context, epilogue.bindings.back().layout, dims_);
     }
     if (!epilogue.kernel.stores.empty() && (context.schedule.stored[id] || !c_)) {
       epilogue_.emplace(context, epilogue);
@@ -66,8 +55,8 @@ class MatmulInstruction final : public Instruction {
       const std::int64_t first = task / blocks * task_batches_;
       for (std::int64_t batch = first; batch < std::min(batches_, first + task_batches_); ++batch) {
         gemm_.multiply(
-            a_.at(frame, batch, dims_), b_.at(frame, batch, dims_), c_ ? c_->at(frame, batch, dims_) : Matrix(), block,
-            depth_, [&](const Block& part, const Matrix& product) { finish(frame, partials, batch, part, product); });
+            a_.at(frame, batch), b_.at(frame, batch), c_ ? c_->at(frame, batch) : Matrix(), block, depth_,
+            [&](const Block& part, const Matrix& product) { finish(frame, partials, batch, part, product); });
       }
     });
     folds_.finish(frame, partials);
@@ -80,8 +69,8 @@ class MatmulInstruction final : public Instruction {
         rows_(dims_[dims_.size() - 2]),
         columns_(dims_.back()),
         depth_(context.program[node.inputs[0]].shape.back()),
-        a_(context, context.schedule.placement.layout(node.inputs[0]), node.dtype),
-        b_(context, context.schedule.placement.layout(node.inputs[1]), node.dtype),
+        a_(context, node.inputs[0]),
+        b_(context, node.inputs[1]),
         gemm_(context.kernels, node.dtype, is_transposed(context, node.inputs[0]),
               is_transposed(context, node.inputs[1]), columns_) {}
 
@@ -90,13 +79,17 @@ class MatmulInstruction final : public Instruction {
     const std::int64_t threads = thread_count();
     const std::int64_t fewest_down = divide_up(rows_, max_task_rows);
     double best = std::numeric_limits<double>::infinity();
-    for (std::int64_t across = 1; across <= threads; ++across) {
-      for (std::int64_t down = fewest_down; down < fewest_down + divide_up(threads, across); ++down) {
+    const std::int64_t most_tasks = divide_up(threads == 1 ? 1 : tasks_per_thread * threads, batches_);
+    for (std::int64_t across = 1; across <= std::min(most_tasks, divide_up(columns_, gemm_.panel_width())); ++across) {
+      const std::int64_t most_down =
+          std::min(fewest_down - 1 + divide_up(most_tasks, across), divide_up(rows_, row_multiple));
+      for (std::int64_t down = fewest_down; down <= most_down; ++down) {
         const std::int64_t rows = round_up(divide_up(rows_, down), row_multiple);
         const std::int64_t columns = round_up(divide_up(columns_, across), gemm_.panel_width());
         const std::int64_t tasks = batches_ * divide_up(rows_, rows) * divide_up(columns_, columns);
         const double each = gemm_.cost(std::min(rows, rows_), columns, depth_);
-        const double time = static_cast<double>(divide_up(tasks, threads)) * each + (tasks > 1 ? task_overhead : 0);
+        const double time =
+            (static_cast<double>(divide_up(tasks, threads)) + straggling) * each + (tasks > 1 ? task_overhead : 0);
         if (time >= best) continue;
         best = time;
         task_rows_ = rows;

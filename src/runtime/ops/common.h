@@ -69,6 +69,10 @@ constexpr int category(DType dtype) {
   return static_cast<int>(dtype != DType::Bool) + static_cast<int>(is_floating(dtype));
 }
 
+/// Under autocast, float32 as bfloat16, and the reverse. Any other tensor comes back as it is.
+Tensor autocast_down(const Tensor& x);
+Tensor autocast_up(const Tensor& x);
+
 /// The dtype and shape of an elementwise result.
 struct Joint {
   DType dtype;

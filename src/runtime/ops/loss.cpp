@@ -1,4 +1,5 @@
 #include "runtime/ops/common.h"
+#include "warmfuse/autocast.h"
 #include "warmfuse/ops/functional.h"
 
 namespace warmfuse {
@@ -24,7 +25,7 @@ Tensor difference_loss(std::string_view op, const Operand& input, const Operand&
   return compute([&] {
     const Value a = operand_value(op, input, widened(joint.dtype), joint.shape);
     const Value b = operand_value(op, target, widened(joint.dtype), joint.shape);
-    return cast(reduce_losses(function(a - b), reduction), joint.dtype);
+    return cast(reduce_losses(function(a - b), reduction), is_autocast_enabled() ? a.dtype() : joint.dtype);
   });
 }
 
@@ -109,7 +110,7 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& target, const CrossEntr
   if (!(options.label_smoothing >= 0) || options.label_smoothing > 1) {
     fail("{}: label_smoothing {} is not between 0 and 1", op, options.label_smoothing);
   }
-  return map_floating(op, logits, [&](Value v) {
+  return map_floating(op, autocast_up(logits), [&](Value v) {
     const bool soft = is_floating(value_of(op, target).dtype());
     const Value log_probabilities = log_softmax_along(v, class_axis(op, v.shape()));
     return (soft ? loss_for_probabilities : loss_for_classes)(op, log_probabilities, target, options);
@@ -117,7 +118,7 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& target, const CrossEntr
 }
 
 Tensor nll_loss(const Tensor& log_probabilities, const Tensor& target, const NllLossOptions& options) {
-  return map_floating("nll_loss", log_probabilities, [&](Value v) {
+  return map_floating("nll_loss", autocast_up(log_probabilities), [&](Value v) {
     return loss_for_classes(
         "nll_loss", v, target,
         {.weight = options.weight, .ignore_index = options.ignore_index, .reduction = options.reduction});
@@ -127,7 +128,7 @@ Tensor nll_loss(const Tensor& log_probabilities, const Tensor& target, const Nll
 Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& target,
                                         const BceWithLogitsOptions& options) {
   constexpr std::string_view op = "binary_cross_entropy_with_logits";
-  return map_floating(op, logits, [&](Value x) {
+  return map_floating(op, autocast_up(logits), [&](Value x) {
     const Shape shape = x.shape();
     if (shape_of(op, target) != shape) fail("{}: the target is {}, but the input is {}", op, target.shape(), shape);
     const auto like_input = [&](const Tensor& tensor) { return operand_value(op, tensor, x.dtype(), shape); };

@@ -102,8 +102,8 @@ Value mask_scores(Value scores, const AttentionOptions& options) {
 
 Tensor matmul(const Tensor& a, const Tensor& b) {
   return compute([&] {
-    Value x = value_of("matmul", a);
-    Value y = value_of("matmul", b);
+    Value x = value_of("matmul", autocast_down(a));
+    Value y = value_of("matmul", autocast_down(b));
     check_factors("matmul", x, y);
     const Shape left = x.shape();
     const Shape right = y.shape();
@@ -124,8 +124,8 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
 
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   return compute([&] {
-    const Value input = value_of("linear", x);
-    const Value w = value_of("linear", weight);
+    const Value input = value_of("linear", autocast_down(x));
+    const Value w = value_of("linear", autocast_down(weight));
     check_factors("linear", input, w);
     const Shape shape = input.shape();
     if (shape.empty() || w.rank() != 2 || shape.back() != w.shape()[1]) {
@@ -135,26 +135,28 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
     const Value rows = widen(as_matrix(input));
     Value result = multiply("linear", rows, transpose(widen(w)));
     if (bias.defined()) {
-      const Value b = value_of("linear", bias);
+      const Value b = value_of("linear", autocast_down(bias));
       if (b.dtype() != w.dtype() || !broadcasts_to(b.shape(), {features})) {
         fail("linear: the bias is {}{}, and must be {}[{}]", b.dtype(), b.shape(), w.dtype(), features);
       }
       result = result + broadcast(widen(b), result.shape());
     }
-    return reshape(cast(result, x.dtype()), shape.with(shape.size() - 1, features));
+    return reshape(cast(result, input.dtype()), shape.with(shape.size() - 1, features));
   });
 }
 
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
                                     const AttentionOptions& options) {
   check_probability(attention, options.dropout_p);
-  return map_floating(attention, query, [&](Value q) {
-    Value k = widen(value_of(attention, key));
-    Value v = widen(value_of(attention, value));
-    if (key.dtype() != query.dtype() || value.dtype() != query.dtype()) {
-      fail("{}: query, key and value are {}, {} and {}: needs one dtype", attention, query.dtype(), key.dtype(),
-           value.dtype());
+  return compute([&] {
+    Value q = floating_value(attention, autocast_down(query));
+    Value k = value_of(attention, autocast_down(key));
+    Value v = value_of(attention, autocast_down(value));
+    const DType dtype = q.dtype();
+    if (k.dtype() != dtype || v.dtype() != dtype) {
+      fail("{}: query, key and value are {}, {} and {}: needs one dtype", attention, dtype, k.dtype(), v.dtype());
     }
+    for (Value* operand : {&q, &k, &v}) *operand = widen(*operand);
     if (q.rank() < 2 || k.rank() < 2 || v.rank() < 2 || q.shape().back() != k.shape().back() ||
         rows_of(k.shape()) != rows_of(v.shape())) {
       fail("{}: query {}, key {} and value {} are not [..., L, E], [..., S, E] and [..., S, V]", attention, q.shape(),
@@ -169,7 +171,7 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
     scores = mask_scores(scores * scalar_like(scores, options.scale.value_or(1 / std::sqrt(width))), options);
     Value weights = softmax_along(scores, scores.rank() - 1, options.attn_mask.defined());
     if (options.dropout_p > 0) weights = drop(weights, options.dropout_p, 1 / (1 - options.dropout_p));
-    return multiply(attention, weights, v);
+    return cast(multiply(attention, weights, v), dtype);
   });
 }
 

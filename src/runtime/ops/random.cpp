@@ -26,10 +26,8 @@ Value random_integers(const Shape& shape) {
   return bits;
 }
 
-/// Makes the program throw an Error that opens with `message` unless `condition` holds everywhere.
-void require(std::string_view message, Value condition) {
-  check_index(ir::intern(message), cast(negation(condition), DType::Int64), 1);
-}
+/// Makes the program throw `message` unless `condition` holds everywhere.
+void require(std::string_view message, Value condition) { check_condition(ir::intern(message), condition); }
 
 /// Inverts each row's cumulative distribution.
 Value draw_with_replacement(Value weights, std::int64_t count) {

@@ -1,0 +1,197 @@
+#include "ir/attention.h"
+
+#include <array>
+#include <limits>
+#include <numeric>
+
+#include "ir/layout.h"
+
+namespace warmfuse::ir {
+namespace {
+
+using Steps = std::vector<AttentionStep>;
+constexpr double infinity = std::numeric_limits<double>::infinity();
+
+int sides_taken(AttentionStep step) {
+  switch (step) {
+    case AttentionStep::Causal: return 0;
+    case AttentionStep::Multiply:
+    case AttentionStep::Divide:
+    case AttentionStep::Add: return 1;
+    case AttentionStep::Keep:
+    case AttentionStep::Fill: return 2;
+    case AttentionStep::Dropout: return 3;
+  }
+  return 0;
+}
+
+int sides_taken(const Steps& steps) {
+  return std::accumulate(steps.begin(), steps.end(), 0,
+                         [](int sum, AttentionStep step) { return sum + sides_taken(step); });
+}
+
+/// One step, whose sides start at `side`; or, `backward`, what it does to a gradient.
+int apply_step(Algebra& in, AttentionStep step, int side, int x, bool backward) {
+  const auto filler = [&] { return backward ? in.constant(0) : in.side(side + 1); };
+  switch (step) {
+    case AttentionStep::Multiply: return in.apply(Op::Mul, {x, in.side(side)});
+    case AttentionStep::Divide: return in.apply(Op::Div, {x, in.side(side)});
+    case AttentionStep::Add: return backward ? x : in.apply(Op::Add, {x, in.side(side)});
+    case AttentionStep::Keep: return in.apply(Op::Select, {in.side(side), x, filler()});
+    case AttentionStep::Fill: return in.apply(Op::Select, {in.side(side), filler(), x});
+    case AttentionStep::Causal: return in.apply(Op::Select, {in.is_past(), x, in.constant(backward ? 0 : -infinity)});
+    case AttentionStep::Dropout: break;
+  }
+  const int kept = in.apply(Op::LessEqual, {in.side(side), in.side(side + 1)});
+  return in.apply(Op::Mul, {x, in.apply(Op::Select, {kept, in.side(side + 2), in.constant(0)})});
+}
+
+int forward_through(Algebra& in, const Steps& steps, int side, int x) {
+  for (const AttentionStep step : steps) {
+    x = apply_step(in, step, side, x, false);
+    side += sides_taken(step);
+  }
+  return x;
+}
+
+int back_through(Algebra& in, const Steps& steps, int side_end, int grad) {
+  for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
+    side_end -= sides_taken(*step);
+    grad = apply_step(in, *step, side_end, grad, true);
+  }
+  return grad;
+}
+
+class NodeAlgebra final : public Algebra {
+ public:
+  NodeAlgebra(Value scores, std::span<const Id> sides) : scores_(scores), sides_(sides) {}
+
+  int apply(Op op, std::initializer_list<int> operands) override {
+    const DType dtype = is_comparison(op) ? DType::Bool : scores_.dtype();
+    return scores_.builder->add(op, dtype, scores_.shape(), operands).id;
+  }
+  int constant(double value) override { return constant_like(scores_, value).id; }
+  int side(int index) override { return sides_[index]; }
+  int is_past() override {
+    return apply(Op::LessEqual, {positions(scores_.rank() - 1), positions(scores_.rank() - 2)});
+  }
+
+ private:
+  int positions(int axis) const {
+    const Shape shape = scores_.shape();
+    return broadcast(scores_.builder->iota(Shape::filled(shape.size(), 1).with(axis, shape[axis])), shape).id;
+  }
+
+  Value scores_;
+  std::span<const Id> sides_;
+};
+
+Value replace(Value x, double from, double to) {
+  return select(apply(Op::Equal, {x, constant_like(x, from)}), constant_like(x, to), x);
+}
+
+Value result_of(Value region, std::int64_t index, const Shape& shape) {
+  return region.builder->add(Op::Result, region.dtype(), shape, {region.id}, {index});
+}
+
+Value swap_heads(Value x) { return permute(x, heads_inside(x.rank())); }
+Shape swap_heads(const Shape& shape) { return permuted(shape, heads_inside(shape.size())); }
+
+}  // namespace
+
+AttentionForm AttentionForm::of(const Node& node) {
+  const auto unpack = [](std::int64_t digits) {
+    Steps steps;
+    for (; digits != 0; digits >>= 4) steps.push_back(static_cast<AttentionStep>(digits & 15));
+    return steps;
+  };
+  return {.before = unpack(node.attrs[0]), .after = unpack(node.attrs[1]), .zero_empty_rows = node.attrs[2] != 0};
+}
+
+Shape AttentionForm::attrs() const {
+  const auto pack = [](const Steps& steps) {
+    std::int64_t digits = 0;
+    for (auto step = steps.rbegin(); step != steps.rend(); ++step)
+      digits = digits << 4 | static_cast<std::int64_t>(*step);
+    return digits;
+  };
+  return {pack(before), pack(after), zero_empty_rows ? 1 : 0};
+}
+
+int AttentionForm::side_count() const { return sides_taken(before) + sides_taken(after); }
+
+int AttentionForm::scores(Algebra& algebra, int product) const { return forward_through(algebra, before, 0, product); }
+
+int AttentionForm::weights(Algebra& algebra, int probabilities) const {
+  return forward_through(algebra, after, sides_taken(before), probabilities);
+}
+
+int AttentionForm::product_gradient(Algebra& algebra, int probabilities, int weights_gradient, int delta) const {
+  const int centred = algebra.apply(Op::Sub, {back_through(algebra, after, side_count(), weights_gradient), delta});
+  return back_through(algebra, before, sides_taken(before), algebra.apply(Op::Mul, {probabilities, centred}));
+}
+
+std::span<const Id> sides_of(const Node& node) {
+  return std::span(node.inputs)
+      .subspan(1 + (node.op == Op::Attention ? AttentionOperand::value : AttentionOperand::delta));
+}
+
+Shape heads_inside(int rank) {
+  Shape order = Shape::filled(rank, 0);
+  std::iota(order.begin(), order.end(), 0);
+  if (rank >= 4) std::swap(order[rank - 3], order[rank - 2]);
+  return order;
+}
+
+Value attention(const AttentionForm& form, Value query, Value key, Value value, std::span<const Id> sides) {
+  const int last = query.rank() - 1;
+  std::vector<Id> operands{query.id, key.id, value.id};
+  operands.insert(operands.end(), sides.begin(), sides.end());
+  const Shape shape = swap_heads(query.shape().with(last, value.shape().back()));
+  const Value region = query.builder->add(Op::Attention, query.dtype(), shape, std::move(operands), form.attrs());
+  result_of(region, 1, query.shape().with(last, 2));
+  return swap_heads(region);
+}
+
+Value attention_derivative(Value result, std::size_t operand, Value grad) {
+  Builder& builder = *result.builder;
+  Node node = result.node();
+  const Value delta = swap_heads(reduce(Op::Sum, grad * result, {result.rank() - 1}));
+  node.op = Op::AttentionGradient;
+  node.inputs.insert(node.inputs.begin() + AttentionOperand::gradient, {swap_heads(grad).id, result.id + 1, delta.id});
+  if (builder.tracking) return swap_heads(attention_composition(builder, node)[operand]);
+
+  // One node per operand; they are equal, and merge later.
+  const auto shape_of = [&](std::size_t index) { return swap_heads(builder[node.inputs[index]].shape()); };
+  const Value region = builder.add(node.op, node.dtype, shape_of(0), node.inputs, node.attrs);
+  return swap_heads(operand == 0 ? region : result_of(region, static_cast<std::int64_t>(operand), shape_of(operand)));
+}
+
+std::vector<Value> attention_composition(Builder& builder, const Node& node) {
+  const AttentionForm form = AttentionForm::of(node);
+  const Value query = builder[node.inputs[AttentionOperand::query]];
+  const Value key = builder[node.inputs[AttentionOperand::key]];
+  const Value value = builder[node.inputs[AttentionOperand::value]];
+  const Value product = matmul(query, transpose(key));
+  const Shape shape = product.shape();
+  const int last = shape.size() - 1;
+  NodeAlgebra algebra(product, sides_of(node));
+
+  const Value scores = builder[form.scores(algebra, product.id)];
+  const Value shift = replace(reduce(Op::Max, detach(scores), {last}), -infinity, 0);
+  const Value powers = apply(Op::Exp, {scores - broadcast(shift, shape)});
+  const Value total = reduce(Op::Sum, powers, {last});
+  const Value scale = 1 / (form.zero_empty_rows ? replace(total, 0, 1) : total);
+  const Value probabilities = powers * broadcast(scale, shape);
+  const Value weights = builder[form.weights(algebra, probabilities.id)];
+  if (node.op == Op::Attention) return {swap_heads(matmul(weights, value)), concat(std::array{shift, scale}, last)};
+
+  const Value grad = builder[node.inputs[AttentionOperand::gradient]];
+  const Value delta = broadcast(builder[node.inputs[AttentionOperand::delta]], shape);
+  const Value slope =
+      builder[form.product_gradient(algebra, probabilities.id, matmul(grad, transpose(value)).id, delta.id)];
+  return {swap_heads(matmul(slope, key)), swap_heads(matmul(transpose(slope), query)),
+          swap_heads(matmul(transpose(weights), grad))};
+}
+
+}  // namespace warmfuse::ir

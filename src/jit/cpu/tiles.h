@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cstdint>
+
+#include "jit/cpu/instructions.h"
+
+// The generated kernels of a matmul, as operations on matrices that fit in cache.
+namespace warmfuse::exec::cpu {
+
+/// Strides are in bytes.
+struct Matrix {
+  Address address = 0;
+  std::int64_t row_stride = 0;
+  std::int64_t column_stride = 0;
+
+  Matrix from(std::int64_t row, std::int64_t column) const {
+    return {address + row * row_stride + column * column_stride, row_stride, column_stride};
+  }
+  Matrix transposed() const { return {address, column_stride, row_stride}; }
+};
+
+/// A value whose last two dimensions are matrices.
+class Stack {
+ public:
+  /// `shape` gives the dimensions before the matrices.
+  Stack(const Context& context, const ir::Layout& layout, const Shape& shape);
+  Stack(const Context& context, ir::Id id);
+
+  Matrix at(Frame frame, std::int64_t batch) const;
+
+ private:
+  Place place_;
+  Shape shape_;
+  Shape strides_;
+};
+
+/// A matrix cut into panels of columns, each stored row by row.
+struct Panels {
+  Address address = 0;
+  std::int64_t stride = 0;
+  std::int64_t width = 0;
+  std::int64_t element_bytes = 0;
+
+  /// `column` is the first of a panel.
+  Panels from(std::int64_t row, std::int64_t column) const {
+    return {address + row * width * element_bytes + column / width * stride, stride, width, element_bytes};
+  }
+};
+
+class Packer {
+ public:
+  /// A source is transposed if its neighbouring elements run down its columns; else they run along its rows.
+  Packer(KernelBatch& kernels, DType dtype, int width, bool transposed);
+
+  std::int64_t width() const { return width_; }
+  /// The memory that `pack` needs, a multiple of 64.
+  std::int64_t bytes(std::int64_t rows, std::int64_t columns) const;
+  Panels pack(const Matrix& source, std::int64_t rows, std::int64_t columns, Address memory) const;
+
+ private:
+  std::int64_t panel_stride(std::int64_t rows) const;
+
+  KernelHandle code_;
+  std::int64_t element_bytes_;
+  std::int64_t width_;
+  bool transposed_;
+};
+
+class Multiplier {
+ public:
+  struct Sizes {
+    std::int64_t rows;
+    std::int64_t columns;
+    std::int64_t depth;
+  };
+
+  Multiplier(KernelBatch& kernels, DType dtype, int width);
+
+  /// C = A·B, or C += A·B. A may have any strides; the columns of C are neighbours.
+  void multiply(const Matrix& a, const Panels& b, const Matrix& c, const Sizes& sizes, bool accumulate) const;
+
+ private:
+  KernelHandle code_;
+};
+
+/// The row stride for a private matrix. One more cache line spreads its rows over the cache's sets.
+constexpr std::int64_t padded_stride(std::int64_t row_bytes) { return (row_bytes + 63) / 64 * 64 + 64; }
+
+}  // namespace warmfuse::exec::cpu

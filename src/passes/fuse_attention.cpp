@@ -1,0 +1,199 @@
+#include <algorithm>
+#include <limits>
+#include <optional>
+#include <utility>
+
+#include "ir/attention.h"
+#include "ir/rewriter.h"
+#include "passes/passes.h"
+#include "support/element.h"
+#include "support/error.h"
+#include "support/log.h"
+
+namespace warmfuse::passes {
+namespace {
+
+using namespace ir;
+constexpr double infinity = std::numeric_limits<double>::infinity();
+
+struct Match {
+  AttentionForm form;
+  Id product = no_id;
+  std::vector<Id> sides;
+  /// Why a softmax between two matmuls cannot be fused; empty if it can.
+  std::string_view refusal;
+};
+
+/// Reads a program backwards from the matmul with the values.
+class Matcher {
+ public:
+  explicit Matcher(const Program& program) : program_(program), users_(program.size()) {
+    const PerNode<bool> live = live_nodes(program);
+    for (Id id = 0; id < program.size(); ++id) {
+      if (!live[id]) continue;
+      for (const Id input : program[id].inputs) ++users_[input];
+    }
+    for (const Id output : program.outputs) ++users_[output];
+    for (const Update& update : program.updates) ++users_[update.value];
+  }
+
+  std::optional<Match> match(Id result) const {
+    const auto after = steps_back_to(in(result, 0), false);
+    if (!after) return std::nullopt;
+    const Softmax softmax = softmax_at(after->start).value();
+    const auto before = steps_back_to(softmax.scores, true);
+    if (!before) return std::nullopt;
+
+    Match found{.form = {.before = before->steps, .after = after->steps, .zero_empty_rows = softmax.zero_empty_rows},
+                .product = before->start,
+                .sides = before->sides,
+                .refusal = {}};
+    found.sides.insert(found.sides.end(), after->sides.begin(), after->sides.end());
+    std::vector<Id> inner = before->values;
+    inner.insert(inner.end(), after->values.begin(), after->values.end());
+    inner.push_back(softmax.powers);
+    found.refusal = refusal(found, result, inner, softmax);
+    return found;
+  }
+
+ private:
+  struct Softmax {
+    Id scores;
+    Id powers;
+    bool zero_empty_rows;
+  };
+  /// The steps that lead from `start` to a value, with every value on the way.
+  struct Chain {
+    Id start;
+    std::vector<AttentionStep> steps;
+    std::vector<Id> sides;
+    std::vector<Id> values;
+  };
+
+  Id in(Id id, std::size_t operand) const { return program_[id].inputs[operand]; }
+  bool is(Id id, Op op) const { return program_[id].op == op; }
+  Id behind(Id id, Op op) const { return is(id, op) ? in(id, 0) : id; }
+  bool is_constant(Id id, double value) const {
+    return is(id, Op::Constant) && static_cast<Bits>(program_[id].attrs[0]) == encode(value, program_[id].dtype);
+  }
+  bool is_row_reduction(Id id, Op op) const {
+    const int rank = program_[id].shape.size();
+    return is(id, op) && program_[id].attrs == Shape{rank - 1, rank};
+  }
+  bool is_position(Id id, int from_end) const {
+    const Shape& shape = program_[id].shape;
+    const int axis = shape.size() - from_end;
+    const Node& iota = program_[behind(id, Op::Broadcast)];
+    return iota.op == Op::Iota && iota.shape == Shape::filled(shape.size(), 1).with(axis, shape[axis]);
+  }
+  /// Looks through `x == from ? to : x`.
+  Id behind_replacement(Id id, double from, double to) const {
+    const bool replaces = is(id, Op::Select) && is(in(id, 0), Op::Equal) && in(in(id, 0), 0) == in(id, 2) &&
+                          is_constant(in(in(id, 0), 1), from) && is_constant(in(id, 1), to);
+    return replaces ? in(id, 2) : id;
+  }
+
+  /// The softmax over the last axis, as the op of that name records it.
+  std::optional<Softmax> softmax_at(Id id) const {
+    if (!is(id, Op::Mul) || !is(in(id, 0), Op::Exp) || !is(in(in(id, 0), 0), Op::Sub)) return std::nullopt;
+    const Id powers = in(id, 0);
+    const Id scores = in(in(powers, 0), 0);
+    const Id scale = behind(in(id, 1), Op::Broadcast);
+    if (!is(scale, Op::Div) || !is_constant(in(scale, 0), 1)) return std::nullopt;
+    const Id total = behind_replacement(in(scale, 1), 0, 1);
+    const Id shift = behind(in(in(powers, 0), 1), Op::Broadcast);
+    const Id maximum = behind_replacement(shift, -infinity, 0);
+    const bool guarded = total != in(scale, 1);
+    if (!is_row_reduction(total, Op::Sum) || in(total, 0) != powers || guarded != (maximum != shift) ||
+        !is_row_reduction(maximum, Op::Max) ||
+        (in(maximum, 0) != scores && behind(in(maximum, 0), Op::Alias) != scores)) {
+      return std::nullopt;
+    }
+    return Softmax{.scores = scores, .powers = powers, .zero_empty_rows = guarded};
+  }
+
+  /// The step that node `id` is, with its sides, if the chain runs through its operand number `through`.
+  std::optional<std::pair<AttentionStep, std::vector<Id>>> step_at(Id id, std::size_t through, bool before) const {
+    using enum AttentionStep;
+    const auto step = [](AttentionStep which, std::vector<Id> sides) { return std::pair(which, std::move(sides)); };
+    if (is(id, Op::Mul)) {
+      const Id factor = in(id, 1 - through);
+      if (is(factor, Op::Select) && is(in(factor, 0), Op::LessEqual) && is(in(in(factor, 0), 1), Op::Random) &&
+          is_constant(in(factor, 2), 0)) {
+        return step(Dropout, {in(in(factor, 0), 0), in(in(factor, 0), 1), in(factor, 1)});
+      }
+      return step(Multiply, {factor});
+    }
+    if (is(id, Op::Div) && through == 0) return step(Divide, {in(id, 1)});
+    if (!before) return std::nullopt;  // The weights are normalised last, so what follows the softmax must be linear.
+    if (is(id, Op::Add)) return step(Add, {in(id, 1 - through)});
+    if (is(id, Op::Select) && through > 0) return step(through == 1 ? Keep : Fill, {in(id, 0), in(id, 3 - through)});
+    return std::nullopt;
+  }
+
+  bool is_causal_mask(Id id) const {
+    return is(id, Op::Select) && is(in(id, 0), Op::LessEqual) && is_position(in(in(id, 0), 0), 1) &&
+           is_position(in(in(id, 0), 1), 2) && is_constant(in(id, 2), -infinity);
+  }
+
+  /// Follows steps back to the first matmul if `before` the softmax, else to the softmax.
+  std::optional<Chain> steps_back_to(Id id, bool before, std::size_t depth = 0) const {
+    if (before ? is(id, Op::Matmul) : softmax_at(id).has_value())
+      return Chain{.start = id, .steps = {}, .sides = {}, .values = {id}};
+    if (depth == AttentionForm::max_steps) return std::nullopt;
+    for (std::size_t through = 0; through < program_[id].inputs.size(); ++through) {
+      auto step = step_at(id, through, before);
+      std::optional<Chain> chain = step ? steps_back_to(in(id, through), before, depth + 1) : std::nullopt;
+      if (!step || !chain) continue;
+      if (depth == 0 && is_causal_mask(id)) step = {AttentionStep::Causal, {}};
+      chain->steps.push_back(step->first);
+      chain->sides.insert(chain->sides.end(), step->second.begin(), step->second.end());
+      chain->values.push_back(id);
+      return chain;
+    }
+    return std::nullopt;
+  }
+
+  std::string_view refusal(const Match& found, Id result, const std::vector<Id>& inner, const Softmax& softmax) const {
+    const auto tracked = [&](Id id) { return program_[id].tracked; };
+    const bool scores_tracked = tracked(in(found.product, 0)) || tracked(in(found.product, 1));
+    if (program_[result].shape.numel() == 0 || program_[in(found.product, 1)].shape.numel() == 0) return "it is empty";
+    if (std::ranges::any_of(found.sides, tracked)) return "a mask or a scale needs a gradient";
+    for (const Id id : inner) {
+      if (users_[id] != (id == softmax.scores || id == softmax.powers ? 2 : 1))
+        return "its scores or weights have another use";
+      if (tracked(id) != scores_tracked && tracked(result)) return "gradients are off for a part of it";
+      if (program_[id].origin.chunk != program_[result].origin.chunk) return "it lies in two chunks";
+    }
+    return {};
+  }
+
+  const Program& program_;
+  PerNode<int> users_;
+};
+
+}  // namespace
+
+Program fuse_attention(const Program& program) {
+  const Matcher matcher(program);
+  Rewriter rewriter(program);
+  Builder& builder = rewriter.builder();
+  rewriter.visit([&](Id id, Node node) {
+    const std::optional<Match> match = node.op == Op::Matmul ? matcher.match(id) : std::nullopt;
+    if (match && log_enabled(Topic::Passes)) {
+      const std::string outcome = match->refusal.empty() ? "fused" : fmt::format("not fused, as {}", match->refusal);
+      log(Topic::Passes, fmt::format("fuse_attention: {}: {}", to_string(program, id), outcome));
+    }
+    if (!match || !match->refusal.empty()) return builder.append(std::move(node));
+
+    std::vector<Id> sides;
+    for (const Id side : match->sides) sides.push_back(rewriter[side].id);
+    const std::vector<Id>& factors = program[match->product].inputs;
+    builder.tracking = node.tracked;
+    return attention(match->form, rewriter[factors[0]], transpose(rewriter[factors[1]]), builder[node.inputs[1]],
+                     sides);
+  });
+  return rewriter.finish();
+}
+
+}  // namespace warmfuse::passes

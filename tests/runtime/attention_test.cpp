@@ -1,0 +1,168 @@
+#include <cmath>
+#include <functional>
+
+#include "modes.h"
+
+// The oracle runs attention as its composition, so it is the unfused reference.
+namespace warmfuse::test {
+namespace {
+
+using Attend = std::function<Tensor(const Tensor& q, const Tensor& k, const Tensor& v)>;
+
+Tensors operands(const Shape& query, std::int64_t keys, std::int64_t value_width, DType dtype = DType::Float32) {
+  const Shape key = query.with(query.size() - 2, keys);
+  return {randn(query, dtype).requires_grad_(), randn(key, dtype).requires_grad_(),
+          randn(key.with(key.size() - 1, value_width), dtype).requires_grad_()};
+}
+
+/// Checks the result and the three gradients, with the backward inside the compiled function and outside it.
+/// Returns the matmul instructions of the former: none if the attention fused.
+std::int64_t matmuls_of_checked(const Attend& attend, const Tensors& qkv, const JitOptions& options = {}) {
+  const auto with_gradients = [&](const Tensor& result) {
+    Tensors all = grad({(result * sin(arange(result.numel())).reshape(result.shape())).sum()}, qkv);
+    all.push_back(result);
+    return all;
+  };
+  const auto whole = jit([&] { return with_gradients(attend(qkv[0], qkv[1], qkv[2])); }, options);
+  expect_matches_oracle(whole);
+  const auto forward = jit(attend, options);
+  expect_matches_oracle([&] { return with_gradients(forward(qkv[0], qkv[1], qkv[2])); });
+  return whole.stats().matmul_launches;
+}
+
+Attend with_options(const AttentionOptions& options) {
+  return
+      [=](const Tensor& q, const Tensor& k, const Tensor& v) { return scaled_dot_product_attention(q, k, v, options); };
+}
+
+TEST(Attention, FusesAtEverySizeAroundItsTiles) {
+  for (const bool causal : {false, true}) {
+    for (const Shape& size : {Shape{2, 2}, Shape{5, 9}, Shape{49, 17}, Shape{97, 257}, Shape{530, 520}}) {
+      SCOPED_TRACE(to_string(size));
+      EXPECT_EQ(matmuls_of_checked(with_options({.is_causal = causal}), operands({1, 2, size[0], 5}, size[1], 19)), 0);
+    }
+  }
+}
+
+TEST(Attention, TakesASingleQueryOrKey) {
+  EXPECT_EQ(matmuls_of_checked(with_options({}), operands({1, 2, 1, 5}, 9, 19)), 0);
+
+  // With one key the weight is 1 whatever the scores. Their gradient is then the difference of two sums of the same
+  // terms in different orders, and so zero only to the rounding of those.
+  const Tensors qkv = operands({1, 2, 1, 5}, 1, 19);
+  const Tensor result = with_options({})(qkv[0], qkv[1], qkv[2]);
+  const Tensors grads = grad({result.sum()}, qkv);
+  expect_close(result, qkv[2], 0);
+  expect_close(grads[2], ones_like(qkv[2]), 0);
+  const float rounding = std::numeric_limits<float>::epsilon() * abs(qkv[2]).sum().item<float>();
+  EXPECT_LE(max(abs(cat({grads[0], grads[1]}))).item<float>(), rounding);
+}
+
+TEST(Attention, TakesAnyRankAndBothPrecisions) {
+  for (const Shape& query : {Shape{7, 4}, Shape{3, 7, 1}, Shape{2, 2, 3, 7, 4}}) {
+    EXPECT_EQ(matmuls_of_checked(with_options({.is_causal = true}), operands(query, 7, 3, DType::Float64)), 0);
+  }
+}
+
+TEST(Attention, TakesMasksDropoutAndGroupedQueries) {
+  const Tensors qkv = operands({2, 4, 50, 8}, 300, 8);
+  // The first keys of every row are masked, beyond the first tile, and all keys of row 3.
+  const Tensor allowed = (arange(300) > 260) & (arange(50).unsqueeze(1) != 3) & (rand({2, 1, 50, 300}) < 0.8);
+  EXPECT_EQ(matmuls_of_checked(with_options({.attn_mask = allowed}), qkv), 0);
+  EXPECT_EQ(matmuls_of_checked(with_options({.attn_mask = where(allowed, randn({300}), -inf), .scale = 0.1}), qkv), 0);
+  for (const double p : {0.5, 1.0})
+    EXPECT_EQ(matmuls_of_checked(with_options({.dropout_p = p, .is_causal = true}), qkv), 0);
+  const Tensors grouped{qkv[0], randn({2, 2, 30, 8}).requires_grad_(), randn({2, 2, 30, 8}).requires_grad_()};
+  EXPECT_EQ(matmuls_of_checked(with_options({.enable_gqa = true}), grouped), 0);
+}
+
+TEST(Attention, IsFoundWhenWrittenOut) {
+  const Tensors qkv = operands({2, 3, 20, 6}, 20, 6);
+  const Tensor future = triu(ones({20, 20}), 1) > 0;
+  const Tensor bias = randn({3, 20, 20});
+  const auto written = [&](const auto& to_weights) {
+    return matmuls_of_checked([&](const Tensor& q, const Tensor& k,
+                                  const Tensor& v) { return matmul(to_weights(matmul(q, k.transpose(-2, -1))), v); },
+                              qkv);
+  };
+  EXPECT_EQ(written([&](const Tensor& s) { return softmax(s, -1); }), 0);
+  EXPECT_EQ(written([&](const Tensor& s) { return softmax(bias + 0.4 * s, -1); }), 0);
+  EXPECT_EQ(
+      written([&](const Tensor& s) { return dropout(softmax(masked_fill(s / std::sqrt(6), future, -inf), 3), 0.2); }),
+      0);
+  EXPECT_EQ(written([&](const Tensor& s) { return softmax(where(future, -1e9, s) * 0.5, -1) * bias; }), 0);
+
+  EXPECT_EQ(written([&](const Tensor& s) { return softmax(s, -2); }), 6);
+  EXPECT_EQ(written([&](const Tensor& s) { return softmax(s, -1) + bias; }), 6);
+  EXPECT_EQ(written([&](const Tensor& s) { return softmax(s * s, -1); }), 6);
+}
+
+TEST(Attention, AFullyMaskedRowIsNanWhenWrittenOut) {
+  const Tensors qkv = operands({1, 2, 4}, 3, 1);
+  const Tensor bias = tensor({-inf, -inf, -inf, 0.0F, -inf, -inf}, {2, 3});
+  const auto f = jit([&] { return matmul(softmax(matmul(qkv[0], qkv[1].transpose(1, 2)) + bias, -1), qkv[2]); });
+  expect_values(f(), {not_a_number, qkv[2][0][0].item<double>()});
+  EXPECT_EQ(f.stats().matmul_launches, 0);
+}
+
+TEST(Attention, StaysUnfusedWhenItsInsideIsNeeded) {
+  const Tensors qkv = operands({2, 9, 4}, 9, 4);
+  const Tensor bias = randn({9, 9}).requires_grad_();
+  const auto learned_mask =
+      jit([&] { return grad(with_options({.attn_mask = bias})(qkv[0], qkv[1], qkv[2]).square().sum(), bias); });
+  expect_matches_oracle(learned_mask);
+  EXPECT_EQ(learned_mask.stats().matmul_launches, 3);
+  const auto shows_weights = jit([&] {
+    const Tensor weights = softmax(matmul(qkv[0], qkv[1].transpose(1, 2)), -1);
+    return Tensors{matmul(weights, qkv[2]), weights};
+  });
+  expect_matches_oracle(shows_weights);
+  EXPECT_EQ(shows_weights.stats().matmul_launches, 2);
+  EXPECT_EQ(matmuls_of_checked(with_options({}), qkv, {.disable_passes = {"fuse_attention"}}), 6);
+}
+
+TEST(Attention, AnyOperandMayBeFrozenOrShared) {
+  const Tensors qkv = operands({2, 2, 11, 4}, 11, 4);
+  for (std::size_t wanted = 0; wanted < 3; ++wanted) {
+    expect_matches_oracle([&] {
+      Tensors used{qkv[0].detach(), qkv[1].detach(), qkv[2].detach()};
+      used[wanted] = qkv[wanted];
+      return grad(scaled_dot_product_attention(used[0], used[1], used[2]).square().sum(), qkv[wanted]);
+    });
+  }
+  expect_matches_oracle([&] { return grad(scaled_dot_product_attention(qkv[0], qkv[0], qkv[0]).sum(), qkv[0]); });
+}
+
+TEST(Attention, HasHigherDerivativesAndCanBeCheckpointed) {
+  const Tensors qkv = operands({2, 2, 6, 3}, 6, 3, DType::Float64);
+  const auto attend = [&] {
+    return scaled_dot_product_attention(qkv[0], qkv[1], qkv[2], {.dropout_p = 0.2, .is_causal = true});
+  };
+  const auto third_order = [&] {
+    Tensor loss = attend().square().sum();
+    for (int order = 1; order < 3; ++order) loss = cat(grad({loss}, qkv, {.create_graph = true})).square().sum();
+    return grad({loss}, qkv);
+  };
+  expect_matches_oracle(third_order);
+  expect_matches_oracle(jit(third_order));
+  const auto checkpointed = [&] { return grad({checkpoint(attend).square().sum()}, qkv); };
+  expect_matches_oracle(checkpointed);
+  expect_matches_oracle(jit(checkpointed));
+}
+
+TEST(Attention, MemoryIsLinearInTheLength) {
+  const auto bytes_per_position = [](std::int64_t length) {
+    const Tensors qkv = operands({1, 1, length, 8}, length, 8);
+    const auto step = jit([&] {
+      return grad({with_options({.dropout_p = 0.1, .is_causal = true})(qkv[0], qkv[1], qkv[2]).square().sum()}, qkv);
+    });
+    step();
+    return step.stats().workspace_bytes / length;
+  };
+  const std::int64_t when_short = bytes_per_position(512);
+  EXPECT_LE(when_short, 3 * 8 * 4);
+  EXPECT_LE(bytes_per_position(8192), when_short + 1);
+}
+
+}  // namespace
+}  // namespace warmfuse::test
