@@ -4,6 +4,7 @@
 
 #include <iostream>
 #include <nlohmann/json.hpp>
+#include <string_view>
 #include <vector>
 
 #include "measure.h"
@@ -32,9 +33,13 @@ void sweep_shapes() {
       const wf::Tensor x = cut(workload.x);
       const wf::Tensor y = cut(workload.y);
       const std::int64_t kernels_before = kernels_made();
-      const double build_before = wf::stats().build_ms;
-      step(x, y);
-      plan_ms.push_back(wf::stats().build_ms - build_before);
+      const auto timed_step = [&] {
+        const Clock::time_point start = Clock::now();
+        step(x, y).item<float>();
+        return ms_since(start);
+      };
+      const double first_ms = timed_step();  // Records, misses and plans; the second call only runs.
+      plan_ms.push_back(first_ms - timed_step());
       kernels += kernels_made() - kernels_before;
       if (kernels_of_one == 0) kernels_of_one = kernels;
     }
@@ -72,10 +77,14 @@ void sweep_depths() {
 }  // namespace
 }  // namespace benchmarks
 
-int main() {
+int main(int argc, char** argv) {
+  const std::string_view sweep = argc == 2 ? argv[1] : "";
+  if (sweep != "shapes" && sweep != "depth") {
+    std::cerr << "usage: warmfuse-bench-dynamic shapes|depth\n";
+    return 2;
+  }
   try {
-    benchmarks::sweep_shapes();
-    benchmarks::sweep_depths();
+    (sweep == "shapes" ? benchmarks::sweep_shapes : benchmarks::sweep_depths)();
     return 0;
   } catch (const std::exception& error) {
     std::cerr << "warmfuse-bench-dynamic: " << error.what() << '\n';

@@ -13,6 +13,11 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_L
   # GCC 12 reports overlaps in std::string's own concatenation (GCC bug 105651).
   add_compile_options(-Wno-restrict)
 endif()
+if(WARMFUSE_SANITIZE)
+  add_compile_options(-fsanitize=${WARMFUSE_SANITIZE} -fno-sanitize-recover=all -g1)
+  add_compile_definitions(_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=${WARMFUSE_SANITIZE})
+endif()
 if(WARMFUSE_WERROR)
   add_compile_options(-Werror)
 endif()

@@ -29,7 +29,7 @@ using Metadata = std::map<std::string, std::string>;
 
 struct Settings {
   examples::GptConfig model;
-  std::int64_t steps = 1000;
+  std::int64_t steps = 600;
   std::int64_t batch = 12;
   double lr = 1e-3;
   std::uint32_t seed = 1;

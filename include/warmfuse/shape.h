@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <initializer_list>
@@ -58,7 +57,11 @@ class Shape {
   /// The product of all values.
   std::int64_t numel() const { return product(0, size_); }
 
-  friend bool operator==(const Shape& a, const Shape& b) { return std::equal(a.begin(), a.end(), b.begin(), b.end()); }
+  friend bool operator==(const Shape& a, const Shape& b) {
+    int same = 0;  // A loop, as std::equal would call memcmp for a few words.
+    while (same < a.size_ && a[same] == b[same]) ++same;
+    return same == a.size_ && same == b.size_;
+  }
 
  private:
   [[noreturn]] static void throw_too_long();

@@ -15,6 +15,8 @@ ReductionForm reduction_form(const Node& node, const Shape& operand) {
 
 Placement::Placement(const Program& program)
     : program_(&program), copy_sources_(program.size(), no_id), results_(program.size()) {
+  layouts_.reserve(program.size());
+  writes_.reserve(program.size());
   for (Id id = 0; id < program.size(); ++id) {
     layouts_.push_back(layout_of(program, id, layouts_).value());
     writes_.push_back(layouts_[id]);

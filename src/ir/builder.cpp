@@ -35,7 +35,7 @@ Value Builder::add(Op op, DType dtype, const Shape& shape, std::vector<Id> input
                  .origin = origin});
 }
 
-Value Builder::append(Node node) {
+Value Builder::append(Node&& node) {
   program.nodes.push_back(std::move(node));
   return (*this)[program.size() - 1];
 }

@@ -33,7 +33,7 @@ class Builder {
   /// Appends a node with the current origin. It is tracked if `tracking` is on and a gradient could pass through.
   Value add(Op op, DType dtype, const Shape& shape, std::vector<Id> inputs, const Shape& attrs = {});
   /// Appends a node as it is.
-  Value append(Node node);
+  Value append(Node&& node);
   Value operator[](Id id) { return {.builder = this, .id = id}; }
 
   Value input(DType dtype, const Shape& shape, const Shape& strides);

@@ -49,7 +49,7 @@ struct Update {
   Id value;
 };
 
-/// Nodes in dependency order. A program is never changed once built: passes make new ones.
+/// Nodes in dependency order. Passes take a program by value and return the next.
 struct Program {
   std::vector<Node> nodes;
   std::vector<Id> outputs;
@@ -68,6 +68,7 @@ class PerNode {
 
   T& operator[](Id id) { return items_[static_cast<std::size_t>(id)].value; }
   const T& operator[](Id id) const { return items_[static_cast<std::size_t>(id)].value; }
+  void reserve(Id size) { items_.reserve(static_cast<std::size_t>(size)); }
   void push_back(const T& value) { items_.push_back(Item{value}); }
 
  private:

@@ -10,9 +10,12 @@ class Rewriter {
  public:
   /// Returns the replacement of the old node `id`, or an empty Value to drop it.
   /// `node` is a copy of that node whose operands are already the new program's.
-  using Rule = FunctionRef<Value(Id id, Node node)>;
+  using Rule = FunctionRef<Value(Id id, Node&& node)>;
 
+  /// Leaves `program` as it is, for rules that look at it.
   explicit Rewriter(const Program& program) : old_(program), map_(program.size(), no_id) {}
+  /// Takes the nodes out of `program`, which saves an allocation for each.
+  explicit Rewriter(Program&& program) : taken_(std::move(program)), old_(taken_), map_(old_.size(), no_id) {}
 
   Builder& builder() { return builder_; }
   /// The replacement of an old node that has been visited.
@@ -20,9 +23,13 @@ class Rewriter {
 
   /// Visits every node in order, and carries the outputs and updates over.
   void visit(Rule rule);
-  Program finish() { return std::move(builder_.program); }
+  Program finish();
+
+  /// Frees what a large program has left on this thread for the next pass.
+  static void trim_memory();
 
  private:
+  Program taken_;
   const Program& old_;
   Builder builder_;
   PerNode<Id> map_;

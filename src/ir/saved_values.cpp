@@ -121,7 +121,7 @@ BackwardProgram backward_program(const Program& forward, const BackwardNeeds& ne
   BackwardProgram result;
   std::vector<Id> origins;
   Rewriter rewriter(joint.program);
-  rewriter.visit([&](Id id, Node node) -> Value {
+  rewriter.visit([&](Id id, Node&& node) -> Value {
     // A region's derivative finds its statistics right after it.
     const bool statistics = node.op == Op::Result && request.create_graph && needed[joint.program[id].inputs[0]];
     if (!needed[id] && !statistics) return {};

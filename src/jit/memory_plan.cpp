@@ -142,6 +142,8 @@ class Planner {
       plan_.outputs.push_back({.of_input = of_input,
                                .index = place.slot - (of_input ? first_input_slot : first_result_slot),
                                .byte_offset = layout.offset * size_of(program_[output].dtype),
+                               .dtype = program_[output].dtype,
+                               .shape = program_[output].shape,
                                .strides = layout.strides});
     }
   }

@@ -19,6 +19,8 @@ struct OutputView {
   bool of_input = false;
   int index = 0;
   std::int64_t byte_offset = 0;
+  DType dtype = DType::Float32;
+  Shape shape;
   Shape strides;
 };
 

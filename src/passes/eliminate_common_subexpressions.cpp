@@ -1,3 +1,4 @@
+#include <memory_resource>
 #include <unordered_map>
 
 #include "ir/rewriter.h"
@@ -7,12 +8,14 @@ namespace warmfuse::passes {
 
 using namespace ir;
 
-Program eliminate_common_subexpressions(const Program& program) {
-  Rewriter rewriter(program);
+Program eliminate_common_subexpressions(Program program) {
+  std::pmr::monotonic_buffer_resource memory;
+  std::pmr::unordered_map<cache::Key, Value, cache::KeyHash> seen(program.nodes.size(), &memory);
+  Rewriter rewriter(std::move(program));
   Builder& builder = rewriter.builder();
-  std::unordered_map<cache::Key, Value, cache::KeyHash> seen(program.nodes.size());
+
   cache::Hasher hasher;
-  rewriter.visit([&](Id, Node node) {
+  rewriter.visit([&](Id, Node&& node) {
     if (node.op == Op::Input) return builder.append(std::move(node));
     hasher.clear();
     hasher.add(node.op).add(node.dtype).add(node.origin.chunk);

@@ -5,10 +5,10 @@ namespace warmfuse::passes {
 
 using namespace ir;
 
-Program eliminate_dead_code(const Program& program) {
+Program eliminate_dead_code(Program program) {
   const PerNode<bool> live = live_nodes(program);
-  Rewriter rewriter(program);
-  rewriter.visit([&](Id id, Node node) {
+  Rewriter rewriter(std::move(program));
+  rewriter.visit([&](Id id, Node&& node) {
     return live[id] || node.op == Op::Input ? rewriter.builder().append(std::move(node)) : Value();
   });
   return rewriter.finish();

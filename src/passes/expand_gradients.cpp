@@ -1,4 +1,4 @@
-#include <unordered_map>
+#include <algorithm>
 
 #include "ir/differentiate.h"
 #include "ir/rewriter.h"
@@ -8,19 +8,20 @@ namespace warmfuse::passes {
 
 using namespace ir;
 
-Program expand_gradients(const Program& program) {
-  Rewriter rewriter(program);
+Program expand_gradients(Program program) {
+  if (std::ranges::find(program.nodes, Op::Backward, &Node::op) == program.nodes.end()) return program;
+  Rewriter rewriter(std::move(program));
   Builder& builder = rewriter.builder();
-  std::unordered_map<Id, std::vector<Value>> gradients;
-  rewriter.visit([&](Id id, Node node) -> Value {
-    if (node.op == Op::Gradient) return gradients.at(program[id].inputs[0]).at(static_cast<std::size_t>(node.attrs[0]));
+  std::vector<Value> gradients;  // Of the latest marker, which its Gradient nodes follow directly.
+  rewriter.visit([&](Id, Node&& node) -> Value {
+    if (node.op == Op::Gradient) return gradients.at(static_cast<std::size_t>(node.attrs[0]));
     if (node.op != Op::Backward) return builder.append(std::move(node));
 
     const auto count = static_cast<std::size_t>(node.attrs[0]);
     std::vector<Seed> seeds;
     seeds.reserve(count);
     for (std::size_t i = 0; i < count; ++i) seeds.push_back({.value = node.inputs[i], .grad = node.inputs[count + i]});
-    gradients[id] = differentiate(builder, seeds, std::span(node.inputs).subspan(2 * count));
+    gradients = differentiate(builder, seeds, std::span(node.inputs).subspan(2 * count));
     return {};
   });
   return rewriter.finish();

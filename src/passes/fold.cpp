@@ -55,10 +55,10 @@ Value fold_identity(Builder& builder, const Node& node) {
 
 }  // namespace
 
-Program fold(const Program& program) {
-  Rewriter rewriter(program);
+Program fold(Program program) {
+  Rewriter rewriter(std::move(program));
   Builder& builder = rewriter.builder();
-  rewriter.visit([&](Id, Node node) {
+  rewriter.visit([&](Id, Node&& node) {
     Value folded;
     if (kind(node.op) == OpKind::View) folded = fold_view(builder, node);
     if (kind(node.op) == OpKind::Elementwise) {

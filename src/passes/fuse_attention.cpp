@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <limits>
 #include <optional>
+#include <unordered_map>
 #include <utility>
 
 #include "ir/attention.h"
@@ -172,26 +173,39 @@ class Matcher {
   PerNode<int> users_;
 };
 
-}  // namespace
-
-Program fuse_attention(const Program& program) {
+/// By the matmul that ends them.
+std::unordered_map<Id, Match> find_matches(const Program& program) {
   const Matcher matcher(program);
-  Rewriter rewriter(program);
-  Builder& builder = rewriter.builder();
-  rewriter.visit([&](Id id, Node node) {
-    const std::optional<Match> match = node.op == Op::Matmul ? matcher.match(id) : std::nullopt;
-    if (match && log_enabled(Topic::Passes)) {
+  std::unordered_map<Id, Match> matches;
+  for (Id id = 0; id < program.size(); ++id) {
+    std::optional<Match> match = program[id].op == Op::Matmul ? matcher.match(id) : std::nullopt;
+    if (!match) continue;
+    if (log_enabled(Topic::Passes)) {
       const std::string outcome = match->refusal.empty() ? "fused" : fmt::format("not fused, as {}", match->refusal);
       log(Topic::Passes, fmt::format("fuse_attention: {}: {}", to_string(program, id), outcome));
     }
-    if (!match || !match->refusal.empty()) return builder.append(std::move(node));
+    if (match->refusal.empty()) matches.emplace(id, std::move(*match));
+  }
+  return matches;
+}
 
+}  // namespace
+
+Program fuse_attention(Program program) {
+  if (std::ranges::count(program.nodes, Op::Matmul, &Node::op) < 2) return program;
+  const std::unordered_map<Id, Match> matches = find_matches(program);
+  if (matches.empty()) return program;
+  Rewriter rewriter(std::move(program));
+  Builder& builder = rewriter.builder();
+  rewriter.visit([&](Id id, Node&& node) {
+    if (!matches.contains(id)) return builder.append(std::move(node));
+    const Match& match = matches.at(id);
     std::vector<Id> sides;
-    for (const Id side : match->sides) sides.push_back(rewriter[side].id);
-    const std::vector<Id>& factors = program[match->product].inputs;
+    sides.reserve(match.sides.size());
+    for (const Id side : match.sides) sides.push_back(rewriter[side].id);
+    const std::vector<Id> factors = rewriter[match.product].node().inputs;
     builder.tracking = node.tracked;
-    return attention(match->form, rewriter[factors[0]], transpose(rewriter[factors[1]]), builder[node.inputs[1]],
-                     sides);
+    return attention(match.form, builder[factors[0]], transpose(builder[factors[1]]), builder[node.inputs[1]], sides);
   });
   return rewriter.finish();
 }

@@ -45,12 +45,11 @@ PerNode<int> count_readers(const Program& program, const Placement& placement) {
 
 }  // namespace
 
-Program fuse_gemm_epilogues(const Program& program) {
+Program fuse_gemm_epilogues(Program program) {
   const Placement placement(program);
   const PerNode<bool> near_rows = near_row_reductions(program, placement);
   const PerNode<int> readers = count_readers(program, placement);
 
-  Program marked = program;
   PerNode<bool> in_chain(program.size());  // A matmul, or the only reader of a value in the chain.
   for (Id id = 0; id < program.size(); ++id) {
     in_chain[id] = program[id].op == Op::Matmul;
@@ -60,9 +59,9 @@ Program fuse_gemm_epilogues(const Program& program) {
       if (edge.kind == Edge::Kind::Same && in_chain[edge.producer] && readers[edge.producer] == 1) in_chain[id] = true;
     }
     // Before a row kernel, an epilogue that branches would store several tensors for it where one will do.
-    marked.nodes[static_cast<std::size_t>(id)].epilogue = in_chain[id] || !near_rows[id];
+    program.nodes[static_cast<std::size_t>(id)].epilogue = in_chain[id] || !near_rows[id];
   }
-  return marked;
+  return program;
 }
 
 }  // namespace warmfuse::passes

@@ -13,10 +13,10 @@ using namespace ir;
 
 class CopyInserter {
  public:
-  explicit CopyInserter(const Program& program) : rewriter_(program), out_(rewriter_.builder().program) {}
+  explicit CopyInserter(Program program) : rewriter_(std::move(program)), out_(rewriter_.builder().program) {}
 
   Program run() {
-    rewriter_.visit([&](Id, Node node) {
+    rewriter_.visit([&](Id, Node&& node) {
       for (std::size_t i = 0; i < node.inputs.size(); ++i) {
         Id& input = node.inputs[i];
         if (writes_into_result(node, i)) {
@@ -32,7 +32,7 @@ class CopyInserter {
   }
 
  private:
-  Id append(Node node) {
+  Id append(Node&& node) {
     const Id id = rewriter_.builder().append(std::move(node)).id;
     layouts_.push_back(layout_of(out_, id, layouts_).value());
     return id;
@@ -122,6 +122,6 @@ class CopyInserter {
 
 }  // namespace
 
-Program insert_copies(const Program& program) { return CopyInserter(program).run(); }
+Program insert_copies(Program program) { return CopyInserter(std::move(program)).run(); }
 
 }  // namespace warmfuse::passes

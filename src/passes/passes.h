@@ -9,37 +9,37 @@ namespace warmfuse::passes {
 
 /// Replaces softmax(q·kᵀ)·v, with any scales, masks and dropout between, by an attention region.
 /// Runs before any differentiation, and leaves the replaced nodes for eliminate_dead_code.
-ir::Program fuse_attention(const ir::Program& program);
+ir::Program fuse_attention(ir::Program program);
 
 /// Replaces each region with its composition, for the oracle.
 ir::Program expand_regions(const ir::Program& program);
 
 /// Replaces the markers that `backward()` and `grad()` recorded with derivatives.
-ir::Program expand_gradients(const ir::Program& program);
+ir::Program expand_gradients(ir::Program program);
 
 /// Replaces empty values with constants, and drops reductions over one element. Later passes rely on it.
-ir::Program remove_trivial_shapes(const ir::Program& program);
+ir::Program remove_trivial_shapes(ir::Program program);
 
 /// Evaluates ops on constants, merges chains of views, and applies the identities that hold for every IEEE value.
-ir::Program fold(const ir::Program& program);
+ir::Program fold(ir::Program program);
 
 /// Merges nodes that compute the same thing.
-ir::Program eliminate_common_subexpressions(const ir::Program& program);
+ir::Program eliminate_common_subexpressions(ir::Program program);
 
 /// Drops what no output, update or check needs.
-ir::Program eliminate_dead_code(const ir::Program& program);
+ir::Program eliminate_dead_code(ir::Program program);
 
 /// Gives the backward its own copies of cheap forward values, so that they need no memory in between.
 /// Runs after eliminate_common_subexpressions, which would merge them again, and after insert_copies, so that
 /// no copy is made twice.
-ir::Program rematerialise(const ir::Program& program);
+ir::Program rematerialise(ir::Program program);
 
 /// Adds a Copy wherever strides cannot give an op the layout that it needs, and for each part of a concatenation.
-ir::Program insert_copies(const ir::Program& program);
+ir::Program insert_copies(ir::Program program);
 
 /// Marks the nodes that may run on a matmul's tiles while those are in cache. It leaves to row kernels what they
 /// can take at less traffic. Runs last before fuse_loops, which makes the groups.
-ir::Program fuse_gemm_epilogues(const ir::Program& program);
+ir::Program fuse_gemm_epilogues(ir::Program program);
 
 /// Groups nodes into kernels by their loop structure, and orders the groups. Needs insert_copies.
 /// Without `fuse`, each node is a group of its own.

@@ -4,6 +4,7 @@
 #include <array>
 #include <chrono>
 
+#include "ir/rewriter.h"
 #include "passes/passes.h"
 #include "support/error.h"
 #include "support/log.h"
@@ -14,7 +15,7 @@ namespace {
 
 struct Pass {
   std::string_view name;
-  ir::Program (*run)(const ir::Program&);
+  ir::Program (*run)(ir::Program);
 };
 
 constexpr auto region_passes = std::to_array<Pass>({
@@ -49,13 +50,14 @@ ir::Program run(std::span<const Pass> passes, ir::Program program, PassMask disa
     if ((disabled & bit_of(pass.name)) != 0) continue;
     const auto start = std::chrono::steady_clock::now();
     const ir::Id before = program.size();
-    program = pass.run(program);
+    program = pass.run(std::move(program));
     if (log_enabled(Topic::Passes)) {
       const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
       log(Topic::Passes, fmt::format("{}: {} nodes to {}, {:.2f} ms", pass.name, before, program.size(), time.count()));
     }
     if (settings().verify) ir::verify(program);
   }
+  ir::Rewriter::trim_memory();
   return program;
 }
 
@@ -74,7 +76,6 @@ PassMask disabled_passes(std::span<const std::string> names) {
 }
 
 ir::Program find_regions(ir::Program program, PassMask disabled) {
-  if (std::ranges::count(program.nodes, ir::Op::Matmul, &ir::Node::op) < 2) return program;
   return run(region_passes, std::move(program), disabled);
 }
 

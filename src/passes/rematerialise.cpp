@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <ranges>
 
 #include "ir/recompute.h"
 #include "ir/rewriter.h"
@@ -8,38 +9,47 @@ namespace warmfuse::passes {
 
 using namespace ir;
 
-Program rematerialise(const Program& program) {
+Program rematerialise(Program program) {
+  const auto in_role = [&](Role role) {
+    return std::ranges::any_of(program.nodes, [&](const Node& node) { return node.origin.role == role; });
+  };
+  if (!in_role(Role::Forward) || !in_role(Role::Backward)) return program;
   const PerNode<bool> recomputed = choose_recomputed(program);
-  Rewriter rewriter(program);
-  PerNode<Id> copies(program.size(), no_id);
-  const auto for_backward = [&](Id id) { return recomputed[id] ? copies[id] : rewriter[id].id; };
-  const auto missing = [&](Id id) { return recomputed[id] && copies[id] == no_id; };
+  Rewriter rewriter(std::move(program));
+  Builder& builder = rewriter.builder();
 
-  // Each copy is made just before its first use. The stack is explicit, as a checkpointed block can be deep.
-  const auto make_copy = [&](Id wanted) {
-    for (std::vector<Id> stack{wanted}; !stack.empty();) {
-      const Node& original = program[stack.back()];
+  // By new id: the node that the backward reads in its place, or `no_id` until the copy is made.
+  PerNode<Id> for_backward;
+  const auto missing = [&](Id id) { return for_backward[id] == no_id; };
+  const auto append = [&](Node&& node, bool is_recomputed) {
+    if (node.origin.role == Role::Backward) {
+      for (Id& input : node.inputs) input = for_backward[input];
+    }
+    const Value value = builder.append(std::move(node));
+    for_backward.push_back(is_recomputed ? no_id : value.id);
+    return value;
+  };
+
+  rewriter.visit([&](Id id, Node&& node) {
+    // Each copy is made just before its first use. The stack is explicit, as a checkpointed block can be deep.
+    std::vector<Id> stack;
+    if (node.origin.role == Role::Backward)
+      std::ranges::copy_if(node.inputs | std::views::reverse, std::back_inserter(stack), missing);
+    while (!stack.empty()) {
+      const Node& original = builder.program[stack.back()];
       if (const auto input = std::ranges::find_if(original.inputs, missing); input != original.inputs.end()) {
         stack.push_back(*input);
         continue;
       }
-      Node copy = original;
-      copy.origin.role = Role::Backward;
-      for (Id& input : copy.inputs) input = for_backward(input);
-      copies[stack.back()] = rewriter.builder().append(std::move(copy)).id;
+      if (missing(stack.back())) {
+        Node copy = original;
+        copy.origin.role = Role::Backward;
+        const Id made = append(std::move(copy), false).id;
+        for_backward[stack.back()] = made;
+      }
       stack.pop_back();
     }
-  };
-
-  rewriter.visit([&](Id id, Node node) {
-    if (node.origin.role == Role::Backward) {
-      for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-        const Id input = program[id].inputs[i];
-        if (missing(input)) make_copy(input);
-        node.inputs[i] = for_backward(input);
-      }
-    }
-    return rewriter.builder().append(std::move(node));
+    return append(std::move(node), recomputed[id]);
   });
   return rewriter.finish();
 }

@@ -5,11 +5,11 @@ namespace warmfuse::passes {
 
 using namespace ir;
 
-Program remove_trivial_shapes(const Program& program) {
-  Rewriter rewriter(program);
+Program remove_trivial_shapes(Program program) {
+  Rewriter rewriter(std::move(program));
   Builder& builder = rewriter.builder();
   const auto is_empty = [&](Id id) { return builder.program[id].shape.numel() == 0; };
-  rewriter.visit([&](Id, Node node) {
+  rewriter.visit([&](Id, Node&& node) {
     if (node.op == Op::Input) return builder.append(std::move(node));
     if (node.shape.numel() == 0) return builder.constant(0, node.dtype, node.shape);
     if (node.op == Op::Concat) {

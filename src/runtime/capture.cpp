@@ -49,6 +49,7 @@ class Replay::Planner {
     if (!tensor) return -1;
     if (const auto found = known_.find(tensor.get()); found != known_.end()) return found->second;
     if (!tensor->array.buffer) return add(tensor.get(), {});
+    tensor->captured.store(true, std::memory_order_relaxed);
     return add(tensor.get(), {.kind = Ref::Kind::Captured, .captured = tensor, .epoch = tensor->epoch});
   }
 

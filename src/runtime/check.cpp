@@ -136,10 +136,9 @@ std::vector<Array> run_on_oracle(const ir::Program& program, std::span<const exe
   return outputs;
 }
 
-void check_against_oracle(const ir::Program& program, const Account* account, std::span<const exec::Address> inputs,
+void check_against_oracle(const ir::Program& program, std::string_view name, passes::PassMask disabled, std::span<const exec::Address> inputs,
                           std::span<const Bits> scalars) {
-  const std::string_view name = account != nullptr ? std::string_view(account->name) : "eager";
-  const passes::PassMask disabled = account != nullptr ? account->disabled : 0;
+  
   const ir::Program expanded = expand(program);
   const Values expected = evaluate(expanded, inputs, scalars);
   if (const std::optional<Id> nan = first_nan(expanded, expected)) {

@@ -1,12 +1,13 @@
 #pragma once
 
 #include <span>
-#include <string>
+#include <string_view>
 #include <vector>
 
 #include "ir/oracle.h"
+#include "passes/pipeline.h"
 #include "runtime/array.h"
-#include "runtime/counters.h"
+
 
 namespace warmfuse::runtime {
 
@@ -27,7 +28,7 @@ std::vector<Array> run_on_oracle(const ir::Program& program, std::span<const exe
 
 /// Runs a program both ways without changing its inputs. It warns of the first op that makes a NaN and, if the
 /// results differ, of the first op that does.
-void check_against_oracle(const ir::Program& program, const Account* account, std::span<const exec::Address> inputs,
+void check_against_oracle(const ir::Program& program, std::string_view name, passes::PassMask disabled, std::span<const exec::Address> inputs,
                           std::span<const Bits> scalars);
 
 }  // namespace warmfuse::runtime

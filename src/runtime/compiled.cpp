@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <chrono>
+#include <utility>
 
 #include "cache/table.h"
 #include "jit/cpu/kernel_cache.h"
 #include "jit/memory.h"
 #include "runtime/check.h"
+#include "runtime/miss_reason.h"
 #include "support/error.h"
 #include "support/log.h"
 #include "support/settings.h"
@@ -15,8 +17,6 @@ namespace warmfuse {
 namespace {
 
 using runtime::Compiled;
-
-constexpr std::size_t remembered_misses = 16;
 
 cache::Table<Compiled>& cores() {
   static auto* const table = new cache::Table<Compiled>(settings().core_cache_bytes);
@@ -30,8 +30,10 @@ passes::PassMask disabled_passes(const runtime::Account* account) {
 
 std::shared_ptr<Compiled> build(ir::BackwardProgram source, passes::PassMask disabled, bool forward) {
   auto compiled = std::make_shared<Compiled>();
+  compiled->disabled = disabled;
   const bool on_oracle = runtime::OracleScope::active();
   if (forward && !on_oracle) source.program = passes::find_regions(std::move(source.program), disabled);
+  source.program.nodes.shrink_to_fit();  // A pass may have left it in the memory of a larger program.
   compiled->source = std::move(source);
   compiled->needs = ir::backward_needs(compiled->program());
   const std::vector<ir::Id> inputs = inputs_of(compiled->program());
@@ -43,12 +45,6 @@ std::shared_ptr<Compiled> build(ir::BackwardProgram source, passes::PassMask dis
     compiled->updated_inputs.push_back(position(update.target));
   if (!on_oracle) compiled->core.emplace(compiled->saving_program(), disabled);
   return compiled;
-}
-
-void remember(runtime::Account& account, const runtime::CompiledPtr& compiled) {
-  const std::scoped_lock lock(process_mutex(Lock::Functions));
-  if (account.recent.size() == remembered_misses) account.recent.erase(account.recent.begin());
-  account.recent.push_back(compiled);
 }
 
 }  // namespace
@@ -85,10 +81,11 @@ runtime::CompiledPtr runtime::obtain(cache::Hasher& content, Direction direction
                                   account != nullptr ? account->name : "eager", reason, report.kernels_compiled,
                                   report.kernels_loaded, time.count()));
   }
+  const bool keeps_program = !built->needs.outputs.empty() || !built->core || settings().check;
+  ir::Program program = keeps_program ? built->program() : std::exchange(built->source.program, {});
+  if (forward && account != nullptr) remember_miss(*account, std::move(program));
   constexpr auto node_bytes = static_cast<std::int64_t>(sizeof(ir::Node)) + 32;  // With its list of operands.
-  CompiledPtr compiled = cores().insert(id, built, report.bytes + built->program().size() * node_bytes);
-  if (forward && account != nullptr) remember(*account, compiled);
-  return compiled;
+  return cores().insert(id, built, report.bytes + built->program().size() * node_bytes);
 }
 
 runtime::CompiledPtr runtime::find_compiled(const cache::Key& id) { return cores().find(id); }

@@ -16,7 +16,9 @@ namespace warmfuse::runtime {
 /// An entry of the core cache: a program, its core, and what its backward node needs.
 struct Compiled {
   cache::Key id;
-  /// For a backward program, with the meaning of its inputs and outputs.
+  passes::PassMask disabled = 0;
+  /// For a backward program, with the meaning of its inputs and outputs. The nodes are dropped if there is nothing
+  /// to differentiate, check or interpret.
   ir::BackwardProgram source;
   ir::BackwardNeeds needs;
   /// Positions among the inputs: of `needs.inputs`, and of the updates' targets.

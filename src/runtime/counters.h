@@ -10,16 +10,14 @@
 
 namespace warmfuse::runtime {
 
-struct Compiled;
-
 /// What the programs of one compiled function share: its options and its figures. Eager ops have no account.
 struct Account {
   std::string name;
   passes::PassMask disabled = 0;
   /// The integer fields are updated atomically; the rest, like `recent`, under the functions' lock.
   Stats stats;
-  /// The programs of the latest misses, to explain the next.
-  std::vector<std::weak_ptr<const Compiled>> recent;
+  /// The programs of the latest misses, the newest first, to explain the next.
+  std::vector<std::shared_ptr<const ir::Program>> recent;
 };
 
 using Counter = std::int64_t Stats::*;

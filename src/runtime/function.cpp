@@ -19,7 +19,7 @@ namespace {
 /// The replays of one signature, the newest first: they differ in tracked state, such as the training mode.
 using Replays = std::vector<std::shared_ptr<const Replay>>;
 constexpr std::size_t replays_per_signature = 16;
-constexpr std::int64_t replay_bytes_per_function = std::int64_t{32} << 20;
+constexpr std::int64_t replay_bytes_per_function = std::int64_t{16} << 20;
 
 /// Makes a function the owner of this thread's recording.
 class Call {

@@ -3,7 +3,8 @@
 #include <algorithm>
 
 #include "ir/layout.h"
-#include "runtime/compiled.h"
+
+#include "support/element.h"
 #include "support/error.h"
 #include "support/process_mutex.h"
 
@@ -13,19 +14,21 @@ namespace {
 using ir::Id;
 using ir::Node;
 
-bool same_op(const Node& a, const Node& b) { return a.op == b.op && a.inputs == b.inputs; }
+constexpr std::size_t remembered_programs = 8;
+constexpr std::int64_t remembered_nodes = 50'000;
 
 bool same(const Node& a, const Node& b) {
-  return same_op(a, b) && a.dtype == b.dtype && a.shape == b.shape && a.attrs == b.attrs && a.tracked == b.tracked &&
-         a.origin.role == b.origin.role && a.origin.saving == b.origin.saving;
+  return a.op == b.op && a.inputs == b.inputs && a.dtype == b.dtype && a.shape == b.shape && a.attrs == b.attrs &&
+         a.tracked == b.tracked && a.origin.role == b.origin.role && a.origin.saving == b.origin.saving;
 }
 
-/// Other ops count for more than other sizes.
-std::int64_t distance(const ir::Program& a, const ir::Program& b) {
-  const std::int64_t weight = a.size();
-  std::int64_t total = weight * std::abs(a.size() - b.size());
-  for (Id id = 0; id < std::min(a.size(), b.size()); ++id)
-    total += !same_op(a[id], b[id]) ? weight : same(a[id], b[id]) ? 0 : 1;
+/// How many ops differ, and then how many inputs.
+std::pair<int, int> distance(const ir::Program& a, const ir::Program& b) {
+  std::pair<int, int> total{std::abs(a.size() - b.size()), 0};
+  for (Id id = 0; id < std::min(a.size(), b.size()); ++id) {
+    if (a[id].op != b[id].op) ++total.first;
+    if (a[id].op == ir::Op::Input && !same(a[id], b[id])) ++total.second;
+  }
   return total;
 }
 
@@ -78,24 +81,31 @@ std::string first_change(const ir::Program& before, const ir::Program& now, Func
 std::string miss_reason(const ir::Program& program, const Account* account, FunctionRef<int(int)> argument_of) {
   if (account == nullptr)
     return program.size() == 0 ? "an empty program" : "first use of " + describe(program.nodes.back());
-  std::vector<std::weak_ptr<const Compiled>> recent;
+  std::vector<std::shared_ptr<const ir::Program>> recent;
   {
     const std::scoped_lock lock(process_mutex(Lock::Functions));
     recent = account->recent;
   }
   if (recent.empty()) return "first call";
-  CompiledPtr nearest;
-  std::int64_t least = 0;
-  for (const auto& entry : recent) {
-    const CompiledPtr candidate = entry.lock();
-    if (!candidate) continue;
-    const std::int64_t candidate_distance = distance(program, candidate->program());
-    if (nearest && candidate_distance > least) continue;
-    nearest = candidate;
-    least = candidate_distance;
+  std::vector<std::pair<int, int>> distances;
+  distances.reserve(recent.size());
+  for (const auto& earlier : recent) {
+    distances.push_back(distance(*earlier, program));
+    if (distances.back() == std::pair(0, 0) && hash(*earlier) == hash(program)) return "its earlier core was evicted";
   }
-  if (!nearest || hash(nearest->program()) == hash(program)) return "its earlier core was evicted";
-  return first_change(nearest->program(), program, argument_of);
+  return first_change(*recent[std::ranges::min_element(distances) - distances.begin()], program, argument_of);
+}
+
+void remember_miss(Account& account, ir::Program program) {
+  auto latest = std::make_shared<const ir::Program>(std::move(program));
+  const std::scoped_lock lock(process_mutex(Lock::Functions));
+  account.recent.insert(account.recent.begin(), std::move(latest));
+  std::size_t kept = 1;
+  for (std::int64_t nodes = 0; kept < std::min(account.recent.size(), remembered_programs); ++kept) {
+    nodes += account.recent[kept]->size();
+    if (nodes > remembered_nodes) break;
+  }
+  account.recent.resize(kept);
 }
 
 }  // namespace warmfuse::runtime

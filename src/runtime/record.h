@@ -26,9 +26,9 @@ void with_recording(FunctionRef<void()> body);
 /// `with_recording` for a body with a result. Reading a tensor's value inside invalidates every ir::Value.
 template <class Body>
 auto record(const Body& body) {
-  decltype(body()) result;
-  with_recording([&] { result = body(); });
-  return result;
+  std::optional<decltype(body())> result;
+  with_recording([&] { result.emplace(body()); });
+  return std::move(result).value();
 }
 
 // These need an open recording.

@@ -42,7 +42,7 @@ std::vector<Array> run_core(Segment& segment, const exec::Core& core) {
   const Compiled& compiled = *segment.compiled;
   std::vector<exec::Address> frame = input_frame(segment, core.result_bytes().size());
   if (settings().check && !compiled.checked.exchange(true)) {
-    check_against_oracle(compiled.program(), segment.account.get(), std::span(frame).subspan(exec::first_input_slot),
+    check_against_oracle(compiled.program(), segment.account ? segment.account->name : "eager", compiled.disabled, std::span(frame).subspan(exec::first_input_slot),
                          segment.scalars);
   }
   std::vector<std::shared_ptr<exec::Buffer>> results;
@@ -58,13 +58,9 @@ std::vector<Array> run_core(Segment& segment, const exec::Core& core) {
 
   std::vector<Array> arrays;
   arrays.reserve(core.outputs().size());
-  const std::vector<ir::Id>& outputs = compiled.program().outputs;
   for (const exec::OutputView& view : core.outputs()) {
-    const std::size_t i = arrays.size();
-    const ir::Node& node =
-        compiled.program()[i < outputs.size() ? outputs[i] : compiled.needs.saved[i - outputs.size()]];
-    arrays.push_back({.dtype = node.dtype,
-                      .shape = node.shape,
+    arrays.push_back({.dtype = view.dtype,
+                      .shape = view.shape,
                       .strides = view.strides,
                       .buffer = view.of_input ? segment.inputs[view.index].buffer : results[view.index],
                       .byte_offset = view.byte_offset + (view.of_input ? segment.inputs[view.index].byte_offset : 0)});
@@ -85,6 +81,11 @@ void run(Segment& segment) {
         run_on_oracle(compiled.saving_program(), std::span(frame).subspan(exec::first_input_slot), segment.scalars);
   }
   for (std::size_t i = 0; i < segment.outputs.size(); ++i) segment.outputs[i]->array = std::move(arrays[i]);
+  for (const auto* written : {&segment.outputs, &segment.updated}) {
+    for (const TensorPtr& tensor : *written) {
+      if (!tensor->edge.is_leaf()) tensor->edge = {};  // That was the history of its old value.
+    }
+  }
   if (compiled.needs.outputs.empty()) return;
 
   arrays.erase(arrays.begin(), arrays.begin() + std::ssize(segment.outputs));

@@ -38,6 +38,7 @@ struct TensorImpl {
   bool pinned = false;
   /// It stands for an argument while a `Capture::Once` body is recorded.
   bool stand_in = false;
+  std::atomic<bool> captured = false;
   /// Changes when a capture that used this tensor may no longer mean it: a handle to it was pointed elsewhere,
   /// or it was given a hook or pinned.
   std::atomic<std::uint32_t> epoch = 0;

@@ -17,7 +17,7 @@ struct Settings {
   /// WARMFUSE_CPU: "native", or the widest instruction set to use: "avx512", "avx2" or "baseline".
   std::string cpu = "native";
   /// WARMFUSE_CORE_CACHE_MB, in bytes.
-  std::int64_t core_cache_bytes = std::int64_t{256} << 20;
+  std::int64_t core_cache_bytes = std::int64_t{64} << 20;
   /// WARMFUSE_CHECK: run each new program against the oracle.
   bool check = false;
   /// WARMFUSE_VERIFY: run the verifier after each pass.

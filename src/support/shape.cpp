@@ -1,5 +1,7 @@
 #include "warmfuse/shape.h"
 
+#include <algorithm>
+
 #include "support/error.h"
 
 namespace warmfuse {

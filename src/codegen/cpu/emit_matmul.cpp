@@ -59,7 +59,9 @@ class TileEmitter {
         Value*& a_offset = state[state.size() - 2];
         for (int step = 0; step < count; ++step) {
           accumulate(state, a_offset, emit_.advance(state.back(), step * b_stride));
-          a_offset = emit_.CreateAdd(a_offset, a_stride);
+          // Freezing hides the recurrence from strength reduction, which would give each row of each step a
+          // pointer of its own and spill most of them.
+          a_offset = emit_.CreateFreeze(emit_.CreateAdd(a_offset, a_stride));
         }
         state.back() = emit_.advance(state.back(), count * b_stride);
         return state;

@@ -100,6 +100,31 @@ TEST(CaptureOnce, CapturedTensorsAreReadAndWrittenAfresh) {
   expect_values(f(), {13});
 }
 
+TEST(CaptureOnce, AReplayedWriteDropsTheOldHistory) {
+  const Tensor w = ones({1}).requires_grad_();
+  const Tensor state = zeros({1});
+  const auto reset = once([&] { state.zero_(); });
+  for (int round = 0; round < 3; ++round) {
+    state.add_(w);
+    reset();
+    EXPECT_FALSE(state.requires_grad());
+  }
+  EXPECT_EQ(reset.stats().replays, 2);
+}
+
+TEST(CaptureOnce, BodiesThatCopyAHandleDoNotOutdateEachOther) {
+  const Tensor x = ones({1});
+  const auto body = [&] {
+    Tensor h = x;
+    h = h + 1;
+    return h;
+  };
+  const auto f = once(body);
+  const auto g = once(body);
+  for (int round = 0; round < 5; ++round) expect_values(f() + g(), {4});
+  EXPECT_EQ(f.stats().replays + g.stats().replays, 8);
+}
+
 TEST(CaptureOnce, AnArgumentIsNotConfusedWithACapturedTensor) {
   const Tensor w = full({1}, 2.0);
   const auto f = once([&](const Tensor& x) { return x * 10 + w; });
