@@ -17,7 +17,7 @@ struct Block {
 };
 
 /// Multiplies matrices on one thread, in blocks that fit its caches, with generated kernels.
-/// Each element's sum is taken in an order that depends only on the depth.
+/// Each element's sum is taken in an order that depends only on the depth and on whether A is transposed.
 class Gemm {
  public:
   /// Finished parts of the product have at most this many rows, and start at multiples of it.
