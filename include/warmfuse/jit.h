@@ -93,6 +93,18 @@ const TensorImpl* impl_or_null(const T& argument) {
   }
 }
 
+/// Passes a copy of an argument of type `Arg` as that one was passed, but never moves from it.
+template <class Arg, class Copy>
+decltype(auto) pass_as(Copy& copy) {
+  if constexpr (!std::is_lvalue_reference_v<Arg>) {
+    return Copy(copy);
+  } else if constexpr (std::is_const_v<std::remove_reference_t<Arg>>) {
+    return std::as_const(copy);
+  } else {
+    return copy;
+  }
+}
+
 /// The part of `Function` that does not depend on the body's type.
 class FunctionBase {
  public:
@@ -106,6 +118,8 @@ class FunctionBase {
   struct Result {
     std::any value;
     void (*flatten)(std::any& value, Leaves& leaves) = nullptr;
+    /// The arguments as the body left them.
+    Leaves arguments;
   };
 
   /// Whether this call may skip the body. A call inside another compiled function is recorded into that one.
@@ -158,9 +172,14 @@ class Function : public detail::FunctionBase {
       detail::Leaves leaves;
       detail::flatten(copies, leaves);
       const auto run = [&] {
-        return Result{
-            std::apply([&](auto&... copy) -> Returned { return body(static_cast<Args&&>(copy)...); }, copies),
-            [](std::any& value, detail::Leaves& out) { detail::flatten(std::any_cast<Returned&>(value), out); }};
+        Result result;
+        result.value =
+            std::apply([&](auto&... copy) -> Returned { return body(detail::pass_as<Args>(copy)...); }, copies);
+        result.flatten = [](std::any& value, detail::Leaves& out) {
+          detail::flatten(std::any_cast<Returned&>(value), out);
+        };
+        detail::flatten(copies, result.arguments);
+        return result;
       };
       return std::any_cast<Returned>(replay_or_record(leaves, std::cref(run)));
     } else {

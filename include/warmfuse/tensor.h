@@ -20,6 +20,10 @@ namespace detail {
 struct TensorImpl;
 }
 
+namespace runtime {
+class Watcher;
+}
+
 class Operand;
 
 /// As the end of a slice: up to the last element.
@@ -31,14 +35,16 @@ inline constexpr std::int64_t to_end = std::numeric_limits<std::int64_t>::max();
 class Tensor {
  public:
   /// An undefined tensor, such as an absent gradient.
-  Tensor() = default;
+  Tensor() noexcept : impl_(nullptr) {}
   explicit Tensor(std::shared_ptr<detail::TensorImpl> impl) : impl_(std::move(impl)) {}
-  Tensor(const Tensor&) = default;
-  Tensor(Tensor&&) noexcept = default;
+  Tensor(const Tensor& other) : impl_(other.impl_) {}
+  Tensor(Tensor&& other) noexcept : impl_(std::move(other.impl_)) {}
   /// Points this handle at another tensor. To overwrite the elements, use `copy_`.
   Tensor& operator=(const Tensor& other) &;
   Tensor& operator=(Tensor&& other) & noexcept;
-  ~Tensor() = default;
+  ~Tensor() {
+    if (watched_) end_watch();
+  }
 
   bool defined() const { return impl_ != nullptr; }
   /// Whether both handles name one tensor.
@@ -133,9 +139,15 @@ class Tensor {
   const std::shared_ptr<detail::TensorImpl>& impl() const { return impl_; }
 
  private:
+  friend class runtime::Watcher;
+
   void read_item(DType dtype, void* destination) const;
+  void note_reassigned();
+  void end_watch();
 
   std::shared_ptr<detail::TensorImpl> impl_;
+  /// Set while a `Capture::Once` body that has assigned to this handle runs: it must not outlive the body.
+  bool watched_ = false;
 };
 
 using Tensors = std::vector<Tensor>;

@@ -1,5 +1,6 @@
 #include "codegen/lower.h"
 
+#include <ranges>
 #include <unordered_map>
 
 namespace warmfuse::codegen {
@@ -10,9 +11,9 @@ using namespace ir;
 Shape loop_dims(const Group& group) {
   Shape dims;
   std::int64_t outer = group.numel;
-  for (auto cut = group.cuts.rbegin(); cut != group.cuts.rend(); ++cut) {
-    dims.push_back(outer / *cut);
-    outer = *cut;
+  for (const std::int64_t cut : group.cuts | std::views::reverse) {
+    dims.push_back(outer / cut);
+    outer = cut;
   }
   if (dims.empty()) dims.push_back(1);
   dims.push_back(outer);

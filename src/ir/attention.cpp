@@ -3,8 +3,10 @@
 #include <array>
 #include <limits>
 #include <numeric>
+#include <ranges>
 
 #include "ir/layout.h"
+#include "support/error.h"
 
 namespace warmfuse::ir {
 namespace {
@@ -55,9 +57,9 @@ int forward_through(Algebra& in, const Steps& steps, int side, int x) {
 }
 
 int back_through(Algebra& in, const Steps& steps, int side_end, int grad) {
-  for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
-    side_end -= sides_taken(*step);
-    grad = apply_step(in, *step, side_end, grad, true);
+  for (const AttentionStep step : steps | std::views::reverse) {
+    side_end -= sides_taken(step);
+    grad = apply_step(in, step, side_end, grad, true);
   }
   return grad;
 }
@@ -111,8 +113,7 @@ AttentionForm AttentionForm::of(const Node& node) {
 Shape AttentionForm::attrs() const {
   const auto pack = [](const Steps& steps) {
     std::int64_t digits = 0;
-    for (auto step = steps.rbegin(); step != steps.rend(); ++step)
-      digits = digits << 4 | static_cast<std::int64_t>(*step);
+    for (const AttentionStep step : steps | std::views::reverse) digits = digits << 4 | static_cast<std::int64_t>(step);
     return digits;
   };
   return {pack(before), pack(after), zero_empty_rows ? 1 : 0};
@@ -156,6 +157,7 @@ Value attention(const AttentionForm& form, Value query, Value key, Value value, 
 Value attention_derivative(Value result, std::size_t operand, Value grad) {
   Builder& builder = *result.builder;
   Node node = result.node();
+  if (builder.program[result.id + 1].op != Op::Result) internal_error("an attention region has lost its statistics");
   const Value delta = swap_heads(reduce(Op::Sum, grad * result, {result.rank() - 1}));
   node.op = Op::AttentionGradient;
   node.inputs.insert(node.inputs.begin() + AttentionOperand::gradient, {swap_heads(grad).id, result.id + 1, delta.id});

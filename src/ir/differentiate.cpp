@@ -89,14 +89,33 @@ class Gradients {
 
 }  // namespace
 
-PerNode<bool> leading_to(const Program& program, std::span<const Id> wanted) {
-  PerNode<bool> leads(program.size());
-  for (const Id id : wanted) leads[id] = program[id].tracked;
+PerNode<bool> behind(const Program& program, PerNode<bool> marked) {
   for (Id id = 0; id < program.size(); ++id) {
     const Node& node = program[id];
-    if (node.tracked && std::ranges::any_of(node.inputs, [&](Id input) { return leads[input]; })) leads[id] = true;
+    marked[id] =
+        node.tracked && (marked[id] || std::ranges::any_of(node.inputs, [&](Id input) { return marked[input]; }));
   }
-  return leads;
+  return marked;
+}
+
+PerNode<bool> leading_to(const Program& program, std::span<const Id> wanted) {
+  PerNode<bool> marked(program.size());
+  for (const Id id : wanted) marked[id] = true;
+  return behind(program, std::move(marked));
+}
+
+PerNode<bool> used_up(const Program& program, const PerNode<bool>& reached, std::span<const Id> wanted) {
+  const auto saves_nothing = [](Op op) {
+    return kind(op) == OpKind::View || op == Op::Add || op == Op::Sub || op == Op::Neg || op == Op::Cast ||
+           op == Op::Copy || op == Op::Sum || op == Op::Concat;
+  };
+  const PerNode<bool> leads = leading_to(program, wanted);
+  PerNode<bool> used(program.size());
+  for (Id id = 0; id < program.size(); ++id) {
+    used[id] = reached[id] && !saves_nothing(program[id].op) &&
+               std::ranges::any_of(program[id].inputs, [&](Id input) { return leads[input]; });
+  }
+  return used;
 }
 
 PerNode<bool> reached_by_gradient(const Program& program, std::span<const Id> roots) {

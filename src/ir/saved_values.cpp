@@ -6,7 +6,6 @@
 #include "ir/layout.h"
 #include "ir/recompute.h"
 #include "ir/rewriter.h"
-#include "support/disjoint_sets.h"
 
 namespace warmfuse::ir {
 namespace {
@@ -53,25 +52,27 @@ PerNode<bool> needed_back_to(const Program& program, FunctionRef<bool(Id)> stops
 
 void relate_outputs(const Program& forward, BackwardNeeds& needs) {
   const PerNode<bool> reached = reached_by_gradient(forward, forward.outputs);
-  PerNode<bool> is_source(forward.size());
-  for (const Id source : needs.sources) {
-    is_source[source] = true;
-    needs.reached.push_back(reached[source]);
-  }
-  DisjointSets parts(forward.size());
+  for (const Id source : needs.sources) needs.reached.push_back(reached[source]);
   PerNode<bool> feeds(forward.size());
   for (Id id = 0; id < forward.size(); ++id) {
     if (!reached[id]) continue;
-    for (const Id input : forward[id].inputs) {
-      feeds[input] = true;
-      if (reached[input] && !is_source[input]) parts.merge(input, id);
-    }
+    for (const Id input : forward[id].inputs) feeds[input] = true;
   }
   for (int position = 0; position < std::ssize(forward.outputs); ++position) {
     const Id output = forward.outputs[position];
-    if (forward[output].tracked)
-      needs.outputs.push_back({.position = position, .part = parts.find(output), .feeds_another = feeds[output]});
+    if (forward[output].tracked) needs.outputs.push_back({.position = position, .feeds_another = feeds[output]});
   }
+}
+
+std::vector<bool> spent_outputs(const Program& forward, const BackwardNeeds& needs, const BackwardRequest& request) {
+  std::vector<Id> roots;
+  roots.reserve(request.seeds.size());
+  for (const BackwardRequest::Seed& seed : request.seeds) roots.push_back(seed.output);
+  const PerNode<bool> spent = behind(forward, used_up(forward, reached_by_gradient(forward, roots), request.wanted));
+  std::vector<bool> spends;
+  spends.reserve(needs.outputs.size());
+  for (const BackwardNeeds::Output& output : needs.outputs) spends.push_back(spent[forward.outputs[output.position]]);
+  return spends;
 }
 
 }  // namespace
@@ -118,25 +119,36 @@ BackwardProgram backward_program(const Program& forward, const BackwardNeeds& ne
   const auto is_saved = [&](Id id) { return request.use_saved && std::ranges::binary_search(needs.saved, id); };
   const PerNode<bool> needed = needed_back_to(joint.program, is_saved);
 
+  PerNode<bool> starts_history(joint.program.size());
+  for (const Id output : forward.outputs) starts_history[output] = request.create_graph && forward[output].tracked;
+
   BackwardProgram result;
+  result.spends = spent_outputs(forward, needs, request);
   std::vector<Id> origins;
+  PerNode<Id> computed(joint.program.size(), no_id);
   Rewriter rewriter(joint.program);
+  Builder& builder = rewriter.builder();
   rewriter.visit([&](Id id, Node&& node) -> Value {
-    // A region's derivative finds its statistics right after it.
-    const bool statistics = node.op == Op::Result && request.create_graph && needed[joint.program[id].inputs[0]];
-    if (!needed[id] && !statistics) return {};
+    // If this program is differentiated in turn, a region's derivative will look for its statistics.
+    const Id region = node.op == Op::Result ? joint.program[id].inputs[0] : no_id;
+    if (!needed[id] && !(region != no_id && request.create_graph && needed[region])) return {};
+    if (region != no_id) node.inputs = {computed[region]};
     if (is_saved(id))
       node = {.op = Op::Input, .dtype = node.dtype, .shape = node.shape, .attrs = dense_strides(node.shape)};
     if (node.op == Op::Input) result.inputs.push_back(id);
     // One role lets the recomputed forward fuse with its users; a program that has a history is a forward.
-    if (node.op != Op::Backward && node.op != Op::Gradient)
-      node.origin.role = request.create_graph ? Role::Forward : Role::Backward;
-    origins.push_back(id);
-    return rewriter.builder().append(std::move(node));
+    builder.origin.role = node.origin.role = request.create_graph ? Role::Forward : Role::Backward;
+    Value value = builder.append(std::move(node));
+    computed[id] = value.id;
+    if (starts_history[id]) {
+      value = builder.add(Op::Alias, value.dtype(), value.shape(), {detach(value).id});
+      builder.program.nodes.back().tracked = true;
+    }
+    origins.resize(builder.program.nodes.size(), id);
+    return value;
   });
 
   // Each tracked output becomes a node of its own, in order; without create_graph none stays tracked.
-  Builder& builder = rewriter.builder();
   builder.tracking = request.create_graph;
   for (Id& output : builder.program.outputs) {
     const Value value = builder[output];

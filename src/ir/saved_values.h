@@ -6,6 +6,7 @@
 #include "ir/program.h"
 
 // How a program that is run now and differentiated later is cut into a forward and a backward program.
+// It has no markers.
 namespace warmfuse::ir {
 
 /// The nodes at which gradients leave a program: tracked, with no tracked operand. In order.
@@ -15,8 +16,7 @@ std::vector<Id> gradient_sources(const Program& program);
 struct BackwardNeeds {
   struct Output {
     int position;  ///< Among the program's outputs.
-    /// Outputs in different parts share no computation that a gradient passes through.
-    int part;
+
     /// Whether a gradient can reach it from another output.
     bool feeds_another;
   };
@@ -52,10 +52,13 @@ struct BackwardProgram {
   Program program;
   /// Per input of `program`: the forward node that it is, or the forward's size plus the index of a seed.
   std::vector<Id> inputs;
-  /// Likewise for its gradient sources.
+  /// Likewise for its gradient sources. The forward's tracked outputs are among them, so that the history of a
+  /// gradient passes through those, as it would from one eager op to the next.
   std::vector<Id> sources;
   /// Per wanted node: the position of its gradient among the outputs, or -1 if it has none.
   std::vector<int> gradients;
+  /// Per tracked output of the forward: whether this pass uses up a part of its graph.
+  std::vector<bool> spends;
 };
 BackwardProgram backward_program(const Program& forward, const BackwardNeeds& needs, const BackwardRequest& request);
 

@@ -14,7 +14,7 @@ Program expand_gradients(Program program) {
   Builder& builder = rewriter.builder();
   std::vector<Value> gradients;  // Of the latest marker, which its Gradient nodes follow directly.
   rewriter.visit([&](Id, Node&& node) -> Value {
-    if (node.op == Op::Gradient) return gradients.at(static_cast<std::size_t>(node.attrs[0]));
+    if (node.op == Op::Gradient) return detach(gradients.at(static_cast<std::size_t>(node.attrs[0])));
     if (node.op != Op::Backward) return builder.append(std::move(node));
 
     const auto count = static_cast<std::size_t>(node.attrs[0]);

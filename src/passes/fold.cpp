@@ -17,7 +17,7 @@ bool is_constant(Value x, Scalar value) {
 
 Value fold_view(Builder& builder, const Node& node) {
   const Value x = builder[node.inputs[0]];
-  const Node from = x.node();
+  const Node& from = x.node();
   if (node.op == Op::Alias) return x;
   if (from.op == Op::Constant || from.op == Op::Scalar)
     return builder.add(from.op, from.dtype, node.shape, {}, from.attrs);

@@ -29,10 +29,9 @@ struct Match {
 class Matcher {
  public:
   explicit Matcher(const Program& program) : program_(program), users_(program.size()) {
-    const PerNode<bool> live = live_nodes(program);
-    for (Id id = 0; id < program.size(); ++id) {
-      if (!live[id]) continue;
-      for (const Id input : program[id].inputs) ++users_[input];
+    // Dead users count too: a marker among them is still expanded.
+    for (const Node& node : program.nodes) {
+      for (const Id input : node.inputs) ++users_[input];
     }
     for (const Id output : program.outputs) ++users_[output];
     for (const Update& update : program.updates) ++users_[update.value];

@@ -18,12 +18,13 @@ struct Pass {
   ir::Program (*run)(ir::Program);
 };
 
-constexpr auto region_passes = std::to_array<Pass>({
+constexpr auto preparation = std::to_array<Pass>({
     {"fuse_attention", fuse_attention},
+    {"expand_gradients", expand_gradients},
 });
 
 constexpr auto pipeline = std::to_array<Pass>({
-    {"expand_gradients", expand_gradients},
+
     {"remove_trivial_shapes", remove_trivial_shapes},
     {"fold", fold},
     {"eliminate_common_subexpressions", eliminate_common_subexpressions},
@@ -75,9 +76,7 @@ PassMask disabled_passes(std::span<const std::string> names) {
   return mask;
 }
 
-ir::Program find_regions(ir::Program program, PassMask disabled) {
-  return run(region_passes, std::move(program), disabled);
-}
+ir::Program prepare(ir::Program program, PassMask disabled) { return run(preparation, std::move(program), disabled); }
 
 ir::Program optimise(ir::Program program, PassMask disabled) { return run(pipeline, std::move(program), disabled); }
 

@@ -11,12 +11,14 @@ namespace warmfuse::passes {
 
 /// The optional passes that are switched off, one bit each.
 using PassMask = std::uint32_t;
+inline constexpr PassMask all_optional_passes = ~PassMask{0};
 
 /// Throws for a name that is not an optional pass's, and lists those.
 PassMask disabled_passes(std::span<const std::string> names);
 
-/// Runs the passes that find regions in a forward. Its inputs and gradient sources keep their order.
-ir::Program find_regions(ir::Program program, PassMask disabled);
+/// Finds the regions of a recorded program, and then replaces its markers with derivatives.
+/// Its inputs and gradient sources keep their order.
+ir::Program prepare(ir::Program program, PassMask disabled);
 
 /// Runs the other passes that rewrite the program. Under WARMFUSE_VERIFY the verifier follows each.
 ir::Program optimise(ir::Program program, PassMask disabled);

@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "runtime/backward.h"
-#include "runtime/capture.h"
 #include "runtime/recorder.h"
+#include "runtime/watcher.h"
 #include "support/error.h"
 
 namespace warmfuse {
@@ -48,11 +48,13 @@ bool Tensor::requires_grad() const { return impl_of("requires_grad", *this).edge
 bool Tensor::is_leaf() const { return !requires_grad() || impl_->edge.is_leaf(); }
 
 const Tensor& Tensor::requires_grad_(bool wanted) const {
+  Watcher* const watcher = recording().watcher;
+  if (watcher != nullptr && is_leaf() && impl_->array.buffer && !impl_->stand_in) watcher->note_toggle(impl_);
   if (requires_grad() == wanted) return *this;
   if (!is_leaf()) fail("requires_grad_: only a leaf can be frozen; use detach()");
   if (!is_floating(dtype())) fail("requires_grad_: a tensor of {} cannot have a gradient", dtype());
-  if (impl_->array.buffer) forbid_replay("it calls requires_grad_ on a tensor from outside, and not on its detach()");
-  impl_->edge = wanted ? leaf_edge(impl_) : Edge();
+  if (impl_->stand_in) forbid_replay("it calls requires_grad_ on an argument, and not on its detach()");
+  set_collects_gradient(impl_, wanted);
   return *this;
 }
 
@@ -67,7 +69,12 @@ void Tensor::set_grad(const Tensor& grad) const {
   const TensorPtr owner = slot_owner("set_grad", *this);
   if (grad.defined()) check_gradient("set_grad", grad, dtype(), shape());
   if (grad.impl() == owner) fail("set_grad: a tensor cannot be its own gradient");
-  if (Watcher* const watcher = recording().watcher) watcher->note_grad_write(owner);
+  Recording& r = recording();
+  const bool may_be_undone = r.may_fail();
+  if (may_be_undone && owner->grad.defined() && owner->grad.impl()->array.buffer) {
+    r.replaced_grads.push_back({.owner = owner, .grad = owner->grad.impl()->array});
+  }
+  if (r.watcher != nullptr) r.watcher->note_grad_write(owner, may_be_undone);
   owner->grad = grad;
 }
 

@@ -5,8 +5,8 @@
 #include <unordered_map>
 
 #include "ir/differentiate.h"
-#include "runtime/capture.h"
 #include "runtime/recorder.h"
+#include "runtime/watcher.h"
 #include "support/error.h"
 #include "warmfuse/autograd.h"
 
@@ -15,12 +15,6 @@ namespace {
 
 using ir::Id;
 using ir::Op;
-
-/// Whether an op's derivative reads nothing of the forward, so that its graph is never used up.
-bool saves_nothing(Op op) {
-  return kind(op) == ir::OpKind::View || op == Op::Input || op == Op::Add || op == Op::Sub || op == Op::Neg ||
-         op == Op::Cast || op == Op::Copy || op == Op::Sum || op == Op::Concat;
-}
 
 /// A pass first goes through what is still being recorded, and then through the nodes of what has run.
 class BackwardPass {
@@ -64,7 +58,7 @@ class BackwardPass {
     for (std::vector<GradNode*> stack{edge.node.get()}; !stack.empty();) {
       GradNode* const node = stack.back();
       const std::size_t depth = stack.size();
-      bool leads = node->is_spent() || captures_.contains(node);
+      bool leads = captures_.contains(node);
       if (!leads_.contains(node)) {
         for (const Edge& next : node->next()) {
           const auto known = leads_.find(next.node.get());
@@ -100,7 +94,7 @@ class BackwardPass {
     observe(node, visit);
     for (const Edge& next : node.next()) visit.wanted.push_back(wants(next));
     const bool collects = node.leaf() != nullptr && targets_ == nullptr;
-    if (!collects && !node.is_spent() && std::ranges::find(visit.wanted, true) == visit.wanted.end()) return;
+    if (!collects && std::ranges::find(visit.wanted, true) == visit.wanted.end()) return;
     const Tensors grads = node.apply(visit);
     for (std::size_t i = 0; i < grads.size(); ++i) send(node.next()[i], grads[i]);
   }
@@ -169,11 +163,9 @@ class BackwardPass {
   }
 
   static void mark_spent(Recording& r, const ir::PerNode<bool>& reached, const std::vector<Id>& wanted) {
-    const ir::Program& program = r.builder.program;
-    const ir::PerNode<bool> leads = leading_to(program, wanted);
-    for (Id id = 0; id < program.size(); ++id) {
-      if (!reached[id] || saves_nothing(program[id].op)) continue;
-      if (std::ranges::any_of(program[id].inputs, [&](Id input) { return leads[input]; })) r.marks(id).spent = true;
+    const ir::PerNode<bool> used = used_up(r.builder.program, reached, wanted);
+    for (Id id = 0; id < r.builder.program.size(); ++id) {
+      if (used[id]) r.marks(id).spent = true;
     }
     r.has_spent_nodes = true;
   }
@@ -184,6 +176,7 @@ class BackwardPass {
                                            const std::vector<Id>& wanted) const {
     if (options_.create_graph) return differentiate(builder, seeds, wanted);
     std::vector<Id> operands;
+    operands.reserve(2 * seeds.size() + wanted.size());
     for (const ir::Seed& seed : seeds) operands.push_back(seed.value);
     for (const ir::Seed& seed : seeds) operands.push_back(seed.grad);
     operands.insert(operands.end(), wanted.begin(), wanted.end());

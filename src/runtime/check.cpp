@@ -27,21 +27,16 @@ std::vector<Id> all_nodes(const ir::Program& program) {
   return all;
 }
 
-Values evaluate(const ir::Program& expanded, std::span<const exec::Address> inputs, std::span<const Bits> scalars) {
+Values evaluate(const ir::Program& live, std::span<const exec::Address> inputs, std::span<const Bits> scalars) {
   std::vector<const void*> pointers;
   pointers.reserve(inputs.size());
   for (const exec::Address input : inputs) pointers.push_back(exec::pointer_to<const void>(input));
   // The oracle knows only primitives. Asking for every node tells where each is in the composition.
-  const ir::Program composed =
-      passes::expand_regions({.nodes = expanded.nodes, .outputs = all_nodes(expanded), .updates = {}});
+  const ir::Program composed = passes::expand_regions({.nodes = live.nodes, .outputs = all_nodes(live), .updates = {}});
   const Values computed = ir::evaluate(composed, pointers, scalars);
   Values values;
   for (const Id id : composed.outputs) values.push_back(computed[id]);
   return values;
-}
-
-ir::Program expand(const ir::Program& program) {
-  return passes::eliminate_dead_code(passes::expand_gradients(program));
 }
 
 void write(const ir::Elements& elements, DType dtype, std::byte* to) {
@@ -121,37 +116,36 @@ bool OracleScope::active() { return oracle_scopes > 0; }
 
 std::vector<Array> run_on_oracle(const ir::Program& program, std::span<const exec::Address> inputs,
                                  std::span<const Bits> scalars) {
-  const ir::Program expanded = expand(program);
-  const Values values = evaluate(expanded, inputs, scalars);
+  const ir::Program live = passes::eliminate_dead_code(program);
+  const Values values = evaluate(live, inputs, scalars);
   std::vector<Array> outputs;
-  for (const Id output : expanded.outputs) {
-    const ir::Node& node = expanded[output];
+  for (const Id output : live.outputs) {
+    const ir::Node& node = live[output];
     write(values[output], node.dtype, outputs.emplace_back(Array::allocate(node.dtype, node.shape)).data());
   }
-  const std::vector<Id> input_ids = inputs_of(expanded);
-  for (const auto& [target, value] : expanded.updates) {
+  const std::vector<Id> input_ids = inputs_of(live);
+  for (const auto& [target, value] : live.updates) {
     const exec::Address address = inputs[std::ranges::lower_bound(input_ids, target) - input_ids.begin()];
-    write(values[value], expanded[value].dtype, exec::pointer_to<std::byte>(address));
+    write(values[value], live[value].dtype, exec::pointer_to<std::byte>(address));
   }
   return outputs;
 }
 
-void check_against_oracle(const ir::Program& program, std::string_view name, passes::PassMask disabled, std::span<const exec::Address> inputs,
-                          std::span<const Bits> scalars) {
-  
-  const ir::Program expanded = expand(program);
-  const Values expected = evaluate(expanded, inputs, scalars);
-  if (const std::optional<Id> nan = first_nan(expanded, expected)) {
-    warn(fmt::format("{}: check: the first NaN comes from {}", name, to_string(expanded, *nan)));
+void check_against_oracle(const ir::Program& program, std::string_view name, passes::PassMask disabled,
+                          std::span<const exec::Address> inputs, std::span<const Bits> scalars) {
+  const ir::Program live = passes::eliminate_dead_code(program);
+  const Values expected = evaluate(live, inputs, scalars);
+  if (const std::optional<Id> nan = first_nan(live, expected)) {
+    warn(fmt::format("{}: check: the first NaN comes from {}", name, to_string(live, *nan)));
   }
 
-  std::vector<Id> results = expanded.outputs;
-  for (const ir::Update& update : expanded.updates) results.push_back(update.value);
-  const std::string in_results = first_difference(expanded, results, expected, disabled, inputs, scalars);
+  std::vector<Id> results = live.outputs;
+  for (const ir::Update& update : live.updates) results.push_back(update.value);
+  const std::string in_results = first_difference(live, results, expected, disabled, inputs, scalars);
   if (in_results.empty()) return;
   // Asking for every value changes what fuses, and so may hide the fault.
 
-  const std::string in_all = first_difference(expanded, all_nodes(expanded), expected, disabled, inputs, scalars);
+  const std::string in_all = first_difference(live, all_nodes(live), expected, disabled, inputs, scalars);
   warn(fmt::format("{}: check: the first op that differs is {}", name, in_all.empty() ? in_results : in_all));
 }
 

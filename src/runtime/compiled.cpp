@@ -32,7 +32,8 @@ std::shared_ptr<Compiled> build(ir::BackwardProgram source, passes::PassMask dis
   auto compiled = std::make_shared<Compiled>();
   compiled->disabled = disabled;
   const bool on_oracle = runtime::OracleScope::active();
-  if (forward && !on_oracle) source.program = passes::find_regions(std::move(source.program), disabled);
+  if (forward)
+    source.program = passes::prepare(std::move(source.program), on_oracle ? passes::all_optional_passes : disabled);
   source.program.nodes.shrink_to_fit();  // A pass may have left it in the memory of a larger program.
   compiled->source = std::move(source);
   compiled->needs = ir::backward_needs(compiled->program());

@@ -10,7 +10,7 @@ namespace {
 
 using namespace runtime;
 
-class CustomNode final : public GradNode, public std::enable_shared_from_this<CustomNode> {
+class CustomNode final : public GradNode {
  public:
   CustomNode(CustomOp op, std::vector<Edge> next, std::vector<Array> inputs, std::vector<Array> outputs)
       : GradNode(static_cast<int>(outputs.size()), std::move(next)),

@@ -1,4 +1,7 @@
 #include <algorithm>
+#include <ranges>
+
+#include "ir/differentiate.h"
 
 #include "runtime/miss_reason.h"
 #include "runtime/recorder.h"
@@ -8,20 +11,14 @@ namespace {
 
 using ir::Id;
 
-/// The tracked nodes whose gradient would have to pass a spent one.
 ir::PerNode<bool> behind_spent_nodes(Recording& r) {
-  const ir::Program& program = r.builder.program;
-  ir::PerNode<bool> behind(program.size());
-  for (Id id = 0; id < program.size(); ++id) {
-    const ir::Node& node = program[id];
-    behind[id] = node.tracked &&
-                 (r.marks(id).spent || std::ranges::any_of(node.inputs, [&](Id input) { return behind[input]; }));
-  }
-  return behind;
+  ir::PerNode<bool> spent(r.builder.program.size());
+  for (Id id = 0; id < r.builder.program.size(); ++id) spent[id] = r.marks(id).spent;
+  return behind(r.builder.program, std::move(spent));
 }
 
 /// Makes each pending tensor that still has a handle an output, or an update if it is pinned.
-void choose_results(Recording& r, Closed& closed) {
+void choose_results(Recording& r, Segment& segment) {
   ir::Program& program = r.builder.program;
   const ir::PerNode<bool> spent = r.has_spent_nodes ? behind_spent_nodes(r) : ir::PerNode<bool>();
   std::vector<std::pair<Id, TensorPtr>> outputs;
@@ -31,11 +28,11 @@ void choose_results(Recording& r, Closed& closed) {
     ir::Value value = r.builder[tensor->binding.value];
     const bool has_history = has_pending_history(*tensor);
     const bool is_spent = has_history && r.has_spent_nodes && spent[value.id];
-    if (is_spent) closed.spent.push_back(tensor.get());
+    if (is_spent) segment.spent.push_back(tensor.get());
     if (is_spent || !has_history) value = detach(value);
     if (tensor->pinned && !has_history && tensor->array.is_dense()) {
       program.updates.push_back({.target = r.input_of.at(tensor.get()).node, .value = value.id});
-      closed.segment.updated.push_back(std::move(tensor));
+      segment.updated.push_back(std::move(tensor));
     } else {
       outputs.emplace_back(value.id, std::move(tensor));
     }
@@ -43,7 +40,7 @@ void choose_results(Recording& r, Closed& closed) {
   if (outputs.size() > 1) std::ranges::stable_sort(outputs, {}, &std::pair<Id, TensorPtr>::first);
   for (auto& [id, tensor] : outputs) {
     program.outputs.push_back(id);
-    closed.segment.outputs.push_back(std::move(tensor));
+    segment.outputs.push_back(std::move(tensor));
   }
 }
 
@@ -57,7 +54,10 @@ CompiledPtr compile(const Recording& r) {
   hash_into(content, r.builder.program);
   return obtain(
       content, Direction::Forward, r.account.get(),
-      [&] { return ir::BackwardProgram{.program = r.builder.program, .inputs = {}, .sources = {}, .gradients = {}}; },
+      [&] {
+        return ir::BackwardProgram{
+            .program = r.builder.program, .inputs = {}, .sources = {}, .gradients = {}, .spends = {}};
+      },
       [&](const ir::Program& program) { return miss_reason(program, r.account.get(), argument_of); });
 }
 
@@ -69,6 +69,9 @@ void reset(Recording& r, bool succeeded) {
     tensor->recording = nullptr;
     if (!succeeded) tensor->edge = std::move(pending.previous_edge);
   }
+  if (!succeeded) restore(r.replaced_grads);
+  r.replaced_grads.clear();
+  r.first_possible_check = 0;
   r.builder.program.nodes.clear();
   r.builder.program.outputs.clear();
   r.builder.program.updates.clear();
@@ -86,29 +89,34 @@ void reset(Recording& r, bool succeeded) {
 
 }  // namespace
 
-void flush(FunctionRef<void(const Closed&)> before_run) {
+void restore(std::span<const ReplacedGrad> grads) {
+  for (const ReplacedGrad& replaced : grads | std::views::reverse) {
+    if (const TensorPtr owner = replaced.owner.lock()) owner->grad = make_tensor(replaced.grad);
+  }
+}
+
+void flush(FunctionRef<void(const Segment&)> before_run) {
   Recording& r = recording();
-  Closed closed;
-  if (r.builder.program.size() == 0) return before_run(closed);
+  Segment segment;
+  if (r.builder.program.size() == 0) return before_run(segment);
 
   std::exception_ptr refusal;
   try {
-    Segment& segment = closed.segment;
-    choose_results(r, closed);
+    choose_results(r, segment);
     segment.compiled = compile(r);
     segment.account = r.account;
     segment.inputs = std::move(r.inputs);
     segment.scalars = r.scalars;
-    if (!segment.compiled->needs.outputs.empty()) {
+    if (!segment.compiled->needs.outputs.empty() || !segment.spent.empty()) {
       for (const Recording::Source& source : r.sources) segment.sources.push_back(source.edge);
     }
     try {
-      before_run(closed);
+      before_run(segment);
     } catch (...) {
       refusal = std::current_exception();
     }
     run(segment);
-    for (TensorImpl* const tensor : closed.spent) tensor->edge = spent_edge();
+
   } catch (...) {
     reset(r, false);
     throw;

@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "cache/table.h"
-#include "runtime/capture.h"
 #include "runtime/check.h"
+#include "runtime/replay.h"
 #include "support/error.h"
 #include "support/log.h"
 #include "support/settings.h"
@@ -135,9 +135,10 @@ std::any detail::FunctionBase::replay_or_record(Leaves& arguments, const std::fu
   count(account.get(), &Stats::calls);
   const cache::Key signature = signature_of(name(), arguments);
   std::shared_ptr<const Replay> matched;
+  std::string_view changed = "its signature";
   if (const auto replays = state_->replays.find(signature)) {
     for (const auto& replay : *replays) {
-      auto tensors = replay->resolve(arguments.tensors);
+      auto tensors = replay->resolve(arguments.tensors, changed);
       if (!tensors) continue;
       matched = replay;
       std::optional<std::any> result = settings().check ? std::nullopt : replay->run(std::move(*tensors), account);
@@ -147,6 +148,8 @@ std::any detail::FunctionBase::replay_or_record(Leaves& arguments, const std::fu
     }
   }
 
+  if (!matched && log_enabled(Topic::Cache))
+    log(Topic::Cache, fmt::format("{}: records its body; what is new: {}", name(), changed));
   Tensors originals;
   Tensors stand_ins;
   std::vector<const TensorImpl*> stand_in_impls;
@@ -155,19 +158,26 @@ std::any detail::FunctionBase::replay_or_record(Leaves& arguments, const std::fu
     *argument = stand_ins.emplace_back(stand_in_for(originals.back()));
     stand_in_impls.push_back(argument->impl().get());
   }
-  Watcher watcher;
-  const Call call(account, stand_in_impls, &watcher);
   Result result;
   Leaves results;
   std::shared_ptr<const Replay> replay;
-  with_recording([&] {
-    result = body();
-    result.flatten(result.value, results);
-    Skeleton skeleton = skeleton_of({result.value, result.flatten});
-    flush([&](const Closed& closed) {
-      replay = std::make_shared<Replay>(closed, watcher, originals, stand_ins, results.tensors, std::move(skeleton));
+  {
+    Watcher watcher;
+    const Call call(account, stand_in_impls, &watcher);
+    with_recording([&] {
+      result = body();
+      result.flatten(result.value, results);
+      if (result.arguments.structure != arguments.structure)
+        forbid_replay("it changes an argument that it takes by reference");
+      if (watcher.changed_outside_handle(results.tensors)) {
+        forbid_replay("it assigns a tensor to an outside variable; return it, or write it there with copy_");
+      }
+      Skeleton skeleton = skeleton_of({result.value, result.flatten});
+      flush([&](const Segment& segment) {
+        replay = std::make_shared<Replay>(segment, watcher, originals, stand_ins, results.tensors, std::move(skeleton));
+      });
     });
-  });
+  }
 
   if (matched && settings().check) {
     const std::string difference = matched->difference_from(*replay);

@@ -42,8 +42,7 @@ class LeafNode final : public GradNode {
 
 class SpentNode final : public GradNode {
  public:
-  SpentNode() : GradNode(1, {Edge()}) {}
-  bool is_spent() const override { return true; }
+  explicit SpentNode(std::vector<Edge> sources) : GradNode(1, std::move(sources)) {}
   Tensors apply(const Visit& /*visit*/) override { fail_spent(); }
 };
 
@@ -67,9 +66,12 @@ GradNode::~GradNode() {
   orphans = nullptr;
 }
 
-Edge leaf_edge(const std::shared_ptr<detail::TensorImpl>& tensor) { return {std::make_shared<LeafNode>(tensor), 0}; }
+void set_collects_gradient(const std::shared_ptr<detail::TensorImpl>& leaf, bool collects) {
+  if (collects && !leaf->own_leaf) leaf->own_leaf = {std::make_shared<LeafNode>(leaf), 0};
+  leaf->edge = collects ? leaf->own_leaf : Edge();
+}
 
-Edge spent_edge() { return {std::make_shared<SpentNode>(), 0}; }
+Edge spent_edge(std::vector<Edge> sources) { return {std::make_shared<SpentNode>(std::move(sources)), 0}; }
 
 void fail_spent() {
   fail("backward: an earlier backward pass has freed this graph's saved values; pass retain_graph = true to that one");

@@ -33,7 +33,7 @@ struct Visit {
 };
 
 /// A node of the autograd graph.
-class GradNode {
+class GradNode : public std::enable_shared_from_this<GradNode> {
  public:
   struct Hook {
     int output;
@@ -58,8 +58,6 @@ class GradNode {
 
   /// The tensor that collects the gradient, for a leaf's node.
   virtual const std::weak_ptr<detail::TensorImpl>* leaf() const { return nullptr; }
-  /// Whether it stands for a graph that is gone, and so may have led anywhere.
-  virtual bool is_spent() const { return false; }
 
   std::vector<std::shared_ptr<Hook>> hooks;
 
@@ -71,10 +69,10 @@ class GradNode {
 
 inline bool Edge::is_leaf() const { return node && node->leaf() != nullptr; }
 
-/// The history of a new leaf: it adds each gradient to the tensor's `grad()`.
-Edge leaf_edge(const std::shared_ptr<detail::TensorImpl>& tensor);
-/// The history of a value whose graph a backward pass has already used up.
-Edge spent_edge();
+/// Gives a leaf the history that adds each gradient to its `grad()`, or takes that away.
+void set_collects_gradient(const std::shared_ptr<detail::TensorImpl>& leaf, bool collects);
+/// The history of a value whose graph, which led to `sources`, a backward pass has already used up.
+Edge spent_edge(std::vector<Edge> sources);
 [[noreturn]] void fail_spent();
 
 }  // namespace warmfuse::runtime

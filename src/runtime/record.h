@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string_view>
@@ -63,6 +64,8 @@ class Tracked {
  public:
   /// `what` names it in messages, and is a string literal.
   Tracked(std::string_view what, double value);
+  /// A value that is computed each time.
+  Tracked(std::string_view what, std::function<double()> probe);
   Tracked(const Tracked&) = delete;
   Tracked& operator=(const Tracked&) = delete;
   Tracked(Tracked&&) noexcept = default;
@@ -72,9 +75,15 @@ class Tracked {
   double get() const;
   void set(double value);
 
+  /// Has a capture watch the value without reading it.
+  void watch() const;
+
   struct Cell {
     std::string_view what;
     double value;
+    std::function<double()> probe;
+
+    double current() const { return probe ? probe() : value; }
   };
 
  private:

@@ -78,10 +78,16 @@ Recording::Marks& Recording::marks(Id id) {
   return all_marks[id];
 }
 
+bool Recording::may_fail() {
+  const ir::Program& program = builder.program;
+  while (first_possible_check < program.size() && program[first_possible_check].op != Op::Check) ++first_possible_check;
+  return first_possible_check < program.size();
+}
+
 void with_recording(FunctionRef<void()> body) {
   Recording& r = recording();
   const auto close = [&] {
-    if (--r.depth == 0) flush([](const Closed&) {});
+    if (--r.depth == 0) flush([](const Segment&) {});
   };
   ++r.depth;
   try {
@@ -101,7 +107,7 @@ void forbid_replay(std::string_view cause) {
 
 void end_segment(std::string_view cause) {
   forbid_replay(cause);
-  flush([](const Closed&) {});
+  flush([](const Segment&) {});
 }
 
 ir::Builder& builder() { return recording().builder; }

@@ -11,6 +11,13 @@ namespace warmfuse::runtime {
 
 class Watcher;
 
+/// A gradient that was replaced after an op that can fail. Eagerly, a failure would have left it in its slot.
+struct ReplacedGrad {
+  std::weak_ptr<TensorImpl> owner;
+  Array grad;
+};
+void restore(std::span<const ReplacedGrad> grads);
+
 /// What a thread has recorded and not yet run.
 struct Recording {
   struct Source {
@@ -40,12 +47,17 @@ struct Recording {
   std::unordered_map<const TensorImpl*, Input> input_of;
   std::vector<Source> sources;
   std::vector<Pending> pending;
+  std::vector<ReplacedGrad> replaced_grads;
 
   int depth = 0;
   /// Set by the outermost compiled function.
   std::shared_ptr<Account> account;
   std::span<const TensorImpl* const> arguments;
   Watcher* watcher = nullptr;
+
+  /// Whether an op that can fail, such as the check of an index, has been recorded.
+  bool may_fail();
+  ir::Id first_possible_check = 0;
 
   Marks& marks(ir::Id id);
   bool has_spent_nodes = false;
@@ -55,16 +67,9 @@ struct Recording {
 /// This thread's.
 Recording& recording();
 
-/// A recording that has been turned into a segment, but not yet run or cleared.
-struct Closed {
-  Segment segment;
-  /// The outputs whose graph has been used up.
-  std::vector<TensorImpl*> spent;
-};
-
 /// Runs what is pending, and starts a new segment. `before_run` sees the segment first; if it throws, the
 /// segment still runs.
-void flush(FunctionRef<void(const Closed&)> before_run);
+void flush(FunctionRef<void(const Segment&)> before_run);
 /// As `flush`, in the middle of a body. Under `Capture::Once` that is an error, for the given cause.
 void end_segment(std::string_view cause);
 /// Under `Capture::Once`, throws that the body cannot be replayed, for the given cause.

@@ -42,8 +42,8 @@ std::vector<Array> run_core(Segment& segment, const exec::Core& core) {
   const Compiled& compiled = *segment.compiled;
   std::vector<exec::Address> frame = input_frame(segment, core.result_bytes().size());
   if (settings().check && !compiled.checked.exchange(true)) {
-    check_against_oracle(compiled.program(), segment.account ? segment.account->name : "eager", compiled.disabled, std::span(frame).subspan(exec::first_input_slot),
-                         segment.scalars);
+    check_against_oracle(compiled.program(), segment.account ? segment.account->name : "eager", compiled.disabled,
+                         std::span(frame).subspan(exec::first_input_slot), segment.scalars);
   }
   std::vector<std::shared_ptr<exec::Buffer>> results;
   results.reserve(core.result_bytes().size());
@@ -85,6 +85,10 @@ void run(Segment& segment) {
     for (const TensorPtr& tensor : *written) {
       if (!tensor->edge.is_leaf()) tensor->edge = {};  // That was the history of its old value.
     }
+  }
+  if (!segment.spent.empty()) {
+    const Edge spent = spent_edge(segment.sources);
+    for (TensorImpl* const tensor : segment.spent) tensor->edge = spent;
   }
   if (compiled.needs.outputs.empty()) return;
 

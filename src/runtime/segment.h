@@ -18,6 +18,8 @@ struct Segment {
   /// The tensors that take the outputs, and the pinned ones that the updates overwrite.
   std::vector<TensorPtr> outputs;
   std::vector<TensorPtr> updated;
+  /// The outputs whose graph a backward pass inside the segment has used up.
+  std::vector<TensorImpl*> spent;
 };
 
 /// Runs the core, and gives the tracked outputs one backward node. If it throws, no tensor's value has changed.

@@ -1,5 +1,5 @@
 #include <algorithm>
-#include <unordered_set>
+#include <ranges>
 
 #include "runtime/recorder.h"
 #include "runtime/segment.h"
@@ -46,7 +46,8 @@ class SegmentNode final : public GradNode {
       : GradNode(static_cast<int>(segment.compiled->needs.outputs.size()), reached_sources(segment)),
         forward_(segment.compiled),
         account_(segment.account),
-        scalars_(std::move(segment.scalars)) {
+        scalars_(std::move(segment.scalars)),
+        spent_(static_cast<std::size_t>(outputs())) {
     inputs_.reserve(forward_->kept_inputs.size());
     for (const int input : forward_->kept_inputs) inputs_.push_back(std::move(segment.inputs[input]));
     if (!inputs_.empty() || !saved.empty()) lease_.emplace(std::move(saved), account_);
@@ -57,8 +58,7 @@ class SegmentNode final : public GradNode {
     for (std::size_t i = 0; i < visit.wanted.size(); ++i) {
       if (visit.wanted[i]) wanted.push_back(needs().sources[i]);
     }
-    Tensors found = differentiate(visit, std::move(wanted));
-    if (!visit.retain_graph) release(visit);
+    Tensors found = differentiate(visit, std::move(wanted), !visit.retain_graph);
     Tensors grads(visit.wanted.size());
     auto next_found = found.begin();
     for (std::size_t i = 0; i < grads.size(); ++i) {
@@ -69,7 +69,7 @@ class SegmentNode final : public GradNode {
 
   void complete(Visit& visit, int output) override {
     if (!needs().outputs[output].feeds_another) return;
-    visit.grads[output] = differentiate(visit, {output_id(output)})[0];
+    visit.grads[output] = differentiate(visit, {output_id(output)}, false)[0];
     visit.whole[output] = true;
   }
 
@@ -77,18 +77,15 @@ class SegmentNode final : public GradNode {
   const ir::BackwardNeeds& needs() const { return forward_->needs; }
   ir::Id output_id(int output) const { return forward_->program().outputs[needs().outputs[output].position]; }
 
-  /// Ends the lease. Parts that this pass did not enter keep the inputs, from which they can be computed again.
-  void release(const Visit& visit) {
-    if (!lease_ && spent_parts_.empty()) return;  // It keeps nothing, so it can run any number of times.
+  /// Ends the lease. While the graph of some output is whole, the inputs stay, to compute it again from.
+  void release(const std::vector<bool>& spends) {
+    if (inputs_.empty() && !lease_) return;  // It keeps nothing, so it can run any number of times.
     lease_.reset();
-    for (int i = 0; i < outputs(); ++i) {
-      if (visit.grads[i].defined()) spent_parts_.insert(needs().outputs[i].part);
-    }
-    if (std::ranges::all_of(needs().outputs, [&](const auto& output) { return spent_parts_.contains(output.part); }))
-      inputs_.clear();
+    for (std::size_t i = 0; i < spends.size(); ++i) spent_[i] = spent_[i] || spends[i];
+    if (std::ranges::find(spent_, false) == spent_.end()) inputs_.clear();
   }
 
-  Tensors differentiate(const Visit& visit, std::vector<ir::Id> wanted) const {
+  Tensors differentiate(const Visit& visit, std::vector<ir::Id> wanted, bool releases) {
     end_segment("its backward pass goes on into history from before the call");
     ir::BackwardRequest request{.seeds = {},
                                 .wanted = std::move(wanted),
@@ -97,7 +94,7 @@ class SegmentNode final : public GradNode {
     std::vector<const TensorImpl*> seeds;
     for (int i = 0; i < outputs(); ++i) {
       if (!visit.grads[i].defined()) continue;
-      if (spent_parts_.contains(needs().outputs[i].part)) fail_spent();
+      if (spent_[i]) fail_spent();
       const Array& grad = array_of("backward", visit.grads[i]);
       seeds.push_back(visit.grads[i].impl().get());
       request.seeds.push_back({.output = output_id(i),
@@ -117,8 +114,7 @@ class SegmentNode final : public GradNode {
       segment.inputs.push_back(id >= first_seed ? seeds[id - first_seed]->array : kept(id));
     if (visit.create_graph) {
       for (const ir::Id id : backward.sources) {
-        segment.sources.push_back(id >= first_seed ? seeds[id - first_seed]->edge
-                                                   : next()[position_in(needs().sources, id)]);
+        segment.sources.push_back(id >= first_seed ? seeds[id - first_seed]->edge : history_of(id));
       }
     }
     Tensors grads;
@@ -126,7 +122,16 @@ class SegmentNode final : public GradNode {
       grads.push_back(position < 0 ? Tensor() : Tensor(segment.outputs.emplace_back(std::make_shared<TensorImpl>())));
     }
     run(segment);
+    if (releases) release(backward.spends);
     return grads;
+  }
+
+  /// Of a gradient source or an output of the forward.
+  Edge history_of(ir::Id id) {
+    if (std::ranges::binary_search(needs().sources, id)) return next()[position_in(needs().sources, id)];
+    const int output =
+        *std::ranges::lower_bound(std::views::iota(0, outputs()), id, {}, [&](int i) { return output_id(i); });
+    return {shared_from_this(), output};
   }
 
   const Array& kept(ir::Id id) const {
@@ -161,7 +166,7 @@ class SegmentNode final : public GradNode {
   std::vector<Bits> scalars_;  ///< With the random keys, so that masks are drawn again and never stored.
   std::vector<Array> inputs_;
   std::optional<Lease> lease_;
-  std::unordered_set<int> spent_parts_;
+  std::vector<bool> spent_;  ///< Per output.
 };
 
 }  // namespace

@@ -1,7 +1,7 @@
 #include <cstring>
 
-#include "runtime/capture.h"
 #include "runtime/recorder.h"
+#include "runtime/watcher.h"
 #include "support/error.h"
 #include "warmfuse/autograd.h"
 
@@ -43,11 +43,19 @@ void set_state(const Tensor& state, Scalar value) {
 }
 
 Tracked::Tracked(std::string_view what, double value)
-    : cell_(std::make_shared<Cell>(Cell{.what = what, .value = value})) {}
+    : cell_(std::make_shared<Cell>(Cell{.what = what, .value = value, .probe = {}})) {}
+
+Tracked::Tracked(std::string_view what, std::function<double()> probe) : Tracked(what, 0.0) {
+  cell_->probe = std::move(probe);
+}
+
+void Tracked::watch() const {
+  if (Watcher* const watcher = recording().watcher) watcher->note_read(cell_);
+}
 
 double Tracked::get() const {
-  if (Watcher* const watcher = recording().watcher) watcher->note_read(cell_);
-  return cell_->value;
+  watch();
+  return cell_->current();
 }
 
 void Tracked::set(double value) {

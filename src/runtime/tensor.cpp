@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "runtime/recorder.h"
+#include "runtime/watcher.h"
 #include "support/error.h"
 
 namespace warmfuse {
@@ -12,32 +13,34 @@ namespace warmfuse {
 using runtime::Array;
 using runtime::impl_of;
 
-namespace {
-
-/// A handle has stopped naming this tensor, and a capture may have reached it through that handle. While a capture
-/// is made, such handles are taken to be the body's own, or two functions could outdate each other for ever.
-void note_reassigned(const runtime::TensorPtr& tensor) {
-  if (tensor && tensor->captured.load(std::memory_order_relaxed) && runtime::recording().watcher == nullptr) tensor->touch();
-}
-
-}  // namespace
-
 detail::TensorImpl& runtime::impl_of(std::string_view op, const Tensor& tensor) {
   if (!tensor.defined()) fail("{}: the tensor is undefined", op);
   return *tensor.impl();
 }
 
+void Tensor::note_reassigned() {
+  if (runtime::Watcher* const watcher = runtime::recording().watcher) {
+    watcher->note_assignment(*this);
+  } else if (impl_) {
+    impl_->touch();  // A capture may have reached the tensor through this handle.
+  }
+}
+
+void Tensor::end_watch() {
+  if (runtime::Watcher* const watcher = runtime::recording().watcher) watcher->forget(*this);
+}
+
 Tensor& Tensor::operator=(const Tensor& other) & {
   if (this == &other || impl_ == other.impl_) return *this;
-  note_reassigned(impl_);
+  note_reassigned();
   impl_ = other.impl_;
   return *this;
 }
 
 Tensor& Tensor::operator=(Tensor&& other) & noexcept {
   if (impl_ == other.impl_) return *this;
-  note_reassigned(impl_);
-  note_reassigned(other.impl_);  // As in std::swap, where each handle is empty by the time it is assigned.
+  note_reassigned();
+  other.note_reassigned();  // As in std::swap, where each handle is empty by the time it is assigned.
   impl_ = std::move(other.impl_);
   return *this;
 }

@@ -29,6 +29,8 @@ namespace warmfuse::detail {
 struct TensorImpl {
   runtime::Array array;
   runtime::Edge edge;
+  /// Its history whenever it is a leaf that requires a gradient. Freezing keeps it, with its hooks.
+  runtime::Edge own_leaf;
   Tensor grad;
 
   runtime::Recording* recording = nullptr;
@@ -38,7 +40,7 @@ struct TensorImpl {
   bool pinned = false;
   /// It stands for an argument while a `Capture::Once` body is recorded.
   bool stand_in = false;
-  std::atomic<bool> captured = false;
+
   /// Changes when a capture that used this tensor may no longer mean it: a handle to it was pointed elsewhere,
   /// or it was given a hook or pinned.
   std::atomic<std::uint32_t> epoch = 0;

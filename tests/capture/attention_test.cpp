@@ -150,6 +150,27 @@ TEST(Attention, HasHigherDerivativesAndCanBeCheckpointed) {
   expect_matches_oracle(jit(checkpointed));
 }
 
+TEST(Attention, AGradientInsideTheForwardMayBeUnusedOrRecomputed) {
+  const Tensors qkv = operands({2, 6, 3}, 6, 3);
+  expect_matches_oracle(jit([&] {
+    const Tensor weights = softmax(matmul(qkv[0], qkv[1].transpose(1, 2)), -1);
+    Tensor result = matmul(weights, qkv[2]);
+    grad(result.sum(), weights, {.retain_graph = true});
+    return result;
+  }));
+
+  const auto network = [&](const Tensor& x) { return scaled_dot_product_attention(x, qkv[1], qkv[1]).square().sum(); };
+  const auto f = jit([&] {
+    const Tensor moved = qkv[0].detach() + 0.1 * grad(network(qkv[0]), qkv[0]);
+    return std::pair(qkv[2].square().sum(), network(moved));
+  });
+  expect_matches_oracle([&] {
+    const auto [first, second] = f();
+    grad(first, qkv[2]);  // Ends the lease.
+    return grad(second, qkv[1]);
+  });
+}
+
 TEST(Attention, MemoryIsLinearInTheLength) {
   const auto bytes_per_position = [](std::int64_t length) {
     const Tensors qkv = operands({1, 1, length, 8}, length, 8);

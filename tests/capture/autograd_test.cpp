@@ -74,6 +74,56 @@ TEST_P(Autograd, ALossThatHasBeenBackpropagatedCannotBeAgain) {
   }
 }
 
+TEST_P(Autograd, AUsedUpGraphDoesNotStopAPassThatAvoidsIt) {
+  const Tensor w = leaf(2);
+  const Tensor b = leaf(5);
+  const Tensor h = function([&] {
+    const Tensor square = w * w;
+    square.backward();
+    return square;
+  })();
+  expect_values(grad(h * b, b), {4});
+  expect_error([&] { grad(h * b, w); }, "retain_graph");
+}
+
+TEST_P(Autograd, ALeafThatIsFrozenForAWhileKeepsItsGradient) {
+  const Tensor w = leaf(3);
+  const auto f = function([&] {
+    w.requires_grad_(true);
+    const Tensor counted = w * w;
+    w.requires_grad_(false);
+    const Tensor ignored = w * 5;
+    w.requires_grad_(true);
+    (counted + ignored).backward();
+    w.requires_grad_(false);
+  });
+  for (int call = 1; call <= 5; ++call) {
+    w.requires_grad_(call == 4);
+    f();
+    EXPECT_FALSE(w.requires_grad());
+    expect_values(w.grad(), {6.0 * call});
+  }
+}
+
+TEST_P(Autograd, AGradientsHistoryPassesThroughTheResultsThatItReads) {
+  const Tensor t = leaf(1);
+  const auto [x, cubed] = function([&] {
+    const Tensor doubled = t * 2;
+    return std::pair(doubled, doubled * doubled * doubled);
+  })();
+  expect_values(grad(grad(cubed, x, {.create_graph = true}) * x, x), {36});
+
+  const Tensor zero = leaf(0);
+  const Tensor y = function([&] { return exp(zero); })();
+  expect_values(grad(grad(y, zero, {.create_graph = true}) * y, y), {2});
+}
+
+TEST_P(Autograd, AGradientWithoutAGraphHasNoneOfItsSeedsHistory) {
+  const Tensor x = leaf(1);
+  const Tensor seed = leaf(3);
+  expect_values(function([&] { return grad(grad(x + 1, x, {.grad_outputs = {seed}}) * seed, seed); })(), {3});
+}
+
 TEST_P(Autograd, InPlaceOpsCarryHistory) {
   const Tensor x = tensor({1.0F, 2.0F, 3.0F}).requires_grad_();
   const auto f = function([&] {
@@ -140,6 +190,28 @@ TEST_P(HostCallbacks, HooksOnALeafRunInOrderUntilRemoved) {
   expect_values(f(), {40});
   remove();
   expect_values(f(), {30});
+}
+
+TEST_P(HostCallbacks, AHookOutlastsAFreeze) {
+  const Tensor x = leaf(1);
+  x.register_hook([](const Tensor& g) { return g * 10; });
+  x.requires_grad_(false).requires_grad_(true);
+  function([&] { (x * 2).backward(); })();
+  expect_values(x.grad(), {20});
+}
+
+TEST_P(HostCallbacks, ReadingAValueDoesNotTieTwoPassesTogether) {
+  const Tensor a = leaf(3);
+  const Tensor b = leaf(2);
+  const Tensor slope = function([&] {
+    const Tensor h = a * a;
+    const Tensor z = h * b;
+    EXPECT_EQ(z.item<float>(), 18);
+    Tensor by_b = grad(z, b);
+    h.backward();
+    return by_b;
+  })();
+  expect_values(cat({slope, a.grad()}), {9, 6});
 }
 
 TEST_P(HostCallbacks, ACustomOpHasItsOwnDerivativeToAnyOrder) {

@@ -118,11 +118,17 @@ TEST_P(BackwardNode, ASecondPassNeedsTheFirstToRetain) {
 
 TEST_P(BackwardNode, DerivativesOfAnyOrderAreCompiled) {
   const auto three_derivatives = [](const auto& f, float at) {
-    const Tensor x = leaf(at);
-    Tensors found{f(x)};
-    for (int order = 1; order <= 3; ++order) found.push_back(grad(found.back(), x, {.create_graph = true}));
-    EXPECT_EQ(f.stats().backward_misses, 3);
-    EXPECT_EQ(f.stats().launches, 4);
+    Tensors found;
+    for (const bool first_time : {true, false}) {
+      const Tensor x = leaf(at);
+      found = {f(x)};
+      for (int order = 1; order <= 3; ++order) {
+        const Stats before = f.stats();
+        found.push_back(grad(found.back(), x, {.create_graph = true}));
+        EXPECT_EQ(f.stats().backward_misses > before.backward_misses, first_time);
+        EXPECT_GT(f.stats().launches, before.launches);
+      }
+    }
     return cat({found.begin() + 1, found.end()});
   };
   constexpr double e = std::numbers::e;

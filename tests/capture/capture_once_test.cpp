@@ -125,6 +125,31 @@ TEST(CaptureOnce, BodiesThatCopyAHandleDoNotOutdateEachOther) {
   EXPECT_EQ(f.stats().replays + g.stats().replays, 8);
 }
 
+TEST(CaptureOnce, AModuleThatGainsAMemberIsRecordedAgain) {
+  nn::Sequential model;
+  auto& layer = model.emplace_back<nn::Linear>(1, 1, false);
+  nn::init::ones_(layer.weight);
+  const Tensor x = ones({1});
+  const auto f = once([&] { return model(x); });
+  expect_values(f(), {1});
+  expect_values(model(x), {1});
+  expect_values(f(), {1});
+  EXPECT_EQ(f.stats().replays, 1);
+  layer.bias = full({1}, -10.0);
+  expect_values(f(), {-9});
+  model.emplace_back<nn::ReLU>();
+  expect_values(f(), {0});
+}
+
+TEST(CaptureOnce, ItTakesTextAndReturnsValuesWithIndices) {
+  const auto f = once([](const Tensor& x, const std::string& which) { return topk(x, 1, -1, which == "most"); });
+  for (int round = 0; round < 2; ++round) {
+    expect_values(f(tensor({1.0F, 3.0F}), "most").values, {3});
+    expect_values(f(tensor({1.0F, 3.0F}), "last").indices, {0});
+  }
+  EXPECT_EQ(f.stats().replays, 2);
+}
+
 TEST(CaptureOnce, AnArgumentIsNotConfusedWithACapturedTensor) {
   const Tensor w = full({1}, 2.0);
   const auto f = once([&](const Tensor& x) { return x * 10 + w; });
@@ -190,7 +215,15 @@ TEST(CaptureOnce, ABodyThatCannotBeReplayedIsRefusedWithTheCause) {
   refused([&](const Tensor& a) { return a * outside.item<float>(); }, "reads a tensor's value (item)");
   refused([](const Tensor& a) { return nonzero(a); }, "reads a tensor's value");
   refused([](const Tensor& a) { a.add_(1); }, "changes an argument in place (add_)");
-  refused([&](const Tensor& a) { return outside = outside + a; }, "keeps a new f32[1] in an outside variable");
+  refused([&](const Tensor& a) { return outside = outside + a; }, "assigns a tensor to an outside variable");
+  refused([&](const Tensor& a) { outside = a.detach(); }, "assigns a tensor to an outside variable");
+  Tensor other = zeros({1});
+  refused([&](const Tensor&) { std::swap(outside, other); }, "assigns a tensor to an outside variable");
+  Tensors kept;
+  refused([&](const Tensor& a) { kept.push_back(a + 1); }, "keeps a new f32[1] in an outside variable");
+  refused([&](const Tensor& a) { kept.push_back(a); }, "keeps an argument in an outside variable");
+  int count = 0;
+  expect_error([&] { once([](int& counter) { ++counter; })(count); }, "changes an argument that it takes by reference");
   refused([&](const Tensor&) { module.eval(); }, "it changes");
   refused([](const Tensor&) { manual_seed(1); }, "random generator");
   refused([](const Tensor& a) { return nn::Linear(1, 1)(a); }, "creates a module");

@@ -133,6 +133,21 @@ TEST_P(Failure, ABadLabelLeavesTheWeightsAndTheOptimizerAsTheyWere) {
   expect_close(train(true), train(false), 0);
 }
 
+TEST_P(Failure, AGradientFromEarlierCallsSurvivesAFailedOne) {
+  const Tensor w = zeros({1, 2}).requires_grad_();
+  const auto step = function([&](const Tensor& label) {
+    cross_entropy(w, label).backward();
+    w.set_grad({});
+  });
+  for (int round = 0; round < 2; ++round) {
+    w.set_grad(full({1, 2}, 3.0));
+    expect_error([&] { step(tensor<std::int64_t>({2})); }, "index 2");
+    expect_values(w.grad(), {3, 3});
+    step(tensor<std::int64_t>({1}));
+    EXPECT_FALSE(w.grad().defined());
+  }
+}
+
 TEST(ControlFlow, ACheckThatComesLastStillPrecedesEveryWrite) {
   const nn::Linear layer(2, 2);
   const Tensor before = layer.weight.detach().clone();

@@ -14,7 +14,7 @@ using namespace ir;
 
 class Passes : public ::testing::Test {
  protected:
-  Program returning(std::initializer_list<Value> outputs) {
+  Program returning(std::initializer_list<Value> outputs) const {
     Program program = builder.program;
     for (const Value output : outputs) program.outputs.push_back(output.id);
     verify(program);

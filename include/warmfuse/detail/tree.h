@@ -3,11 +3,13 @@
 #include <optional>
 #include <ranges>
 #include <string>
+#include <string_view>
 #include <tuple>
 #include <type_traits>
 #include <typeinfo>
 #include <vector>
 
+#include "warmfuse/ops/reduction.h"
 #include "warmfuse/tensor.h"
 
 // A tree is a tensor, a plain value, or a vector, tuple, map or optional of trees.
@@ -32,9 +34,12 @@ template <class T>
 concept Container = std::ranges::sized_range<T> && !std::ranges::view<T>;
 
 template <class T>
+concept Text = std::same_as<T, const char*> || std::same_as<T, std::string_view>;
+
+template <class T>
 constexpr bool is_tree() {
   using Bare = std::remove_cv_t<T>;
-  if constexpr (std::same_as<T, Tensor> || Plain<Bare>) {
+  if constexpr (std::same_as<T, Tensor> || std::same_as<T, ValuesAndIndices> || Plain<Bare> || Text<Bare>) {
     return true;
   } else if constexpr (Optional<Bare>) {
     return is_tree<typename Bare::value_type>();
@@ -61,6 +66,13 @@ void flatten(T& tree, Leaves& leaves) {
   if constexpr (std::same_as<T, Tensor>) {
     leaves.structure += tree.defined() ? 'T' : 'U';
     if (tree.defined()) leaves.tensors.push_back(&tree);
+  } else if constexpr (std::same_as<T, ValuesAndIndices>) {
+    flatten(tree.values, leaves);
+    flatten(tree.indices, leaves);
+  } else if constexpr (Text<Bare>) {
+    const std::string_view text = tree;
+    append_bytes(text.size(), leaves.structure);
+    leaves.structure += text;
   } else if constexpr (Plain<Bare>) {
     append_bytes(tree, leaves.structure);
   } else if constexpr (Optional<Bare>) {

@@ -35,9 +35,11 @@ class Sequential : public ModuleOf<Sequential> {
 
   std::size_t size() const { return stages_.size(); }
 
-  Tensor forward(Tensor x) const {
-    for (const auto& stage : stages_) x = stage(x);
-    return x;
+  Tensor forward(const Tensor& x) const {
+    if (stages_.empty()) return x;
+    Tensor result = stages_.front()(x);
+    for (std::size_t i = 1; i < stages_.size(); ++i) result = stages_[i](result);
+    return result;
   }
 
  private:
@@ -56,13 +58,22 @@ class ModuleList : public Module {
     return module;
   }
 
-  std::size_t size() const { return modules_.size(); }
+  std::size_t size() const {
+    watch_members();
+    return modules_.size();
+  }
   M& operator[](std::size_t index) { return modules_.at(index); }
   const M& operator[](std::size_t index) const { return modules_.at(index); }
   auto begin() { return modules_.begin(); }
-  auto end() { return modules_.end(); }
+  auto end() {
+    watch_members();
+    return modules_.end();
+  }
   auto begin() const { return modules_.begin(); }
-  auto end() const { return modules_.end(); }
+  auto end() const {
+    watch_members();
+    return modules_.end();
+  }
 
  private:
   std::deque<M> modules_;  // A deque never moves its elements.

@@ -67,6 +67,9 @@ class Module {
   void register_module(std::string name, Module& child);
   void register_module(std::string name, std::shared_ptr<Module> child);
 
+  /// Tells `Capture::Once` that the caller depends on which parameters, buffers and children there are.
+  void watch_members() const;
+
   /// Marks the ops recorded during its life with a module's path, for messages and profiles.
   class Scope {
    public:
@@ -101,6 +104,7 @@ class Module {
   std::vector<Slot> slots_;
   std::vector<Child> children_;
   std::unique_ptr<runtime::Tracked> training_;
+  std::unique_ptr<runtime::Tracked> members_;
   std::string path_;
   std::int64_t path_label_ = 0;
 };

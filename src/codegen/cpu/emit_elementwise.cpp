@@ -8,7 +8,6 @@ namespace {
 
 using ir::Op;
 using llvm::Value;
-namespace Intrinsic = llvm::Intrinsic;
 
 bool is_signed(DType dtype) { return dtype == DType::Int32 || dtype == DType::Int64; }
 
@@ -42,7 +41,8 @@ Value* convert(Emitter& emit, DType to, DType from, Value* x) {
   if (is_floating(from) && is_floating(to)) return emit.CreateFPCast(x, type);
   if (is_floating(to)) return is_signed(from) ? emit.CreateSIToFP(x, type) : emit.CreateUIToFP(x, type);
   if (is_floating(from)) {
-    x = emit.CreateIntrinsic(Intrinsic::fptosi_sat, {emit.vector_type(DType::Int64, lanes_of(x)), x->getType()}, {x});
+    x = emit.CreateIntrinsic(llvm::Intrinsic::fptosi_sat, {emit.vector_type(DType::Int64, lanes_of(x)), x->getType()},
+                             {x});
   }
   return emit.CreateIntCast(x, type, is_signed(from));
 }
@@ -82,11 +82,11 @@ Value* unrounded(Emitter& emit, Op op, DType result, DType dtype, const Values& 
     case Op::Cast: return convert(emit, result, dtype, a);
     case Op::Neg: return real ? emit.CreateFNeg(a) : emit.CreateNeg(a);
     case Op::Abs:
-      if (real) return emit.CreateUnaryIntrinsic(Intrinsic::fabs, a);
-      return is_signed(dtype) ? emit.CreateBinaryIntrinsic(Intrinsic::abs, a, emit.getFalse()) : a;
-    case Op::Floor: return emit.CreateUnaryIntrinsic(Intrinsic::floor, a);
-    case Op::Round: return emit.CreateUnaryIntrinsic(Intrinsic::roundeven, a);
-    case Op::Sqrt: return emit.CreateUnaryIntrinsic(Intrinsic::sqrt, a);
+      if (real) return emit.CreateUnaryIntrinsic(llvm::Intrinsic::fabs, a);
+      return is_signed(dtype) ? emit.CreateBinaryIntrinsic(llvm::Intrinsic::abs, a, emit.getFalse()) : a;
+    case Op::Floor: return emit.CreateUnaryIntrinsic(llvm::Intrinsic::floor, a);
+    case Op::Round: return emit.CreateUnaryIntrinsic(llvm::Intrinsic::roundeven, a);
+    case Op::Sqrt: return emit.CreateUnaryIntrinsic(llvm::Intrinsic::sqrt, a);
     case Op::Exp:
     case Op::Expm1:
     case Op::Log:

@@ -99,7 +99,7 @@ Values Emitter::sweep(Value* begin, Value* end, int lanes, const Values& carried
   if (lanes == 1) return loop(begin, end, 1, carried, full_step);
   Value* const left = CreateURem(CreateSub(end, begin), index(lanes));
   Value* const full_end = CreateSub(end, left);
-  const Values values = loop(begin, full_end, lanes, carried, full_step);
+  Values values = loop(begin, full_end, lanes, carried, full_step);
   return branch(
       CreateIsNotNull(left), [&] { return body(full_end, first_lanes(left, lanes), values); }, [&] { return values; });
 }

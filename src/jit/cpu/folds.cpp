@@ -1,6 +1,7 @@
 #include "jit/cpu/folds.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "jit/cpu/dispatch.h"
 #include "jit/cpu/thread_pool.h"
@@ -29,7 +30,7 @@ void combine(ir::Op op, Address first, std::int64_t stride, std::int64_t count, 
   for (std::int64_t i = 1; i < count; ++i) {
     for (std::int64_t j = 0; j < width; ++j) {
       const T value = row(i)[j];
-      if (value != value || (op == ir::Op::Maximum ? value > result[j] : value < result[j])) result[j] = value;
+      if (std::isnan(value) || (op == ir::Op::Maximum ? value > result[j] : value < result[j])) result[j] = value;
     }
   }
 }

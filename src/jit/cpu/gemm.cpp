@@ -41,8 +41,7 @@ Gemm::Gemm(KernelBatch& kernels, DType dtype, bool a_transposed, bool b_transpos
 Gemm::Blocking Gemm::blocking(std::int64_t columns, std::int64_t depth) const {
   // Packed rows of A share the second-level cache with B, and less depth leaves room for more columns to use them.
   const std::int64_t depth_limit = max_depth_bytes / element_bytes_ / (pack_a_ ? 2 : 1);
-  const std::int64_t depth_step =
-      even_piece(depth, depth_limit, pack_depth_multiple);
+  const std::int64_t depth_step = even_piece(depth, depth_limit, pack_depth_multiple);
   const std::int64_t panels = std::max<std::int64_t>(1, packed_bytes() / (depth_step * panel_width() * element_bytes_));
   return {.depth = depth_step, .columns = even_piece(columns, panels * panel_width(), panel_width())};
 }

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "ir/check.h"
@@ -25,7 +26,7 @@ template <class T>
 void argsort(const T* from, std::int64_t* to, std::int64_t length, std::int64_t stride, bool descending) {
   std::vector<std::int64_t> order(static_cast<std::size_t>(length));
   std::iota(order.begin(), order.end(), 0);
-  const auto less = [](T a, T b) { return a < b || (a == a && b != b); };  // NaN is the largest.
+  const auto less = [](T a, T b) { return a < b || (!std::isnan(a) && std::isnan(b)); };  // NaN is the largest.
   std::ranges::stable_sort(order, [&](std::int64_t a, std::int64_t b) {
     return descending ? less(from[b * stride], from[a * stride]) : less(from[a * stride], from[b * stride]);
   });

@@ -18,11 +18,20 @@ std::string dotted(const std::string& prefix, const std::string& name) {
 
 }  // namespace
 
-Module::Module() : training_(std::make_unique<runtime::Tracked>("a module's training mode", 1)) {}
+Module::Module()
+    : training_(std::make_unique<runtime::Tracked>("a module's training mode", 1.0)),
+      // Members are only ever added, and a capture notices by itself when a tensor that it used leaves its slot.
+      members_(std::make_unique<runtime::Tracked>("a module's members", [this] {
+        const auto filled = std::ranges::count_if(slots_, [](const Slot& slot) { return slot.tensor->defined(); });
+        return static_cast<double>(filled + std::ssize(children_));
+      })) {}
+
+void Module::watch_members() const { members_->watch(); }
 
 Module::~Module() = default;
 
 Module::Scope::Scope(const Module& module) {
+  module.watch_members();
   if (!module.path_.empty()) origin_ = std::make_unique<runtime::OriginScope>(module.path_label_);
 }
 
@@ -78,6 +87,7 @@ void Module::set_path(std::string path) {
 }
 
 std::vector<Module::Slot> Module::all_slots() const {
+  watch_members();
   std::vector<Slot> result;
   for (const Slot& slot : slots_) {
     if (slot.tensor->defined()) result.push_back(slot);

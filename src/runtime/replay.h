@@ -3,41 +3,14 @@
 #include <any>
 #include <optional>
 #include <string>
-#include <unordered_map>
+
 #include <vector>
 
 #include "runtime/recorder.h"
+#include "runtime/watcher.h"
 #include "warmfuse/detail/tree.h"
 
 namespace warmfuse::runtime {
-
-/// Notes what a `Capture::Once` body depends on and does, beyond the ops that it records.
-class Watcher {
- public:
-  /// A tensor's `grad()` slot.
-  struct Slot {
-    std::weak_ptr<TensorImpl> owner;
-    /// Whether the body looked at it before writing it, and what it found.
-    bool read = false;
-    TensorPtr found;
-    bool written = false;
-  };
-
-  void note_read(const std::shared_ptr<Tracked::Cell>& cell) { cells.emplace(cell, cell->value); }
-  void note_grad_read(const TensorPtr& owner);
-  void note_grad_write(const TensorPtr& owner) { slot(owner).written = true; }
-  /// The body's program then depends on which leaves its arguments are.
-  void note_differentiation() { differentiates = true; }
-
-  std::unordered_map<std::shared_ptr<Tracked::Cell>, double> cells;
-  std::vector<Slot> slots;
-  bool differentiates = false;
-
- private:
-  Slot& slot(const TensorPtr& owner);
-
-  std::unordered_map<const TensorImpl*, std::size_t> slot_of_;
-};
 
 /// A result without its type, and with its tensors taken out.
 struct Skeleton {
@@ -50,11 +23,12 @@ class Replay {
  public:
   /// Describes the segment that is about to run. `arguments` are the caller's tensors, for which the body saw
   /// `stand_ins`, and `results` are the tensors that it returned. Throws if the call cannot be replayed.
-  Replay(const Closed& closed, const Watcher& watcher, const Tensors& arguments, const Tensors& stand_ins,
+  Replay(const Segment& segment, const Watcher& watcher, const Tensors& arguments, const Tensors& stand_ins,
          const std::vector<Tensor*>& results, Skeleton skeleton);
 
-  /// The tensors of a call with these arguments, which match the signature. Empty if a guard fails.
-  std::optional<std::vector<TensorPtr>> resolve(const std::vector<Tensor*>& arguments) const;
+  /// The tensors of a call with these arguments, which match the signature. Empty if a guard fails, and then
+  /// `changed` says what it is about.
+  std::optional<std::vector<TensorPtr>> resolve(const std::vector<Tensor*>& arguments, std::string_view& changed) const;
   /// Makes the call. Empty if its core has been evicted.
   std::optional<std::any> run(std::vector<TensorPtr> tensors, const std::shared_ptr<Account>& account) const;
 
@@ -83,12 +57,15 @@ class Replay {
     bool is_view = false;
     bool pinned = false;
     bool written = false;
+    /// What the body's last `requires_grad_` left it with.
+    std::optional<bool> collects_after = {};
   };
   /// A `grad()` slot: what it must hold before, and what it holds after. Refs are -1 for no tensor.
   struct SlotUse {
     int owner;
     std::optional<bool> filled_before;
     std::optional<int> after;
+    bool after_check;
   };
   struct Input {
     int ref;  ///< -1 for data that the body supplied.

@@ -1,4 +1,4 @@
-#include "runtime/capture.h"
+#include "runtime/replay.h"
 
 #include <algorithm>
 #include <cstring>
@@ -16,19 +16,6 @@ bool same_object(const std::weak_ptr<T>& a, const std::weak_ptr<T>& b) {
 }
 
 }  // namespace
-
-Watcher::Slot& Watcher::slot(const TensorPtr& owner) {
-  const auto [entry, is_new] = slot_of_.try_emplace(owner.get(), slots.size());
-  if (is_new) slots.push_back({.owner = owner, .found = {}});
-  return slots[entry->second];
-}
-
-void Watcher::note_grad_read(const TensorPtr& owner) {
-  Slot& use = slot(owner);
-  if (use.read || use.written) return;
-  use.read = true;
-  use.found = owner->grad.impl();
-}
 
 /// Gives each tensor of a recorded call its ref.
 class Replay::Planner {
@@ -49,7 +36,7 @@ class Replay::Planner {
     if (!tensor) return -1;
     if (const auto found = known_.find(tensor.get()); found != known_.end()) return found->second;
     if (!tensor->array.buffer) return add(tensor.get(), {});
-    tensor->captured.store(true, std::memory_order_relaxed);
+
     return add(tensor.get(), {.kind = Ref::Kind::Captured, .captured = tensor, .epoch = tensor->epoch});
   }
 
@@ -64,11 +51,11 @@ Replay::History Replay::history_of(const TensorImpl& tensor) {
   return !tensor.edge ? History::None : tensor.edge.is_leaf() ? History::Leaf : History::Computed;
 }
 
-Replay::Replay(const Closed& closed, const Watcher& watcher, const Tensors& arguments, const Tensors& stand_ins,
+Replay::Replay(const Segment& segment, const Watcher& watcher, const Tensors& arguments, const Tensors& stand_ins,
                const std::vector<Tensor*>& results, Skeleton skeleton)
     : cells_(watcher.cells.begin(), watcher.cells.end()), skeleton_(std::move(skeleton)) {
   const Recording& r = recording();
-  const Segment& segment = closed.segment;
+
   Planner planner(*this);
   for (int i = 0; i < std::ssize(arguments); ++i) {
     if (arguments[i].impl()->is_pending()) forbid_replay(changes_argument);
@@ -82,7 +69,8 @@ Replay::Replay(const Closed& closed, const Watcher& watcher, const Tensors& argu
   for (const Watcher::Slot& slot : watcher.slots) {
     const TensorPtr owner = slot.owner.lock();
     if (!owner) continue;
-    SlotUse& use = slots_.emplace_back(SlotUse{.owner = planner.ref_of(owner), .filled_before = {}, .after = {}});
+    SlotUse& use = slots_.emplace_back(
+        SlotUse{.owner = planner.ref_of(owner), .filled_before = {}, .after = {}, .after_check = slot.after_check});
     if (slot.read && owner->array.buffer) use.filled_before = slot.found != nullptr;
     if (slot.found) planner.add(slot.found.get(), {.kind = Ref::Kind::Gradient, .index = use.owner});
   }
@@ -97,6 +85,17 @@ Replay::Replay(const Closed& closed, const Watcher& watcher, const Tensors& argu
   for (const Tensor* result : results) {
     results_.push_back(planner.ref_of(result->impl()));
     ++expected[result->impl().get()];
+  }
+  for (const auto& [leaf, required_before] : watcher.toggles) {
+    const int index = planner.ref_of(leaf);
+    refs_[index].history = required_before ? History::Leaf : History::None;
+    refs_[index].collects_after = static_cast<bool>(leaf->edge);
+  }
+  for (const TensorPtr& input : r.input_tensors) ++expected[input.get()];
+  for (const Tensor& stand_in : stand_ins) {
+    constexpr long own_references = 2;  // In this list, and in the arguments that the body was given.
+    if (stand_in.impl().use_count() > own_references + expected[stand_in.impl().get()])
+      forbid_replay("it keeps an argument in an outside variable");
   }
   if (!segment.compiled) return;
 
@@ -115,13 +114,13 @@ Replay::Replay(const Closed& closed, const Watcher& watcher, const Tensors& argu
     outputs_.push_back(planner.ref_of(output));
   }
   for (const TensorPtr& tensor : segment.updated) updated_.push_back(planner.ref_of(tensor));
-  for (const TensorImpl* tensor : closed.spent) spent_.push_back(planner.known(tensor));
+  for (const TensorImpl* tensor : segment.spent) spent_.push_back(planner.known(tensor));
   if (!segment.sources.empty()) {
     for (const Recording::Source& source : r.sources) sources_.push_back(planner.ref_of(source.tensor.lock()));
   }
   for (const Recording::Pending& pending : r.pending) {  // A guard is about the history that a call starts with.
     const TensorPtr tensor = pending.tensor.lock();
-    if (tensor && pending.previous_edge && !tensor->edge)
+    if (tensor && pending.previous_edge && !pending.previous_edge.is_leaf())
       refs_[planner.known(tensor.get())].history = History::Computed;
   }
 }
@@ -133,10 +132,12 @@ bool Replay::holds(const Ref& ref, const TensorImpl& tensor) {
          ref.history == history_of(tensor) && ref.pinned == tensor.pinned && ref.is_view == tensor.is_view;
 }
 
-std::optional<std::vector<TensorPtr>> Replay::resolve(const std::vector<Tensor*>& arguments) const {
+std::optional<std::vector<TensorPtr>> Replay::resolve(const std::vector<Tensor*>& arguments,
+                                                      std::string_view& changed) const {
   for (const auto& [weak_cell, value] : cells_) {
     const std::shared_ptr<Tracked::Cell> cell = weak_cell.lock();
-    if (!cell || cell->value != value) return std::nullopt;
+    changed = cell ? cell->what : "which modules or optimizers there are";
+    if (!cell || cell->current() != value) return std::nullopt;
   }
   std::vector<TensorPtr> tensors;
   tensors.reserve(refs_.size());
@@ -148,6 +149,9 @@ std::optional<std::vector<TensorPtr>> Replay::resolve(const std::vector<Tensor*>
       case Ref::Kind::Gradient: tensor = tensors[ref.index]->grad.impl(); break;
       case Ref::Kind::Fresh: tensors.emplace_back(); continue;
     }
+    changed = ref.kind == Ref::Kind::Argument   ? "which leaf an argument is"
+              : ref.kind == Ref::Kind::Captured ? "a captured tensor, or a handle to it"
+                                                : "a gradient";
     if (!tensor || !holds(ref, *tensor)) return std::nullopt;
     if (ref.written &&
         std::ranges::any_of(arguments, [&](const Tensor* argument) { return argument->impl() == tensor; })) {
@@ -155,6 +159,7 @@ std::optional<std::vector<TensorPtr>> Replay::resolve(const std::vector<Tensor*>
     }
     tensors.push_back(std::move(tensor));
   }
+  changed = "which gradients exist";
   for (const SlotUse& slot : slots_) {
     if (slot.filled_before && *slot.filled_before != tensors[slot.owner]->grad.defined()) return std::nullopt;
   }
@@ -172,11 +177,22 @@ std::optional<std::any> Replay::run(std::vector<TensorPtr> tensors, const std::s
     if (refs_[i].kind != Ref::Kind::Fresh) continue;
     tensors[i] = std::make_shared<TensorImpl>();
     tensors[i]->is_view = refs_[i].is_view;
-    if (refs_[i].history == History::Leaf) tensors[i]->edge = leaf_edge(tensors[i]);
+    if (refs_[i].history == History::Leaf) set_collects_gradient(tensors[i], true);
   }
   // First, as when recording: the old gradients' memory is then free for the new ones.
+  std::vector<ReplacedGrad> replaced;
   for (const SlotUse& slot : slots_) {
-    if (slot.after) tensors[slot.owner]->grad = *slot.after < 0 ? Tensor() : Tensor(tensors[*slot.after]);
+    if (!slot.after) continue;
+    Tensor& grad = tensors[slot.owner]->grad;
+    if (slot.after_check && grad.defined() && grad.impl()->array.buffer)
+      replaced.push_back({.owner = tensors[slot.owner], .grad = grad.impl()->array});
+    const Tensor next(*slot.after < 0 ? nullptr : tensors[*slot.after]);
+    grad = next;
+  }
+  for (std::size_t i = 0; i < refs_.size(); ++i) {
+    if (!refs_[i].collects_after) continue;
+    set_collects_gradient(tensors[i], true);  // It may be a source in between, and need its node.
+    set_collects_gradient(tensors[i], *refs_[i].collects_after);
   }
 
   if (program_) {
@@ -185,11 +201,17 @@ std::optional<std::any> Replay::run(std::vector<TensorPtr> tensors, const std::s
     for (const int slot : random_slots_) segment.scalars[slot] = next_random_key();
     segment.inputs.reserve(inputs_.size());
     for (const Input& input : inputs_) segment.inputs.push_back(input.ref < 0 ? input.data : tensors[input.ref]->array);
-    for (const int ref : sources_) segment.sources.push_back(ref < 0 ? Edge() : tensors[ref]->edge);
+    for (const int ref : sources_)
+      segment.sources.push_back(ref < 0 ? Edge() : tensors[ref]->edge ? tensors[ref]->edge : tensors[ref]->own_leaf);
     for (const int ref : outputs_) segment.outputs.push_back(tensors[ref]);
     for (const int ref : updated_) segment.updated.push_back(tensors[ref]);
-    runtime::run(segment);
-    for (const int ref : spent_) tensors[ref]->edge = spent_edge();
+    for (const int ref : spent_) segment.spent.push_back(tensors[ref].get());
+    try {
+      runtime::run(segment);
+    } catch (...) {
+      restore(replaced);
+      throw;
+    }
   }
 
   std::any result = skeleton_.value;
