@@ -28,18 +28,32 @@ BoundLoop::BoundLoop(const Context& context, const codegen::Loop& loop)
     operands_.push_back(
         {.place = binding.position ? Place{zero_slot, binding.layout.offset} : context.place_of(binding.layout),
          .strides = in_bytes(binding.layout.strides, element),
-         .index_stride = binding.index_stride * element});
+         .index_stride = binding.index_stride * element,
+         .streams = !binding.position && binding.index_stride == 0 && binding.layout.strides.back() == 1 &&
+                    binding.layout.strides[dims_.size() - 2] != 0});
   }
 }
 
 void BoundLoop::locate(Frame frame, std::int64_t row, std::int64_t column, Args& args) const {
   const int last = dims_.size() - 1;
   for (std::size_t i = 0; i < operands_.size(); ++i) {
-    const auto& [place, strides, index_stride] = operands_[i];
+    const auto& [place, strides, index_stride, streams] = operands_[i];
     args[i] = {.address = place.in(frame) + offset_of(row, dims_, strides, last) + column * strides[last],
                .row_stride = strides[last - 1],
                .column_stride = strides[last],
                .index_stride = index_stride};
+  }
+}
+
+void BoundLoop::prefetch(const Args& args, std::int64_t rows, std::int64_t columns) const {
+  for (std::size_t i = 0; i < operands_.size(); ++i) {
+    if (!operands_[i].streams) continue;
+    for (std::int64_t row = 0; row < rows; ++row) {
+      const Address first = args[i].address + row * args[i].row_stride;
+      for (Address line = first; line < first + columns * args[i].column_stride; line += 64) {
+        __builtin_prefetch(pointer_to<const void>(line), 0, 2);
+      }
+    }
   }
 }
 

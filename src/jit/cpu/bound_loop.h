@@ -23,6 +23,8 @@ class BoundLoop {
   const Shape& dims() const { return dims_; }
   /// Points `args` at one element. `row` counts through all dimensions but the last.
   void locate(Frame frame, std::int64_t row, std::int64_t column, Args& args) const;
+  /// Asks for the cache lines that `run` would touch, in the operands that have rows of their own.
+  void prefetch(const Args& args, std::int64_t rows, std::int64_t columns) const;
   /// The rows must not run past the end of the second-last dimension.
   void run(const Args& args, std::int64_t rows, std::int64_t columns) const;
 
@@ -31,6 +33,7 @@ class BoundLoop {
     Place place;
     Shape strides;
     std::int64_t index_stride;
+    bool streams;
   };
 
   KernelHandle code_;

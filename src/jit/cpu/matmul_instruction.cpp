@@ -103,6 +103,8 @@ class MatmulInstruction final : public Instruction {
     if (!epilogue_) return;
     BoundLoop::Args args;
     epilogue_->locate(frame, batch * rows_ + part.row, part.column, args);
+    // A band's rows are too short for the processor to see as streams, so the epilogue would wait for each in turn.
+    epilogue_->prefetch(args, part.rows, part.columns);
     args[0].address = product.address;
     args[0].row_stride = product.row_stride;
     const Folds::Cell cell{
