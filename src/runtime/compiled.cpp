@@ -83,8 +83,10 @@ runtime::CompiledPtr runtime::obtain(cache::Hasher& content, Direction direction
                                   report.kernels_loaded, time.count()));
   }
   const bool keeps_program = !built->needs.outputs.empty() || !built->core || settings().check;
-  ir::Program program = keeps_program ? built->program() : std::exchange(built->source.program, {});
-  if (forward && account != nullptr) remember_miss(*account, std::move(program));
+  ir::Program& program = built->source.program;
+  if (forward && account != nullptr)
+    remember_miss(*account, keeps_program ? ir::Program(program) : std::exchange(program, {}));
+  if (!keeps_program) program = {};
   constexpr auto node_bytes = static_cast<std::int64_t>(sizeof(ir::Node)) + 32;  // With its list of operands.
   return cores().insert(id, built, report.bytes + built->program().size() * node_bytes);
 }
