@@ -9,3 +9,5 @@ find_package(LLVM 19.1 REQUIRED CONFIG HINTS /usr/lib/llvm-19)
 add_library(warmfuse_llvm INTERFACE)
 target_include_directories(warmfuse_llvm SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS})
 target_link_libraries(warmfuse_llvm INTERFACE LLVM)
+
+include(${CMAKE_CURRENT_LIST_DIR}/cuda.cmake)
