@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -55,6 +56,21 @@ void File::write(std::span<const std::byte> bytes) const {
     bytes = bytes.subspan(static_cast<std::size_t>(count));
   }
 }
+
+void File::write_at(std::int64_t offset, std::span<const std::byte> bytes) const {
+  while (!bytes.empty()) {
+    const auto count = checked([&] { return ::pwrite(descriptor_, bytes.data(), bytes.size(), offset); });
+    bytes = bytes.subspan(static_cast<std::size_t>(count));
+    offset += count;
+  }
+}
+
+void File::resize(std::int64_t bytes) const {
+  checked([&] { return ::ftruncate(descriptor_, bytes); });
+}
+
+// On a file system that has no locks, nobody holds one.
+bool File::try_lock() const noexcept { return ::flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK; }
 
 void File::sync() const {
   // EINVAL is how a file system says that it has no such notion.

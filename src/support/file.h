@@ -23,6 +23,10 @@ class File {
   void read(std::int64_t offset, std::span<std::byte> bytes) const;
   /// Appends all of `bytes`.
   void write(std::span<const std::byte> bytes) const;
+  void write_at(std::int64_t offset, std::span<const std::byte> bytes) const;
+  void resize(std::int64_t bytes) const;
+  /// Takes the advisory lock until the file is closed, without waiting. False if somebody else holds it.
+  bool try_lock() const noexcept;
   /// Waits until what was written is on the disk.
   void sync() const;
   /// Sets the modification time to now, if this user may.

@@ -2,11 +2,11 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <cstdio>
 #include <string>
 
 #include "support/settings.h"
+#include "support/trace.h"
 
 namespace warmfuse {
 namespace {
@@ -17,19 +17,21 @@ std::string_view name_of(Topic topic) { return topic_names.at(static_cast<std::s
 void write_line(std::string_view label, std::string_view message) {
   const std::string line = fmt::format("warmfuse: {}: {}\n", label, message);
   std::fwrite(line.data(), 1, line.size(), stderr);
+  if (trace::enabled()) trace::instant(trace::Category::Log, label, trace::Args().add("message", message));
 }
 
 }  // namespace
 
-bool log_enabled(Topic topic) {
-  return std::ranges::any_of(settings().log_topics,
-                             [&](const std::string& name) { return name == "all" || name == name_of(topic); });
+bool log_enabled(Topic topic, LogLevel level) {
+  return level <= settings().log.topics[static_cast<std::size_t>(topic)];
 }
 
-void log(Topic topic, std::string_view message) {
-  if (log_enabled(topic)) write_line(name_of(topic), message);
+void log(Topic topic, std::string_view message, LogLevel level) {
+  if (log_enabled(topic, level)) write_line(name_of(topic), message);
 }
 
-void warn(std::string_view message) { write_line("warning", message); }
+void warn(std::string_view message) {
+  if (settings().log.warnings) write_line("warning", message);
+}
 
 }  // namespace warmfuse

@@ -7,13 +7,19 @@
 namespace warmfuse {
 
 /// What WARMFUSE_LOG can ask for, by its lower-case name or by "all".
-enum class Topic : std::uint8_t { Cache, Passes, Kernels };
-inline constexpr std::array<std::string_view, 3> topic_names = {"cache", "passes", "kernels"};
+enum class Topic : std::uint8_t { Cache, Passes, Kernels, Autograd, Memory, Cuda };
+inline constexpr auto topic_names =
+    std::to_array<std::string_view>({"cache", "passes", "kernels", "autograd", "memory", "cuda"});
 
-bool log_enabled(Topic topic);
-/// Writes one line to standard error if the topic is enabled.
-void log(Topic topic, std::string_view message);
-/// Always writes one line to standard error.
+/// Each level includes those before it. Errors are exceptions, so the first prints nothing. Info is for what is rare
+/// or slow, and Debug for what happens at every step or takes many lines.
+enum class LogLevel : std::uint8_t { Error, Warning, Info, Debug };
+inline constexpr auto log_level_names = std::to_array<std::string_view>({"error", "warning", "info", "debug"});
+
+bool log_enabled(Topic topic, LogLevel level = LogLevel::Info);
+/// Writes one line to standard error, and to any trace, if the topic is enabled at that level.
+void log(Topic topic, std::string_view message, LogLevel level = LogLevel::Info);
+/// The same for a warning, which has no topic and shows by default.
 void warn(std::string_view message);
 
 }  // namespace warmfuse

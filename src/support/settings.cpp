@@ -6,16 +6,18 @@
 #include <array>
 #include <charconv>
 #include <cstdlib>
+#include <limits>
 #include <span>
+#include <utility>
 
 #include "support/error.h"
-#include "support/log.h"
 
 namespace warmfuse {
 namespace {
 
 constexpr std::int64_t max_threads = 4096;
 constexpr std::int64_t max_megabytes = std::int64_t{1} << 30;
+constexpr std::int64_t max_int = std::numeric_limits<int>::max();
 constexpr std::array<std::string_view, 4> cpu_names = {"native", "avx512", "avx2", "baseline"};
 
 std::string_view read_text(const char* name) {
@@ -23,22 +25,40 @@ std::string_view read_text(const char* name) {
   return value != nullptr ? value : "";
 }
 
-std::optional<std::int64_t> read_integer(const char* name, std::int64_t low, std::int64_t high) {
-  const std::string_view text = read_text(name);
-  if (text.empty()) return std::nullopt;
+std::optional<std::int64_t> parse_integer(std::string_view text, std::int64_t low, std::int64_t high) {
   std::int64_t value = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size() || value < low || value > high) {
-    fail("{}: expected a whole number from {} to {}, got '{}'", name, low, high, text);
-  }
+  if (error != std::errc() || end != text.data() + text.size() || value < low || value > high) return std::nullopt;
   return value;
 }
 
-bool read_flag(const char* name) {
+std::optional<std::int64_t> read_integer(const char* name, std::int64_t low, std::int64_t high) {
   const std::string_view text = read_text(name);
-  if (text.empty() || text == "0") return false;
-  if (text != "1") fail("{}: expected 0 or 1, got '{}'", name, text);
-  return true;
+  if (text.empty()) return std::nullopt;
+  const std::optional<std::int64_t> value = parse_integer(text, low, high);
+  if (!value) fail("{}: expected a whole number from {} to {}, got '{}'", name, low, high, text);
+  return value;
+}
+
+// Each of these leaves the default in `value` if its variable is unset.
+
+void read_megabytes(const char* name, std::int64_t low, std::int64_t& value) {
+  if (const auto megabytes = read_integer(name, low, max_megabytes)) value = *megabytes << 20;
+}
+
+void read_flag(const char* name, bool& value) {
+  const std::string_view text = read_text(name);
+  if (text.empty()) return;
+  if (text != "0" && text != "1") fail("{}: expected 0 or 1, got '{}'", name, text);
+  value = text == "1";
+}
+
+/// Absolute, since the process may change its directory later.
+std::filesystem::path read_path(const char* name) {
+  const std::filesystem::path path = read_text(name);
+  std::error_code error;
+  std::filesystem::path absolute = std::filesystem::absolute(path, error);
+  return error ? path : absolute;
 }
 
 std::vector<std::string> read_list(const char* name) {
@@ -53,10 +73,55 @@ std::vector<std::string> read_list(const char* name) {
   return items;
 }
 
-void check_choice(const char* name, std::string_view value, std::span<const std::string_view> choices) {
-  if (std::ranges::find(choices, value) == choices.end()) {
-    fail("{}: expected one of {}, got '{}'", name, fmt::to_string(fmt::join(choices, ", ")), value);
+std::optional<std::size_t> position(std::string_view value, std::span<const std::string_view> choices) {
+  const auto found = std::ranges::find(choices, value);
+  return found == choices.end() ? std::nullopt : std::optional<std::size_t>(found - choices.begin());
+}
+
+std::string listed(std::span<const std::string_view> choices) { return fmt::to_string(fmt::join(choices, ", ")); }
+
+/// Items are `level`, `topic` and `topic=level`. What is said of one topic goes before what is said of all.
+LogSettings read_log() {
+  LogLevel general = LogLevel::Warning;
+  std::array<std::optional<LogLevel>, topic_names.size()> own = {};
+  for (const std::string& item : read_list("WARMFUSE_LOG")) {
+    const std::size_t equals = item.find('=');
+    std::string topic_name = item.substr(0, equals);
+    std::string level_name = equals == std::string::npos ? "info" : item.substr(equals + 1);
+    if (position(item, log_level_names)) level_name = std::exchange(topic_name, "all");
+    const auto topic = position(topic_name, topic_names);
+    const auto level = position(level_name, log_level_names);
+    if (!level || (!topic && topic_name != "all")) {
+      fail("WARMFUSE_LOG: expected a level ({}), a topic ({}, all) or topic=level, got '{}'", listed(log_level_names),
+           listed(topic_names), item);
+    }
+    if (topic) {
+      own[*topic] = static_cast<LogLevel>(*level);
+    } else {
+      general = static_cast<LogLevel>(*level);
+    }
   }
+  LogSettings result = {.warnings = general >= LogLevel::Warning};
+  std::ranges::transform(own, result.topics.begin(), [&](const auto& level) { return level.value_or(general); });
+  return result;
+}
+
+int read_device() {
+  constexpr std::string_view prefix = "cuda:";
+  const std::string_view text = read_text("WARMFUSE_DEVICE");
+  if (text.empty() || text == "cpu") return -1;
+  if (text == "cuda") return 0;
+  const auto ordinal = text.starts_with(prefix) ? parse_integer(text.substr(prefix.size()), 0, max_int) : std::nullopt;
+  if (!ordinal) fail("WARMFUSE_DEVICE: expected cpu, cuda or cuda:N, got '{}'", text);
+  return static_cast<int>(*ordinal);
+}
+
+/// These variables belong to others, so a strange value is no error.
+std::optional<int> read_rank() {
+  for (const char* name : {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"}) {
+    if (const auto rank = parse_integer(read_text(name), 0, max_int)) return static_cast<int>(*rank);
+  }
+  return std::nullopt;
 }
 
 std::filesystem::path read_cache_dir() {
@@ -76,20 +141,28 @@ Settings read_settings() {
     result.num_threads = static_cast<int>(*threads);
   }
   if (const std::string_view cpu = read_text("WARMFUSE_CPU"); !cpu.empty()) {
-    check_choice("WARMFUSE_CPU", cpu, cpu_names);
+    if (!position(cpu, cpu_names)) fail("WARMFUSE_CPU: expected one of {}, got '{}'", listed(cpu_names), cpu);
     result.cpu = cpu;
   }
-  if (const auto megabytes = read_integer("WARMFUSE_CORE_CACHE_MB", 0, max_megabytes)) {
-    result.core_cache_bytes = *megabytes << 20;
-  }
-  result.check = read_flag("WARMFUSE_CHECK");
-  result.verify = read_flag("WARMFUSE_VERIFY");
+  read_megabytes("WARMFUSE_DISK_CACHE_MB", 0, result.disk_cache_bytes);
+  read_megabytes("WARMFUSE_CORE_CACHE_MB", 0, result.core_cache_bytes);
+  read_flag("WARMFUSE_CHECK", result.check);
+  read_flag("WARMFUSE_VERIFY", result.verify);
   result.disable_passes = read_list("WARMFUSE_DISABLE_PASSES");
-  result.log_topics = read_list("WARMFUSE_LOG");
 
-  std::vector<std::string_view> topics(topic_names.begin(), topic_names.end());
-  topics.emplace_back("all");
-  for (const std::string& topic : result.log_topics) check_choice("WARMFUSE_LOG", topic, topics);
+  result.log = read_log();
+  result.trace_file = read_path("WARMFUSE_TRACE");
+  result.dump_dir = read_path("WARMFUSE_DUMP");
+  read_megabytes("WARMFUSE_TRACE_MB", 1, result.trace_bytes);
+  read_flag("WARMFUSE_PERF_MAP", result.perf_map);
+  result.rank = read_rank();
+
+  result.device = read_device();
+  read_flag("WARMFUSE_CUDA_GRAPHS", result.cuda_graphs);
+  read_flag("WARMFUSE_CUDA_TF32", result.cuda_tf32);
+  read_flag("WARMFUSE_CUDA_EPILOGUES", result.cuda_epilogues);
+  read_flag("WARMFUSE_CUDA_TENSOR_CORES", result.cuda_tensor_cores);
+  read_flag("WARMFUSE_CUDA_SYNC", result.cuda_sync);
   return result;
 }
 

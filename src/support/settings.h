@@ -1,17 +1,28 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "support/log.h"
+
 namespace warmfuse {
+
+/// What WARMFUSE_LOG asks for.
+struct LogSettings {
+  bool warnings = true;
+  std::array<LogLevel, topic_names.size()> topics = {};
+};
 
 /// The WARMFUSE_* environment variables. An empty variable counts as unset.
 struct Settings {
   /// WARMFUSE_CACHE_DIR, else $XDG_CACHE_HOME/warmfuse, else ~/.cache/warmfuse; empty when there is none.
   std::filesystem::path cache_dir;
+  /// WARMFUSE_DISK_CACHE_MB, in bytes.
+  std::int64_t disk_cache_bytes = std::int64_t{256} << 20;
   /// WARMFUSE_NUM_THREADS.
   std::optional<int> num_threads;
   /// WARMFUSE_CPU: "native", or the widest instruction set to use: "avx512", "avx2" or "baseline".
@@ -24,8 +35,30 @@ struct Settings {
   bool verify = false;
   /// WARMFUSE_DISABLE_PASSES, split at commas.
   std::vector<std::string> disable_passes;
-  /// WARMFUSE_LOG, split at commas: the topics to log.
-  std::vector<std::string> log_topics;
+
+  LogSettings log;
+  /// WARMFUSE_TRACE and WARMFUSE_DUMP, as absolute paths; empty when unset.
+  std::filesystem::path trace_file;
+  std::filesystem::path dump_dir;
+  /// WARMFUSE_TRACE_MB, in bytes.
+  std::int64_t trace_bytes = std::int64_t{256} << 20;
+  /// WARMFUSE_PERF_MAP: tell perf the kernels' names.
+  bool perf_map = false;
+  /// This process's rank, if a launcher such as mpirun, srun or torchrun has given it one.
+  std::optional<int> rank;
+
+  /// WARMFUSE_DEVICE: the default device. -1 is the CPU, and the others are CUDA's ordinals.
+  int device = -1;
+  /// WARMFUSE_CUDA_GRAPHS.
+  bool cuda_graphs = true;
+  /// WARMFUSE_CUDA_TF32.
+  bool cuda_tf32 = false;
+  /// WARMFUSE_CUDA_EPILOGUES: use cuBLASLt's own epilogues.
+  bool cuda_epilogues = true;
+  /// WARMFUSE_CUDA_TENSOR_CORES: off gives attention's plain-FMA twin.
+  bool cuda_tensor_cores = true;
+  /// WARMFUSE_CUDA_SYNC: synchronise after each launch, and give each buffer an allocation of its own.
+  bool cuda_sync = false;
 };
 
 /// Parses the environment. A malformed value is an Error that names the variable.

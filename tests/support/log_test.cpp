@@ -15,6 +15,7 @@ void expect_output(const char* topics, const char* expected) {
     log(Topic::Cache, "a");
     log(Topic::Passes, "b");
     log(Topic::Kernels, "{c}");
+    log(Topic::Cache, "e", LogLevel::Debug);
     warn("d");
     std::exit(0);
   };
@@ -27,6 +28,14 @@ TEST(Log, ATopicShowsItsOwnLines) { expect_output("passes", "warmfuse: passes: b
 
 TEST(Log, AllShowsEveryTopic) {
   expect_output("all", "warmfuse: cache: a\nwarmfuse: passes: b\nwarmfuse: kernels: {c}\nwarmfuse: warning: d\n");
+}
+
+TEST(Log, ErrorSilencesWarnings) { expect_output("error", ""); }
+
+TEST(Log, ATopicsLevelGoesBeforeTheGeneralOne) {
+  for (const char* items : {"cache=debug,passes=warning,info", "info,cache=debug,passes=warning"}) {
+    expect_output(items, "warmfuse: cache: a\nwarmfuse: kernels: {c}\nwarmfuse: cache: e\nwarmfuse: warning: d\n");
+  }
 }
 
 }  // namespace
