@@ -21,7 +21,7 @@ struct TensorFile {
 };
 
 /// Reads a safetensors file; the tensors come in the order of their data. Anything malformed is an Error that names
-/// the file and the cause. The dtypes are BOOL, U8, I32, I64, BF16, F32 and F64, a tensor has at most `max_rank`
+/// the file and the cause. The dtypes are BOOL, U8, I32, I64, F16, BF16, F32 and F64, a tensor has at most `max_rank`
 /// dimensions, and the header takes at most 100 MB.
 TensorFile load_safetensors(const std::filesystem::path& path);
 

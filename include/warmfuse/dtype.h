@@ -7,14 +7,15 @@
 
 namespace warmfuse {
 
-/// The type of a tensor's elements, in order of promotion.
-enum class DType : std::uint8_t { Bool, UInt8, Int32, Int64, BFloat16, Float32, Float64 };
+/// The type of a tensor's elements. The two 16-bit reals are for storage: ops on them compute in float32.
+enum class DType : std::uint8_t { Bool, UInt8, Int32, Int64, Float16, BFloat16, Float32, Float64 };
 
 /// The bytes that one element takes.
 constexpr std::int64_t size_of(DType dtype) {
   switch (dtype) {
     case DType::Bool:
     case DType::UInt8: return 1;
+    case DType::Float16:
     case DType::BFloat16: return 2;
     case DType::Int32:
     case DType::Float32: return 4;
@@ -25,9 +26,17 @@ constexpr std::int64_t size_of(DType dtype) {
 }
 
 /// Whether `dtype` is a floating-point type.
-constexpr bool is_floating(DType dtype) { return dtype >= DType::BFloat16; }
+constexpr bool is_floating(DType dtype) { return dtype >= DType::Float16; }
+/// Whether `dtype` is float16 or bfloat16.
+constexpr bool is_half(DType dtype) { return dtype == DType::Float16 || dtype == DType::BFloat16; }
 
-/// The short name used in messages: "bool", "u8", "i32", "i64", "bf16", "f32" or "f64".
+/// The dtype of an op on both: the later of the two, except that float16 with bfloat16 gives float32.
+constexpr DType promote_types(DType a, DType b) {
+  if (a != b && is_half(a) && is_half(b)) return DType::Float32;
+  return a < b ? b : a;
+}
+
+/// The short name used in messages: "bool", "u8", "i32", "i64", "f16", "bf16", "f32" or "f64".
 std::string_view name_of(DType dtype);
 
 /// The C++ types that a tensor can be made from and read into.

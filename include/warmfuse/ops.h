@@ -4,6 +4,7 @@
 // keyword arguments, an options struct takes them: `cross_entropy(logits, labels, {.label_smoothing = 0.1})`.
 // A negative dimension counts from the end. Numbers are run-time values, so changing one compiles nothing.
 
+#include "warmfuse/ops/collective.h"
 #include "warmfuse/ops/creation.h"
 #include "warmfuse/ops/elementwise.h"
 #include "warmfuse/ops/functional.h"

@@ -80,6 +80,12 @@ Layout Placement::read_layout(Id id, std::size_t operand) const {
   return layout;
 }
 
+std::optional<OperandSum> Placement::operand_sum(Id matmul) const {
+  if (results_[matmul].empty()) return std::nullopt;
+  const Id result = results_[matmul].front();
+  return OperandSum{.result = result, .operand = static_cast<int>((*program_)[result].attrs[0]) - 1};
+}
+
 bool Placement::writes_plainly(Id id) const {
   return (*program_)[id].op != Op::Copy || (writes_[id].base == id && is_dense(domain(id), writes_[id].strides));
 }

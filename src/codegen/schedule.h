@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -22,6 +23,13 @@ struct ReductionForm {
 };
 ReductionForm reduction_form(const ir::Node& node, const Shape& operand);
 
+/// A bias gradient that a matmul gives besides its product: one operand, summed along the inner dimension.
+struct OperandSum {
+  ir::Id result;  ///< Dense, in the product's dtype.
+  /// 0 for A, with one sum per row of the product; 1 for B, with one per column. Its other dimension has stride 1.
+  int operand;
+};
+
 /// What each node of a program reads and writes. Needs the copies of `insert_copies`.
 class Placement {
  public:
@@ -40,8 +48,9 @@ class Placement {
   const ir::Layout& write_layout(ir::Id id) const { return writes_[id]; }
   /// Whether a node fills a buffer of its own in the order of its domain.
   bool writes_plainly(ir::Id id) const;
-  /// The Result nodes that a region writes.
+  /// The Result nodes that a region or a matmul writes.
   const std::vector<ir::Id>& results(ir::Id id) const { return results_[id]; }
+  std::optional<OperandSum> operand_sum(ir::Id matmul) const;
 
  private:
   void place_parts(ir::Id id);
@@ -59,6 +68,7 @@ class Placement {
 struct Group {
   std::vector<ir::Id> nodes;
   /// The node that makes this more than a loop: a Matmul, or the lone ScatterAdd, Cumsum, Argsort or Check.
+  /// A Matmul's group also computes its `Placement::operand_sum`.
   ir::Id anchor = ir::no_id;
   std::int64_t numel = 0;
   /// The length of the innermost loop, where a reduction or a matmul fixes it; else 0.

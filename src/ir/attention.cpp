@@ -149,7 +149,8 @@ Value attention(const AttentionForm& form, Value query, Value key, Value value, 
   std::vector<Id> operands{query.id, key.id, value.id};
   operands.insert(operands.end(), sides.begin(), sides.end());
   const Shape shape = swap_heads(query.shape().with(last, value.shape().back()));
-  const Value region = query.builder->add(Op::Attention, query.dtype(), shape, std::move(operands), form.attrs());
+  const Value region =
+      query.builder->add(Op::Attention, widened(query.dtype()), shape, std::move(operands), form.attrs());
   result_of(region, 1, query.shape().with(last, 2));
   return swap_heads(region);
 }
@@ -159,14 +160,17 @@ Value attention_derivative(Value result, std::size_t operand, Value grad) {
   Node node = result.node();
   if (builder.program[result.id + 1].op != Op::Result) internal_error("an attention region has lost its statistics");
   const Value delta = swap_heads(reduce(Op::Sum, grad * result, {result.rank() - 1}));
+  const DType dtype = builder[node.inputs[operand]].dtype();
+  const Value narrow = swap_heads(cast(grad, dtype));
   node.op = Op::AttentionGradient;
-  node.inputs.insert(node.inputs.begin() + AttentionOperand::gradient, {swap_heads(grad).id, result.id + 1, delta.id});
-  if (builder.tracking) return swap_heads(attention_composition(builder, node)[operand]);
+  node.inputs.insert(node.inputs.begin() + AttentionOperand::gradient, {narrow.id, result.id + 1, delta.id});
+  if (builder.tracking) return swap_heads(cast(attention_composition(builder, node)[operand], dtype));
 
   // One node per operand; they are equal, and merge later.
   const auto shape_of = [&](std::size_t index) { return swap_heads(builder[node.inputs[index]].shape()); };
   const Value region = builder.add(node.op, node.dtype, shape_of(0), node.inputs, node.attrs);
-  return swap_heads(operand == 0 ? region : result_of(region, static_cast<std::int64_t>(operand), shape_of(operand)));
+  return swap_heads(
+      cast(operand == 0 ? region : result_of(region, static_cast<std::int64_t>(operand), shape_of(operand)), dtype));
 }
 
 std::vector<Value> attention_composition(Builder& builder, const Node& node) {
@@ -174,7 +178,7 @@ std::vector<Value> attention_composition(Builder& builder, const Node& node) {
   const Value query = builder[node.inputs[AttentionOperand::query]];
   const Value key = builder[node.inputs[AttentionOperand::key]];
   const Value value = builder[node.inputs[AttentionOperand::value]];
-  const Value product = matmul(query, transpose(key));
+  const Value product = wide_matmul(query, transpose(key));
   const Shape shape = product.shape();
   const int last = shape.size() - 1;
   NodeAlgebra algebra(product, sides_of(node));
@@ -185,15 +189,17 @@ std::vector<Value> attention_composition(Builder& builder, const Node& node) {
   const Value total = reduce(Op::Sum, powers, {last});
   const Value scale = 1 / (form.zero_empty_rows ? replace(total, 0, 1) : total);
   const Value probabilities = powers * broadcast(scale, shape);
-  const Value weights = builder[form.weights(algebra, probabilities.id)];
-  if (node.op == Op::Attention) return {swap_heads(matmul(weights, value)), concat(std::array{shift, scale}, last)};
+  const Value weights = cast(builder[form.weights(algebra, probabilities.id)], value.dtype());
+  if (node.op == Op::Attention)
+    return {swap_heads(wide_matmul(weights, value)), concat(std::array{shift, scale}, last)};
 
   const Value grad = builder[node.inputs[AttentionOperand::gradient]];
   const Value delta = broadcast(builder[node.inputs[AttentionOperand::delta]], shape);
   const Value slope =
-      builder[form.product_gradient(algebra, probabilities.id, matmul(grad, transpose(value)).id, delta.id)];
-  return {swap_heads(matmul(slope, key)), swap_heads(matmul(transpose(slope), query)),
-          swap_heads(matmul(transpose(weights), grad))};
+      cast(builder[form.product_gradient(algebra, probabilities.id, wide_matmul(grad, transpose(value)).id, delta.id)],
+           key.dtype());
+  return {swap_heads(wide_matmul(slope, key)), swap_heads(wide_matmul(transpose(slope), query)),
+          swap_heads(wide_matmul(transpose(weights), grad))};
 }
 
 }  // namespace warmfuse::ir

@@ -10,6 +10,9 @@
 // The attention region: weights = after(softmax(before(q·kᵀ))), result = weights·v, where `before` and `after`
 // are short lists of elementwise steps. A step's other operands are the region's sides: values of the scores'
 // shape, usually views of something smaller, that need no gradient.
+//
+// Query, key, value and gradient may be bfloat16. The scores, the real sides, the statistics and all results are then
+// float32, and a back end may round the weights and their gradient to bfloat16 where it multiplies by them.
 namespace warmfuse::ir {
 
 enum class AttentionStep : std::uint8_t {

@@ -10,7 +10,7 @@
 namespace warmfuse::ir {
 namespace {
 
-Value widened(Value x) {
+Value at_least_32_bits(Value x) {
   if (size_of(x.dtype()) >= 4) return x;
   return cast(x, is_floating(x.dtype()) ? DType::Float32 : DType::Int32);
 }
@@ -115,33 +115,40 @@ Value reduce(Op op, Value x, const Shape& axes) {
     if (first == last) continue;
     Shape shape = x.shape();
     std::fill(shape.begin() + first, shape.begin() + last, 1);
-    x = unary(op, widened(x), shape, {first, last});
+    x = unary(op, at_least_32_bits(x), shape, {first, last});
     last = first;
   }
   return cast(x, dtype);
 }
 
-Value cumsum(Value x, std::int64_t axis) { return cast(unary(Op::Cumsum, widened(x), x.shape(), {axis}), x.dtype()); }
+Value cumsum(Value x, std::int64_t axis) {
+  return cast(unary(Op::Cumsum, at_least_32_bits(x), x.shape(), {axis}), x.dtype());
+}
 
 Value argsort(Value x, std::int64_t axis, bool descending) {
-  const Value wide = widened(x);
+  const Value wide = at_least_32_bits(x);
   return x.builder->add(Op::Argsort, DType::Int64, x.shape(), {wide.id}, {axis, descending ? 1 : 0});
 }
 
 Value scatter_add(Value base, Value index, Value source, std::int64_t axis) {
-  const Value wide_base = widened(base);
-  const Value wide_source = widened(source);
+  const Value wide_base = at_least_32_bits(base);
+  const Value wide_source = at_least_32_bits(source);
   return cast(base.builder->add(Op::ScatterAdd, wide_base.dtype(), base.shape(),
                                 {wide_base.id, index.id, wide_source.id}, {axis}),
               base.dtype());
 }
 
-Value matmul(Value a, Value b) {
-  const Value wide_a = widened(a);
-  const Value wide_b = widened(b);
-  const Shape shape = a.shape().with(a.rank() - 1, b.shape().back());
-  return cast(a.builder->add(Op::Matmul, wide_a.dtype(), shape, {wide_a.id, wide_b.id}), a.dtype());
+Value matmul(Value a, Value b) { return cast(wide_matmul(a, b), a.dtype()); }
+
+Value wide_matmul(Value a, Value b) {
+  if (a.dtype() == DType::Float16) {
+    a = at_least_32_bits(a);
+    b = at_least_32_bits(b);
+  }
+  return a.builder->add(Op::Matmul, widened(a.dtype()), a.shape().with(a.rank() - 1, b.shape().back()), {a.id, b.id});
 }
+
+Value collective(Op op, Value x, std::int64_t communicator) { return unary(op, x, x.shape(), {communicator}); }
 
 Value gather(Value x, Value index, std::int64_t axis) {
   return x.builder->add(Op::Gather, x.dtype(), index.shape(), {x.id, index.id}, {axis});

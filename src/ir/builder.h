@@ -47,6 +47,9 @@ class Builder {
 
 inline const Node& Value::node() const { return builder->program[id]; }
 
+/// The dtype in which sums and composites of `dtype` are computed.
+constexpr DType widened(DType dtype) { return is_half(dtype) ? DType::Float32 : dtype; }
+
 /// A constant with the dtype and shape of `like`.
 Value constant_like(Value like, Scalar value);
 
@@ -88,6 +91,11 @@ Value argsort(Value x, std::int64_t axis, bool descending);
 Value scatter_add(Value base, Value index, Value source, std::int64_t axis);
 /// Floating dtypes only.
 Value matmul(Value a, Value b);
+/// The same before it is rounded: the product of 16-bit operands is float32.
+Value wide_matmul(Value a, Value b);
+
+/// Replicate or AllReduce.
+Value collective(Op op, Value x, std::int64_t communicator);
 
 /// Gather and scatter_add trust their index: pass users' through `check_index`, before any broadcast.
 Value gather(Value x, Value index, std::int64_t axis);

@@ -63,6 +63,7 @@ bool is_transposed(Value x) {
 
 /// The gradient of a transposed operand is computed transposed, which makes it dense where it is used.
 Value matmul_derivative(Value a, Value b, std::size_t operand, Value grad) {
+  grad = cast(grad, a.dtype());
   if (operand == 0) return is_transposed(a) ? transpose(matmul(b, transpose(grad))) : matmul(grad, transpose(b));
   return is_transposed(b) ? transpose(matmul(transpose(grad), a)) : matmul(transpose(a), grad);
 }
@@ -122,6 +123,8 @@ Value derivative(Value result, std::size_t operand, Value grad) {
     case Op::Gather: return scatter_add(zeros_like(x), in(1), grad, attrs[0]);
     case Op::ScatterAdd: return operand == 0 ? grad : gather(grad, in(1), attrs[0]);
     case Op::Matmul: return matmul_derivative(in(0), in(1), operand, grad);
+    case Op::Replicate: return collective(Op::AllReduce, grad, attrs[0]);
+    case Op::AllReduce: return collective(Op::Replicate, grad, attrs[0]);
     case Op::Attention: return attention_derivative(result, operand, grad);
     case Op::Cumsum: return flip(cumsum(flip(grad, attrs[0]), attrs[0]), attrs[0]);
 

@@ -49,7 +49,9 @@ enum class Op : std::uint8_t {
   Select,  ///< (bool condition, if true, if false).
 
   // Views.
-  Alias,      ///< The operand under another identity: a detached value, or a new leaf.
+  Alias,  ///< The operand under another identity: a detached value, or a new leaf.
+  /// attrs: {communicator}. The operand, which is equal on all ranks. Its derivative is an AllReduce.
+  Replicate,
   Reshape,    ///< Row-major order is kept.
   Permute,    ///< attrs: for each dimension of the result, the operand's.
   Broadcast,  ///< Stretches dimensions of size 1. The rank stays.
@@ -63,9 +65,13 @@ enum class Op : std::uint8_t {
   Concat,      ///< attrs: {axis}.
   Gather,      ///< (x, i64 index), attrs: {axis}. Shaped as index, which matches x on the other axes.
   ScatterAdd,  ///< (base, i64 index, source), attrs: {axis}. Index and source match, and match base off the axis.
-  Matmul,      ///< [..., M, K] by [..., K, N] with equal batch dimensions, f32 or f64.
-  Cumsum,      ///< attrs: {axis}. On i32, i64, f32 and f64.
-  Argsort,     ///< attrs: {axis, descending}. i64; stable; NaN is the largest. On i32, i64, f32 and f64.
+  /// [..., M, K] by [..., K, N] with equal batch dimensions: f32, f64, or bf16 with an f32 result. One that has no
+  /// batch may have one Result, of K values summed: number 1 sums the first operand's rows, 2 the second's columns.
+  Matmul,
+  /// attrs: {communicator}. The sum over its ranks. Its derivative is a Replicate.
+  AllReduce,
+  Cumsum,   ///< attrs: {axis}. On i32, i64, f32 and f64.
+  Argsort,  ///< attrs: {axis, descending}. i64; stable; NaN is the largest. On i32, i64, f32 and f64.
   /// attrs: {label, CheckKind, bound, exempt}. Passes an i64 operand on, or throws an Error that opens with the label.
   Check,
 
@@ -76,7 +82,7 @@ enum class Op : std::uint8_t {
   // Regions: blocks of primitives that a pass has found, with a derivative and a lowering of their own.
   Attention,          ///< See attention.h. Result 1 is each row's shift and the reciprocal of its total.
   AttentionGradient,  ///< The query's gradient. Results 1 and 2 are the key's and the value's.
-  Result,             ///< (region), attrs: {number}. A further result, which the region writes.
+  Result,             ///< (region or Matmul), attrs: {number}. A further result, which that node writes.
 };
 
 enum class CheckKind : std::uint8_t {
@@ -104,6 +110,7 @@ struct OpInfo {
 const OpInfo& info(Op op);
 inline OpKind kind(Op op) { return info(op).kind; }
 inline bool is_region(Op op) { return op == Op::Attention || op == Op::AttentionGradient; }
+inline bool is_collective(Op op) { return op == Op::Replicate || op == Op::AllReduce; }
 inline bool is_comparison(Op op) { return op == Op::Equal || op == Op::Less || op == Op::LessEqual; }
 
 }  // namespace warmfuse::ir

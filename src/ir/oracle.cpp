@@ -261,6 +261,8 @@ Elements evaluate_node(const Node& node, std::span<const Array> in, std::span<co
       return by_position(node,
                          [&](std::size_t position) { return encode(random_uniform(slot(), position), node.dtype); });
     case Op::Alias:
+    case Op::Replicate:
+    case Op::AllReduce:
     case Op::Reshape: return in[0].elements;
     case Op::Permute: return permute(node, in[0]);
     case Op::Broadcast: return broadcast(node, in[0]);

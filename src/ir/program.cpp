@@ -5,6 +5,10 @@
 
 namespace warmfuse::ir {
 
+bool is_constant(const Node& node, Scalar value) {
+  return node.op == Op::Constant && static_cast<Bits>(node.attrs[0]) == encode(value, node.dtype);
+}
+
 std::vector<Id> inputs_of(const Program& program) {
   std::vector<Id> inputs;
   for (Id id = 0; id < program.size(); ++id) {

@@ -78,6 +78,8 @@ class PerNode {
   std::vector<Item> items_;
 };
 
+/// Whether `node` is the constant `value`. It compares bits, so 0.0 is not -0.0.
+bool is_constant(const Node& node, Scalar value);
 /// The Input nodes, in order.
 std::vector<Id> inputs_of(const Program& program);
 /// The nodes that `roots` are computed from, and `roots`.

@@ -32,6 +32,7 @@ class NodeVerifier {
     require(std::ranges::all_of(node_.shape, [](std::int64_t size) { return size >= 0; }), "negative size");
     require(!node_.tracked || is_floating(node_.dtype), "only reals have gradients");
     if (!node_.inputs.empty()) require(in_domain(in(0).dtype, op.domain), "the op does not take this dtype");
+    if (is_collective(node_.op)) require(node_.attrs.size() == 1, "wrong attribute count");
     switch (op.kind) {
       case OpKind::Source: source(); break;
       case OpKind::Elementwise: elementwise(); break;
@@ -76,7 +77,7 @@ class NodeVerifier {
     const Shape& from = in(0).shape;
     require(node_.dtype == in(0).dtype, "a view changes the dtype");
     require(node_.op == Op::Reshape || from.size() == node_.shape.size(), "ranks differ");
-    if (node_.op == Op::Alias) require(from == node_.shape, "shapes do not match");
+    if (node_.op == Op::Alias || node_.op == Op::Replicate) require(from == node_.shape, "shapes do not match");
     if (node_.op == Op::Reshape) require(from.numel() == node_.shape.numel(), "element counts differ");
     if (node_.op == Op::Permute) {
       Shape identity = from;
@@ -108,7 +109,18 @@ class NodeVerifier {
     const int rank = a.size();
     require(rank >= 2 && node_.shape.size() == rank && is_floating(node_.dtype), "not matrices of reals");
     require_type(in(1), in(0).dtype, node_.shape.with(rank - 2, a.back()));
-    require_type(node_, in(0).dtype, a.with(rank - 1, in(1).shape.back()));
+    require_type(node_, product_dtype(), a.with(rank - 1, in(1).shape.back()));
+  }
+
+  DType product_dtype() const {
+    require(in(0).dtype != DType::Float16, "the op does not take this dtype");
+    return widened(in(0).dtype);
+  }
+
+  void operand_sum() const {
+    const Shape& product = in(0).shape;
+    require(product.size() == 2 && (node_.attrs == Shape{1} || node_.attrs == Shape{2}), "no such result");
+    require(node_.dtype == in(0).dtype && node_.shape.numel() == product[node_.attrs[0] - 1], "shapes do not match");
   }
 
   void attention() const {
@@ -117,10 +129,12 @@ class NodeVerifier {
     const Shape scores = query.with(last, in(AttentionOperand::key).shape[last - 1]);
     const Shape keys = query.with(last - 1, scores.back());
     const std::int64_t value_width = in(AttentionOperand::value).shape.back();
-    require_type(in(AttentionOperand::key), node_.dtype, keys);
-    require_type(in(AttentionOperand::value), node_.dtype, keys.with(last, value_width));
+    require_type(in(AttentionOperand::key), in(0).dtype, keys);
+    require_type(in(AttentionOperand::value), in(0).dtype, keys.with(last, value_width));
     const Shape result = node_.op == Op::Attention ? query.with(last, value_width) : query;
-    require_type(node_, in(0).dtype, permuted(result, heads_inside(last + 1)));
+    if (node_.op == Op::AttentionGradient)
+      require_type(in(AttentionOperand::gradient), in(0).dtype, query.with(last, value_width));
+    require_type(node_, product_dtype(), permuted(result, heads_inside(last + 1)));
     require(std::ssize(sides_of(node_)) == AttentionForm::of(node_).side_count(), "wrong operand count");
     for (const Id side : sides_of(node_)) require(program_[side].shape == scores, "shapes do not match");
   }
@@ -151,6 +165,10 @@ class NodeVerifier {
       require_type(in(0), DType::Int64, node_.shape);
     } else if (node_.op == Op::Gradient) {
       require(in(0).op == Op::Backward, "not a marker's gradient");
+    } else if (node_.op == Op::AllReduce) {
+      require_type(in(0), node_.dtype, node_.shape);
+    } else if (node_.op == Op::Result && in(0).op == Op::Matmul) {
+      operand_sum();
     } else if (node_.op == Op::Result) {
       require(is_region(in(0).op), "not a region's result");
     } else if (is_region(node_.op)) {

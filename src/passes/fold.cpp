@@ -10,11 +10,6 @@ namespace {
 
 using namespace ir;
 
-/// Compares bits, so 0.0 is not -0.0.
-bool is_constant(Value x, Scalar value) {
-  return x.node().op == Op::Constant && static_cast<Bits>(x.node().attrs[0]) == encode(value, x.dtype());
-}
-
 Value fold_view(Builder& builder, const Node& node) {
   const Value x = builder[node.inputs[0]];
   const Node& from = x.node();
@@ -44,12 +39,16 @@ Value fold_identity(Builder& builder, const Node& node) {
   const Value a = builder[node.inputs.front()];
   const Value b = builder[node.inputs.back()];
   if (node.op == Op::Neg && a.node().op == Op::Neg) return builder[a.node().inputs[0]];
-  if (node.op == Op::Select && a.node().op == Op::Constant) return is_constant(a, true) ? builder[node.inputs[1]] : b;
-  if ((node.op == Op::Mul || node.op == Op::Div) && is_constant(b, 1)) return a;
-  if (node.op == Op::Mul && is_constant(a, 1)) return b;
-  if (node.op == Op::Sub && is_constant(b, 0.0)) return a;
-  if (node.op == Op::Add && is_constant(b, -0.0)) return a;
-  if (node.op == Op::Add && is_constant(a, -0.0)) return b;
+  if (node.op == Op::Cast && a.node().op == Op::Cast && is_half(node.dtype) && a.dtype() == DType::Float32) {
+    if (const Value narrow = builder[a.node().inputs[0]]; narrow.dtype() == node.dtype) return narrow;
+  }
+  if (node.op == Op::Select && a.node().op == Op::Constant)
+    return is_constant(a.node(), true) ? builder[node.inputs[1]] : b;
+  if ((node.op == Op::Mul || node.op == Op::Div) && is_constant(b.node(), 1)) return a;
+  if (node.op == Op::Mul && is_constant(a.node(), 1)) return b;
+  if (node.op == Op::Sub && is_constant(b.node(), 0.0)) return a;
+  if (node.op == Op::Add && is_constant(b.node(), -0.0)) return a;
+  if (node.op == Op::Add && is_constant(a.node(), -0.0)) return b;
   return {};
 }
 

@@ -7,7 +7,6 @@
 #include "ir/attention.h"
 #include "ir/rewriter.h"
 #include "passes/passes.h"
-#include "support/element.h"
 #include "support/error.h"
 #include "support/log.h"
 
@@ -38,7 +37,7 @@ class Matcher {
   }
 
   std::optional<Match> match(Id result) const {
-    const auto after = steps_back_to(in(result, 0), false);
+    const auto after = steps_back_to(behind(in(result, 0), Op::Cast), false);
     if (!after) return std::nullopt;
     const Softmax softmax = softmax_at(after->start).value();
     const auto before = steps_back_to(softmax.scores, true);
@@ -52,6 +51,8 @@ class Matcher {
     std::vector<Id> inner = before->values;
     inner.insert(inner.end(), after->values.begin(), after->values.end());
     inner.push_back(softmax.powers);
+    inner.push_back(in(result, 0));
+    if (program_[in(found.product, 0)].dtype != program_[in(result, 1)].dtype) return std::nullopt;
     found.refusal = refusal(found, result, inner, softmax);
     return found;
   }
@@ -73,9 +74,7 @@ class Matcher {
   Id in(Id id, std::size_t operand) const { return program_[id].inputs[operand]; }
   bool is(Id id, Op op) const { return program_[id].op == op; }
   Id behind(Id id, Op op) const { return is(id, op) ? in(id, 0) : id; }
-  bool is_constant(Id id, double value) const {
-    return is(id, Op::Constant) && static_cast<Bits>(program_[id].attrs[0]) == encode(value, program_[id].dtype);
-  }
+  bool is_constant(Id id, double value) const { return ir::is_constant(program_[id], value); }
   bool is_row_reduction(Id id, Op op) const {
     const int rank = program_[id].shape.size();
     return is(id, op) && program_[id].attrs == Shape{rank - 1, rank};

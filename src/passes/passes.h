@@ -17,7 +17,8 @@ ir::Program expand_regions(const ir::Program& program);
 /// Replaces the markers that `backward()` and `grad()` recorded with derivatives.
 ir::Program expand_gradients(ir::Program program);
 
-/// Replaces empty values with constants, and drops reductions over one element. Later passes rely on it.
+/// Replaces empty values with constants, and drops reductions over one element and collectives over one rank.
+/// Later passes rely on it.
 ir::Program remove_trivial_shapes(ir::Program program);
 
 /// Evaluates ops on constants, merges chains of views, and applies the identities that hold for every IEEE value.

@@ -98,8 +98,7 @@ std::string first_difference(const ir::Program& program, const std::vector<Id>& 
     frame.push_back(exec::address_of(results.emplace_back(bytes + 1).data()));
   core.run(frame, scalars);
 
-  const bool coarse =
-      std::ranges::any_of(program.nodes, [](const ir::Node& node) { return node.dtype == DType::BFloat16; });
+  const bool coarse = std::ranges::any_of(program.nodes, [](const ir::Node& node) { return is_half(node.dtype); });
   for (std::size_t i = 0; i < nodes.size(); ++i) {
     const std::string text = difference(expected[nodes[i]], results[core.outputs()[i].index].data(),
                                         program[nodes[i]].dtype, coarse ? 5e-2 : 1e-3);

@@ -25,10 +25,11 @@ static_assert(std::endian::native == std::endian::little, "the format is little-
 constexpr std::int64_t length_bytes = 8;
 constexpr std::uint64_t max_header_bytes = 100'000'000;  // The format's own limit.
 constexpr const char* metadata_key = "__metadata__";
-constexpr std::array<std::pair<DType, std::string_view>, 7> dtype_codes = {{{DType::Bool, "BOOL"},
+constexpr std::array<std::pair<DType, std::string_view>, 8> dtype_codes = {{{DType::Bool, "BOOL"},
                                                                             {DType::UInt8, "U8"},
                                                                             {DType::Int32, "I32"},
                                                                             {DType::Int64, "I64"},
+                                                                            {DType::Float16, "F16"},
                                                                             {DType::BFloat16, "BF16"},
                                                                             {DType::Float32, "F32"},
                                                                             {DType::Float64, "F64"}}};

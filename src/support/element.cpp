@@ -1,5 +1,6 @@
 #include "support/element.h"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstring>
@@ -30,6 +31,26 @@ Bits round_to_bfloat16(float value) {
   return (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16;
 }
 
+Bits round_to_float16(float value) {
+  if (std::isnan(value)) return 0x7E00;
+  const Bits sign = std::signbit(value) ? 0x8000 : 0;
+  const float size = std::abs(value);
+  if (size >= 65520) return sign | 0x7C00;
+  // Counted in units of the last place. The leading one, and a carry out of the fraction, add to the exponent.
+  const int exponent = std::ilogb(std::max(size, 0x1p-14F));
+  const auto units = static_cast<Bits>(std::nearbyint(std::ldexp(size, 10 - exponent)));
+  return sign | ((static_cast<Bits>(exponent + 14) << 10) + units);
+}
+
+float from_float16(Bits bits) {
+  const auto exponent = static_cast<int>((bits >> 10) & 31);
+  const auto fraction = static_cast<float>(bits & 1023);
+  float size = exponent == 0 ? std::ldexp(fraction, -24) : std::ldexp(fraction + 1024, exponent - 25);
+  if (exponent == 31)
+    size = fraction == 0 ? std::numeric_limits<float>::infinity() : std::numeric_limits<float>::quiet_NaN();
+  return (bits & 0x8000) != 0 ? -size : size;
+}
+
 }  // namespace
 
 std::string_view name_of(DType dtype) {
@@ -38,6 +59,7 @@ std::string_view name_of(DType dtype) {
     case DType::UInt8: return "u8";
     case DType::Int32: return "i32";
     case DType::Int64: return "i64";
+    case DType::Float16: return "f16";
     case DType::BFloat16: return "bf16";
     case DType::Float32: return "f32";
     case DType::Float64: return "f64";
@@ -51,6 +73,7 @@ Bits encode(Scalar value, DType dtype) {
     case DType::UInt8: return static_cast<std::uint8_t>(to_integer(value));
     case DType::Int32: return static_cast<std::uint32_t>(to_integer(value));
     case DType::Int64: return static_cast<Bits>(to_integer(value));
+    case DType::Float16: return round_to_float16(to_float(value));
     case DType::BFloat16: return round_to_bfloat16(to_float(value));
     case DType::Float32: return std::bit_cast<std::uint32_t>(to_float(value));
     case DType::Float64: return std::bit_cast<Bits>(value.real());
@@ -64,6 +87,7 @@ Scalar decode(Bits bits, DType dtype) {
     case DType::UInt8: return static_cast<std::uint8_t>(bits);
     case DType::Int32: return static_cast<std::int32_t>(bits);
     case DType::Int64: return static_cast<std::int64_t>(bits);
+    case DType::Float16: return from_float16(bits);
     case DType::BFloat16: return std::bit_cast<float>(static_cast<std::uint32_t>(bits << 16));
     case DType::Float32: return std::bit_cast<float>(static_cast<std::uint32_t>(bits));
     case DType::Float64: return std::bit_cast<double>(bits);

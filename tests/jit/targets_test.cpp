@@ -41,6 +41,7 @@ void expect_right_product(int vector_bytes, int vector_registers, bool transpose
                            4 * (transposed ? depth : columns),
                            address_of(panels.data()),
                            panel_stride,
+                           std::int64_t{4} * width,
                            depth,
                            columns};
   reinterpret_cast<PackFunction>(pack.entry())(&pack_args);

@@ -16,7 +16,7 @@ namespace {
 
 using enum DType;
 
-constexpr std::array all_dtypes = {Bool, UInt8, Int32, Int64, BFloat16, Float32, Float64};
+constexpr std::array all_dtypes = {Bool, UInt8, Int32, Int64, Float16, BFloat16, Float32, Float64};
 constexpr std::int64_t huge = std::numeric_limits<std::int64_t>::max();
 
 using Table = std::array<std::array<DType, all_dtypes.size()>, all_dtypes.size()>;
@@ -33,26 +33,28 @@ void expect_promotion(const Shape& first, const Shape& second, const Table& tabl
 }
 
 TEST(Promotion, TensorsOfOneClassTakeTheWiderDtype) {
-  const Table table = {{{Bool, UInt8, Int32, Int64, BFloat16, Float32, Float64},
-                        {UInt8, UInt8, Int32, Int64, BFloat16, Float32, Float64},
-                        {Int32, Int32, Int32, Int64, BFloat16, Float32, Float64},
-                        {Int64, Int64, Int64, Int64, BFloat16, Float32, Float64},
-                        {BFloat16, BFloat16, BFloat16, BFloat16, BFloat16, Float32, Float64},
-                        {Float32, Float32, Float32, Float32, Float32, Float32, Float64},
-                        {Float64, Float64, Float64, Float64, Float64, Float64, Float64}}};
+  const Table table = {{{Bool, UInt8, Int32, Int64, Float16, BFloat16, Float32, Float64},
+                        {UInt8, UInt8, Int32, Int64, Float16, BFloat16, Float32, Float64},
+                        {Int32, Int32, Int32, Int64, Float16, BFloat16, Float32, Float64},
+                        {Int64, Int64, Int64, Int64, Float16, BFloat16, Float32, Float64},
+                        {Float16, Float16, Float16, Float16, Float16, Float32, Float32, Float64},
+                        {BFloat16, BFloat16, BFloat16, BFloat16, Float32, BFloat16, Float32, Float64},
+                        {Float32, Float32, Float32, Float32, Float32, Float32, Float32, Float64},
+                        {Float64, Float64, Float64, Float64, Float64, Float64, Float64, Float64}}};
   expect_promotion({2}, {2}, table);
   expect_promotion({}, {}, table);
 }
 
 TEST(Promotion, ZeroDimensionalTensorsCountOnlyInAHigherCategory) {
   expect_promotion({2}, {},
-                   {{{Bool, UInt8, Int32, Int64, BFloat16, Float32, Float64},
-                     {UInt8, UInt8, UInt8, UInt8, BFloat16, Float32, Float64},
-                     {Int32, Int32, Int32, Int32, BFloat16, Float32, Float64},
-                     {Int64, Int64, Int64, Int64, BFloat16, Float32, Float64},
-                     {BFloat16, BFloat16, BFloat16, BFloat16, BFloat16, BFloat16, BFloat16},
-                     {Float32, Float32, Float32, Float32, Float32, Float32, Float32},
-                     {Float64, Float64, Float64, Float64, Float64, Float64, Float64}}});
+                   {{{Bool, UInt8, Int32, Int64, Float16, BFloat16, Float32, Float64},
+                     {UInt8, UInt8, UInt8, UInt8, Float16, BFloat16, Float32, Float64},
+                     {Int32, Int32, Int32, Int32, Float16, BFloat16, Float32, Float64},
+                     {Int64, Int64, Int64, Int64, Float16, BFloat16, Float32, Float64},
+                     {Float16, Float16, Float16, Float16, Float16, Float16, Float16, Float16},
+                     {BFloat16, BFloat16, BFloat16, BFloat16, BFloat16, BFloat16, BFloat16, BFloat16},
+                     {Float32, Float32, Float32, Float32, Float32, Float32, Float32, Float32},
+                     {Float64, Float64, Float64, Float64, Float64, Float64, Float64, Float64}}});
 }
 
 TEST(Promotion, NumbersCountOnlyInAHigherCategory) {

@@ -24,7 +24,7 @@ void expect_share(const Tensor& flags, double share) { expect_mean(flags, share,
 
 TEST(Random, UniformValuesFillTheHalfOpenUnitInterval) {
   manual_seed(1);
-  for (const DType dtype : {DType::BFloat16, DType::Float32, DType::Float64}) {
+  for (const DType dtype : {DType::Float16, DType::BFloat16, DType::Float32, DType::Float64}) {
     const Tensor u = rand({draws}, dtype);
     EXPECT_EQ(u.dtype(), dtype);
     EXPECT_GE(min(u).item<double>(), 0);

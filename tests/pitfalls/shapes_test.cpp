@@ -35,7 +35,7 @@ TEST_P(Shapes, LanesPastTheEndCountForNothing) {
   const auto least = function([](const Tensor& x) { return min(x); });
   const auto count = function([](const Tensor& x) { return sum(exp(x)); });
   using enum DType;
-  for (const DType dtype : {UInt8, Int32, Int64, BFloat16, Float32, Float64}) {
+  for (const DType dtype : {UInt8, Int32, Int64, Float16, BFloat16, Float32, Float64}) {
     for (int n = 1; n <= 70; ++n) {
       SCOPED_TRACE(std::string(name_of(dtype)) + " " + std::to_string(n));
       // Zeros lie on both sides, and would change either result.
@@ -48,7 +48,7 @@ TEST_P(Shapes, LanesPastTheEndCountForNothing) {
 
 TEST_P(Shapes, LanesPastTheEndAreNotWritten) {
   using enum DType;
-  for (const DType dtype : {UInt8, Int32, Int64, BFloat16, Float32, Float64}) {
+  for (const DType dtype : {UInt8, Int32, Int64, Float16, BFloat16, Float32, Float64}) {
     const Tensor target = runtime::make_state({140}, dtype, 9);
     const auto f = function([&](const Tensor& x) { target.assign_slice_(0, 1, x.numel() + 1, x + x); });
     for (int n = 1; n <= 70; ++n) {

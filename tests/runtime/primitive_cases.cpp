@@ -100,14 +100,16 @@ void add_ops_along(int axis, Cases& cases) {
 }
 
 void add_matmuls(Cases& cases) {
-  cases.push_back({"matmul_of_rows", Op::Matmul, 2, [](Operands x) { return ir::matmul(x[0], ir::transpose(x[1])); }});
   cases.push_back(
-      {"matmul_of_columns", Op::Matmul, 2, [](Operands x) { return ir::matmul(ir::transpose(x[0]), x[1]); }});
+      {"matmul_of_rows", Op::Matmul, 2, [](Operands x) { return ir::wide_matmul(x[0], ir::transpose(x[1])); }});
+  cases.push_back(
+      {"matmul_of_columns", Op::Matmul, 2, [](Operands x) { return ir::wide_matmul(ir::transpose(x[0]), x[1]); }});
   cases.push_back({"matmul_batched", Op::Matmul, 2, [](Operands x) {
                      const std::int64_t rows = x[0].shape()[0];
                      const std::int64_t columns = x[0].shape()[1];
                      const Value left = ir::reshape(ir::concat(x, 0), {2, rows, columns});
-                     return ir::matmul(left, ir::broadcast(ir::reshape(x[1], {columns, rows}), {2, columns, rows}));
+                     return ir::wide_matmul(left,
+                                            ir::broadcast(ir::reshape(x[1], {columns, rows}), {2, columns, rows}));
                    }});
 }
 
@@ -120,6 +122,9 @@ Cases make_cases() {
   add_ops_along(0, cases);
   add_ops_along(1, cases);
   add_matmuls(cases);
+  for (const Op op : {Op::Replicate, Op::AllReduce}) {
+    cases.push_back({std::string(ir::info(op).name), op, 1, [op](Operands x) { return ir::collective(op, x[0], 3); }});
+  }
   cases.push_back({"check", Op::Check, 1, [](Operands x) {
                      const Value index = ir::apply(Op::And, {x[0], ir::constant_like(x[0], 7)});
                      return ir::check_index(ir::intern("lookup"), index, 7, 7);
@@ -131,7 +136,7 @@ Cases make_cases() {
 
 bool PrimitiveCase::takes(DType dtype) const {
   if (op == Op::Iota || op == Op::Random) return dtype == DType::Float32;  // They use only the operand's shape.
-  if (op == Op::Matmul) return dtype == DType::Float32 || dtype == DType::Float64;
+  if (op == Op::Matmul) return is_floating(dtype) && dtype != DType::Float16;
   switch (ir::info(op).domain) {
     case ir::Domain::Any: return true;
     case ir::Domain::Number: return dtype != DType::Bool;
@@ -157,7 +162,7 @@ Tensor PrimitiveCase::operator()(const Tensors& inputs) const {
 
 const std::vector<DType>& all_dtypes() {
   using enum DType;
-  static const std::vector<DType> dtypes = {Bool, UInt8, Int32, Int64, BFloat16, Float32, Float64};
+  static const std::vector<DType> dtypes = {Bool, UInt8, Int32, Int64, Float16, BFloat16, Float32, Float64};
   return dtypes;
 }
 

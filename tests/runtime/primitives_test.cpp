@@ -23,8 +23,8 @@ using ir::Op;
 std::vector<Scalar> special_values(DType dtype) {
   if (is_floating(dtype)) {
     const bool wide = dtype == DType::Float64;
-    const double largest = wide ? 1.7e308 : 3.3e38;
-    const double subnormal = wide ? 1e-310 : 1e-39;
+    const double largest = wide ? 1.7e308 : dtype == DType::Float16 ? 65504 : 3.3e38;
+    const double subnormal = wide ? 1e-310 : dtype == DType::Float16 ? 3e-6 : 1e-39;
     return {0.0,     -0.0, 1,         -1,     inf,  -inf,   not_a_number, largest, -largest, subnormal,  -subnormal,
             0.5,     -0.5, 1.5,       2.5,    -2.5, 2,      -3,           0.1,     -1e-5,    1.00390625, 88.5,
             -100.25, 257,  8388607.5, 0x1p31, -3e9, 0x1p63, -1e19};
@@ -114,11 +114,12 @@ bool accumulates(Op op) {
   return ir::kind(op) == ir::OpKind::Reduction || op == Op::ScatterAdd || op == Op::Matmul || op == Op::Cumsum;
 }
 
-/// 0 for the ops whose result is exactly specified. Otherwise 4 ULP; bfloat16 is rounded from float32, so 1.
+/// 0 for the ops whose result is exactly specified. Otherwise 4 ULP; 16 bits are rounded from float32, so 1.
 double allowed_error(Op op, DType dtype, double expected) {
   const bool approximate = (op >= Op::Exp && op <= Op::Erf) || op == Op::Pow;
   if (!approximate || !std::isfinite(expected) || expected == 0) return 0;
   const int exponent = std::max(std::ilogb(expected), dtype == DType::Float64 ? -1022 : -126);
+  if (dtype == DType::Float16) return std::ldexp(1, std::max(exponent, -14) - 10);
   if (dtype == DType::BFloat16) return std::ldexp(1, exponent - 7);
   return std::ldexp(4, exponent - (dtype == DType::Float64 ? 52 : 23));
 }

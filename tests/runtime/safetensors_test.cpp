@@ -46,6 +46,7 @@ TEST_F(Safetensors, EveryDTypeAndShapeComesBackBitForBit) {
                   {"u8", tensor<std::uint8_t>({0, 255, 7})},
                   {"i32", tensor({-1, 2, 3, 4, 5, 6}, {2, 3})},
                   {"i64", tensor({std::numeric_limits<std::int64_t>::min()}, {})},
+                  {"f16", from_bytes(std::as_bytes(std::span(bfloat16_bits)), {3}, DType::Float16)},
                   {"bf16", from_bytes(std::as_bytes(std::span(bfloat16_bits)), {3}, DType::BFloat16)},
                   {"f32", tensor({-0.0F, test::inf, test::not_a_number, 1e-45F})},
                   {"f64 \"ü\"\n", tensor({0.1})},
@@ -114,7 +115,7 @@ TEST_F(Safetensors, AMalformedTensorIsAnErrorThatNamesIt) {
     return file_bytes(R"({"t":{"dtype":")" + dtype + R"(","shape":)" + shape + R"(,"data_offsets":)" + offsets + "}}",
                       "wxyz");
   };
-  expect_refused(with("F16", "[2]", "[0,4]"), "tensor 't' has the unsupported dtype F16");
+  expect_refused(with("F8_E4M3", "[2]", "[0,4]"), "tensor 't' has the unsupported dtype F8_E4M3");
   for (const char* shape : {"4", "[-4]", "[4.0]", "[[4]]", "[9223372036854775808]"}) {
     expect_refused(with("U8", shape, "[0,4]"), "the shape of tensor 't' must be");
   }

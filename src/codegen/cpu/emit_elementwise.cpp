@@ -15,13 +15,6 @@ Value* like(Value* value, std::int64_t number) {
   return llvm::ConstantInt::get(value->getType(), static_cast<std::uint64_t>(number), true);
 }
 
-Value* round_to_bfloat16(Emitter& emit, Value* x) {
-  Value* const bits = emit.CreateBitCast(x, emit.vector_type(DType::Int32, lanes_of(x)));
-  Value* const half_ulp = emit.CreateAdd(emit.CreateAnd(emit.CreateLShr(bits, 16), 1), like(bits, 0x7FFF));
-  Value* const rounded = emit.CreateAnd(emit.CreateAdd(bits, half_ulp), like(bits, -0x10000));
-  return emit.CreateBitCast(emit.CreateSelect(emit.CreateFCmpUNO(x, x), like(bits, 0x7FC00000), rounded), x->getType());
-}
-
 Value* less(Emitter& emit, DType dtype, Value* a, Value* b) {
   if (is_floating(dtype)) return emit.CreateFCmpOLT(a, b);
   return is_signed(dtype) ? emit.CreateICmpSLT(a, b) : emit.CreateICmpULT(a, b);
@@ -119,6 +112,7 @@ Value* unrounded(Emitter& emit, Op op, DType result, DType dtype, const Values& 
     case Op::Iota:
     case Op::Random:
     case Op::Alias:
+    case Op::Replicate:
     case Op::Reshape:
     case Op::Permute:
     case Op::Broadcast:
@@ -130,6 +124,7 @@ Value* unrounded(Emitter& emit, Op op, DType result, DType dtype, const Values& 
     case Op::Gather:
     case Op::ScatterAdd:
     case Op::Matmul:
+    case Op::AllReduce:
     case Op::Cumsum:
     case Op::Argsort:
     case Op::Check:
@@ -146,7 +141,7 @@ Value* unrounded(Emitter& emit, Op op, DType result, DType dtype, const Values& 
 
 Value* emit_elementwise(Emitter& emit, Op op, DType result, DType operand, const Values& args) {
   Value* const value = unrounded(emit, op, result, operand, args);
-  return result == DType::BFloat16 && op != Op::Select ? round_to_bfloat16(emit, value) : value;
+  return is_half(result) && op != Op::Select ? round_to_half(emit, result, value) : value;
 }
 
 Value* emit_random(Emitter& emit, Value* key, Value* low, Value* high) {

@@ -4,6 +4,7 @@
 #include <cstddef>
 
 #include "codegen/cpu/emitter.h"
+#include "ir/builder.h"
 
 namespace warmfuse::codegen::cpu {
 namespace {
@@ -154,7 +155,7 @@ class PackEmitter {
         dtype_(kernel.dtype),
         width_(kernel.width),
         element_(emit_.index(size_of(dtype_))),
-        panel_row_(emit_.index(width_ * size_of(dtype_))),
+        panel_row_(emit_.integer_field(offsetof(PackArgs, panel_row_stride))),
         source_(emit_.pointer_field(offsetof(PackArgs, source))),
         source_stride_(emit_.integer_field(offsetof(PackArgs, source_stride))),
         panels_(emit_.pointer_field(offsetof(PackArgs, panels))),
@@ -173,7 +174,7 @@ class PackEmitter {
                     for (std::int64_t line = 0; line < width_ * size_of(dtype_); line += cache_line) {
                       emit_.prefetch(emit_.advance(emit_.CreatePtrAdd(from, ahead), line));
                     }
-                    emit_.store(dtype_, emit_.load(dtype_, width_, from, mask), panel[0]);
+                    emit_.store(ir::widened(dtype_), emit_.load(dtype_, width_, from, mask), panel[0]);
                     return Values{emit_.CreatePtrAdd(panel[0], panel_stride_)};
                   });
     });
@@ -187,7 +188,8 @@ class PackEmitter {
     Value* const padded = emit_.CreateAnd(emit_.CreateAdd(last, emit_.index(width_)), emit_.index(-width_));
     emit_.loop(emit_.index(0), padded, side, [&](Value* column) {
       Value* const panel = emit_.advance(panels_, emit_.CreateUDiv(column, emit_.index(width_)), panel_stride_);
-      Value* const to = emit_.advance(panel, emit_.CreateURem(column, emit_.index(width_)), element_);
+      Value* const to = emit_.advance(panel, emit_.CreateURem(column, emit_.index(width_)),
+                                      emit_.index(size_of(ir::widened(dtype_))));
       Values sources;
       for (int i = 0; i < side; ++i) {
         sources.push_back(
@@ -203,7 +205,7 @@ class PackEmitter {
         transpose(emit_, square);
         Value* const first_row = emit_.advance(to, k, panel_row_);
         for (int i = 0; i < side; ++i)
-          emit_.store(dtype_, square[i], emit_.advance(first_row, emit_.index(i), panel_row_));
+          emit_.store(ir::widened(dtype_), square[i], emit_.advance(first_row, emit_.index(i), panel_row_));
         return Values();
       });
     });
@@ -234,7 +236,7 @@ void emit_kernel(llvm::Module& module, const PackKernel& kernel, const Target& t
   PackEmitter emitter(module, kernel);
   if (kernel.transposed) {
     emitter.transpose_squares(
-        std::min(pack_depth_multiple, static_cast<int>(target.vector_bytes / size_of(kernel.dtype))));
+        std::min(pack_depth_multiple, static_cast<int>(target.vector_bytes / size_of(ir::widened(kernel.dtype)))));
   } else {
     emitter.copy_rows();
   }

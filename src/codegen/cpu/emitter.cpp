@@ -111,13 +111,13 @@ llvm::VectorType* Emitter::vector_type(DType dtype, int lanes) {
 }
 
 llvm::VectorType* Emitter::memory_type(DType dtype, int lanes) {
-  if (dtype == DType::BFloat16) return llvm::FixedVectorType::get(getInt16Ty(), static_cast<unsigned>(lanes));
+  if (is_half(dtype)) return llvm::FixedVectorType::get(getInt16Ty(), static_cast<unsigned>(lanes));
   return vector_type(dtype == DType::Bool ? DType::UInt8 : dtype, lanes);
 }
 
 Value* Emitter::constant(Scalar value, DType dtype, int lanes) {
   llvm::VectorType* const type = vector_type(dtype, lanes);
-  const Bits bits = encode(value, dtype) << (dtype == DType::BFloat16 ? 16 : 0);
+  const Bits bits = is_half(dtype) ? encode(decode(encode(value, dtype), dtype), DType::Float32) : encode(value, dtype);
   return CreateBitCast(llvm::ConstantInt::get(llvm::VectorType::getInteger(type), bits), type);
 }
 
@@ -151,13 +151,12 @@ Value* Emitter::load(DType dtype, int lanes, Value* address, Value* mask) {
     value = CreateAlignedLoad(type, address, alignment);
   }
   if (dtype == DType::Bool) return CreateIsNotNull(value);
-  if (dtype != DType::BFloat16) return value;
-  return CreateBitCast(CreateShl(CreateZExt(value, vector_type(DType::Int32, lanes)), 16), vector_type(dtype, lanes));
+  return is_half(dtype) ? decode_half(*this, dtype, value) : value;
 }
 
 void Emitter::store(DType dtype, Value* value, Value* address, Value* mask) {
   const int lanes = lanes_of(value);
-  if (dtype == DType::BFloat16) value = CreateLShr(CreateBitCast(value, vector_type(DType::Int32, lanes)), 16);
+  if (is_half(dtype)) value = encode_half(*this, dtype, value);
   if (size_of(dtype) < 4) value = CreateZExtOrTrunc(value, memory_type(dtype, lanes));
   const llvm::Align alignment(static_cast<std::uint64_t>(size_of(dtype)));
   if (address->getType()->isVectorTy()) {

@@ -14,7 +14,7 @@ using Values = std::vector<llvm::Value*>;
 /// An IRBuilder with structured control flow and typed vector access to memory.
 ///
 /// No IR pass runs on the result, so emitters write SSA form directly and hoist what does not change.
-/// Every element value is a vector, if only of one lane; bool is i1, and bfloat16 a float that has been rounded.
+/// Every element value is a vector, if only of one lane; bool is i1, and a 16-bit real a rounded float.
 class Emitter : public llvm::IRBuilder<> {
  public:
   /// Starts the entry function in `module`.
@@ -62,6 +62,11 @@ class Emitter : public llvm::IRBuilder<> {
 };
 
 int lanes_of(const llvm::Value* value);
+
+/// For a 16-bit real `dtype`: rounds floats to it; turns i16 from memory into floats; turns rounded floats into i32.
+llvm::Value* round_to_half(Emitter& emit, DType dtype, llvm::Value* x);
+llvm::Value* decode_half(Emitter& emit, DType dtype, llvm::Value* stored);
+llvm::Value* encode_half(Emitter& emit, DType dtype, llvm::Value* x);
 
 /// An elementwise primitive. `operand` is the dtype of the last of `args`, which have equal lane counts.
 llvm::Value* emit_elementwise(Emitter& emit, ir::Op op, DType result, DType operand, const Values& args);

@@ -1,11 +1,12 @@
 #include "codegen/cpu/kernels.h"
 
+#include "ir/builder.h"
 #include "support/error.h"
 
 namespace warmfuse::codegen::cpu {
 
 int panel_width(const Target& target, DType dtype, std::int64_t columns) {
-  const auto lanes = static_cast<int>(target.vector_bytes / size_of(dtype));
+  const auto lanes = static_cast<int>(target.vector_bytes / size_of(ir::widened(dtype)));
   return lanes * (target.vector_registers >= 32 && columns > 2 * lanes ? 4 : 2);
 }
 

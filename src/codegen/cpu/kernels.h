@@ -47,7 +47,7 @@ using TileFunction = void (*)(const TileArgs* args);
 /// The widest panel that the target's registers hold, or a narrower one if that wastes less on `columns`.
 int panel_width(const Target& target, DType dtype, std::int64_t columns);
 
-/// Copies a matrix into panels of `width` columns, each stored row by row.
+/// Copies a matrix into panels of `width` columns, each stored row by row. bfloat16 is widened to float32.
 struct PackKernel {
   DType dtype;
   int width;
@@ -61,6 +61,7 @@ struct PackArgs {
   std::int64_t source_stride;  ///< The one of its two strides that is not a single element.
   Address panels;
   std::int64_t panel_stride;
+  std::int64_t panel_row_stride;
   std::int64_t depth;
   std::int64_t columns;
 };

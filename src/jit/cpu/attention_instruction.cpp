@@ -53,6 +53,7 @@ class AttentionInstruction : public Instruction {
   AttentionInstruction(const Context& context, const ir::Node& node, const codegen::Loop& loop)
       : form_(ir::AttentionForm::of(node)),
         dtype_(node.dtype),
+        operands_(context.program[node.inputs[AttentionOperand::query]].dtype),
         element_(size_of(dtype_)),
         batches_(loop.dims.product(0, loop.dims.size() - 2)),
         queries_(loop.dims[loop.dims.size() - 2]),
@@ -62,9 +63,10 @@ class AttentionInstruction : public Instruction {
         query_(context, node.inputs[AttentionOperand::query]),
         key_(context, node.inputs[AttentionOperand::key]),
         value_(context, node.inputs[AttentionOperand::value]),
-        pack_transposed_(context.kernels, dtype_, panel_width(host_target(), dtype_, tile_keys), true),
-        pack_(context.kernels, dtype_, panel_width(host_target(), dtype_, std::max(key_width_, value_width_)), false),
-        into_scores_(context.kernels, dtype_, static_cast<int>(pack_transposed_.width())),
+        pack_transposed_(context.kernels, operands_, panel_width(host_target(), dtype_, tile_keys), true),
+        pack_(context.kernels, operands_, panel_width(host_target(), dtype_, std::max(key_width_, value_width_)),
+              false),
+        into_scores_(context.kernels, operands_, static_cast<int>(pack_transposed_.width())),
         from_scores_(context.kernels, dtype_, static_cast<int>(pack_.width())),
         loop_(context, loop),
         future_(static_cast<std::size_t>(2 * tile_keys + 2 * tile_queries)) {
@@ -96,6 +98,7 @@ class AttentionInstruction : public Instruction {
 
   ir::AttentionForm form_;
   DType dtype_;
+  DType operands_;
   std::int64_t element_;
   std::int64_t batches_;
   std::int64_t queries_;

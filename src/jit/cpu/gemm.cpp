@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "ir/builder.h"
 #include "jit/memory.h"
 #include "support/arithmetic.h"
 
@@ -32,9 +33,9 @@ std::int64_t even_piece(std::int64_t total, std::int64_t limit, std::int64_t mul
 }  // namespace
 
 Gemm::Gemm(KernelBatch& kernels, DType dtype, bool a_transposed, bool b_transposed, std::int64_t columns)
-    : element_bytes_(size_of(dtype)),
+    : element_bytes_(size_of(ir::widened(dtype))),
       pack_b_(kernels, dtype, codegen::cpu::panel_width(host_target(), dtype, columns), b_transposed),
-      multiplier_(kernels, dtype, static_cast<int>(pack_b_.width())) {
+      multiplier_(kernels, a_transposed ? ir::widened(dtype) : dtype, static_cast<int>(pack_b_.width())) {
   if (a_transposed) pack_a_.emplace(kernels, dtype, tile_rows, false);
 }
 

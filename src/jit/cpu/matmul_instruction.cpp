@@ -71,7 +71,7 @@ class MatmulInstruction final : public Instruction {
         depth_(context.program[node.inputs[0]].shape.back()),
         a_(context, node.inputs[0]),
         b_(context, node.inputs[1]),
-        gemm_(context.kernels, node.dtype, is_transposed(context, node.inputs[0]),
+        gemm_(context.kernels, context.program[node.inputs[0]].dtype, is_transposed(context, node.inputs[0]),
               is_transposed(context, node.inputs[1]), columns_) {}
 
   /// Chooses the blocks that finish soonest. Each task packs its own operands, so smaller blocks repeat more work.

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "ir/builder.h"
 #include "jit/cpu/bound_loop.h"
+#include "jit/memory.h"
 #include "support/arithmetic.h"
 
 namespace warmfuse::exec::cpu {
@@ -24,7 +26,7 @@ Matrix Stack::at(Frame frame, std::int64_t batch) const {
 
 Packer::Packer(KernelBatch& kernels, DType dtype, int width, bool transposed)
     : code_(kernels.request(PackKernel{dtype, width, transposed})),
-      element_bytes_(size_of(dtype)),
+      element_bytes_(size_of(ir::widened(dtype))),
       width_(width),
       transposed_(transposed) {}
 
@@ -36,31 +38,54 @@ std::int64_t Packer::bytes(std::int64_t rows, std::int64_t columns) const {
   return divide_up(columns, width_) * panel_stride(rows);
 }
 
-Panels Packer::pack(const Matrix& source, std::int64_t rows, std::int64_t columns, Address memory) const {
+std::int64_t Packer::plain_stride(std::int64_t columns) const {
+  return padded_stride(round_up(columns, width_) * element_bytes_);
+}
+
+void Packer::run(const Matrix& source, std::int64_t rows, std::int64_t columns, const Matrix& panels) const {
   const PackArgs args{.source = source.address,
                       .source_stride = transposed_ ? source.column_stride : source.row_stride,
-                      .panels = memory,
-                      .panel_stride = panel_stride(rows),
+                      .panels = panels.address,
+                      .panel_stride = panels.column_stride,
+                      .panel_row_stride = panels.row_stride,
                       .depth = rows,
                       .columns = columns};
   code_->as<PackFunction>()(&args);
-  return {.address = memory, .stride = args.panel_stride, .width = width_, .element_bytes = element_bytes_};
+}
+
+Panels Packer::pack(const Matrix& source, std::int64_t rows, std::int64_t columns, Address memory) const {
+  run(source, rows, columns, {memory, width_ * element_bytes_, panel_stride(rows)});
+  return {.address = memory, .stride = panel_stride(rows), .width = width_, .element_bytes = element_bytes_};
+}
+
+Matrix Packer::pack_plainly(const Matrix& source, std::int64_t rows, std::int64_t columns, Address memory) const {
+  run(source, rows, columns, {memory, plain_stride(columns), width_ * element_bytes_});
+  return {memory, plain_stride(columns), element_bytes_};
 }
 
 Multiplier::Multiplier(KernelBatch& kernels, DType dtype, int width)
-    : code_(kernels.request(TileKernel{dtype, width})) {}
+    : code_(kernels.request(TileKernel{ir::widened(dtype), width})) {
+  if (dtype == DType::BFloat16) widen_.emplace(kernels, dtype, width, false);
+}
 
 void Multiplier::multiply(const Matrix& a, const Panels& b, const Matrix& c, const Sizes& sizes,
                           bool accumulate) const {
   for (std::int64_t row = 0; row < sizes.rows; row += tile_rows) {
-    const TileArgs args{.a = a.from(row, 0).address,
-                        .a_row_stride = a.row_stride,
-                        .a_depth_stride = a.column_stride,
+    const std::int64_t rows = std::min<std::int64_t>(tile_rows, sizes.rows - row);
+    Matrix strip = a.from(row, 0);
+    if (widen_) {
+      thread_local Scratch scratch;
+      const Address memory = address_of(scratch.reserve(tile_rows * widen_->plain_stride(sizes.depth)));
+      strip = widen_->pack_plainly(strip, rows, sizes.depth, memory);
+    }
+    const TileArgs args{.a = strip.address,
+                        .a_row_stride = strip.row_stride,
+                        .a_depth_stride = strip.column_stride,
                         .panels = b.address,
                         .panel_stride = b.stride,
                         .c = c.from(row, 0).address,
                         .c_row_stride = c.row_stride,
-                        .rows = std::min<std::int64_t>(tile_rows, sizes.rows - row),
+                        .rows = rows,
                         .columns = sizes.columns,
                         .depth = sizes.depth,
                         .accumulate = accumulate ? 1 : 0};

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "jit/cpu/instructions.h"
 
@@ -56,9 +57,13 @@ class Packer {
   /// The memory that `pack` needs, a multiple of 64.
   std::int64_t bytes(std::int64_t rows, std::int64_t columns) const;
   Panels pack(const Matrix& source, std::int64_t rows, std::int64_t columns, Address memory) const;
+  /// Lays the panels side by side, which makes a plain matrix. It takes `rows * plain_stride(columns)` bytes.
+  Matrix pack_plainly(const Matrix& source, std::int64_t rows, std::int64_t columns, Address memory) const;
+  std::int64_t plain_stride(std::int64_t columns) const;
 
  private:
   std::int64_t panel_stride(std::int64_t rows) const;
+  void run(const Matrix& source, std::int64_t rows, std::int64_t columns, const Matrix& panels) const;
 
   KernelHandle code_;
   std::int64_t element_bytes_;
@@ -74,13 +79,15 @@ class Multiplier {
     std::int64_t depth;
   };
 
+  /// `dtype` is that of A.
   Multiplier(KernelBatch& kernels, DType dtype, int width);
 
-  /// C = A·B, or C += A·B. A may have any strides; the columns of C are neighbours.
+  /// C = A·B, or C += A·B. The columns of C are neighbours, and so are those of a bfloat16 A.
   void multiply(const Matrix& a, const Panels& b, const Matrix& c, const Sizes& sizes, bool accumulate) const;
 
  private:
   KernelHandle code_;
+  std::optional<Packer> widen_;
 };
 
 /// The row stride for a private matrix. One more cache line spreads its rows over the cache's sets.

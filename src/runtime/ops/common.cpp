@@ -126,7 +126,7 @@ Joint join(std::string_view op, std::initializer_list<const Operand*> operands) 
   // Tensors with dimensions, 0-d tensors and numbers. A later class counts only if its category is higher.
   std::array<std::optional<DType>, 3> classes;
   const auto promote = [&](std::size_t index, DType dtype) {
-    classes[index] = std::max(classes[index].value_or(dtype), dtype);
+    classes[index] = promote_types(classes[index].value_or(dtype), dtype);
   };
   Shape shape;
   for (const Operand* operand : operands) {

@@ -19,6 +19,7 @@ namespace warmfuse::ops {
 
 using ir::Op;
 using ir::Value;
+using ir::widened;
 using runtime::builder;
 using runtime::record;
 using runtime::runtime_scalar;
@@ -61,8 +62,6 @@ Shape axes_of(std::string_view op, const Shape& shape, const Dims& dims);
 
 // Promotion and broadcasting.
 
-/// bfloat16 computes in float32.
-constexpr DType widened(DType dtype) { return dtype == DType::BFloat16 ? DType::Float32 : dtype; }
 constexpr DType floating_or_default(DType dtype) { return is_floating(dtype) ? dtype : DType::Float32; }
 /// 0 for bool, 1 for integers and 2 for floating types.
 constexpr int category(DType dtype) {

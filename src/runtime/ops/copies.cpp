@@ -17,7 +17,7 @@ std::vector<Value> promoted_values(std::string_view op, const Tensors& tensors) 
   std::vector<Value> values;
   values.reserve(tensors.size());
   DType dtype = DType::Bool;
-  for (const Tensor& tensor : tensors) dtype = std::max(dtype, values.emplace_back(value_of(op, tensor)).dtype());
+  for (const Tensor& tensor : tensors) dtype = promote_types(dtype, values.emplace_back(value_of(op, tensor)).dtype());
   for (Value& value : values) value = cast(value, dtype);
   return values;
 }

@@ -40,7 +40,7 @@ Value multiply_integers(Value a, Value b) {
   return reshape(reduce(Op::Sum, left * right, {3}), result);
 }
 
-/// Multiplies stacks of matrices whose inner sizes agree.
+/// Multiplies stacks of matrices whose inner sizes agree. The result is widened.
 Value multiply(std::string_view op, Value a, Value b) {
   const Shape left = a.shape();
   const Shape right = b.shape();
@@ -54,7 +54,7 @@ Value multiply(std::string_view op, Value a, Value b) {
     a = broadcast(a, matrices(batch, rows_of(left), left.back()));
     b = broadcast(b, matrices(batch, rows_of(right), right.back()));
   }
-  return reshape(is_floating(a.dtype()) ? matmul(a, b) : multiply_integers(a, b), result);
+  return reshape(is_floating(a.dtype()) ? wide_matmul(a, b) : multiply_integers(a, b), result);
 }
 
 void check_factors(std::string_view op, Value a, Value b) {
@@ -114,7 +114,7 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
     }
     if (left.size() == 1) x = reshape(x, {1, inner});
     if (right.size() == 1) y = reshape(y, {inner, 1});
-    const Value product = multiply("matmul", x, y);
+    const Value product = cast(multiply("matmul", x, y), x.dtype());
     Shape result = product.shape();
     if (left.size() == 1) result = result.erased(result.size() - 2);
     if (right.size() == 1) result = result.erased(result.size() - 1);
@@ -132,8 +132,8 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
       fail("linear: the input {} does not fit the weight {}, which is [out, in]", shape, w.shape());
     }
     const std::int64_t features = w.shape()[0];
-    const Value rows = widen(as_matrix(input));
-    Value result = multiply("linear", rows, transpose(widen(w)));
+    const Value rows = as_matrix(input);
+    Value result = multiply("linear", rows, transpose(w));
     if (bias.defined()) {
       const Value b = value_of("linear", autocast_down(bias));
       if (b.dtype() != w.dtype() || !broadcasts_to(b.shape(), {features})) {
@@ -156,7 +156,9 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
     if (k.dtype() != dtype || v.dtype() != dtype) {
       fail("{}: query, key and value are {}, {} and {}: needs one dtype", attention, dtype, k.dtype(), v.dtype());
     }
-    for (Value* operand : {&q, &k, &v}) *operand = widen(*operand);
+    if (dtype == DType::Float16) {
+      for (Value* operand : {&q, &k, &v}) *operand = widen(*operand);
+    }
     if (q.rank() < 2 || k.rank() < 2 || v.rank() < 2 || q.shape().back() != k.shape().back() ||
         rows_of(k.shape()) != rows_of(v.shape())) {
       fail("{}: query {}, key {} and value {} are not [..., L, E], [..., S, E] and [..., S, V]", attention, q.shape(),
@@ -171,7 +173,7 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
     scores = mask_scores(scores * scalar_like(scores, options.scale.value_or(1 / std::sqrt(width))), options);
     Value weights = softmax_along(scores, scores.rank() - 1, options.attn_mask.defined());
     if (options.dropout_p > 0) weights = drop(weights, options.dropout_p, 1 / (1 - options.dropout_p));
-    return cast(multiply(attention, weights, v), dtype);
+    return cast(multiply(attention, cast(weights, v.dtype()), v), dtype);
   });
 }
 

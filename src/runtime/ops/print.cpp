@@ -35,6 +35,7 @@ std::string values_of(const Tensor& tensor) {
     case DType::UInt8:
     case DType::Int32:
     case DType::Int64: return first_values<std::int64_t>(tensor);
+    case DType::Float16:
     case DType::BFloat16:
     case DType::Float32: return first_values<float>(tensor);
     case DType::Float64: return first_values<double>(tensor);

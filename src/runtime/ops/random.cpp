@@ -48,8 +48,9 @@ Value draw_without_replacement(Value weights, Value positive, std::int64_t count
 
 Value ops::uniform_values(const Shape& shape, DType dtype) {
   const Value u = runtime::random_values(shape);
-  // Rounding to nearest could reach 1, so bfloat16 keeps only the 8 bits that it can hold.
-  if (dtype == DType::BFloat16) return cast(call(Op::Floor, u * 0x1p8) * 0x1p-8, dtype);
+  // Rounding to nearest could reach 1, so a 16-bit dtype keeps only the bits that it can hold.
+  const double levels = dtype == DType::BFloat16 ? 0x1p8 : 0x1p11;
+  if (is_half(dtype)) return cast(call(Op::Floor, u * levels) * (1 / levels), dtype);
   if (dtype == DType::Float32) return u;
   const Value high = cast(u, dtype);
   return high + cast(runtime::random_values(shape), dtype) * 0x1p-24;

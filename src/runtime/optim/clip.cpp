@@ -35,7 +35,7 @@ void store(std::string_view op, const Gradient& gradient, Value value) {
 /// The norm of all elements together. Each gradient's part joins a chain of 0-d operations.
 Value joint_norm(const std::vector<Gradient>& gradients, double p) {
   DType dtype = DType::Float32;
-  for (const Gradient& gradient : gradients) dtype = std::max(dtype, gradient.value.dtype());
+  for (const Gradient& gradient : gradients) dtype = promote_types(dtype, gradient.value.dtype());
   const bool largest = std::isinf(p);
   Value total = builder().constant(0, dtype, {});
   for (const Gradient& gradient : gradients) {
