@@ -32,7 +32,6 @@ inline bool passes_in_child(const std::function<void()>& body) { return succeede
 
 /// Makes writes past `bytes` of any file fail, as on a full disk, for the rest of this process.
 inline void limit_file_size(rlim_t bytes) {
-  std::signal(SIGXFSZ, SIG_IGN);
   const rlimit limit = {.rlim_cur = bytes, .rlim_max = bytes};
   ASSERT_EQ(setrlimit(RLIMIT_FSIZE, &limit), 0);
 }

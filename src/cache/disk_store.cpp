@@ -5,63 +5,45 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <cerrno>
+#include <charconv>
 #include <ctime>
-#include <span>
 #include <system_error>
 #include <utility>
-#include <vector>
 
-#include "support/file.h"
+#include "cache/disk_entry.h"
+#include "support/arithmetic.h"
 #include "support/log.h"
 
 namespace warmfuse::cache {
 namespace {
 
 namespace fs = std::filesystem;
+using Clock = std::chrono::system_clock;
 
 constexpr std::string_view extension = ".wfc";
-constexpr std::array<char, 8> file_magic = {'w', 'a', 'r', 'm', 'f', 'u', 's', 'e'};
-constexpr std::uint64_t format_version = 1;
+constexpr std::string_view untrusted = "another user owns it or can write to it";
+constexpr std::int64_t block_bytes = 4096;
 
 // A hit renews an entry's age only this often, so that a warm start writes nothing.
 constexpr std::time_t renewal_seconds = 3600;
 // No live writer keeps a temporary file for this long.
-constexpr std::time_t abandoned_seconds = 3600;
+constexpr std::chrono::hours abandoned_after(1);
 
-/// The start of an entry's file. The payload follows.
-struct Header {
-  std::array<char, 8> magic = file_magic;
-  std::uint64_t version = format_version;
+// Opening a pipe would otherwise wait for a writer.
+constexpr int read_flags = O_RDONLY | O_NONBLOCK;
+
+/// The key in the name of an entry, or of the temporary file of one.
+std::optional<Key> key_in(std::string_view name) {
+  constexpr std::size_t half = 16;
+  if (name.find_first_not_of("0123456789abcdef") != 2 * half) return std::nullopt;
+  const std::string_view rest = name.substr(2 * half);
+  if (!rest.starts_with(extension)) return std::nullopt;
+  if (rest != extension && !PendingFile::is_temporary_suffix(rest.substr(extension.size()))) return std::nullopt;
   Key key;
-  std::uint64_t size = 0;
-  Key checksum;
-};
-static_assert(std::has_unique_object_representations_v<Header>);
-
-struct Listing {
-  fs::path path;
-  std::pair<std::time_t, std::int64_t> modified;  ///< Seconds and nanoseconds.
-  std::int64_t bytes;
-};
-
-/// Most entries are smaller than a disk block, so the limit counts whole blocks.
-std::int64_t footprint(std::int64_t file_size) {
-  constexpr std::int64_t block = 4096;
-  return (file_size + block - 1) / block * block;
-}
-
-bool only_we_can_write(const struct stat& status) {
-  return (status.st_uid == geteuid() || status.st_uid == 0) && (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
-}
-
-/// Whether `name` is that of an entry, or of the temporary file of one.
-bool is_ours(std::string_view name) {
-  constexpr std::size_t key_digits = 32;
-  if (name.find_first_not_of("0123456789abcdef") != key_digits) return false;
-  name.remove_prefix(key_digits);
-  return name == extension || (name.starts_with(extension) && name.ends_with(".tmp"));
+  std::from_chars(name.data(), name.data() + half, key.high, 16);
+  std::from_chars(name.data() + half, name.data() + 2 * half, key.low, 16);
+  return key;
 }
 
 void make_private_folders(const fs::path& folder) {
@@ -69,63 +51,20 @@ void make_private_folders(const fs::path& folder) {
   for (const fs::path& part : folder) {
     prefix /= part;
     if (fs::exists(prefix)) continue;
-    if (::mkdir(prefix.c_str(), S_IRWXU) != 0 && errno != EEXIST) {
-      throw std::system_error(errno, std::generic_category());
-    }
+    const int error = ::mkdir(prefix.c_str(), S_IRWXU) == 0 ? 0 : errno;
+    // Another process may have made it first. A link that leads nowhere is in the way for good.
+    if (error != 0 && (error != EEXIST || fs::is_symlink(prefix)))
+      throw std::system_error(error, std::generic_category());
   }
 }
 
-std::nullopt_t reject(const fs::path& path, std::string_view reason) {
-  log(Topic::Cache, fmt::format("ignoring the disk entry {}: {}", path.string(), reason));
-  return std::nullopt;
+bool is_absent(const std::system_error& error) {
+  return error.code() == std::errc::no_such_file_or_directory || error.code() == std::errc::not_a_directory;
 }
 
-std::optional<std::string> read_entry(const fs::path& path, const Key& key) {
-  const File file(path, O_RDONLY | O_NONBLOCK);  // Opening a pipe would otherwise wait for a writer.
-  const struct stat status = file.status();
-  if (!S_ISREG(status.st_mode)) return reject(path, "it is not a file");
-  if (!only_we_can_write(status)) return reject(path, "another user owns it or can write it");
-
-  Header header;
-  if (std::cmp_less(status.st_size, sizeof header)) return reject(path, "it is cut short");
-  file.read(0, std::as_writable_bytes(std::span(&header, 1)));
-  if (header.magic != file_magic || header.version != format_version) return reject(path, "its format is unknown");
-  if (header.key != key) return reject(path, "it holds another key");
-  if (header.size != status.st_size - sizeof header) return reject(path, "its size is wrong");
-
-  std::string payload(header.size, '\0');
-  file.read(sizeof header, std::as_writable_bytes(std::span(payload)));
-  if (hash_bytes(payload) != header.checksum) return reject(path, "its checksum is wrong");
-  if (status.st_mtime < std::time(nullptr) - renewal_seconds) file.touch();
-  return payload;
-}
-
-// There is no fsync: the checksum catches what a power cut leaves.
-void write_entry(const fs::path& path, const Key& key, std::string_view payload) {
-  const Header header = {.key = key, .size = payload.size(), .checksum = hash_bytes(payload)};
-  try {
-    PendingFile file(path, S_IRUSR | S_IWUSR);
-    file.write(std::as_bytes(std::span(&header, 1)));
-    file.write(std::as_bytes(std::span(payload)));
-    file.publish();
-  } catch (const std::system_error& error) {
-    if (error.code() != std::errc::no_such_file_or_directory) throw;
-    log(Topic::Cache, fmt::format("dropping the disk entry {}: the cache was cleared meanwhile", path.string()));
-  }
-}
-
-std::vector<Listing> list_our_files(const fs::path& folder) {
-  std::vector<Listing> files;
-  std::error_code error;
-  for (fs::directory_iterator it(folder, error), end; !error && it != end; it.increment(error)) {
-    const fs::path& path = it->path();
-    struct stat status = {};
-    if (!is_ours(path.filename().native()) || ::lstat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) continue;
-    files.push_back({.path = path,
-                     .modified = {status.st_mtim.tv_sec, status.st_mtim.tv_nsec},
-                     .bytes = footprint(status.st_size)});
-  }
-  return files;
+std::string refusal_warning(const fs::path& folder) {
+  return fmt::format("not using the cache folder {}: {}; make it private (chmod 700) or set WARMFUSE_CACHE_DIR",
+                     folder.string(), untrusted);
 }
 
 }  // namespace
@@ -136,61 +75,119 @@ DiskStore::DiskStore(fs::path folder, std::int64_t limit) : folder_(std::move(fo
 }
 
 std::optional<std::string> DiskStore::load(const Key& key) const {
-  if (!folder_is_trusted()) return std::nullopt;
   const fs::path path = path_of(key);
-  if (std::error_code error; !fs::exists(path, error)) return std::nullopt;
+  Entry entry;
   try {
-    return read_entry(path, key);
+    // The entry comes from the very folder that was checked, whatever is renamed meanwhile.
+    const File folder(folder_, O_PATH | O_DIRECTORY);
+    if (!only_we_can_write(folder.status())) {
+      warn_once(refusal_warning(folder_));
+      return std::nullopt;
+    }
+    const File file(folder, path.filename(), read_flags);
+    entry = read_entry(file, key);
+    if (entry.fault.empty()) {
+      if (file.status().st_mtime < std::time(nullptr) - renewal_seconds) file.touch();
+      return std::move(entry.payload);
+    }
   } catch (const std::system_error& error) {
-    return reject(path, error.code().message());
+    if (is_absent(error)) return std::nullopt;
+    entry.fault = error.code().message();
   }
+  log(Topic::Cache, fmt::format("ignoring the disk entry {}: {}", path.string(), entry.fault));
+  return std::nullopt;
 }
 
-void DiskStore::store(const Key& key, std::string_view bytes) const {
+void DiskStore::store(const Key& key, std::string_view bytes, std::string_view name) const {
   if (folder_.empty()) return;
+  bool made_folder = false;
   try {
     make_private_folders(folder_);  // Each time, since the cache may be cleared at any moment.
-    if (!folder_is_trusted()) return;
-    write_entry(path_of(key), key, bytes);
+    made_folder = true;
+    if (refusal() == untrusted) return warn_once(refusal_warning(folder_));
+    write_entry(path_of(key), key, name, bytes);
   } catch (const std::system_error& error) {
-    warn_once(fmt::format("cannot write to the cache folder {}: {}; set WARMFUSE_CACHE_DIR to keep compiled kernels",
-                          folder_.string(), error.code().message()));
+    if (made_folder && error.code() == std::errc::no_such_file_or_directory) {
+      log(Topic::Cache, fmt::format("dropping the disk entry {}: the cache was cleared meanwhile", to_string(key)));
+    } else {
+      warn_once(fmt::format("cannot write to the cache folder {}: {}; set WARMFUSE_CACHE_DIR to keep compiled kernels",
+                            folder_.string(), error.code().message()));
+    }
     return;
   }
   // Listing the folder is slow, so few stores do it. Keys are uniform, so they can draw the lots, and short-lived
   // processes take their turn with no shared counter.
   const auto interval = static_cast<std::uint64_t>(std::max<std::int64_t>(limit_ / 16, 1));
-  if (std::cmp_less(key.low % interval, footprint(std::ssize(bytes) + std::int64_t{sizeof(Header)}))) prune();
+  if (std::cmp_less(key.low % interval, round_up(std::ssize(bytes) + 1, block_bytes))) {
+    const std::int64_t removed = prune().files;
+    if (removed > 0) log(Topic::Cache, fmt::format("removed {} old files from {}", removed, folder_.string()));
+  }
 }
 
-void DiskStore::prune() const {
-  if (!folder_is_trusted()) return;
-  std::vector<Listing> files = list_our_files(folder_);
-  std::ranges::sort(files, std::greater(), &Listing::modified);
-  const std::time_t abandoned_before = std::time(nullptr) - abandoned_seconds;
-  std::int64_t total = 0;
-  int removed = 0;
-  for (const Listing& file : files) {
-    const bool is_entry = file.path.extension() == extension;
-    if (is_entry) total += file.bytes;
-    const bool unwanted = is_entry ? total > limit_ : file.modified.first < abandoned_before;
-    if (unwanted && ::unlink(file.path.c_str()) == 0) ++removed;
+std::string DiskStore::refusal() const {
+  try {
+    return only_we_can_write(File(folder_, O_PATH | O_DIRECTORY).status()) ? "" : std::string(untrusted);
+  } catch (const std::system_error& error) {
+    return error.code() == std::errc::no_such_file_or_directory ? "" : error.code().message();
   }
-  if (removed > 0) log(Topic::Cache, fmt::format("removed {} old files from {}", removed, folder_.string()));
+}
+
+std::vector<DiskStore::Listing> DiskStore::list() const {
+  std::vector<Listing> files;
+  std::error_code error;
+  for (fs::directory_iterator it(folder_, error), end; !error && it != end; it.increment(error)) {
+    const fs::path& path = it->path();
+    const std::optional<Key> key = key_in(path.filename().native());
+    struct stat status = {};
+    if (!key || ::stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) continue;
+    files.push_back(
+        {.path = path,
+         .key = *key,
+         .is_entry = path.extension() == extension,
+         .used = Clock::from_time_t(status.st_mtim.tv_sec) + std::chrono::nanoseconds(status.st_mtim.tv_nsec),
+         .bytes = round_up(status.st_size, block_bytes)});
+  }
+  std::ranges::sort(files, std::greater(), &Listing::used);
+  return files;
+}
+
+DiskStore::Inspection DiskStore::inspect(const Listing& entry) const {
+  try {
+    Entry read = read_entry(File(path_of(entry.key), read_flags), entry.key);
+    return {.name = std::move(read.name), .fault = std::move(read.fault)};
+  } catch (const std::system_error& error) {
+    // Another process may have evicted it since it was listed.
+    return {.name = {}, .fault = is_absent(error) ? "" : error.code().message()};
+  }
+}
+
+DiskStore::Removal DiskStore::prune(std::optional<std::chrono::seconds> max_idle) const {
+  const Clock::time_point now = Clock::now();
+  std::int64_t kept_bytes = 0;
+  std::vector<Listing> unwanted;
+  for (Listing& file : list()) {
+    const auto idle = std::chrono::duration_cast<std::chrono::seconds>(now - file.used);
+    const bool too_old = file.is_entry ? max_idle && idle >= *max_idle : idle > abandoned_after;
+    if (file.is_entry && !too_old) kept_bytes += file.bytes;
+    if (too_old || (file.is_entry && kept_bytes > limit_)) unwanted.push_back(std::move(file));
+  }
+  return remove(unwanted);
+}
+
+DiskStore::Removal DiskStore::remove(const std::vector<Listing>& files) {
+  Removal removal;
+  for (const Listing& file : files) {
+    if (::unlink(file.path.c_str()) == 0) {
+      ++removal.files;
+      removal.bytes += file.bytes;
+    } else if (const int error = errno; error != ENOENT && removal.failure.empty()) {
+      removal.failure = fmt::format("cannot delete {}: {}", file.path.string(), std::generic_category().message(error));
+    }
+  }
+  return removal;
 }
 
 fs::path DiskStore::path_of(const Key& key) const { return folder_ / to_string(key).append(extension); }
-
-bool DiskStore::folder_is_trusted() const {
-  struct stat status = {};
-  if (::stat(folder_.c_str(), &status) != 0) return false;
-  if (only_we_can_write(status)) return true;
-  warn_once(
-      fmt::format("not using the cache folder {}: another user owns it or can write to it; make it private "
-                  "(chmod 700) or set WARMFUSE_CACHE_DIR",
-                  folder_.string()));
-  return false;
-}
 
 void DiskStore::warn_once(std::string_view message) const {
   if (!warned_.exchange(true)) warn(message);

@@ -18,7 +18,7 @@ namespace {
 constinit std::atomic<std::int64_t> live_kernels = 0;
 
 struct Kernels {
-  cache::DiskStore disk{settings().cache_dir, settings().disk_cache_bytes};
+  cache::DiskStore disk{settings().disk_cache_bytes > 0 ? settings().cache_dir : "", settings().disk_cache_bytes};
   std::unordered_map<cache::Key, std::weak_ptr<MachineCode>, cache::KeyHash> in_memory;
 };
 
@@ -58,7 +58,7 @@ LoadedCode from_source(const cache::DiskStore& disk, const cache::Key& key, cons
   trace::Span span(trace::Category::Load, "link and store");
   if (span) span.args().add("kernel", recipe.name);
   LoadedCode code = recipe.load(bytes);  // First, so that what cannot be loaded is not kept.
-  disk.store(key, bytes);
+  disk.store(key, bytes, recipe.name);
   return code;
 }
 
@@ -76,13 +76,13 @@ KernelBatch::KernelBatch() : turn_(process_mutex(Lock::Kernels)) {
 }
 
 KernelHandle KernelBatch::request(const cache::Key& key, FunctionRef<KernelRecipe()> recipe) {
-  if (const auto found = requests_.find(key); found != requests_.end()) return found->second.code;
+  if (const auto found = requests_.find(key); found != requests_.end()) return latest_.emplace_back(found->second.code);
   std::weak_ptr<MachineCode>& shared = kernels().in_memory[key];
   Request request{.code = shared.lock(), .recipe = {}};
   // A batch that failed may have left it unloaded.
   if (!request.code || request.code->loaded_.entry == nullptr) request.recipe = recipe();
   if (!request.code) shared = request.code = std::make_shared<MachineCode>(request.recipe->name);
-  return requests_.emplace(key, std::move(request)).first->second.code;
+  return latest_.emplace_back(requests_.emplace(key, std::move(request)).first->second.code);
 }
 
 KernelBatch::Outcome KernelBatch::load() {

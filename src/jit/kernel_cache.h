@@ -8,6 +8,8 @@
 #include <string>
 #include <string_view>
 #include <unordered_map>
+#include <utility>
+#include <vector>
 
 #include "cache/key.h"
 #include "support/function_ref.h"
@@ -66,6 +68,9 @@ class KernelBatch {
   /// The handle can be called once `load` has returned.
   KernelHandle request(const cache::Key& key, FunctionRef<KernelRecipe()> recipe);
 
+  /// What has been requested since the last call, and so which kernels the latest instruction uses.
+  std::vector<KernelHandle> take_latest() { return std::exchange(latest_, {}); }
+
   struct Outcome {
     std::int64_t compiled = 0;
     std::int64_t loaded = 0;  ///< From the disk cache.
@@ -80,6 +85,7 @@ class KernelBatch {
   };
   std::unique_lock<std::mutex> turn_;
   std::unordered_map<cache::Key, Request, cache::KeyHash> requests_;
+  std::vector<KernelHandle> latest_;
 };
 
 /// How many kernels have machine code in memory.

@@ -4,11 +4,13 @@
 #include <array>
 #include <chrono>
 
+#include "ir/dump.h"
 #include "ir/rewriter.h"
 #include "passes/passes.h"
 #include "support/error.h"
 #include "support/log.h"
 #include "support/settings.h"
+#include "support/trace.h"
 
 namespace warmfuse::passes {
 namespace {
@@ -51,11 +53,15 @@ ir::Program run(std::span<const Pass> passes, ir::Program program, PassMask disa
     if ((disabled & bit_of(pass.name)) != 0) continue;
     const auto start = std::chrono::steady_clock::now();
     const ir::Id before = program.size();
+    trace::Span span(trace::Category::Pass, pass.name);
     program = pass.run(std::move(program));
+    if (span) span.args().add("nodes_before", before).add("nodes", program.size());
+    span.end();
     if (log_enabled(Topic::Passes)) {
       const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
       log(Topic::Passes, fmt::format("{}: {} nodes to {}, {:.2f} ms", pass.name, before, program.size(), time.count()));
     }
+    ir::dump(pass.name, program);
     if (settings().verify) ir::verify(program);
   }
   ir::Rewriter::trim_memory();
@@ -81,6 +87,7 @@ ir::Program prepare(ir::Program program, PassMask disabled) { return run(prepara
 ir::Program optimise(ir::Program program, PassMask disabled) { return run(pipeline, std::move(program), disabled); }
 
 codegen::Schedule schedule(const ir::Program& optimised, PassMask disabled) {
+  const trace::Span span(trace::Category::Pass, "fuse_loops");
   return fuse_loops(optimised, (disabled & bit_of("fuse_loops")) == 0);
 }
 

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/file.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -23,6 +24,14 @@ auto checked(const Call& call) {
   }
 }
 
+/// The system would end the process with SIGXFSZ for a write past `ulimit -f`.
+void check_size_limit(std::int64_t offset, std::size_t bytes) {
+  rlimit limit = {};
+  if (offset >= 0 && getrlimit(RLIMIT_FSIZE, &limit) == 0 && offset + bytes > limit.rlim_cur) {
+    throw std::system_error(EFBIG, std::generic_category());
+  }
+}
+
 // Thread ids repeat between containers that share a folder, so the time goes in too.
 std::filesystem::path temporary_name(std::filesystem::path path) {
   return path += fmt::format(".{:x}-{:x}.tmp", gettid(), std::chrono::system_clock::now().time_since_epoch().count());
@@ -32,6 +41,9 @@ std::filesystem::path temporary_name(std::filesystem::path path) {
 
 File::File(const std::filesystem::path& path, int flags, mode_t mode)
     : descriptor_(checked([&] { return ::open(path.c_str(), flags | O_CLOEXEC, mode); })) {}
+
+File::File(const File& folder, const std::filesystem::path& name, int flags)
+    : descriptor_(checked([&] { return ::openat(folder.descriptor_, name.c_str(), flags | O_CLOEXEC); })) {}
 
 File::~File() { ::close(descriptor_); }
 
@@ -51,6 +63,7 @@ void File::read(std::int64_t offset, std::span<std::byte> bytes) const {
 }
 
 void File::write(std::span<const std::byte> bytes) const {
+  check_size_limit(::lseek(descriptor_, 0, SEEK_END), bytes.size());
   while (!bytes.empty()) {
     const auto count = checked([&] { return ::write(descriptor_, bytes.data(), bytes.size()); });
     bytes = bytes.subspan(static_cast<std::size_t>(count));
@@ -58,6 +71,7 @@ void File::write(std::span<const std::byte> bytes) const {
 }
 
 void File::write_at(std::int64_t offset, std::span<const std::byte> bytes) const {
+  check_size_limit(offset, bytes.size());
   while (!bytes.empty()) {
     const auto count = checked([&] { return ::pwrite(descriptor_, bytes.data(), bytes.size(), offset); });
     bytes = bytes.subspan(static_cast<std::size_t>(count));
@@ -96,6 +110,12 @@ void PendingFile::publish_durably() {
   file_.sync();
   publish();
   folder.sync();
+}
+
+bool PendingFile::is_temporary_suffix(std::string_view suffix) {
+  const std::size_t end = suffix.find_first_not_of("0123456789abcdef-", 1);
+  return suffix.starts_with('.') && end != std::string_view::npos && suffix.substr(end) == ".tmp" &&
+         suffix.find('-') < end;
 }
 
 }  // namespace warmfuse

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <span>
+#include <string_view>
 
 namespace warmfuse {
 
@@ -14,6 +15,8 @@ class File {
  public:
   /// `flags` and `mode` are those of open(2).
   File(const std::filesystem::path& path, int flags, mode_t mode = 0);
+  /// Opens `name` inside an open folder.
+  File(const File& folder, const std::filesystem::path& name, int flags);
   File(const File&) = delete;
   File& operator=(const File&) = delete;
   ~File();
@@ -49,6 +52,9 @@ class PendingFile {
   void publish();
   /// The same, and waits until the contents and the name would survive a power cut.
   void publish_durably();
+
+  /// Whether `suffix` is what a temporary file's name has after `path`.
+  static bool is_temporary_suffix(std::string_view suffix);
 
  private:
   std::filesystem::path path_;

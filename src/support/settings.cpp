@@ -154,6 +154,7 @@ Settings read_settings() {
   result.trace_file = read_path("WARMFUSE_TRACE");
   result.dump_dir = read_path("WARMFUSE_DUMP");
   read_megabytes("WARMFUSE_TRACE_MB", 1, result.trace_bytes);
+  result.perf_map = !read_text("PERF_BUILDID_DIR").empty();  // perf sets this for the command that it runs.
   read_flag("WARMFUSE_PERF_MAP", result.perf_map);
   result.rank = read_rank();
 

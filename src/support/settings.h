@@ -42,7 +42,7 @@ struct Settings {
   std::filesystem::path dump_dir;
   /// WARMFUSE_TRACE_MB, in bytes.
   std::int64_t trace_bytes = std::int64_t{256} << 20;
-  /// WARMFUSE_PERF_MAP: tell perf the kernels' names.
+  /// WARMFUSE_PERF_MAP: tell perf the kernels' names. On by default in a process that perf has started.
   bool perf_map = false;
   /// This process's rank, if a launcher such as mpirun, srun or torchrun has given it one.
   std::optional<int> rank;

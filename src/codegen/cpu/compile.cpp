@@ -1,13 +1,17 @@
 #include <llvm/ExecutionEngine/Orc/CompileUtils.h>
+#include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
+#include <llvm/Transforms/Utils/Cloning.h>
 
 #include <mutex>
 
 #include "codegen/cpu/emitter.h"
+#include "codegen/cpu/name.h"
+#include "support/dump.h"
 #include "support/error.h"
 #include "support/settings.h"
 
@@ -40,6 +44,25 @@ llvm::TargetMachine& machine_for(const Target& target) {
   return *machine;
 }
 
+void dump_sources(const Kernel& kernel, const Target& target, const llvm::Module& module,
+                  llvm::TargetMachine& machine) {
+  const std::string name = name_of(kernel, key_of(kernel, toolchain_key(target)));
+  dump_kernel(name, "txt", to_string(kernel));
+  llvm::SmallString<0> text;
+  llvm::raw_svector_ostream stream(text);
+  module.print(stream, nullptr);
+  dump_kernel(name, "ll", text.str());
+
+  text.clear();
+  const std::unique_ptr<llvm::Module> copy = llvm::CloneModule(module);  // Generating code changes a module.
+  {
+    llvm::legacy::PassManager passes;
+    if (machine.addPassesToEmitFile(passes, stream, nullptr, llvm::CodeGenFileType::AssemblyFile)) return;
+    passes.run(*copy);
+  }
+  dump_kernel(name, "s", text.str());
+}
+
 }  // namespace
 
 std::string compile(const Kernel& kernel, const Target& target) {
@@ -50,12 +73,14 @@ std::string compile(const Kernel& kernel, const Target& target) {
   module.setTargetTriple(target.triple);
   module.setDataLayout(machine.createDataLayout());
   std::visit([&](const auto& alternative) { emit_kernel(module, alternative, target); }, kernel);
+  module.getFunction(entry_name)->setUWTableKind(llvm::UWTableKind::Async);  // For a debugger's backtraces.
 
   if (settings().verify) {
     std::string faults;
     llvm::raw_string_ostream stream(faults);
     if (llvm::verifyModule(module, &stream)) internal_error("{}in the {}", faults, to_string(kernel));
   }
+  if (dump_enabled()) dump_sources(kernel, target, module, machine);
   auto object = llvm::orc::SimpleCompiler(machine)(module);
   if (!object) internal_error("{} in the {}", llvm::toString(object.takeError()), to_string(kernel));
   return (*object)->getBuffer().str();

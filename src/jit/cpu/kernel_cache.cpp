@@ -1,19 +1,34 @@
 #include "jit/cpu/kernel_cache.h"
 
+#include "codegen/cpu/name.h"
 #include "jit/cpu/linker.h"
+#include "jit/cpu/symbols.h"
 #include "support/arithmetic.h"
 #include "support/log.h"
+#include "support/settings.h"
 
 namespace warmfuse::exec::cpu {
 namespace {
 
 using codegen::cpu::host_target;
 
-LoadedCode link(std::string_view object) {
-  auto linked = std::make_shared<LinkedObject>(object, codegen::cpu::entry_name);
-  void* const entry = linked->entry();
-  // Code and constants lie on pages of their own.
-  return {.entry = entry, .owner = std::move(linked), .bytes = round_up(std::ssize(object), 4096) + 4096};
+struct NamedObject {
+  NamedObject(std::string_view name, std::string_view bytes)
+      : object(bytes, codegen::cpu::entry_name), symbol(name, bytes, object.entry()) {}
+
+  LinkedObject object;
+  Symbol symbol;
+};
+
+LoadedCode link(std::string_view name, std::string_view object) {
+  auto linked = std::make_shared<NamedObject>(name, object);
+  // perf's map cannot say that an address has passed to another kernel, so none is given up.
+  if (settings().perf_map) new std::shared_ptr(linked);
+  void* const entry = linked->object.entry();
+  // Code and constants lie on pages of their own, and debuggers have a copy.
+  return {.entry = entry,
+          .owner = std::move(linked),
+          .bytes = round_up(std::ssize(object), 4096) + 4096 + std::ssize(object)};
 }
 
 }  // namespace
@@ -30,7 +45,8 @@ KernelHandle KernelBatch::request(const codegen::cpu::Kernel& kernel) {
       if (log_enabled(Topic::Kernels, LogLevel::Debug)) log(Topic::Kernels, codegen::cpu::to_string(kernel));
       return codegen::cpu::compile(kernel, host_target());
     };
-    return KernelRecipe{.name = to_string(key), .compile = compile, .load = link};
+    const std::string name = codegen::cpu::name_of(kernel, key);
+    return KernelRecipe{.name = name, .compile = compile, .load = std::bind_front(link, name)};
   });
 }
 
