@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "warmfuse/device.h"
 #include "warmfuse/dtype.h"
 #include "warmfuse/error.h"
 #include "warmfuse/shape.h"
@@ -50,6 +51,7 @@ class Tensor {
   /// Whether both handles name one tensor.
   bool is_same(const Tensor& other) const { return impl_ == other.impl_; }
   DType dtype() const;
+  Device device() const;
   const Shape& shape() const;
   int dim() const { return shape().size(); }
   std::int64_t numel() const { return shape().numel(); }
@@ -92,6 +94,8 @@ class Tensor {
   void set_grad(const Tensor& grad) const;
   /// The same values, without history.
   Tensor detach() const;
+  /// The same values on `device`; this tensor if it is there already. Gradients flow back through it.
+  Tensor to(Device device) const;
   /// Adds this tensor's derivative to the `grad()` of each leaf. A tensor of several elements needs `gradient`.
   void backward(const Tensor& gradient = {}, bool retain_graph = false, bool create_graph = false) const;
   /// Calls `hook` with each gradient of this tensor. A defined result replaces the gradient.

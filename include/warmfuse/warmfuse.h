@@ -9,5 +9,6 @@
 #include "warmfuse/nn.h"
 #include "warmfuse/ops.h"
 #include "warmfuse/optim.h"
+#include "warmfuse/placement.h"
 #include "warmfuse/random.h"
 #include "warmfuse/tensor.h"

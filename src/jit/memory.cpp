@@ -6,9 +6,11 @@
 #include <array>
 #include <bit>
 #include <cstdlib>
+#include <cstring>
 #include <new>
 #include <utility>
 
+#include "jit/cuda/backend.h"
 #include "jit/page_heap.h"
 #include "support/error.h"
 
@@ -56,7 +58,6 @@ class Pool {
  public:
   /// A block for a Buffer: an idle one if its class has any.
   std::byte* acquire(std::int64_t bytes) {
-    check_size(bytes);
     Shelf& shelf = shelves_[class_of(bytes).index];
     shelf.last_use = ++clock_;
     return shelf.top != nullptr ? pop(shelf) : allocate(bytes);
@@ -190,21 +191,59 @@ class LockedPool {
 
 }  // namespace
 
-Buffer::Buffer(std::int64_t bytes) : data_(LockedPool()->acquire(bytes)), size_(bytes) {}
+Buffer::Buffer(std::int64_t bytes, Device device) : size_(bytes), device_(device) {
+  check_size(bytes);
+  data_ = device.is_cuda() ? cuda::allocate(device, bytes) : LockedPool()->acquire(bytes);
+}
 
 Buffer::Buffer(Buffer&& other) noexcept
-    : data_(std::exchange(other.data_, nullptr)), size_(std::exchange(other.size_, 0)) {}
+    : data_(std::exchange(other.data_, nullptr)),
+      size_(std::exchange(other.size_, 0)),
+      origin_(other.origin_),
+      device_(other.device_) {}
 
 Buffer& Buffer::operator=(Buffer&& other) noexcept {
   Buffer taken(std::move(other));
   std::swap(data_, taken.data_);
   std::swap(size_, taken.size_);
+  std::swap(origin_, taken.origin_);
+  std::swap(device_, taken.device_);
   return *this;
 }
 
 Buffer::~Buffer() {
-  if (data_ != nullptr) LockedPool()->recycle(data_, size_);
+  if (data_ == nullptr) return;
+  if (device_.is_cuda()) {
+    cuda::deallocate(device_, data_, size_);
+  } else {
+    LockedPool()->recycle(data_, size_);
+  }
 }
+
+void Buffer::copy_from(const Buffer& source, std::int64_t from, std::int64_t to, std::int64_t bytes) {
+  if (bytes == 0) return;
+  if (device_.is_cpu() && source.device_.is_cpu()) {
+    std::memcpy(data_ + to, source.data_ + from, static_cast<std::size_t>(bytes));
+  } else if (device_.is_cpu()) {
+    cuda::download(source.device_, data_ + to, source.data_ + from, bytes);
+  } else if (source.device_.is_cpu()) {
+    cuda::upload(device_, data_ + to, source.data_ + from, bytes);
+  } else if (source.device_ == device_) {
+    cuda::copy(device_, data_ + to, source.data_ + from, bytes);
+    origin_ = source.origin_;
+  } else {
+    Buffer on_host(bytes);
+    on_host.copy_from(source, from, 0, bytes);
+    copy_from(on_host, 0, to, bytes);
+  }
+}
+
+void Buffer::zero() {
+  if (device_.is_cuda()) return cuda::zero(device_, data_, size_);
+  std::memset(data_, 0, static_cast<std::size_t>(size_));
+}
+
+bool Buffer::is_void() const { return origin_ != 0 && cuda::is_void(device_, origin_); }
 
 void Scratch::release() noexcept {
   if (data_ != nullptr) LockedPool()->deallocate(std::exchange(data_, nullptr), std::exchange(capacity_, 0));

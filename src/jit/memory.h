@@ -3,14 +3,22 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "warmfuse/device.h"
+
 namespace warmfuse::exec {
+
+/// Counts the runs on a GPU from 1, so that a failure found later can say whose results are void. 0 is none.
+using RunNumber = std::uint64_t;
+
+/// A GPU's kernels take this for granted of each input's first element.
+inline constexpr std::int64_t gpu_input_alignment = 16;
 
 /// Uninitialised memory, aligned to 64 bytes, from a thread-safe pool that keeps freed blocks: first-touch page
 /// faults cost more than most kernels. A failed allocation is an Error that gives the size.
 class Buffer {
  public:
   Buffer() = default;
-  explicit Buffer(std::int64_t bytes);
+  explicit Buffer(std::int64_t bytes, Device device = {});
   Buffer(Buffer&& other) noexcept;
   Buffer& operator=(Buffer&& other) noexcept;
   ~Buffer();
@@ -19,9 +27,20 @@ class Buffer {
   /// The bytes asked for.
   std::int64_t size() const { return size_; }
 
+  /// Copies between any two devices. On a GPU the copy is queued, unless the CPU is to read it.
+  void copy_from(const Buffer& source, std::int64_t from, std::int64_t to, std::int64_t bytes);
+  void zero();
+
+  /// Notes the run that computes the contents.
+  void set_origin(RunNumber run) { origin_ = run; }
+  /// Whether that run, or one that it was queued behind, is known to have failed.
+  bool is_void() const;
+
  private:
   std::byte* data_ = nullptr;
   std::int64_t size_ = 0;
+  RunNumber origin_ = 0;
+  Device device_;
 };
 
 /// Memory that only grows, for a thread to reuse from call to call. What it outgrows goes back to the system.

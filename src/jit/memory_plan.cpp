@@ -68,8 +68,9 @@ struct Lifetime {
 
 class Planner {
  public:
-  Planner(const Program& program, const codegen::Schedule& schedule, const std::vector<Task>& tasks)
-      : program_(program), schedule_(schedule), tasks_(tasks), lifetimes_(program.size()) {
+  Planner(const Program& program, const codegen::Schedule& schedule, const std::vector<Task>& tasks,
+          const PlanOptions& options)
+      : program_(program), schedule_(schedule), tasks_(tasks), options_(options), lifetimes_(program.size()) {
     plan_.places = Places(program.size());
   }
 
@@ -94,7 +95,7 @@ class Planner {
         late.push_back({target, buffer});
       }
     }
-    place_in_workspace();
+    place_temporaries(slot + static_cast<int>(plan_.result_bytes.size()));
     for (const auto& [target, buffer] : late) {
       plan_.late_copies.push_back(
           {.from = plan_.places[buffer], .to = plan_.places[target], .bytes = bytes_of(buffer)});
@@ -108,26 +109,28 @@ class Planner {
 
   void note_uses(int index) {
     const Task& task = tasks_[index];
-    const auto write = [&](Id buffer) {
+    const Uses uses = uses_of(program_, schedule_, task);
+    for (const Id buffer : uses.reads) lifetimes_[buffer].last_read = index;
+    for (const Id buffer : uses.writes) {
       if (lifetimes_[buffer].first_write < 0) lifetimes_[buffer].first_write = index;
       lifetimes_[buffer].last_write = index;
-    };
-    if (task.anchor != no_id) {
-      const Node& anchor = program_[task.anchor];
-      for (const Id input : anchor.inputs) lifetimes_[base_of(input)].last_read = index;
-      if (anchor.op != Op::Matmul || schedule_.stored[task.anchor]) write(task.anchor);
-      for (const Id result : schedule_.placement.results(task.anchor)) write(result);
-      if (anchor.op == Op::Check) last_check_ = index;
     }
-    if (!task.loop) return;
-    for (const codegen::Binding& binding : task.loop->bindings) {
-      if (binding.layout.base == no_id) continue;
-      if (binding.written) {
-        write(binding.layout.base);
-      } else {
-        lifetimes_[binding.layout.base].last_read = index;
-      }
+    if (task.anchor != no_id && program_[task.anchor].op == Op::Check) last_check_ = index;
+  }
+
+  /// Whether the task writes `buffer` an element at a time, and no task that runs beside it reads `target`.
+  bool can_be_gated(int index, Id target, Id buffer) const {
+    const Task& task = tasks_[index];
+    if (task.anchor != no_id || lifetimes_[buffer].last_write != index) return false;
+    if (std::ranges::any_of(task.loop->kernel.stores,
+                            [](const codegen::Store& store) { return store.op != Op::Copy; }) ||
+        std::ranges::count(task.loop->kernel.steps, codegen::Step::Kind::Reduce, &codegen::Step::kind) != 0) {
+      return false;
     }
+    for (int other = index; tasks_[other].joins_previous; --other) {
+      if (std::ranges::count(uses_of(program_, schedule_, tasks_[other - 1]).reads, target) != 0) return false;
+    }
+    return true;
   }
 
   void place_outputs(int first_result_slot) {
@@ -151,6 +154,7 @@ class Planner {
   bool can_overwrite(Id target, Id buffer) const {
     const int index = lifetimes_[buffer].first_write;
     if (index <= last_check_ || index < lifetimes_[target].last_read) return false;
+    if (options_.gated && !can_be_gated(index, target, buffer)) return false;
     if (index > lifetimes_[target].last_read) return true;
 
     // The task reads the old value too: each element must be read just where it is then written, in one sweep.
@@ -170,21 +174,30 @@ class Planner {
     });
   }
 
-  void place_in_workspace() {
+  void place_temporaries(int next_slot) {
     // The odd lines keep equal buffers from meeting in the same cache sets.
-    const auto padded = [&](Id id) { return round_up(bytes_of(id), 64) + (bytes_of(id) >= 16384 ? 5 * 64 : 0); };
+    const auto padded = [&](Id id) {
+      return round_up(bytes_of(id) + (bytes_of(id) >= 16384 ? 5 * 64 : 0), options_.alignment);
+    };
     std::vector<std::vector<Id>> born(tasks_.size() + 1);
     std::vector<std::vector<Id>> dead(tasks_.size() + 1);
     for (Id id = 0; id < program_.size(); ++id) {
       const Lifetime& lifetime = lifetimes_[id];
       if (lifetime.first_write < 0 || plan_.places[id].slot != zero_slot) continue;
+      if (options_.separate) {
+        plan_.places[id].slot = next_slot++;
+        plan_.temporary_bytes.push_back(bytes_of(id));
+        continue;
+      }
       born[lifetime.first_write].push_back(id);
       dead[std::max(lifetime.last_read, lifetime.last_write)].push_back(id);
     }
     Offsets offsets;
-    for (std::size_t i = 0; i < tasks_.size(); ++i) {
+    for (std::size_t i = 0, freed = 0; i < tasks_.size(); ++i) {
+      for (; freed < i && !tasks_[i].joins_previous; ++freed) {
+        for (const Id id : dead[freed]) offsets.give_back(plan_.places[id].offset, padded(id));
+      }
       for (const Id id : born[i]) plan_.places[id] = {workspace_slot, offsets.take(padded(id))};
-      for (const Id id : dead[i]) offsets.give_back(plan_.places[id].offset, padded(id));
     }
     plan_.workspace_bytes = offsets.size();
   }
@@ -192,6 +205,7 @@ class Planner {
   const Program& program_;
   const codegen::Schedule& schedule_;
   const std::vector<Task>& tasks_;
+  PlanOptions options_;
   PerNode<Lifetime> lifetimes_;
   int last_check_ = -1;
   MemoryPlan plan_;
@@ -199,8 +213,9 @@ class Planner {
 
 }  // namespace
 
-MemoryPlan plan_memory(const Program& program, const codegen::Schedule& schedule, const std::vector<Task>& tasks) {
-  return Planner(program, schedule, tasks).run();
+MemoryPlan plan_memory(const Program& program, const codegen::Schedule& schedule, const std::vector<Task>& tasks,
+                       const PlanOptions& options) {
+  return Planner(program, schedule, tasks, options).run();
 }
 
 }  // namespace warmfuse::exec

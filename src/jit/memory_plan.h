@@ -1,18 +1,11 @@
 #pragma once
 
-#include <optional>
 #include <vector>
 
-#include "codegen/lower.h"
 #include "jit/instruction.h"
+#include "jit/task.h"
 
 namespace warmfuse::exec {
-
-/// A group, and its loop unless it is a scan, a sort or a check.
-struct Task {
-  ir::Id anchor = ir::no_id;
-  std::optional<codegen::Loop> loop;
-};
 
 /// Where an output is found after a run: a view of an input or of a result buffer.
 struct OutputView {
@@ -38,10 +31,21 @@ struct MemoryPlan {
   std::vector<std::int64_t> result_bytes;
   std::vector<OutputView> outputs;
   std::vector<LateCopy> late_copies;
+  /// With `PlanOptions::separate`, the sizes of the temporaries, whose slots follow the results'.
+  std::vector<std::int64_t> temporary_bytes;
+};
+
+struct PlanOptions {
+  std::int64_t alignment = 64;
+  /// Whether only a loop with no reduction may write an update in place, as only its stores can be held back.
+  bool gated = false;
+  /// Whether each temporary has a buffer of its own, so that a stray access can be seen.
+  bool separate = false;
 };
 
 /// Gives every stored value its place. Workspace is reused after its last reader. An update is written in place
 /// only after every check and every other reader of the old value, so a failed run changes no input.
-MemoryPlan plan_memory(const ir::Program& program, const codegen::Schedule& schedule, const std::vector<Task>& tasks);
+MemoryPlan plan_memory(const ir::Program& program, const codegen::Schedule& schedule, const std::vector<Task>& tasks,
+                       const PlanOptions& options = {});
 
 }  // namespace warmfuse::exec

@@ -4,6 +4,7 @@
 
 #include "jit/instruction.h"
 #include "jit/memory.h"
+#include "warmfuse/device.h"
 #include "warmfuse/dtype.h"
 #include "warmfuse/shape.h"
 
@@ -13,17 +14,30 @@ namespace warmfuse::runtime {
 /// overwritten, the buffer that others share is swapped for a copy.
 struct Array {
   DType dtype = DType::Float32;
+  Device device = {};
   Shape shape = {};
   Shape strides = {};
   std::shared_ptr<exec::Buffer> buffer = {};
   std::int64_t byte_offset = 0;
 
   /// Dense and uninitialised.
-  static Array allocate(DType dtype, const Shape& shape);
+  static Array allocate(DType dtype, const Shape& shape, Device device = {});
 
   std::byte* data() const { return buffer->data() + byte_offset; }
   std::int64_t bytes() const { return shape.numel() * size_of(dtype); }
   bool is_dense() const;
+
+  /// A copy with the same strides in a new buffer, whose first element is aligned as a core's inputs must be.
+  Array copy_to(Device target) const;
+  /// This array if a core on `target` can read it as it is, or else a copy.
+  Array on(Device target) const { return suits(target) ? *this : copy_to(target); }
+  bool suits(Device target) const {
+    return device == target && (target.is_cpu() || byte_offset % exec::gpu_input_alignment == 0);
+  }
+  /// Overwrites this dense array with another of its size, on any device.
+  void overwrite_with(const Array& source) const;
+  /// Throws if a failure on a GPU has voided the elements.
+  void check_computed() const;
 };
 
 }  // namespace warmfuse::runtime

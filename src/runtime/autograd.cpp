@@ -20,11 +20,11 @@ Tensor seed_for(std::string_view op, const Tensor& output, const Tensor& given) 
     fail("{}: this {}{} does not depend on any tensor that requires a gradient", op, array.dtype, array.shape);
   if (given.defined()) {
     if (given.shape() != array.shape) check_gradient(op, given, array.dtype, array.shape);
-    return given.to(array.dtype);
+    return given.to(array.dtype).to(array.device);
   }
   if (array.shape.numel() != 1)
     fail("{}: a tensor of shape {} is not a single element, so it needs a gradient to start from", op, array.shape);
-  return record([&] { return tensor_of(builder().constant(1, array.dtype, array.shape)); });
+  return record([&] { return tensor_of(builder().constant(1, array.dtype, array.shape), array.device); });
 }
 
 /// The tensor whose `grad()` slot a handle means.
@@ -68,6 +68,8 @@ Tensor Tensor::grad() const {
 void Tensor::set_grad(const Tensor& grad) const {
   const TensorPtr owner = slot_owner("set_grad", *this);
   if (grad.defined()) check_gradient("set_grad", grad, dtype(), shape());
+  if (grad.defined() && grad.device() != device())
+    fail("set_grad: the tensor is on {} and the gradient on {}", device(), grad.device());
   if (grad.impl() == owner) fail("set_grad: a tensor cannot be its own gradient");
   Recording& r = recording();
   const bool may_be_undone = r.may_fail();

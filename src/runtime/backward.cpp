@@ -73,8 +73,9 @@ class BackwardPass {
     return leads_.at(edge.node.get());
   }
 
-  void send(const Edge& edge, const Tensor& grad) {
-    if (!grad.defined() || !wants(edge)) return;
+  void send(const Edge& edge, const Tensor& given) {
+    if (!given.defined() || !wants(edge)) return;
+    const Tensor grad = given.to(edge.device());
     const std::int64_t arrival =
         edge.node->sequence() == 0 ? arrivals_.try_emplace(edge.node.get(), std::ssize(arrivals_)).first->second : 0;
     Waiting& waiting = queue_[{edge.node->sequence(), arrival}];
@@ -120,7 +121,7 @@ class BackwardPass {
         const Tensor replacement = hook->call(new_handle(grad));
         if (!replacement.defined()) continue;
         check_gradient("a hook's result", replacement, grad.dtype(), grad.shape());
-        grad = replacement;
+        grad = replacement.to(grad.device());
       }
       for (const Capture& capture : all_captures) {
         if (capture.edge.index == output) results_[capture.result] = new_handle(grad);
@@ -134,8 +135,10 @@ class BackwardPass {
     std::vector<Id> roots;
     std::vector<ir::Seed> starts;
     for (std::size_t i = 0; i < outputs.size(); ++i) {
-      roots.push_back(value_of(options_.op, outputs[i]).id);
-      starts.push_back({.value = roots.back(), .grad = value_of(options_.op, seeds[i]).id});
+      with_recording([&] {  // Each output may be on a device of its own.
+        roots.push_back(value_of(options_.op, outputs[i]).id);
+        starts.push_back({.value = roots.back(), .grad = value_of(options_.op, seeds[i]).id});
+      });
     }
     const ir::PerNode<bool> reached = reached_by_gradient(r.builder.program, roots);
 
@@ -157,9 +160,9 @@ class BackwardPass {
     if (!options_.retain_graph) mark_spent(r, reached, wanted);
 
     const std::vector<ir::Value> grads = record_derivative(r.builder, starts, wanted);
-    for (std::size_t i = 0; i < edges.size(); ++i) send(edges[i], tensor_of(grads[i]));
+    for (std::size_t i = 0; i < edges.size(); ++i) send(edges[i], tensor_of(grads[i], edges[i].device()));
     for (std::size_t i = 0; i < inner_targets.size(); ++i)
-      results_[inner_targets[i]] = tensor_of(grads[edges.size() + i]);
+      results_[inner_targets[i]] = tensor_of(grads[edges.size() + i], (*targets_)[inner_targets[i]].device());
   }
 
   static void mark_spent(Recording& r, const ir::PerNode<bool>& reached, const std::vector<Id>& wanted) {

@@ -7,8 +7,8 @@
 #include <optional>
 
 #include "ir/layout.h"
-#include "jit/core.h"
 #include "passes/passes.h"
+#include "runtime/compiled.h"
 #include "support/error.h"
 #include "support/log.h"
 
@@ -79,8 +79,7 @@ std::string difference(const ir::Elements& expected, const std::byte* actual, DT
 
 /// Compiles `program` to return `nodes`, and describes the first of them that differs.
 std::string first_difference(const ir::Program& program, const std::vector<Id>& nodes, const Values& expected,
-                             passes::PassMask disabled, std::span<const exec::Address> inputs,
-                             std::span<const Bits> scalars) {
+                             const Compiled& compiled, std::span<const Array> inputs, std::span<const Bits> scalars) {
   ir::Program probe{.nodes = program.nodes, .outputs = {}, .updates = {}};
   for (const Id id : nodes) {
     probe.outputs.push_back(probe.size());
@@ -90,13 +89,16 @@ std::string first_difference(const ir::Program& program, const std::vector<Id>& 
                            .inputs = {id},
                            .origin = program[id].origin});
   }
-  const exec::Core core(probe, disabled);
+  const exec::Core core(probe, compiled.disabled, compiled.device);
   std::vector<exec::Address> frame(exec::first_input_slot);
-  frame.insert(frame.end(), inputs.begin(), inputs.end());
-  std::vector<exec::Buffer> results;
-  for (const std::int64_t bytes : core.result_bytes())
-    frame.push_back(exec::address_of(results.emplace_back(bytes + 1).data()));
+  for (const Array& input : inputs) frame.push_back(exec::address_of(input.data()));
+  std::vector<Array> results;
+  for (const std::int64_t bytes : core.result_bytes()) {
+    frame.push_back(
+        exec::address_of(results.emplace_back(Array::allocate(DType::UInt8, {bytes}, compiled.device)).data()));
+  }
   core.run(frame, scalars);
+  for (Array& result : results) result = result.on(Device::cpu());
 
   const bool coarse = std::ranges::any_of(program.nodes, [](const ir::Node& node) { return is_half(node.dtype); });
   for (std::size_t i = 0; i < nodes.size(); ++i) {
@@ -130,21 +132,25 @@ std::vector<Array> run_on_oracle(const ir::Program& program, std::span<const exe
   return outputs;
 }
 
-void check_against_oracle(const ir::Program& program, std::string_view name, passes::PassMask disabled,
-                          std::span<const exec::Address> inputs, std::span<const Bits> scalars) {
-  const ir::Program live = passes::eliminate_dead_code(program);
-  const Values expected = evaluate(live, inputs, scalars);
+void check_against_oracle(const Compiled& compiled, std::string_view name, std::span<const Array> inputs,
+                          std::span<const Bits> scalars) {
+  const ir::Program live = passes::eliminate_dead_code(compiled.program());
+  std::vector<Array> on_host;
+  std::vector<exec::Address> addresses;
+  addresses.reserve(inputs.size());
+  for (const Array& input : inputs)
+    addresses.push_back(exec::address_of(on_host.emplace_back(input.on(Device::cpu())).data()));
+  const Values expected = evaluate(live, addresses, scalars);
   if (const std::optional<Id> nan = first_nan(live, expected)) {
     warn(fmt::format("{}: check: the first NaN comes from {}", name, to_string(live, *nan)));
   }
 
   std::vector<Id> results = live.outputs;
   for (const ir::Update& update : live.updates) results.push_back(update.value);
-  const std::string in_results = first_difference(live, results, expected, disabled, inputs, scalars);
+  const std::string in_results = first_difference(live, results, expected, compiled, inputs, scalars);
   if (in_results.empty()) return;
   // Asking for every value changes what fuses, and so may hide the fault.
-
-  const std::string in_all = first_difference(live, all_nodes(live), expected, disabled, inputs, scalars);
+  const std::string in_all = first_difference(live, all_nodes(live), expected, compiled, inputs, scalars);
   warn(fmt::format("{}: check: the first op that differs is {}", name, in_all.empty() ? in_results : in_all));
 }
 

@@ -5,10 +5,11 @@
 #include <vector>
 
 #include "ir/oracle.h"
-#include "passes/pipeline.h"
 #include "runtime/array.h"
 
 namespace warmfuse::runtime {
+
+struct Compiled;
 
 /// While one lives, the oracle computes every program of this thread in place of generated code.
 class OracleScope {
@@ -27,7 +28,7 @@ std::vector<Array> run_on_oracle(const ir::Program& program, std::span<const exe
 
 /// Runs a program both ways without changing its inputs. It warns of the first op that makes a NaN and, if the
 /// results differ, of the first op that does.
-void check_against_oracle(const ir::Program& program, std::string_view name, passes::PassMask disabled,
-                          std::span<const exec::Address> inputs, std::span<const Bits> scalars);
+void check_against_oracle(const Compiled& compiled, std::string_view name, std::span<const Array> inputs,
+                          std::span<const Bits> scalars);
 
 }  // namespace warmfuse::runtime

@@ -6,7 +6,6 @@
 
 #include "cache/table.h"
 #include "jit/cpu/kernel_cache.h"
-#include "jit/memory.h"
 #include "runtime/check.h"
 #include "runtime/miss_reason.h"
 #include "support/error.h"
@@ -28,10 +27,11 @@ passes::PassMask disabled_passes(const runtime::Account* account) {
   return everywhere | (account != nullptr ? account->disabled : 0);
 }
 
-std::shared_ptr<Compiled> build(ir::BackwardProgram source, passes::PassMask disabled, bool forward) {
+std::shared_ptr<Compiled> build(ir::BackwardProgram source, passes::PassMask disabled, Device device, bool forward) {
   auto compiled = std::make_shared<Compiled>();
   compiled->disabled = disabled;
   const bool on_oracle = runtime::OracleScope::active();
+  compiled->device = on_oracle ? Device::cpu() : device;
   if (forward)
     source.program = passes::prepare(std::move(source.program), on_oracle ? passes::all_optional_passes : disabled);
   source.program.nodes.shrink_to_fit();  // A pass may have left it in the memory of a larger program.
@@ -44,7 +44,7 @@ std::shared_ptr<Compiled> build(ir::BackwardProgram source, passes::PassMask dis
   for (const ir::Id input : compiled->needs.inputs) compiled->kept_inputs.push_back(position(input));
   for (const ir::Update& update : compiled->program().updates)
     compiled->updated_inputs.push_back(position(update.target));
-  if (!on_oracle) compiled->core.emplace(compiled->saving_program(), disabled);
+  if (!on_oracle) compiled->core.emplace(compiled->saving_program(), disabled, device);
   return compiled;
 }
 
@@ -56,18 +56,18 @@ ir::Program Compiled::saving_program() const {
   return saving;
 }
 
-runtime::CompiledPtr runtime::obtain(cache::Hasher& content, Direction direction, Account* account,
+runtime::CompiledPtr runtime::obtain(cache::Hasher& content, Direction direction, Device device, Account* account,
                                      FunctionRef<ir::BackwardProgram()> make, Explain explain) {
   const bool forward = direction == Direction::Forward;
   const passes::PassMask disabled = disabled_passes(account);
-  const cache::Key id = content.add(direction).add(disabled).add(OracleScope::active()).finish();
+  const cache::Key id = content.add(direction).add(device.index()).add(disabled).add(OracleScope::active()).finish();
   if (CompiledPtr found = cores().find(id)) {
     count(account, forward ? &Stats::hits : &Stats::backward_hits);
     return found;
   }
 
   const auto start = std::chrono::steady_clock::now();
-  const std::shared_ptr<Compiled> built = build(make(), disabled, forward);
+  const std::shared_ptr<Compiled> built = build(make(), disabled, device, forward);
   built->id = id;
   const exec::CoreReport report = built->core ? built->core->report() : exec::CoreReport();
   const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
@@ -109,8 +109,7 @@ void set_core_cache_limit(std::int64_t bytes) {
 
 void clear_core_cache() {
   cores().clear();
-  exec::release_workspace();
-  exec::release_idle_memory();
+  exec::release_unused_memory();
 }
 
 }  // namespace warmfuse

@@ -17,6 +17,8 @@ namespace warmfuse::runtime {
 struct Compiled {
   cache::Key id;
   passes::PassMask disabled = 0;
+  /// Where it runs. The oracle runs on the CPU.
+  Device device;
   /// For a backward program, with the meaning of its inputs and outputs. The nodes are dropped if there is nothing
   /// to differentiate, check or interpret.
   ir::BackwardProgram source;
@@ -41,7 +43,7 @@ enum class Direction : std::uint8_t { Forward, Backward };
 using Explain = FunctionRef<std::string(const ir::Program&)>;
 
 /// Finds the core for what `content` has hashed, or else builds it from the program that `make` returns.
-CompiledPtr obtain(cache::Hasher& content, Direction direction, Account* account,
+CompiledPtr obtain(cache::Hasher& content, Direction direction, Device device, Account* account,
                    FunctionRef<ir::BackwardProgram()> make, Explain explain);
 /// Null if it has been evicted.
 CompiledPtr find_compiled(const cache::Key& id);

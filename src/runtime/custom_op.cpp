@@ -16,7 +16,9 @@ class CustomNode final : public GradNode {
       : GradNode(static_cast<int>(outputs.size()), std::move(next)),
         op_(std::move(op)),
         inputs_(std::move(inputs)),
-        outputs_(std::move(outputs)) {}
+        outputs_(std::move(outputs)) {
+    for (const Array& output : outputs_) devices_.push_back(output.device);
+  }
 
   /// Made anew each time: tensors that the node kept would keep the node.
   Tensors make_outputs() {
@@ -28,6 +30,8 @@ class CustomNode final : public GradNode {
     return results;
   }
 
+  Device device(int output) const override { return devices_[output]; }
+
   Tensors apply(const Visit& visit) override {
     forbid_replay(fmt::format("its backward pass calls the custom op {}", op_.name));
     if (inputs_.empty()) fail_spent();
@@ -36,7 +40,7 @@ class CustomNode final : public GradNode {
     Tensors seeds;
     for (int i = 0; i < outputs(); ++i) {
       seeds.push_back(visit.grads[i].defined() ? new_handle(visit.grads[i]) : record([&] {
-        return tensor_of(builder().constant(0, outputs_[i].dtype, outputs_[i].shape));
+        return tensor_of(builder().constant(0, outputs_[i].dtype, outputs_[i].shape), devices_[i]);
       }));
     }
 
@@ -57,6 +61,7 @@ class CustomNode final : public GradNode {
   CustomOp op_;
   std::vector<Array> inputs_;
   std::vector<Array> outputs_;
+  std::vector<Device> devices_;
 };
 
 std::vector<Array> arrays_of(std::string_view op, const Tensors& tensors) {

@@ -2,7 +2,6 @@
 #include <ranges>
 
 #include "ir/differentiate.h"
-
 #include "runtime/miss_reason.h"
 #include "runtime/recorder.h"
 
@@ -53,7 +52,7 @@ CompiledPtr compile(const Recording& r) {
   content.clear();
   hash_into(content, r.builder.program);
   return obtain(
-      content, Direction::Forward, r.account.get(),
+      content, Direction::Forward, r.device, r.account.get(),
       [&] {
         return ir::BackwardProgram{
             .program = r.builder.program, .inputs = {}, .sources = {}, .gradients = {}, .spends = {}};
@@ -72,6 +71,7 @@ void reset(Recording& r, bool succeeded) {
   if (!succeeded) restore(r.replaced_grads);
   r.replaced_grads.clear();
   r.first_possible_check = 0;
+  r.device = Device::cpu();
   r.builder.program.nodes.clear();
   r.builder.program.outputs.clear();
   r.builder.program.updates.clear();
@@ -79,8 +79,8 @@ void reset(Recording& r, bool succeeded) {
   r.random_slots.clear();
   r.inputs.clear();
   r.input_tensors.clear();
-  r.input_of =
-      decltype(r.input_of)();  // Clearing would sweep every bucket that a large program left, at each small one.
+  // Clearing would sweep every bucket that a large program left, at each small one.
+  r.input_of = decltype(r.input_of)();
   r.sources.clear();
   r.pending.clear();
   r.all_marks.clear();
@@ -116,7 +116,6 @@ void flush(FunctionRef<void(const Segment&)> before_run) {
       refusal = std::current_exception();
     }
     run(segment);
-
   } catch (...) {
     reset(r, false);
     throw;

@@ -50,11 +50,13 @@ cache::Key signature_of(const std::string& name, const detail::Leaves& arguments
       .add(is_grad_enabled())
       .add(is_autocast_enabled())
       .add(OracleScope::active())
+      .add(default_device().index())
       .add(origin.role);
   for (const Tensor* argument : arguments.tensors) {
     const Array& array = array_of(name, *argument);
     const Edge& edge = argument->impl()->edge;
     hasher.add(array.dtype)
+        .add(array.device.index())
         .add_all(array.shape)
         .add_all(array.strides)
         .add(static_cast<bool>(edge))

@@ -12,8 +12,10 @@ constinit std::atomic<std::uint64_t> last_sequence = 0;
 
 class LeafNode final : public GradNode {
  public:
-  explicit LeafNode(const std::shared_ptr<detail::TensorImpl>& tensor) : GradNode(1, {}), tensor_(tensor) {}
+  explicit LeafNode(const std::shared_ptr<detail::TensorImpl>& tensor)
+      : GradNode(1, {}), tensor_(tensor), device_(tensor->array.device) {}
 
+  Device device(int /*output*/) const override { return device_; }
   const std::weak_ptr<detail::TensorImpl>* leaf() const override { return &tensor_; }
 
   Tensors apply(const Visit& visit) override {
@@ -38,12 +40,17 @@ class LeafNode final : public GradNode {
 
  private:
   std::weak_ptr<detail::TensorImpl> tensor_;
+  Device device_;
 };
 
 class SpentNode final : public GradNode {
  public:
-  explicit SpentNode(std::vector<Edge> sources) : GradNode(1, std::move(sources)) {}
+  SpentNode(std::vector<Edge> sources, Device device) : GradNode(1, std::move(sources)), device_(device) {}
   Tensors apply(const Visit& /*visit*/) override { fail_spent(); }
+  Device device(int /*output*/) const override { return device_; }
+
+ private:
+  Device device_;
 };
 
 }  // namespace
@@ -71,7 +78,9 @@ void set_collects_gradient(const std::shared_ptr<detail::TensorImpl>& leaf, bool
   leaf->edge = collects ? leaf->own_leaf : Edge();
 }
 
-Edge spent_edge(std::vector<Edge> sources) { return {std::make_shared<SpentNode>(std::move(sources)), 0}; }
+Edge spent_edge(std::vector<Edge> sources, Device device) {
+  return {std::make_shared<SpentNode>(std::move(sources), device), 0};
+}
 
 void fail_spent() {
   fail("backward: an earlier backward pass has freed this graph's saved values; pass retain_graph = true to that one");

@@ -18,6 +18,7 @@ struct Edge {
 
   explicit operator bool() const { return node != nullptr; }
   bool is_leaf() const;
+  Device device() const;
 };
 
 /// One backward pass's own copy of a node. The cores, the lease and the "has run" state stay with the node.
@@ -51,6 +52,9 @@ class GradNode : public std::enable_shared_from_this<GradNode> {
   /// Adds to `visit.grads[output]` what the node's later outputs pass to that one.
   virtual void complete(Visit& /*visit*/, int /*output*/) {}
 
+  /// Where the tensor that an output stands for is, and so where its gradient belongs.
+  virtual Device device(int output) const = 0;
+
   int outputs() const { return outputs_; }
   const std::vector<Edge>& next() const { return next_; }
   /// Larger than that of every node that it leads to.
@@ -67,12 +71,13 @@ class GradNode : public std::enable_shared_from_this<GradNode> {
   std::uint64_t sequence_;
 };
 
+inline Device Edge::device() const { return node->device(index); }
 inline bool Edge::is_leaf() const { return node && node->leaf() != nullptr; }
 
 /// Gives a leaf the history that adds each gradient to its `grad()`, or takes that away.
 void set_collects_gradient(const std::shared_ptr<detail::TensorImpl>& leaf, bool collects);
 /// The history of a value whose graph, which led to `sources`, a backward pass has already used up.
-Edge spent_edge(std::vector<Edge> sources);
+Edge spent_edge(std::vector<Edge> sources, Device device);
 [[noreturn]] void fail_spent();
 
 }  // namespace warmfuse::runtime

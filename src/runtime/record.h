@@ -7,6 +7,7 @@
 
 #include "ir/builder.h"
 #include "support/function_ref.h"
+#include "warmfuse/placement.h"
 #include "warmfuse/tensor.h"
 
 // What ops, modules and optimizers need of the recorder. An op turns tensors into IR values, adds nodes, and turns
@@ -35,10 +36,12 @@ auto record(const Body& body) {
 // These need an open recording.
 
 ir::Builder& builder();
-/// Throws, naming `op`, if the tensor is undefined or its computation failed.
+/// Throws, naming `op`, if the tensor is undefined, if its computation failed, or if it is on another device than an
+/// earlier operand. The operands are the tensors that the innermost `with_recording` has taken the value of.
 ir::Value value_of(std::string_view op, const Tensor& tensor);
-/// A new tensor.
+/// A new tensor: on the operands' device, or on the default one if there are none.
 Tensor tensor_of(ir::Value value);
+Tensor tensor_of(ir::Value value, Device device);
 /// A new tensor that refuses in-place writes, because PyTorch would pass them on to its base.
 Tensor view_of(ir::Value value);
 /// A number that the program id leaves out: a user's scalar, or a size such as the count of a mean.
@@ -52,7 +55,7 @@ void assign(std::string_view op, const Tensor& target, ir::Value value);
 // These work with or without an open recording.
 
 /// A dense tensor of `value`s, made at once and outside any recording, as state that compiled functions update.
-Tensor make_state(const Shape& shape, DType dtype, Scalar value);
+Tensor make_state(const Shape& shape, DType dtype, Scalar value, Device device = default_device());
 /// Makes `tensor` dense, with an address that in-place updates keep. For parameters, buffers and optimizer state.
 void pin(const Tensor& tensor);
 /// Overwrites the single element of a tensor from `make_state`. Outside a recording this runs no program.

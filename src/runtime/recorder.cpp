@@ -1,5 +1,8 @@
 #include "runtime/recorder.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "support/error.h"
 #include "warmfuse/autograd.h"
 
@@ -47,6 +50,7 @@ void make_pending(Recording& r, const TensorPtr& tensor, ir::Value value) {
     r.marks(value.id).named = true;
   }
   if (!tensor->is_pending()) r.pending.push_back({.tensor = tensor, .previous_edge = tensor->edge});
+  r.device = std::max(r.device, tensor->array.device);
   tensor->recording = &r;
   tensor->binding = {.value = value.id};
 }
@@ -58,6 +62,19 @@ TensorImpl& usable(std::string_view op, const Tensor& tensor) {
     fail("{}: this tensor is still being computed by a compiled function on another thread", op);
   }
   return impl;
+}
+
+void note_operand(Recording& r, std::string_view op, const Array& array) {
+  Recording::Operands& operands = r.operands;
+  if (array.device.is_cpu() && array.shape.empty()) {
+    if (!operands.device) operands.device = array.device;
+    return;
+  }
+  if (operands.firm && operands.device != array.device) {
+    fail("{}: one tensor is on {} and another on {}; move one with to()", op, *operands.device, array.device);
+  }
+  operands = {.device = array.device, .firm = true};
+  r.device = std::max(r.device, array.device);
 }
 
 ir::Value add_scalar(Op op, Bits bits, DType dtype, const Shape& shape) {
@@ -86,7 +103,8 @@ bool Recording::may_fail() {
 
 void with_recording(FunctionRef<void()> body) {
   Recording& r = recording();
-  const auto close = [&] {
+  const auto close = [&, outer = std::exchange(r.operands, {})] {
+    r.operands = outer;
     if (--r.depth == 0) flush([](const Segment&) {});
   };
   ++r.depth;
@@ -115,6 +133,7 @@ ir::Builder& builder() { return recording().builder; }
 ir::Value value_of(std::string_view op, const Tensor& tensor) {
   TensorImpl& impl = usable(op, tensor);
   Recording& r = recording();
+  note_operand(r, op, impl.array);
   Binding& binding = impl.is_pending() ? impl.binding : input_for(r, tensor.impl()).binding;
   if (binding.history != impl.edge.node.get()) {  // It has become a leaf, or been frozen or overwritten as one.
     ir::Value value = detach(r.builder[binding.value]);
@@ -128,7 +147,12 @@ ir::Value value_of(std::string_view op, const Tensor& tensor) {
 }
 
 Tensor tensor_of(ir::Value value) {
-  Tensor tensor = make_tensor({.dtype = value.dtype(), .shape = value.shape()});
+  const std::optional<Device> device = recording().operands.device;
+  return tensor_of(value, device ? *device : default_device());
+}
+
+Tensor tensor_of(ir::Value value, Device device) {
+  Tensor tensor = make_tensor({.dtype = value.dtype(), .device = device, .shape = value.shape()});
   make_pending(recording(), tensor.impl(), value);
   return tensor;
 }
@@ -142,7 +166,8 @@ Tensor view_of(ir::Value value) {
 Tensor tensor_of(Array array) {
   Recording& r = recording();
   // Each replay must start from the same data, whatever is done to the tensor.
-  return r.watcher != nullptr ? tensor_of(r.builder[add_input(r, array, nullptr)]) : make_tensor(std::move(array));
+  return r.watcher != nullptr ? tensor_of(r.builder[add_input(r, array, nullptr)], array.device)
+                              : make_tensor(std::move(array));
 }
 
 Tensor new_handle(const Tensor& tensor) {

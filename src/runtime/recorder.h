@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <unordered_map>
 #include <vector>
@@ -37,8 +38,16 @@ struct Recording {
     bool named = false;  ///< A tensor already stands for this node.
     bool spent = false;  ///< A backward pass that did not retain the graph has been through it.
   };
+  /// The device of an op's operands so far. A 0-d tensor on the CPU goes with any other, as in PyTorch.
+  struct Operands {
+    std::optional<Device> device;
+    bool firm = false;
+  };
 
   ir::Builder builder;
+  /// Where the program is to run: on a GPU if any of its tensors is there.
+  Device device;
+  Operands operands;
   std::vector<Bits> scalars;
   std::vector<int> random_slots;
   std::vector<Array> inputs;

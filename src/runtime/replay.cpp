@@ -24,6 +24,7 @@ class Replay::Planner {
 
   int add(const TensorImpl* tensor, Ref ref) {
     ref.strides = tensor->array.strides;
+    ref.device = tensor->array.device;
     ref.history = history_of(*tensor);
     ref.is_view = tensor->is_view;
     ref.pinned = tensor->pinned;
@@ -176,6 +177,7 @@ std::optional<std::any> Replay::run(std::vector<TensorPtr> tensors, const std::s
   for (std::size_t i = 0; i < refs_.size(); ++i) {
     if (refs_[i].kind != Ref::Kind::Fresh) continue;
     tensors[i] = std::make_shared<TensorImpl>();
+    tensors[i]->array.device = refs_[i].device;
     tensors[i]->is_view = refs_[i].is_view;
     if (refs_[i].history == History::Leaf) set_collects_gradient(tensors[i], true);
   }
@@ -236,7 +238,8 @@ std::string Replay::difference_from(const Replay& fresh) const {
   };
   const auto same_input = [](const Input& a, const Input& b) {
     return a.ref == b.ref &&
-           (a.ref >= 0 || std::memcmp(a.data.data(), b.data.data(), static_cast<std::size_t>(a.data.bytes())) == 0);
+           (a.ref >= 0 || std::memcmp(a.data.on(Device::cpu()).data(), b.data.on(Device::cpu()).data(),
+                                      static_cast<std::size_t>(a.data.bytes())) == 0);
   };
   if (!std::ranges::equal(refs_, fresh.refs_, same_ref) || results_ != fresh.results_)
     return "the body now uses other tensors";

@@ -1,7 +1,6 @@
 #include "runtime/segment.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "runtime/check.h"
 #include "support/settings.h"
@@ -12,46 +11,63 @@ namespace {
 /// Before a pinned tensor is overwritten, moves whoever else holds its buffer to a copy.
 void unshare(TensorImpl& tensor) {
   exec::Buffer& shared = *tensor.array.buffer;
-  auto own = std::make_shared<exec::Buffer>(shared.size());
-  std::memcpy(own->data(), shared.data(), static_cast<std::size_t>(shared.size()));
+  auto own = std::make_shared<exec::Buffer>(shared.size(), tensor.array.device);
+  own->copy_from(shared, 0, 0, shared.size());
   std::swap(*own, shared);
   tensor.array.buffer = std::move(own);
 }
 
-/// Spare entries for the core, then each input's address.
-std::vector<exec::Address> input_frame(Segment& segment, std::size_t results) {
-  const Compiled& compiled = *segment.compiled;
-  for (std::size_t i = 0; i < segment.updated.size(); ++i) {
-    constexpr long own_references = 2;  // The tensor's and the segment's.
-    if (segment.updated[i]->array.buffer.use_count() > own_references ||
-        std::ranges::binary_search(compiled.kept_inputs, compiled.updated_inputs[i])) {
-      unshare(*segment.updated[i]);
+/// The addresses of one run. What lives on another device than the program's is copied there, and back if it changes.
+class Arguments {
+ public:
+  Arguments(Segment& segment, std::size_t results) {
+    const Compiled& compiled = *segment.compiled;
+    for (std::size_t i = 0; i < segment.updated.size(); ++i) {
+      constexpr long own_references = 2;  // The tensor's and the segment's.
+      if (segment.updated[i]->array.buffer.use_count() > own_references ||
+          std::ranges::binary_search(compiled.kept_inputs, compiled.updated_inputs[i])) {
+        unshare(*segment.updated[i]);
+      }
+    }
+    frame.reserve(exec::first_input_slot + segment.inputs.size() + results);
+    frame.resize(exec::first_input_slot);
+    for (Array& input : segment.inputs) {
+      if (input.device.is_cuda()) input.check_computed();
+      if (!input.suits(compiled.device)) input = input.copy_to(compiled.device);
+      frame.push_back(exec::address_of(input.data()));
+    }
+    for (std::size_t i = 0; i < segment.updated.size(); ++i) {
+      const Array* target = &segment.updated[i]->array;
+      if (!target->suits(compiled.device)) {
+        target = &stand_ins_.emplace_back(target, target->copy_to(compiled.device)).second;
+      }
+      frame[exec::first_input_slot + compiled.updated_inputs[i]] = exec::address_of(target->data());
     }
   }
-  std::vector<exec::Address> frame;
-  frame.reserve(exec::first_input_slot + segment.inputs.size() + results);
-  frame.resize(exec::first_input_slot);
-  for (const Array& input : segment.inputs) frame.push_back(exec::address_of(input.data()));
-  for (std::size_t i = 0; i < segment.updated.size(); ++i) {
-    frame[exec::first_input_slot + compiled.updated_inputs[i]] = exec::address_of(segment.updated[i]->array.data());
-  }
-  return frame;
-}
 
-std::vector<Array> run_core(Segment& segment, const exec::Core& core) {
+  void write_back() const {
+    for (const auto& [target, stand_in] : stand_ins_) target->overwrite_with(stand_in);
+  }
+
+  std::vector<exec::Address> frame;
+
+ private:
+  std::vector<std::pair<const Array*, Array>> stand_ins_;
+};
+
+std::vector<Array> run_core(const Segment& segment, const exec::Core& core, std::vector<exec::Address>& frame) {
   const Compiled& compiled = *segment.compiled;
-  std::vector<exec::Address> frame = input_frame(segment, core.result_bytes().size());
   if (settings().check && !compiled.checked.exchange(true)) {
-    check_against_oracle(compiled.program(), segment.account ? segment.account->name : "eager", compiled.disabled,
-                         std::span(frame).subspan(exec::first_input_slot), segment.scalars);
+    check_against_oracle(compiled, segment.account ? segment.account->name : "eager", segment.inputs, segment.scalars);
   }
   std::vector<std::shared_ptr<exec::Buffer>> results;
   results.reserve(core.result_bytes().size());
   for (const std::int64_t bytes : core.result_bytes()) {
-    results.push_back(std::make_shared<exec::Buffer>(std::max<std::int64_t>(bytes, 1)));
+    results.push_back(std::make_shared<exec::Buffer>(std::max<std::int64_t>(bytes, 1), compiled.device));
     frame.push_back(exec::address_of(results.back()->data()));
   }
-  core.run(frame, segment.scalars);
+  const exec::RunNumber number = core.run(frame, segment.scalars);
+  for (const auto& result : results) result->set_origin(number);
   count(segment.account.get(), &Stats::launches, core.report().instructions);
   count(segment.account.get(), &Stats::matmul_launches, core.report().matmuls);
   count_peak(segment.account.get(), &Stats::workspace_bytes, core.report().workspace_bytes);
@@ -60,6 +76,7 @@ std::vector<Array> run_core(Segment& segment, const exec::Core& core) {
   arrays.reserve(core.outputs().size());
   for (const exec::OutputView& view : core.outputs()) {
     arrays.push_back({.dtype = view.dtype,
+                      .device = compiled.device,
                       .shape = view.shape,
                       .strides = view.strides,
                       .buffer = view.of_input ? segment.inputs[view.index].buffer : results[view.index],
@@ -68,18 +85,27 @@ std::vector<Array> run_core(Segment& segment, const exec::Core& core) {
   return arrays;
 }
 
+/// The outputs, each on the device of its tensor, and then the saved values.
+std::vector<Array> compute(Segment& segment) {
+  const Compiled& compiled = *segment.compiled;
+  Arguments arguments(segment, compiled.core ? compiled.core->result_bytes().size() : 0);
+  std::vector<Array> arrays =
+      compiled.core ? run_core(segment, *compiled.core, arguments.frame)
+                    : run_on_oracle(compiled.saving_program(),
+                                    std::span(arguments.frame).subspan(exec::first_input_slot), segment.scalars);
+  for (std::size_t i = 0; i < segment.outputs.size(); ++i) {
+    const Device home = segment.outputs[i]->array.device;
+    if (home != compiled.device) arrays[i] = arrays[i].copy_to(home);
+  }
+  arguments.write_back();
+  return arrays;
+}
+
 }  // namespace
 
 void run(Segment& segment) {
   const Compiled& compiled = *segment.compiled;
-  std::vector<Array> arrays;
-  if (compiled.core) {
-    arrays = run_core(segment, *compiled.core);
-  } else {
-    const std::vector<exec::Address> frame = input_frame(segment, 0);
-    arrays =
-        run_on_oracle(compiled.saving_program(), std::span(frame).subspan(exec::first_input_slot), segment.scalars);
-  }
+  std::vector<Array> arrays = compute(segment);
   for (std::size_t i = 0; i < segment.outputs.size(); ++i) segment.outputs[i]->array = std::move(arrays[i]);
   for (const auto* written : {&segment.outputs, &segment.updated}) {
     for (const TensorPtr& tensor : *written) {
@@ -87,7 +113,7 @@ void run(Segment& segment) {
     }
   }
   if (!segment.spent.empty()) {
-    const Edge spent = spent_edge(segment.sources);
+    const Edge spent = spent_edge(segment.sources, compiled.device);
     for (TensorImpl* const tensor : segment.spent) tensor->edge = spent;
   }
   if (compiled.needs.outputs.empty()) return;

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <map>
 #include <ranges>
 
 #include "runtime/recorder.h"
@@ -48,9 +49,18 @@ class SegmentNode final : public GradNode {
         account_(segment.account),
         scalars_(std::move(segment.scalars)),
         spent_(static_cast<std::size_t>(outputs())) {
+    for (int i = 0; i < outputs(); ++i) {
+      const Device home = segment.outputs[needs().outputs[i].position]->array.device;
+      if (home != forward_->device) moved_outputs_.emplace(i, home);
+    }
     inputs_.reserve(forward_->kept_inputs.size());
     for (const int input : forward_->kept_inputs) inputs_.push_back(std::move(segment.inputs[input]));
     if (!inputs_.empty() || !saved.empty()) lease_.emplace(std::move(saved), account_);
+  }
+
+  Device device(int output) const override {
+    const auto moved = moved_outputs_.find(output);
+    return moved == moved_outputs_.end() ? forward_->device : moved->second;
   }
 
   Tensors apply(const Visit& visit) override {
@@ -70,6 +80,7 @@ class SegmentNode final : public GradNode {
   void complete(Visit& visit, int output) override {
     if (!needs().outputs[output].feeds_another) return;
     visit.grads[output] = differentiate(visit, {output_id(output)}, false)[0];
+    if (visit.grads[output].defined()) visit.grads[output] = visit.grads[output].to(device(output));
     visit.whole[output] = true;
   }
 
@@ -121,6 +132,7 @@ class SegmentNode final : public GradNode {
     for (const int position : backward.gradients) {
       grads.push_back(position < 0 ? Tensor() : Tensor(segment.outputs.emplace_back(std::make_shared<TensorImpl>())));
     }
+    for (const TensorPtr& output : segment.outputs) output->array.device = forward_->device;
     run(segment);
     if (releases) release(backward.spends);
     return grads;
@@ -158,7 +170,7 @@ class SegmentNode final : public GradNode {
       return fmt::format("a new backward pass, from {} of {} outputs to {} gradients{}", request.seeds.size(),
                          outputs(), request.wanted.size(), request.create_graph ? ", with create_graph" : "");
     };
-    return obtain(content, Direction::Backward, account_.get(), make, explain);
+    return obtain(content, Direction::Backward, forward_->device, account_.get(), make, explain);
   }
 
   CompiledPtr forward_;
@@ -167,6 +179,8 @@ class SegmentNode final : public GradNode {
   std::vector<Array> inputs_;
   std::optional<Lease> lease_;
   std::vector<bool> spent_;  ///< Per output.
+  /// The outputs that live on another device than the program ran on.
+  std::map<int, Device> moved_outputs_;
 };
 
 }  // namespace

@@ -1,20 +1,29 @@
-#include <cstring>
-
 #include "runtime/recorder.h"
 #include "runtime/watcher.h"
 #include "support/error.h"
 #include "warmfuse/autograd.h"
 
 namespace warmfuse::runtime {
+namespace {
 
-Tensor make_state(const Shape& shape, DType dtype, Scalar value) {
+void fill(const Array& array, Scalar value) {
+  const Array on_host = array.device.is_cpu() ? array : Array::allocate(array.dtype, array.shape);
+  for (std::int64_t at = 0; at < array.bytes(); at += size_of(array.dtype)) {
+    store_element(on_host.data() + at, array.dtype, value);
+  }
+  if (array.device.is_cuda()) array.overwrite_with(on_host);
+}
+
+}  // namespace
+
+Tensor make_state(const Shape& shape, DType dtype, Scalar value, Device device) {
   forbid_replay("it creates a module or an optimizer");
-  Tensor state = make_tensor(Array::allocate(dtype, shape));
+  Tensor state = make_tensor(Array::allocate(dtype, shape, device));
   const Array& array = state.impl()->array;
   if (encode(value, dtype) == 0) {
-    std::memset(array.data(), 0, static_cast<std::size_t>(array.bytes()));
+    array.buffer->zero();
   } else {
-    for (std::int64_t at = 0; at < array.bytes(); at += size_of(dtype)) store_element(array.data() + at, dtype, value);
+    fill(array, value);
   }
   state.impl()->pinned = true;
   return state;
@@ -28,7 +37,7 @@ void pin(const Tensor& tensor) {
     end_segment("");  // The recording may know the old layout.
     Array dense = Array::allocate(array.dtype, array.shape);
     tensor.read(array.dtype, dense.data());
-    impl.array = std::move(dense);
+    impl.array = dense.on(array.device);
   }
   impl.pinned = true;
   impl.is_view = false;
@@ -37,7 +46,7 @@ void pin(const Tensor& tensor) {
 
 void set_state(const Tensor& state, Scalar value) {
   const Array& array = impl_of("set_state", state).array;
-  if (recording().depth == 0 && array.buffer.use_count() == 1) return store_element(array.data(), array.dtype, value);
+  if (recording().depth == 0 && array.buffer.use_count() == 1) return fill(array, value);
   const GradMode off(false);
   with_recording([&] { assign("set_state", state, runtime_scalar(value, array.dtype, array.shape)); });
 }

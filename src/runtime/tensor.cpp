@@ -7,6 +7,7 @@
 #include "runtime/recorder.h"
 #include "runtime/watcher.h"
 #include "support/error.h"
+#include "warmfuse/placement.h"
 
 namespace warmfuse {
 
@@ -58,12 +59,12 @@ std::int64_t Tensor::size(std::int64_t dim) const {
 void Tensor::read_item(DType dtype, void* destination) const {
   if (impl_of("item", *this).array.shape.numel() != 1)
     fail("item: a tensor of shape {} is not a single element", shape());
-  const Array& array = runtime::array_of("item", *this);
+  const Array array = runtime::array_of("item", *this).on(Device::cpu());
   store_element(destination, dtype, load_element(array.data(), array.dtype));
 }
 
 void Tensor::read(DType dtype, void* destination) const {
-  const Array& array = runtime::array_of("to_vector", *this);
+  const Array array = runtime::array_of("to_vector", *this).on(Device::cpu());
   const std::int64_t count = array.shape.numel();
   if (count == 0) return;
   if (array.dtype == dtype && array.is_dense()) {
@@ -100,7 +101,7 @@ Tensor from_bytes(std::span<const std::byte> bytes, const Shape& shape, DType dt
   } else {
     std::ranges::copy(bytes, array.data());
   }
-  return runtime::tensor_of(std::move(array));
+  return runtime::tensor_of(array.on(default_device()));
 }
 
 }  // namespace warmfuse

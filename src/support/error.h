@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "warmfuse/device.h"
 #include "warmfuse/dtype.h"
 #include "warmfuse/error.h"
 #include "warmfuse/shape.h"
@@ -20,6 +21,13 @@ template <>
 struct fmt::formatter<warmfuse::DType> : fmt::formatter<std::string_view> {
   auto format(warmfuse::DType dtype, fmt::format_context& context) const {
     return fmt::formatter<std::string_view>::format(warmfuse::name_of(dtype), context);
+  }
+};
+
+template <>
+struct fmt::formatter<warmfuse::Device> : fmt::formatter<std::string_view> {
+  auto format(warmfuse::Device device, fmt::format_context& context) const {
+    return fmt::formatter<std::string_view>::format(warmfuse::to_string(device), context);
   }
 };
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <utility>
@@ -46,6 +47,8 @@ class Module {
   void requires_grad_(bool wanted = true) const;
   /// Replaces each floating parameter and buffer with a converted one. Call it before making an optimizer.
   void to(DType dtype);
+  /// Likewise moves every parameter and buffer.
+  void to(Device device);
 
   /// The present values of parameters and buffers, under every name they have. Later updates leave them alone.
   NamedTensors state_dict() const;
@@ -100,6 +103,8 @@ class Module {
   void check_new_name(const char* op, const std::string& name) const;
   bool contains(const Module& module) const;
   void set_path(std::string path);
+  /// `conversion` returns its argument to leave a slot alone.
+  void convert(const std::function<Tensor(const Tensor&)>& conversion);
 
   std::vector<Slot> slots_;
   std::vector<Child> children_;

@@ -84,8 +84,6 @@ class HostInstruction final : public Instruction {
 
 }  // namespace
 
-bool runs_on_host(Op op) { return op == Op::Cumsum || op == Op::Argsort || op == Op::Check; }
-
 std::unique_ptr<Instruction> host_instruction(const Context& context, ir::Id id) {
   return std::make_unique<HostInstruction>(context, id);
 }

@@ -27,7 +27,6 @@ std::unique_ptr<Instruction> matmul_instruction(const Context& context, ir::Id m
 std::unique_ptr<Instruction> attention_instruction(const Context& context, ir::Id region, const codegen::Loop& tile);
 
 /// Scans, sorts and checks are serial along their axis, and run as plain C++.
-bool runs_on_host(ir::Op op);
 std::unique_ptr<Instruction> host_instruction(const Context& context, ir::Id id);
 
 }  // namespace warmfuse::exec::cpu

@@ -148,14 +148,23 @@ void Module::requires_grad_(bool wanted) const {
 
 void Module::to(DType dtype) {
   if (!is_floating(dtype)) fail("to: a module needs a floating-point dtype, got {}", dtype);
+  convert([&](const Tensor& old) { return is_floating(old.dtype()) && old.dtype() != dtype ? old.to(dtype) : old; });
+}
+
+void Module::to(Device device) {
+  convert([&](const Tensor& old) { return old.to(device); });
+}
+
+void Module::convert(const std::function<Tensor(const Tensor&)>& conversion) {
   const GradMode guard = no_grad();
   const std::vector<Slot> slots = all_slots();
   // By the old tensor, so that tied slots stay tied.
   std::unordered_map<std::shared_ptr<detail::TensorImpl>, Tensor> converted;
   for (const Slot& slot : slots) {
     const Tensor& old = *slot.tensor;
-    if (!is_floating(old.dtype()) || old.dtype() == dtype || converted.contains(old.impl())) continue;
-    const Tensor fresh = old.to(dtype);
+    if (converted.contains(old.impl())) continue;
+    const Tensor fresh = conversion(old);
+    if (fresh.is_same(old)) continue;
     runtime::pin(fresh);
     converted.emplace(old.impl(), fresh.requires_grad_(old.requires_grad()));
   }

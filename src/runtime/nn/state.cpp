@@ -55,7 +55,9 @@ void write_state(const NamedTensors& targets, const Tensors& sources) {
     // All reads come first: one may throw, and a source may be another target.
     std::vector<ir::Value> values(sources.size());
     for (std::size_t i = 0; i < sources.size(); ++i) {
-      if (sources[i].defined()) values[i] = cast(value_of(op, sources[i]), targets[i].second.dtype());
+      if (!sources[i].defined()) continue;
+      // An op of its own, as each source may be on another device.
+      values[i] = record([&] { return cast(value_of(op, sources[i]), targets[i].second.dtype()); });
     }
     for (std::size_t i = 0; i < sources.size(); ++i) {
       if (values[i]) assign(op, targets[i].second, values[i]);

@@ -25,6 +25,7 @@ Tensor filled(std::string_view op, const Shape& shape, Scalar value, DType dtype
 
 Tensor constant_as(std::string_view op, const Tensor& like, int value, std::optional<DType> dtype) {
   const Shape& shape = shape_of(op, like);
+  const DeviceScope scope(like.device());
   return constant(op, shape, value, dtype.value_or(like.dtype()));
 }
 
@@ -69,6 +70,7 @@ Tensor ones_like(const Tensor& like, std::optional<DType> dtype) { return consta
 
 Tensor full_like(const Tensor& like, Scalar value, std::optional<DType> dtype) {
   const Shape& shape = shape_of("full_like", like);
+  const DeviceScope scope(like.device());
   return filled("full_like", shape, value, dtype.value_or(like.dtype()));
 }
 

@@ -79,9 +79,13 @@ void Optimizer::add_group(const Tensors& parameters, double lr, const std::vecto
   check_hyperparameters(group, group.read_values());
   check_new_parameters(parameters);
 
-  group.lr = runtime::make_state({}, DType::Float64, lr);
+  // A rate on the CPU goes with parameters anywhere, but is copied for each step.
+  const bool together = !parameters.empty() && std::ranges::count(parameters, parameters[0].device(),
+                                                                  &Tensor::device) == std::ssize(parameters);
+  group.lr = runtime::make_state({}, DType::Float64, lr, together ? parameters[0].device() : Device::cpu());
   for (const Tensor& parameter : parameters) {
     runtime::pin(parameter);
+    const DeviceScope scope(parameter.device());
     Entry entry = {.parameter = parameter, .step = runtime::make_state({}, DType::Float64, 0), .buffers = {}};
     while (entry.buffers.size() < buffer_names.size()) {
       entry.buffers.push_back(runtime::make_state(parameter.shape(), ops::widened(parameter.dtype()), 0));
@@ -111,14 +115,15 @@ void Optimizer::step() {
     for (const Group& group : groups()) {
       for (const Entry& entry : group.entries) {
         const Tensor& grad = grads.emplace_back(entry.parameter.grad());
-        if (grad.defined()) runtime::value_of(name_, grad);
+        if (grad.defined()) runtime::with_recording([&] { runtime::value_of(name_, grad); });
       }
     }
     auto grad = grads.begin();
     for (const Group& group : groups()) {
       const std::vector<double> values = group.read_values();
       for (const Entry& entry : group.entries) {
-        if (grad->defined()) update(entry, *grad, group.lr, values);
+        // Each update is an op of its own, on its parameter's device.
+        if (grad->defined()) runtime::with_recording([&] { update(entry, *grad, group.lr, values); });
         ++grad;
       }
     }
@@ -164,7 +169,7 @@ NamedTensors Optimizer::named_state() const {
     state.emplace_back(fmt::format("param_groups.{}.lr", index), group.lr);
     for (std::size_t i = 0; i < group.values.size(); ++i) {
       state.emplace_back(fmt::format("param_groups.{}.{}", index, group.hyperparameters[i].name),
-                         runtime::make_state({}, DType::Float64, group.values[i].get()));
+                         runtime::make_state({}, DType::Float64, group.values[i].get(), Device::cpu()));
     }
   }
   std::size_t position = 0;

@@ -1,0 +1,70 @@
+#include "jit/cpu/backend.h"
+
+#include <cstring>
+
+#include "jit/cpu/instructions.h"
+#include "jit/memory.h"
+
+namespace warmfuse::exec::cpu {
+namespace {
+
+thread_local Scratch workspace;
+
+/// Runs on the calling thread's workspace, which all cores share.
+struct CpuExecutable final : Executable {
+  RunNumber run(std::span<Address> frame, std::span<const Bits> scalars) const override {
+    frame[zero_slot] = 0;
+    frame[scalars_slot] = address_of(scalars.data());
+    frame[workspace_slot] = address_of(workspace.reserve(workspace_bytes));
+    for (const auto& instruction : instructions) instruction->run(frame);
+    for (const LateCopy& copy : late_copies) {
+      std::memcpy(pointer_to<void>(copy.to.in(frame)), pointer_to<void>(copy.from.in(frame)),
+                  static_cast<std::size_t>(copy.bytes));
+    }
+    return 0;
+  }
+
+  std::vector<std::unique_ptr<const Instruction>> instructions;
+  std::vector<LateCopy> late_copies;
+  std::int64_t workspace_bytes = 0;
+};
+
+std::unique_ptr<Instruction> instruction_for(const Context& context, const Task& task) {
+  if (!task.loop) return host_instruction(context, task.anchor);
+  const ir::Op op = task.anchor == ir::no_id ? ir::Op::Copy : context.program[task.anchor].op;
+  if (op == ir::Op::Matmul) return matmul_instruction(context, task.anchor, *task.loop);
+  if (is_region(op)) return attention_instruction(context, task.anchor, *task.loop);
+  return loop_instruction(context, *task.loop);
+}
+
+}  // namespace
+
+Built build(ir::Program&& program, passes::PassMask disabled) {
+  const ir::Program optimised = passes::optimise(std::move(program), disabled);
+  const codegen::Schedule schedule = passes::schedule(optimised, disabled);
+  const std::vector<Task> tasks = tasks_of(optimised, schedule);
+  MemoryPlan plan = plan_memory(optimised, schedule, tasks);
+
+  KernelBatch kernels;
+  const Context context{.program = optimised, .schedule = schedule, .places = plan.places, .kernels = kernels};
+  auto executable = std::make_unique<CpuExecutable>();
+  for (const Task& task : tasks) executable->instructions.push_back(instruction_for(context, task));
+  const KernelBatch::Outcome outcome = kernels.load();
+
+  const CoreReport report{.instructions = std::ssize(tasks) + std::ssize(plan.late_copies),
+                          .matmuls = count_matmuls(optimised, tasks),
+                          .workspace_bytes = plan.workspace_bytes,
+                          .bytes = outcome.code_bytes,
+                          .kernels_compiled = outcome.compiled,
+                          .kernels_loaded = outcome.loaded};
+  executable->late_copies = std::move(plan.late_copies);
+  executable->workspace_bytes = plan.workspace_bytes;
+  return {.executable = std::move(executable),
+          .result_bytes = std::move(plan.result_bytes),
+          .outputs = std::move(plan.outputs),
+          .report = report};
+}
+
+void release_workspace() { workspace.release(); }
+
+}  // namespace warmfuse::exec::cpu

@@ -1,0 +1,61 @@
+#include "jit/task.h"
+
+#include <algorithm>
+
+#include "codegen/lower_attention.h"
+#include "support/error.h"
+#include "support/log.h"
+#include "support/settings.h"
+
+namespace warmfuse::exec {
+namespace {
+
+using ir::Op;
+
+void log_instructions(const ir::Program& program, const codegen::Schedule& schedule) {
+  for (std::size_t i = 0; i < schedule.groups.size(); ++i) {
+    for (const ir::Id id : schedule.groups[i].nodes) {
+      log(Topic::Passes,
+          fmt::format("instruction {}: {}{}", i, to_string(program, id), schedule.stored[id] ? ", stored" : ""));
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<Task> tasks_of(const ir::Program& program, const codegen::Schedule& schedule) {
+  if (log_enabled(Topic::Passes)) log_instructions(program, schedule);
+  std::vector<Task> tasks;
+  tasks.reserve(schedule.groups.size());
+  for (const codegen::Group& group : schedule.groups) {
+    Task& task = tasks.emplace_back(Task{.group = &group, .anchor = group.anchor, .loop = {}});
+    const Op op = group.anchor == ir::no_id ? Op::Copy : program[group.anchor].op;
+    if (op == Op::Cumsum || op == Op::Argsort || op == Op::Check) continue;
+    task.loop = is_region(op) ? lower_attention_tile(program, schedule.placement, group.anchor)
+                              : lower(program, schedule, group);
+    if (settings().verify && !task.loop->kernel.stores.empty()) verify(task.loop->kernel);
+  }
+  return tasks;
+}
+
+std::int64_t count_matmuls(const ir::Program& program, const std::vector<Task>& tasks) {
+  return std::ranges::count_if(
+      tasks, [&](const Task& task) { return task.anchor != ir::no_id && program[task.anchor].op == Op::Matmul; });
+}
+
+Uses uses_of(const ir::Program& program, const codegen::Schedule& schedule, const Task& task) {
+  Uses uses;
+  if (task.anchor != ir::no_id) {
+    const ir::Node& anchor = program[task.anchor];
+    for (const ir::Id input : anchor.inputs) uses.reads.push_back(schedule.placement.layout(input).base);
+    if (anchor.op != Op::Matmul || schedule.stored[task.anchor]) uses.writes.push_back(task.anchor);
+    for (const ir::Id result : schedule.placement.results(task.anchor)) uses.writes.push_back(result);
+  }
+  if (!task.loop) return uses;
+  for (const codegen::Binding& binding : task.loop->bindings) {
+    if (binding.layout.base != ir::no_id) (binding.written ? uses.writes : uses.reads).push_back(binding.layout.base);
+  }
+  return uses;
+}
+
+}  // namespace warmfuse::exec

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "codegen/lower.h"
+
+namespace warmfuse::exec {
+
+/// A group, and its loop unless it is a scan, a sort or a check.
+struct Task {
+  const codegen::Group* group = nullptr;
+  ir::Id anchor = ir::no_id;
+  std::optional<codegen::Loop> loop;
+  /// Whether it runs at the same time as the task before it, and so may share no memory with that one.
+  bool joins_previous = false;
+};
+
+/// One for each group, in order.
+std::vector<Task> tasks_of(const ir::Program& program, const codegen::Schedule& schedule);
+std::int64_t count_matmuls(const ir::Program& program, const std::vector<Task>& tasks);
+
+/// The nodes whose memory a task reads, and those whose memory it writes.
+struct Uses {
+  std::vector<ir::Id> reads;
+  std::vector<ir::Id> writes;
+};
+Uses uses_of(const ir::Program& program, const codegen::Schedule& schedule, const Task& task);
+
+}  // namespace warmfuse::exec
