@@ -15,6 +15,8 @@ function(warmfuse_tests folder)
                                   ENVIRONMENT WARMFUSE_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache)
 endfunction()
 
+add_subdirectory(simulator)
+
 foreach(layer support cache codegen passes jit runtime)
   warmfuse_tests(${layer} warmfuse_${layer})
 endforeach()

@@ -1,0 +1,77 @@
+// What a test may ask of the simulator, beyond the driver's own interface. Link with ${CMAKE_DL_LIBS}.
+//
+// The environment is read once, when the stand-in is first used:
+//   WARMFUSE_SIMULATOR_ARCH        75, 80, 90 (the default) and so on
+//   WARMFUSE_SIMULATOR_SMS         The number of multiprocessors; 132
+//   WARMFUSE_SIMULATOR_MEMORY_MB   The device's memory; 16384
+//   WARMFUSE_SIMULATOR_DEVICES     1, or 0 for a driver without a device
+//   WARMFUSE_SIMULATOR_ALGORITHMS  all, in-place, plain, late or none; see Algorithms
+//   WARMFUSE_SIMULATOR_NVRTC       The path of the real NVRTC, if it has moved since the build
+#pragma once
+
+#include <dlfcn.h>
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+namespace warmfuse::simulator {
+
+/// Filling memory with this word by cuMemsetD32Async makes it count as never written. It is a NaN in float32 and in
+/// both 16-bit types, so it shows up on a real device too.
+constexpr uint32_t poison_word = 0x7FADFFAD;
+
+/// Calls are counted when they are made, also under capture. A graph's launch counts only in `graph_launches`.
+struct Counters {
+  int64_t launches = 0;
+  int64_t graph_launches = 0;
+  int64_t graph_instantiations = 0;
+  int64_t graph_updates = 0;
+  int64_t synchronizations = 0;  ///< Also the hidden ones: a free, an unload, a download to pageable memory.
+  int64_t allocations = 0;
+  int64_t live_bytes = 0;
+  int64_t pinned_allocations = 0;
+  int64_t live_pinned_bytes = 0;
+  int64_t live_modules = 0;
+  int64_t uploads = 0;
+  int64_t downloads = 0;
+  int64_t device_copies = 0;
+  int64_t memsets = 0;
+  int64_t matmuls = 0;
+  std::map<int, int64_t> matmuls_by_epilogue;  ///< By cublasLtEpilogue_t.
+  int64_t instructions = 0;                    ///< Those that have run, summed over threads.
+};
+
+/// What cuBLASLt offers.
+enum class Algorithms : uint8_t {
+  All,
+  InPlace,  ///< Only algorithms that need C and D to be one buffer.
+  Plain,    ///< None for a product with an epilogue.
+  Late,     ///< The heuristic offers one for an epilogue, and the matmul then refuses it.
+  None,
+};
+
+class Control {
+ public:
+  virtual Counters counters() = 0;
+  /// Allocations fail once the live bytes would pass the limit. Returns the old limit.
+  virtual int64_t set_memory_limit(int64_t bytes) = 0;
+  /// Returns the old choice.
+  virtual Algorithms set_algorithms(Algorithms algorithms) = 0;
+  /// The last fault or refusal, as it was printed.
+  virtual std::string diagnosis() = 0;
+  /// Forgets the diagnosis and the sticky error, which a real device cannot do.
+  virtual void recover() = 0;
+
+ protected:
+  ~Control() = default;
+};
+
+/// The simulator behind libcuda.so.1, or null with a real driver or with none.
+inline Control* control() {
+  void* driver = dlopen("libcuda.so.1", RTLD_NOW);
+  void* entry = driver ? dlsym(driver, "warmfuse_simulator_control") : nullptr;
+  return entry ? reinterpret_cast<Control* (*)()>(entry)() : nullptr;
+}
+
+}  // namespace warmfuse::simulator
