@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(warmfuse VERSION 0.1.0 LANGUAGES C CXX)
 
 option(WARMFUSE_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
-option(WARMFUSE_BUILD_PROGRAMS "Build the examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(WARMFUSE_BUILD_PROGRAMS "Build the warmfuse command, the examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(WARMFUSE_WERROR "Treat compiler warnings as errors" OFF)
 set(WARMFUSE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
@@ -20,6 +20,7 @@ include(cmake/dependencies.cmake)
 
 add_subdirectory(src)
 if(WARMFUSE_BUILD_PROGRAMS)
+  add_subdirectory(tools)
   add_subdirectory(examples)
   add_subdirectory(benchmarks)
 endif()

@@ -1,0 +1,26 @@
+find_package(CLI11 REQUIRED)
+
+# The page's parts are compiled in, so that the command is one file and so is each page.
+file(GLOB page_parts CONFIGURE_DEPENDS page/*)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page_parts})
+file(READ page/page.css style)
+set(script "")
+foreach(part common timeline charts page)
+  file(READ page/${part}.js text)
+  string(APPEND script "${text}")
+endforeach()
+file(READ page/page.html page)
+string(CONFIGURE "${page}" page @ONLY)
+file(CONFIGURE OUTPUT page.inc CONTENT "R\"page(@page@)page\"\n" @ONLY)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
+add_library(warmfuse_tools STATIC ${sources})
+target_include_directories(warmfuse_tools PUBLIC ${PROJECT_SOURCE_DIR} PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_compile_definitions(warmfuse_tools PUBLIC WARMFUSE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(warmfuse_tools PUBLIC warmfuse_jit PRIVATE nlohmann_json::nlohmann_json)
+
+add_executable(warmfuse_command main.cpp)
+set_target_properties(warmfuse_command PROPERTIES OUTPUT_NAME warmfuse)
+target_compile_options(warmfuse_command PRIVATE -O0) # It only parses arguments, and would be slow to optimise.
+target_link_libraries(warmfuse_command PRIVATE warmfuse_tools CLI11::CLI11)

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <vector>
+
+#include "tools/profile/report.h"
+
+// Each prints its report, or throws an Error.
+namespace warmfuse::tools {
+
+void info();
+
+// An empty `folder` is that of the settings.
+void cache_stats(const std::filesystem::path& folder);
+void cache_list(const std::filesystem::path& folder);
+/// Returns whether all that is left would be loaded.
+bool cache_verify(const std::filesystem::path& folder, bool remove);
+void cache_prune(const std::filesystem::path& folder, std::optional<double> megabytes, std::optional<double> days);
+void cache_clear(const std::filesystem::path& folder);
+
+struct ProfileOptions {
+  std::vector<std::filesystem::path> traces;
+  std::filesystem::path html;
+  /// Rows per table; 0 for all.
+  std::size_t top = 12;
+  /// Leaves out what began in the first so many seconds.
+  double from = 0;
+  ReportOptions report;
+};
+void profile(const ProfileOptions& options);
+
+}  // namespace warmfuse::tools
