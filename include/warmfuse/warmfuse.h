@@ -10,5 +10,6 @@
 #include "warmfuse/ops.h"
 #include "warmfuse/optim.h"
 #include "warmfuse/placement.h"
+#include "warmfuse/profiler.h"
 #include "warmfuse/random.h"
 #include "warmfuse/tensor.h"

@@ -65,8 +65,9 @@ void TraceFile::add(std::string_view event, Time time) {
   if (!file_) return;
   constexpr std::string_view separator = ",\n";
   if (std::cmp_greater(written_ + buffer_.size() + separator.size() + event.size() + full.size(), limit_)) {
-    trouble_ = fmt::format("the trace {} is full, and later events are dropped; WARMFUSE_TRACE_MB raises the limit",
-                           path_.string());
+    trouble_ = fmt::format(
+        "the trace {} is full, and later events are dropped; WARMFUSE_TRACE_MB or max_bytes raises the limit",
+        path_.string());
     write(full);
     file_.reset();
     return;
