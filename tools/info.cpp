@@ -7,6 +7,7 @@
 #include "codegen/cpu/target.h"
 #include "jit/cpu/cpu_count.h"
 #include "jit/cpu/thread_pool.h"
+#include "jit/cuda/info.h"
 #include "support/error.h"
 #include "support/text.h"
 #include "tools/commands.h"
@@ -36,6 +37,7 @@ void info() {
   print("target", fmt::format("{} on {}: {} vector registers of {} bits", target.cpu, target.triple,
                               target.vector_registers, target.vector_bytes * 8));
   print("threads", fmt::format("{}; {} can run at once", exec::cpu::thread_count(), exec::cpu::available_cpus()));
+  for (const std::string& line : exec::cuda::describe_devices()) print("GPU", line);
   try {
     cache_stats({});
   } catch (const Error& error) {

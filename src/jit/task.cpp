@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "codegen/lower_attention.h"
+#include "ir/dump.h"
+#include "support/dump.h"
 #include "support/error.h"
 #include "support/log.h"
 #include "support/settings.h"
@@ -21,10 +23,18 @@ void log_instructions(const ir::Program& program, const codegen::Schedule& sched
   }
 }
 
+void dump_instructions(const ir::Program& program, const codegen::Schedule& schedule) {
+  std::vector<std::vector<ir::Id>> groups;
+  groups.reserve(schedule.groups.size());
+  for (const codegen::Group& group : schedule.groups) groups.push_back(group.nodes);
+  ir::dump("instructions", program, groups);
+}
+
 }  // namespace
 
 std::vector<Task> tasks_of(const ir::Program& program, const codegen::Schedule& schedule) {
   if (log_enabled(Topic::Passes)) log_instructions(program, schedule);
+  if (dump_enabled()) dump_instructions(program, schedule);
   std::vector<Task> tasks;
   tasks.reserve(schedule.groups.size());
   for (const codegen::Group& group : schedule.groups) {

@@ -8,6 +8,8 @@
 #include "runtime/recorder.h"
 #include "runtime/watcher.h"
 #include "support/error.h"
+#include "support/log.h"
+#include "support/trace.h"
 #include "warmfuse/autograd.h"
 
 namespace warmfuse::runtime {
@@ -28,14 +30,25 @@ class BackwardPass {
   }
 
   Tensors run(const Tensors& outputs, const Tensors& seeds) {
-    if (recording().depth > 0) {
+    // In a compiled function, the pass is mostly recorded and runs as part of the call.
+    const bool is_recorded = recording().depth > 0;
+    trace::Span span(trace::Category::Autograd, is_recorded ? "record backward" : "backward");
+    if (is_recorded) {
       through_recording(outputs, seeds);
     } else {
       for (std::size_t i = 0; i < outputs.size(); ++i) send(outputs[i].impl()->edge, seeds[i]);
     }
+    std::int64_t nodes = 0;
+    std::int64_t leaves = 0;
     while (!queue_.empty()) {
       auto entry = queue_.extract(std::prev(queue_.end()));
+      ++(entry.mapped().node->leaf() != nullptr ? leaves : nodes);
       visit(*entry.mapped().node, entry.mapped().visit);
+    }
+    if (span) span.args().add("nodes", nodes).add("leaves", leaves);
+    if (log_enabled(Topic::Autograd)) {
+      log(Topic::Autograd, fmt::format("{}: {} through {} backward nodes to {} leaves", options_.op,
+                                       is_recorded ? "recorded, and went" : "went", nodes, leaves));
     }
     return std::move(results_);
   }

@@ -5,11 +5,13 @@
 #include <utility>
 
 #include "cache/table.h"
-#include "jit/cpu/kernel_cache.h"
+#include "ir/dump.h"
+#include "jit/kernel_cache.h"
 #include "runtime/check.h"
+#include "runtime/events.h"
 #include "runtime/miss_reason.h"
+#include "support/dump.h"
 #include "support/error.h"
-#include "support/log.h"
 #include "support/settings.h"
 
 namespace warmfuse {
@@ -32,8 +34,11 @@ std::shared_ptr<Compiled> build(ir::BackwardProgram source, passes::PassMask dis
   compiled->disabled = disabled;
   const bool on_oracle = runtime::OracleScope::active();
   compiled->device = on_oracle ? Device::cpu() : device;
-  if (forward)
+  ir::dump(forward ? "recorded" : "backward", source.program);
+  if (forward) {
+    compiled->module_nodes = runtime::module_nodes(source.program);
     source.program = passes::prepare(std::move(source.program), on_oracle ? passes::all_optional_passes : disabled);
+  }
   source.program.nodes.shrink_to_fit();  // A pass may have left it in the memory of a larger program.
   compiled->source = std::move(source);
   compiled->needs = ir::backward_needs(compiled->program());
@@ -62,10 +67,12 @@ runtime::CompiledPtr runtime::obtain(cache::Hasher& content, Direction direction
   const passes::PassMask disabled = disabled_passes(account);
   const cache::Key id = content.add(direction).add(device.index()).add(disabled).add(OracleScope::active()).finish();
   if (CompiledPtr found = cores().find(id)) {
-    count(account, forward ? &Stats::hits : &Stats::backward_hits);
+    note_hit(account, forward ? &Stats::hits : &Stats::backward_hits, id);
     return found;
   }
 
+  const trace::Span span(trace::Category::Build, "build core");
+  const DumpScope dump_scope(function_name(account), short_id(id));
   const auto start = std::chrono::steady_clock::now();
   const std::shared_ptr<Compiled> built = build(make(), disabled, device, forward);
   built->id = id;
@@ -77,11 +84,7 @@ runtime::CompiledPtr runtime::obtain(cache::Hasher& content, Direction direction
   count(account, &Stats::kernels_compiled, report.kernels_compiled);
   count(account, &Stats::kernels_loaded, report.kernels_loaded);
   count_build(account, time.count(), reason);
-  if (log_enabled(Topic::Cache)) {
-    log(Topic::Cache, fmt::format("{}: core miss: {}; {} kernels compiled, {} loaded, {:.1f} ms",
-                                  account != nullptr ? account->name : "eager", reason, report.kernels_compiled,
-                                  report.kernels_loaded, time.count()));
-  }
+  note_miss(account, *built, reason, time.count());
   const bool keeps_program = !built->needs.outputs.empty() || !built->core || settings().check;
   ir::Program& program = built->source.program;
   if (forward && account != nullptr)
@@ -99,7 +102,7 @@ CoreCacheInfo core_cache_info() {
           .bytes = usage.bytes,
           .limit_bytes = usage.limit,
           .evictions = usage.evictions,
-          .kernels = exec::cpu::kernels_in_memory()};
+          .kernels = exec::kernels_in_memory()};
 }
 
 void set_core_cache_limit(std::int64_t bytes) {

@@ -8,10 +8,13 @@
 
 #include "ir/saved_values.h"
 #include "jit/core.h"
+#include "jit/description.h"
 #include "runtime/counters.h"
 #include "support/function_ref.h"
 
 namespace warmfuse::runtime {
+
+using ModuleNodes = std::vector<std::pair<ir::Label, ir::Id>>;
 
 /// An entry of the core cache: a program, its core, and what its backward node needs.
 struct Compiled {
@@ -26,6 +29,8 @@ struct Compiled {
   /// Positions among the inputs: of `needs.inputs`, and of the updates' targets.
   std::vector<int> kept_inputs;
   std::vector<int> updated_inputs;
+  /// Where a recording of this program has its module paths.
+  ModuleNodes module_nodes;
   /// Its outputs are the program's, then the saved values. Empty if the oracle runs the program.
   std::optional<exec::Core> core;
   /// Whether WARMFUSE_CHECK has seen it run.

@@ -40,9 +40,10 @@ void count_peak(Account* account, Counter counter, std::int64_t value) {
   for_both(account, [&](Stats& stats) { raise(stats, counter, value); });
 }
 
-void count_lease(Account* account, int sign, std::int64_t bytes) {
+std::int64_t count_lease(Account* account, int sign, std::int64_t bytes) {
   count(account, &Stats::saved_bytes, sign * bytes);
   for_both(account, [&](Stats& stats) { raise(stats, &Stats::leases_peak, add(stats, &Stats::leases_live, sign)); });
+  return field(totals(), &Stats::saved_bytes).load(std::memory_order_relaxed);
 }
 
 void count_build(Account* account, double milliseconds, const std::string& reason) {

@@ -25,8 +25,8 @@ using Counter = std::int64_t Stats::*;
 /// These change the figure of the process, and of `account` unless it is null.
 void count(Account* account, Counter counter, std::int64_t amount = 1);
 void count_peak(Account* account, Counter counter, std::int64_t value);
-/// Notes a lease taken (`sign` 1) or returned (-1).
-void count_lease(Account* account, int sign, std::int64_t bytes);
+/// Notes a lease taken (`sign` 1) or returned (-1). Returns the bytes that all leases now hold.
+std::int64_t count_lease(Account* account, int sign, std::int64_t bytes);
 void count_build(Account* account, double milliseconds, const std::string& reason);
 
 /// The figures of `account`, or of the process if it is null.

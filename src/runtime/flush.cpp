@@ -2,6 +2,7 @@
 #include <ranges>
 
 #include "ir/differentiate.h"
+#include "runtime/events.h"
 #include "runtime/miss_reason.h"
 #include "runtime/recorder.h"
 
@@ -102,8 +103,13 @@ void flush(FunctionRef<void(const Segment&)> before_run) {
 
   std::exception_ptr refusal;
   try {
+    trace::Span finding(trace::Category::Hash, "find core");
     choose_results(r, segment);
     segment.compiled = compile(r);
+    // A capture may be replayed in a trace that has yet to begin.
+    if (finding || r.watcher != nullptr)
+      segment.renames = module_renames(segment.compiled->module_nodes, r.builder.program);
+    finding.end();
     segment.account = r.account;
     segment.inputs = std::move(r.inputs);
     segment.scalars = r.scalars;

@@ -2,6 +2,7 @@
 
 #include "cache/table.h"
 #include "runtime/check.h"
+#include "runtime/events.h"
 #include "runtime/replay.h"
 #include "support/error.h"
 #include "support/log.h"
@@ -128,6 +129,7 @@ void detail::FunctionBase::record(std::span<const TensorImpl* const> arguments,
                                   const std::function<void()>& body) const {
   count(state_->account.get(), &Stats::calls);
   if (recording().depth > 0) return body();
+  const trace::Span span(trace::Category::Call, name());
   const Call call(state_->account, arguments, nullptr);
   with_recording(body);
 }
@@ -135,6 +137,8 @@ void detail::FunctionBase::record(std::span<const TensorImpl* const> arguments,
 std::any detail::FunctionBase::replay_or_record(Leaves& arguments, const std::function<Result()>& body) const {
   const std::shared_ptr<Account>& account = state_->account;
   count(account.get(), &Stats::calls);
+  const trace::Span span(trace::Category::Call, name());
+  trace::Span matching(trace::Category::Hash, "match signature");
   const cache::Key signature = signature_of(name(), arguments);
   std::shared_ptr<const Replay> matched;
   std::string_view changed = "its signature";
@@ -143,6 +147,7 @@ std::any detail::FunctionBase::replay_or_record(Leaves& arguments, const std::fu
       auto tensors = replay->resolve(arguments.tensors, changed);
       if (!tensors) continue;
       matched = replay;
+      matching.end();
       std::optional<std::any> result = settings().check ? std::nullopt : replay->run(std::move(*tensors), account);
       if (!result) break;
       count(account.get(), &Stats::replays);
@@ -150,8 +155,8 @@ std::any detail::FunctionBase::replay_or_record(Leaves& arguments, const std::fu
     }
   }
 
-  if (!matched && log_enabled(Topic::Cache))
-    log(Topic::Cache, fmt::format("{}: records its body; what is new: {}", name(), changed));
+  matching.end();
+  if (!matched) note_capture(*account, changed, state_->replays.usage().entries == 0);
   Tensors originals;
   Tensors stand_ins;
   std::vector<const TensorImpl*> stand_in_impls;

@@ -79,8 +79,11 @@ std::string first_change(const ir::Program& before, const ir::Program& now, Func
 }  // namespace
 
 std::string miss_reason(const ir::Program& program, const Account* account, FunctionRef<int(int)> argument_of) {
-  if (account == nullptr)
-    return program.size() == 0 ? "an empty program" : "first use of " + describe(program.nodes.back());
+  if (account == nullptr) {
+    if (program.size() == 0) return "an empty program";
+    const Id result = program.updates.empty() ? program.size() - 1 : program.updates.back().value;
+    return "first use of " + describe(program[result]) + place_of(program[result]);
+  }
   std::vector<std::shared_ptr<const ir::Program>> recent;
   {
     const std::scoped_lock lock(process_mutex(Lock::Functions));

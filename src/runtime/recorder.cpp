@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "runtime/events.h"
 #include "support/error.h"
 #include "warmfuse/autograd.h"
 
@@ -83,6 +84,30 @@ ir::Value add_scalar(Op op, Bits bits, DType dtype, const Shape& shape) {
   return r.builder.add(op, dtype, shape, {}, {std::ssize(r.scalars) - 1});
 }
 
+[[gnu::always_inline]] inline void record_and_run(Recording& r, FunctionRef<void()> body) {
+  const auto close = [&, outer = std::exchange(r.operands, {})] {
+    r.operands = outer;
+    if (--r.depth == 0) flush([](const Segment&) {});
+  };
+  ++r.depth;
+  try {
+    body();
+  } catch (...) {
+    close();  // An error of what was recorded earlier replaces the body's, as eagerly it would have come first.
+    throw;
+  }
+  close();
+}
+
+[[gnu::noinline]] void trace_recording(Recording& r, FunctionRef<void()> body) {
+  std::optional<trace::Span> call;
+  if (!r.account) call.emplace(trace::Category::Call, function_name(nullptr));
+  record_and_run(r, [&] {
+    const trace::Span span(trace::Category::Record, "record");
+    body();
+  });
+}
+
 }  // namespace
 
 Recording& recording() {
@@ -103,18 +128,8 @@ bool Recording::may_fail() {
 
 void with_recording(FunctionRef<void()> body) {
   Recording& r = recording();
-  const auto close = [&, outer = std::exchange(r.operands, {})] {
-    r.operands = outer;
-    if (--r.depth == 0) flush([](const Segment&) {});
-  };
-  ++r.depth;
-  try {
-    body();
-  } catch (...) {
-    close();  // An error of what was recorded earlier replaces the body's, as eagerly it would have come first.
-    throw;
-  }
-  close();
+  if (r.depth == 0 && trace::enabled()) return trace_recording(r, body);
+  record_and_run(r, body);
 }
 
 void forbid_replay(std::string_view cause) {

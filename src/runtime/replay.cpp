@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "runtime/events.h"
 #include "support/error.h"
 
 namespace warmfuse::runtime {
@@ -101,6 +102,7 @@ Replay::Replay(const Segment& segment, const Watcher& watcher, const Tensors& ar
   if (!segment.compiled) return;
 
   program_ = segment.compiled->id;
+  renames_ = segment.renames;
   scalars_ = segment.scalars;
   random_slots_ = r.random_slots;
   for (std::size_t i = 0; i < segment.inputs.size(); ++i) {
@@ -172,7 +174,7 @@ std::optional<std::any> Replay::run(std::vector<TensorPtr> tensors, const std::s
   if (program_) {
     segment.compiled = find_compiled(*program_);
     if (!segment.compiled) return std::nullopt;
-    count(account.get(), &Stats::hits);
+    note_hit(account.get(), &Stats::hits, *program_);
   }
   for (std::size_t i = 0; i < refs_.size(); ++i) {
     if (refs_[i].kind != Ref::Kind::Fresh) continue;
@@ -199,6 +201,7 @@ std::optional<std::any> Replay::run(std::vector<TensorPtr> tensors, const std::s
 
   if (program_) {
     segment.account = account;
+    if (trace::enabled()) segment.renames = renames_;
     segment.scalars = scalars_;
     for (const int slot : random_slots_) segment.scalars[slot] = next_random_key();
     segment.inputs.reserve(inputs_.size());

@@ -77,6 +77,7 @@ class Replay {
   static bool holds(const Ref& ref, const TensorImpl& tensor);
 
   std::optional<cache::Key> program_;
+  exec::ModuleRenames renames_;
   std::vector<std::pair<std::weak_ptr<Tracked::Cell>, double>> cells_;
   std::vector<Ref> refs_;
   std::vector<SlotUse> slots_;

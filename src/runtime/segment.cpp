@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/check.h"
+#include "runtime/events.h"
 #include "support/settings.h"
 
 namespace warmfuse::runtime {
@@ -58,7 +59,7 @@ class Arguments {
 std::vector<Array> run_core(const Segment& segment, const exec::Core& core, std::vector<exec::Address>& frame) {
   const Compiled& compiled = *segment.compiled;
   if (settings().check && !compiled.checked.exchange(true)) {
-    check_against_oracle(compiled, segment.account ? segment.account->name : "eager", segment.inputs, segment.scalars);
+    check_against_oracle(compiled, function_name(segment.account.get()), segment.inputs, segment.scalars);
   }
   std::vector<std::shared_ptr<exec::Buffer>> results;
   results.reserve(core.result_bytes().size());
@@ -101,9 +102,7 @@ std::vector<Array> compute(Segment& segment) {
   return arrays;
 }
 
-}  // namespace
-
-void run(Segment& segment) {
+void run_and_assign(Segment& segment) {
   const Compiled& compiled = *segment.compiled;
   std::vector<Array> arrays = compute(segment);
   for (std::size_t i = 0; i < segment.outputs.size(); ++i) segment.outputs[i]->array = std::move(arrays[i]);
@@ -121,6 +120,21 @@ void run(Segment& segment) {
   arrays.erase(arrays.begin(), arrays.begin() + std::ssize(segment.outputs));
   const std::shared_ptr<GradNode> node = make_segment_node(segment, std::move(arrays));
   for (int i = 0; i < node->outputs(); ++i) segment.outputs[compiled.needs.outputs[i].position]->edge = {node, i};
+}
+
+}  // namespace
+
+void run(Segment& segment) {
+  trace::Span span(trace::Category::Run, "run core");
+  if (!span) return run_and_assign(segment);
+  const Compiled& compiled = *segment.compiled;
+  span.args().add("function", function_name(segment.account.get())).add("core", short_id(compiled.id));
+  span.args().add("device", compiled.core ? to_string(compiled.device) : "the oracle");
+  if (compiled.core) span.args().add("workspace_bytes", compiled.core->report().workspace_bytes);
+  trace::flow_end(arrow_name, segment.arrow);
+  const exec::RenameScope renames(segment.renames);
+  run_and_assign(segment);
+  note_memory();
 }
 
 }  // namespace warmfuse::runtime

@@ -20,7 +20,12 @@ struct Segment {
   std::vector<TensorPtr> updated;
   /// The outputs whose graph a backward pass inside the segment has used up.
   std::vector<TensorImpl*> spent;
+  /// For the trace: this call's module paths, and the arrow from the forward that it differentiates.
+  exec::ModuleRenames renames;
+  std::uint64_t arrow = 0;
 };
+
+inline constexpr std::string_view arrow_name = "forward to backward";
 
 /// Runs the core, and gives the tracked outputs one backward node. If it throws, no tensor's value has changed.
 void run(Segment& segment);

@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <map>
 #include <ranges>
+#include <utility>
 
+#include "runtime/events.h"
 #include "runtime/recorder.h"
 #include "runtime/segment.h"
 #include "support/error.h"
@@ -15,11 +17,11 @@ class Lease {
   Lease(std::vector<Array> values, std::shared_ptr<Account> account)
       : values_(std::move(values)), account_(std::move(account)) {
     for (const Array& value : values_) bytes_ += value.bytes();
-    count_lease(account_.get(), 1, bytes_);
+    note_lease(account_.get(), 1, bytes_);
   }
   Lease(const Lease&) = delete;
   Lease& operator=(const Lease&) = delete;
-  ~Lease() { count_lease(account_.get(), -1, bytes_); }
+  ~Lease() { note_lease(account_.get(), -1, bytes_); }
 
   const Array& operator[](std::ptrdiff_t index) const { return values_[index]; }
 
@@ -48,7 +50,9 @@ class SegmentNode final : public GradNode {
         forward_(segment.compiled),
         account_(segment.account),
         scalars_(std::move(segment.scalars)),
-        spent_(static_cast<std::size_t>(outputs())) {
+        spent_(static_cast<std::size_t>(outputs())),
+        renames_(segment.renames),
+        arrow_(trace::enabled() ? trace::flow_start(arrow_name) : 0) {
     for (int i = 0; i < outputs(); ++i) {
       const Device home = segment.outputs[needs().outputs[i].position]->array.device;
       if (home != forward_->device) moved_outputs_.emplace(i, home);
@@ -116,6 +120,8 @@ class SegmentNode final : public GradNode {
 
     Segment segment;
     segment.compiled = backward_core(request);
+    segment.renames = renames_;
+    segment.arrow = std::exchange(arrow_, 0);
     segment.account = account_;
     segment.scalars = scalars_;
     const ir::BackwardProgram& backward = segment.compiled->source;
@@ -152,6 +158,7 @@ class SegmentNode final : public GradNode {
   }
 
   CompiledPtr backward_core(const ir::BackwardRequest& request) const {
+    const trace::Span span(trace::Category::Hash, "find core");
     cache::Hasher content;
     content.add(forward_->id).add_all(request.wanted).add(request.use_saved).add(request.create_graph);
     for (const auto& seed : request.seeds)
@@ -181,6 +188,8 @@ class SegmentNode final : public GradNode {
   std::vector<bool> spent_;  ///< Per output.
   /// The outputs that live on another device than the program ran on.
   std::map<int, Device> moved_outputs_;
+  exec::ModuleRenames renames_;
+  std::uint64_t arrow_;  ///< Leads to the first backward run.
 };
 
 }  // namespace

@@ -11,8 +11,8 @@ enum class Topic : std::uint8_t { Cache, Passes, Kernels, Autograd, Memory, Cuda
 inline constexpr auto topic_names =
     std::to_array<std::string_view>({"cache", "passes", "kernels", "autograd", "memory", "cuda"});
 
-/// Each level includes those before it. Errors are exceptions, so the first prints nothing. Info is for what is rare
-/// or slow, and Debug for what happens at every step or takes many lines.
+/// Each level includes those before it. Errors are exceptions, so the first prints nothing. Debug is for what happens
+/// at every op.
 enum class LogLevel : std::uint8_t { Error, Warning, Info, Debug };
 inline constexpr auto log_level_names = std::to_array<std::string_view>({"error", "warning", "info", "debug"});
 

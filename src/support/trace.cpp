@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "support/error.h"
+#include "support/function_ref.h"
 #include "support/log.h"
 #include "support/process_mutex.h"
 #include "support/settings.h"
@@ -117,12 +118,14 @@ class Event {
     return *this;
   }
 
-  void emit() {
+  /// To the files that `wants`.
+  void emit(FunctionRef<bool(TraceFile&)> wants) {
     json_ += '}';
     std::string trouble;
     {
       const std::scoped_lock lock(process_mutex(Lock::Trace));
       for (TraceFile* const file : listeners().files) {
+        if (!wants(*file)) continue;
         if (file->introduce(track_)) {
           file->add(Event('M', track_, "thread_name", 0).args(Args().add("name", name_of(track_))).json_ + '}', time_);
         }
@@ -133,6 +136,10 @@ class Event {
       }
     }
     if (!trouble.empty()) warn(trouble);
+  }
+
+  void emit() {
+    emit([](TraceFile&) { return true; });
   }
 
  private:
@@ -251,6 +258,7 @@ struct Span::Open {
   const Mirror* mirror;
   Args args = {};
   Time start = 0;
+  Time end = 0;
 };
 
 void Span::begin(Category category, std::string_view name) {
@@ -261,11 +269,15 @@ void Span::begin(Category category, std::string_view name) {
 
 Args& Span::args() { return open_->args; }
 
+void Span::stop_clock() {
+  if (open_ != nullptr && open_->end == 0) open_->end = now();
+}
+
 void Span::close() noexcept {
-  const Time end = now();
+  stop_clock();
   const std::unique_ptr<Open> open(std::exchange(open_, nullptr));
   if (open->mirror != nullptr) open->mirror->pop();
-  complete(own_track(), open->category, open->name, open->start, end - open->start, open->args);
+  complete(own_track(), open->category, open->name, open->start, open->end - open->start, open->args);
 }
 
 void complete(Track track, Category category, std::string_view name, Time start, Time duration, const Args& args) {
@@ -278,7 +290,10 @@ void instant(Category category, std::string_view name, const Args& args) {
 }
 
 void counter(std::string_view name, std::int64_t value) {
-  if (enabled()) Event('C', own_track(), name, now()).args(Args().add("value", value)).emit();
+  if (!enabled()) return;
+  Event('C', own_track(), name, now()).args(Args().add("value", value)).emit([&](TraceFile& file) {
+    return file.changes(name, value);
+  });
 }
 
 std::uint64_t flow_start(std::string_view name) {

@@ -90,6 +90,8 @@ class Span {
   explicit operator bool() const { return open_ != nullptr; }
   /// Only if it is.
   Args& args();
+  /// Fixes its end, so that describing it does not count as part of it.
+  void stop_clock();
   /// Ends it before its scope does.
   void end() noexcept {
     if (open_ != nullptr) close();
@@ -105,7 +107,7 @@ class Span {
 
 /// A moment on the calling thread's track.
 void instant(Category category, std::string_view name, const Args& args = {});
-/// The present value of a process-wide quantity.
+/// The present value of a process-wide number of bytes.
 void counter(std::string_view name, std::int64_t value);
 
 /// Starts an arrow at the innermost open span of this thread. Returns its id, or 0 while nobody listens.

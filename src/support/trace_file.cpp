@@ -61,6 +61,12 @@ bool TraceFile::claim(const fs::path& path) {
   return true;
 }
 
+bool TraceFile::changes(std::string_view counter, std::int64_t value) {
+  const auto found = counters_.find(counter);
+  if (found == counters_.end()) return counters_.emplace(counter, value).second;
+  return std::exchange(found->second, value) != value;
+}
+
 void TraceFile::add(std::string_view event, Time time) {
   if (!file_) return;
   constexpr std::string_view separator = ",\n";

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -26,6 +27,8 @@ class TraceFile {
 
   /// Whether `track` is new to this file, and so needs a name.
   bool introduce(Track track) { return tracks_.insert(track).second; }
+  /// Whether a counter has another value than when it was last asked.
+  bool changes(std::string_view counter, std::int64_t value);
   /// Adds one JSON object.
   void add(std::string_view event, Time time);
   void finish();
@@ -46,6 +49,7 @@ class TraceFile {
   Time written_at_ = 0;
   std::string buffer_;
   std::unordered_set<Track> tracks_;
+  std::map<std::string, std::int64_t, std::less<>> counters_;
   std::string trouble_;
 };
 

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "jit/cpu/instructions.h"
+#include "jit/description.h"
 #include "jit/memory.h"
 
 namespace warmfuse::exec::cpu {
@@ -10,22 +11,42 @@ namespace {
 
 thread_local Scratch workspace;
 
+struct CopyInstruction final : Instruction {
+  explicit CopyInstruction(const LateCopy& late) : copy(late) {}
+
+  void run(Frame frame) const override {
+    std::memcpy(pointer_to<void>(copy.to.in(frame)), pointer_to<void>(copy.from.in(frame)),
+                static_cast<std::size_t>(copy.bytes));
+  }
+
+  LateCopy copy;
+};
+
 /// Runs on the calling thread's workspace, which all cores share.
 struct CpuExecutable final : Executable {
   RunNumber run(std::span<Address> frame, std::span<const Bits> scalars) const override {
     frame[zero_slot] = 0;
     frame[scalars_slot] = address_of(scalars.data());
     frame[workspace_slot] = address_of(workspace.reserve(workspace_bytes));
-    for (const auto& instruction : instructions) instruction->run(frame);
-    for (const LateCopy& copy : late_copies) {
-      std::memcpy(pointer_to<void>(copy.to.in(frame)), pointer_to<void>(copy.from.in(frame)),
-                  static_cast<std::size_t>(copy.bytes));
+    if (trace::enabled()) {
+      run_traced(frame);
+    } else {
+      for (const auto& instruction : instructions) instruction->run(frame);
     }
     return 0;
   }
 
+  void run_traced(Frame frame) const {
+    for (std::size_t i = 0; i < instructions.size(); ++i) {
+      trace::Span span(descriptions[i].category(), descriptions[i].name());
+      instructions[i]->run(frame);
+      span.stop_clock();
+      if (span) descriptions[i].add_to(span.args());
+    }
+  }
+
   std::vector<std::unique_ptr<const Instruction>> instructions;
-  std::vector<LateCopy> late_copies;
+  std::vector<Description> descriptions;
   std::int64_t workspace_bytes = 0;
 };
 
@@ -48,7 +69,15 @@ Built build(ir::Program&& program, passes::PassMask disabled) {
   KernelBatch kernels;
   const Context context{.program = optimised, .schedule = schedule, .places = plan.places, .kernels = kernels};
   auto executable = std::make_unique<CpuExecutable>();
-  for (const Task& task : tasks) executable->instructions.push_back(instruction_for(context, task));
+  executable->descriptions.reserve(tasks.size() + plan.late_copies.size());
+  for (const Task& task : tasks) {
+    executable->instructions.push_back(instruction_for(context, task));
+    executable->descriptions.emplace_back(optimised, schedule, *task.group, kernels.take_latest());
+  }
+  for (const LateCopy& copy : plan.late_copies) {
+    executable->instructions.push_back(std::make_unique<CopyInstruction>(copy));
+    executable->descriptions.emplace_back(copy.bytes);
+  }
   const KernelBatch::Outcome outcome = kernels.load();
 
   const CoreReport report{.instructions = std::ssize(tasks) + std::ssize(plan.late_copies),
@@ -57,7 +86,6 @@ Built build(ir::Program&& program, passes::PassMask disabled) {
                           .bytes = outcome.code_bytes,
                           .kernels_compiled = outcome.compiled,
                           .kernels_loaded = outcome.loaded};
-  executable->late_copies = std::move(plan.late_copies);
   executable->workspace_bytes = plan.workspace_bytes;
   return {.executable = std::move(executable),
           .result_bytes = std::move(plan.result_bytes),

@@ -5,8 +5,6 @@
 
 namespace warmfuse::exec::cpu {
 
-using exec::kernels_in_memory;
-
 /// A batch whose kernels LLVM compiles for this machine.
 class KernelBatch : public exec::KernelBatch {
  public:
