@@ -18,7 +18,7 @@ function(stand_in name version)
   set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} SUFFIX .so.${version}
                                              LIBRARY_OUTPUT_DIRECTORY ${folder} BUILD_RPATH_USE_ORIGIN ON)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
-  target_compile_options(${target} PRIVATE -O2 -fno-semantic-interposition -fno-math-errno
+  target_compile_options(${target} PRIVATE -O2 -fno-semantic-interposition -fno-math-errno -fno-trapping-math
                                            $<$<BOOL:${WARMFUSE_HOST_HAS_X86_64_V3}>:-march=x86-64-v3>)
   target_link_options(${target} PRIVATE LINKER:-Bsymbolic LINKER:-z,nodelete LINKER:--no-undefined)
   target_link_libraries(${target} PRIVATE warmfuse_cuda_headers fmt::fmt ${CMAKE_DL_LIBS})

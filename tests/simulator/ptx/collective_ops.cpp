@@ -90,7 +90,7 @@ void load_matrices(Warp& warp, In in, Lanes lanes) {
   require_whole_warp(lanes);
   uint16_t rows[warp_size][8];
   for (int lane = 0; lane < 8 * in.count; ++lane) {
-    std::memcpy(rows[lane], checked_load(warp, lane, in, warp[in.in[0]][lane] + in.offset, 16), 16);
+    std::memcpy(rows[lane], load_matrix_row(warp, lane, in), 16);
   }
   for (int matrix = 0; matrix < in.count; ++matrix) {
     const auto element = [&](int line, int at) -> uint32_t {

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 #include <map>
+#include <utility>
 
 #include "simulator/halves.h"
 #include "simulator/ptx/decoder.h"
@@ -18,20 +19,18 @@ using In = const Instruction&;
 constexpr std::array rounding_modes = {FE_TONEAREST, FE_TOWARDZERO, FE_DOWNWARD, FE_UPWARD};
 
 template <class T>
-T flushed(T x) {
-  return std::abs(x) < std::numeric_limits<T>::min() ? std::copysign(T{0}, x) : x;
+T flushed(T x, int enabled = 1) {
+  return std::abs(x) < static_cast<T>(enabled) * std::numeric_limits<T>::min() ? std::copysign(T{0}, x) : x;
 }
 
 template <class T>
 T read(In in, uint64_t bits) {
-  const T x = std::bit_cast<T>(static_cast<std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>>(bits));
-  return in.flush ? flushed(x) : x;
+  return flushed(std::bit_cast<T>(static_cast<std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>>(bits)), in.flush);
 }
 
 template <class T>
 uint64_t written(In in, T x) {
-  if (in.flush) x = flushed(x);
-  if (in.saturate) x = x > 0 ? std::min(x, T{1}) : T{0};
+  x = flushed(x, in.flush);
   if constexpr (sizeof(T) == 4) {
     return std::isnan(x) ? 0x7FFFFFFF : std::bit_cast<uint32_t>(x);
   } else {
@@ -39,18 +38,27 @@ uint64_t written(In in, T x) {
   }
 }
 
-void run_rounded(Warp& warp, In in, Lanes lanes) {
-  std::fesetround(rounding_modes[in.rounding]);
-  in.rounded(warp, in, lanes);
-  std::fesetround(FE_TONEAREST);
+template <class T>
+uint64_t saturated(In in, uint64_t bits) {
+  const T x = read<T>(in, bits);
+  return written(in, x > 0 ? std::min(x, T{1}) : T{0});
 }
 
-/// Call it once the handler is set.
-void apply_rounding(Instruction& instruction, int rounding) {
-  if (rounding <= 0) return;
-  instruction.rounding = rounding;
-  instruction.rounded = instruction.run;
-  instruction.run = run_rounded;
+void run_modified(Warp& warp, In in, Lanes lanes) {
+  if (in.rounding != 0) std::fesetround(rounding_modes[in.rounding]);
+  in.plain(warp, in, lanes);
+  if (in.rounding != 0) std::fesetround(FE_TONEAREST);
+  if (!in.saturate || !in.type.is_float()) return;
+  uint64_t* out = warp[in.out[0]];
+  for_lanes(lanes, [&](int lane) {
+    out[lane] = in.type.bits == 32 ? saturated<float>(in, out[lane]) : saturated<double>(in, out[lane]);
+  });
+}
+
+/// Wraps the handler if the instruction saturates or has a directed rounding, so that all others pay nothing.
+void apply_modifiers(Instruction& instruction, int rounding) {
+  instruction.rounding = std::max(rounding, 0);
+  if (rounding > 0 || instruction.saturate) instruction.plain = std::exchange(instruction.run, run_modified);
 }
 
 template <class T>
@@ -128,7 +136,7 @@ void decode_arithmetic(Decoder& decoder) {
   instruction.saturate = entry->modifiers & Saturates && decoder.take("sat");
   if (entry->modifiers & Approximates) decoder.take("approx");
   decoder.compute(instruction.type.bits == 32 ? entry->f32 : entry->f64, entry->sources, instruction.type);
-  if (entry->modifiers & Rounds) apply_rounding(instruction, decoder.take_one_of({"rn", "rz", "rm", "rp"}));
+  if (entry->modifiers & Rounds) apply_modifiers(instruction, decoder.take_one_of({"rn", "rz", "rm", "rp"}));
 }
 
 HalfFormat half_format(Type type) { return type.kind == Type::BFloat ? bfloat16 : float16; }
@@ -187,7 +195,7 @@ void decode_conversion(Decoder& decoder) {
     });
   }
   decoder.compute(handler, to.count, from);
-  apply_rounding(instruction, rounding);
+  apply_modifiers(instruction, rounding);
 }
 
 // A comparison is the set of outcomes for which it holds.

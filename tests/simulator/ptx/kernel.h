@@ -43,11 +43,11 @@ enum class Flow : uint8_t {
 
 struct Instruction {
   Handler run = nullptr;
-  Handler rounded = nullptr;  ///< What `run` calls after it has set a rounding mode.
+  Handler plain = nullptr;  ///< What `run` wraps, for a rounding mode or .sat.
   Flow flow = Flow::Next;
   Space space = Space::Generic;
   bool guard_value = true;
-  bool flush = false;     ///< .ftz
+  int flush = 0;          ///< .ftz. A loop that reads a bool is not vectorised.
   bool saturate = false;  ///< .sat
   Slot guard = 0;         ///< None if 0.
   Slot members = 0;

@@ -12,9 +12,9 @@ namespace {
 using In = const Instruction&;
 
 struct Place {
-  Region* region;
-  Space space;
-  size_t offset;
+  Region* region = nullptr;
+  Space space = Space::Local;  ///< A local region serves one thread only, so it is looked up each time.
+  size_t offset = 0;
 
   std::byte* data() const { return region->data + offset; }
   bool can_race() const { return space == Space::Global || space == Space::Shared; }
@@ -35,38 +35,41 @@ Place find_variable(Block& block, Space space, uint32_t address) {
   return {region.get(), variable.space, 0};
 }
 
-/// Checks the address, the bounds and the alignment of an access by the block's current thread.
-[[gnu::always_inline]] inline Place locate(Block& block, Space space, uint64_t address, size_t bytes,
-                                           size_t alignment) {
+/// Checks the address, the bounds and the alignment of an access by the block's current thread. `place` comes in as
+/// that of the lane before, if any, which is most often in the same region.
+[[gnu::always_inline]] inline void locate(Place& place, Block& block, Space space, uint64_t address, size_t bytes,
+                                          size_t alignment) {
   const bool is_variable = space == Space::Generic ? address >> 32 == Variable::generic_offset >> 32
                                                    : space != Space::Global && space != Space::Const;
   if (is_variable) address = static_cast<uint32_t>(address);
-  Place place = is_variable ? find_variable(block, space, address) : Place{&block.memory.at(address), Space::Global, 0};
+  if (place.space == Space::Local || address - place.region->base >= place.region->size) {
+    place = is_variable ? find_variable(block, space, address) : Place{&block.memory.at(address), Space::Global, 0};
+  }
   place.offset = place.region->offset_of(address, bytes);
   if (address & (alignment - 1)) {
     fail(CUDA_ERROR_MISALIGNED_ADDRESS, "misaligned access: {} bytes at {:#x}, which is offset {} of {}", bytes,
          address, place.offset, place.region->name);
   }
-  return place;
 }
 
-void record(Block& block, const Place& place, size_t bytes, Use use, In in, bool changes = true) {
+[[gnu::always_inline]] inline void record(Block& block, const Place& place, size_t bytes, Use use, In in,
+                                          bool changes = true) {
   if (!place.can_race()) return;
   block.races.access(*place.region, place.space == Space::Shared, place.offset, bytes, use, block.thread, in.line,
                      changes);
 }
 
-[[gnu::always_inline]] inline const std::byte* read(Block& block, In in, Space space, uint64_t address, size_t bytes,
-                                                    Use use) {
-  const Place place = locate(block, space, address, bytes, bytes);
-  record(block, place, bytes, use, in);
-  place.region->require_written(place.offset, bytes);
+template <size_t Bytes>
+const std::byte* read(Place& place, Block& block, In in, uint64_t address, Use use) {
+  locate(place, block, in.space, address, Bytes, Bytes);
+  record(block, place, Bytes, use, in);
+  place.region->require_written(place.offset, Bytes);
   return place.data();
 }
 
-[[gnu::always_inline]] inline void write(Block& block, In in, Space space, uint64_t address, const void* value,
+[[gnu::always_inline]] inline void write(Place& place, Block& block, In in, uint64_t address, const void* value,
                                          size_t bytes) {
-  const Place place = locate(block, space, address, bytes, bytes);
+  locate(place, block, in.space, address, bytes, bytes);
   if (place.space == Space::Param) fail(CUDA_ERROR_ILLEGAL_ADDRESS, "write to read-only data: {}", place.region->name);
   const bool same = place.region->is_written(place.offset, bytes) && std::memcmp(place.data(), value, bytes) == 0;
   record(block, place, bytes, Use::Store, in, !same);
@@ -77,31 +80,33 @@ void record(Block& block, const Place& place, size_t bytes, Use use, In in, bool
 template <class T, size_t Count>
 void load(Warp& warp, In in, Lanes lanes) {
   const uint64_t* addresses = warp[in.in[0]];
-  std::array<T, Count> values{};
-  uint64_t previous = 0;
+  const int last = static_cast<int>(std::bit_width(lanes)) - 1;
+  Place place;
+  uint64_t differences = 0;
+  for (int lane = 0; lane < warp_size; ++lane) differences |= addresses[lane] ^ addresses[last];
+  std::array<uint64_t, Count> values{};
   for_lanes(lanes, [&](int lane) {
-    const uint64_t address = addresses[lane] + in.offset;
-    // Parameters are the same for all threads and cannot race, so one check serves the lanes that read the same one.
-    const bool repeats =
-        in.space == Space::Param && previous != 0 && address == previous &&
-        static_cast<uint32_t>(address) >> Variable::window_bits <= warp.block->kernel.parameters.size();
-    if (!repeats) {
+    // Where all lanes read one address, the first and the last are enough to show any race.
+    if (differences != 0 || place.space == Space::Local || lane == last) {
       warp.enter(lane);
-      std::memcpy(&values, read(*warp.block, in, in.space, address, sizeof values, static_cast<Use>(in.mode)),
-                  sizeof values);
+      std::array<T, Count> loaded;
+      std::memcpy(&loaded,
+                  read<sizeof loaded>(place, *warp.block, in, addresses[lane] + in.offset, static_cast<Use>(in.mode)),
+                  sizeof loaded);
+      for (size_t i = 0; i < Count; ++i) values[i] = extend(loaded[i], in.type);
     }
-    previous = address;
-    for (size_t i = 0; i < Count; ++i) warp[in.out[i]][lane] = extend(values[i], in.type);
+    for (size_t i = 0; i < Count; ++i) warp[in.out[i]][lane] = values[i];
   });
 }
 
 template <class T, size_t Count>
 void store(Warp& warp, In in, Lanes lanes) {
+  Place place;
   for_lanes(lanes, [&](int lane) {
     std::array<T, Count> values;
     for (size_t i = 0; i < Count; ++i) values[i] = static_cast<T>(warp[in.in[i + 1]][lane]);
     warp.enter(lane);
-    write(*warp.block, in, in.space, warp[in.in[0]][lane] + in.offset, &values, sizeof values);
+    write(place, *warp.block, in, warp[in.in[0]][lane] + in.offset, &values, sizeof values);
   });
 }
 
@@ -177,7 +182,8 @@ void atomic(Warp& warp, In in, Lanes lanes) {
   const size_t bytes = in.type.bits / 8;
   for_lanes(lanes, [&](int lane) {
     warp.enter(lane);
-    const Place place = locate(*warp.block, in.space, warp[in.in[0]][lane] + in.offset, bytes, bytes);
+    Place place;
+    locate(place, *warp.block, in.space, warp[in.in[0]][lane] + in.offset, bytes, bytes);
     if (!place.can_race())
       fail(CUDA_ERROR_INVALID_ADDRESS_SPACE, "wrong state space: an atomic on {}", place.region->name);
     record(*warp.block, place, bytes, Use::Atomic, in);
@@ -220,14 +226,16 @@ void start_copy(Warp& warp, In in, Lanes lanes) {
     if (given > bytes) fail(CUDA_ERROR_LAUNCH_FAILED, "cp.async: a source of {} bytes for a copy of {}", given, bytes);
     PendingCopy copy{warp[in.in[0]][lane] + in.offset, {}, in.count, 0};
     if (given > 0) {
-      const Place source = locate(block, Space::Global, warp[in.in[1]][lane] + warp[in.in[3]][lane], given, bytes);
+      Place source;
+      locate(source, block, Space::Global, warp[in.in[1]][lane] + warp[in.in[3]][lane], given, bytes);
       const size_t piece = size_t{1} << std::countr_zero(given);
       for (size_t at = 0; at < given; at += piece)
         record(block, {source.region, source.space, source.offset + at}, piece, Use::Load, in);
       source.region->require_written(source.offset, given);
       std::memcpy(copy.data.data(), source.data(), given);
     }
-    const Place destination = locate(block, Space::Shared, copy.address, bytes, bytes);
+    Place destination;
+    locate(destination, block, Space::Shared, copy.address, bytes, bytes);
     record(block, destination, bytes, Use::Store, in);
     destination.region->mark(destination.offset, bytes, ByteState::InFlight);
     warp.copies[lane].push_back(copy);
@@ -247,7 +255,8 @@ void await_copies(Warp& warp, In in, Lanes lanes) {
     auto& copies = warp.copies[lane];
     auto copy = copies.begin();
     for (; copy != copies.end() && copy->age > in.count; ++copy) {
-      write(*warp.block, in, Space::Shared, copy->address, copy->data.data(), copy->bytes);
+      Place place;
+      write(place, *warp.block, in, copy->address, copy->data.data(), copy->bytes);
     }
     copies.erase(copies.begin(), copy);
   });
@@ -261,6 +270,7 @@ void decode_copy(Decoder& decoder) {
     instruction.run = commit_copies;
   } else if (const int wait = decoder.take_one_of({"wait_group", "wait_all"}); wait >= 0) {
     instruction.run = await_copies;
+    instruction.space = Space::Shared;
     instruction.count = wait == 0 ? literal(0) : -1;
   } else {
     if (decoder.take_space() != Space::Shared || decoder.take_space() != Space::Global)
@@ -297,9 +307,10 @@ void decode_address_conversion(Decoder& decoder) {
 
 }  // namespace
 
-const std::byte* checked_load(Warp& warp, int lane, const Instruction& instruction, uint64_t address, size_t bytes) {
+const std::byte* load_matrix_row(Warp& warp, int lane, const Instruction& instruction) {
   warp.enter(lane);
-  return read(*warp.block, instruction, instruction.space, address, bytes, Use::Load);
+  Place place;
+  return read<16>(place, *warp.block, instruction, warp[instruction.in[0]][lane] + instruction.offset, Use::Load);
 }
 
 void decode_address(Decoder& decoder, size_t operand, size_t index) {

@@ -8,8 +8,6 @@
 namespace warmfuse::simulator {
 namespace {
 
-constexpr size_t page_bytes = size_t{1} << ShadowPage::bits;
-
 /// Never freed, since work may still run while the process's statics are being destroyed.
 template <class T, int Index>
 T& kept() {
@@ -64,14 +62,6 @@ void RaceDetector::fence(int warp, Lanes lanes) {
   if (!lane_syncs_.empty()) fence.lane_until = lane_syncs_[warp * warp_size + std::countr_zero(lanes)];
   for (Lanes rest = lanes; rest; rest &= rest - 1) fence.lane_until[std::countr_zero(rest)] = clock_;
   fences_.push_back(fence);
-}
-
-inline RaceDetector::Distance RaceDetector::distance(Stamp earlier, int thread) const {
-  if (earlier.time() < block_start_) return earlier.time() == 0 ? Ordered : OtherBlock;
-  if (earlier.time() < barrier_ || earlier.thread() == thread) return Ordered;
-  if (earlier.thread() / warp_size != thread / warp_size) return OtherWarp;
-  return !lane_syncs_.empty() && earlier.time() < lane_syncs_[thread][earlier.thread() % warp_size] ? Ordered
-                                                                                                    : OtherLane;
 }
 
 void RaceDetector::exchange_fences(uint64_t address, Stamp atomic) {
@@ -135,35 +125,6 @@ void RaceDetector::refine(Shadow& shadow, ShadowPage& page, unsigned cell_bits) 
     }
   }
   page = {shadow.generation, static_cast<uint32_t>(first), cell_bits};
-}
-
-void RaceDetector::access(Region& region, bool is_shared, size_t offset, size_t bytes, Use use, int thread, int line,
-                          bool changes) {
-  Shadow& shadow = is_shared ? shared_ : global_;
-  const Stamp stamp(clock_, thread, use, line);
-  // A variable may start at any multiple of its alignment, so cells are counted from an aligned address before it.
-  const size_t position = offset + region.base % 16;
-  ShadowPage& page = region.pages[position / page_bytes];
-  const unsigned size_bits = std::countr_zero(bytes);
-  if (page.generation != shadow.generation || page.cell_bits > size_bits) refine(shadow, page, size_bits);
-
-  Cell* cell = &shadow.cells[page.first_cell + (position % page_bytes >> page.cell_bits)];
-  for (const Cell* end = cell + (bytes >> page.cell_bits); cell != end; ++cell) {
-    const bool repeats = !changes && cell->write.use() == Use::Store;
-    if (cell->write.time() != 0 && !repeats && (use == Use::ReadOnlyLoad || distance(cell->write, thread) != Ordered)) {
-      check(cell->write, stamp, region, offset);
-    }
-    if (use == Use::Store || use == Use::Atomic) {
-      if (cell->last_read.time() != 0) check(cell->last_read, stamp, region, offset);
-      if (cell->farthest_read.time() != 0) check(cell->farthest_read, stamp, region, offset);
-      cell->write = stamp;
-    } else if (cell->last_read.use() != Use::ReadOnlyLoad) {
-      if (distance(cell->last_read, thread) > distance(cell->farthest_read, thread))
-        cell->farthest_read = cell->last_read;
-      cell->last_read = stamp;
-    }
-  }
-  if (use == Use::Atomic && !is_shared) exchange_fences(region.base + offset, stamp);
 }
 
 }  // namespace warmfuse::simulator

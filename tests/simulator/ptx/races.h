@@ -6,6 +6,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstdint>
 #include <string>
 #include <unordered_map>
@@ -32,6 +33,8 @@ class RaceDetector {
               bool changes = true);
 
  private:
+  static constexpr size_t page_bytes = size_t{1} << ShadowPage::bits;
+
   class Stamp {
    public:
     Stamp() = default;
@@ -96,5 +99,44 @@ class RaceDetector {
   std::unordered_map<uint64_t, std::vector<Stamp>> atomics_;  ///< This block's, by address.
   std::vector<Acquisition> acquisitions_;
 };
+
+// These two run for every access.
+
+inline RaceDetector::Distance RaceDetector::distance(Stamp earlier, int thread) const {
+  if (earlier.time() < block_start_) return earlier.time() == 0 ? Ordered : OtherBlock;
+  if (earlier.time() < barrier_ || earlier.thread() == thread) return Ordered;
+  if (earlier.thread() / warp_size != thread / warp_size) return OtherWarp;
+  return !lane_syncs_.empty() && earlier.time() < lane_syncs_[thread][earlier.thread() % warp_size] ? Ordered
+                                                                                                    : OtherLane;
+}
+
+[[gnu::always_inline]] inline void RaceDetector::access(Region& region, bool is_shared, size_t offset, size_t bytes,
+                                                        Use use, int thread, int line, bool changes) {
+  Shadow& shadow = is_shared ? shared_ : global_;
+  const Stamp stamp(clock_, thread, use, line);
+  // A variable may start at any multiple of its alignment, so cells are counted from an aligned address before it.
+  const size_t position = offset + region.base % 16;
+  ShadowPage& page = region.pages[position / page_bytes];
+  const unsigned size_bits = std::countr_zero(bytes);
+  if (page.generation != shadow.generation || page.cell_bits > size_bits) refine(shadow, page, size_bits);
+
+  Cell* cell = &shadow.cells[page.first_cell + (position % page_bytes >> page.cell_bits)];
+  for (const Cell* end = cell + (bytes >> page.cell_bits); cell != end; ++cell) {
+    const bool repeats = !changes && cell->write.use() == Use::Store;
+    if (cell->write.time() != 0 && !repeats && (use == Use::ReadOnlyLoad || distance(cell->write, thread) != Ordered)) {
+      check(cell->write, stamp, region, offset);
+    }
+    if (use == Use::Store || use == Use::Atomic) {
+      if (cell->last_read.time() != 0) check(cell->last_read, stamp, region, offset);
+      if (cell->farthest_read.time() != 0) check(cell->farthest_read, stamp, region, offset);
+      cell->write = stamp;
+    } else if (cell->last_read.use() != Use::ReadOnlyLoad) {
+      if (distance(cell->last_read, thread) > distance(cell->farthest_read, thread))
+        cell->farthest_read = cell->last_read;
+      cell->last_read = stamp;
+    }
+  }
+  if (use == Use::Atomic && !is_shared) exchange_fences(region.base + offset, stamp);
+}
 
 }  // namespace warmfuse::simulator

@@ -57,18 +57,29 @@ struct Inputs {
   uint64_t a, b, c, d;
 };
 
-/// The handler that applies `uint64_t f(const Instruction&, Inputs)` in each lane.
+inline void keep_results(uint64_t* out, const std::array<uint64_t, warp_size>& results, Lanes lanes) {
+  if (lanes == all_lanes) {
+    for (int lane = 0; lane < warp_size; lane += 4) std::memcpy(out + lane, &results[lane], 4 * sizeof *out);
+  } else {
+    for_lanes(lanes, [&](int lane) { out[lane] = results[lane]; });
+  }
+}
+
+/// The handler that applies `uint64_t f(const Instruction&, Inputs)` in each lane. `f` must accept any bits.
 template <class F>
 Handler each_lane(F /*f*/) {
-  return [](Warp& warp, const Instruction& instruction, Lanes lanes) {
-    const Instruction own = instruction;  // Stores to registers cannot alias a copy, so its fields are read once.
-    uint64_t* out = warp[own.out[0]];
-    const uint64_t *a = warp[own.in[0]], *b = warp[own.in[1]], *c = warp[own.in[2]], *d = warp[own.in[3]];
-    for_lanes(lanes, [&](int lane) { out[lane] = F{}(own, Inputs{a[lane], b[lane], c[lane], d[lane]}); });
+  return [](Warp& warp, const Instruction& instruction, Lanes lanes) __attribute__((flatten)) {
+    const uint64_t *a = warp[instruction.in[0]], *b = warp[instruction.in[1]];
+    const uint64_t *c = warp[instruction.in[2]], *d = warp[instruction.in[3]];
+    // Idle lanes are computed too, into an array that nothing aliases, so that this loop can be vectorised.
+    std::array<uint64_t, warp_size> results;
+    for (int lane = 0; lane < warp_size; ++lane)
+      results[lane] = F{}(instruction, Inputs{a[lane], b[lane], c[lane], d[lane]});
+    keep_results(warp[instruction.out[0]], results, lanes);
   };
 }
 
-/// Checks a read by one lane, and returns the bytes.
-const std::byte* checked_load(Warp& warp, int lane, const Instruction& instruction, uint64_t address, size_t bytes);
+/// The 16 bytes at the address that one lane gives, after the checks of a load.
+const std::byte* load_matrix_row(Warp& warp, int lane, const Instruction& instruction);
 
 }  // namespace warmfuse::simulator
