@@ -19,29 +19,30 @@ using In = const Instruction&;
 constexpr std::array rounding_modes = {FE_TONEAREST, FE_TOWARDZERO, FE_DOWNWARD, FE_UPWARD};
 
 template <class T>
-T flushed(T x, int enabled = 1) {
-  return std::abs(x) < static_cast<T>(enabled) * std::numeric_limits<T>::min() ? std::copysign(T{0}, x) : x;
+T flushed(T x) {
+  return std::abs(x) < std::numeric_limits<T>::min() ? std::copysign(T{0}, x) : x;
 }
 
 template <class T>
-T read(In in, uint64_t bits) {
-  return flushed(std::bit_cast<T>(static_cast<std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>>(bits)), in.flush);
+using BitsOf = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
+
+template <class T>
+T read(bool flush, uint64_t bits) {
+  const T x = std::bit_cast<T>(static_cast<BitsOf<T>>(bits));
+  return flush ? flushed(x) : x;
 }
 
 template <class T>
-uint64_t written(In in, T x) {
-  x = flushed(x, in.flush);
-  if constexpr (sizeof(T) == 4) {
-    return std::isnan(x) ? 0x7FFFFFFF : std::bit_cast<uint32_t>(x);
-  } else {
-    return std::bit_cast<uint64_t>(x);
-  }
+uint64_t written(bool flush, T x) {
+  const auto bits = std::bit_cast<BitsOf<T>>(flush ? flushed(x) : x);
+  // A device gives one float32 NaN, whatever the inputs.
+  return sizeof(T) == 4 && (bits & 0x7FFFFFFF) > 0x7F800000 ? 0x7FFFFFFF : bits;
 }
 
 template <class T>
 uint64_t saturated(In in, uint64_t bits) {
-  const T x = read<T>(in, bits);
-  return written(in, x > 0 ? std::min(x, T{1}) : T{0});
+  const T x = read<T>(in.flush, bits);
+  return written(in.flush, x > 0 ? std::min(x, T{1}) : T{0});
 }
 
 void run_modified(Warp& warp, In in, Lanes lanes) {
@@ -71,18 +72,22 @@ enum Modifiers : uint8_t { Rounds = 1, Approximates = 2, Saturates = 4 };
 struct Arithmetic {
   int sources;
   int modifiers;
-  Handler f32, f64;
+  std::array<Handler, 2> f32, f64;  ///< Without and with .ftz, so that the common one is vectorised.
 };
 
-template <class T, class F>
+template <class T, bool Flush, class F>
 Handler typed() {
-  return each_lane(
-      [](In in, Inputs x) { return written<T>(in, F{}(read<T>(in, x.a), read<T>(in, x.b), read<T>(in, x.c))); });
+  return each_lane([](In, Inputs x) {
+    return written<T>(Flush, F{}(read<T>(Flush, x.a), read<T>(Flush, x.b), read<T>(Flush, x.c)));
+  });
 }
 
 template <class F>
 Arithmetic arithmetic(int sources, int modifiers, F /*f*/) {
-  return {sources, modifiers, typed<float, F>(), typed<double, F>()};
+  return {sources,
+          modifiers,
+          {typed<float, false, F>(), typed<float, true, F>()},
+          {typed<double, false, F>(), typed<double, true, F>()}};
 }
 
 /// Keyed by the opcode, with the modifier if that changes the function.
@@ -135,7 +140,8 @@ void decode_arithmetic(Decoder& decoder) {
   instruction.flush = decoder.take("ftz");
   instruction.saturate = entry->modifiers & Saturates && decoder.take("sat");
   if (entry->modifiers & Approximates) decoder.take("approx");
-  decoder.compute(instruction.type.bits == 32 ? entry->f32 : entry->f64, entry->sources, instruction.type);
+  decoder.compute((instruction.type.bits == 32 ? entry->f32 : entry->f64)[instruction.flush], entry->sources,
+                  instruction.type);
   if (entry->modifiers & Rounds) apply_modifiers(instruction, decoder.take_one_of({"rn", "rz", "rm", "rp"}));
 }
 
@@ -145,14 +151,14 @@ HalfFormat half_format(Type type) { return type.kind == Type::BFloat ? bfloat16 
 double widen(In in, uint64_t bits) {
   const Type type = in.source_type;
   const double x = type.bits == 64   ? std::bit_cast<double>(bits)
-                   : type.bits == 32 ? read<float>(in, bits)
+                   : type.bits == 32 ? read<float>(in.flush, bits)
                                      : half_format(type).decode(bits);
   return in.mode ? std::nearbyint(x) : x;
 }
 
 uint64_t narrow(In in, double x) {
-  if (in.type.bits == 64) return written(in, x);
-  if (in.type.bits == 32) return written(in, static_cast<float>(x));
+  if (in.type.bits == 64) return written(in.flush, x);
+  if (in.type.bits == 32) return written(in.flush, static_cast<float>(x));
   return half_format(in.type).encode(x);
 }
 
@@ -169,8 +175,8 @@ uint64_t to_integer(In in, double x) {
 template <class T>
 uint64_t from_integer(In in, uint64_t bits) {
   const uint64_t value = extend(bits, in.source_type);
-  return written(
-      in, in.source_type.kind == Type::Signed ? static_cast<T>(static_cast<int64_t>(value)) : static_cast<T>(value));
+  return written(in.flush, in.source_type.kind == Type::Signed ? static_cast<T>(static_cast<int64_t>(value))
+                                                               : static_cast<T>(value));
 }
 
 void decode_conversion(Decoder& decoder) {
@@ -234,11 +240,13 @@ void decode_comparison(Decoder& decoder) {
     return compared(in, outcome(x.a << unused ^ sign, x.b << unused ^ sign), x);
   });
   if (type.is_float() && type.bits == 32) {
-    handler =
-        each_lane([](In in, Inputs x) { return compared(in, outcome(read<float>(in, x.a), read<float>(in, x.b)), x); });
+    handler = each_lane([](In in, Inputs x) {
+      return compared(in, outcome(read<float>(in.flush, x.a), read<float>(in.flush, x.b)), x);
+    });
   } else if (type.is_float()) {
-    handler = each_lane(
-        [](In in, Inputs x) { return compared(in, outcome(read<double>(in, x.a), read<double>(in, x.b)), x); });
+    handler = each_lane([](In in, Inputs x) {
+      return compared(in, outcome(read<double>(in.flush, x.a), read<double>(in.flush, x.b)), x);
+    });
   }
   decoder.compute(handler, combination < 0 ? 2 : 3, type);
 }
@@ -248,7 +256,7 @@ void decode_test(Decoder& decoder) {
   instruction.type = take_full_width_type(decoder);
   instruction.mode = decoder.require_one_of({"finite", "infinite", "number", "notanumber"});
   const Handler test = each_lane([](In in, Inputs x) {
-    const double value = in.type.bits == 32 ? read<float>(in, x.a) : read<double>(in, x.a);
+    const double value = in.type.bits == 32 ? read<float>(in.flush, x.a) : read<double>(in.flush, x.a);
     return std::array{std::isfinite(value), std::isinf(value), !std::isnan(value), std::isnan(value)}[in.mode];
   });
   decoder.compute(test, 1, instruction.type);

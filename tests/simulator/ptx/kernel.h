@@ -47,7 +47,7 @@ struct Instruction {
   Flow flow = Flow::Next;
   Space space = Space::Generic;
   bool guard_value = true;
-  int flush = 0;          ///< .ftz. A loop that reads a bool is not vectorised.
+  bool flush = false;     ///< .ftz
   bool saturate = false;  ///< .sat
   Slot guard = 0;         ///< None if 0.
   Slot members = 0;
