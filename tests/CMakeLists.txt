@@ -16,6 +16,7 @@ function(warmfuse_tests folder)
 endfunction()
 
 add_subdirectory(simulator)
+add_subdirectory(gpu_probe)
 
 foreach(layer support cache codegen passes jit runtime)
   warmfuse_tests(${layer} warmfuse_${layer})
