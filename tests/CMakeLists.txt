@@ -28,4 +28,6 @@ if(WARMFUSE_BUILD_PROGRAMS)
   warmfuse_tests(programs warmfuse_runtime warmfuse_models)
   add_dependencies(programs_tests warmfuse-bench warmfuse-train-gpt warmfuse-tree-lstm
                    warmfuse-mixture-of-experts warmfuse-physics-informed)
+  warmfuse_tests(tools warmfuse_runtime warmfuse_tools)
+  add_dependencies(tools_tests warmfuse_command warmfuse-bench)
 endif()

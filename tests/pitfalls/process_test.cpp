@@ -50,6 +50,26 @@ TEST_P(Process, ThreadsThatMissTogetherShareEachKernelAndNoOps) {
   for (std::size_t i = 0; i < count; ++i) expect_close(results[i], by_oracle(body, inputs[i]));
 }
 
+TEST(FirstCall, EightThreadsMakeItTogetherAndRecordOnlyTheirOwnOps) {
+  constexpr int count = 8;
+  std::latch start(count);
+  std::latch all_recording(count);
+  const auto f = jit([&](const Tensor& x, int additions) {
+    Tensor y = matmul(x, x);
+    all_recording.arrive_and_wait();
+    for (int i = 0; i < additions; ++i) y = y + x;
+    return sum(y);
+  });
+  std::vector<std::jthread> threads;
+  threads.reserve(count);
+  for (int i = 1; i <= count; ++i) {
+    threads.emplace_back([&, i] {
+      start.arrive_and_wait();
+      expect_values(f(full({3, 3}, 1.0 * i), i % 2), {27.0 * i * i + 9.0 * i * (i % 2)}, 0);
+    });
+  }
+}
+
 /// A factor that no earlier run has left in the disk cache.
 double new_factor(int index) { return (static_cast<double>(getpid()) * 4096) + index; }
 
@@ -84,29 +104,41 @@ std::int64_t resident_bytes() {
   return resident_pages * sysconf(_SC_PAGESIZE);
 }
 
-TEST(LongLife, EvictedKernelsGiveTheirMemoryBack) {
-  const std::int64_t limit = core_cache_info().limit_bytes;
+void compile_and_evict(int kernels) {
+  constexpr std::int64_t disk_limit = 1 << 20;
+  const TemporaryFolder disk;
+  setenv("WARMFUSE_CACHE_DIR", disk.path().c_str(), 1);
+  setenv("WARMFUSE_DISK_CACHE_MB", "1", 1);
   set_core_cache_limit(64 << 10);
   const Tensor one = tensor({1.0F});
   int factor = 2;
-  const auto churn = [&](int kernels) {
-    for (const int end = factor + kernels; factor < end; ++factor) {
+  const auto churn = [&](int count) {
+    for (const int end = factor + count; factor < end; ++factor) {
       EXPECT_EQ(times_constant(one, factor).item<float>(), static_cast<float>(factor));
     }
   };
-  churn(150);
+  constexpr int warm_up = 500;
+  churn(warm_up);
   const CoreCacheInfo before = core_cache_info();
   const std::int64_t mappings = mapping_count();
   const std::int64_t bytes = resident_bytes();
 
-  constexpr int kernels = 500;
-  churn(kernels);
-  EXPECT_GE(core_cache_info().evictions - before.evictions, kernels - before.cores);
+  churn(kernels - warm_up);
+  EXPECT_EQ(stats().kernels_compiled, kernels);
   EXPECT_LE(core_cache_info().kernels, before.kernels + 1);
   EXPECT_LE(mapping_count(), mappings + 16);
-  // A kernel that stayed would hold at least a page.
-  EXPECT_LT(resident_bytes() - bytes, kernels * 2048);
-  set_core_cache_limit(limit);
+  // A kernel that stayed would hold pages, and even its name would be seen.
+  EXPECT_LT(resident_bytes() - bytes, kernels * 32);
+  EXPECT_LE(std::ssize(files_in(disk.path())) * 4096, 2 * disk_limit);
+}
+
+TEST(LongLife, TenThousandEvictedKernelsGiveTheirMemoryBack) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");  // A fresh process, which has not read the settings yet.
+  const auto in_child = [] {
+    compile_and_evict(10'000);
+    std::exit(HasFailure() ? EXIT_FAILURE : EXIT_SUCCESS);
+  };
+  EXPECT_EXIT(in_child(), ::testing::ExitedWithCode(EXIT_SUCCESS), "");
 }
 
 TEST(LongLife, AChainOfAMillionEagerOpsIsDifferentiatedAndDestroyed) {

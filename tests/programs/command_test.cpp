@@ -2,15 +2,13 @@
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
-#include <sys/wait.h>
 
 #include <cmath>
-#include <cstdlib>
 #include <nlohmann/json.hpp>
 #include <string>
 #include <vector>
 
-#include "temporary_folder.h"
+#include "command.h"
 #include "testing.h"
 #include "warmfuse/checkpoint.h"
 
@@ -27,28 +25,6 @@ double last_figure(const std::string& output, const std::string& name) {
   EXPECT_TRUE(last.starts_with(name + ' ')) << output;
   return std::stod(last.substr(last.find(' ')));
 }
-
-/// Runs a program inside a folder of its own.
-class Command : public ::testing::Test {
- protected:
-  explicit Command(std::string program) : program_(std::move(program)) {}
-
-  /// What the program prints to both streams; it must exit with `status`.
-  std::string run(const std::string& arguments, int status = 0) const {
-    const std::string line = "cd '" + folder.path().string() + "' && " + environment + " '" WARMFUSE_BIN_DIR "/" +
-                             program_ + "' " + arguments + " >output 2>&1";
-    const int result = std::system(line.c_str());  // NOLINT(bugprone-command-processor): the test wants a shell.
-    std::string output = read_bytes(folder / "output");
-    EXPECT_TRUE(WIFEXITED(result) && WEXITSTATUS(result) == status) << arguments << ": " << result << '\n' << output;
-    return output;
-  }
-
-  TemporaryFolder folder;
-  std::string environment;
-
- private:
-  std::string program_;
-};
 
 class Demo : public Command {
  protected:

@@ -68,7 +68,7 @@ function drawRoofline(svg) {
 
 function drawMemory(svg, showMiss) {
   if (!data.counters.length) return drawNothing(svg, "This trace has no memory counters.");
-  const palette = ["#3d7fd0", "#9a6fd0", "#e08a2e", "#3fa568", "#8a93a3", "#c0607a"];
+  const palette = ["#3d7fd0", "#e08a2e", "#3fa568", "#9a6fd0", "#8a93a3", "#c0607a"];
   const colourOf = (index) => palette[index % palette.length];
   const peak = Math.max(largest(data.counters.flatMap((counter) => counter.samples.map(([, value]) => value))), 1) * 1.1;
   const unit = byteUnit(peak);
@@ -84,7 +84,9 @@ function drawMemory(svg, showMiss) {
       const at = x(Math.max(time, data.start));
       return time <= data.start || i === 0 ? `M${at},${y(value)}` : `H${at} V${y(value)}`;
     });
-    add(svg, "path", {class: "series", stroke: colourOf(index), d: `${steps.join(" ")} H${x(end)}`});
+    // Dashes keep a line in sight where another has the same values.
+    const dashes = index === 0 ? "none" : `${2 + 2 * index} 4`;
+    add(svg, "path", {class: "series", stroke: colourOf(index), "stroke-dasharray": dashes, d: `${steps.join(" ")} H${x(end)}`});
   });
   const misses = new Map();
   for (const slice of allSlices.filter((each) => each.subject.kind === "miss")) {

@@ -28,6 +28,27 @@ for (const track of data.tracks) {
     start: fields[4 * i], duration: fields[4 * i + 1], depth: fields[4 * i + 2], subject: data.subjects[fields[4 * i + 3]],
   }));
 }
+
+/** A row below the instructions, on which each unbroken run of one module's instructions is one slice. */
+function moduleSlices(slices) {
+  const subjects = new Map();
+  const runs = [];
+  let previous;
+  for (const slice of slices) {
+    const name = slice.subject.category === "instruction" && argument(slice.subject, "module");
+    const key = `${slice.subject.kind} ${name}`;
+    if (name && !subjects.has(key)) subjects.set(key, {category: "module", name, args: [], kind: slice.subject.kind});
+    const subject = name ? subjects.get(key) : undefined;
+    if (subject && subject !== previous) runs.push({start: slice.start, depth: slice.depth + 1, subject});
+    if (subject) runs.at(-1).duration = slice.start + slice.duration - runs.at(-1).start;
+    previous = subject;
+  }
+  data.subjects = data.subjects.concat([...subjects.values()]);
+  return runs;
+}
+for (const track of data.tracks) {
+  track.slices = track.slices.concat(moduleSlices(track.slices)).sort((a, b) => a.start - b.start);
+}
 const allSlices = data.tracks.flatMap((track) => track.slices);
 
 function add(parent, tag, attributes = {}, text = "") {
@@ -49,7 +70,7 @@ function unitFor(value, base, names) {
 const timeUnit = (nanoseconds) => unitFor(nanoseconds, 1000, ["ns", "µs", "ms", "s"]);
 const byteUnit = (bytes) => unitFor(bytes, 1024, ["B", "KiB", "MiB", "GiB"]);
 const inUnit = (value, [factor, name]) => `${rounded(value / factor)} ${name}`;
-const formatTime = (nanoseconds) => inUnit(nanoseconds, timeUnit(nanoseconds));
+const formatTime = (nanoseconds) => (nanoseconds ? inUnit(nanoseconds, timeUnit(nanoseconds)) : "0");
 const formatBytes = (bytes) => inUnit(bytes, byteUnit(bytes));
 
 /** At most about `count` round numbers from `low` to `high`. */

@@ -120,7 +120,7 @@ class Timeline {
       if (right < 0 || (right < paintedTo[depth] && !standsOut)) continue;
       paintedTo[depth] = Math.max(right, left + 1);
       const top = track.top + depth * Timeline.rowHeight;
-      pen.globalAlpha = subject.faded ? 0.2 : 1;
+      pen.globalAlpha = subject.faded ? 0.2 : subject.category === "module" ? 0.6 : 1;
       pen.fillStyle = colours[subject.kind];
       pen.fillRect(left, top, isMiss ? 3 : Math.max(right - left - 0.5, 1), height);
       if (right - left > 28) {
@@ -128,6 +128,7 @@ class Timeline {
         pen.beginPath();
         pen.rect(left, top, right - left - 3, height);
         pen.clip();
+        pen.globalAlpha = subject.faded ? 0.4 : 1;
         pen.fillStyle = "#14171c";
         pen.fillText(subject.name, Math.max(left, 0) + 3, top + height / 2 + 1);
         pen.restore();

@@ -85,7 +85,7 @@ Team::Team(int size, int cpus) : members_(size), oversubscribed_(size > cpus) {
   try {
     for (int member = 1; member < size; ++member) {
       const pthread_t worker = workers_.emplace_back(&Team::serve, this, member).native_handle();
-      pthread_setname_np(worker, "warmfuse");
+      pthread_setname_np(worker, "warmfuse worker");
       move_off(worker, sched_getcpu());
     }
   } catch (const std::system_error& error) {

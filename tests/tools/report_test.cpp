@@ -1,0 +1,149 @@
+// `warmfuse profile`, on traces whose figures can be worked out by hand and on real ones.
+
+#include <fmt/format.h>
+#include <gmock/gmock.h>
+
+#include <algorithm>
+
+#include "command.h"
+#include "tools/profile/trace.h"
+
+namespace warmfuse::test {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::HasSubstr;
+using ::testing::Not;
+
+std::string span(std::string_view category, std::string_view name, int start, int duration, std::string_view args = "",
+                 int thread = 1) {
+  return fmt::format(R"({{"ph":"X","pid":9,"tid":{},"cat":"{}","name":"{}","ts":{},"dur":{},"args":{{{}}}}},)", thread,
+                     category, name, start, duration, args);
+}
+
+std::string matmul(std::string_view module, int start, int duration) {
+  return span(
+      "instruction", "matmul", start, duration,
+      fmt::format(R"("module":"{}","role":"forward","shapes":"f32[4]","flops":3000000,"bytes":600000)", module));
+}
+
+/// Two calls of 1 ms and 0.5 ms, half a millisecond apart. A worker compiles beside the first.
+std::string sample_events() {
+  return span("compile", "kernel", 100, 400) + span("compile", "other", 100, 400, "", 2) +
+         R"({"ph":"i","pid":9,"tid":1,"cat":"cache","name":"miss","ts":500,)"
+         R"("args":{"function":"step","reason":"first call","ms":0.4,"kernels_compiled":2,"kernels_loaded":0}},)" +
+         matmul("net.0.up", 600, 300) + span("call", "step", 0, 1000) + matmul("net.1.up", 1500, 100) +
+         matmul("net.1.up", 1600, 200) + span("call", "step", 1500, 500) +
+         R"({"ph":"C","pid":9,"name":"heap","ts":10,"args":{"value":4096}},)"
+         R"({"ph":"C","pid":9,"name":"heap","ts":20,"args":{"value":512}})";
+}
+
+class Profile : public Command {
+ protected:
+  Profile() : Command("warmfuse") { write_bytes(folder / "t.json", R"({"traceEvents":[)" + sample_events() + "]}"); }
+
+  /// With single spaces between cells.
+  std::string profile(const std::string& arguments, int status = 0) const {
+    std::string text = run("profile " + arguments, status);
+    text.erase(std::ranges::unique(text, [](char a, char b) { return a == ' ' && b == ' '; }).begin(), text.end());
+    return text;
+  }
+  std::string profile_of(std::string_view contents, int status = 0) const {
+    write_bytes(folder / "other.json", contents);
+    return profile("other.json", status);
+  }
+};
+
+TEST_F(Profile, AddsUpTimeRatesAndMisses) {
+  const std::string text = profile("t.json");
+  for (const char* line :
+       {"2.00 ms traced: 0 hits, 1 miss, 2 kernels compiled.", "1.50 ms is spent in warmfuse, and 66.7% of that",
+        " 1.50 ms 2 500 µs 1.00 ms 1 step\n", " 600 µs 30.0% running kernels\n", " 400 µs 20.0% compiling kernels\n",
+        " 500 µs 25.0% your code, between calls\n", " 400 µs 0.000 s 2 0 step first call\n",
+        " 600 µs 100.0% 3 200 µs 15.0 3.00 forward matmul f32[4]\n", " 300 µs 50.0% 1 300 µs 10.0 2.00 net.0.up\n",
+        " 300 µs 50.0% 2 150 µs 20.0 4.00 net.1.up\n", " 4.00 KiB 512 B heap\n"}) {
+    EXPECT_THAT(text, HasSubstr(line));
+  }
+}
+
+TEST_F(Profile, OptionsGroupAndNarrow) {
+  EXPECT_THAT(profile("t.json --merge-layers"), HasSubstr(" 3 200 µs 15.0 3.00 net.*.up\n"));
+  EXPECT_THAT(profile("t.json --depth 2"), HasSubstr(" 4.00 net.1\n"));
+  EXPECT_THAT(profile("t.json --top 1"), AllOf(HasSubstr("net.0.up\n and 1 more"), Not(HasSubstr("net.1"))));
+  EXPECT_THAT(profile("t.json --from 0.001"),
+              AllOf(HasSubstr(" 500 µs 1 500 µs 500 µs 0 step\n"), Not(HasSubstr("Misses"))));
+  EXPECT_THAT(profile("t.json t.json"), HasSubstr(" 3.00 ms 4 500 µs 1.00 ms 2 step\n"));
+  EXPECT_THAT(profile("t.json --from 9", 1), HasSubstr("lasts only 0.002 seconds"));
+}
+
+TEST_F(Profile, ReadsEachFormOfTheFormat) {
+  const std::string expected = profile("t.json");
+  EXPECT_EQ(profile("- <t.json"), expected);
+  EXPECT_EQ(profile_of("\xef\xbb\xbf [\r\n" + sample_events() + "]\r\n"), expected);
+  EXPECT_THAT(profile_of("[" + sample_events() + R"(,{"ph":"X","na)"),
+              AllOf(HasSubstr("other.json is cut short"), HasSubstr(expected.substr(expected.find("\nCalls")))));
+}
+
+TEST_F(Profile, NamesWhatIsWrongWithAFile) {
+  EXPECT_THAT(profile("missing.json", 1), HasSubstr("cannot read missing.json: No such file"));
+  EXPECT_THAT(profile(".", 1), HasSubstr("Is a directory"));
+  for (const auto& [contents, message] : std::vector<std::pair<std::string, const char*>>{
+           {"", "other.json is empty"},
+           {"\x1f\x8b", "is compressed"},
+           {"\xff\xfe{", "not UTF-8"},
+           {"loss,step\n", "not a Chrome trace"},
+           {R"({"a":[{"ph":"X"}]})", "no list of traceEvents"},
+           {"[]", "holds no events"},
+           {"[" + sample_events() + "\n;{}]", "at line 2"},
+           {"[" + sample_events() + "][" + sample_events() + "]", "not a Chrome trace"},
+           {std::string(100'000, '['), "nested too deeply"},
+           {R"([{"ph":"X","name":"a","ts":1}])", R"(the event 'a' has no "dur")"},
+           {R"([{"ph":"X","ts":1e99,"dur":1}])", "not a time in microseconds"},
+           {R"([{"ph":"X","cat":"cpu_op","ts":1,"dur":1}])", "no calls or kernels of warmfuse"}}) {
+    EXPECT_THAT(profile_of(contents, 1), HasSubstr(message));
+  }
+}
+
+TEST_F(Profile, NamesStayTextOnTheTerminalAndInThePage) {
+  write_bytes(folder / "<b>.json",
+              "[" + span("call", R"(</script><!--<img src=x>\u001b[2J\n)", 0, 5) + sample_events() + "]");
+  EXPECT_THAT(profile("'<b>.json' --html odd.html"), HasSubstr(R"(</script><!--<img src=x>\x1b[2J\x0a)"));
+  profile("t.json --html plain.html");
+  const std::string page = read_bytes(folder / "odd.html");
+  EXPECT_THAT(page, HasSubstr(R"(\u003c/script>\u003c!--\u003cimg src=x>)"));
+  EXPECT_EQ(std::ranges::count(page, '<'), std::ranges::count(read_bytes(folder / "plain.html"), '<'));
+  for (const char* outside : {"://", "innerHTML"}) EXPECT_THAT(page, Not(HasSubstr(outside)));
+}
+
+TEST_F(Profile, ThePageNeverReplacesATrace) {
+  const std::string before = read_bytes(folder / "t.json");
+  std::filesystem::create_symlink("t.json", folder / "link");
+  EXPECT_THAT(profile("t.json --html link", 1), HasSubstr("would replace the trace"));
+  EXPECT_THAT(profile("--html t.json other.json", 1), HasSubstr("not a name for a page"));
+  EXPECT_THAT(profile("t.json --html missing/page.html", 1), HasSubstr("cannot write missing/page.html"));
+  EXPECT_EQ(read_bytes(folder / "t.json"), before);
+}
+
+TEST_F(Profile, ATraceOfGptSmallAttributesAStepToItsInstructions) {
+  environment = "WARMFUSE_TRACE=gpt.json";
+  run_program("warmfuse-bench", "gpt-small --seconds 0");
+  const std::vector<std::filesystem::path> paths = {folder / "gpt.json"};
+  const tools::Trace trace = tools::read_traces(paths);
+  std::vector<double> shares;
+  for (const tools::Track& track : trace.tracks) {
+    const tools::Slice* step = nullptr;
+    for (const tools::Slice& slice : track.slices) {
+      if (slice.depth == 0) step = trace.subject(slice).name == "train_step" ? &slice : nullptr;
+      if (step == &slice) shares.push_back(0);
+      if (step != nullptr && trace.subject(slice).category == "instruction") {
+        shares.back() += static_cast<double>(slice.duration) / static_cast<double>(step->duration);
+      }
+    }
+  }
+  ASSERT_GE(shares.size(), 9U);
+  EXPECT_GE(std::ranges::max(shares), 0.95);  // The step that other processes disturbed least.
+  EXPECT_THAT(profile("gpt.json --merge-layers"), AllOf(HasSubstr(" blocks.*.qkv\n"), HasSubstr(" (optimizer)\n")));
+}
+
+}  // namespace
+}  // namespace warmfuse::test
