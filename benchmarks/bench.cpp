@@ -48,8 +48,18 @@ Json configure(const std::string& name, const std::vector<std::string>& changes)
   return config;
 }
 
-Row measure(const std::string& name, const Json& config, Mode mode, double seconds) {
-  const Workload workload = make_workload(config);
+/// Under "bf16" the loss is computed in mixed precision.
+Workload in_dtype(Workload workload, const std::string& dtype) {
+  if (dtype == "f32") return workload;
+  workload.loss = [loss = workload.loss](const wf::Tensor& x, const wf::Tensor& y) {
+    const wf::Autocast mixed;
+    return loss(x, y);
+  };
+  return workload;
+}
+
+Row measure(const std::string& name, const Json& config, Mode mode, const std::string& dtype, double seconds) {
+  const Workload workload = in_dtype(make_workload(config), dtype);
   const Step step = make_training_step(workload, mode, config.at("lr").get<double>());
   const bool ragged = name == "ragged";
   const auto timed = [&](int index) {
@@ -62,7 +72,7 @@ Row measure(const std::string& name, const Json& config, Mode mode, double secon
   };
 
   const double first_ms = timed(0);
-  Row row = {{"system", "warmfuse"}, {"workload", name}, {"first_step_ms", rounded(first_ms)}};
+  Row row = {{"system", "warmfuse"}, {"workload", name}, {"dtype", dtype}, {"first_step_ms", rounded(first_ms)}};
   if (ragged) {
     double total_ms = first_ms;
     for (int i = 1; i < ragged_steps; ++i) total_ms += timed(i);
@@ -79,8 +89,8 @@ Row measure(const std::string& name, const Json& config, Mode mode, double secon
   return row;
 }
 
-Row losses_from(const std::string& path, Mode mode) {
-  const Workload workload = load_workload(wf::load_safetensors(path));
+Row losses_from(const std::string& path, Mode mode, const std::string& dtype) {
+  const Workload workload = in_dtype(load_workload(wf::load_safetensors(path)), dtype);
   const Step step = make_training_step(workload, mode);
   std::vector<double> losses(golden_steps);
   for (double& loss : losses) loss = step(workload.x, workload.y).item<double>();
@@ -93,6 +103,7 @@ void run(CLI::App& app, int argc, char** argv) {
   std::string name;
   std::string file;
   std::string capture = "once";
+  std::string dtype = "f32";
   std::vector<std::string> changes;
   double seconds = 3;
   CLI::Option* workload = app.add_option("WORKLOAD", name, "What to time")->check(CLI::IsMember(known));
@@ -102,12 +113,16 @@ void run(CLI::App& app, int argc, char** argv) {
       ->allow_extra_args(false)
       ->needs(workload);
   app.add_option("--capture", capture, "How steps run")->check(CLI::IsMember(modes))->capture_default_str();
+  app.add_option("--dtype", dtype, "bf16 is mixed precision, with float32 weights")
+      ->check(CLI::IsMember({"f32", "bf16"}))
+      ->capture_default_str();
   app.add_option("--load", file, "Print the losses of ten steps from a file by make_golden.py")->excludes(workload);
   app.parse(argc, argv);
   if (name.empty() && file.empty()) throw CLI::RequiredError("WORKLOAD or --load");
 
   const Mode mode = modes.at(capture);
-  std::cout << (name.empty() ? losses_from(file, mode) : measure(name, configure(name, changes), mode, seconds))
+  std::cout << (name.empty() ? losses_from(file, mode, dtype)
+                             : measure(name, configure(name, changes), mode, dtype, seconds))
             << '\n';
 }
 

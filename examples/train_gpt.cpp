@@ -33,6 +33,7 @@ struct Settings {
   std::int64_t batch = 12;
   double lr = 1e-3;
   std::uint32_t seed = 1;
+  std::string dtype = "f32";
 
   std::string file;
   std::string save;
@@ -170,6 +171,7 @@ void run(Settings settings) {
   for (const wf::Tensor& parameter : model.parameters()) size += parameter.numel();
   fmt::print("training {} parameters on {} ({} bytes, {} distinct)\n", size,
              settings.file.empty() ? "warmfuse's own text" : settings.file, text.size(), corpus.alphabet.size());
+  const wf::Autocast mixed(settings.dtype == "bf16");
   train(model, corpus, settings);
 
   model.eval();
@@ -194,6 +196,8 @@ Settings parse_settings(CLI::App& app, int argc, char** argv) {
       app.add_option("--layers", settings.model.layers, "Transformer blocks")->check(positive),
       app.add_option("--lr", settings.lr, "The peak learning rate")->check(CLI::Range(0.0, 10.0)),
       app.add_option("--seed", settings.seed, "Seeds the weights, the batches and the sample"),
+      app.add_option("--dtype", settings.dtype, "bf16 is mixed precision, with float32 weights")
+          ->check(CLI::IsMember({"f32", "bf16"})),
   };
   CLI::Option* save = app.add_option("--save", settings.save, "Write a checkpoint here when training stops");
   app.add_option("--save-every", settings.save_every, "Also write it every so many steps")->check(natural)->needs(save);

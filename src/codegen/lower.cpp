@@ -133,4 +133,20 @@ Loop lower(const Program& program, const Schedule& schedule, const Group& group)
   return Lowering(program, schedule, group).run();
 }
 
+Loop lower_operand_sum(const Program& program, const Placement& placement, Id matmul, const OperandSum& sum) {
+  const Id operand = program[matmul].inputs[sum.operand];
+  const DType dtype = program[sum.result].dtype;
+  const Shape order = sum.operand == 0 ? Shape{1, 0} : Shape{0, 1};
+  LoopBuilder builder(program, permuted(program[operand].shape, order));
+  Layout layout = placement.layout(operand);
+  layout.strides = permuted(layout.strides, order);
+  int value = builder.read(layout);
+  if (program[operand].dtype != dtype)
+    value = builder.add({.kind = Step::Kind::Compute, .dtype = dtype, .op = Op::Cast, .args = {value}});
+  const Binding sums{.layout = {.base = sum.result, .strides = {0, 1}}, .written = true, .folded = true};
+  builder.loop.kernel.stores = {{.operand = builder.add_operand(sums, dtype), .value = value, .op = Op::Add}};
+  builder.loop.fold_rows = builder.loop.dims[0];
+  return std::move(builder.loop);
+}
+
 }  // namespace warmfuse::codegen

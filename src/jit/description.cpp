@@ -140,6 +140,15 @@ Description::Description(Description&& other) noexcept
 
 Description::~Description() { delete text_.load(); }
 
+void Description::append(const Description& next) {
+  facts_.ops.insert(facts_.ops.end(), next.facts_.ops.begin(), next.facts_.ops.end());
+  facts_.flops += next.facts_.flops;
+  facts_.bytes += next.facts_.bytes;
+  if (std::ranges::count(next.facts_.ops, Op::Matmul) == 0) return;
+  facts_.module = next.facts_.module;
+  facts_.types = next.facts_.types;
+}
+
 const Description::Text& Description::text() const {
   const Text* existing = text_.load(std::memory_order_acquire);
   if (existing != nullptr) return *existing;
@@ -152,6 +161,7 @@ const Description::Text& Description::text() const {
   };
   for (const Op op : facts_.ops) add_once(distinct, ops.emplace_back(info(op).name));
   for (const KernelHandle& kernel : facts_.kernels) add_once(kernels, kernel->name());
+  std::ranges::stable_partition(distinct, [](std::string_view name) { return name == info(Op::Matmul).name; });
   if (distinct.size() > ops_in_a_name) {
     distinct.resize(ops_in_a_name);
     distinct.back() = "...";

@@ -41,6 +41,9 @@ class Description {
   Description(Description&& other) noexcept;
   ~Description();
 
+  /// Takes in the next stage of a chain. The module and shapes are those of the last matmul.
+  void append(const Description& next);
+
   /// Instruction, or Collective.
   trace::Category category() const { return category_; }
   /// Its distinct ops, such as "matmul add tanh".

@@ -76,6 +76,7 @@ class Planner {
 
   MemoryPlan run() {
     for (int i = 0; i < std::ssize(tasks_); ++i) note_uses(i);
+    for (const codegen::Chain& chain : options_.chains) note_chain(chain);
     int slot = first_input_slot;
     for (Id id = 0; id < program_.size(); ++id) {
       const Node& node = program_[id];
@@ -116,6 +117,20 @@ class Planner {
       lifetimes_[buffer].last_write = index;
     }
     if (task.anchor != no_id && program_[task.anchor].op == Op::Check) last_check_ = index;
+  }
+
+  /// All that a chain touches is in use from its first task to its last.
+  void note_chain(const codegen::Chain& chain) {
+    const int last = chain.first + chain.count - 1;
+    for (const Task& task : std::span(tasks_).subspan(chain.first, chain.count)) {
+      const Uses uses = uses_of(program_, schedule_, task);
+      for (const Id buffer : uses.reads) lifetimes_[buffer].last_read = std::max(lifetimes_[buffer].last_read, last);
+      for (const Id buffer : uses.writes) {
+        lifetimes_[buffer].first_write = std::min(lifetimes_[buffer].first_write, chain.first);
+        lifetimes_[buffer].last_write = std::max(lifetimes_[buffer].last_write, last);
+      }
+    }
+    for (const Id buffer : chain.passing) lifetimes_[buffer] = {};
   }
 
   /// Whether the task writes `buffer` an element at a time, and no task that runs beside it reads `target`.

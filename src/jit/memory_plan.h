@@ -1,7 +1,9 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
+#include "codegen/chain.h"
 #include "jit/instruction.h"
 #include "jit/task.h"
 
@@ -41,6 +43,8 @@ struct PlanOptions {
   bool gated = false;
   /// Whether each temporary has a buffer of its own, so that a stray access can be seen.
   bool separate = false;
+  /// The tasks of each run interleaved, and its passing values get no place.
+  std::span<const codegen::Chain> chains = {};
 };
 
 /// Gives every stored value its place. Workspace is reused after its last reader. An update is written in place

@@ -9,6 +9,11 @@ bool is_loop_node(const Node& node) {
   return kind(node.op) == OpKind::Elementwise || kind(node.op) == OpKind::Reduction || node.op == Op::Gather;
 }
 
+bool needs_whole_rows(const Program& program, const codegen::Placement& placement, Id id) {
+  return kind(program[id].op) == OpKind::Reduction &&
+         codegen::reduction_form(program[id], placement.domain(id)).kind != ReductionForm::Kind::Column;
+}
+
 Edge edge_of(const Program& program, const codegen::Placement& placement, Id id, std::size_t operand) {
   const Layout& layout = placement.layout(placement.operands(id)[operand]);
   const Node& user = program[id];

@@ -7,8 +7,7 @@
 #include "ir/attention.h"
 #include "ir/rewriter.h"
 #include "passes/passes.h"
-#include "support/error.h"
-#include "support/log.h"
+#include "passes/report.h"
 
 namespace warmfuse::passes {
 namespace {
@@ -37,7 +36,7 @@ class Matcher {
   }
 
   std::optional<Match> match(Id result) const {
-    const auto after = steps_back_to(behind(in(result, 0), Op::Cast), false);
+    const auto after = steps_back_to(in(result, 0), false);
     if (!after) return std::nullopt;
     const Softmax softmax = softmax_at(after->start).value();
     const auto before = steps_back_to(softmax.scores, true);
@@ -51,8 +50,6 @@ class Matcher {
     std::vector<Id> inner = before->values;
     inner.insert(inner.end(), after->values.begin(), after->values.end());
     inner.push_back(softmax.powers);
-    inner.push_back(in(result, 0));
-    if (program_[in(found.product, 0)].dtype != program_[in(result, 1)].dtype) return std::nullopt;
     found.refusal = refusal(found, result, inner, softmax);
     return found;
   }
@@ -135,8 +132,14 @@ class Matcher {
            is_position(in(in(id, 0), 1), 2) && is_constant(in(id, 2), -infinity);
   }
 
-  /// Follows steps back to the first matmul if `before` the softmax, else to the softmax.
-  std::optional<Chain> steps_back_to(Id id, bool before, std::size_t depth = 0) const {
+  /// Follows steps back to the first matmul if `before` the softmax, else to the softmax. Between two steps, it looks
+  /// through the rounding that ends one op on 16-bit values and the widening that starts the next.
+  std::optional<Chain> steps_back_to(Id id, bool before, std::size_t depth = 0, int casts = 0) const {
+    if (is(id, Op::Cast) && casts < 2 && widened(program_[id].dtype) == widened(program_[in(id, 0)].dtype)) {
+      std::optional<Chain> chain = steps_back_to(in(id, 0), before, depth, casts + 1);
+      if (chain) chain->values.push_back(id);
+      return chain;
+    }
     if (before ? is(id, Op::Matmul) : softmax_at(id).has_value())
       return Chain{.start = id, .steps = {}, .sides = {}, .values = {id}};
     if (depth == AttentionForm::max_steps) return std::nullopt;
@@ -158,7 +161,11 @@ class Matcher {
     const bool scores_tracked = tracked(in(found.product, 0)) || tracked(in(found.product, 1));
     if (program_[result].shape.numel() == 0 || program_[in(found.product, 1)].shape.numel() == 0) return "it is empty";
     if (std::ranges::any_of(found.sides, tracked)) return "a mask or a scale needs a gradient";
+    const DType dtype = program_[in(result, 1)].dtype;
+    if (program_[in(found.product, 0)].dtype != dtype) return "its two matmuls have different dtypes";
     for (const Id id : inner) {
+      if (program_[id].dtype != dtype && program_[id].dtype != widened(dtype))
+        return "it rounds to another dtype than its operands'";
       if (users_[id] != (id == softmax.scores || id == softmax.powers ? 2 : 1))
         return "its scores or weights have another use";
       if (tracked(id) != scores_tracked && tracked(result)) return "gradients are off for a part of it";
@@ -178,13 +185,24 @@ std::unordered_map<Id, Match> find_matches(const Program& program) {
   for (Id id = 0; id < program.size(); ++id) {
     std::optional<Match> match = program[id].op == Op::Matmul ? matcher.match(id) : std::nullopt;
     if (!match) continue;
-    if (log_enabled(Topic::Passes)) {
-      const std::string outcome = match->refusal.empty() ? "fused" : fmt::format("not fused, as {}", match->refusal);
-      log(Topic::Passes, fmt::format("fuse_attention: {}: {}", to_string(program, id), outcome));
+    if (!match->refusal.empty()) {
+      report_refused("fuse_attention", program, id, match->refusal);
+      continue;
     }
-    if (match->refusal.empty()) matches.emplace(id, std::move(*match));
+    report_fused("fuse_attention", program, id, match->form.is_causal() ? "causal attention" : "attention");
+    matches.emplace(id, std::move(*match));
   }
   return matches;
+}
+
+/// Converts before stretching, so that nothing of the scores' size is stored.
+Value widened_side(Value side) {
+  const Node node = side.node();
+  if (!is_half(node.dtype)) return side;
+  Builder& builder = *side.builder;
+  if (node.op == Op::Broadcast) side = builder[node.inputs[0]];
+  if (node.op == Op::Scalar || node.op == Op::Constant) side = builder.add(node.op, node.dtype, {}, {}, node.attrs);
+  return broadcast(cast(side, DType::Float32), node.shape);
 }
 
 }  // namespace
@@ -200,7 +218,7 @@ Program fuse_attention(Program program) {
     const Match& match = matches.at(id);
     std::vector<Id> sides;
     sides.reserve(match.sides.size());
-    for (const Id side : match.sides) sides.push_back(rewriter[side].id);
+    for (const Id side : match.sides) sides.push_back(widened_side(rewriter[side]).id);
     const std::vector<Id> factors = rewriter[match.product].node().inputs;
     builder.tracking = node.tracked;
     return attention(match.form, builder[factors[0]], transpose(builder[factors[1]]), builder[node.inputs[1]], sides);

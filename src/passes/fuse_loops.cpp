@@ -87,6 +87,9 @@ class Fuser {
   bool computes(Id id) const {
     return kind(program_[id].op) != OpKind::Source && kind(program_[id].op) != OpKind::View;
   }
+  bool is_operand_sum(Id id) const {
+    return program_[id].op == Op::Result && program_[program_[id].inputs[0]].op == Op::Matmul;
+  }
   Candidate& candidate_of(Id id) { return candidates_[sets_.find(id)]; }
 
   /// The computed nodes whose results `id` needs.
@@ -169,6 +172,7 @@ class Fuser {
     for (std::size_t i = 0; i < placement_.operands(id).size(); ++i) {
       const Edge edge = edge_of(program_, placement_, id, i);
       if (!computes(edge.producer)) continue;
+      if (is_operand_sum(edge.producer)) candidate_of(program_[edge.producer].inputs[0]).open = false;
       Candidate& candidate = candidate_of(edge.producer);
       const bool from_row = per_row_[edge.producer];
       const Offer offer{.producer = edge.producer, .per_row = from_row && edge.kind == Edge::Kind::Same};
@@ -184,6 +188,7 @@ class Fuser {
 
   void place(Id id) {
     candidates_[id] = alone(id);
+    if (is_operand_sum(id)) return;  // It does not read the product.
     if (program_[id].op == Op::ScatterAdd) candidate_of(placement_.layout(program_[id].inputs[0]).base).open = false;
     std::optional<bool> per_row;  // Settled by the first group that it joins.
     for (const Offer& offer : offers(id)) {
@@ -227,7 +232,7 @@ class Fuser {
       if (!computes(id)) continue;
       for (const Id producer : producers(id)) {
         if (sets_.find(producer) == sets_.find(id)) continue;
-        stored_[producer] = true;
+        if (!is_operand_sum(id)) stored_[producer] = true;
         readers[sets_.find(producer)].push_back(sets_.find(id));
         ++waiting[sets_.find(id)];
       }

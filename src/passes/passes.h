@@ -1,5 +1,6 @@
 #pragma once
 
+#include "codegen/chain.h"
 #include "codegen/schedule.h"
 #include "ir/program.h"
 
@@ -10,6 +11,10 @@ namespace warmfuse::passes {
 /// Replaces softmax(q·kᵀ)·v, with any scales, masks and dropout between, by an attention region.
 /// Runs before any differentiation, and leaves the replaced nodes for eliminate_dead_code.
 ir::Program fuse_attention(ir::Program program);
+
+/// Finds projections, an elementwise activation with any gate and dropout, and the matmul that reads it, and has the
+/// backward compute the activation again from one saved value per projection. Runs before any differentiation.
+ir::Program fuse_feedforward(ir::Program program);
 
 /// Replaces each region with its composition, for the oracle.
 ir::Program expand_regions(const ir::Program& program);
@@ -39,11 +44,15 @@ ir::Program rematerialise(ir::Program program);
 ir::Program insert_copies(ir::Program program);
 
 /// Marks the nodes that may run on a matmul's tiles while those are in cache. It leaves to row kernels what they
-/// can take at less traffic. Runs last before fuse_loops, which makes the groups.
+/// can take at less traffic. A column sum that has no kernel to join becomes a Result of a matmul that reads
+/// its operand. Runs last before fuse_loops, which makes the groups.
 ir::Program fuse_gemm_epilogues(ir::Program program);
 
 /// Groups nodes into kernels by their loop structure, and orders the groups. Needs insert_copies.
 /// Without `fuse`, each node is a group of its own.
 codegen::Schedule fuse_loops(const ir::Program& program, bool fuse);
+
+/// Finds the groups through which rows can pass a tile at a time, and moves each set of them together.
+std::vector<codegen::Chain> chain_rows(const ir::Program& program, codegen::Schedule& schedule);
 
 }  // namespace warmfuse::passes

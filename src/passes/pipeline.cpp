@@ -7,6 +7,7 @@
 #include "ir/dump.h"
 #include "ir/rewriter.h"
 #include "passes/passes.h"
+#include "passes/report.h"
 #include "support/error.h"
 #include "support/log.h"
 #include "support/settings.h"
@@ -22,11 +23,11 @@ struct Pass {
 
 constexpr auto preparation = std::to_array<Pass>({
     {"fuse_attention", fuse_attention},
+    {"fuse_feedforward", fuse_feedforward},
     {"expand_gradients", expand_gradients},
 });
 
 constexpr auto pipeline = std::to_array<Pass>({
-
     {"remove_trivial_shapes", remove_trivial_shapes},
     {"fold", fold},
     {"eliminate_common_subexpressions", eliminate_common_subexpressions},
@@ -39,7 +40,7 @@ constexpr auto pipeline = std::to_array<Pass>({
 
 constexpr auto optional_passes =
     std::to_array<std::string_view>({"fold", "eliminate_common_subexpressions", "rematerialise", "fuse_gemm_epilogues",
-                                     "fuse_loops", "fuse_attention"});
+                                     "fuse_loops", "fuse_attention", "fuse_feedforward", "chain_rows"});
 
 /// 0 for a pass that always runs.
 PassMask bit_of(std::string_view name) {
@@ -88,7 +89,15 @@ ir::Program optimise(ir::Program program, PassMask disabled) { return run(pipeli
 
 codegen::Schedule schedule(const ir::Program& optimised, PassMask disabled) {
   const trace::Span span(trace::Category::Pass, "fuse_loops");
-  return fuse_loops(optimised, (disabled & bit_of("fuse_loops")) == 0);
+  codegen::Schedule groups = fuse_loops(optimised, (disabled & bit_of("fuse_loops")) == 0);
+  if ((disabled & (bit_of("fuse_loops") | bit_of("fuse_gemm_epilogues"))) == 0) report_epilogues(optimised, groups);
+  return groups;
+}
+
+std::vector<codegen::Chain> chains(const ir::Program& optimised, codegen::Schedule& schedule, PassMask disabled) {
+  if ((disabled & (bit_of("chain_rows") | bit_of("fuse_feedforward") | bit_of("fuse_loops"))) != 0) return {};
+  const trace::Span span(trace::Category::Pass, "chain_rows");
+  return chain_rows(optimised, schedule);
 }
 
 }  // namespace warmfuse::passes

@@ -4,6 +4,7 @@
 #include <span>
 #include <string>
 
+#include "codegen/chain.h"
 #include "codegen/schedule.h"
 #include "ir/program.h"
 
@@ -25,5 +26,8 @@ ir::Program optimise(ir::Program program, PassMask disabled);
 
 /// Groups an optimised program, which must outlive the result, into instructions.
 codegen::Schedule schedule(const ir::Program& optimised, PassMask disabled);
+
+/// For a back end that can run chains. It reorders the groups, which stay right to run one by one.
+std::vector<codegen::Chain> chains(const ir::Program& optimised, codegen::Schedule& schedule, PassMask disabled);
 
 }  // namespace warmfuse::passes

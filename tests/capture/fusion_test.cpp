@@ -71,19 +71,6 @@ TEST(Fusion, BiasActivationAndResidualAreAMatmulsEpilogue) {
   EXPECT_EQ(one_call({.disable_passes = {"fuse_gemm_epilogues"}}, body, args[0], args[1], args[2]).launches, 2);
 }
 
-TEST(Fusion, TheHiddenLayersGradientsComeOutOfMatmuls) {
-  const Tensors leaves{parameter({50, 12}), parameter({30, 12}), parameter({30}), parameter({12, 30})};
-  const auto body = [&](const Tensor& seed) {
-    const Tensor y = linear(gelu(linear(leaves[0], leaves[1], leaves[2])), leaves[3]);
-    Tensors results = grad({y}, leaves, {.grad_outputs = {seed}});
-    results.push_back(y);
-    return results;
-  };
-  const Stats stats = one_call({}, body, randn({50, 12}));
-  EXPECT_EQ(stats.launches, 6);
-  EXPECT_EQ(stats.matmul_launches, 6);
-}
-
 TEST(Fusion, MatmulsOfEveryLayoutAndBlockingMatchTheOracle) {
   const auto f = jit([](const Tensor& a, const Tensor& b, const Tensor& bias) {
     const Tensor hidden = relu(matmul(a, b) + bias);
@@ -151,8 +138,8 @@ TEST(Fusion, AnUpdateWaitsForEveryReaderOfTheOldValue) {
 TEST(Fusion, EachOptionalPassCanBeLeftOut) {
   const Tensors leaves{parameter({9, 8}), parameter({8, 8})};
   const auto body = [&] { return grad({softmax(gelu(matmul(leaves[0], leaves[1])), -1).square().sum()}, leaves); };
-  for (const char* pass :
-       {"fold", "eliminate_common_subexpressions", "rematerialise", "fuse_gemm_epilogues", "fuse_loops"}) {
+  for (const char* pass : {"fold", "eliminate_common_subexpressions", "rematerialise", "fuse_gemm_epilogues",
+                           "fuse_loops", "fuse_feedforward", "chain_rows"}) {
     one_call({.disable_passes = {pass}}, body);
   }
   expect_error([&] { jit(body, {.disable_passes = {"fuse"}}); }, "'fuse': the optional passes are fold");

@@ -1,8 +1,9 @@
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 #include <llvm/Support/TargetSelect.h>
 
 #include <cstddef>
-#include <numeric>
+#include <cstring>
 #include <vector>
 
 #include "codegen/cpu/kernels.h"
@@ -16,53 +17,81 @@ namespace {
 using namespace codegen::cpu;
 using codegen::Access;
 using codegen::Step;
+using ::testing::_;
+using ::testing::ElementsAre;
 
-/// Multiplies 5 by 19 and 19 by 75 with the given registers' tiles, in this processor's own instructions.
-void expect_right_product(int vector_bytes, int vector_registers, bool transposed) {
+/// One strip of A, `rows` by `depth`, times B, with C padded by a row and a column of `untouched`.
+struct Product {
+  static constexpr float untouched = 0.5F;
+  std::int64_t rows;
+  std::int64_t depth;
+  std::int64_t columns;
+  std::vector<float> a;
+  std::vector<float> b;
+  bool transposed = false;
+
+  /// With the target's tiles, in this processor's own instructions.
+  std::vector<float> on(const Target& target, DType dtype) const {
+    const int width = panel_width(target, dtype, columns);
+    const LinkedObject pack(compile(PackKernel{dtype, width, transposed, dtype == DType::BFloat16}, target),
+                            entry_name);
+    const LinkedObject tile(compile(TileKernel{dtype, width}, target), entry_name);
+    const std::int64_t size = size_of(dtype);
+    const auto stored = [&](const std::vector<float>& values) {
+      std::vector<std::byte> bytes(values.size() * size);
+      for (std::size_t i = 0; i < values.size(); ++i) store_element(&bytes[i * size], dtype, values[i]);
+      return bytes;
+    };
+    const std::vector<std::byte> left = stored(a);
+    const std::vector<std::byte> right = stored(b);
+    std::vector<float> c((rows + 1) * (columns + 1), untouched);
+    const std::int64_t panel_stride = (depth + pack_depth_multiple) * width * 4;
+    std::vector<std::byte> panels(static_cast<std::size_t>((columns / width + 1) * panel_stride));
+    const PackArgs pack_args{address_of(right.data()),
+                             size * (transposed ? depth : columns),
+                             address_of(panels.data()),
+                             panel_stride,
+                             std::int64_t{4} * width,
+                             depth,
+                             columns};
+    reinterpret_cast<PackFunction>(pack.entry())(&pack_args);
+    const TileArgs tile_args{address_of(left.data()),
+                             size * depth,
+                             size,
+                             address_of(panels.data()),
+                             panel_stride,
+                             address_of(c.data()),
+                             4 * (columns + 1),
+                             rows,
+                             columns,
+                             depth,
+                             0};
+    reinterpret_cast<TileFunction>(tile.entry())(&tile_args);
+    return c;
+  }
+};
+
+Target with_registers(int vector_bytes, int vector_registers) {
   Target target = host_target();
   target.vector_bytes = vector_bytes;
   target.vector_registers = vector_registers;
+  target.pair_dot = PairDot::Emulated;
+  return target;
+}
+
+void expect_right_product(const Target& target, DType dtype, bool transposed) {
   constexpr std::int64_t rows = 5;
   constexpr std::int64_t depth = 19;
   constexpr std::int64_t columns = 75;
-  const int width = panel_width(target, DType::Float32, columns);
-  const LinkedObject pack(compile(PackKernel{DType::Float32, width, transposed}, target), entry_name);
-  const LinkedObject tile(compile(TileKernel{DType::Float32, width}, target), entry_name);
-
-  std::vector<float> a(rows * depth);
-  std::vector<float> b(depth * columns);
-  std::iota(a.begin(), a.end(), -40.0F);
-  std::iota(b.begin(), b.end(), -700.0F);
-  constexpr float untouched = 0.5F;
-  std::vector<float> c((rows + 1) * (columns + 1), untouched);
-  const std::int64_t panel_stride = std::int64_t{24} * width * 4;
-  std::vector<std::byte> panels(static_cast<std::size_t>((columns / width + 1) * panel_stride));
-  const PackArgs pack_args{address_of(b.data()),
-                           4 * (transposed ? depth : columns),
-                           address_of(panels.data()),
-                           panel_stride,
-                           std::int64_t{4} * width,
-                           depth,
-                           columns};
-  reinterpret_cast<PackFunction>(pack.entry())(&pack_args);
-  const TileArgs tile_args{address_of(a.data()),
-                           4 * depth,
-                           4,
-                           address_of(panels.data()),
-                           panel_stride,
-                           address_of(c.data()),
-                           4 * (columns + 1),
-                           rows,
-                           columns,
-                           depth,
-                           0};
-  reinterpret_cast<TileFunction>(tile.entry())(&tile_args);
-
+  Product product{rows, depth, columns, {}, {}, transposed};
+  for (int i = 0; i < rows * depth; ++i) product.a.push_back(static_cast<float>(i - 40));
+  for (int i = 0; i < depth * columns; ++i) product.b.push_back(static_cast<float>(i * 7 % 251 - 125));
+  const std::vector<float> c = product.on(target, dtype);
   for (std::int64_t i = 0; i <= rows; ++i) {
     for (std::int64_t j = 0; j <= columns; ++j) {
-      float expected = i < rows && j < columns ? 0 : untouched;
+      float expected = i < rows && j < columns ? 0 : Product::untouched;
       for (std::int64_t k = 0; k < depth && i < rows && j < columns; ++k) {
-        expected += a[i * depth + k] * b[transposed ? j * depth + k : k * columns + j];
+        expected += product.a[i * depth + k] * product.b[transposed ? j * depth + k : k * columns + j];
       }
       ASSERT_EQ(c[i * (columns + 1) + j], expected) << i << ", " << j;
     }
@@ -70,19 +99,60 @@ void expect_right_product(int vector_bytes, int vector_registers, bool transpose
 }
 
 TEST(Targets, TheTilesOfEachRegisterFileMultiplyRightly) {
-  for (const bool transposed : {false, true}) {
-    expect_right_product(64, 32, transposed);
-    expect_right_product(32, 16, transposed);
-    expect_right_product(16, 32, transposed);
-    expect_right_product(16, 16, transposed);
+  for (const auto& [bytes, registers] : {std::pair(64, 32), {32, 16}, {16, 32}, {16, 16}}) {
+    for (const bool transposed : {false, true}) {
+      expect_right_product(with_registers(bytes, registers), DType::Float32, transposed);
+      if (registers == 32) expect_right_product(with_registers(bytes, registers), DType::BFloat16, transposed);
+    }
   }
 }
 
-TEST(Targets, KernelsCompileForAvx512AndNeon) {
+TEST(Targets, ThePairDotProductFlushesSubnormals) {
+  const Product product{1, 2, 2, {0x1p-130F, 0x1p-100F}, {0x1p100F, 0, 0, 0x1p-30F}};
+  const Target target = with_registers(16, 16);
+  EXPECT_THAT(product.on(target, DType::Float32), ElementsAre(0x1p-30F, 0x1p-130F, _, _, _, _));
+  EXPECT_THAT(product.on(target, DType::BFloat16), ElementsAre(0, 0, _, _, _, _));
+}
+
+void know_all_targets() {
   llvm::InitializeAllTargetInfos();
   llvm::InitializeAllTargets();
   llvm::InitializeAllTargetMCs();
   llvm::InitializeAllAsmPrinters();
+}
+
+/// Counts the little-endian words of `code` that have `pattern` under `mask`, and the byte `next` after them.
+int count_words(const std::string& code, std::uint32_t mask, std::uint32_t pattern, std::size_t step, int next = -1) {
+  int count = 0;
+  for (std::size_t i = 0; i + 5 <= code.size(); i += step) {
+    std::uint32_t word = 0;
+    std::memcpy(&word, &code[i], 4);
+    if ((word & mask) == pattern && (next < 0 || code[i + 4] == next)) ++count;
+  }
+  return count;
+}
+
+TEST(Targets, BFloat16TilesUseTheDotInstruction) {
+  know_all_targets();
+  const Target zen4{"x86_64-unknown-linux-gnu", "znver4", "", 64, 32, PairDot::Native};
+  const Target graviton3{"aarch64-unknown-linux-gnu", "neoverse-v1", "+bf16", 16, 32, PairDot::Native};
+  const auto tile = [](const Target& target, DType dtype) {
+    return compile(TileKernel{dtype, panel_width(target, dtype, 100)}, target);
+  };
+  // EVEX.512.F3.0F38.W0 52 is vdpbf16ps; the other is bfdot on whole vectors.
+  const auto vdpbf16ps = [](const std::string& code) { return count_words(code, 0x608707FF, 0x40060262, 1, 0x52); };
+  const auto bfdot = [](const std::string& code) {
+    return count_words(code, 0xFFE0FC00, 0x6E40FC00, 4) + count_words(code, 0xFFC0F400, 0x4F40F000, 4);
+  };
+  constexpr int expected = tile_rows * 4 * (4 + 1 + 1);  // The unrolled loop, the one that ends it, and an odd depth.
+  EXPECT_EQ(vdpbf16ps(tile(zen4, DType::BFloat16)), expected);
+  EXPECT_EQ(vdpbf16ps(tile(zen4, DType::Float32)), 0);
+  EXPECT_EQ(bfdot(tile(graviton3, DType::BFloat16)), expected);
+  EXPECT_EQ(bfdot(tile(graviton3, DType::Float32)), 0);
+}
+
+TEST(Targets, KernelsCompileForAvx512AndNeon) {
+  know_all_targets();
   const codegen::LoopKernel normalise{
       .operands = {{DType::Float32, Access::Strided}, {DType::BFloat16, Access::Dense}},
       .steps = {{.kind = Step::Kind::Load, .operand = 0},
@@ -95,9 +165,10 @@ TEST(Targets, KernelsCompileForAvx512AndNeon) {
   const Target neon{"aarch64-unknown-linux-gnu", "generic", "+neon", 16, 32};
   for (const auto& [target, elf_machine] : {std::pair(avx512, 62), std::pair(neon, 183)}) {
     const int width = panel_width(target, DType::Float32, 100);
-    for (const Kernel& kernel :
-         std::vector<Kernel>{normalise, TileKernel{DType::Float32, width}, PackKernel{DType::Float32, width, true},
-                             PackKernel{DType::Float64, tile_rows, false}}) {
+    for (const Kernel& kernel : std::vector<Kernel>{
+             normalise, TileKernel{DType::Float32, width}, PackKernel{DType::Float32, width, true},
+             PackKernel{DType::Float64, tile_rows, false}, PackKernel{DType::BFloat16, width, true, true},
+             PackKernel{DType::BFloat16, width, false, true}}) {
       EXPECT_EQ(static_cast<unsigned char>(compile(kernel, target).at(18)), elf_machine) << to_string(kernel);
       EXPECT_NE(key_of(kernel, toolchain_key(target)), key_of(kernel, toolchain_key(detect_target("baseline"))));
     }

@@ -48,6 +48,15 @@ TEST_F(Demo, LearnsATextAndRecitesIt) {
   EXPECT_THAT(output, Not(HasSubstr("\r")));
 }
 
+TEST_F(Demo, LearnsAsWellInMixedPrecision) {
+  const std::string options = "fox.txt --steps 40 --sample 5" + tiny;
+  const double mixed = val_loss(run(options + " --dtype bf16 --save mixed"));
+  const double single = val_loss(run(options));
+  EXPECT_NEAR(mixed, single, 0.03);
+  EXPECT_NE(mixed, single);
+  EXPECT_EQ(val_loss(run("fox.txt --sample 0 --resume mixed")), mixed);
+}
+
 TEST_F(Demo, TrainsOnItsOwnTextByDefault) {
   EXPECT_LT(val_loss(run("--steps 30 --sample 0" + tiny)), val_loss(run("--steps 0 --sample 0" + tiny)) - 0.5);
 }
@@ -61,6 +70,15 @@ TEST_F(Demo, ResumesBitForBitWithTheSavedOptions) {
   EXPECT_TRUE(read_bytes(folder / "whole") == read_bytes(folder / "resumed"));
   EXPECT_EQ(resumed.substr(resumed.find("\n\n")), whole.substr(whole.find("\n\n")));
   EXPECT_THAT(run("fox.txt --resume half --width 64", 1), HasSubstr("half"));
+}
+
+TEST_F(Demo, GivesTheSameBitsOnAnyNumberOfThreads) {
+  // Its 192 rows pass a block in tiles on one or two threads, and stage by stage on five.
+  for (const std::string threads : {"1", "2", "5"}) {
+    environment = "WARMFUSE_NUM_THREADS=" + threads;
+    run("fox.txt --steps 3 --sample 0" + tiny + " --save " + threads);
+    EXPECT_TRUE(read_bytes(folder / threads) == read_bytes(folder / "1")) << threads;
+  }
 }
 
 TEST_F(Demo, TakesAnyBytesAndPrintsNoControlCodes) {
@@ -130,6 +148,17 @@ TEST_F(Bench, LoadedFileGivesPyTorchsLosses) {
   const std::string path = WARMFUSE_SOURCE_DIR "/tests/golden/gpt.safetensors";
   const auto losses = Json::parse(run("--load '" + path + "'")).at("losses").get<std::vector<double>>();
   EXPECT_TRUE(all_close(losses, load_safetensors(path).at("losses").to_vector<double>(), default_tolerance));
+}
+
+TEST_F(Bench, MixedPrecisionStaysCloseToPyTorchsFloat32) {
+  const std::string path = WARMFUSE_SOURCE_DIR "/tests/golden/gpt.safetensors";
+  const auto expected = load_safetensors(path).at("losses").to_vector<double>();
+  for (const char* cpu : {"native", "emulate-bf16"}) {
+    environment = std::string("WARMFUSE_CPU=") + cpu;
+    const auto losses = Json::parse(run("--dtype bf16 --load '" + path + "'")).at("losses").get<std::vector<double>>();
+    EXPECT_TRUE(all_close(losses, expected, 0x1p-8)) << cpu;
+    EXPECT_FALSE(all_close(losses, expected, 1e-6)) << cpu;
+  }
 }
 
 TEST_F(Bench, ASecondProcessCompilesNothingEvenAtOtherSizes) {

@@ -240,7 +240,7 @@ class Generator {
         {&Generator::reduce, &Generator::reduce, &Generator::reduce, &Generator::normalise, &Generator::choose,
          &Generator::regroup, &Generator::regroup, &Generator::reorder, &Generator::stretch, &Generator::cut,
          &Generator::join, &Generator::multiply, &Generator::multiply, &Generator::attend, &Generator::look_up,
-         &Generator::scatter, &Generator::overwrite});
+         &Generator::scatter, &Generator::overwrite, &Generator::feed_forward});
     (this->*pick(steps))(x);
     // What follows a view or a reduction may share a loop with what came before it.
     if (chance(40)) binary(reals_.back());
@@ -435,6 +435,27 @@ class Generator {
     }
     if (chance(30)) binary(reals_.back());
     if (chance(50)) unary(reals_.back());
+  }
+
+  /// Two linear layers with other ops between, mostly on enough rows to pass through them in tiles.
+  void feed_forward(Id x) {
+    using Step = void (Generator::*)(Id);
+    const auto project = [&](Id from, int64_t columns) {
+      const int64_t inner = shape(from).back();
+      const double scale = 1 / std::sqrt(std::max(static_cast<double>(inner), 1.0));
+      add(fmt::format("linear(v[0], v[1], v[2]) * {:.3}", scale), {from, partner({columns, inner}), partner({columns})},
+          [=](const Tensors& v) { return linear(v[0], v[1], v[2]) * scale; });
+    };
+    if (shape(x).product(0, rank(x) - 1) < 48) x = partner({pick(std::array{1, 2}), 48, between(1, 9)});
+    const int64_t width = shape(x).back();
+    if (shape(x).numel() > most_elements_ || width > 100) return;
+    if (chance(40)) project(x, width + 5);
+    project(x, width + 5);
+    const auto steps =
+        std::to_array<Step>({&Generator::unary, &Generator::unary, &Generator::binary, &Generator::binary,
+                             &Generator::normalise, &Generator::cut, &Generator::join, &Generator::reorder});
+    for (int64_t i = between(1, 3); i > 0 && rank(reals_.back()) > 0; --i) (this->*pick(steps))(reals_.back());
+    if (rank(reals_.back()) > 0) project(reals_.back(), width);
   }
 
   void attend(Id query) {

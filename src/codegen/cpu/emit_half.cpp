@@ -1,6 +1,11 @@
-// The 16-bit reals, in integer and float32 arithmetic that every target has.
+// The 16-bit reals, in integer and float32 arithmetic that every target has, and the bfloat16 dot product.
+
+#include <llvm/IR/IntrinsicsAArch64.h>
+#include <llvm/IR/IntrinsicsX86.h>
+#include <llvm/TargetParser/Triple.h>
 
 #include "codegen/cpu/emitter.h"
+#include "support/error.h"
 
 namespace warmfuse::codegen::cpu {
 namespace {
@@ -51,12 +56,27 @@ class Halves {
                           emit_.CreateAnd(emit_.CreateLShr(bits(x), 16), 0x8000));
   }
 
+  /// As vdpbf16ps does: the high halves first, each product fused with its addition, and subnormals flushed.
+  Value* pair_dot(Value* sums, Value* a, Value* b) {
+    const auto add = [&](Value* x, Value* y) {
+      sums =
+          emit_.CreateIntrinsic(llvm::Intrinsic::fma, {sums->getType()}, {flush(real(x)), flush(real(y)), flush(sums)});
+    };
+    add(emit_.CreateAnd(a, integer(-0x10000)), emit_.CreateAnd(b, integer(-0x10000)));
+    add(emit_.CreateShl(a, 16), emit_.CreateShl(b, 16));
+    return flush(sums);
+  }
+
   Value* bits(Value* x) { return emit_.CreateBitCast(x, emit_.vector_type(DType::Int32, lanes_)); }
   Value* real(Value* x) { return emit_.CreateBitCast(x, emit_.vector_type(DType::Float32, lanes_)); }
 
  private:
   Value* integer(std::int64_t value) { return emit_.constant(value, DType::Int32, lanes_); }
   Value* number(double value) { return emit_.constant(value, DType::Float32, lanes_); }
+  Value* flush(Value* x) {
+    Value* const tiny = emit_.CreateIsNull(emit_.CreateAnd(bits(x), 0x7F800000));
+    return emit_.CreateSelect(tiny, emit_.CreateCopySign(number(0), x), x);
+  }
   Value* is_subnormal(Value* size) { return emit_.CreateFCmpOLT(size, number(0x1p-14)); }
 
   Emitter& emit_;
@@ -79,6 +99,17 @@ Value* decode_half(Emitter& emit, DType dtype, Value* stored) {
 Value* encode_half(Emitter& emit, DType dtype, Value* x) {
   Halves halves(emit, lanes_of(x));
   return dtype == DType::Float16 ? halves.to_float16(x) : emit.CreateLShr(halves.bits(x), 16);
+}
+
+Value* emit_pair_dot(Emitter& emit, const Target& target, Value* sums, Value* a, Value* b) {
+  const int lanes = lanes_of(sums);
+  if (target.pair_dot == PairDot::None) internal_error("the target has no bfloat16 dot product");
+  if (target.pair_dot == PairDot::Emulated) return Halves(emit, lanes).pair_dot(sums, a, b);
+  llvm::Type* const pairs = llvm::FixedVectorType::get(emit.getBFloatTy(), static_cast<unsigned>(2 * lanes));
+  const llvm::Intrinsic::ID dot = llvm::Triple(target.triple).isX86()
+                                      ? llvm::Intrinsic::ID{llvm::Intrinsic::x86_avx512bf16_dpbf16ps_512}
+                                      : llvm::Intrinsic::ID{llvm::Intrinsic::aarch64_neon_bfdot};
+  return emit.CreateIntrinsic(sums->getType(), dot, {sums, emit.CreateBitCast(a, pairs), emit.CreateBitCast(b, pairs)});
 }
 
 }  // namespace warmfuse::codegen::cpu

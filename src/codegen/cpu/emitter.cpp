@@ -138,18 +138,17 @@ Value* Emitter::widen(Value* value, int lanes) {
   return CreateShuffleVector(value, std::vector<int>(static_cast<std::size_t>(lanes), 0));
 }
 
-Value* Emitter::load(DType dtype, int lanes, Value* address, Value* mask) {
+Value* Emitter::load_stored(DType dtype, int lanes, Value* address, Value* mask) {
   llvm::VectorType* const type = memory_type(dtype, lanes);
   const llvm::Align alignment(static_cast<std::uint64_t>(size_of(dtype)));
   Value* const zero = llvm::Constant::getNullValue(type);
-  Value* value = nullptr;
-  if (address->getType()->isVectorTy()) {
-    value = CreateMaskedGather(type, address, alignment, mask, zero);
-  } else if (mask != nullptr) {
-    value = CreateMaskedLoad(type, address, alignment, mask, zero);
-  } else {
-    value = CreateAlignedLoad(type, address, alignment);
-  }
+  if (address->getType()->isVectorTy()) return CreateMaskedGather(type, address, alignment, mask, zero);
+  if (mask != nullptr) return CreateMaskedLoad(type, address, alignment, mask, zero);
+  return CreateAlignedLoad(type, address, alignment);
+}
+
+Value* Emitter::load(DType dtype, int lanes, Value* address, Value* mask) {
+  Value* const value = load_stored(dtype, lanes, address, mask);
   if (dtype == DType::Bool) return CreateIsNotNull(value);
   return is_half(dtype) ? decode_half(*this, dtype, value) : value;
 }

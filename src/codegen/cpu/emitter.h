@@ -51,6 +51,8 @@ class Emitter : public llvm::IRBuilder<> {
 
   /// `address` is a pointer to neighbouring elements, or a vector of pointers. Lanes outside `mask` read as 0.
   llvm::Value* load(DType dtype, int lanes, llvm::Value* address, llvm::Value* mask = nullptr);
+  /// The same, with the elements left as they lie in memory.
+  llvm::Value* load_stored(DType dtype, int lanes, llvm::Value* address, llvm::Value* mask = nullptr);
   void store(DType dtype, llvm::Value* value, llvm::Value* address, llvm::Value* mask = nullptr);
   void prefetch(llvm::Value* address);
 
@@ -67,6 +69,8 @@ int lanes_of(const llvm::Value* value);
 llvm::Value* round_to_half(Emitter& emit, DType dtype, llvm::Value* x);
 llvm::Value* decode_half(Emitter& emit, DType dtype, llvm::Value* stored);
 llvm::Value* encode_half(Emitter& emit, DType dtype, llvm::Value* x);
+/// `sums` plus, in each lane, the two products of the bfloat16 pairs that the i32 lanes of `a` and `b` hold.
+llvm::Value* emit_pair_dot(Emitter& emit, const Target& target, llvm::Value* sums, llvm::Value* a, llvm::Value* b);
 
 /// An elementwise primitive. `operand` is the dtype of the last of `args`, which have equal lane counts.
 llvm::Value* emit_elementwise(Emitter& emit, ir::Op op, DType result, DType operand, const Values& args);

@@ -16,7 +16,7 @@ cache::Key key_of(const Kernel& kernel, const cache::Key& toolchain) {
   if (const auto* loop = std::get_if<LoopKernel>(&kernel)) hash_into(hasher, *loop);
   if (const auto* tile = std::get_if<TileKernel>(&kernel)) hasher.add(tile->dtype).add(tile->width);
   if (const auto* pack = std::get_if<PackKernel>(&kernel))
-    hasher.add(pack->dtype).add(pack->width).add(pack->transposed);
+    hasher.add(pack->dtype).add(pack->width).add(pack->transposed).add(pack->paired);
   return hasher.finish();
 }
 
@@ -25,7 +25,8 @@ std::string to_string(const Kernel& kernel) {
     return fmt::format("{} matmul tile of {} by {}", tile->dtype, tile_rows, tile->width);
   }
   if (const auto* pack = std::get_if<PackKernel>(&kernel)) {
-    return fmt::format("{} {} of width {}", pack->dtype, pack->transposed ? "transposing pack" : "pack", pack->width);
+    return fmt::format("{} {} of width {}{}", pack->dtype, pack->transposed ? "transposing pack" : "pack", pack->width,
+                       pack->paired ? ", in pairs" : "");
   }
   return "loop\n" + codegen::to_string(std::get<LoopKernel>(kernel));
 }

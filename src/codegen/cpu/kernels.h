@@ -24,6 +24,7 @@ using LoopFunction = void (*)(const OperandArgs* operands, std::int64_t rows, st
 constexpr std::int64_t stash_bytes(std::int64_t columns) { return columns * 8; }
 
 /// Multiplies a strip of up to `tile_rows` rows of A by packed panels of B, a tile of registers at a time.
+/// In bfloat16 it needs the target's pair dot product, the panels and A's rows hold pairs, and C is float32.
 struct TileKernel {
   DType dtype;
   int width;  ///< The columns of a panel.
@@ -33,7 +34,7 @@ inline constexpr int tile_rows = 6;
 struct TileArgs {
   Address a;
   std::int64_t a_row_stride;
-  std::int64_t a_depth_stride;
+  std::int64_t a_depth_stride;  ///< For pairs, half the stride from one to the next.
   Address panels;
   std::int64_t panel_stride;
   Address c;
@@ -47,14 +48,18 @@ using TileFunction = void (*)(const TileArgs* args);
 /// The widest panel that the target's registers hold, or a narrower one if that wastes less on `columns`.
 int panel_width(const Target& target, DType dtype, std::int64_t columns);
 
-/// Copies a matrix into panels of `width` columns, each stored row by row. bfloat16 is widened to float32.
+/// Copies a matrix into panels of `width` columns, each stored row by row. bfloat16 is widened to float32,
+/// unless it is paired.
 struct PackKernel {
   DType dtype;
   int width;
   /// Whether the source's neighbouring elements run down its columns, and not along its rows.
   bool transposed;
+  /// Whether each two rows become one, whose 32-bit elements hold the upper row's in their low half. An odd last
+  /// row is paired with zeros.
+  bool paired = false;
 };
-/// A panel has room for a multiple of this many rows.
+/// A panel has room for a multiple of this many rows, or pairs of rows.
 inline constexpr int pack_depth_multiple = 8;
 struct PackArgs {
   Address source;

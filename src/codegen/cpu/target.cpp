@@ -4,6 +4,7 @@
 #include <llvm/Config/llvm-config.h>
 #include <llvm/TargetParser/Host.h>
 #include <llvm/TargetParser/Triple.h>
+#include <sys/auxv.h>
 
 #include <algorithm>
 #include <vector>
@@ -13,6 +14,19 @@
 
 namespace warmfuse::codegen::cpu {
 
+namespace {
+
+/// LLVM's list of host features leaves this one out.
+bool has_neon_bf16() {
+#ifdef HWCAP2_BF16
+  return (getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0;
+#else
+  return false;
+#endif
+}
+
+}  // namespace
+
 Target detect_target(std::string_view limit) {
   const llvm::StringMap<bool> host = llvm::sys::getHostCPUFeatures();
   std::vector<std::string> features;
@@ -21,7 +35,13 @@ Target detect_target(std::string_view limit) {
   Target target{.triple = llvm::sys::getProcessTriple(),
                 .cpu = llvm::sys::getHostCPUName().str(),
                 .features = fmt::format("{}", fmt::join(features, ","))};
+  const bool emulates = limit == "emulate-bf16";
+  if (emulates) target.pair_dot = PairDot::Emulated;
   if (!llvm::Triple(target.triple).isX86()) {
+    if (limit == "native" && has_neon_bf16()) {
+      target.features += target.features.empty() ? "+bf16" : ",+bf16";
+      target.pair_dot = PairDot::Native;
+    }
     target.vector_registers = 32;
     return target;
   }
@@ -31,7 +51,8 @@ Target detect_target(std::string_view limit) {
       avx2 && limit != "avx2" && host.lookup("avx512vl") && host.lookup("avx512bw") && host.lookup("avx512dq");
   target.vector_bytes = avx512 ? 64 : avx2 ? 32 : 16;
   target.vector_registers = avx512 ? 32 : 16;
-  if (limit != "native") {
+  if (limit == "native" && avx512 && host.lookup("avx512bf16")) target.pair_dot = PairDot::Native;
+  if (limit != "native" && !emulates) {
     target.cpu = avx512 ? "x86-64-v4" : avx2 ? "x86-64-v3" : "x86-64";
     target.features.clear();
   }
@@ -46,7 +67,7 @@ const Target& host_target() {
 cache::Key toolchain_key(const Target& target) {
   cache::Hasher hasher;
   hasher.add(target.triple).add(target.cpu).add(target.features).add(target.vector_bytes).add(target.vector_registers);
-  return hasher.add(LLVM_VERSION_STRING).add(WARMFUSE_EMITTER_VERSION).finish();
+  return hasher.add(target.pair_dot).add(LLVM_VERSION_STRING).add(WARMFUSE_EMITTER_VERSION).finish();
 }
 
 }  // namespace warmfuse::codegen::cpu

@@ -1,11 +1,19 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 
 #include "cache/key.h"
 
 namespace warmfuse::codegen::cpu {
+
+/// How a target adds the products of pairs of bfloat16 to float32 sums.
+enum class PairDot : std::uint8_t {
+  None,      ///< It does not: operands are widened to float32 as they are packed.
+  Native,    ///< With AVX512-BF16's vdpbf16ps or NEON's bfdot, which treat subnormals as zero.
+  Emulated,  ///< With other instructions that give the bits of vdpbf16ps, slowly.
+};
 
 /// The processor that code is generated for.
 struct Target {
@@ -14,9 +22,11 @@ struct Target {
   std::string features;
   int vector_bytes = 16;
   int vector_registers = 16;
+  PairDot pair_dot = PairDot::None;
 };
 
 /// This machine, held to the instruction set `limit`: "native", "avx512", "avx2" or "baseline".
+/// "emulate-bf16" is "native" with an emulated pair dot product.
 Target detect_target(std::string_view limit);
 /// This machine under WARMFUSE_CPU.
 const Target& host_target();

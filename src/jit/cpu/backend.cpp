@@ -62,17 +62,25 @@ std::unique_ptr<Instruction> instruction_for(const Context& context, const Task&
 
 Built build(ir::Program&& program, passes::PassMask disabled) {
   const ir::Program optimised = passes::optimise(std::move(program), disabled);
-  const codegen::Schedule schedule = passes::schedule(optimised, disabled);
+  codegen::Schedule schedule = passes::schedule(optimised, disabled);
+  const std::vector<codegen::Chain> chains = passes::chains(optimised, schedule, disabled);
   const std::vector<Task> tasks = tasks_of(optimised, schedule);
-  MemoryPlan plan = plan_memory(optimised, schedule, tasks);
+  MemoryPlan plan = plan_memory(optimised, schedule, tasks, {.chains = chains});
 
   KernelBatch kernels;
   const Context context{.program = optimised, .schedule = schedule, .places = plan.places, .kernels = kernels};
   auto executable = std::make_unique<CpuExecutable>();
   executable->descriptions.reserve(tasks.size() + plan.late_copies.size());
-  for (const Task& task : tasks) {
-    executable->instructions.push_back(instruction_for(context, task));
-    executable->descriptions.emplace_back(optimised, schedule, *task.group, kernels.take_latest());
+  auto chain = chains.begin();
+  for (int i = 0; i < std::ssize(tasks);) {
+    const bool chained = chain != chains.end() && chain->first == i;
+    const std::span<const Task> own = std::span(tasks).subspan(i, chained ? chain->count : 1);
+    executable->instructions.push_back(chained ? chain_instruction(context, *chain++, own)
+                                               : instruction_for(context, own[0]));
+    Description& description =
+        executable->descriptions.emplace_back(optimised, schedule, *own[0].group, kernels.take_latest());
+    for (const Task& task : own.subspan(1)) description.append({optimised, schedule, *task.group});
+    i += static_cast<int>(own.size());
   }
   for (const LateCopy& copy : plan.late_copies) {
     executable->instructions.push_back(std::make_unique<CopyInstruction>(copy));

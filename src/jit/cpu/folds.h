@@ -27,6 +27,8 @@ class Folds {
   Folds() = default;
   Folds(const Context& context, const codegen::Loop& loop, const Grid& grid);
 
+  /// The size of one run's partial results, a multiple of 64.
+  std::int64_t bytes() const { return bytes_; }
   /// Memory for one run's partial results, which belongs to the calling thread.
   Address reserve() const;
   /// Sets a cell's partial results to their starting values.

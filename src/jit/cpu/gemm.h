@@ -20,19 +20,28 @@ struct Block {
 /// Each element's sum is taken in an order that depends only on the depth and on whether A is transposed.
 class Gemm {
  public:
-  /// Finished parts of the product have at most this many rows, and start at multiples of it.
-  static constexpr std::int64_t band_rows = 24;
+  struct Product {
+    Matrix a;
+    Matrix b;
+    Panels packed_b;  ///< All of B, if it has an address.
+    Matrix c;         ///< Scratch memory stands in if it has no address.
+    std::int64_t depth;
+  };
 
   /// `columns` is the width of the whole product.
   Gemm(KernelBatch& kernels, DType dtype, bool a_transposed, bool b_transposed, std::int64_t columns);
 
   std::int64_t panel_width() const { return pack_b_.width(); }
+  const Packer& packer() const { return pack_b_; }
+  /// The most depth that is multiplied at a time.
+  std::int64_t depth_step(std::int64_t depth) const;
   /// The rough cycles that one `multiply` takes, for choosing how to split a product among threads.
   double cost(std::int64_t rows, std::int64_t columns, std::int64_t depth) const;
 
-  /// Computes `block` of A·B into C, or into scratch memory if C has no address. `finished` gets each part
-  /// and where it lies, while that is still in cache.
-  void multiply(const Matrix& a, const Matrix& b, const Matrix& c, const Block& block, std::int64_t depth,
+  /// Computes `block` of A·B. The callbacks get data while it is still in cache. `packed` gets each part of B
+  /// (operand 1), and of a transposed A (0), once in the whole product, with the depth as its rows. `finished` gets
+  /// each band of the product, and where it lies.
+  void multiply(const Product& whole, const Block& block, FunctionRef<void(int operand, const Block& part)> packed,
                 FunctionRef<void(const Block& part, const Matrix& product)> finished) const;
 
  private:
@@ -43,8 +52,9 @@ class Gemm {
   };
   Blocking blocking(std::int64_t columns, std::int64_t depth) const;
 
-  std::int64_t element_bytes_;
   Packer pack_b_;
+  std::int64_t element_bytes_;    ///< Of a packed operand.
+  std::int64_t lane_bytes_;       ///< Of the product.
   std::optional<Packer> pack_a_;  ///< Only if A is transposed.
   Multiplier multiplier_;
 };

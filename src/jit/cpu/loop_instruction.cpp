@@ -33,7 +33,7 @@ bool splits_columns(const codegen::Loop& loop) {
          });
 }
 
-class LoopInstruction final : public Instruction {
+class LoopInstruction final : public RowInstruction {
  public:
   LoopInstruction(const Context& context, const codegen::Loop& loop)
       : loop_(context, loop), columns_(loop.dims.back()) {
@@ -46,10 +46,11 @@ class LoopInstruction final : public Instruction {
       block_rows_ = std::clamp<std::int64_t>(block_rows_, loop.fold_rows != 0 ? 32 : 1, 256);
     }
     if (loop.kernel.stores.front().index >= 0) block_rows_ = rows;  // A scatter adds its rows in order.
-    block_rows_ = std::min(block_rows_, span_rows_);
+    const bool chained = context.chain_slots != nullptr;
+    block_rows_ = std::min(chained ? band_rows : block_rows_, span_rows_);
 
     chunk_columns_ = columns_;
-    if (block_rows_ * columns_ > 2 * elements && splits_columns(loop)) {
+    if (!chained && block_rows_ * columns_ > 2 * elements && splits_columns(loop)) {
       chunk_columns_ = std::min(columns_, round_up(divide_up(elements, block_rows_), loop.fold_rows != 0 ? 512 : 64));
     }
     grid_ = {.spans = rows / span_rows_,
@@ -76,6 +77,13 @@ class LoopInstruction final : public Instruction {
     });
     folds_.finish(frame, partials);
   }
+
+  std::int64_t shared_bytes() const override { return folds_.bytes(); }
+  void run_rows(Frame frame, Address shared, std::int64_t first, std::int64_t end) const override {
+    for (std::int64_t row = first; row < end; row += band_rows)
+      run_cell(frame, shared, {.block = row / band_rows, .chunk = 0, .column = 0, .columns = columns_});
+  }
+  void finish(Frame frame, Address shared) const override { folds_.finish(frame, shared); }
 
  private:
   void run_cell(Frame frame, Address partials, const Folds::Cell& cell) const {
@@ -106,7 +114,7 @@ class LoopInstruction final : public Instruction {
 
 }  // namespace
 
-std::unique_ptr<Instruction> loop_instruction(const Context& context, const codegen::Loop& loop) {
+std::unique_ptr<RowInstruction> loop_instruction(const Context& context, const codegen::Loop& loop) {
   return std::make_unique<LoopInstruction>(context, loop);
 }
 

@@ -4,6 +4,7 @@
 #include "jit/cpu/folds.h"
 #include "jit/cpu/gemm.h"
 #include "jit/cpu/thread_pool.h"
+#include "jit/memory.h"
 #include "support/arithmetic.h"
 
 namespace warmfuse::exec::cpu {
@@ -16,7 +17,7 @@ constexpr double task_overhead = 4000;
 constexpr double straggling = 0.15;
 constexpr std::int64_t tasks_per_thread = 8;
 // Bounds the scratch memory in which a task's product builds up.
-constexpr std::int64_t max_task_rows = 86 * Gemm::band_rows;
+constexpr std::int64_t max_task_rows = 86 * band_rows;
 
 bool is_transposed(const Context& context, ir::Id operand) {
   return context.program[operand].shape.back() > 1 && context.schedule.placement.layout(operand).strides.back() != 1;
@@ -28,7 +29,35 @@ bool only_copies(const codegen::LoopKernel& kernel) {
          kernel.operands.back().access != codegen::Access::Strided;
 }
 
-class MatmulInstruction final : public Instruction {
+/// Sums each block of an operand just after it has been packed, while it is in cache.
+class OperandSummer {
+ public:
+  OperandSummer(const Context& context, const codegen::Loop& loop, int operand, std::int64_t depth_step)
+      : operand_(operand),
+        depth_step_(depth_step),
+        loop_(context, loop),
+        folds_(context, loop, {.blocks = divide_up(loop.dims[0], depth_step)}) {}
+
+  const Folds& folds() const { return folds_; }
+
+  void add(Frame frame, Address partials, int operand, const Block& part) const {
+    if (operand != operand_) return;
+    BoundLoop::Args args;
+    loop_.locate(frame, part.row, part.column, args);
+    const Folds::Cell cell{.block = part.row / depth_step_, .chunk = 0, .column = part.column, .columns = part.columns};
+    folds_.start(frame, partials, cell);
+    folds_.aim(frame, partials, cell, args);
+    loop_.run(args, part.rows, part.columns);
+  }
+
+ private:
+  int operand_;
+  std::int64_t depth_step_;
+  BoundLoop loop_;
+  Folds folds_;
+};
+
+class MatmulInstruction final : public RowInstruction {
  public:
   MatmulInstruction(const Context& context, ir::Id id, const codegen::Loop& epilogue)
       : MatmulInstruction(context, context.program[id]) {
@@ -39,13 +68,18 @@ class MatmulInstruction final : public Instruction {
     }
     if (!epilogue.kernel.stores.empty() && (context.schedule.stored[id] || !c_)) {
       epilogue_.emplace(context, epilogue);
-      folds_ = Folds(context, epilogue, {.blocks = divide_up(rows_, Gemm::band_rows)});
+      folds_ = Folds(context, epilogue, {.blocks = divide_up(rows_, band_rows)});
     }
-    split(epilogue.fold_rows != 0 ? Gemm::band_rows : codegen::cpu::tile_rows);
+    const codegen::Placement& placement = context.schedule.placement;
+    if (const std::optional<codegen::OperandSum> sum = placement.operand_sum(id))
+      summer_.emplace(context, lower_operand_sum(context.program, placement, id, *sum), sum->operand,
+                      gemm_.depth_step(depth_));
+    split(epilogue.fold_rows != 0 ? band_rows : codegen::cpu::tile_rows);
   }
 
   void run(Frame frame) const override {
-    const Address partials = folds_.reserve();
+    thread_local Scratch scratch;
+    const Address partials = address_of(scratch.reserve(folds_.bytes() + (summer_ ? summer_->folds().bytes() : 0)));
     const std::int64_t across = divide_up(columns_, task_columns_);
     const std::int64_t blocks = divide_up(rows_, task_rows_) * across;
     parallel_for(divide_up(batches_, task_batches_) * blocks, [&](std::int64_t task) {
@@ -54,12 +88,30 @@ class MatmulInstruction final : public Instruction {
       block.columns = std::min(task_columns_, columns_ - block.column);
       const std::int64_t first = task / blocks * task_batches_;
       for (std::int64_t batch = first; batch < std::min(batches_, first + task_batches_); ++batch) {
-        gemm_.multiply(
-            a_.at(frame, batch), b_.at(frame, batch), c_ ? c_->at(frame, batch) : Matrix(), block, depth_,
-            [&](const Block& part, const Matrix& product) { finish(frame, partials, batch, part, product); });
+        multiply(frame, partials, batch, block, {});
       }
     });
+    finish(frame, partials);
+  }
+
+  // The partial sums, and then all of B in panels.
+  std::int64_t shared_bytes() const override { return folds_.bytes() + gemm_.packer().bytes(depth_, columns_); }
+
+  void prepare(Frame frame, Address shared, std::int64_t piece, std::int64_t pieces) const override {
+    const std::int64_t panels = divide_up(columns_, gemm_.panel_width());
+    const std::int64_t first = piece * panels / pieces * gemm_.panel_width();
+    const std::int64_t end = std::min(columns_, (piece + 1) * panels / pieces * gemm_.panel_width());
+    if (end > first)
+      gemm_.packer().pack(b_.at(frame, 0).from(0, first), depth_, end - first, packed_b(shared).from(0, first).address);
+  }
+
+  void run_rows(Frame frame, Address shared, std::int64_t first, std::int64_t end) const override {
+    multiply(frame, shared, 0, {.row = first, .rows = end - first, .column = 0, .columns = columns_}, packed_b(shared));
+  }
+
+  void finish(Frame frame, Address partials) const override {
     folds_.finish(frame, partials);
+    if (summer_) summer_->folds().finish(frame, partials + folds_.bytes());
   }
 
  private:
@@ -99,7 +151,23 @@ class MatmulInstruction final : public Instruction {
     }
   }
 
-  void finish(Frame frame, Address partials, std::int64_t batch, const Block& part, const Matrix& product) const {
+  Panels packed_b(Address shared) const { return gemm_.packer().panels_at(shared + folds_.bytes(), depth_); }
+
+  void multiply(Frame frame, Address partials, std::int64_t batch, const Block& block, const Panels& packed) const {
+    gemm_.multiply(
+        {.a = a_.at(frame, batch),
+         .b = b_.at(frame, batch),
+         .packed_b = packed,
+         .c = c_ ? c_->at(frame, batch) : Matrix(),
+         .depth = depth_},
+        block,
+        [&](int operand, const Block& part) {
+          if (summer_) summer_->add(frame, partials + folds_.bytes(), operand, part);
+        },
+        [&](const Block& part, const Matrix& product) { run_epilogue(frame, partials, batch, part, product); });
+  }
+
+  void run_epilogue(Frame frame, Address partials, std::int64_t batch, const Block& part, const Matrix& product) const {
     if (!epilogue_) return;
     BoundLoop::Args args;
     epilogue_->locate(frame, batch * rows_ + part.row, part.column, args);
@@ -107,8 +175,7 @@ class MatmulInstruction final : public Instruction {
     epilogue_->prefetch(args, part.rows, part.columns);
     args[0].address = product.address;
     args[0].row_stride = product.row_stride;
-    const Folds::Cell cell{
-        .block = part.row / Gemm::band_rows, .chunk = 0, .column = part.column, .columns = part.columns};
+    const Folds::Cell cell{.block = part.row / band_rows, .chunk = 0, .column = part.column, .columns = part.columns};
     folds_.start(frame, partials, cell);
     folds_.aim(frame, partials, cell, args);
     epilogue_->run(args, part.rows, part.columns);
@@ -125,6 +192,7 @@ class MatmulInstruction final : public Instruction {
   Gemm gemm_;
   std::optional<BoundLoop> epilogue_;
   Folds folds_;
+  std::optional<OperandSummer> summer_;
   std::int64_t task_batches_ = 1;
   std::int64_t task_rows_ = 0;
   std::int64_t task_columns_ = 0;
@@ -132,7 +200,8 @@ class MatmulInstruction final : public Instruction {
 
 }  // namespace
 
-std::unique_ptr<Instruction> matmul_instruction(const Context& context, ir::Id matmul, const codegen::Loop& epilogue) {
+std::unique_ptr<RowInstruction> matmul_instruction(const Context& context, ir::Id matmul,
+                                                   const codegen::Loop& epilogue) {
   return std::make_unique<MatmulInstruction>(context, matmul, epilogue);
 }
 

@@ -24,14 +24,17 @@ Matrix Stack::at(Frame frame, std::int64_t batch) const {
   return {place_.in(frame) + offset_of(batch, shape_, strides_, rank - 2), strides_[rank - 2], strides_[rank - 1]};
 }
 
-Packer::Packer(KernelBatch& kernels, DType dtype, int width, bool transposed)
-    : code_(kernels.request(PackKernel{dtype, width, transposed})),
-      element_bytes_(size_of(ir::widened(dtype))),
-      width_(width),
-      transposed_(transposed) {}
+bool multiplies_pairs(DType dtype) { return dtype == DType::BFloat16 && host_target().pair_dot != PairDot::None; }
+
+Packer::Packer(KernelBatch& kernels, const PackKernel& kernel)
+    : code_(kernels.request(kernel)),
+      lane_bytes_(size_of(ir::widened(kernel.dtype))),
+      element_bytes_(kernel.paired ? size_of(kernel.dtype) : lane_bytes_),
+      width_(kernel.width),
+      transposed_(kernel.transposed) {}
 
 std::int64_t Packer::panel_stride(std::int64_t rows) const {
-  return padded_stride(round_up(rows, pack_depth_multiple) * width_ * element_bytes_);
+  return padded_stride(round_up(rows * element_bytes_, pack_depth_multiple * lane_bytes_) * width_);
 }
 
 std::int64_t Packer::bytes(std::int64_t rows, std::int64_t columns) const {
@@ -54,7 +57,11 @@ void Packer::run(const Matrix& source, std::int64_t rows, std::int64_t columns, 
 }
 
 Panels Packer::pack(const Matrix& source, std::int64_t rows, std::int64_t columns, Address memory) const {
-  run(source, rows, columns, {memory, width_ * element_bytes_, panel_stride(rows)});
+  run(source, rows, columns, {memory, width_ * lane_bytes_, panel_stride(rows)});
+  return panels_at(memory, rows);
+}
+
+Panels Packer::panels_at(Address memory, std::int64_t rows) const {
   return {.address = memory, .stride = panel_stride(rows), .width = width_, .element_bytes = element_bytes_};
 }
 
@@ -64,8 +71,8 @@ Matrix Packer::pack_plainly(const Matrix& source, std::int64_t rows, std::int64_
 }
 
 Multiplier::Multiplier(KernelBatch& kernels, DType dtype, int width)
-    : code_(kernels.request(TileKernel{ir::widened(dtype), width})) {
-  if (dtype == DType::BFloat16) widen_.emplace(kernels, dtype, width, false);
+    : code_(kernels.request(TileKernel{multiplies_pairs(dtype) ? dtype : ir::widened(dtype), width})) {
+  if (is_half(dtype) && !multiplies_pairs(dtype)) widen_.emplace(kernels, PackKernel{dtype, width, false});
 }
 
 void Multiplier::multiply(const Matrix& a, const Panels& b, const Matrix& c, const Sizes& sizes,

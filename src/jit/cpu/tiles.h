@@ -42,21 +42,28 @@ struct Panels {
   std::int64_t width = 0;
   std::int64_t element_bytes = 0;
 
-  /// `column` is the first of a panel.
+  /// `column` is the first of a panel, and `row` the first of a pair.
   Panels from(std::int64_t row, std::int64_t column) const {
     return {address + row * width * element_bytes + column / width * stride, stride, width, element_bytes};
   }
 };
 
+/// Whether this processor multiplies `dtype` as it is, in pairs along the depth.
+bool multiplies_pairs(DType dtype);
+
 class Packer {
  public:
-  /// A source is transposed if its neighbouring elements run down its columns; else they run along its rows.
-  Packer(KernelBatch& kernels, DType dtype, int width, bool transposed);
+  Packer(KernelBatch& kernels, const codegen::cpu::PackKernel& kernel);
 
   std::int64_t width() const { return width_; }
+  /// What one element takes in a panel, and what a lane does, which holds one element or a pair.
+  std::int64_t element_bytes() const { return element_bytes_; }
+  std::int64_t lane_bytes() const { return lane_bytes_; }
   /// The memory that `pack` needs, a multiple of 64.
   std::int64_t bytes(std::int64_t rows, std::int64_t columns) const;
   Panels pack(const Matrix& source, std::int64_t rows, std::int64_t columns, Address memory) const;
+  /// Where `pack` puts the panels of so many rows.
+  Panels panels_at(Address memory, std::int64_t rows) const;
   /// Lays the panels side by side, which makes a plain matrix. It takes `rows * plain_stride(columns)` bytes.
   Matrix pack_plainly(const Matrix& source, std::int64_t rows, std::int64_t columns, Address memory) const;
   std::int64_t plain_stride(std::int64_t columns) const;
@@ -66,6 +73,7 @@ class Packer {
   void run(const Matrix& source, std::int64_t rows, std::int64_t columns, const Matrix& panels) const;
 
   KernelHandle code_;
+  std::int64_t lane_bytes_;
   std::int64_t element_bytes_;
   std::int64_t width_;
   bool transposed_;
@@ -79,10 +87,10 @@ class Multiplier {
     std::int64_t depth;
   };
 
-  /// `dtype` is that of A.
+  /// `dtype` is that of A. B is paired if `multiplies_pairs(dtype)`.
   Multiplier(KernelBatch& kernels, DType dtype, int width);
 
-  /// C = A·B, or C += A·B. The columns of C are neighbours, and so are those of a bfloat16 A.
+  /// C = A·B, or C += A·B. The columns of C are neighbours, and so are those of a bfloat16 A, at least in pairs.
   void multiply(const Matrix& a, const Panels& b, const Matrix& c, const Sizes& sizes, bool accumulate) const;
 
  private:

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "ir/program.h"
+
+namespace warmfuse::codegen {
+
+/// Consecutive groups over the same rows, in which each row needs only the same row of the earlier ones. So a tile
+/// of rows can pass through all of them while it is in cache. They are loops, and matmuls of one matrix by another.
+struct Chain {
+  int first = 0;  ///< Among the schedule's groups.
+  int count = 0;
+  std::int64_t rows = 0;
+  /// The stored values that nothing outside the chain touches. They need memory for a tile only.
+  std::vector<ir::Id> passing;
+};
+
+}  // namespace warmfuse::codegen

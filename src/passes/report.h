@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string_view>
+
+#include "codegen/schedule.h"
+
+// What the fusion passes say under WARMFUSE_LOG=passes.
+namespace warmfuse::passes {
+
+/// One line on the match that ends at node `id`.
+void report_fused(std::string_view pass, const ir::Program& program, ir::Id id, std::string_view what);
+void report_refused(std::string_view pass, const ir::Program& program, ir::Id id, std::string_view reason);
+
+/// What each matmul's instruction took in, and why each elementwise op or reduction that reads its values stayed out.
+void report_epilogues(const ir::Program& program, const codegen::Schedule& schedule);
+
+}  // namespace warmfuse::passes
