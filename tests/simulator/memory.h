@@ -39,9 +39,10 @@ class Region {
   }
   bool is_written(size_t offset, size_t bytes) const {
     static constexpr uint64_t all[2] = {0x0101010101010101, 0x0101010101010101};
+    constexpr size_t step = sizeof all;
     size_t done = 0;
-    for (; bytes - done > sizeof all; done += sizeof all) {
-      if (std::memcmp(states + offset + done, all, sizeof all) != 0) return false;
+    for (; bytes - done > step; done += step) {
+      if (std::memcmp(states + offset + done, all, step) != 0) return false;
     }
     return std::memcmp(states + offset + done, all, bytes - done) == 0;
   }

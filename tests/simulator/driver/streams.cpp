@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <chrono>
 #include <deque>
+#include <ranges>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -212,7 +213,7 @@ void synchronize(CUstream stream) {
 void synchronize_device() {
   ++device().counters.synchronizations;
   // The newest stream goes first, which is the order that a missing event is least likely to survive.
-  for (auto stream = streams().rbegin(); stream != streams().rend(); ++stream) run_until(end_of(*stream));
+  for (const auto& stream : std::views::reverse(streams())) run_until(end_of(stream));
   std::erase_if(streams(), [](const auto& stream) { return stream->is_destroyed && !stream->capture; });
 }
 

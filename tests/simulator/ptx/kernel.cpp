@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <ranges>
 #include <unordered_map>
 #include <utility>
 
@@ -129,13 +130,12 @@ class KernelBuilder final : public Names {
     if (operand.kind != Operand::Name) fail(CUDA_ERROR_INVALID_PTX, "expected a name or a literal");
     const std::string& name = operand.text;
     const size_t digits = name.find_last_not_of("0123456789") + 1;
-    std::deque<Scope>& scopes = frames_.back().scopes;
-    for (auto scope = scopes.rbegin(); scope != scopes.rend(); ++scope) {
-      if (const auto found = scope->symbols.find(name); found != scope->symbols.end()) return found->second;
-      const auto range = scope->register_ranges.find(name.substr(0, digits));
-      if (range != scope->register_ranges.end() && digits < name.size() &&
+    for (Scope& scope : std::views::reverse(frames_.back().scopes)) {
+      if (const auto found = scope.symbols.find(name); found != scope.symbols.end()) return found->second;
+      const auto range = scope.register_ranges.find(name.substr(0, digits));
+      if (range != scope.register_ranges.end() && digits < name.size() &&
           std::stoi(name.substr(digits)) < range->second->registers) {
-        return scope->symbols[name] = new_register(*range->second);
+        return scope.symbols[name] = new_register(*range->second);
       }
     }
     if (const auto found = module_scope_.symbols.find(name); found != module_scope_.symbols.end()) return found->second;

@@ -53,7 +53,7 @@ class Simulator : public testing::Test {
   CUresult launch(CUmodule module, const char* name, Shape shape, Args... arguments) {
     CUfunction function = nullptr;
     ok(cuModuleGetFunction(&function, module, name));
-    void* pointers[] = {&arguments...};
+    void* pointers[] = {static_cast<void*>(&arguments)...};
     return cuLaunchKernel(function, shape.blocks, 1, 1, shape.threads, 1, 1, shape.shared_bytes, stream, pointers,
                           nullptr);
   }
