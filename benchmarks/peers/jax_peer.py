@@ -20,6 +20,8 @@ Tree = Any
 Model = tuple[Callable[..., Array], Tree, tuple[np.ndarray, ...]]
 
 rng = np.random.default_rng(0)
+# What matmuls take and give. Weights, norms, softmaxes and residuals stay in float32.
+matmul_dtype: Any = jnp.float32
 
 
 def normal(*shape: int, std: float = 1.0) -> np.ndarray:
@@ -38,8 +40,12 @@ def new_feed_forward(width: int) -> Tree:
     return dict(norm=new_norm(width), up=new_linear(width, 4 * width), down=new_linear(4 * width, width))
 
 
+def matmul(a: Array, b: Array) -> Array:
+    return (a.astype(matmul_dtype) @ b.astype(matmul_dtype)).astype(jnp.float32)
+
+
 def linear(p: Tree, x: Array) -> Array:
-    return x @ p["w"] + p["b"]
+    return matmul(x, p["w"]) + p["b"]
 
 
 def norm(p: Tree, x: Array) -> Array:
@@ -86,10 +92,10 @@ def gpt(batch: int, time: int, width: int, heads: int, layers: int, vocab: int) 
         for p in params["blocks"]:
             parts = jnp.split(linear(p["qkv"], norm(p["norm"], h)), 3, -1)
             q, k, v = (part.reshape(batch, length, heads, -1).swapaxes(1, 2) for part in parts)
-            scores = jnp.where(jnp.tri(length, dtype=bool), q @ k.mT / math.sqrt(width // heads), -jnp.inf)
-            mixed = (jax.nn.softmax(scores) @ v).swapaxes(1, 2).reshape(h.shape)
+            scores = jnp.where(jnp.tri(length, dtype=bool), matmul(q, k.mT) / math.sqrt(width // heads), -jnp.inf)
+            mixed = matmul(jax.nn.softmax(scores), v).swapaxes(1, 2).reshape(h.shape)
             h = feed_forward(p["ffn"], h + linear(p["proj"], mixed))
-        return cross_entropy(norm(params["norm"], h) @ params["token"].T, y.ravel())
+        return cross_entropy(matmul(norm(params["norm"], h), params["token"].T), y.ravel())
 
     def new_block() -> Tree:
         attention = dict(qkv=new_linear(width, 3 * width), proj=new_linear(width, width))
@@ -104,7 +110,7 @@ def lstm(batch: int, time: int, width: int) -> Model:
     def loss(params: Tree, _: Array, x: Array, y: Array) -> Array:
         def cell(state: tuple[Array, Array], projected: Array) -> tuple[tuple[Array, Array], None]:
             h, c = state
-            i, f, g, o = jnp.split(norm(params["norm"], projected + h @ params["hidden"]), 4, -1)
+            i, f, g, o = jnp.split(norm(params["norm"], projected + matmul(h, params["hidden"])), 4, -1)
             c = jax.nn.sigmoid(f) * c + jax.nn.sigmoid(i) * jnp.tanh(g)
             return (jax.nn.sigmoid(o) * jnp.tanh(c), c), None
 
@@ -132,9 +138,18 @@ def pinn(points: int, sizes: Sequence[int]) -> Model:
 
 
 def main() -> None:
+    global matmul_dtype
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cache", help="a folder for JAX's persistent compilation cache")
     args, config = parse(parser)
+    try:
+        jax.config.update("jax_default_device", jax.devices(args.device)[0])
+    except RuntimeError as error:
+        parser.error(f"JAX finds no such device: {error}")
+    if args.dtype == "bf16":
+        matmul_dtype = jnp.bfloat16
+    elif args.device == "cuda":
+        jax.config.update("jax_default_matmul_precision", "highest")  # JAX would otherwise use TF32.
     if args.cache:
         jax.config.update("jax_compilation_cache_dir", args.cache)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -1,7 +1,8 @@
 """The benchmark workloads, and the timing loop that every peer shares.
 
 One step is forward, backward and an AdamW update (lr 1e-3, betas 0.9/0.999,
-eps 1e-8, weight decay 0.01), in float32, with the loss read back on the host.
+eps 1e-8, weight decay 0.01), with the loss read back on the host. It is in
+float32 without TF32; with `--dtype bf16`, matmuls take bfloat16 and weights stay float32.
 warmfuse-bench (../bench.cpp) has the same sizes and the same loop.
 """
 
@@ -20,6 +21,8 @@ WORKLOADS: dict[str, Config] = {
     "ffn": dict(model="ffn", tokens=2048, width=256, layers=4, dropout=0.1),
     "gpt-small": dict(model="gpt", batch=12, time=64, width=128, heads=4, layers=4, vocab=65),
     "gpt-base": dict(model="gpt", batch=4, time=256, width=384, heads=6, layers=6, vocab=65),
+    # GPT-2 small, with its vocabulary rounded up to a multiple of 64.
+    "gpt-large": dict(model="gpt", batch=8, time=1024, width=768, heads=12, layers=12, vocab=50304),
     "lstm": dict(model="lstm", batch=32, time=32, width=128),
     "pinn": dict(model="pinn", points=2048, sizes=(2, 64, 64, 64, 64, 1)),
     "ragged": dict(model="gpt", batch=12, time=64, width=128, heads=4, layers=4, vocab=65, ragged=True),
@@ -37,6 +40,8 @@ def parse(parser: argparse.ArgumentParser) -> tuple[argparse.Namespace, Config]:
     """Adds the options that every peer takes; returns the arguments and the workload's sizes and `lr`."""
     parser.add_argument("workload", choices=WORKLOADS)
     parser.add_argument("--seconds", type=float, default=3)
+    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
+    parser.add_argument("--dtype", choices=("f32", "bf16"), default="f32")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="change one size, or lr")
     args = parser.parse_args()
     changes = (item.split("=", 1) for item in args.set)
