@@ -7,6 +7,7 @@
 #include <string>
 #include <utility>
 
+#include "locations.h"
 #include "temporary_folder.h"
 
 namespace warmfuse::test {

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "locations.h"
 #include "support/function_ref.h"
 #include "testing.h"
 #include "warmfuse/warmfuse.h"
@@ -56,7 +57,7 @@ class AsInPyTorch : public ::testing::Test {
     return scaled_dot_product_attention(query, key, cos(key), options);
   }
 
-  TensorFile answers = load_safetensors(WARMFUSE_SOURCE_DIR "/tests/ops/answers.safetensors");
+  TensorFile answers = load_safetensors(source_path("tests/ops/answers.safetensors"));
   std::vector<std::string> leaf_names;
   Tensors leaves;
 

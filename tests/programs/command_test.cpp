@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "command.h"
+#include "locations.h"
 #include "testing.h"
 #include "warmfuse/checkpoint.h"
 
@@ -145,13 +146,13 @@ TEST_F(Bench, PrintsThePeersFigures) {
 }
 
 TEST_F(Bench, LoadedFileGivesPyTorchsLosses) {
-  const std::string path = WARMFUSE_SOURCE_DIR "/tests/golden/gpt.safetensors";
+  const std::string path = source_path("tests/golden/gpt.safetensors");
   const auto losses = Json::parse(run("--load '" + path + "'")).at("losses").get<std::vector<double>>();
   EXPECT_TRUE(all_close(losses, load_safetensors(path).at("losses").to_vector<double>(), default_tolerance));
 }
 
 TEST_F(Bench, MixedPrecisionStaysCloseToPyTorchsFloat32) {
-  const std::string path = WARMFUSE_SOURCE_DIR "/tests/golden/gpt.safetensors";
+  const std::string path = source_path("tests/golden/gpt.safetensors");
   const auto expected = load_safetensors(path).at("losses").to_vector<double>();
   for (const char* cpu : {"native", "emulate-bf16"}) {
     environment = std::string("WARMFUSE_CPU=") + cpu;

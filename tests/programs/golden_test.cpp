@@ -7,6 +7,7 @@
 #include <tuple>
 #include <vector>
 
+#include "locations.h"
 #include "models.h"
 #include "testing.h"
 
@@ -19,7 +20,7 @@ class Golden : public ::testing::TestWithParam<std::tuple<std::string, Mode>> {}
 
 TEST_P(Golden, LossesAndGradientsMatchPyTorch) {
   const auto& [name, mode] = GetParam();
-  const TensorFile file = load_safetensors(WARMFUSE_SOURCE_DIR "/tests/golden/" + name + ".safetensors");
+  const TensorFile file = load_safetensors(source_path("tests/golden/" + name + ".safetensors"));
   const benchmarks::Workload workload = benchmarks::load_workload(file);
   const benchmarks::Step step = benchmarks::make_training_step(workload, mode);
 
