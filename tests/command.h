@@ -23,8 +23,8 @@ class Command : public ::testing::Test {
   }
 
   std::string run_program(const std::string& program, const std::string& arguments, int status = 0) const {
-    const std::string line = "cd '" + folder.path().string() + "' && " + environment + " '" WARMFUSE_BIN_DIR "/" +
-                             program + "' " + arguments + " >output 2>&1";
+    const std::string line = "cd '" + folder.path().string() + "' && " + environment + " '" + program_path(program) +
+                             "' " + arguments + " >output 2>&1";
     const int result = std::system(line.c_str());  // NOLINT(bugprone-command-processor): the test wants a shell.
     std::string output = read_bytes(folder / "output");
     EXPECT_TRUE(WIFEXITED(result) && WEXITSTATUS(result) == status) << arguments << ": " << result << '\n' << output;
