@@ -1,6 +1,6 @@
 #include "support/trace.h"
 
-#include <fmt/compile.h>
+#include <fmt/format.h>
 #include <pthread.h>
 #include <unistd.h>
 
@@ -31,6 +31,8 @@ constexpr auto category_names = std::to_array<std::string_view>(
      "wait", "transfer", "collective", "autograd", "log"});
 static_assert(category_names.size() == static_cast<std::size_t>(Category::Log) + 1);
 
+// Most events' arguments fit, and so take one allocation.
+constexpr std::size_t usual_bytes = 320;
 // Linux's thread ids lie below this.
 constexpr int first_named_track = 1 << 22;
 
@@ -95,27 +97,31 @@ class Event {
  public:
   Event(char phase, Track track, std::string_view name, Time time) : track_(track), time_(time) {
     json_.reserve(512);
-    append(FMT_COMPILE(R"({{"ph":"{}","pid":{},"tid":{},"name":)"), phase, own_process(), static_cast<int>(track));
+    append(R"({"ph":")").append({&phase, 1}).append(R"(","pid":)").number(own_process());
+    append(R"(,"tid":)").number(static_cast<int>(track)).append(R"(,"name":)");
     append_json_string(json_, name);
-    microseconds("ts", time);
+    append(R"(,"ts":)").microseconds(time);
   }
 
-  Event& category(Category category) {
-    return append(FMT_COMPILE(R"(,"cat":"{}")"), category_names[static_cast<std::size_t>(category)]);
+  Event& append(std::string_view json) {
+    json_ += json;
+    return *this;
   }
-  Event& microseconds(std::string_view key, Time time) {
+  Event& number(std::int64_t value) {
+    const fmt::format_int digits(value);
+    return append({digits.data(), digits.size()});
+  }
+  Event& microseconds(Time time) {
     time = std::max<Time>(time, 0);
-    return append(FMT_COMPILE(R"(,"{}":{}.{:03})"), key, time / 1000, time % 1000);
+    number(time / 1000).number(1000 + time % 1000);
+    json_[json_.size() - 4] = '.';  // In place of the 1 that kept the zeros.
+    return *this;
+  }
+  Event& category(Category category) {
+    return append(R"(,"cat":")").append(category_names[static_cast<std::size_t>(category)]).append("\"");
   }
   Event& args(const Args& args) {
-    return args.json().empty() ? *this : append(FMT_COMPILE(R"(,"args":{{{}}})"), args.json());
-  }
-  template <class Format, class... Values>
-  Event& append(const Format& format, const Values&... values) {
-    fmt::memory_buffer text;
-    fmt::format_to(fmt::appender(text), format, values...);
-    json_.append(text.data(), text.size());
-    return *this;
+    return args.json().empty() ? *this : append(R"(,"args":{)").append(args.json()).append("}");
   }
 
   /// To the files that `wants`.
@@ -221,7 +227,11 @@ bool detail::start_from_environment() {
 Time now() { return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count(); }
 
 void Args::begin(std::string_view key) {
-  if (!json_.empty()) json_ += ',';
+  if (json_.empty()) {
+    json_.reserve(usual_bytes);
+  } else {
+    json_ += ',';
+  }
   append_json_string(json_, key);
   json_ += ':';
 }
@@ -281,12 +291,13 @@ void Span::close() noexcept {
 }
 
 void complete(Track track, Category category, std::string_view name, Time start, Time duration, const Args& args) {
-  if (enabled()) Event('X', track, name, start).microseconds("dur", duration).category(category).args(args).emit();
+  if (enabled())
+    Event('X', track, name, start).append(R"(,"dur":)").microseconds(duration).category(category).args(args).emit();
 }
 
 void instant(Category category, std::string_view name, const Args& args) {
   if (!enabled()) return;
-  Event('i', own_track(), name, now()).append(FMT_COMPILE(R"(,"s":"t")")).category(category).args(args).emit();
+  Event('i', own_track(), name, now()).append(R"(,"s":"t")").category(category).args(args).emit();
 }
 
 void counter(std::string_view name, std::int64_t value) {
@@ -300,13 +311,16 @@ std::uint64_t flow_start(std::string_view name) {
   if (!enabled()) return 0;
   // Unique among the traces of several ranks, and within the 53 bits that JSON's readers keep.
   const std::uint64_t id = static_cast<std::uint64_t>(own_process()) << 30 | (flows++ & ((1U << 30) - 1));
-  Event('s', own_track(), name, now()).append(FMT_COMPILE(R"(,"cat":"flow","id":{})"), id).emit();
+  Event('s', own_track(), name, now()).append(R"(,"cat":"flow","id":)").number(static_cast<std::int64_t>(id)).emit();
   return id;
 }
 
 void flow_end(std::string_view name, std::uint64_t id) {
   if (id == 0 || !enabled()) return;
-  Event('f', own_track(), name, now()).append(FMT_COMPILE(R"(,"cat":"flow","id":{},"bp":"e")"), id).emit();
+  Event('f', own_track(), name, now())
+      .append(R"(,"cat":"flow","bp":"e","id":)")
+      .number(static_cast<std::int64_t>(id))
+      .emit();
 }
 
 Track track(std::string_view name) {

@@ -40,8 +40,7 @@ TraceFile::TraceFile(const fs::path& path, std::int64_t limit_bytes, bool beside
   if ((beside || !claim(wanted)) && !claim(tagged(wanted, std::to_string(getpid())))) {
     throw std::system_error(EBUSY, std::generic_category());
   }
-  buffer_ = fmt::format(R"({{"displayTimeUnit":"ns","traceEvents":[{}{{"ph":"M","name":"process_name","pid":{},)", '\n',
-                        getpid());
+  buffer_ = fmt::format(R"({{"traceEvents":[{}{{"ph":"M","name":"process_name","pid":{},)", '\n', getpid());
   const std::string name = rank ? fmt::format("rank {}", *rank) : program_invocation_short_name;
   buffer_ += fmt::format(R"("args":{{{}}}}})", Args().add("name", name).json());
   file_->write_at(0, bytes_of(buffer_ + std::string(unfinished)));

@@ -22,9 +22,9 @@ std::string span(std::string_view category, std::string_view name, int start, in
 }
 
 std::string matmul(std::string_view module, int start, int duration) {
-  return span(
-      "instruction", "matmul", start, duration,
-      fmt::format(R"("module":"{}","role":"forward","shapes":"f32[4]","flops":3000000,"bytes":600000)", module));
+  return span("instruction", "matmul", start, duration,
+              fmt::format(R"("module":"{}","role":"forward","shapes":"f32[{}]","flops":3000000,"bytes":600000)", module,
+                          duration));
 }
 
 /// Two calls of 1 ms and 0.5 ms, half a millisecond apart. A worker compiles beside the first.
@@ -60,14 +60,16 @@ TEST_F(Profile, AddsUpTimeRatesAndMisses) {
        {"2.00 ms traced: 0 hits, 1 miss, 2 kernels compiled.", "1.50 ms is spent in warmfuse, and 66.7% of that",
         " 1.50 ms 2 500 µs 1.00 ms 1 step\n", " 600 µs 30.0% running kernels\n", " 400 µs 20.0% compiling kernels\n",
         " 500 µs 25.0% your code, between calls\n", " 400 µs 0.000 s 2 0 step first call\n",
-        " 600 µs 100.0% 3 200 µs 15.0 3.00 forward matmul f32[4]\n", " 300 µs 50.0% 1 300 µs 10.0 2.00 net.0.up\n",
-        " 300 µs 50.0% 2 150 µs 20.0 4.00 net.1.up\n", " 4.00 KiB 512 B heap\n"}) {
+        " 600 µs 100.0% 3 200 µs 15.0 3.00 forward matmul net.*.up f32[300] and 2 more\n",
+        " 300 µs 50.0% 1 300 µs 10.0 2.00 net.0.up\n", " 300 µs 50.0% 2 150 µs 20.0 4.00 net.1.up\n",
+        " 4.00 KiB 512 B heap\n"}) {
     EXPECT_THAT(text, HasSubstr(line));
   }
 }
 
 TEST_F(Profile, OptionsGroupAndNarrow) {
   EXPECT_THAT(profile("t.json --merge-layers"), HasSubstr(" 3 200 µs 15.0 3.00 net.*.up\n"));
+  EXPECT_THAT(profile("t.json --by-shape"), HasSubstr(" 1 100 µs 30.0 6.00 forward matmul net.*.up f32[100]\n"));
   EXPECT_THAT(profile("t.json --depth 2"), HasSubstr(" 4.00 net.1\n"));
   EXPECT_THAT(profile("t.json --top 1"), AllOf(HasSubstr("net.0.up\n and 1 more"), Not(HasSubstr("net.1"))));
   EXPECT_THAT(profile("t.json --from 0.001"),

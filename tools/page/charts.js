@@ -50,13 +50,13 @@ function drawRoofline(svg) {
   const foot = Math.max(across.low, up.low / gbps);
   add(svg, "path", {class: "roof", d: `M${x(foot)},${y(foot * gbps)} L${x(gflops / gbps)},${y(gflops)} H${x(across.high)}`});
   for (const kernel of kernels) {
-    const [role, ops, shapes] = kernel.labels;
+    const [role, ops, module, shapes] = kernel.labels;
     const share = kernel.time / total;
     const dot = add(svg, "circle", {
       cx: x(intensity(kernel)), cy: y(speed(kernel)), r: 2.5 + 22 * Math.sqrt(share), fill: colours[kindOfRole(role)],
     });
     explainOnHover(dot, () => [
-      ops, `${role}, ${shapes}`, `${rounded(100 * share)}% of kernel time: ${kernel.runs} × ${formatTime(kernel.time / kernel.runs)}`,
+      ops, `${role}, ${module}, ${shapes}`, `${rounded(100 * share)}% of kernel time: ${kernel.runs} × ${formatTime(kernel.time / kernel.runs)}`,
       `${rounded(speed(kernel))} GFLOP/s, ${rounded(kernel.bytes / kernel.time)} GB/s`,
     ]);
   }

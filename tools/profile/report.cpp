@@ -133,6 +133,7 @@ std::vector<Work> work_by(const Trace& trace, FunctionRef<Labels(const Subject&)
     const Subject& subject = trace.subjects[i];
     if ((subject.category != "instruction" && subject.category != "collective") || per_subject[i].runs == 0) continue;
     Work& sum = sums[labels_of(subject)];
+    sum.shapes[std::string(subject.text("shapes"))] += per_subject[i].time;
     sum.runs += per_subject[i].runs;
     sum.time += per_subject[i].time;
     sum.flops += static_cast<double>(per_subject[i].runs) * subject.number("flops");
@@ -172,6 +173,20 @@ std::string module_label(const Subject& subject, const ReportOptions& options) {
     label += '.';
     path.remove_prefix(part.size() + 1);
   }
+}
+
+/// A row is one piece of machine code in one place of the model, over all layers and, as a rule, all shapes.
+std::vector<Work> kernels(const Trace& trace, const ReportOptions& options) {
+  std::vector<Work> work = work_by(trace, [&](const Subject& subject) {
+    return Labels{std::string(subject.text("role")), subject.name, module_label(subject, {.merge_layers = true}),
+                  std::string(subject.text("kernels")).append(options.by_shape ? subject.text("shapes") : "")};
+  });
+  for (Work& each : work) {
+    const auto time_of = [](const auto& entry) { return entry.second; };
+    each.labels.back() = std::ranges::max_element(each.shapes, {}, time_of)->first;
+    if (each.shapes.size() > 1) each.labels.back() += fmt::format(" and {} more", each.shapes.size() - 1);
+  }
+  return work;
 }
 
 Table misses(const Trace& trace) {
@@ -215,15 +230,13 @@ Report make_report(const Trace& trace, const ReportOptions& options) {
   report.summary.push_back(fmt::format("{} traced: {}, {}, {} compiled.", format_time(trace.end - trace.start),
                                        counted(counts["hit"], "hit", "hits"), counted(counts["miss"], "miss", "misses"),
                                        counted(counts["compile"], "kernel", "kernels")));
-  report.kernels = work_by(trace, [](const Subject& subject) {
-    return Labels{std::string(subject.text("role")), subject.name, std::string(subject.text("shapes"))};
-  });
+  report.kernels = kernels(trace, options);
   const auto by_module = [&](const Subject& subject) { return Labels{module_label(subject, options)}; };
   const auto by_role = [](const Subject& subject) { return Labels{std::string(subject.text("role"))}; };
   report.tables = {calls(trace),
                    breakdown(trace, report.summary),
                    misses(trace),
-                   work_table("By kernel", {"role", "ops", "shapes"}, report.kernels),
+                   work_table("By kernel", {"role", "ops", "module", "shapes"}, report.kernels),
                    work_table("By module", {"module"}, work_by(trace, by_module)),
                    work_table("By role", {"role"}, work_by(trace, by_role))};
   std::erase_if(report.tables, [](const Table& table) { return table.rows.empty(); });

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -12,6 +13,8 @@ struct ReportOptions {
   /// How many parts of a module's path count; 0 for all.
   int depth = 0;
   bool merge_layers = false;
+  /// Whether one kernel's runs at different shapes get a row each.
+  bool by_shape = false;
   /// 0 for the best that the trace shows.
   double peak_gflops = 0;
   double peak_gbps = 0;
@@ -21,6 +24,8 @@ struct ReportOptions {
 struct Work {
   /// What they have in common.
   std::vector<std::string> labels;
+  /// The time at each shape.
+  std::map<std::string, double> shapes;
   std::int64_t runs = 0;
   double time = 0;
   double flops = 0;
@@ -32,7 +37,7 @@ struct Report {
   std::vector<std::string> summary;
   /// Those without rows are left out.
   std::vector<Table> tables;
-  /// Labelled by role, ops and shapes; the longest first.
+  /// Labelled by role, ops, module and shapes; the longest first.
   std::vector<Work> kernels;
 };
 
