@@ -46,12 +46,11 @@ class Chainer {
     std::vector<codegen::Chain> chains;
     for (std::size_t first = 0; first < groups_.size(); ++first) {
       const std::int64_t rows = rows_near(first);
-      const std::vector<std::size_t> members = rows < min_rows ? std::vector<std::size_t>() : grow(first, rows);
+      const auto [before, members] = rows < min_rows ? Found() : grow(first, rows);
       if (members.empty()) continue;
-      for (std::size_t i = 0; i < members.size(); ++i) {
-        move_back(groups_, members[i], first + i);
-        move_back(uses_, members[i], first + i);
-      }
+      move_to_front(groups_, first, before, members);
+      move_to_front(uses_, first, before, members);
+      first += before.size();
       chains.push_back(finish(first, members.size(), rows));
       first += members.size() - 1;
     }
@@ -59,9 +58,25 @@ class Chainer {
   }
 
  private:
+  using Indices = std::vector<std::size_t>;
+  struct Found {
+    Indices before;  ///< Loops among the members that need none of them, such as the casts of weights.
+    Indices members;
+  };
+
+  /// Puts `before` and then `members` at `first`. The items that they pass keep their order.
   template <class T>
-  static void move_back(std::vector<T>& items, std::size_t from, std::size_t to) {
-    std::rotate(&items[to], &items[from], &items[from] + 1);
+  static void move_to_front(std::vector<T>& items, std::size_t first, const Indices& before, const Indices& members) {
+    Indices order = before;
+    order.insert(order.end(), members.begin(), members.end());
+    const std::size_t last = std::ranges::max(order);
+    for (std::size_t i = first; i < last; ++i) {
+      if (std::ranges::find(order, i) == order.end()) order.push_back(i);
+    }
+    std::vector<T> moved;
+    moved.reserve(order.size());
+    for (const std::size_t i : order) moved.push_back(std::move(items[i]));
+    std::ranges::move(moved, &items[first]);
   }
 
   bool is_matmul(const Group& group) const { return group.anchor != no_id && program_[group.anchor].op == Op::Matmul; }
@@ -105,7 +120,7 @@ class Chainer {
 
   /// The rows of the matmul that a chain from this group would start with; 0 if there is none.
   std::int64_t rows_near(std::size_t first) const {
-    for (std::size_t i = first; i < std::min(groups_.size(), first + max_skipped); ++i) {
+    for (std::size_t i = first; i < std::min(groups_.size(), first + max_skipped + 1); ++i) {
       if (is_matmul(groups_[i]) && runs_by_rows(groups_[i], program_[groups_[i].anchor].shape[0]))
         return program_[groups_[i].anchor].shape[0];
     }
@@ -127,9 +142,10 @@ class Chainer {
 
   /// The groups of the chain that starts at `first`. None unless it has a whole block: a matmul whose result
   /// another one narrows. It ends before the next block, whose saved values and gradients would only wait longer.
-  std::vector<std::size_t> grow(std::size_t first, std::int64_t rows) const {
+  Found grow(std::size_t first, std::int64_t rows) const {
     const Origin origin = program_[groups_[first].nodes.back()].origin;
-    std::vector<std::size_t> members;
+    Indices before;
+    Indices members;
     std::vector<Id> by_rows;     // What the members write row by row.
     std::vector<Id> projected;   // Those of them that come from a matmul.
     std::vector<Id> unfinished;  // What is complete only after the chain.
@@ -139,12 +155,21 @@ class Chainer {
          i < groups_.size() && members.size() < max_groups && skipped <= max_skipped; ++i) {
       const Group& group = groups_[i];
       const Origin own = program_[group.nodes.back()].origin;
+      const bool same_job = own.role == origin.role && own.chunk == origin.chunk;
       const auto reads = [&](const std::vector<Id>& ids) {
         return std::ranges::any_of(uses_[i], [&](const Use& use) { return !use.written && has(ids, use.layout.base); });
       };
+      const auto touches = [&](const Use& use) {
+        return has(by_rows, use.layout.base) || has(unfinished, use.layout.base);
+      };
+      if (i != first && same_job && group.anchor == no_id && std::ranges::none_of(uses_[i], touches)) {
+        before.push_back(i);
+        ++skipped;
+        continue;
+      }
       const auto lines_up = [&](const Use& use) { return !has(by_rows, use.layout.base) || keeps_to_rows(use, rows); };
-      bool joins = own.role == origin.role && own.chunk == origin.chunk && runs_by_rows(group, rows) &&
-                   !reads(unfinished) && std::ranges::all_of(uses_[i], lines_up);
+      bool joins =
+          same_job && runs_by_rows(group, rows) && !reads(unfinished) && std::ranges::all_of(uses_[i], lines_up);
       bool narrows = false;
       if (joins && is_matmul(group)) {
         const Node& weight = program_[program_[group.anchor].inputs[1]];
@@ -166,7 +191,7 @@ class Chainer {
       if (joins) members.push_back(i);
       skipped = joins ? 0 : skipped + 1;
     }
-    return has_block ? members : std::vector<std::size_t>();
+    return has_block ? Found{before, members} : Found();
   }
 
   codegen::Chain finish(std::size_t first, std::size_t count, std::int64_t rows) {

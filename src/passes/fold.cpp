@@ -34,14 +34,28 @@ Value fold_constants(Builder& builder, const Node& node) {
   return builder.add(Op::Constant, node.dtype, node.shape, {}, {static_cast<std::int64_t>(result)});
 }
 
+/// Converts to or from 16 bits before the reshapes and permutes of a computed value. The cast then shares that
+/// value's kernel, or undoes its widening.
+Value cast_early(Value x, DType dtype, int views_left = 4) {
+  const Node node = x.node();
+  if (node.op == Op::Reshape || node.op == Op::Permute) {
+    const Value early = views_left > 0 ? cast_early((*x.builder)[node.inputs[0]], dtype, views_left - 1) : Value();
+    if (!early) return {};
+    const Node view{.op = node.op, .dtype = dtype, .shape = node.shape, .inputs = {early.id}, .attrs = node.attrs};
+    const Value merged = fold_view(*x.builder, view);
+    return merged ? merged : x.builder->add(view.op, dtype, view.shape, view.inputs, view.attrs);
+  }
+  if (kind(node.op) == OpKind::Source || kind(node.op) == OpKind::View) return {};
+  const bool undoes =
+      node.op == Op::Cast && node.dtype == DType::Float32 && x.builder->program[node.inputs[0]].dtype == dtype;
+  return undoes ? (*x.builder)[node.inputs[0]] : cast(x, dtype);
+}
+
 /// x + 0.0, x * 0 and x - x stay: they are not x, 0 and 0 at -0.0, infinity and NaN.
 Value fold_identity(Builder& builder, const Node& node) {
   const Value a = builder[node.inputs.front()];
   const Value b = builder[node.inputs.back()];
   if (node.op == Op::Neg && a.node().op == Op::Neg) return builder[a.node().inputs[0]];
-  if (node.op == Op::Cast && a.node().op == Op::Cast && is_half(node.dtype) && a.dtype() == DType::Float32) {
-    if (const Value narrow = builder[a.node().inputs[0]]; narrow.dtype() == node.dtype) return narrow;
-  }
   if (node.op == Op::Select && a.node().op == Op::Constant)
     return is_constant(a.node(), true) ? builder[node.inputs[1]] : b;
   if ((node.op == Op::Mul || node.op == Op::Div) && is_constant(b.node(), 1)) return a;
@@ -63,6 +77,9 @@ Program fold(Program program) {
     if (kind(node.op) == OpKind::Elementwise) {
       folded = fold_constants(builder, node);
       if (!folded) folded = fold_identity(builder, node);
+    }
+    if (!folded && node.op == Op::Cast && (is_half(node.dtype) || is_half(builder[node.inputs[0]].dtype()))) {
+      folded = cast_early(builder[node.inputs[0]], node.dtype);
     }
     return folded ? folded : builder.append(std::move(node));
   });

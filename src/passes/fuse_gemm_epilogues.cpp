@@ -166,13 +166,19 @@ class OperandSums {
     return std::nullopt;
   }
 
+  /// The last of the nearby nodes that follow from the product element by element.
   Id end_of_epilogue(Id matmul) const {
-    Id id = matmul;
-    while (id + 1 < program_.size() && program_[id + 1].op != Op::Matmul &&
-           program_[id + 1].origin.role == program_[matmul].origin.role) {
-      ++id;
+    constexpr Id reach = 32;
+    std::vector<Id> follow{matmul};
+    for (Id id = matmul + 1; id < std::min(program_.size(), matmul + reach); ++id) {
+      const Node& node = program_[id];
+      const bool may_join = is_loop_node(node) || kind(node.op) == OpKind::View;
+      if (may_join && node.origin.role == program_[matmul].origin.role &&
+          std::ranges::find_first_of(node.inputs, follow) != node.inputs.end()) {
+        follow.push_back(id);
+      }
     }
-    return id;
+    return follow.back();
   }
 
   const Program& program_;

@@ -93,6 +93,23 @@ TEST(BFloat16, AttentionFusesWhetherCalledOrWrittenOut) {
   }
 }
 
+TEST(BFloat16, AttentionTakesMasksDropoutGroupsAndASecondDerivative) {
+  const Tensors qkv{randn({1, 4, 9, 6}).requires_grad_(), randn({1, 2, 11, 6}).requires_grad_(),
+                    randn({1, 2, 11, 3}).requires_grad_()};
+  const AttentionOptions options{.attn_mask = randn({9, 11}, DType::BFloat16), .dropout_p = 0.5, .enable_gqa = true};
+  for (const bool second : {false, true}) {
+    const auto f = jit([&] {
+      const Autocast mixed;
+      const Tensor loss =
+          scaled_dot_product_attention(qkv[0], qkv[1], qkv[2], options).to(DType::Float32).square().sum();
+      return second ? grad({grad(loss, qkv[0], {.create_graph = true}).square().sum()}, qkv) : grad({loss}, qkv);
+    });
+    const Tensors expected = by_oracle(f);
+    expect_close(f(), expected, 0x1p-5);
+    EXPECT_EQ(f.stats().matmul_launches > 0, second);
+  }
+}
+
 TEST(BFloat16, AFloat32AttentionKeepsARoundingThatItAsksFor) {
   const Tensor x = randn({2, 9, 4});
   const auto f =

@@ -132,6 +132,8 @@ TEST_F(FeedForward, NothingInsideAnyVariantReachesMemoryOnCpu) {
   for (int number = 0; number < 32; ++number)
     EXPECT_EQ(inference(block(variant(number, 0.5))).workspace_bytes, 0) << number;
   EXPECT_EQ(inference(swiglu()).workspace_bytes, 0);
+  const Autocast mixed;  // Only the rounded weights and biases are stored.
+  for (const Block& f : {block({}), swiglu()}) EXPECT_LT(inference(f).workspace_bytes, rows * width * 2);
 }
 
 TEST_F(FeedForward, TakesEachActivation) {

@@ -37,6 +37,16 @@ TEST_F(Passes, FoldEvaluatesConstantsAndCancelsViews) {
   EXPECT_EQ(to_string(folded), "%0 = input f32[2, 3] [3, 1]\noutput %0\n");
 }
 
+TEST_F(Passes, FoldUndoesAWideningButNotARounding) {
+  const auto there_and_back = [&](Value from, DType via) {
+    return eliminate_dead_code(fold(returning({cast(reshape(transpose(cast(from, via)), {3, 1, 2}), from.dtype())})));
+  };
+  const Value narrow = builder.input(DType::BFloat16, {2, 3}, {3, 1});
+  EXPECT_EQ(count(there_and_back(narrow, DType::Float32), Op::Cast), 0);
+  EXPECT_EQ(count(there_and_back(narrow, DType::Float16), Op::Cast), 2);
+  EXPECT_EQ(count(there_and_back(x, DType::BFloat16), Op::Cast), 2);
+}
+
 TEST_F(Passes, FoldKeepsWhatOnlyLooksLikeAnIdentity) {
   const Program folded = fold(returning({x + 0.0, x * 0.0, x - (-0.0), x + (-0.0)}));
   EXPECT_EQ(count(folded, Op::Add), 1);
