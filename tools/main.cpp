@@ -57,8 +57,8 @@ int run(CLI::App& app, int argc, char** argv) {
   report->add_option("--html", options.html, "Also write a page with a timeline and charts")->type_name("FILE");
   report->add_option("--top", options.top, "Rows per table; 0 for all")->check(amount())->capture_default_str();
   report->add_option("--from", options.from, "Leave out the first seconds, such as a warm-up")->check(amount());
-  report->add_option("--depth", options.report.depth, "Cut module paths to this many parts")->check(amount());
-  report->add_flag("--merge-layers", options.report.merge_layers, "Count blocks.0, blocks.1, ... as blocks.*");
+  report->add_option("--depth", options.report.modules.depth, "Cut module paths to this many parts")->check(amount());
+  report->add_flag("--merge-layers", options.report.modules.merge_layers, "Count blocks.0, blocks.1, ... as blocks.*");
   report->add_flag("--by-shape", options.report.by_shape, "Give a kernel a row for each shape");
   report->add_option("--peak-gflops", options.report.peak_gflops, "The roofline's roof, if not the best rate seen")
       ->check(amount());

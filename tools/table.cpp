@@ -64,6 +64,10 @@ std::string format_bytes(double bytes) {
   return format_number(bytes / 1024) + " GiB";
 }
 
+std::string format_percent(double part, double whole) {
+  return fmt::format("{:.1f}%", whole > 0 ? 100 * part / whole : 0);
+}
+
 std::string counted(std::int64_t count, std::string_view one, std::string_view many) {
   return fmt::format("{} {}", count, count == 1 ? one : many);
 }

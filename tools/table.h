@@ -23,6 +23,7 @@ std::string to_text(const Table& table, std::size_t most_rows = SIZE_MAX);
 std::string format_number(double number);
 std::string format_time(double nanoseconds);
 std::string format_bytes(double bytes);
+std::string format_percent(double part, double whole);
 /// "1 entry", "2 entries".
 std::string counted(std::int64_t count, std::string_view one, std::string_view many);
 

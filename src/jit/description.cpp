@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <ranges>
 
 #include "ir/attention.h"
@@ -93,6 +94,12 @@ Id main_node(const ir::Program& program, const codegen::Schedule& schedule, cons
   return *std::ranges::max_element(group.nodes | std::views::reverse, {}, weight);
 }
 
+ir::Label renamed(ir::Label module) {
+  if (renames_in_force == nullptr) return module;
+  const auto found = std::ranges::find(*renames_in_force, module, &ModuleRenames::value_type::first);
+  return found == renames_in_force->end() ? module : found->second;
+}
+
 }  // namespace
 
 RenameScope::RenameScope(const ModuleRenames& renames) : outer_(std::exchange(renames_in_force, &renames)) {}
@@ -141,10 +148,14 @@ Description::Description(Description&& other) noexcept
 Description::~Description() { delete text_.load(); }
 
 void Description::append(const Description& next) {
+  if (facts_.stages.empty()) facts_.stages.emplace_back(facts_.module, facts_.flops);
+  const bool is_largest =
+      std::ranges::all_of(facts_.stages, [&](const auto& stage) { return stage.second < next.facts_.flops; });
+  facts_.stages.emplace_back(next.facts_.module, next.facts_.flops);
   facts_.ops.insert(facts_.ops.end(), next.facts_.ops.begin(), next.facts_.ops.end());
   facts_.flops += next.facts_.flops;
   facts_.bytes += next.facts_.bytes;
-  if (std::ranges::count(next.facts_.ops, Op::Matmul) == 0) return;
+  if (!is_largest) return;
   facts_.module = next.facts_.module;
   facts_.types = next.facts_.types;
 }
@@ -183,13 +194,14 @@ const Description::Text& Description::text() const {
 }
 
 void Description::add_to(trace::Args& args) const {
-  ir::Label module = facts_.module;
-  if (renames_in_force != nullptr) {
-    const auto found = std::ranges::find(*renames_in_force, module, &ModuleRenames::value_type::first);
-    if (found != renames_in_force->end()) module = found->second;
-  }
-  if (module != 0) args.add("module", ir::text_of(module));
+  if (const ir::Label module = renamed(facts_.module); module != 0) args.add("module", ir::text_of(module));
   args.add(text().args);
+  if (facts_.stages.empty()) return;
+  std::map<std::string_view, std::int64_t> shares;
+  for (const auto& [module, flops] : facts_.stages) shares[ir::text_of(renamed(module))] += flops;
+  for (const auto& [path, flops] : shares) {
+    if (shares.size() > 1 && !path.empty()) args.add(std::string("flops in ").append(path), flops);
+  }
 }
 
 }  // namespace warmfuse::exec

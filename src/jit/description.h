@@ -41,7 +41,8 @@ class Description {
   Description(Description&& other) noexcept;
   ~Description();
 
-  /// Takes in the next stage of a chain. The module and shapes are those of the last matmul.
+  /// Takes in the next stage of a chain. The module and shapes are those of the stage with the most FLOPs, and the
+  /// trace gives each module's FLOPs, by which a report divides the time.
   void append(const Description& next);
 
   /// Instruction, or Collective.
@@ -63,6 +64,8 @@ class Description {
     std::vector<std::int64_t> types;
     std::vector<KernelHandle> kernels;
     ir::Label module = 0;
+    /// For a chain: each stage's module and FLOPs.
+    std::vector<std::pair<ir::Label, std::int64_t>> stages;
     ir::Role role = ir::Role::Forward;
     std::int64_t flops = 0;
     std::int64_t bytes = 0;

@@ -2,9 +2,12 @@
 
 #include <gmock/gmock.h>
 
+#include "child_process.h"
 #include "command.h"
 #include "ir/builder.h"
 #include "ir/dump.h"
+#include "support/dump.h"
+#include "support/trace.h"
 
 namespace warmfuse::test {
 namespace {
@@ -13,6 +16,7 @@ namespace fs = std::filesystem;
 using ::testing::AllOf;
 using ::testing::ContainsRegex;
 using ::testing::HasSubstr;
+using ::testing::Not;
 
 class Variables : public Command {
  protected:
@@ -50,7 +54,7 @@ TEST_F(Variables, TheLogHasTheTopicsAskedFor) {
   const std::string log = train("WARMFUSE_LOG=autograd=debug,memory", "eager");
   EXPECT_THAT(log, ContainsRegex("autograd: backward: went through [0-9]+ backward nodes to 2 leaves"));
   EXPECT_THAT(log, AllOf(HasSubstr("autograd: eager: lease taken"), HasSubstr("bytes of workspace")));
-  EXPECT_THAT(log, ::testing::Not(HasSubstr("warmfuse: cache")));
+  EXPECT_THAT(log, Not(HasSubstr("warmfuse: cache")));
 }
 
 TEST_F(Variables, ADumpHasEachStageAndEachKernelEvenWithAWarmCache) {
@@ -58,7 +62,7 @@ TEST_F(Variables, ADumpHasEachStageAndEachKernelEvenWithAWarmCache) {
   train("WARMFUSE_DUMP=deep/dump");
   const fs::path step = find(folder / "deep/dump", "train_step-");
   EXPECT_THAT(read_bytes(step / "00-recorded.txt"), HasSubstr("= backward "));
-  EXPECT_THAT(read_bytes(find(step, "-expand_gradients.txt")), ::testing::Not(HasSubstr("= backward ")));
+  EXPECT_THAT(read_bytes(find(step, "-expand_gradients.txt")), Not(HasSubstr("= backward ")));
   EXPECT_THAT(read_bytes(find(step, "-instructions.dot")), HasSubstr("subgraph cluster_0"));
   fs::path kernel = find(folder / "deep/dump/kernels", "matmul_tile");
   EXPECT_THAT(read_bytes(kernel.replace_extension("ll")), HasSubstr("define void @warmfuse_kernel"));
@@ -71,6 +75,56 @@ TEST_F(Variables, PerfIsToldEachKernelsName) {
   const fs::path map = "/tmp/perf-" + std::to_string(std::stoi(trace.substr(trace.find("\"pid\":") + 6))) + ".map";
   EXPECT_THAT(read_bytes(map), ContainsRegex("[0-9a-f]+ [1-9a-f][0-9a-f]* wf_f32_matmul_tile[a-z0-9_]+\n"));
   fs::remove(map);
+}
+
+/// Runs `body` in a fresh process, which has not read the settings yet, with `variable` set to a path in a new folder.
+void with_variable(const char* variable, const std::function<void(const fs::path&)>& body, const char* messages) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto in_child = [&] {
+    {
+      const TemporaryFolder folder;
+      setenv(variable, (folder / "out").c_str(), 1);
+      body(folder / "out");
+    }
+    std::exit(::testing::Test::HasFailure() ? EXIT_FAILURE : EXIT_SUCCESS);
+  };
+  EXPECT_EXIT(in_child(), ::testing::ExitedWithCode(EXIT_SUCCESS), messages);
+}
+
+TEST(Fork, AChildWritesATraceBesideItsParents) {
+  const auto body = [](const fs::path& path) {
+    trace::instant(trace::Category::User, "parent");
+    const pid_t child = start_child([] { trace::instant(trace::Category::User, "child"); });
+    ASSERT_TRUE(succeeded(child));
+    EXPECT_THAT(read_bytes(path.string() + '.' + std::to_string(child)),
+                AllOf(HasSubstr(R"("child")"), Not(HasSubstr(R"("parent")")), HasSubstr(R"("finished")")));
+    EXPECT_THAT(read_bytes(path), AllOf(Not(HasSubstr(R"("child")")), HasSubstr(R"("unfinished")")));
+  };
+  with_variable("WARMFUSE_TRACE", body, "");
+}
+
+TEST(Dump, NamesStayInsideTheFolderAndFailuresAreOneWarning) {
+  const auto body = [](const fs::path& folder) {
+    DumpScope scope("../up", "1");
+    scope.next_stage("/root");
+    scope.write("txt", "text");
+    EXPECT_EQ(read_bytes(folder / "___up-1/00-_root.txt"), "text");
+    write_bytes(folder / "kernels", "a file in the way");
+    for (const char* name : {"one", "two"}) dump_kernel(name, "s", "text");
+  };
+  with_variable("WARMFUSE_DUMP", body, "warning: WARMFUSE_DUMP: cannot write [^\n]*one.s: [^\n]*\n$");
+}
+
+TEST(Mirror, SeesEachSpanWithNoTraceFile) {
+  EXPECT_TRUE(passes_in_child([] {
+    static std::string seen;
+    trace::mirror_spans({.push = [](const char* name) { seen.append(name).append("("); }, .pop = [] { seen += ')'; }});
+    {
+      const trace::Span outer(trace::Category::User, "a");
+      const trace::Span inner(trace::Category::User, "b");
+    }
+    EXPECT_EQ(seen, "a(b())");
+  }));
 }
 
 TEST(Graphviz, AModulesNameStaysText) {

@@ -129,6 +129,19 @@ TEST_F(Tracing, WorkLeavesOutWhatIsMaskedOrNeverStored) {
   EXPECT_EQ(events.with("cat", "instruction").back()["args"]["bytes"], 2 * 4 * q.numel());
 }
 
+TEST_F(Tracing, AChainGivesTheFlopsOfEachOfItsModules) {
+  constexpr std::int64_t rows = 4096;
+  nn::Sequential net;
+  net.emplace_back<nn::Linear>(32, 128, false);
+  net.emplace_back<nn::Linear>(128, 16, false);
+  const auto f = jit([&](const Tensor& x) { return net(x); });
+  const Tensor x = randn({rows, 32});
+  const Json args = trace_of([&] { f(x); }).with("cat", "instruction").back()["args"];
+  EXPECT_EQ(args["module"], "0");
+  EXPECT_EQ(args["flops in 0"], 2 * rows * 32 * 128);
+  EXPECT_EQ(args["flops in 1"], 2 * rows * 128 * 16);
+}
+
 class SharedCores : public Tracing, public ::testing::WithParamInterface<Mode> {};
 
 TEST_P(SharedCores, EachLayerShowsItsOwnPathForwardAndBackward) {
@@ -239,7 +252,9 @@ TEST_F(Tracing, AFullTraceIsWholeAndWarnsOnce) {
 TEST_F(Tracing, AFullDiskOrAKillLeavesWholeJson) {
   EXPECT_TRUE(passes_in_child([&] {
     limit_file_size(100'000);
+    ::testing::internal::CaptureStderr();
     EXPECT_EQ(trace_of([] { make_spans(10'000); }).ending(), "full");
+    EXPECT_THAT(::testing::internal::GetCapturedStderr(), HasSubstr("ends here: File too large"));
   }));
   EXPECT_FALSE(passes_in_child([&] {
     const Profiler profiler(path);

@@ -60,7 +60,7 @@ TEST_F(Profile, AddsUpTimeRatesAndMisses) {
        {"2.00 ms traced: 0 hits, 1 miss, 2 kernels compiled.", "1.50 ms is spent in warmfuse, and 66.7% of that",
         " 1.50 ms 2 500 µs 1.00 ms 1 step\n", " 600 µs 30.0% running kernels\n", " 400 µs 20.0% compiling kernels\n",
         " 500 µs 25.0% your code, between calls\n", " 400 µs 0.000 s 2 0 step first call\n",
-        " 600 µs 100.0% 3 200 µs 15.0 3.00 forward matmul net.*.up f32[300] and 2 more\n",
+        " 600 µs 100.0% 3 200 µs 15.0 3.00 forward matmul net.*.up f32[300] +2\n",
         " 300 µs 50.0% 1 300 µs 10.0 2.00 net.0.up\n", " 300 µs 50.0% 2 150 µs 20.0 4.00 net.1.up\n",
         " 4.00 KiB 512 B heap\n"}) {
     EXPECT_THAT(text, HasSubstr(line));
@@ -78,9 +78,21 @@ TEST_F(Profile, OptionsGroupAndNarrow) {
   EXPECT_THAT(profile("t.json --from 9", 1), HasSubstr("lasts only 0.002 seconds"));
 }
 
+TEST_F(Profile, DividesAChainAmongItsModulesByFlops) {
+  const std::string chain =
+      span("instruction", "matmul", 0, 800, R"("module":"b","flops":8000,"flops in a":2000,"flops in b":5000)");
+  const std::string text = profile_of("[" + chain + "{}]");
+  for (const char* line : {" 500 µs 62.5% 1 500 µs 0.01 - b\n", " 200 µs 25.0% 1 200 µs 0.01 - a\n",
+                           " 100 µs 12.5% 1 100 µs 0.01 - (top level)\n", " matmul b +2\n"}) {
+    EXPECT_THAT(text, HasSubstr(line));
+  }
+}
+
 TEST_F(Profile, ReadsEachFormOfTheFormat) {
   const std::string expected = profile("t.json");
   EXPECT_EQ(profile("- <t.json"), expected);
+  EXPECT_THAT(profile_of("[" + span("Compile", "x", 5, 5) + sample_events() + "]"),
+              HasSubstr("unknown categories count as your code: 'Compile'"));
   EXPECT_EQ(profile_of("\xef\xbb\xbf [\r\n" + sample_events() + "]\r\n"), expected);
   EXPECT_THAT(profile_of("[" + sample_events() + R"(,{"ph":"X","na)"),
               AllOf(HasSubstr("other.json is cut short"), HasSubstr(expected.substr(expected.find("\nCalls")))));
@@ -127,7 +139,7 @@ TEST_F(Profile, ThePageNeverReplacesATrace) {
 }
 
 TEST_F(Profile, ATraceOfGptSmallAttributesAStepToItsInstructions) {
-  environment = "WARMFUSE_TRACE=gpt.json";
+  environment = "WARMFUSE_TRACE=gpt.json WARMFUSE_NUM_THREADS=2 WARMFUSE_DEVICE=cpu";
   run_program("warmfuse-bench", "gpt-small --seconds 0");
   const std::vector<std::filesystem::path> paths = {folder / "gpt.json"};
   const tools::Trace trace = tools::read_traces(paths);

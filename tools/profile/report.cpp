@@ -1,8 +1,11 @@
 #include "tools/profile/report.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <map>
+#include <set>
 
 #include "support/error.h"
 #include "support/function_ref.h"
@@ -35,11 +38,8 @@ constexpr auto activities = std::to_array<Activity>({
     {"run", overhead},
 });
 
-std::string percent(double part, double whole) { return fmt::format("{:.1f}%", whole > 0 ? 100 * part / whole : 0); }
-
-/// Billions a second.
-std::string rate(double amount, double nanoseconds) {
-  return amount > 0 && nanoseconds > 0 ? format_number(amount / nanoseconds) : "-";
+const Activity* activity_of(const Subject& subject) {
+  return std::ranges::find(activities, subject.category, &Activity::category);
 }
 
 void for_each_slice(const Trace& trace, FunctionRef<void(const Slice&, const Subject&)> visit) {
@@ -98,7 +98,7 @@ Table breakdown(const Trace& trace, std::vector<std::string>& summary) {
     for (const Slice& slice : track.slices) {
       end = std::max(end, slice.start + slice.duration);
       if (slice.depth == 0) covered += slice.duration;
-      const auto* const found = std::ranges::find(activities, trace.subject(slice).category, &Activity::category);
+      const auto* const found = activity_of(trace.subject(slice));
       if (found != activities.end()) inside += static_cast<double>(slice.self);
       if (slice.self > 0)
         times[found != activities.end() ? found->label : "your code, in spans"] += static_cast<double>(slice.self);
@@ -110,83 +110,15 @@ Table breakdown(const Trace& trace, std::vector<std::string>& summary) {
   if (inside > 0) {
     summary.push_back(
         fmt::format("{} is spent in warmfuse, and {} of that is attributed to something other than overhead.",
-                    format_time(inside), percent(inside - times[overhead], inside)));
+                    format_time(inside), format_percent(inside - times[overhead], inside)));
   }
   std::vector<std::pair<double, Labels>> rows;
   for (const auto& [label, time] : times) {
-    if (time > 0) rows.push_back({time, {format_time(time), percent(time, wall), std::string(label)}});
+    if (time > 0) rows.push_back({time, {format_time(time), format_percent(time, wall), std::string(label)}});
   }
   Table table = {.title = "Where the time went", .columns = {"time", "share", "activity"}, .figures = 2};
   add_sorted(table, std::move(rows));
   return table;
-}
-
-/// The instructions' runs, added up by their labels, the longest first.
-std::vector<Work> work_by(const Trace& trace, FunctionRef<Labels(const Subject&)> labels_of) {
-  std::vector<Work> per_subject(trace.subjects.size());
-  for_each_slice(trace, [&](const Slice& slice, const Subject&) {
-    ++per_subject[slice.subject].runs;
-    per_subject[slice.subject].time += static_cast<double>(slice.duration);
-  });
-  std::map<Labels, Work> sums;
-  for (std::size_t i = 0; i < per_subject.size(); ++i) {
-    const Subject& subject = trace.subjects[i];
-    if ((subject.category != "instruction" && subject.category != "collective") || per_subject[i].runs == 0) continue;
-    Work& sum = sums[labels_of(subject)];
-    sum.shapes[std::string(subject.text("shapes"))] += per_subject[i].time;
-    sum.runs += per_subject[i].runs;
-    sum.time += per_subject[i].time;
-    sum.flops += static_cast<double>(per_subject[i].runs) * subject.number("flops");
-    sum.bytes += static_cast<double>(per_subject[i].runs) * subject.number("bytes");
-  }
-  std::vector<Work> work;
-  for (auto& [labels, sum] : sums) work.emplace_back(std::move(sum)).labels = labels;
-  std::ranges::stable_sort(work, std::greater(), &Work::time);
-  return work;
-}
-
-Table work_table(std::string title, const Labels& label_names, const std::vector<Work>& work) {
-  Table table = {.title = std::move(title), .columns = {"time", "share", "runs", "each", "GFLOP/s", "GB/s"}};
-  table.figures = table.columns.size();
-  table.columns.insert(table.columns.end(), label_names.begin(), label_names.end());
-  double total = 0;
-  for (const Work& each : work) total += each.time;
-  for (const Work& each : work) {
-    Labels& row =
-        table.rows.emplace_back(Labels{format_time(each.time), percent(each.time, total), std::to_string(each.runs),
-                                       format_time(each.time / static_cast<double>(each.runs)),
-                                       rate(each.flops, each.time), rate(each.bytes, each.time)});
-    row.insert(row.end(), each.labels.begin(), each.labels.end());
-  }
-  return table;
-}
-
-std::string module_label(const Subject& subject, const ReportOptions& options) {
-  std::string_view path = subject.text("module");
-  if (path.empty()) return subject.text("role") == "optimizer" ? "(optimizer)" : "(top level)";
-  std::string label;
-  for (int parts = 1;; ++parts) {
-    const std::string_view part = path.substr(0, path.find('.'));
-    const bool is_index = !part.empty() && part.find_first_not_of("0123456789") == std::string_view::npos;
-    label += options.merge_layers && is_index ? "*" : part;
-    if (part.size() == path.size() || parts == options.depth) return label;
-    label += '.';
-    path.remove_prefix(part.size() + 1);
-  }
-}
-
-/// A row is one piece of machine code in one place of the model, over all layers and, as a rule, all shapes.
-std::vector<Work> kernels(const Trace& trace, const ReportOptions& options) {
-  std::vector<Work> work = work_by(trace, [&](const Subject& subject) {
-    return Labels{std::string(subject.text("role")), subject.name, module_label(subject, {.merge_layers = true}),
-                  std::string(subject.text("kernels")).append(options.by_shape ? subject.text("shapes") : "")};
-  });
-  for (Work& each : work) {
-    const auto time_of = [](const auto& entry) { return entry.second; };
-    each.labels.back() = std::ranges::max_element(each.shapes, {}, time_of)->first;
-    if (each.shapes.size() > 1) each.labels.back() += fmt::format(" and {} more", each.shapes.size() - 1);
-  }
-  return work;
 }
 
 Table misses(const Trace& trace) {
@@ -207,6 +139,18 @@ Table misses(const Trace& trace) {
       .title = "Misses", .columns = {"cost", "at", "compiled", "loaded", "function", "reason"}, .figures = 4};
   add_sorted(table, std::move(rows));
   return table;
+}
+
+/// Another program's trace, or a later version's, may have such spans.
+void note_unknown_spans(const Trace& trace, std::vector<std::string>& summary) {
+  std::set<std::string_view> unknown;
+  for_each_slice(trace, [&](const Slice& slice, const Subject& subject) {
+    const bool known = subject.category == "user" || activity_of(subject) != activities.end();
+    if (!known && slice.duration > 0) unknown.insert(subject.category);
+  });
+  if (unknown.empty()) return;
+  summary.push_back(
+      fmt::format("Note: spans of unknown categories count as your code: '{}'.", fmt::join(unknown, "', '")));
 }
 
 Table memory(const Trace& trace) {
@@ -230,20 +174,19 @@ Report make_report(const Trace& trace, const ReportOptions& options) {
   report.summary.push_back(fmt::format("{} traced: {}, {}, {} compiled.", format_time(trace.end - trace.start),
                                        counted(counts["hit"], "hit", "hits"), counted(counts["miss"], "miss", "misses"),
                                        counted(counts["compile"], "kernel", "kernels")));
-  report.kernels = kernels(trace, options);
-  const auto by_module = [&](const Subject& subject) { return Labels{module_label(subject, options)}; };
-  const auto by_role = [](const Subject& subject) { return Labels{std::string(subject.text("role"))}; };
+  report.kernels = work_by_kernel(trace, options.by_shape);
   report.tables = {calls(trace),
                    breakdown(trace, report.summary),
                    misses(trace),
                    work_table("By kernel", {"role", "ops", "module", "shapes"}, report.kernels),
-                   work_table("By module", {"module"}, work_by(trace, by_module)),
-                   work_table("By role", {"role"}, work_by(trace, by_role))};
+                   work_table("By module", {"module"}, work_by_module(trace, options.modules)),
+                   work_table("By role", {"role"}, work_by_role(trace))};
   std::erase_if(report.tables, [](const Table& table) { return table.rows.empty(); });
   if (report.tables.empty()) {
     fail("the trace has no calls or kernels of warmfuse{}", trace.start > 0 ? " that begin after --from" : "");
   }
   if (!trace.counters.empty()) report.tables.push_back(memory(trace));
+  note_unknown_spans(trace, report.summary);
   for (const std::string& note : trace.notes) report.summary.push_back("Note: " + note + '.');
   return report;
 }
