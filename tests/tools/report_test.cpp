@@ -72,7 +72,7 @@ TEST_F(Profile, OptionsGroupAndNarrow) {
   EXPECT_THAT(profile("t.json --by-shape"), HasSubstr(" 1 100 µs 30.0 6.00 forward matmul net.*.up f32[100]\n"));
   EXPECT_THAT(profile("t.json --depth 2"), HasSubstr(" 4.00 net.1\n"));
   EXPECT_THAT(profile("t.json --top 1"), AllOf(HasSubstr("net.0.up\n and 1 more"), Not(HasSubstr("net.1"))));
-  EXPECT_THAT(profile("t.json --from 0.001"),
+  EXPECT_THAT(profile("t.json --from 0.0002"),
               AllOf(HasSubstr(" 500 µs 1 500 µs 500 µs 0 step\n"), Not(HasSubstr("Misses"))));
   EXPECT_THAT(profile("t.json t.json"), HasSubstr(" 3.00 ms 4 500 µs 1.00 ms 2 step\n"));
   EXPECT_THAT(profile("t.json --from 9", 1), HasSubstr("lasts only 0.002 seconds"));
@@ -127,6 +127,16 @@ TEST_F(Profile, NamesStayTextOnTheTerminalAndInThePage) {
   EXPECT_THAT(page, HasSubstr(R"(\u003c/script>\u003c!--\u003cimg src=x>)"));
   EXPECT_EQ(std::ranges::count(page, '<'), std::ranges::count(read_bytes(folder / "plain.html"), '<'));
   for (const char* outside : {"://", "innerHTML"}) EXPECT_THAT(page, Not(HasSubstr(outside)));
+}
+
+TEST_F(Profile, ALongTracesPageIsBoundedAndKeepsItsMisses) {
+  std::string trace = "[";
+  for (int i = 0; i < 200'000; ++i) trace += span("run", "r", 3000 + 2 * i, 1);
+  write_bytes(folder / "long.json", trace + sample_events() + "]");
+  profile("long.json --html long.html");
+  const std::string page = read_bytes(folder / "long.html");
+  EXPECT_LT(page.size(), 2'000'000U);
+  EXPECT_TRUE(page.find(R"({"category":"cache","name":"miss")") != std::string::npos);
 }
 
 TEST_F(Profile, ThePageNeverReplacesATrace) {

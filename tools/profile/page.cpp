@@ -70,7 +70,7 @@ std::string timeline(const Trace& trace, const Selection& selection) {
   const std::string tracks = array(trace.tracks, [&](const Track& track) {
     std::vector<Time> fields;
     for (const Slice& slice : track.slices) {
-      if (!selection.has(slice)) continue;
+      if (!selection.has(slice) && !trace.subject(slice).is_miss()) continue;
       int& number = numbers[slice.subject];
       if (number < 0) {
         number = static_cast<int>(subjects.size());

@@ -54,8 +54,6 @@ void add_sorted(Table& table, std::vector<std::pair<double, Labels>> rows) {
   for (auto& row : rows) table.rows.push_back(std::move(row.second));
 }
 
-bool is_miss(const Subject& subject) { return subject.category == "cache" && !subject.text("reason").empty(); }
-
 Table calls(const Trace& trace) {
   std::map<std::pair<std::string, std::string>, std::vector<Time>> durations;
   std::map<std::string, int, std::less<>> misses;
@@ -64,7 +62,7 @@ Table calls(const Trace& trace) {
     if (subject.category == "call" || subject.category == "user" || is_pass) {
       durations[{subject.category, subject.name}].push_back(slice.duration);
     }
-    if (is_miss(subject) && subject.name == "miss") ++misses[std::string(subject.text("function"))];
+    if (subject.is_miss() && subject.name == "miss") ++misses[std::string(subject.text("function"))];
   });
   std::vector<std::pair<double, Labels>> rows;
   for (auto& [key, times] : durations) {
@@ -124,7 +122,7 @@ Table breakdown(const Trace& trace, std::vector<std::string>& summary) {
 Table misses(const Trace& trace) {
   std::vector<std::pair<double, Labels>> rows;
   for_each_slice(trace, [&](const Slice& slice, const Subject& subject) {
-    if (!is_miss(subject)) return;
+    if (!subject.is_miss()) return;
     const double cost = subject.number("ms") * 1e6;
     const auto count = [&](std::string_view key) {
       return subject.text(key).empty() ? "-" : std::string(subject.text(key));

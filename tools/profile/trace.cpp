@@ -57,7 +57,12 @@ class Collector {
       Track& track = trace_.tracks[index];
       track.name = prefix(thread.first) + (thread_names_.contains(thread) ? thread_names_.at(thread) : thread.second);
       for (Slice& slice : track.slices) slice.start -= first_;
-      std::erase_if(track.slices, [&](const Slice& slice) { return slice.start < from; });
+      Time cut = from;  // A call that began earlier goes with all its parts.
+      for (const Slice& slice : track.slices) {
+        if (slice.start < from && trace_.subject(slice).category == "call")
+          cut = std::max(cut, slice.start + slice.duration);
+      }
+      std::erase_if(track.slices, [&](const Slice& slice) { return slice.start < cut; });
       nest(track.slices);
     }
     for (auto& [key, samples] : counters_) {

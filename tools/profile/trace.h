@@ -22,6 +22,8 @@ struct Subject {
   /// Empty, or 0, if it has none.
   std::string_view text(std::string_view key) const;
   double number(std::string_view key) const;
+  /// Whether it says why a core was built, or a body recorded again.
+  bool is_miss() const { return category == "cache" && !text("reason").empty(); }
 };
 
 /// A span, or with no duration a moment.
