@@ -37,7 +37,7 @@ Value fold_constants(Builder& builder, const Node& node) {
 /// Converts to or from 16 bits before the reshapes and permutes of a computed value. The cast then shares that
 /// value's kernel, or undoes its widening.
 Value cast_early(Value x, DType dtype, int views_left = 4) {
-  const Node node = x.node();
+  const Node node = x.node();  // NOLINT(performance-unnecessary-copy-initialization): adding nodes moves it.
   if (node.op == Op::Reshape || node.op == Op::Permute) {
     const Value early = views_left > 0 ? cast_early((*x.builder)[node.inputs[0]], dtype, views_left - 1) : Value();
     if (!early) return {};
