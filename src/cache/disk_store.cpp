@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <charconv>
 #include <ctime>
 #include <system_error>
 #include <utility>
@@ -40,10 +39,10 @@ std::optional<Key> key_in(std::string_view name) {
   const std::string_view rest = name.substr(2 * half);
   if (!rest.starts_with(extension)) return std::nullopt;
   if (rest != extension && !PendingFile::is_temporary_suffix(rest.substr(extension.size()))) return std::nullopt;
-  Key key;
-  std::from_chars(name.data(), name.data() + half, key.high, 16);
-  std::from_chars(name.data() + half, name.data() + 2 * half, key.low, 16);
-  return key;
+  const auto word_at = [&](std::size_t start) {
+    return std::stoull(std::string(name.substr(start, half)), nullptr, 16);
+  };
+  return Key{.low = word_at(half), .high = word_at(0)};
 }
 
 void make_private_folders(const fs::path& folder) {

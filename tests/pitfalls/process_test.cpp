@@ -1,5 +1,6 @@
 // Threads, forks and long lives.
 
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -106,6 +107,7 @@ std::int64_t resident_bytes() {
 
 void compile_and_evict(int kernels) {
   constexpr std::int64_t disk_limit = 1 << 20;
+  prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);  // The system could otherwise round the heap up to a huge page at any time.
   const TemporaryFolder disk;
   setenv("WARMFUSE_CACHE_DIR", disk.path().c_str(), 1);
   setenv("WARMFUSE_DISK_CACHE_MB", "1", 1);

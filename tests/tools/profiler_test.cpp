@@ -147,6 +147,7 @@ class SharedCores : public Tracing, public ::testing::WithParamInterface<Mode> {
 TEST_P(SharedCores, EachLayerShowsItsOwnPathForwardAndBackward) {
   nn::ModuleList<nn::Linear> layers;
   std::vector<std::function<Tensor(const Tensor&)>> functions;
+  functions.reserve(3);
   for (int i = 0; i < 3; ++i) {
     functions.emplace_back(
         in_mode(GetParam(), [layer = &layers.emplace_back(4, 4)](const Tensor& x) { return (*layer)(x); }));
@@ -231,7 +232,10 @@ TEST_F(Tracing, EachThreadAndStreamHasANamedTrack) {
   for (const Json& event : events.with("name", "thread_name")) tracks[event["tid"]] = event["args"]["name"];
   const std::vector<Json> spans = events.with("cat", "user");
   ASSERT_EQ(spans.size(), 2001U);
-  for (const Json& span : spans) EXPECT_EQ(tracks[span["tid"]], span["name"] == "late" ? "stream 1" : span["name"]);
+  for (const Json& span : spans) {
+    const std::string name = span["name"];
+    EXPECT_EQ(tracks[span["tid"]], name == "late" ? "stream 1" : name);
+  }
   EXPECT_EQ(std::pair(spans[0]["ts"].get<double>(), spans[0]["dur"].get<double>()), std::pair(1.5, 0.25));
 }
 
