@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <optional>
+#include <ranges>
 
+#include "ir/activations.h"
 #include "passes/passes.h"
 #include "passes/report.h"
 
@@ -77,15 +79,18 @@ class Matcher {
     return {};
   }
 
-  /// The value to save for a projection: its product, after the bias and any rounding to 16 bits.
+  /// The value to save for a projection: its product, after the bias, any rounding to 16 bits, and a ReLU.
   Id saved_value(const Block& block, Id projection) const {
     Id saved = projection;
-    for (Id at = projection; !is_half(program_[saved].dtype);) {
+    for (Id at = projection;;) {
       const auto reads = [&](Id id) { return std::ranges::count(program_[id].inputs, at) > 0; };
-      if (std::ranges::count_if(block.hidden, reads) != 1) break;
-      at = *std::ranges::find_if(block.hidden, reads);
+      const auto readers = std::ranges::count_if(block.hidden, reads);
+      if (readers == 0) break;
+      at = *std::ranges::find_if(block.hidden | std::views::reverse, reads);
+      if (readers == 2 && is_relu(program_, at)) return at;  // The other is its comparison.
       const Node& node = program_[at];
-      if (node.op == Op::Reshape) continue;
+      if (readers == 1 && node.op == Op::Reshape) continue;
+      if (readers != 1 || is_half(program_[saved].dtype)) break;
       if ((node.op != Op::Add || hidden_operands(at) != 1) && (node.op != Op::Cast || !is_half(node.dtype))) break;
       saved = at;
     }

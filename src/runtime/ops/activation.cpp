@@ -1,5 +1,6 @@
 #include <numbers>
 
+#include "ir/activations.h"
 #include "runtime/ops/common.h"
 #include "warmfuse/ops/functional.h"
 
@@ -15,12 +16,6 @@ Value at_most_zero(Value x) { return call(Op::LessEqual, x, zero_like(x)); }
 Value exact_gelu(Value x) {
   const Value probability = call(Op::Erf, x * (std::numbers::sqrt2 / 2)) * 0.5 + 0.5;
   return x * probability;
-}
-
-/// (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel for negative x.
-Value tanh_gelu(Value x) {
-  constexpr double slope = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  return x * call(Op::Sigmoid, x * (x * x * (slope * 0.044715) + slope));
 }
 
 /// The shift that keeps exp from overflowing. It cancels out, so it needs no gradient.
@@ -72,7 +67,7 @@ Tensor relu(const Tensor& x) {
   return compute([&] {
     const Value v = value_of("relu", x);
     if (v.dtype() == DType::Bool) fail("relu: is not defined on bool; convert the tensor with to()");
-    return ir::apply(Op::Select, {at_most_zero(widen(v)), zero_like(v), v});
+    return unless_at_most_zero(v, v);
   });
 }
 
