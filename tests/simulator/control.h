@@ -5,7 +5,8 @@
 //   WARMFUSE_SIMULATOR_SMS         The number of multiprocessors; 132
 //   WARMFUSE_SIMULATOR_MEMORY_MB   The device's memory; 16384
 //   WARMFUSE_SIMULATOR_DEVICES     1, or 0 for a driver without a device
-//   WARMFUSE_SIMULATOR_ALGORITHMS  all, in-place, plain, late or none; see Algorithms
+//   WARMFUSE_SIMULATOR_ALGORITHMS  all, exact-relu, in-place, plain, late or none; see Algorithms
+//   WARMFUSE_SIMULATOR_DRY         1 checks each call and runs nothing, so that any size is quick. Downloads are zeros
 //   WARMFUSE_SIMULATOR_NVRTC       The path of the real NVRTC, if it has moved since the build
 #pragma once
 
@@ -45,9 +46,10 @@ struct Counters {
 /// What cuBLASLt offers.
 enum class Algorithms : uint8_t {
   All,
-  InPlace,  ///< Only algorithms that need C and D to be one buffer.
-  Plain,    ///< None for a product with an epilogue.
-  Late,     ///< The heuristic offers one for an epilogue, and the matmul then refuses it.
+  ExactRelu,  ///< The same, with a ReLU that passes NaN on and masks 0 out. Otherwise it does neither.
+  InPlace,    ///< Only algorithms that need C and D to be one buffer.
+  Plain,      ///< None for a product with an epilogue.
+  Late,       ///< The heuristic offers one for an epilogue, and the matmul then refuses it.
   None,
 };
 

@@ -324,6 +324,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
     product.b.address = address_of(b);
     product.c.address = address_of(c);
     product.d.address = address_of(d);
+    product.has_exact_relu = device().algorithms == Algorithms::ExactRelu;
 
     const bool is_double = product.d.type == CUDA_R_64F;
     const bool scales_on_device =

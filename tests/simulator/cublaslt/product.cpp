@@ -115,8 +115,8 @@ double gelu_slope(double x) {
   return gate + 2 * x * gate * (1 - gate) * gelu_scale * (1 + 3 * gelu_cubic * x * x);
 }
 
-// What ReLU does at 0 and NaN is not documented. This takes the less convenient reading of each, so that nothing
-// comes to rely on the other: the mask is set at 0, and a NaN becomes 0.
+// What ReLU does at 0 and NaN is not documented. Unless asked, this takes the less convenient reading of each, so that
+// nothing comes to rely on the other: the mask is set at 0, and a NaN becomes 0.
 void activate(const Product& product, Values& z, int64_t batch, const Memory& memory) {
   const int64_t m = product.m(), count = std::ssize(z);
   const int epilogue = product.epilogue;
@@ -132,13 +132,15 @@ void activate(const Product& product, Values& z, int64_t batch, const Memory& me
     }
   } else if (product.has_mask()) {
     Values mask(product.aux.rows * product.aux.columns);
-    for (int64_t i = 0; i < count; ++i) mask[mask_byte(i)] += (z[i] >= 0) << i % m % 8;
+    for (int64_t i = 0; i < count; ++i)
+      mask[mask_byte(i)] += (product.has_exact_relu ? !(z[i] <= 0) : z[i] >= 0) << i % m % 8;
     scatter(mask, product.aux, batch, memory);
   } else if (epilogue & Aux) {
     scatter(z, product.aux, batch, memory);
   }
   if (!(epilogue & (Relu | Gelu))) return;
-  for (double& x : z) x = epilogue & Gelu ? x * gelu_gate(x) : x > 0 ? x : 0;
+  for (double& x : z)
+    x = epilogue & Gelu ? x * gelu_gate(x) : x > 0 || (product.has_exact_relu && std::isnan(x)) ? x : 0;
 }
 
 }  // namespace

@@ -41,6 +41,7 @@ struct Product {
   int64_t batches = 1;
   int epilogue = CUBLASLT_EPILOGUE_DEFAULT;
   bool rounds_to_tf32 = false;
+  bool has_exact_relu = false;
   double alpha = 1, beta = 0;
 
   int64_t m() const { return d.rows; }

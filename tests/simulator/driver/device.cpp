@@ -35,7 +35,7 @@ int setting(const char* name, int otherwise) {
 }
 
 Algorithms algorithms_setting(const char* name) {
-  constexpr std::array<std::string_view, 5> choices = {"all", "in-place", "plain", "late", "none"};
+  constexpr std::array<std::string_view, 6> choices = {"all", "exact-relu", "in-place", "plain", "late", "none"};
   const char* text = std::getenv(name);
   const auto found = std::find(choices.begin(), choices.end(), text ? text : "all");
   if (found == choices.end()) bad_setting(name);
@@ -172,6 +172,7 @@ Device::Device()
       count(std::min(setting("WARMFUSE_SIMULATOR_DEVICES", 1), 1)),
       memory_limit(int64_t{setting("WARMFUSE_SIMULATOR_MEMORY_MB", 16384)} << 20),
       algorithms(algorithms_setting("WARMFUSE_SIMULATOR_ALGORITHMS")),
+      is_dry(setting("WARMFUSE_SIMULATOR_DRY", 0) != 0),
       max_shared_bytes(shared_kib(architecture) << 10) {}
 
 void Device::report(const std::string& message) {

@@ -27,6 +27,7 @@ struct Device {
   int count;
   int64_t memory_limit;
   Algorithms algorithms;
+  bool is_dry;
   int max_shared_bytes;  ///< For one block, after opting in.
 
   std::mutex mutex;

@@ -186,6 +186,7 @@ CUgraphExecUpdateResult compare(const Graph& old, const Graph& updated) {
 }  // namespace
 
 void enqueue(CUstream handle, Node node) {
+  if (device().is_dry && node.kind != Node::Download) node.run = [] {};
   const auto stream = stream_of(handle);
   if (!stream->capture) return push(stream, std::move(node.run));
   check_unspoiled(*stream->capture);

@@ -58,7 +58,8 @@ void download(void* to, CUdeviceptr from, size_t bytes, CUstream stream) {
   check_range(from, bytes);
   const bool is_pinned = check_host_range(to, bytes, stream);
   enqueue_named(stream, Node::Download, "a download", [=] {
-    std::memcpy(is_pinned ? memory().write(address_of(to), bytes) : to, memory().read(from, bytes), bytes);
+    void* const host = is_pinned ? memory().write(address_of(to), bytes) : to;
+    device().is_dry ? std::memset(host, 0, bytes) : std::memcpy(host, memory().read(from, bytes), bytes);
   });
   ++device().counters.downloads;
   // A download to pageable memory returns only when it is complete.
