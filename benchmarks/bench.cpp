@@ -73,7 +73,11 @@ Row measure(const std::string& name, const Json& config, Mode mode, const std::s
   };
 
   const double first_ms = timed(0);
-  Row row = {{"system", "warmfuse"}, {"workload", name}, {"dtype", dtype}, {"first_step_ms", rounded(first_ms)}};
+  Row row = {{"system", "warmfuse"},
+             {"workload", name},
+             {"dtype", dtype},
+             {"device", to_string(wf::default_device())},
+             {"first_step_ms", rounded(first_ms)}};
   if (ragged) {
     double total_ms = first_ms;
     for (int i = 1; i < ragged_steps; ++i) total_ms += timed(i);
@@ -105,6 +109,7 @@ void run(CLI::App& app, int argc, char** argv) {
   std::string file;
   std::string capture = "once";
   std::string dtype = "f32";
+  std::string device;
   std::vector<std::string> changes;
   double seconds = 3;
   CLI::Option* workload = app.add_option("WORKLOAD", name, "What to time")->check(CLI::IsMember(known));
@@ -117,10 +122,12 @@ void run(CLI::App& app, int argc, char** argv) {
   app.add_option("--dtype", dtype, "bf16 is mixed precision, with float32 weights")
       ->check(CLI::IsMember({"f32", "bf16"}))
       ->capture_default_str();
+  app.add_option("--device", device, "cpu, cuda or cuda:N");
   app.add_option("--load", file, "Print the losses of ten steps from a file by make_golden.py")->excludes(workload);
   app.parse(argc, argv);
   if (name.empty() && file.empty()) throw CLI::RequiredError("WORKLOAD or --load");
 
+  if (!device.empty()) wf::set_default_device(wf::Device(device));
   const Mode mode = modes.at(capture);
   std::cout << (name.empty() ? losses_from(file, mode, dtype)
                              : measure(name, configure(name, changes), mode, dtype, seconds))

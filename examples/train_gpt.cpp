@@ -35,6 +35,7 @@ struct Settings {
   std::uint32_t seed = 1;
   std::string dtype = "f32";
 
+  std::string device;
   std::string file;
   std::string save;
   std::string resume;
@@ -165,6 +166,7 @@ void run(Settings settings) {
   const Corpus corpus(text, settings.model.length);
   settings.model.vocab = std::ssize(corpus.alphabet);
 
+  if (!settings.device.empty()) wf::set_default_device(wf::Device(settings.device));
   wf::manual_seed(settings.seed);
   Gpt model(settings.model);
   std::int64_t size = 0;
@@ -199,6 +201,7 @@ Settings parse_settings(CLI::App& app, int argc, char** argv) {
       app.add_option("--dtype", settings.dtype, "bf16 is mixed precision, with float32 weights")
           ->check(CLI::IsMember({"f32", "bf16"})),
   };
+  app.add_option("--device", settings.device, "Where to train: cpu, cuda or cuda:N");
   CLI::Option* save = app.add_option("--save", settings.save, "Write a checkpoint here when training stops");
   app.add_option("--save-every", settings.save_every, "Also write it every so many steps")->check(natural)->needs(save);
   app.add_option("--stop-at", settings.stop_at, "Stop after this step, to resume later")->check(natural);

@@ -1,6 +1,12 @@
 # One library per folder, each linked to the one below it.
 function(warmfuse_layer name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cpp)
+  # Without the toolkit's headers, one file stands in for the CUDA back end.
+  if(WARMFUSE_HAVE_CUDA)
+    list(FILTER sources EXCLUDE REGEX "/cuda/absent.cpp$")
+  else()
+    list(FILTER sources EXCLUDE REGEX "/(codegen|jit)/cuda/[a-z_]+.cpp$")
+  endif()
   add_library(warmfuse_${name} STATIC ${sources})
   target_link_libraries(warmfuse_${name} PUBLIC ${ARGN})
 endfunction()
@@ -13,17 +19,25 @@ warmfuse_layer(ir warmfuse_cache)
 warmfuse_layer(codegen warmfuse_ir warmfuse_llvm)
 
 # The kernel key covers the emitters' sources, so machine code from other sources is never loaded.
-file(GLOB emitter_sources codegen/cpu/* codegen/loop_kernel.* ir/op.h ir/random.h support/element.*)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${emitter_sources})
-foreach(source ${emitter_sources})
-  file(SHA1 ${source} digest)
-  string(SHA1 emitter_version "${emitter_version}${digest}")
-endforeach()
-set_source_files_properties(codegen/cpu/target.cpp PROPERTIES COMPILE_DEFINITIONS
-                                                              WARMFUSE_EMITTER_VERSION="${emitter_version}")
+function(warmfuse_emitter_version user)
+  file(GLOB sources codegen/loop_kernel.* ir/op.h ir/random.h support/element.* ${ARGN})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${sources})
+  foreach(source ${sources})
+    file(SHA1 ${source} digest)
+    string(SHA1 version "${version}${digest}")
+  endforeach()
+  set_source_files_properties(${user} PROPERTIES COMPILE_DEFINITIONS WARMFUSE_EMITTER_VERSION="${version}")
+endfunction()
+warmfuse_emitter_version(codegen/cpu/target.cpp codegen/cpu/*)
+warmfuse_emitter_version(codegen/cuda/kernels.cpp codegen/cuda/* ir/attention.*)
 
 warmfuse_layer(passes warmfuse_codegen)
 warmfuse_layer(jit warmfuse_passes)
+if(WARMFUSE_HAVE_CUDA)
+  target_link_libraries(warmfuse_jit PRIVATE warmfuse_cuda_headers ${CMAKE_DL_LIBS})
+else()
+  target_sources(warmfuse_jit PRIVATE jit/cuda/absent.cpp)
+endif()
 set_source_files_properties(jit/cpu/folds.cpp PROPERTIES COMPILE_OPTIONS -ftree-vectorize) # Its loops are not generated.
 warmfuse_layer(runtime warmfuse_jit nlohmann_json::nlohmann_json)
 

@@ -2,14 +2,18 @@ find_package(GTest REQUIRED)
 include(GoogleTest)
 
 # One program per folder. Tests are not optimised: that would triple their build and gain nothing.
-function(warmfuse_tests folder)
+function(warmfuse_test_program name folder)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
-  add_executable(${folder}_tests ${sources})
-  target_include_directories(${folder}_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-  target_compile_options(${folder}_tests PRIVATE -O0)
-  target_compile_definitions(${folder}_tests PRIVATE WARMFUSE_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
-                                                     WARMFUSE_BIN_DIR="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
-  target_link_libraries(${folder}_tests PRIVATE GTest::gmock_main ${ARGN})
+  add_executable(${name}_tests ${sources})
+  target_include_directories(${name}_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  target_compile_options(${name}_tests PRIVATE -O0)
+  target_compile_definitions(${name}_tests PRIVATE WARMFUSE_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
+                                                   WARMFUSE_BIN_DIR="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
+  target_link_libraries(${name}_tests PRIVATE GTest::gmock_main ${ARGN})
+endfunction()
+
+function(warmfuse_tests folder)
+  warmfuse_test_program(${folder} ${folder} ${ARGN})
   gtest_discover_tests(${folder}_tests DISCOVERY_MODE PRE_TEST
                        PROPERTIES ENVIRONMENT_MODIFICATION WARMFUSE_VERIFY=set:1
                                   ENVIRONMENT WARMFUSE_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache)
@@ -33,4 +37,5 @@ if(WARMFUSE_BUILD_PROGRAMS)
                    warmfuse-mixture-of-experts warmfuse-physics-informed)
   warmfuse_tests(tools warmfuse_runtime warmfuse_tools)
   add_dependencies(tools_tests warmfuse_command warmfuse-bench)
+  add_subdirectory(cuda)
 endif()

@@ -6,6 +6,12 @@ namespace warmfuse::codegen {
 
 using namespace ir;
 
+Access access_of(const Binding& binding) {
+  const Shape& strides = binding.layout.strides;
+  if (strides.back() != 0) return strides.back() == 1 ? Access::Dense : Access::Strided;
+  return !binding.written && std::ranges::count(strides, 0) == strides.size() ? Access::Uniform : Access::Row;
+}
+
 int LoopBuilder::add(Step step) {
   std::vector<Step>& steps = loop.kernel.steps;
   const auto same = [&](const Step& other) {
@@ -26,12 +32,8 @@ int LoopBuilder::add_operand(const Binding& binding, DType dtype) {
   const auto index = static_cast<int>(std::ranges::find_if(loop.bindings, same) - loop.bindings.begin());
   if (index < std::ssize(loop.bindings)) return index;
 
-  const Shape& strides = binding.layout.strides;
-  const bool still = !binding.written && std::ranges::count(strides, 0) == strides.size();
-  const Access access = strides.back() == 0 ? (still ? Access::Uniform : Access::Row)
-                                            : (strides.back() == 1 ? Access::Dense : Access::Strided);
   loop.bindings.push_back(binding);
-  loop.kernel.operands.push_back({.dtype = dtype, .access = access});
+  loop.kernel.operands.push_back({.dtype = dtype, .access = access_of(binding)});
   return index;
 }
 

@@ -20,6 +20,8 @@ struct Binding {
   bool folded = false;
 };
 
+Access access_of(const Binding& binding);
+
 /// A kernel with the sizes and places of one use.
 struct Loop {
   LoopKernel kernel;

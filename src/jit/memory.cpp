@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cstdlib>
 #include <cstring>
 #include <new>
@@ -12,6 +11,7 @@
 
 #include "jit/cuda/backend.h"
 #include "jit/page_heap.h"
+#include "jit/size_class.h"
 #include "support/error.h"
 
 namespace warmfuse::exec {
@@ -30,21 +30,6 @@ constexpr std::int64_t alignment = 64;
 constexpr std::int64_t max_bytes = std::int64_t{1} << 46;
 // The page heap spends a page on each block, which is too much for smaller ones.
 constexpr std::int64_t min_paged_bytes = std::int64_t{64} << 10;
-// What the pool may hold beyond twice the most that was ever in use.
-constexpr std::int64_t slack_bytes = std::int64_t{32} << 20;
-
-struct SizeClass {
-  int index;
-  std::int64_t bytes;
-};
-
-/// Multiples of 64 up to 1 KB, then eight classes per doubling: those waste at most an eighth.
-constexpr SizeClass class_of(std::int64_t bytes) {
-  const auto last = static_cast<std::uint64_t>(std::max<std::int64_t>(bytes, 1) - 1);
-  const int shift = std::max(static_cast<int>(std::bit_width(last)) - 4, 6);
-  const auto steps = static_cast<std::int64_t>(last >> shift);
-  return {.index = (shift - 6) * 8 + static_cast<int>(steps), .bytes = (steps + 1) << shift};
-}
 
 void check_size(std::int64_t bytes) {
   if (bytes < 0 || bytes > max_bytes) fail("out of memory: cannot allocate {} bytes", bytes);
@@ -79,7 +64,7 @@ class Pool {
   std::byte* allocate(std::int64_t bytes) {
     const std::int64_t capacity = capacity_for(bytes);
     const std::int64_t in_use = usage_.in_use + capacity;
-    evict_down_to(2 * std::max(peak_, in_use) + slack_bytes - in_use);
+    evict_down_to(idle_allowance(in_use, peak_));
     std::byte* block = from_system(capacity);
     if (block == nullptr) {
       evict_down_to(0);

@@ -199,11 +199,6 @@ class Planner {
     for (Id id = 0; id < program_.size(); ++id) {
       const Lifetime& lifetime = lifetimes_[id];
       if (lifetime.first_write < 0 || plan_.places[id].slot != zero_slot) continue;
-      if (options_.separate) {
-        plan_.places[id].slot = next_slot++;
-        plan_.temporary_bytes.push_back(bytes_of(id));
-        continue;
-      }
       born[lifetime.first_write].push_back(id);
       dead[std::max(lifetime.last_read, lifetime.last_write)].push_back(id);
     }
@@ -215,6 +210,11 @@ class Planner {
       for (const Id id : born[i]) plan_.places[id] = {workspace_slot, offsets.take(padded(id))};
     }
     plan_.workspace_bytes = offsets.size();
+    for (Id id = 0; options_.separate && id < program_.size(); ++id) {
+      if (plan_.places[id].slot != workspace_slot) continue;
+      plan_.places[id] = {.slot = next_slot++};
+      plan_.temporary_bytes.push_back(bytes_of(id));
+    }
   }
 
   const Program& program_;

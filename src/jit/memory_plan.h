@@ -41,7 +41,7 @@ struct PlanOptions {
   std::int64_t alignment = 64;
   /// Whether only a loop with no reduction may write an update in place, as only its stores can be held back.
   bool gated = false;
-  /// Whether each temporary has a buffer of its own, so that a stray access can be seen.
+  /// Whether each temporary is moved out of the workspace to a buffer of its own, so that a stray access can be seen.
   bool separate = false;
   /// The tasks of each run interleaved, and its passing values get no place.
   std::span<const codegen::Chain> chains = {};

@@ -64,7 +64,7 @@ TEST(CheckMode, ItNamesTheOpAndModuleThatFirstMakeANan) {
       ContainsRegex("f: check: the first NaN comes from %2 = log f32.2. .%1. in 1\n"));
 }
 
-TEST(CheckMode, ItNamesTheOpAndModuleThatFirstDiffer) {
+TEST(CheckMode, ItNamesTheOpAndModuleThatFirstDifferOnCpu) {
   expect_report(
       [] {
         // The oracle's product is 1. A kernel adds in float32, and loses it.

@@ -57,7 +57,7 @@ TEST_F(CoreCache, EvictionFreesMachineCodeButNotFromUnderANode) {
   EXPECT_EQ(core_cache_info().kernels, 0);
 }
 
-TEST_F(CoreCache, CoresOfManyShapesShareOneWorkspace) {
+TEST_F(CoreCache, CoresOfManyShapesShareOneWorkspaceOnCpu) {
   const Tensor w = randn({64, 64});
   const auto f = jit([&](std::int64_t rows) { return matmul(matmul(matmul(ones({rows, 64}), w), w), w).sum(); });
   const std::int64_t idle = exec::memory_usage().in_use;

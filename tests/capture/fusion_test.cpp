@@ -19,7 +19,7 @@ std::int64_t launches(const Body& body, const Args&... args) {
 
 Tensor parameter(const Shape& shape) { return randn(shape).requires_grad_(); }
 
-TEST(Fusion, SoftmaxIsOneKernelAtAnySize) {
+TEST(Fusion, SoftmaxIsOneKernelAtAnySizeOnCpu) {
   const std::vector inputs{randn({2, 64}), randn({17, 5}), randn({300, 64}), randn({3, 5000})};
   clear_core_cache();
   const std::int64_t before = kernels_made();

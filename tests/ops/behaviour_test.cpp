@@ -161,7 +161,7 @@ TEST(Printing, ShowsDtypeShapeAndTheFirstValues) {
   EXPECT_TRUE(stream.str().ends_with(", 28, 29, 0, 1, ...}")) << stream.str();
 }
 
-TEST(Kernels, NewSizesAndNumbersNeedNoNewOnes) {
+TEST(Kernels, NewSizesAndNumbersNeedNoNewOnesOnCpu) {
   const auto f = jit([](const Tensor& x, const Tensor& labels, double number) {
     const Tensor normal = layer_norm(dropout(clamp(x, -number, 1), number), {x.size(1)}, {}, {}, number);
     const Tensor mixed = scaled_dot_product_attention(normal, normal, normal, {.is_causal = true});

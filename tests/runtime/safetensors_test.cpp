@@ -129,7 +129,7 @@ TEST_F(Safetensors, AMalformedTensorIsAnErrorThatNamesIt) {
   expect_refused(with("BOOL", "[4]", "[0,4]"), "tensor 't' is bool");
 }
 
-TEST_F(Safetensors, AFailedSaveKeepsTheOldFile) {
+TEST_F(Safetensors, AFailedSaveKeepsTheOldFileOnCpu) {
   const Tensor one = tensor({1});
   write_bytes(path, "old");
   const auto expect_not_saved = [&](const TensorFile& file, const std::string& cause) {

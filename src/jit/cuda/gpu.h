@@ -1,0 +1,88 @@
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "jit/cuda/libraries.h"
+#include "jit/cuda/pool.h"
+#include "jit/cuda/staging.h"
+#include "jit/memory.h"
+
+namespace warmfuse::exec::cuda {
+
+struct GpuProperties {
+  int architecture = 0;  ///< 90 for sm_90.
+  int multiprocessors = 0;
+  int most_shared_bytes = 0;
+};
+GpuProperties properties_of(int ordinal);
+
+/// What the process holds of one GPU. It lives to the end, so that tensors in statics may be freed at any time.
+class Gpu {
+ public:
+  /// Opens it at first use. Throws an Error that says why if it cannot be used.
+  static Gpu& of(Device device);
+  /// Null if it has not been opened, or was opened before this process was forked.
+  static Gpu* if_open(Device device);
+  static std::vector<Gpu*> all_open();
+
+  /// Makes the GPU's context current, and gives the thread the stream and the workspace to itself. May be nested.
+  class Use {
+   public:
+    explicit Use(Gpu& gpu) : lock_(gpu.mutex_), context_(gpu.context_) {}
+
+   private:
+    std::scoped_lock<std::recursive_mutex> lock_;
+    CurrentContext context_;
+  };
+
+  const Device device;
+  const GpuProperties properties;
+
+  CUcontext context() const { return context_; }
+  CUstream stream() const { return stream_; }
+  /// Graphs are captured here, so that an error cannot leave the real stream capturing.
+  CUstream capture_stream() const { return capture_stream_; }
+  /// The address of its `codegen::cuda::Failure`.
+  Address failure() const { return failure_; }
+  bool is_void(RunNumber run);
+  Address allocate(std::int64_t bytes);
+  void deallocate(Address block, std::int64_t bytes);
+  void release_idle_memory();
+
+  // The rest need a `Use`.
+
+  /// One block that all cores share, since they run in turn. Growing it loses its contents.
+  Address workspace(std::int64_t bytes);
+
+  void upload(Address to, const std::byte* from, std::int64_t bytes) { staging_.upload(to, from, bytes); }
+  /// Waits for the stream. If a check has failed, it voids every run from that one on, and throws the check's Error.
+  void download(std::byte* to, Address from, std::int64_t bytes);
+  /// The same, leaving any failure for later.
+  void peek(std::byte* to, Address from, std::int64_t bytes) { staging_.download({to, from, bytes}, {}); }
+  void fill(Address to, std::uint8_t value, std::int64_t bytes);
+  RunNumber begin_run(bool may_fail);
+
+ private:
+  explicit Gpu(Device which);
+  void release_workspace();
+
+  std::recursive_mutex mutex_;
+  CUcontext context_;
+  CUstream stream_;
+  CUstream capture_stream_;
+  Pool pool_;
+  Staging staging_;
+  Address workspace_ = 0;
+  std::int64_t workspace_bytes_ = 0;
+
+  Address failure_;
+  RunNumber last_run_ = 0;
+  bool unverified_ = false;  ///< Whether a check has been queued since the failure was last read.
+  std::vector<std::pair<RunNumber, RunNumber>> void_runs_;  ///< First and last, in order.
+  std::atomic<bool> any_void_ = false;
+};
+
+}  // namespace warmfuse::exec::cuda

@@ -1,0 +1,102 @@
+#include "jit/cuda/graphs.h"
+
+#include <algorithm>
+
+#include "support/error.h"
+#include "support/log.h"
+
+namespace warmfuse::exec::cuda {
+namespace {
+
+// Copying this much takes a few microseconds, like one launch.
+constexpr std::int64_t most_relayed_each = std::int64_t{4} << 20;
+constexpr std::int64_t most_relayed = std::int64_t{16} << 20;
+// The first step of a loop often differs from the rest, so one move proves nothing.
+constexpr int moves_to_relay = 2;
+constexpr std::size_t most_entries = 8;
+
+}  // namespace
+
+Graphs::Graphs(Gpu& gpu, std::vector<Slot> slots) : gpu_(gpu) {
+  for (Slot& slot : slots) watches_.push_back({.slot = slot});
+}
+
+void Graphs::watch(Frame frame) {
+  for (std::size_t i = 0; i < watches_.size(); ++i) {
+    Watch& each = watches_[i];
+    const Address last = std::exchange(each.last, frame[i]);
+    if (last == 0 || last == frame[i] || each.relay.data() != nullptr) continue;
+    each.moves = std::min(each.moves + 1, moves_to_relay);
+    const std::int64_t bytes = each.slot.bytes;
+    if (each.moves < moves_to_relay || bytes == 0 || bytes > std::min(most_relayed_each, most_relayed - relayed_bytes_))
+      continue;
+    each.relay = Buffer(bytes, gpu_.device);
+    relayed_bytes_ += bytes;
+    entries_.clear();
+  }
+}
+
+std::optional<Graphs::Replay> Graphs::find(Frame frame, const Launches& launches) {
+  if (refused_) return std::nullopt;
+  try {
+    watch(frame);
+    Replay replay;
+    std::vector<Address> fixed(frame.begin(), frame.end());
+    for (std::size_t i = 0; i < watches_.size(); ++i) {
+      const auto& [slot, last, moves, relay] = watches_[i];
+      if (relay.data() == nullptr) continue;
+      fixed[i] = address_of(relay.data());
+      const Place inner{zero_slot, fixed[i]};
+      const Place outer{zero_slot, frame[i]};
+      slot.is_result ? replay.after.push_back({outer, inner, slot.bytes})
+                     : replay.before.push_back({inner, outer, slot.bytes});
+    }
+    const auto entry = std::ranges::find(entries_, fixed, &Entry::frame);
+    if (entry == entries_.end()) {
+      entries_.push_front({.frame = std::move(fixed), .graph = {}});
+      if (entries_.size() > most_entries) entries_.pop_back();
+      return std::nullopt;
+    }
+    std::rotate(entries_.begin(), entry, entry + 1);
+    if (!entries_[0].graph) entries_[0].graph = capture(fixed, launches);
+    replay.graph = entries_[0].graph.get();
+    return replay;
+  } catch (const Error& error) {
+    // A graph only saves time, so the step goes on without.
+    warn(fmt::format("a program on {} will run without a CUDA graph: {}", gpu_.device, error.what()));
+    refused_ = true;
+    entries_.clear();
+    watches_.clear();
+    return std::nullopt;
+  }
+}
+
+std::shared_ptr<CUgraphExec_st> Graphs::capture(Frame frame, const Launches& launches) const {
+  constexpr std::string_view doing = "capturing a graph";
+  CUstream stream = gpu_.capture_stream();
+  check(driver().cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL), doing);
+  std::exception_ptr failure;
+  try {
+    for (const auto& launch : launches) launch->enqueue(frame, stream);
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  CUgraph graph = nullptr;
+  const CUresult ended = driver().cuStreamEndCapture(stream, &graph);
+  const std::unique_ptr<CUgraph_st, decltype(driver().cuGraphDestroy)> owner(graph, driver().cuGraphDestroy);
+  if (failure) std::rethrow_exception(failure);
+  check(ended, doing);
+
+  CUgraphExec executable = nullptr;
+  check(driver().cuGraphInstantiate(&executable, graph, 0), doing);
+  log(Topic::Cuda,
+      fmt::format("captured a graph of {} launches, with {} bytes relayed", launches.size(), relayed_bytes_));
+  return {executable, [device = gpu_.device](CUgraphExec ended_graph) {
+            const Gpu* const gpu = Gpu::if_open(device);
+            if (gpu == nullptr) return;
+            const CurrentContext context(gpu->context());
+            driver().cuGraphExecDestroy(ended_graph);
+          }};
+}
+
+}  // namespace warmfuse::exec::cuda

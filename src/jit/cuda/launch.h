@@ -1,0 +1,81 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "codegen/cuda/kernels.h"
+#include "jit/cuda/gpu.h"
+#include "jit/instruction.h"
+#include "jit/kernel_cache.h"
+
+namespace warmfuse::exec::cuda {
+
+/// One piece of work on a stream, with everything resolved but the frame.
+class Launch {
+ public:
+  Launch() = default;
+  Launch(const Launch&) = delete;
+  Launch& operator=(const Launch&) = delete;
+  virtual ~Launch() = default;
+
+  /// Its GPU must be in use. It neither allocates there nor synchronises, so it can be captured.
+  virtual void enqueue(Frame frame, CUstream stream) const = 0;
+  virtual std::string name() const = 0;
+};
+using Launches = std::vector<std::unique_ptr<Launch>>;
+
+/// A kernel's one argument: words, some of which are places.
+class Words {
+ public:
+  Words& add(std::int64_t value) {
+    values_.push_back(value);
+    return *this;
+  }
+  Words& add(Place place) {
+    if (place.slot != zero_slot) slots_.emplace_back(values_.size(), place.slot);
+    return add(place.offset);
+  }
+  /// Pads with zeros.
+  void resize(std::size_t size) { values_.resize(size); }
+
+  void resolve(Frame frame, std::vector<std::int64_t>& resolved) const {
+    resolved = values_;
+    for (const auto& [word, slot] : slots_) resolved[word] += frame[slot];
+  }
+
+ private:
+  std::vector<std::int64_t> values_;
+  std::vector<std::pair<std::size_t, int>> slots_;
+};
+
+struct Geometry {
+  std::int64_t blocks = 1;
+  int block_rows = 1;  ///< The grid's second dimension.
+  int threads = codegen::cuda::fixed_threads;
+  int shared_bytes = 0;
+};
+
+class KernelLaunch final : public Launch {
+ public:
+  KernelLaunch(KernelHandle code, const Geometry& geometry, Words words);
+
+  void enqueue(Frame frame, CUstream stream) const override;
+  std::string name() const override { return code_->name(); }
+
+ private:
+  KernelHandle code_;
+  Geometry geometry_;
+  Words words_;
+};
+
+/// A copy on the GPU between addresses aligned to 16; with 0 bytes, a store of the word `from.offset`.
+struct Move {
+  Place to;
+  Place from;
+  std::int64_t bytes = 0;
+};
+/// Makes many moves in few launches of the relay kernel. `gate` is 0, or the address of a word that must be 0.
+Launches relay_launches(const KernelHandle& relay, std::span<const Move> moves, Address gate = 0);
+
+}  // namespace warmfuse::exec::cuda

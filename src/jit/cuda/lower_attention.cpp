@@ -1,0 +1,153 @@
+#include <algorithm>
+#include <array>
+
+#include "ir/layout.h"
+#include "jit/cuda/lowering.h"
+#include "support/arithmetic.h"
+#include "support/settings.h"
+
+namespace warmfuse::exec::cuda {
+namespace {
+
+using namespace codegen::cuda;
+using ir::AttentionOperand;
+using ir::Op;
+
+bool uses_tensor_cores(const Gpu& gpu, DType dtype) {
+  return dtype == DType::BFloat16 && gpu.properties.architecture >= 80 && settings().cuda_tensor_cores;
+}
+
+std::optional<AttentionTiling> tiling_of(const Gpu& gpu, const ir::Program& program, const ir::Node& region,
+                                         AttentionPass pass) {
+  const ir::Node& key = program[region.inputs[AttentionOperand::key]];
+  return choose_tiling(pass, key.dtype, key.shape.back(), program[region.inputs[AttentionOperand::value]].shape.back(),
+                       uses_tensor_cores(gpu, key.dtype), gpu.properties.most_shared_bytes);
+}
+
+struct Operand {
+  Place place;
+  Place key;
+  Shape strides;
+};
+
+class AttentionLowering {
+ public:
+  AttentionLowering(Lowering& lowering, ir::Id id)
+      : lowering_(lowering),
+        program_(lowering.program),
+        node_(program_[id]),
+        query_(program_[node_.inputs[AttentionOperand::query]].shape),
+        value_(program_[node_.inputs[AttentionOperand::value]].shape),
+        rank_(query_.size()),
+        operands_(attention_first_side, {.place = {}, .key = {}, .strides = Shape::filled(rank_, 0)}) {
+    spec_.form = ir::AttentionForm::of(node_);
+    spec_.dtype = program_[node_.inputs[AttentionOperand::query]].dtype;
+    spec_.batch_rank = rank_ - 2;
+    spec_.tensor_cores = uses_tensor_cores(lowering.gpu, spec_.dtype);
+    spec_.aligned = true;
+    const std::span<const ir::Id> sides = sides_of(node_);
+    for (std::size_t i = 0; i < node_.inputs.size() - sides.size(); ++i) add_input(i);
+    for (const ir::Id side : sides) add_side(layout(side));
+  }
+
+  /// A result may be `no_id`.
+  void launch(AttentionPass pass, ir::Id first_result, ir::Id second_result) {
+    spec_.pass = pass;
+    spec_.tiling = tiling_of(lowering_.gpu, program_, node_, pass).value();
+    set_result(attention_first_result, first_result, true);
+    set_result(attention_first_result + 1, second_result, pass != AttentionPass::Forward);
+
+    const std::int64_t queries = query_[rank_ - 2];
+    const std::int64_t keys = value_[rank_ - 2];
+    const std::int64_t batches = query_.product(0, rank_ - 2);
+    Words words;
+    words.add(queries).add(keys).add(query_.back()).add(value_.back());
+    for (int axis = 0; axis < rank_ - 2; ++axis) words.add(query_[axis]);
+    words.add(batches);
+    for (const Operand& operand : operands_) {
+      words.add(operand.place).add(operand.key);
+      for (const std::int64_t stride : operand.strides) words.add(stride);
+    }
+    const AttentionTiling& tiling = spec_.tiling;
+    const std::int64_t tiles = divide_up(pass == AttentionPass::Keys ? keys : queries, 16 * tiling.warps);
+    lowering_.launch(
+        spec_,
+        {.blocks = tiles * batches * tiling.splits, .threads = 32 * tiling.warps, .shared_bytes = tiling.shared_bytes},
+        std::move(words));
+  }
+
+ private:
+  const ir::Layout& layout(ir::Id id) const { return lowering_.schedule.placement.layout(id); }
+
+  void add_input(std::size_t number) {
+    const ir::Layout& input = layout(node_.inputs[number]);
+    operands_[number] = {.place = lowering_.place_of(input), .key = {}, .strides = input.strides};
+    if (number > AttentionOperand::gradient) return;
+    const auto whole_pieces = [&](std::int64_t elements) { return elements * size_of(spec_.dtype) % 16 == 0; };
+    spec_.aligned = spec_.aligned && whole_pieces(input.offset) &&
+                    whole_pieces(program_[node_.inputs[number]].shape.back()) &&
+                    std::all_of(input.strides.begin(), input.strides.end() - 1, whole_pieces);
+  }
+
+  void add_side(const ir::Layout& side) {
+    using Kind = AttentionSide::Kind;
+    const ir::Node& base = program_[side.base];
+    Operand& operand =
+        operands_.emplace_back(Operand{.place = {zero_slot, side.offset}, .key = {}, .strides = side.strides});
+    AttentionSide& spec = spec_.sides.emplace_back(AttentionSide{.dtype = base.dtype});
+    if (base.op == Op::Constant) {
+      spec.bits = static_cast<Bits>(base.attrs[0]);
+    } else if (base.op == Op::Iota || base.op == Op::Random) {
+      spec.kind = base.op == Op::Iota ? Kind::Position : Kind::Random;
+      operand.key = lowering_.place_of({.base = side.base});
+    } else {
+      spec.kind = std::ranges::count(side.strides, 0) == rank_ ? Kind::Uniform : Kind::Memory;
+      operand.place = lowering_.place_of(side);
+    }
+  }
+
+  /// The region's large results have their positions outside their heads.
+  void set_result(int number, ir::Id id, bool heads_inside) {
+    operands_[number].place = id == ir::no_id ? Place() : lowering_.place_of({.base = id});
+    if (id == ir::no_id) return;
+    const Shape& strides = layout(id).strides;
+    operands_[number].strides = heads_inside ? ir::permuted(strides, ir::heads_inside(rank_)) : strides;
+  }
+
+  Lowering& lowering_;
+  const ir::Program& program_;
+  const ir::Node& node_;
+  Shape query_;
+  Shape value_;
+  int rank_;
+  AttentionSpec spec_;
+  std::vector<Operand> operands_;
+};
+
+}  // namespace
+
+bool attention_fits(const Gpu& gpu, const ir::Program& program) {
+  // A forward that fits may have a backward that does not, so each asks for the most.
+  return std::ranges::all_of(program.nodes, [&](const ir::Node& node) {
+    return !is_region(node.op) || tiling_of(gpu, program, node, AttentionPass::Keys).has_value();
+  });
+}
+
+void lower_attention(Lowering& lowering, ir::Id region) {
+  // Without the pass that merges equal nodes, a result may be asked for more than once.
+  std::array<std::vector<ir::Id>, 3> results;
+  for (const ir::Id id : lowering.schedule.placement.results(region))
+    results[lowering.program[id].attrs[0]].push_back(id);
+  const auto nth = [&](std::size_t number, std::size_t i) {
+    return i < results[number].size() ? results[number][i] : ir::no_id;
+  };
+
+  AttentionLowering attention(lowering, region);
+  if (lowering.program[region].op == Op::Attention) return attention.launch(AttentionPass::Forward, region, nth(1, 0));
+  attention.launch(AttentionPass::Queries, region, ir::no_id);
+  for (std::size_t i = 0; i < std::max(results[1].size(), results[2].size()); ++i) {
+    attention.launch(AttentionPass::Keys, nth(AttentionOperand::key, i), nth(AttentionOperand::value, i));
+  }
+}
+
+}  // namespace warmfuse::exec::cuda

@@ -1,0 +1,68 @@
+#include "jit/cuda/waves.h"
+
+#include <algorithm>
+#include <span>
+#include <unordered_map>
+
+namespace warmfuse::exec::cuda {
+namespace {
+
+using ir::Id;
+using Table = std::unordered_map<Id, int>;
+
+/// `targets` has the input that each updated value overwrites.
+void sort_into_waves(const ir::Program& program, const codegen::Schedule& schedule, const Table& targets,
+                     std::span<Task> run) {
+  // The wave after the last that touches each node's memory.
+  Table after_writes;
+  Table after_reads;
+  std::vector<std::pair<int, Task>> waves;
+  for (Task& task : run) {
+    const Uses uses = uses_of(program, schedule, task);
+    int wave = 0;
+    for (const Id buffer : uses.reads) wave = std::max(wave, after_writes[buffer]);
+    for (const Id buffer : uses.writes) {
+      // An update stays behind the readers of the old value, so that it can still be made in place.
+      const auto target = targets.find(buffer);
+      wave = std::max({wave, after_writes[buffer], target == targets.end() ? 0 : after_reads[target->second]});
+    }
+    for (const Id buffer : uses.reads) after_reads[buffer] = std::max(after_reads[buffer], wave + 1);
+    for (const Id buffer : uses.writes) after_writes[buffer] = wave + 1;
+    waves.emplace_back(wave, std::move(task));
+  }
+  std::ranges::stable_sort(waves, {}, &std::pair<int, Task>::first);
+  for (std::size_t i = 0; i < run.size(); ++i) {
+    run[i] = std::move(waves[i].second);
+    run[i].joins_previous = i > 0 && waves[i].first == waves[i - 1].first;
+  }
+}
+
+}  // namespace
+
+void form_waves(const ir::Program& program, const codegen::Schedule& schedule, std::vector<Task>& tasks) {
+  Table targets;
+  for (const auto& [target, value] : program.updates) targets[schedule.placement.layout(value).base] = target;
+  const auto only_casts_inputs = [&](const Task& task) {
+    const auto is_cast = [&](Id id) {
+      return program[id].op == ir::Op::Cast && program[id].origin.role == ir::Role::Forward;
+    };
+    if (!std::ranges::all_of(task.group->nodes, is_cast)) return false;
+    const Uses uses = uses_of(program, schedule, task);
+    return std::ranges::all_of(uses.reads, [&](Id id) { return program[id].op == ir::Op::Input; }) &&
+           std::ranges::none_of(uses.writes, [&](Id id) { return targets.contains(id); });
+  };
+  sort_into_waves(program, schedule, targets,
+                  {tasks.begin(), std::stable_partition(tasks.begin(), tasks.end(), only_casts_inputs)});
+
+  const auto of_optimizer = [&](const Task& task) {
+    return task.anchor == ir::no_id && program[task.group->nodes.front()].origin.role == ir::Role::Optimizer;
+  };
+  for (auto first = tasks.begin(); first != tasks.end();) {
+    first = std::find_if(first, tasks.end(), of_optimizer);
+    const auto last = std::find_if_not(first, tasks.end(), of_optimizer);
+    sort_into_waves(program, schedule, targets, {first, last});
+    first = last;
+  }
+}
+
+}  // namespace warmfuse::exec::cuda

@@ -1,0 +1,41 @@
+# The tests of the CUDA back end, and the other folders' tests with the GPU as their default device. CTest runs them on
+# the simulator; with -DWARMFUSE_TEST_ON_GPU=ON it uses the real driver.
+option(WARMFUSE_TEST_ON_GPU "Run the CUDA tests on a real GPU" OFF)
+if(NOT WARMFUSE_SIMULATOR_DIR)
+  return()
+endif()
+
+warmfuse_test_program(cuda ${CMAKE_CURRENT_SOURCE_DIR} warmfuse_runtime warmfuse_cuda_headers ${CMAKE_DL_LIBS})
+add_dependencies(cuda_tests warmfuse_simulator warmfuse-bench warmfuse-train-gpt warmfuse_command)
+
+if(WARMFUSE_TEST_ON_GPU)
+  set(environment WARMFUSE_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache)
+else()
+  set(environment WARMFUSE_CACHE_DIR=${PROJECT_BINARY_DIR}/simulator-cache LD_LIBRARY_PATH=${WARMFUSE_SIMULATOR_DIR})
+endif()
+
+# Many tests share a process, as each process must load NVRTC. The rest of the arguments are settings.
+function(gpu_test name program filter)
+  add_test(NAME gpu.${name} COMMAND ${program} --gtest_brief=1 --gtest_filter=${filter})
+  set_tests_properties(gpu.${name} PROPERTIES ENVIRONMENT "${environment};WARMFUSE_VERIFY=1;${ARGN}" COST 100)
+endfunction()
+
+gpu_test(spills_sm_80 cuda_tests Sm/*/80)
+gpu_test(spills_sm_90 cuda_tests Sm/*/90)
+gpu_test(back_end cuda_tests -Sm/*)
+gpu_test(plain_attention cuda_tests *Bf16* WARMFUSE_CUDA_TENSOR_CORES=0)
+gpu_test(oldest_architecture cuda_tests *Bf16OddWidths:*Bf16Causal:*/SplitByColumns WARMFUSE_SIMULATOR_ARCH=75)
+gpu_test(golden programs_tests *Golden* WARMFUSE_DEVICE=cuda)
+# These expect a bad index to throw from its own call. The setting also lets the checker see every buffer's edges.
+foreach(folder ops capture runtime)
+  gpu_test(${folder} ${folder}_tests -*OnCpu* WARMFUSE_DEVICE=cuda WARMFUSE_CUDA_SYNC=1)
+endforeach()
+
+# The toolkit's stub has the real driver's symbols, and says that it is a stub only once all have been found.
+get_filename_component(toolkit_libraries ${WARMFUSE_NVRTC_LIBRARY} DIRECTORY)
+if(EXISTS ${toolkit_libraries}/stubs/libcuda.so)
+  file(CREATE_LINK ${toolkit_libraries}/stubs/libcuda.so ${CMAKE_CURRENT_BINARY_DIR}/libcuda.so.1 SYMBOLIC)
+  add_test(NAME gpu.driver_symbols COMMAND warmfuse_command info)
+  set_tests_properties(gpu.driver_symbols PROPERTIES ENVIRONMENT LD_LIBRARY_PATH=${CMAKE_CURRENT_BINARY_DIR}
+                                                     PASS_REGULAR_EXPRESSION "is the toolkit's stub")
+endif()
