@@ -37,6 +37,9 @@ class EachMode : public ::testing::TestWithParam<Mode> {
   }
 };
 
+inline Tensor leaf(float value) { return tensor({value}).requires_grad_(); }
+inline Tensor random_leaf(const Shape& shape) { return randn(shape).requires_grad_(); }
+
 /// The kernels that this process has brought into memory, whatever the disk cache held.
 inline std::int64_t kernels_made() { return stats().kernels_compiled + stats().kernels_loaded; }
 

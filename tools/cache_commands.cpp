@@ -99,8 +99,10 @@ bool cache_verify(const fs::path& folder, bool remove) {
 }
 
 void cache_prune(const fs::path& folder, std::optional<double> megabytes, std::optional<double> days) {
-  const DiskStore store =
-      megabytes ? open_store(folder, static_cast<std::int64_t>(*megabytes * (1 << 20))) : open_store(folder);
+  // A setting of 0 turns the cache off, and is no bound to prune to.
+  const std::int64_t usual =
+      settings().disk_cache_bytes != 0 ? settings().disk_cache_bytes : Settings().disk_cache_bytes;
+  const DiskStore store = open_store(folder, megabytes ? static_cast<std::int64_t>(*megabytes * (1 << 20)) : usual);
   std::optional<std::chrono::seconds> max_idle;
   if (days) max_idle.emplace(static_cast<std::int64_t>(*days * 86400));
   report(store, store.prune(max_idle));

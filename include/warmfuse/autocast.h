@@ -5,8 +5,8 @@ namespace warmfuse {
 /// Whether this thread is inside an enabled `Autocast` scope.
 bool is_autocast_enabled();
 
-/// Mixed precision on this thread, until the end of the scope: `matmul`, `linear` and attention round their float32
-/// operands to bfloat16, accumulate in float32 and return bfloat16, and losses return float32. Parameters and
+/// Mixed precision on this thread, until the end of the scope: `matmul`, `linear` and attention round their float32 and
+/// float16 operands to bfloat16, accumulate in float32 and return bfloat16, and losses return float32. Parameters and
 /// their gradients stay float32.
 class Autocast {
  public:

@@ -46,7 +46,7 @@ struct Stats {
   /// Kernels compiled to machine code, and those read from the disk cache instead.
   std::int64_t kernels_compiled = 0;
   std::int64_t kernels_loaded = 0;
-  /// Instructions run, and how many of them were matmuls.
+  /// Instructions run, and how many of them were matmuls. A GPU may take several kernels for one, or one for several.
   std::int64_t launches = 0;
   std::int64_t matmul_launches = 0;
   /// Leases of saved values: held now, and the most held at one time.
@@ -54,7 +54,7 @@ struct Stats {
   std::int64_t leases_peak = 0;
   /// The bytes in the leases held now.
   std::int64_t saved_bytes = 0;
-  /// The most working memory that one program needed.
+  /// The most planned working memory that one program needed. The threads' scratch memory comes on top.
   std::int64_t workspace_bytes = 0;
   /// The time that misses took.
   double build_ms = 0;

@@ -1,5 +1,7 @@
 #include "ir/layout.h"
 
+#include <cstdlib>
+
 namespace warmfuse::ir {
 
 Shape dense_strides(const Shape& shape) {
@@ -42,6 +44,15 @@ std::int64_t Runs::stride_at(std::int64_t elements) const {
     inner *= sizes[i];
   }
   return 0;
+}
+
+Reach reach_of(const Shape& shape, const Shape& strides) {
+  if (shape.numel() == 0) return {};
+  Reach reach{.after = 1};
+  for (int axis = 0; axis < shape.size(); ++axis) {
+    (strides[axis] < 0 ? reach.before : reach.after) += (shape[axis] - 1) * std::abs(strides[axis]);
+  }
+  return reach;
 }
 
 Runs collapse(const Shape& shape, const Shape& strides) {

@@ -20,6 +20,13 @@ Shape dense_strides(const Shape& shape);
 Shape normalised_strides(const Shape& shape, Shape strides);
 bool is_dense(const Shape& shape, const Shape& strides);
 
+/// How far a layout's elements spread in memory: before the first of them, and from that one on.
+struct Reach {
+  std::int64_t before = 0;
+  std::int64_t after = 0;
+};
+Reach reach_of(const Shape& shape, const Shape& strides);
+
 /// `values[order[0]], values[order[1]], ...`
 Shape permuted(const Shape& values, const Shape& order);
 Shape inverse_permutation(const Shape& order);

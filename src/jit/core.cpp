@@ -15,7 +15,7 @@ Core::Core(ir::Program program, passes::PassMask disabled, Device device)
 }
 
 void release_unused_memory() {
-  cpu::release_workspace();
+  Scratch::release_all();
   release_idle_memory();
   cuda::release_idle_memory();
 }

@@ -26,7 +26,7 @@ class Core {
   Built built_;
 };
 
-/// Returns this thread's workspace, and the idle memory of every device, to the system.
+/// Returns this thread's workspace and scratch memory, and the idle memory of every device, to the system.
 void release_unused_memory();
 
 }  // namespace warmfuse::exec

@@ -153,6 +153,8 @@ class Pool {
 constinit pthread_mutex_t pool_mutex = PTHREAD_MUTEX_INITIALIZER;
 constinit Pool* the_pool = nullptr;
 
+constinit thread_local Scratch* newest_scratch = nullptr;
+
 void lock_pool() { pthread_mutex_lock(&pool_mutex); }
 void unlock_pool() { pthread_mutex_unlock(&pool_mutex); }
 
@@ -229,6 +231,19 @@ void Buffer::zero() {
 }
 
 bool Buffer::is_void() const { return origin_ != 0 && cuda::is_void(device_, origin_); }
+
+Scratch::Scratch() : older_(std::exchange(newest_scratch, this)) {}
+
+Scratch::~Scratch() {
+  release();
+  Scratch** link = &newest_scratch;
+  while (*link != this) link = &(*link)->older_;
+  *link = older_;
+}
+
+void Scratch::release_all() noexcept {
+  for (Scratch* scratch = newest_scratch; scratch != nullptr; scratch = scratch->older_) scratch->release();
+}
 
 void Scratch::release() noexcept {
   if (data_ != nullptr) LockedPool()->deallocate(std::exchange(data_, nullptr), std::exchange(capacity_, 0));

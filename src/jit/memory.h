@@ -43,13 +43,14 @@ class Buffer {
   Device device_;
 };
 
-/// Memory that only grows, for a thread to reuse from call to call. What it outgrows goes back to the system.
+/// Memory that only grows, for the thread that made it to reuse from call to call. What it outgrows goes back to the
+/// system.
 class Scratch {
  public:
-  Scratch() = default;
+  Scratch();
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
-  ~Scratch() { release(); }
+  ~Scratch();
 
   /// At least `bytes`, aligned to 64. Growing loses the contents.
   std::byte* reserve(std::int64_t bytes) {
@@ -57,12 +58,15 @@ class Scratch {
     return data_;
   }
   void release() noexcept;
+  /// Releases every one that the calling thread has made.
+  static void release_all() noexcept;
 
  private:
   void grow(std::int64_t bytes);
 
   std::byte* data_ = nullptr;
   std::int64_t capacity_ = 0;
+  Scratch* older_;
 };
 
 struct MemoryUsage {

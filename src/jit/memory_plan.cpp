@@ -180,6 +180,8 @@ class Planner {
       return false;
     }
     const std::vector<codegen::Binding>& bindings = task.loop->bindings;
+    const auto writes_buffer = [&](const codegen::Binding& binding) { return binding.layout.base == buffer; };
+    if (std::ranges::none_of(bindings, writes_buffer)) return false;  // The anchor writes it, before the loop has run.
     return std::ranges::all_of(bindings, [&](const codegen::Binding& read) {
       return read.layout.base != target || std::ranges::all_of(bindings, [&](const codegen::Binding& write) {
                return write.layout.base != buffer ||

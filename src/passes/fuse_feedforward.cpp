@@ -23,9 +23,9 @@ struct Block {
   std::vector<Id> hidden;  ///< In program order.
 };
 
-class Matcher {
+class BlockMatcher {
  public:
-  explicit Matcher(const Program& program) : program_(program), states_(program.size()) {
+  explicit BlockMatcher(const Program& program) : program_(program), states_(program.size()) {
     for (Id id = 0; id < program.size(); ++id) {
       const Node& node = program[id];
       State state = State::Outside;
@@ -136,7 +136,7 @@ class Matcher {
 
 Program fuse_feedforward(Program program) {
   if (std::ranges::count_if(program.nodes, is_projection) < 2) return program;
-  const Matcher matcher(program);
+  const BlockMatcher matcher(program);
   std::vector<std::pair<Id, Saving>> choices;
   for (Id id = 0; id < program.size(); ++id) {
     if (!is_projection(program[id]) || program[id].origin.role != Role::Forward) continue;

@@ -17,19 +17,15 @@ Array Array::allocate(DType dtype, const Shape& shape, Device device) {
 bool Array::is_dense() const { return ir::is_dense(shape, strides); }
 
 Array Array::copy_to(Device target) const {
-  check_computed();
-  // The bytes that the elements span on either side of the first.
-  std::int64_t before = 0;
-  std::int64_t after = shape.numel() == 0 ? 0 : size_of(dtype);
-  for (int axis = 0; axis < shape.size() && after != 0; ++axis) {
-    const std::int64_t reach = (shape[axis] - 1) * strides[axis] * size_of(dtype);
-    (reach < 0 ? before : after) += std::abs(reach);
-  }
+  const ir::Reach reach = ir::reach_of(shape, strides);
+  const std::int64_t before = reach.before * size_of(dtype);
+  const std::int64_t after = reach.after * size_of(dtype);
   Array copy = *this;
   copy.device = target;
   copy.byte_offset = round_up(before, exec::gpu_input_alignment);
   copy.buffer = std::make_shared<exec::Buffer>(std::max<std::int64_t>(copy.byte_offset + after, 1), target);
   copy.buffer->copy_from(*buffer, byte_offset - before, copy.byte_offset - before, before + after);
+  check_computed();  // Afterwards, as another thread may have been the one to hear of a failure.
   return copy;
 }
 

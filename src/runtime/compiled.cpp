@@ -49,6 +49,12 @@ std::shared_ptr<Compiled> build(ir::BackwardProgram source, passes::PassMask dis
   for (const ir::Id input : compiled->needs.inputs) compiled->kept_inputs.push_back(position(input));
   for (const ir::Update& update : compiled->program().updates)
     compiled->updated_inputs.push_back(position(update.target));
+  if (compiled->device.is_cuda()) {
+    const ir::PerNode<bool> live = live_nodes(compiled->program());
+    for (const ir::Id input : inputs) {
+      if (live[input]) compiled->read_inputs.push_back(position(input));
+    }
+  }
   if (!on_oracle) compiled->core.emplace(compiled->saving_program(), disabled, device);
   return compiled;
 }

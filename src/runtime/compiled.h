@@ -29,6 +29,8 @@ struct Compiled {
   /// Positions among the inputs: of `needs.inputs`, and of the updates' targets.
   std::vector<int> kept_inputs;
   std::vector<int> updated_inputs;
+  /// On a GPU, the positions of the inputs whose values matter, and so must not be void.
+  std::vector<int> read_inputs;
   /// Where a recording of this program has its module paths.
   ModuleNodes module_nodes;
   /// Its outputs are the program's, then the saved values. Empty if the oracle runs the program.

@@ -30,7 +30,9 @@ void choose_results(Recording& r, Segment& segment) {
     const bool is_spent = has_history && r.has_spent_nodes && spent[value.id];
     if (is_spent) segment.spent.push_back(tensor.get());
     if (is_spent || !has_history) value = detach(value);
-    if (tensor->pinned && !has_history && tensor->array.is_dense()) {
+    // A GPU reports a failure when it is too late to keep the old buffer, so there every write is an update.
+    const bool in_place = tensor->pinned || (tensor->array.device.is_cuda() && tensor->array.buffer);
+    if (in_place && !has_history && tensor->array.is_dense()) {
       program.updates.push_back({.target = r.input_of.at(tensor.get()).node, .value = value.id});
       segment.updated.push_back(std::move(tensor));
     } else {

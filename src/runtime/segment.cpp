@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "jit/cuda/backend.h"
 #include "runtime/check.h"
 #include "runtime/events.h"
 #include "support/settings.h"
@@ -9,8 +10,12 @@
 namespace warmfuse::runtime {
 namespace {
 
-/// Before a pinned tensor is overwritten, moves whoever else holds its buffer to a copy.
+/// Before a tensor is overwritten, parts it from whoever else holds its buffer. If it is pinned, they get the copy.
 void unshare(TensorImpl& tensor) {
+  if (!tensor.pinned) {
+    tensor.array = tensor.array.copy_to(tensor.array.device);
+    return;
+  }
   exec::Buffer& shared = *tensor.array.buffer;
   auto own = std::make_shared<exec::Buffer>(shared.size(), tensor.array.device);
   own->copy_from(shared, 0, 0, shared.size());
@@ -33,7 +38,6 @@ class Arguments {
     frame.reserve(exec::first_input_slot + segment.inputs.size() + results);
     frame.resize(exec::first_input_slot);
     for (Array& input : segment.inputs) {
-      if (input.device.is_cuda()) input.check_computed();
       if (!input.suits(compiled.device)) input = input.copy_to(compiled.device);
       frame.push_back(exec::address_of(input.data()));
     }
@@ -56,6 +60,18 @@ class Arguments {
   std::vector<std::pair<const Array*, Array>> stand_ins_;
 };
 
+void queue_on_gpu(const Segment& segment, std::span<exec::Address> frame,
+                  std::span<const std::shared_ptr<exec::Buffer>> results) {
+  const Compiled& compiled = *segment.compiled;
+  const std::unique_lock turn = exec::cuda::hold(compiled.device);
+  for (const int input : compiled.read_inputs) segment.inputs[input].check_computed();
+  const exec::RunNumber number = compiled.core->run(frame, segment.scalars);
+  for (const auto& result : results) result->set_origin(number);
+  for (const TensorPtr& tensor : segment.updated) {
+    if (tensor->array.buffer->is_void()) tensor->array.buffer->set_origin(number);  // It has been overwritten whole.
+  }
+}
+
 std::vector<Array> run_core(const Segment& segment, const exec::Core& core, std::vector<exec::Address>& frame) {
   const Compiled& compiled = *segment.compiled;
   if (settings().check && !compiled.checked.exchange(true)) {
@@ -67,8 +83,11 @@ std::vector<Array> run_core(const Segment& segment, const exec::Core& core, std:
     results.push_back(std::make_shared<exec::Buffer>(std::max<std::int64_t>(bytes, 1), compiled.device));
     frame.push_back(exec::address_of(results.back()->data()));
   }
-  const exec::RunNumber number = core.run(frame, segment.scalars);
-  for (const auto& result : results) result->set_origin(number);
+  if (compiled.device.is_cpu()) {
+    core.run(frame, segment.scalars);
+  } else {
+    queue_on_gpu(segment, frame, results);
+  }
   count(segment.account.get(), &Stats::launches, core.report().instructions);
   count(segment.account.get(), &Stats::matmul_launches, core.report().matmuls);
   count_peak(segment.account.get(), &Stats::workspace_bytes, core.report().workspace_bytes);

@@ -1,3 +1,4 @@
+#include "jit/cuda/backend.h"
 #include "runtime/recorder.h"
 #include "runtime/watcher.h"
 #include "support/error.h"
@@ -25,6 +26,8 @@ Tensor make_state(const Shape& shape, DType dtype, Scalar value, Device device) 
   } else {
     fill(array, value);
   }
+  // Behind a failure its first updates would be held back, and it would silently keep this value.
+  if (device.is_cuda()) array.buffer->set_origin(exec::cuda::next_run(device));
   state.impl()->pinned = true;
   return state;
 }

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "support/settings.h"
+#include "support/text.h"
 #include "support/trace.h"
 
 namespace warmfuse {
@@ -27,11 +28,15 @@ bool log_enabled(Topic topic, LogLevel level) {
 }
 
 void log(Topic topic, std::string_view message, LogLevel level) {
-  if (log_enabled(topic, level)) write_line(name_of(topic), message);
+  if (log_enabled(topic, level)) write_line(name_of(topic), printable(message));
+}
+
+void log_lines(Topic topic, std::string_view lines) {
+  if (log_enabled(topic, LogLevel::Debug)) write_line(name_of(topic), lines);
 }
 
 void warn(std::string_view message) {
-  if (settings().log.warnings) write_line("warning", message);
+  if (settings().log.warnings) write_line("warning", printable(message));
 }
 
 }  // namespace warmfuse

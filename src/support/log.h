@@ -19,7 +19,10 @@ inline constexpr auto log_level_names = std::to_array<std::string_view>({"error"
 bool log_enabled(Topic topic, LogLevel level = LogLevel::Info);
 /// Writes one line to standard error, and to any trace, if the topic is enabled at that level.
 void log(Topic topic, std::string_view message, LogLevel level = LogLevel::Info);
-/// The same for a warning, which has no topic and shows by default.
+/// The same at the debug level for several lines, which must hold no text of a user's: `log` escapes control
+/// characters.
+void log_lines(Topic topic, std::string_view lines);
+/// The same as `log` for a warning, which has no topic and shows by default.
 void warn(std::string_view message);
 
 }  // namespace warmfuse

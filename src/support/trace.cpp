@@ -67,7 +67,7 @@ void update_state() {
   for (TraceFile* const file : all.files) file->abandon();
   all.files.clear();
   all.resolvers.clear();
-  all.forked = all.forked || all.environment_read;
+  all.forked = true;
   all.environment_read = false;
   process_id = thread_id = 0;
   update_state();

@@ -67,14 +67,14 @@ bool TraceFile::changes(std::string_view counter, std::int64_t value) {
 }
 
 void TraceFile::add(std::string_view event, Time time) {
-  if (!file_) return;
+  if (!is_open()) return;
   constexpr std::string_view separator = ",\n";
   if (std::cmp_greater(written_ + buffer_.size() + separator.size() + event.size() + full.size(), limit_)) {
     trouble_ = fmt::format(
         "the trace {} is full, and later events are dropped; WARMFUSE_TRACE_MB or max_bytes raises the limit",
         path_.string());
     write(full);
-    file_.reset();
+    ended_ = true;
     return;
   }
   buffer_.append(separator).append(event);
@@ -82,7 +82,7 @@ void TraceFile::add(std::string_view event, Time time) {
 }
 
 void TraceFile::finish() {
-  if (file_) write(finished);
+  if (is_open()) write(finished);
   file_.reset();
 }
 
@@ -99,7 +99,7 @@ void TraceFile::write(std::string_view ending) {
     } catch (const std::system_error&) {
       trouble_ += "; its end is damaged";
     }
-    file_.reset();
+    ended_ = true;
   }
   buffer_.clear();
   written_at_ = now();

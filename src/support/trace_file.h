@@ -23,7 +23,7 @@ class TraceFile {
 
   const std::filesystem::path& path() const { return path_; }
   /// False once it has reached its limit, failed or finished.
-  bool is_open() const { return file_.has_value(); }
+  bool is_open() const { return file_.has_value() && !ended_; }
 
   /// Whether `track` is new to this file, and so needs a name.
   bool introduce(Track track) { return tracks_.insert(track).second; }
@@ -44,6 +44,7 @@ class TraceFile {
 
   std::filesystem::path path_;
   std::optional<File> file_;
+  bool ended_ = false;  ///< It takes no more events, and keeps its lock so that nobody starts the file afresh.
   std::int64_t limit_;
   std::int64_t written_ = 0;  ///< Up to the ending, which the next write replaces.
   Time written_at_ = 0;

@@ -171,7 +171,7 @@ TEST(Attention, AGradientInsideTheForwardMayBeUnusedOrRecomputed) {
   });
 }
 
-TEST(Attention, MemoryIsLinearInTheLength) {
+TEST(Attention, MemoryIsLinearInTheLengthOnCpu) {
   const auto bytes_per_position = [](std::int64_t length) {
     const Tensors qkv = operands({1, 1, length, 8}, length, 8);
     const auto step = jit([&] {

@@ -5,8 +5,6 @@
 namespace warmfuse::test {
 namespace {
 
-Tensor leaf(float value) { return tensor({value}).requires_grad_(); }
-
 /// The cube, computed on the host.
 const CustomOp cube{
     .name = "cube",

@@ -2,15 +2,12 @@
 #include <numbers>
 #include <tuple>
 
-#include "testing.h"
+#include "modes.h"
 #include "warmfuse/warmfuse.h"
 
 // A compiled forward is one node of the autograd graph, with `backward()` called outside.
 namespace warmfuse::test {
 namespace {
-
-Tensor leaf(float value) { return tensor({value}).requires_grad_(); }
-Tensor random_leaf(const Shape& shape) { return randn(shape).requires_grad_(); }
 
 /// Saves computed values for its backward: the sum of each row.
 Tensor curved(const Tensor& x) { return sin(x * sum(x * x, -1, true)); }

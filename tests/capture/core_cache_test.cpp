@@ -105,5 +105,14 @@ TEST_F(CoreCache, EachMissSaysWhatChangedSinceTheNearestProgram) {
   EXPECT_THAT(reason_for(ones({12, 64})), HasSubstr("evicted"));
 }
 
+TEST_F(CoreCache, ClearingItFreesWhatAChainTookOnCpu) {
+  const Tensor x = ones({50, 8});
+  const Tensor w = ones({100'000, 8});
+  const std::int64_t before = exec::memory_usage().in_use;
+  jit([&] { return matmul(relu(linear(x, w)), w); })();
+  clear_core_cache();
+  EXPECT_LT(exec::memory_usage().in_use - before, 50 * 100'000);  // A quarter of the hidden values.
+}
+
 }  // namespace
 }  // namespace warmfuse::test

@@ -3,8 +3,6 @@
 namespace warmfuse::test {
 namespace {
 
-Tensor parameter(const Shape& shape) { return randn(shape).requires_grad_(); }
-
 /// Holds `body` to the oracle, and expects it to run as so many matmuls and `others`.
 template <class Body>
 void expect_instructions(const Body& body, std::int64_t matmuls, std::int64_t others = 0,
@@ -25,7 +23,8 @@ class Epilogues : public ::testing::Test {
  protected:
   Tensor network() const { return linear(gelu(linear(leaves[0], leaves[1], leaves[2])), leaves[3], leaves[4]); }
 
-  Tensors leaves{parameter({2, 25, 12}), parameter({30, 12}), parameter({30}), parameter({7, 30}), parameter({7})};
+  Tensors leaves{random_leaf({2, 25, 12}), random_leaf({30, 12}), random_leaf({30}), random_leaf({7, 30}),
+                 random_leaf({7})};
   Tensor seed = randn({2, 25, 7});
 };
 
@@ -64,11 +63,11 @@ TEST_F(Epilogues, AnySubsetOfInputWeightAndBiasMayBeFrozen) {
 }
 
 TEST_F(Epilogues, TakeEitherOrderAllTransposesAndAnyRank) {
-  const Tensor bias = parameter({9});
+  const Tensor bias = random_leaf({9});
   for (int form = 0; form < 8; ++form) {
     SCOPED_TRACE(form);
-    const Tensor x = parameter((form & 1) != 0 ? Shape{5, 11} : Shape{11, 5});
-    const Tensor w = parameter((form & 2) != 0 ? Shape{9, 5} : Shape{5, 9});
+    const Tensor x = random_leaf((form & 1) != 0 ? Shape{5, 11} : Shape{11, 5});
+    const Tensor w = random_leaf((form & 2) != 0 ? Shape{9, 5} : Shape{5, 9});
     const auto layer = [&] {
       const Tensor product = matmul((form & 1) != 0 ? x.t() : x, (form & 2) != 0 ? w.t() : w);
       return (form & 4) != 0 ? bias + product : product + bias;
@@ -83,12 +82,12 @@ TEST_F(Epilogues, TakeEitherOrderAllTransposesAndAnyRank) {
 }
 
 TEST_F(Epilogues, ABiasGoesByItsShapeAndAxis) {
-  const Tensor x = parameter({8, 8});
-  const Tensor w = parameter({8, 8});
+  const Tensor x = random_leaf({8, 8});
+  const Tensor w = random_leaf({8, 8});
   const Tensor gradient = randn({8, 8});
   for (const Shape& shape : {Shape{8}, Shape{1, 8}, Shape{8, 1}, Shape{1}}) {
     SCOPED_TRACE(to_string(shape));
-    const Tensor bias = parameter(shape);
+    const Tensor bias = random_leaf(shape);
     expect_instructions([&] { return with_gradients(matmul(x, w) + bias, {x, w, bias}, gradient); }, 3,
                         shape.back() == 8 ? 0 : 1);
   }
@@ -107,6 +106,17 @@ TEST_F(Epilogues, TakeAnyElementwiseCode) {
   const Tensor other = randn({2, 25, 30});
   expect_instructions([&] { return where(other > 0, exp(linear(leaves[0], leaves[1]) * 0.1), other); }, 1);
   expect_instructions([&] { return dropout(maximum(sin(linear(leaves[0], leaves[1])), other)); }, 1);
+}
+
+TEST_F(Epilogues, AnOperandsSumDoesNotOverwriteWhatTheEpilogueReads) {
+  const Tensor state = runtime::make_state({5}, DType::Float32, 100);
+  const auto f = jit([&](const Tensor& a, const Tensor& b) {
+    Tensor result = matmul(a, b) + state;
+    state.copy_(b.sum(0));
+    return result;
+  });
+  expect_values(f(ones({3, 4}), ones({4, 5})), std::vector<double>(15, 104));
+  expect_values(state, std::vector<double>(5, 4));
 }
 
 TEST_F(Epilogues, AMatmulSumsEitherOperandOverManyBlocks) {

@@ -15,7 +15,7 @@ constexpr std::int64_t hidden_bytes = rows * hidden * 4;
 
 const JitOptions unfused{.disable_passes = {"fuse_feedforward", "fuse_gemm_epilogues", "rematerialise"}};
 
-Tensor parameter(const Shape& shape) { return (randn(shape) * 0.5).requires_grad_(); }
+Tensor small_leaf(const Shape& shape) { return (randn(shape) * 0.5).requires_grad_(); }
 
 struct Drop {
   double p = 0;
@@ -91,15 +91,15 @@ class FeedForward : public ::testing::Test {
     };
   }
 
-  Tensor x = parameter({2, rows / 2, width});
+  Tensor x = small_leaf({2, rows / 2, width});
   Tensor seed = randn({2, rows / 2, width});
-  Tensor w1 = parameter({hidden, width});
-  Tensor b1 = parameter({hidden});
-  Tensor w2 = parameter({width, hidden});
-  Tensor b2 = parameter({width});
-  Tensor gate = parameter({hidden, width});
-  Tensor gain = parameter({width});
-  Tensor shift = parameter({width});
+  Tensor w1 = small_leaf({hidden, width});
+  Tensor b1 = small_leaf({hidden});
+  Tensor w2 = small_leaf({width, hidden});
+  Tensor b2 = small_leaf({width});
+  Tensor gate = small_leaf({hidden, width});
+  Tensor gain = small_leaf({width});
+  Tensor shift = small_leaf({width});
 };
 
 /// The five bits of a variant: model-parallel, pre-norm, residual, and the two dropouts.
@@ -250,6 +250,7 @@ TEST_F(FeedForward, RowsThatMeetAreNotPassedInTiles) {
 TEST_F(FeedForward, AnUpdateInsideTheBlockWaitsForItsReaders) {
   const auto guard = no_grad();
   const Tensor state = randn({rows, width});
+  runtime::pin(state);
   const auto next_of = [&](const Tensor& old) {
     const Tensor moved = linear(relu(linear(old, w1)), w2);
     return std::pair(moved, linear(relu(linear(moved, w1)), w2) + flip(old, 0));

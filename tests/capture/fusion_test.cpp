@@ -17,8 +17,6 @@ std::int64_t launches(const Body& body, const Args&... args) {
   return one_call({}, body, args...).launches;
 }
 
-Tensor parameter(const Shape& shape) { return randn(shape).requires_grad_(); }
-
 TEST(Fusion, SoftmaxIsOneKernelAtAnySizeOnCpu) {
   const std::vector inputs{randn({2, 64}), randn({17, 5}), randn({300, 64}), randn({3, 5000})};
   clear_core_cache();
@@ -28,9 +26,9 @@ TEST(Fusion, SoftmaxIsOneKernelAtAnySizeOnCpu) {
 }
 
 TEST(Fusion, LayerNormAndItsThreeGradientsAreTwoKernels) {
-  const Tensor x = parameter({6, 7, 40});
-  const Tensor weight = parameter({40});
-  const Tensor bias = parameter({40});
+  const Tensor x = random_leaf({6, 7, 40});
+  const Tensor weight = random_leaf({40});
+  const Tensor bias = random_leaf({40});
   const auto body = [&](const Tensor& seed) {
     const Tensor y = layer_norm(x, {40}, weight, bias);
     Tensors results = grad({y}, {x, weight}, {.grad_outputs = {seed}});
@@ -136,7 +134,7 @@ TEST(Fusion, AnUpdateWaitsForEveryReaderOfTheOldValue) {
 }
 
 TEST(Fusion, EachOptionalPassCanBeLeftOut) {
-  const Tensors leaves{parameter({9, 8}), parameter({8, 8})};
+  const Tensors leaves{random_leaf({9, 8}), random_leaf({8, 8})};
   const auto body = [&] { return grad({softmax(gelu(matmul(leaves[0], leaves[1])), -1).square().sum()}, leaves); };
   for (const char* pass : {"fold", "eliminate_common_subexpressions", "rematerialise", "fuse_gemm_epilogues",
                            "fuse_loops", "fuse_feedforward", "chain_rows"}) {

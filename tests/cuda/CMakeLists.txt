@@ -27,9 +27,11 @@ gpu_test(plain_attention cuda_tests *Bf16* WARMFUSE_CUDA_TENSOR_CORES=0)
 gpu_test(oldest_architecture cuda_tests *Bf16OddWidths:*Bf16Causal:*/SplitByColumns WARMFUSE_SIMULATOR_ARCH=75)
 gpu_test(golden programs_tests *Golden* WARMFUSE_DEVICE=cuda)
 # These expect a bad index to throw from its own call. The setting also lets the checker see every buffer's edges.
-foreach(folder ops capture runtime)
-  gpu_test(${folder} ${folder}_tests -*OnCpu* WARMFUSE_DEVICE=cuda WARMFUSE_CUDA_SYNC=1)
-endforeach()
+set(in_step WARMFUSE_DEVICE=cuda WARMFUSE_CUDA_SYNC=1)
+gpu_test(ops ops_tests -*OnCpu* ${in_step})
+gpu_test(fusions capture_tests -*OnCpu* ${in_step})
+# Each kernel takes NVRTC a tenth of a second, so this leaves out what only repeats the primitives in other mixtures.
+gpu_test(primitives runtime_tests -*OnCpu*:*Derivative* ${in_step} WARMFUSE_TEST_PROGRAMS=3)
 
 # The toolkit's stub has the real driver's symbols, and says that it is a stub only once all have been found.
 get_filename_component(toolkit_libraries ${WARMFUSE_NVRTC_LIBRARY} DIRECTORY)

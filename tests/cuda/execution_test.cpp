@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "cuda/gpu.h"
+#include "runtime/record.h"
 
 namespace warmfuse::test {
 namespace {
@@ -164,6 +165,55 @@ TEST_F(Execution, AFailureAlsoHoldsBackUpdatesThatAreCopiedIntoPlace) {
   expect_close(layer.weight, matmul(before, before));
 }
 
+TEST_F(Execution, AFailureLeavesATensorThatIsUpdatedByHandAsItWas) {
+  const Tensor w = tensor({1.0F, 2.0F});
+  w.sub_(index_select(w, 0, tensor<std::int64_t>({0, 9})));
+  expect_error([] { synchronize(); }, "index 9 is out of range");
+  expect_values(w, {1, 2});
+}
+
+TEST_F(Execution, AModuleMadeBehindAFailureIsVoidUntilItIsOverwritten) {
+  index_select(ones({2}), 0, tensor<std::int64_t>({9}));
+  const nn::Linear late(2, 1);
+  expect_error([] { synchronize(); }, "index 9 is out of range");
+  expect_error([&] { late(ones({2})); }, "has no value");
+  nn::init::ones_(late.weight);
+  nn::init::zeros_(late.bias);
+  expect_values(late(ones({2})), {2});
+}
+
+TEST_F(Execution, NoThreadReadsAFailedResult) {
+  const Tensor x = ones({2});
+  const Tensor index = tensor<std::int64_t>({9});
+  for (int round = 0; round < 200; ++round) {
+    const Tensor failed = index_select(x, 0, index);
+    const auto read = [&] { EXPECT_THROW(failed.item<float>(), Error); };
+    const std::jthread other(read);
+    read();
+  }
+}
+
+TEST_F(Execution, WindowsThatMoveOverATensorShareAGraph) {
+  const auto f = jit([](const Tensor& x) { return cumsum(cumsum(x * 2, 0) + 1, 1).sum(); });
+  const Tensor data = sample({3, 200});
+  const Calls calls;
+  for (int i = 0; i < 20; ++i) expect_matches_oracle(f, data.slice(1, 8 * i, 8 * i + 8));
+  if (calls) {
+    EXPECT_GE(calls.of(&Counters::graph_launches), 14);
+  }
+}
+
+TEST_F(Execution, AddressesThatNeverSettleCauseFewCaptures) {
+  const auto f = jit([](const Tensor& x) { return cumsum(cumsum(x * 2, 0) + 1, 0).sum(); });
+  Tensors batches;  // Their two elements lie too far apart to be relayed.
+  for (int i = 0; i < 12; ++i) batches.push_back(runtime::make_state({2, 1 << 20}, DType::Float32, 0).select(1, 0));
+  const Calls calls;
+  for (int i = 0; i < 240; ++i) EXPECT_EQ(f(batches[i / 2 % 12]).item<float>(), 3);
+  if (calls) {
+    EXPECT_LE(calls.of(&Counters::graph_instantiations), 16);
+  }
+}
+
 TEST_F(Execution, RunningOutOfMemoryIsAnErrorAfterWhichWorkGoesOn) {
   const Trainer trainer(Capture::Once);
   trainer.step_on_new_batch();
@@ -176,12 +226,14 @@ TEST_F(Execution, RunningOutOfMemoryIsAnErrorAfterWhichWorkGoesOn) {
   EXPECT_GT(trainer.step_on_new_batch().item<float>(), 0);
 }
 
-TEST_F(Execution, IdleBlocksMakeWayForANewSize) {
+TEST_F(Execution, IdleBlocksAndTheWorkspaceMakeWayForANewSize) {
   clear_core_cache();
   constexpr std::int64_t megabyte = 1 << 20;
   simulator::Control* const control = simulator::control();
   const std::int64_t limit =
       control != nullptr ? control->set_memory_limit(control->counters().live_bytes + 3 * megabyte) : 0;
+  EXPECT_EQ(jit([](const Tensor& x) { return cumsum(x.expand({1000, 300}), 0)[-1][0] + 0; })(ones({1})).item<float>(),
+            1000);
   for (const std::int64_t bytes : {2 * megabyte, 5 * megabyte / 2, 3 * megabyte / 2}) {
     EXPECT_EQ(from_bytes(std::vector(bytes, std::byte{3}), {bytes}, DType::UInt8)[-1].item<int>(), 3);
   }

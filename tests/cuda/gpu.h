@@ -54,7 +54,7 @@ void expect_as_on_cpu(const Body& body, const Tensors& inputs, double tolerance 
     const DeviceScope scope(device);
     Tensors moved;
     for (const Tensor& input : inputs) moved.push_back(input.detach().to(device).requires_grad_(input.requires_grad()));
-    const Tensors results = jit(body)(moved);
+    Tensors results = jit(body)(moved);
     for (const Tensor& result : results) EXPECT_EQ(result.device(), device);
     return results;
   };

@@ -107,6 +107,27 @@ TEST_F(Matmul, AnExplicitRoundingIsNotSkipped) {
   expect_as_on_cpu(body, {a, ones({2, 2}, DType::BFloat16), zeros({2})}, 0);
 }
 
+TEST_F(Matmul, AFloat32BiasIsNotRoundedBeforeItIsAdded) {
+  const auto body = [](const Tensors& in) {
+    return Tensors{(matmul(in[0], in[0]).to(DType::Float32) + in[1]).to(DType::BFloat16)};
+  };
+  expect_as_on_cpu(body, {full({4, 4}, 8, DType::BFloat16), full({4}, -255.75)}, 0);
+}
+
+TEST_F(Matmul, AMaskIsNotUsedForValuesThatAScatterHasChanged) {
+  offer(Algorithms::ExactRelu);
+  const auto body = [](const Tensors& in) {
+    const Tensor changed = index_add(relu(linear(in[0], in[1])), 0, arange(6), in[2]);
+    return Tensors{where(changed <= zeros({}), zeros({}), linear(in[0] * 2, in[1]))};
+  };
+  expect_as_on_cpu(body, {sample({6, 3}), sample({8, 3}), sample({6, 8})});
+}
+
+TEST_F(Matmul, AnOperandMayLieBeforeItsInputsFirstElement) {
+  const auto f = jit([](const Tensor& x, const Tensor& w, const Tensor& b) { return linear(flip(x, {0}), w, b); });
+  expect_matches_oracle(f, flip(sample({4, 3}), {0}), sample({5, 3}), sample({5}));
+}
+
 TEST_F(Matmul, WhatTheLibraryRefusesIsDoneByAKernel) {
   std::int64_t rows = 20;
   for (const Algorithms algorithms : {Algorithms::Plain, Algorithms::Late, Algorithms::InPlace}) {

@@ -53,5 +53,12 @@ TEST(Float16, ComputesInFloat32) {
               ::testing::AllOf(::testing::HasSubstr("f16"), ::testing::HasSubstr("0.5")));
 }
 
+TEST(HalfPrecision, AutocastTakesFloat16Operands) {
+  const Autocast mixed;
+  const Tensor product = linear(ones({2, 3}, DType::Float16), ones({1, 3}));
+  EXPECT_EQ(product.dtype(), DType::BFloat16);
+  expect_values(product, {3, 3});
+}
+
 }  // namespace
 }  // namespace warmfuse::test

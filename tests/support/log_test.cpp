@@ -30,6 +30,12 @@ TEST(Log, AllShowsEveryTopic) {
   expect_output("all", "warmfuse: cache: a\nwarmfuse: passes: b\nwarmfuse: kernels: {c}\nwarmfuse: warning: d\n");
 }
 
+TEST(Log, ANameCannotForgeALineOrMoveTheCursor) {
+  ::testing::internal::CaptureStderr();
+  warn("a\033[31m\nb");
+  EXPECT_EQ(::testing::internal::GetCapturedStderr(), "warmfuse: warning: a\\x1b[31m\\x0ab\n");
+}
+
 TEST(Log, ErrorSilencesWarnings) { expect_output("error", ""); }
 
 TEST(Log, ATopicsLevelGoesBeforeTheGeneralOne) {

@@ -56,6 +56,7 @@ TEST_F(CacheCommand, VerifyNamesEachFaultAndRemovesOnlyWhenAsked) {
 
 TEST_F(CacheCommand, PrunesByAgeAndBySize) {
   EXPECT_THAT(run("cache prune"), HasSubstr("deleted 0 files"));
+  environment += " WARMFUSE_DISK_CACHE_MB=0";
   EXPECT_THAT(run("cache prune --max-days 2.5"), HasSubstr("deleted 1 file, 4.00 KiB; left: 3 entries"));
   run("cache prune --max-mb 0.008");
   EXPECT_THAT(files_in(folder / "cache"), UnorderedElementsAre(entry(0), entry(1)));

@@ -103,6 +103,16 @@ TEST(Fork, AChildWritesATraceBesideItsParents) {
   with_variable("WARMFUSE_TRACE", body, "");
 }
 
+TEST(Fork, SoDoesOneThatIsForkedBeforeTheFirstEvent) {
+  const auto body = [](const fs::path& path) {
+    const pid_t child = start_child([] { trace::instant(trace::Category::User, "child"); });
+    ASSERT_TRUE(succeeded(child));
+    trace::instant(trace::Category::User, "parent");
+    EXPECT_THAT(read_bytes(path.string() + '.' + std::to_string(child)), HasSubstr(R"("child")"));
+  };
+  with_variable("WARMFUSE_TRACE", body, "");
+}
+
 TEST(Dump, NamesStayInsideTheFolderAndFailuresAreOneWarning) {
   const auto body = [](const fs::path& folder) {
     DumpScope scope("../up", "1");

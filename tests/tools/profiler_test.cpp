@@ -269,6 +269,14 @@ TEST_F(Tracing, AFullDiskOrAKillLeavesWholeJson) {
   EXPECT_GT(Events(path).names("user").size(), 1000U);  // So memory never held more than the rest.
 }
 
+TEST_F(Tracing, AFullTraceIsStillItsWritersOwn) {
+  const auto fill_and_start_another = [&] {
+    make_spans(10'000);
+    EXPECT_NE(Profiler(path).path(), path);
+  };
+  EXPECT_EQ(trace_of(fill_and_start_another, {.max_bytes = 200'000}).ending(), "full");
+}
+
 TEST_F(Tracing, WritersNeverShareAFile) {
   std::string inner_path;
   const Events outer = trace_of([&] {

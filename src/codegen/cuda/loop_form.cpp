@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstdlib>
 
 #include "support/arithmetic.h"
 
@@ -30,11 +29,8 @@ std::vector<int> outer_axes(const Loop& loop) {
 
 bool needs_wide_offsets(const Loop& loop) {
   return loop.dims.numel() >= narrow_limit || std::ranges::any_of(loop.bindings, [&](const Binding& binding) {
-           std::int64_t reach = 0;
-           for (int axis = 0; axis < loop.dims.size(); ++axis) {
-             reach += (loop.dims[axis] - 1) * std::abs(binding.layout.strides[axis]);
-           }
-           return reach >= narrow_limit;
+           const ir::Reach reach = ir::reach_of(loop.dims, binding.layout.strides);
+           return reach.before + reach.after >= narrow_limit;
          });
 }
 

@@ -101,6 +101,4 @@ Built build(ir::Program&& program, passes::PassMask disabled) {
           .report = report};
 }
 
-void release_workspace() { workspace.release(); }
-
 }  // namespace warmfuse::exec::cpu

@@ -7,7 +7,4 @@ namespace warmfuse::exec::cpu {
 
 Built build(ir::Program&& program, passes::PassMask disabled);
 
-/// Returns this thread's workspace to the system.
-void release_workspace();
-
 }  // namespace warmfuse::exec::cpu

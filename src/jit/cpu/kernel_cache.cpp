@@ -42,7 +42,7 @@ KernelHandle KernelBatch::request(const codegen::cpu::Kernel& kernel) {
   const cache::Key key = key_of(kernel, toolchain_);
   return request(key, [&] {
     const auto compile = [kernel] {
-      if (log_enabled(Topic::Kernels, LogLevel::Debug)) log(Topic::Kernels, codegen::cpu::to_string(kernel));
+      if (log_enabled(Topic::Kernels, LogLevel::Debug)) log_lines(Topic::Kernels, codegen::cpu::to_string(kernel));
       return codegen::cpu::compile(kernel, host_target());
     };
     const std::string name = codegen::cpu::name_of(kernel, key);

@@ -29,6 +29,9 @@ void zero(Device device, std::byte* /*to*/, std::int64_t /*bytes*/) { refuse(dev
 void synchronize(Device device) { refuse(device); }
 bool is_void(Device device, RunNumber /*run*/) { refuse(device); }
 
+std::unique_lock<std::recursive_mutex> hold(Device device) { refuse(device); }
+RunNumber next_run(Device device) { refuse(device); }
+
 Built build(Device device, ir::Program&& /*program*/, passes::PassMask /*disabled*/) { refuse(device); }
 
 }  // namespace warmfuse::exec::cuda

@@ -61,6 +61,7 @@ class CudaExecutable final : public Executable {
     frame[zero_slot] = 0;
     frame[scalars_slot] = address_of(device_table_.data()) - run_number_place.offset;
     if (settings().cuda_sync) return run_in_step(frame, scalars);
+    if (graphs_) graphs_->watch(frame);
     frame[workspace_slot] = workspace_bytes_ == 0 ? 0 : gpu_.workspace(workspace_bytes_) + bytes_before_workspace_;
 
     // A trace needs an event after each instruction, which a graph has no place for.
@@ -80,8 +81,8 @@ class CudaExecutable final : public Executable {
     std::vector<Graphs::Slot> slots(first_input_slot);
     for (const ir::Id id : inputs_of(program)) {
       const ir::Node& input = program[id];
-      slots.push_back(
-          {.bytes = ir::is_dense(input.shape, input.attrs) ? input.shape.numel() * size_of(input.dtype) : 0});
+      const ir::Reach reach = ir::reach_of(input.shape, input.attrs);
+      slots.push_back({.bytes = reach.before == 0 ? reach.after * size_of(input.dtype) : 0});
     }
     for (const ir::Update& update : program.updates) slots[plan.places[update.target].slot].bytes = 0;
     for (const std::int64_t bytes : plan.result_bytes) slots.push_back({.bytes = bytes, .is_result = true});

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <mutex>
 
 #include "jit/executable.h"
 #include "passes/pipeline.h"
@@ -31,6 +32,11 @@ void zero(Device device, std::byte* to, std::int64_t bytes);
 void synchronize(Device device);
 /// Whether such a failure has voided the results of `run`.
 bool is_void(Device device, RunNumber run);
+
+/// While it is held, no other thread queues work on the GPU or hears of a failure there.
+std::unique_lock<std::recursive_mutex> hold(Device device);
+/// A number for work that is queued outside any core, so that a failure voids it too.
+RunNumber next_run(Device device);
 
 Built build(Device device, ir::Program&& program, passes::PassMask disabled);
 

@@ -70,14 +70,20 @@ std::string compile_without_spills(const std::string& source, const std::string&
   const auto says = [&](std::string_view text) { return compiled.report.find(text) != std::string::npos; };
   if (says("spill stores") && !says(" 0 bytes spill stores"))
     compiled = compile("#define ALL_REGISTERS\n" + source, target);
-  log(Topic::Cuda, compiled.report, LogLevel::Debug);
+  log_lines(Topic::Cuda, compiled.report);
   return std::move(compiled.image);
 }
 
 LoadedCode load(Gpu& gpu, std::string_view image, const std::string& name, int shared_bytes) {
   const CurrentContext context(gpu.context());
   CUmodule module = nullptr;
-  check(driver().cuModuleLoadData(&module, std::string(image).c_str()), "loading a kernel");
+  const std::string terminated(image);
+  CUresult result = driver().cuModuleLoadData(&module, terminated.c_str());
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+    gpu.release_idle_memory();
+    result = driver().cuModuleLoadData(&module, terminated.c_str());
+  }
+  check(result, "loading a kernel");
   const std::shared_ptr<void> owner(module, [device = gpu.device](CUmodule loaded) {
     const Gpu* const open = Gpu::if_open(device);
     if (open == nullptr) return;

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <map>
+#include <numbers>
 #include <unordered_map>
 
 #include "support/arithmetic.h"
@@ -52,7 +53,12 @@ std::uint32_t alignment_of(const Matrix& matrix) {
   return bits & (0 - bits);
 }
 
-bool has_relu(cublasLtEpilogue_t epilogue) { return (epilogue & CUBLASLT_EPILOGUE_RELU) != 0; }
+/// The tanh form, or its derivative.
+double tanh_gelu_of(double x, bool slope) {
+  constexpr double scale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  const double gate = (1 + std::tanh(scale * x * (1 + 0.044715 * x * x))) / 2;
+  return slope ? gate + 2 * gate * (1 - gate) * scale * x * (1 + 3 * 0.044715 * x * x) : x * gate;
+}
 
 cache::Key key_of(const GemmProblem& problem) {
   cache::Hasher hasher;
@@ -176,12 +182,13 @@ void Gemm::replace_with(Gemm&& other) {
 }
 
 /// The library may offer an algorithm for an epilogue and then refuse to run it, which must not happen halfway through
-/// a step. So it runs once on zeros in the workspace, with one NaN that shows what ReLU makes of both.
+/// a step; and it does not say how exact its activations are. So each runs once in the workspace, on zeros but for two
+/// inputs to the activation.
 bool Gemm::passes_trial(Gpu& gpu) const {
   GemmProblem trial = problem_;
   std::int64_t bytes = 0;
   const auto relocate = [&](Place& place, std::int64_t size) {
-    place = {workspace_slot, bytes + place.offset % gpu_input_alignment};
+    place = {workspace_slot, bytes + (place.offset & (gpu_input_alignment - 1))};
     bytes = round_up(place.offset + size, 256);
   };
   const auto relocate_matrix = [&](Matrix& matrix, std::int64_t rows, std::int64_t columns) {
@@ -196,19 +203,42 @@ bool Gemm::passes_trial(Gpu& gpu) const {
   std::array<Address, first_input_slot> frame{};
   frame[workspace_slot] = gpu.workspace(bytes);
   gpu.fill(frame[workspace_slot], 0, bytes);
-  gpu.fill(trial.a.place.in(frame), 0xFF, size_of(trial.a.dtype));
-  if (call(trial, frame, gpu.stream()) != CUBLAS_STATUS_SUCCESS) return false;
-  if (!has_relu(trial.epilogue)) return true;
-
-  const auto first_of = [&](Place place, DType dtype) {
-    Bits bits = 0;
-    gpu.peek(reinterpret_cast<std::byte*>(&bits), place.in(frame), size_of(dtype));
-    return bits;
+  const auto address = [&](const Matrix& matrix, std::int64_t row) {
+    return matrix.place.in(frame) + row * (matrix.transposed ? 1 : matrix.stride) * size_of(matrix.dtype);
   };
-  if (!std::isnan(decode(first_of(trial.d.place, trial.d.dtype), trial.d.dtype).real())) return false;
-  // The gradient passes where the input is NaN, and not where it is 0.
-  return !trial.aux || ((first_of(trial.aux->place, DType::UInt8) & 1) == 1 &&
-                        (first_of(trial.aux->place + trial.aux->stride / 8, DType::UInt8) & 1) == 0);
+  const auto put = [&](const Matrix& matrix, std::int64_t row, double value) {
+    const Bits bits = encode(value, matrix.dtype);
+    gpu.upload(address(matrix, row), reinterpret_cast<const std::byte*>(&bits), size_of(matrix.dtype));
+  };
+  const auto get = [&](Address from, DType dtype) {
+    Bits bits = 0;
+    gpu.peek(reinterpret_cast<std::byte*>(&bits), from, size_of(dtype));
+    return decode(bits, dtype);
+  };
+  const bool relu = (trial.epilogue & CUBLASLT_EPILOGUE_RELU) != 0;
+  const bool gelu = (trial.epilogue & CUBLASLT_EPILOGUE_GELU) != 0;
+  const bool gelu_slope = (trial.epilogue & CUBLASLT_EPILOGUE_DGELU) == CUBLASLT_EPILOGUE_DGELU;
+  const std::array inputs = relu ? std::array{std::nan(""), 0.0} : std::array{-1.25, 0.75};
+  put(trial.b, 0, 1);
+  for (const int row : {0, 1}) {
+    put(trial.a, row, gelu_slope ? 1 : inputs[row]);
+    if (gelu_slope) put(*trial.aux, row, inputs[row]);
+  }
+  if (call(trial, frame, gpu.stream()) != CUBLAS_STATUS_SUCCESS) return false;
+
+  const auto result = [&](int row) { return get(address(trial.d, row), trial.d.dtype).real(); };
+  if (relu) {
+    // NaN stays, and the gradient passes there and not at 0.
+    const auto passes = [&](int row) {
+      return (get(trial.aux->place.in(frame) + row * trial.aux->stride / 8, DType::UInt8).integer() & 1) != 0;
+    };
+    return std::isnan(result(0)) && (!trial.aux || (passes(0) && !passes(1)));
+  }
+  const double tolerance = is_half(trial.d.dtype) ? 1e-2 : 1e-6;
+  const auto is_exact = [&](int row) {
+    return std::abs(result(row) - tanh_gelu_of(inputs[row], gelu_slope)) <= tolerance;
+  };
+  return (!gelu && !gelu_slope) || (is_exact(0) && is_exact(1));
 }
 
 cublasStatus_t Gemm::call(const GemmProblem& places, Frame frame, CUstream stream) const {

@@ -37,7 +37,7 @@ struct GemmProblem {
 /// One call of cuBLASLt, with its algorithm chosen.
 class Gemm final : public Launch {
  public:
-  /// Null if the library refuses, or if its ReLU treats NaN or 0 otherwise than warmfuse does.
+  /// Null if the library refuses, or if its activation does not give warmfuse's values.
   static std::unique_ptr<Gemm> plan(Gpu& gpu, const GemmProblem& problem);
 
   const GemmProblem& problem() const { return problem_; }

@@ -89,7 +89,7 @@ Gpu::Gpu(Device which)
       context_(primary_context(which.index(), properties)),
       stream_(make_stream(context_)),
       capture_stream_(make_stream(context_)),
-      pool_(which, context_, settings().cuda_sync),
+      pool_(which, context_, stream_, settings().cuda_sync),
       staging_(stream_),
       failure_(pool_.acquire(sizeof(Failure))) {
   const CurrentContext current(context_);
@@ -99,7 +99,13 @@ Gpu::Gpu(Device which)
 
 Address Gpu::allocate(std::int64_t bytes) {
   const std::scoped_lock lock(mutex_);
-  return pool_.acquire(bytes);
+  try {
+    return pool_.acquire(bytes);
+  } catch (const Error&) {
+    if (workspace_ == 0) throw;
+    release_workspace();  // The next core to run takes one of its own size.
+    return pool_.acquire(bytes);
+  }
 }
 
 void Gpu::deallocate(Address block, std::int64_t bytes) {

@@ -41,6 +41,7 @@ class Gpu {
   const Device device;
   const GpuProperties properties;
 
+  std::recursive_mutex& mutex() { return mutex_; }
   CUcontext context() const { return context_; }
   CUstream stream() const { return stream_; }
   /// Graphs are captured here, so that an error cannot leave the real stream capturing.
@@ -54,7 +55,7 @@ class Gpu {
 
   // The rest need a `Use`.
 
-  /// One block that all cores share, since they run in turn. Growing it loses its contents.
+  /// One block that all cores share, since they run in turn. Growing it loses its contents, and so may any allocation.
   Address workspace(std::int64_t bytes);
 
   void upload(Address to, const std::byte* from, std::int64_t bytes) { staging_.upload(to, from, bytes); }

@@ -14,11 +14,13 @@ constexpr std::int64_t most_relayed = std::int64_t{16} << 20;
 // The first step of a loop often differs from the rest, so one move proves nothing.
 constexpr int moves_to_relay = 2;
 constexpr std::size_t most_entries = 8;
+constexpr std::int64_t capture_cost = 32;
+constexpr std::int64_t most_credit = most_entries * capture_cost;
 
 }  // namespace
 
-Graphs::Graphs(Gpu& gpu, std::vector<Slot> slots) : gpu_(gpu) {
-  for (Slot& slot : slots) watches_.push_back({.slot = slot});
+Graphs::Graphs(Gpu& gpu, const std::vector<Slot>& slots) : gpu_(gpu), credit_(most_credit) {
+  for (const Slot& slot : slots) watches_.push_back({.slot = slot});
 }
 
 void Graphs::watch(Frame frame) {
@@ -30,7 +32,11 @@ void Graphs::watch(Frame frame) {
     const std::int64_t bytes = each.slot.bytes;
     if (each.moves < moves_to_relay || bytes == 0 || bytes > std::min(most_relayed_each, most_relayed - relayed_bytes_))
       continue;
-    each.relay = Buffer(bytes, gpu_.device);
+    try {
+      each.relay = Buffer(bytes, gpu_.device);
+    } catch (const Error& error) {
+      return give_up(error.what());
+    }
     relayed_bytes_ += bytes;
     entries_.clear();
   }
@@ -38,37 +44,45 @@ void Graphs::watch(Frame frame) {
 
 std::optional<Graphs::Replay> Graphs::find(Frame frame, const Launches& launches) {
   if (refused_) return std::nullopt;
-  try {
-    watch(frame);
-    Replay replay;
-    std::vector<Address> fixed(frame.begin(), frame.end());
-    for (std::size_t i = 0; i < watches_.size(); ++i) {
-      const auto& [slot, last, moves, relay] = watches_[i];
-      if (relay.data() == nullptr) continue;
-      fixed[i] = address_of(relay.data());
-      const Place inner{zero_slot, fixed[i]};
-      const Place outer{zero_slot, frame[i]};
-      slot.is_result ? replay.after.push_back({outer, inner, slot.bytes})
-                     : replay.before.push_back({inner, outer, slot.bytes});
-    }
-    const auto entry = std::ranges::find(entries_, fixed, &Entry::frame);
-    if (entry == entries_.end()) {
-      entries_.push_front({.frame = std::move(fixed), .graph = {}});
-      if (entries_.size() > most_entries) entries_.pop_back();
-      return std::nullopt;
-    }
-    std::rotate(entries_.begin(), entry, entry + 1);
-    if (!entries_[0].graph) entries_[0].graph = capture(fixed, launches);
-    replay.graph = entries_[0].graph.get();
-    return replay;
-  } catch (const Error& error) {
-    // A graph only saves time, so the step goes on without.
-    warn(fmt::format("a program on {} will run without a CUDA graph: {}", gpu_.device, error.what()));
-    refused_ = true;
-    entries_.clear();
-    watches_.clear();
+  credit_ = std::min(credit_ + 1, most_credit);
+  Replay replay;
+  std::vector<Address> fixed(frame.begin(), frame.end());
+  for (std::size_t i = 0; i < watches_.size(); ++i) {
+    const auto& [slot, last, moves, relay] = watches_[i];
+    if (relay.data() == nullptr) continue;
+    fixed[i] = address_of(relay.data());
+    const Place inner{zero_slot, fixed[i]};
+    const Place outer{zero_slot, frame[i]};
+    slot.is_result ? replay.after.push_back({outer, inner, slot.bytes})
+                   : replay.before.push_back({inner, outer, slot.bytes});
+  }
+  const auto entry = std::ranges::find(entries_, fixed, &Entry::frame);
+  if (entry == entries_.end()) {
+    entries_.push_front({.frame = std::move(fixed), .graph = {}});
+    if (entries_.size() > most_entries) entries_.pop_back();
     return std::nullopt;
   }
+  std::rotate(entries_.begin(), entry, entry + 1);
+  if (!entries_[0].graph) {
+    if (credit_ < capture_cost) return std::nullopt;
+    credit_ -= capture_cost;
+    try {
+      entries_[0].graph = capture(fixed, launches);
+    } catch (const Error& error) {
+      give_up(error.what());
+      return std::nullopt;
+    }
+  }
+  replay.graph = entries_[0].graph.get();
+  return replay;
+}
+
+// A graph only saves time, so the steps go on without.
+void Graphs::give_up(std::string_view cause) {
+  warn(fmt::format("a program on {} will run without a CUDA graph: {}", gpu_.device, cause));
+  refused_ = true;
+  entries_.clear();
+  watches_.clear();
 }
 
 std::shared_ptr<CUgraphExec_st> Graphs::capture(Frame frame, const Launches& launches) const {

@@ -21,7 +21,10 @@ class Graphs {
     std::int64_t bytes = 0;  ///< 0 if it cannot be relayed.
     bool is_result = false;
   };
-  Graphs(Gpu& gpu, std::vector<Slot> slots);
+  Graphs(Gpu& gpu, const std::vector<Slot>& slots);
+
+  /// Notes which slots have moved since the last run, and gives relay buffers to those that keep moving.
+  void watch(Frame frame);
 
   /// A graph, with the moves to make before and after it.
   struct Replay {
@@ -44,13 +47,15 @@ class Graphs {
     std::shared_ptr<CUgraphExec_st> graph;
   };
 
-  void watch(Frame frame);
+  void give_up(std::string_view cause);
   std::shared_ptr<CUgraphExec_st> capture(Frame frame, const Launches& launches) const;
 
   Gpu& gpu_;
   std::vector<Watch> watches_;
   std::int64_t relayed_bytes_ = 0;
   std::deque<Entry> entries_;  ///< The latest frames, the newest first.
+  /// Runs earn it, and a capture costs it, so addresses that never settle cause few captures.
+  std::int64_t credit_;
   bool refused_ = false;
 };
 

@@ -127,9 +127,11 @@ class AttentionLowering {
 }  // namespace
 
 bool attention_fits(const Gpu& gpu, const ir::Program& program) {
-  // A forward that fits may have a backward that does not, so each asks for the most.
+  // A forward that fits may have a backward that does not, so each asks for all three passes.
   return std::ranges::all_of(program.nodes, [&](const ir::Node& node) {
-    return !is_region(node.op) || tiling_of(gpu, program, node, AttentionPass::Keys).has_value();
+    const auto fits = [&](AttentionPass pass) { return tiling_of(gpu, program, node, pass).has_value(); };
+    return !is_region(node.op) ||
+           (fits(AttentionPass::Forward) && fits(AttentionPass::Queries) && fits(AttentionPass::Keys));
   });
 }
 

@@ -179,12 +179,16 @@ class MatmulLowering {
     return matrix;
   }
 
-  Place bias_for(Split& split, int operand) {
+  /// The library takes a bias in the result's dtype, so it must lose nothing in that.
+  std::optional<Place> bias_for(Split& split, int operand) {
     const DType dtype = whole_.loop.kernel.operands[operand].dtype;
     const DType wanted = split.problem.d.dtype;
     const codegen::Binding& binding = whole_.loop.bindings[operand];
     const Place place = place_of(operand);
     if (dtype == wanted && binding.layout.strides.back() == 1 && place.offset % gpu_input_alignment == 0) return place;
+    const ir::Node& source = lowering_.program[binding.layout.base];
+    if (dtype != wanted && (source.op != ir::Op::Cast || lowering_.program[source.inputs[0]].dtype != wanted))
+      return std::nullopt;
     const Place copy = lowering_.scratch(product_.columns * size_of(wanted));
     split.before.push_back(
         copy_loop(place, dtype, {1, product_.columns}, {0, binding.layout.strides.back()}, copy, wanted));
@@ -268,7 +272,8 @@ class MatmulLowering {
     if (with_sum && !take_sum(split, part)) return std::nullopt;
     if (part.input >= 0)
       problem.aux = part.activation == Activation::GeluGradient ? rows_of(part.input) : mask_of(part.input);
-    const bool complete = (part.residual < 0 || problem.c) && (part.input < 0 || problem.aux);
+    const bool complete =
+        (part.bias < 0 || problem.bias) && (part.residual < 0 || problem.c) && (part.input < 0 || problem.aux);
     return complete && (!problem.aux || suits_epilogue(*problem.aux)) ? std::optional(split) : std::nullopt;
   }
 
@@ -292,7 +297,9 @@ class MatmulLowering {
       return false;
     }
 
-    if (part.activation == Activation::Relu && split->result != ir::no_id)
+    // A scatter goes on to change the values, and so would outdate a mask.
+    if (part.activation == Activation::Relu && split->result != ir::no_id &&
+        lowering_.program[split->result].op != ir::Op::ScatterAdd)
       lowering_.rectified[split->result] = calls[0].get();
     lower_loops(lowering_, split->before);
     std::ranges::move(calls, std::back_inserter(lowering_.launches));

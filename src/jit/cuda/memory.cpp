@@ -55,6 +55,12 @@ void zero(Device device, std::byte* to, std::int64_t bytes) {
 
 void synchronize(Device device) { download(device, nullptr, nullptr, 0); }
 
+std::unique_lock<std::recursive_mutex> hold(Device device) { return std::unique_lock(Gpu::of(device).mutex()); }
+
+RunNumber next_run(Device device) {
+  return with_gpu(device, [](Gpu& gpu) { return gpu.begin_run(false); });
+}
+
 bool is_void(Device device, RunNumber run) { return Gpu::of(device).is_void(run); }
 
 }  // namespace warmfuse::exec::cuda

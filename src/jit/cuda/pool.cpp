@@ -61,7 +61,8 @@ void Pool::discard(Address block, std::int64_t bytes) {
 
 void Pool::free(Address block) const {
   const CurrentContext current(context_);
-  driver().cuMemFree(static_cast<CUdeviceptr>(block));  // It fails only once the GPU is lost, as at exit.
+  driver().cuStreamSynchronize(stream_);                // Queued work may still use the block.
+  driver().cuMemFree(static_cast<CUdeviceptr>(block));  // These fail only once the GPU is lost, as at exit.
 }
 
 void Pool::release_idle() {

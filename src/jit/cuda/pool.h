@@ -14,7 +14,8 @@ namespace warmfuse::exec::cuda {
 class Pool {
  public:
   /// With `exact`, every block is a fresh allocation of just its size.
-  Pool(Device device, CUcontext context, bool exact) : device_(device), context_(context), exact_(exact) {}
+  Pool(Device device, CUcontext context, CUstream stream, bool exact)
+      : device_(device), context_(context), stream_(stream), exact_(exact) {}
 
   /// Running out is an Error, after which the pool is as good as before.
   Address acquire(std::int64_t bytes);
@@ -38,6 +39,7 @@ class Pool {
 
   Device device_;
   CUcontext context_;
+  CUstream stream_;
   bool exact_;
   std::map<std::int64_t, Shelf> shelves_;
   std::int64_t in_use_ = 0;
