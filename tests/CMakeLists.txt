@@ -1,5 +1,6 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
+set(CMAKE_UNITY_BUILD OFF) # Test files reuse short names.
 
 # One program per folder. Tests are not optimised: that would triple their build and gain nothing.
 function(warmfuse_test_program name folder)
