@@ -7,6 +7,8 @@
 #include <array>
 #include <stdexcept>
 
+#include "gpu_probe/check.h"
+
 namespace warmfuse::probe {
 namespace {
 
@@ -68,23 +70,6 @@ struct Job {
   int64_t m, n, ld;
   int activation, saves;
 };
-
-void check(CUresult result, const char* call) {
-  if (result == CUDA_SUCCESS) return;
-  const char* name = nullptr;
-  cuGetErrorName(result, &name);
-  throw std::runtime_error(
-      fmt::format("{} failed with error {} ({})", call, static_cast<int>(result), name ? name : "no driver"));
-}
-
-void check(cublasStatus_t status, const char* call) {
-  if (status != CUBLAS_STATUS_SUCCESS)
-    throw std::runtime_error(fmt::format("{} failed: {}", call, cublasLtGetStatusName(status)));
-}
-
-#define CHECK(call) check(call, #call)
-
-void* pointer(CUdeviceptr address) { return reinterpret_cast<void*>(address); }  // NOLINT(performance-no-int-to-ptr)
 
 cudaDataType scale_type(const Problem& problem) {
   return problem.precision.input == CUDA_R_64F ? CUDA_R_64F : CUDA_R_32F;

@@ -39,6 +39,11 @@ class Gpu {
   /// Microseconds a call, unless it is refused.
   std::optional<double> time(const Problem& problem, Way way, int repeats);
 
+  /// The bytes that a plain copy reads and writes, in GB a second.
+  double copy_gbps(size_t bytes);
+  /// On one rank, launched plainly and from a graph. Empty where NCCL is missing.
+  std::optional<bool> all_reduce_is_right();
+
  private:
   class Matmul;
 

@@ -32,6 +32,7 @@ class Probe {
 
   int run() {
     fmt::print("{}\n", gpu_.description());
+    transfers();
     special_values();
     sums();
     residuals();
@@ -69,6 +70,13 @@ class Probe {
     inputs.b.assign(inputs.b.size(), 0);
     for (size_t i = 0; i < inputs.c.size(); ++i) inputs.c[i] = pattern[i % pattern.size()];
     return inputs;
+  }
+
+  void transfers() {
+    fmt::print("\nA copy reads and writes {:.0f} GB/s\n", gpu_.copy_gbps(64 * plan_.elements));
+    const std::optional<bool> right = gpu_.all_reduce_is_right();
+    if (!right) return fmt::print("NCCL's all-reduce was not tried, as NCCL is missing\n");
+    fmt::print("NCCL's all-reduce ran on one rank, plainly and from a graph{}\n", verdict(*right));
   }
 
   void special_values() {

@@ -38,6 +38,12 @@ set_source_files_properties(cublaslt/product.cpp PROPERTIES COMPILE_OPTIONS -O3)
 
 add_custom_target(warmfuse_simulator DEPENDS warmfuse_simulator_cuda warmfuse_simulator_nvrtc warmfuse_simulator_cublasLt)
 
+if(EXISTS ${WARMFUSE_CUDA_INCLUDE_DIR}/nccl.h)
+  stand_in(nccl 2 nccl.cpp)
+  target_link_libraries(warmfuse_simulator_nccl PRIVATE warmfuse_simulator_cuda)
+  add_dependencies(warmfuse_simulator warmfuse_simulator_nccl)
+endif()
+
 # The checker's own tests run in one process, so that each set of kernels is compiled once.
 file(GLOB test_sources CONFIGURE_DEPENDS tests/*.cpp)
 add_executable(simulator_tests ${test_sources})
