@@ -35,6 +35,8 @@ warmfuse_layer(passes warmfuse_codegen)
 warmfuse_layer(jit warmfuse_passes)
 if(WARMFUSE_HAVE_CUDA)
   target_link_libraries(warmfuse_jit PRIVATE warmfuse_cuda_headers ${CMAKE_DL_LIBS})
+  add_library(warmfuse_without_cuda OBJECT EXCLUDE_FROM_ALL jit/cuda/absent.cpp) # For the linter.
+  target_link_libraries(warmfuse_without_cuda PRIVATE warmfuse_passes)
 else()
   target_sources(warmfuse_jit PRIVATE jit/cuda/absent.cpp)
 endif()

@@ -99,7 +99,8 @@ TEST_P(Workloads, NoKernelSpillsOrUsesLocalMemory) {
     for (const char* dtype : {"f32", "bf16"})
       log += run(std::string(workload) + " --device cuda --seconds 0 --dtype " + dtype);
   }
-  const std::regex report(R"(for (\w+)\s+ptxas\W+(\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) bytes spill loads)");
+  const std::regex report(
+      R"(for (\w+)\s+ptxas\W+(\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) bytes spill loads)");
   std::size_t kernels = 0;
   for (std::sregex_iterator found(log.begin(), log.end(), report); found != std::sregex_iterator();
        ++found, ++kernels) {

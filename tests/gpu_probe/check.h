@@ -23,8 +23,7 @@ inline void check(cublasStatus_t status, const char* call) {
 
 #define CHECK(call) check(call, #call)
 
-inline void* pointer(CUdeviceptr address) {
-  return reinterpret_cast<void*>(address);
-}  // NOLINT(performance-no-int-to-ptr)
+// NOLINTNEXTLINE(performance-no-int-to-ptr)
+inline void* pointer(CUdeviceptr address) { return reinterpret_cast<void*>(address); }
 
 }  // namespace warmfuse::probe

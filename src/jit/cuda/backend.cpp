@@ -211,7 +211,7 @@ Built build(Device device, ir::Program&& program, passes::PassMask disabled) {
   Gpu& gpu = Gpu::of(device);
   if (!attention_fits(gpu, program)) {
     log(Topic::Cuda, "attention's heads are too wide for this GPU's shared memory, so it runs unfused");
-    program = passes::expand_regions(std::move(program));
+    program = passes::expand_regions(program);
   }
   const ir::Program optimised = passes::optimise(std::move(program), disabled);
   const codegen::Schedule schedule = passes::schedule(optimised, disabled);
