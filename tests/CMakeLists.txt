@@ -2,6 +2,9 @@ find_package(GTest REQUIRED)
 include(GoogleTest)
 set(CMAKE_UNITY_BUILD OFF) # Test files reuse short names.
 
+add_library(warmfuse_reseed OBJECT reseed.cpp)
+target_link_libraries(warmfuse_reseed PRIVATE GTest::gtest warmfuse_runtime)
+
 # One program per folder. Tests are not optimised: that would triple their build and gain nothing.
 function(warmfuse_test_program name folder)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
@@ -11,6 +14,9 @@ function(warmfuse_test_program name folder)
   target_compile_definitions(${name}_tests PRIVATE WARMFUSE_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
                                                    WARMFUSE_BIN_DIR="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
   target_link_libraries(${name}_tests PRIVATE GTest::gmock_main ${ARGN})
+  if(warmfuse_runtime IN_LIST ARGN)
+    target_link_libraries(${name}_tests PRIVATE warmfuse_reseed)
+  endif()
 endfunction()
 
 function(warmfuse_tests folder)
