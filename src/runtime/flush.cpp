@@ -17,11 +17,18 @@ ir::PerNode<bool> behind_spent_nodes(Recording& r) {
   return behind(r.builder.program, std::move(spent));
 }
 
+void sort_outputs(std::vector<Id>& values, std::vector<TensorPtr>& tensors) {
+  std::vector<std::pair<Id, TensorPtr>> both;
+  both.reserve(values.size());
+  for (std::size_t i = 0; i < values.size(); ++i) both.emplace_back(values[i], std::move(tensors[i]));
+  std::ranges::stable_sort(both, {}, &std::pair<Id, TensorPtr>::first);
+  for (std::size_t i = 0; i < values.size(); ++i) std::tie(values[i], tensors[i]) = std::move(both[i]);
+}
+
 /// Makes each pending tensor that still has a handle an output, or an update if it is pinned.
 void choose_results(Recording& r, Segment& segment) {
   ir::Program& program = r.builder.program;
   const ir::PerNode<bool> spent = r.has_spent_nodes ? behind_spent_nodes(r) : ir::PerNode<bool>();
-  std::vector<std::pair<Id, TensorPtr>> outputs;
   for (const Recording::Pending& pending : r.pending) {
     TensorPtr tensor = pending.tensor.lock();
     if (!tensor) continue;
@@ -36,14 +43,11 @@ void choose_results(Recording& r, Segment& segment) {
       program.updates.push_back({.target = r.input_of.at(tensor.get()).node, .value = value.id});
       segment.updated.push_back(std::move(tensor));
     } else {
-      outputs.emplace_back(value.id, std::move(tensor));
+      program.outputs.push_back(value.id);
+      segment.outputs.push_back(std::move(tensor));
     }
   }
-  if (outputs.size() > 1) std::ranges::stable_sort(outputs, {}, &std::pair<Id, TensorPtr>::first);
-  for (auto& [id, tensor] : outputs) {
-    program.outputs.push_back(id);
-    segment.outputs.push_back(std::move(tensor));
-  }
+  if (!std::ranges::is_sorted(program.outputs)) sort_outputs(program.outputs, segment.outputs);
 }
 
 CompiledPtr compile(const Recording& r) {
@@ -82,8 +86,7 @@ void reset(Recording& r, bool succeeded) {
   r.random_slots.clear();
   r.inputs.clear();
   r.input_tensors.clear();
-  // Clearing would sweep every bucket that a large program left, at each small one.
-  r.input_of = decltype(r.input_of)();
+  r.input_of.clear();
   r.sources.clear();
   r.pending.clear();
   r.all_marks.clear();
@@ -91,6 +94,26 @@ void reset(Recording& r, bool succeeded) {
 }
 
 }  // namespace
+
+ReusedSegment::ReusedSegment() {
+  Segment& spare = recording().spare;
+  inputs.swap(spare.inputs);
+  scalars.swap(spare.scalars);
+  outputs.swap(spare.outputs);
+  updated.swap(spare.updated);
+}
+
+ReusedSegment::~ReusedSegment() {
+  const auto hand_on = [](auto& list, auto& spare) {
+    list.clear();
+    list.swap(spare);
+  };
+  Segment& spare = recording().spare;
+  hand_on(updated, spare.updated);
+  hand_on(outputs, spare.outputs);
+  hand_on(scalars, spare.scalars);
+  hand_on(inputs, spare.inputs);
+}
 
 void restore(std::span<const ReplacedGrad> grads) {
   for (const ReplacedGrad& replaced : grads | std::views::reverse) {
@@ -100,7 +123,7 @@ void restore(std::span<const ReplacedGrad> grads) {
 
 void flush(FunctionRef<void(const Segment&)> before_run) {
   Recording& r = recording();
-  Segment segment;
+  ReusedSegment segment;
   if (r.builder.program.size() == 0) return before_run(segment);
 
   std::exception_ptr refusal;
@@ -113,7 +136,7 @@ void flush(FunctionRef<void(const Segment&)> before_run) {
       segment.renames = module_renames(segment.compiled->module_nodes, r.builder.program);
     finding.end();
     segment.account = r.account;
-    segment.inputs = std::move(r.inputs);
+    segment.inputs.swap(r.inputs);
     segment.scalars = r.scalars;
     if (!segment.compiled->needs.outputs.empty() || !segment.spent.empty()) {
       for (const Recording::Source& source : r.sources) segment.sources.push_back(source.edge);

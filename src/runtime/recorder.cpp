@@ -36,10 +36,10 @@ Recording::Input& input_for(Recording& r, const TensorPtr& tensor) {
   const auto [entry, is_new] = r.input_of.try_emplace(tensor.get());
   if (is_new) {
     const Id id = add_input(r, tensor->array, tensor);
-    entry->second = {.node = id, .binding = {.value = id, .history = tensor->edge.node.get()}};
+    entry = {.node = id, .binding = {.value = id, .history = tensor->edge.node.get()}};
     if (tensor->edge) make_source(r, id, tensor);
   }
-  return entry->second;
+  return entry;
 }
 
 void make_pending(Recording& r, const TensorPtr& tensor, ir::Value value) {

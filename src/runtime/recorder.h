@@ -2,11 +2,11 @@
 
 #include <optional>
 #include <span>
-#include <unordered_map>
 #include <vector>
 
 #include "runtime/record.h"
 #include "runtime/segment.h"
+#include "support/pointer_map.h"
 
 namespace warmfuse::runtime {
 
@@ -53,7 +53,7 @@ struct Recording {
   std::vector<Array> inputs;
   /// The tensor behind each input; null for data that the body itself supplied.
   std::vector<TensorPtr> input_tensors;
-  std::unordered_map<const TensorImpl*, Input> input_of;
+  PointerMap<Input> input_of;
   std::vector<Source> sources;
   std::vector<Pending> pending;
   std::vector<ReplacedGrad> replaced_grads;
@@ -71,10 +71,21 @@ struct Recording {
   Marks& marks(ir::Id id);
   bool has_spent_nodes = false;
   std::vector<Marks> all_marks;
+
+  /// Empty, but with the memory of an earlier segment's lists.
+  Segment spare;
 };
 
 /// This thread's.
 Recording& recording();
+
+/// A segment whose lists reuse the memory of this thread's last one.
+struct ReusedSegment : Segment {
+  ReusedSegment();
+  ReusedSegment(const ReusedSegment&) = delete;
+  ReusedSegment& operator=(const ReusedSegment&) = delete;
+  ~ReusedSegment();
+};
 
 /// Runs what is pending, and starts a new segment. `before_run` sees the segment first; if it throws, the
 /// segment still runs.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <unordered_map>
 
 #include "runtime/events.h"
 #include "support/error.h"
@@ -170,7 +171,7 @@ std::optional<std::vector<TensorPtr>> Replay::resolve(const std::vector<Tensor*>
 }
 
 std::optional<std::any> Replay::run(std::vector<TensorPtr> tensors, const std::shared_ptr<Account>& account) const {
-  Segment segment;
+  ReusedSegment segment;
   if (program_) {
     segment.compiled = find_compiled(*program_);
     if (!segment.compiled) return std::nullopt;
