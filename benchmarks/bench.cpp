@@ -63,12 +63,13 @@ Row measure(const std::string& name, const Json& config, Mode mode, const std::s
   const Workload workload = in_dtype(make_workload(config), dtype);
   const Step step = make_training_step(workload, mode, config.at("lr").get<double>());
   const bool ragged = name == "ragged";
+  double loss = 0;
   const auto timed = [&](int index) {
     const Clock::time_point start = Clock::now();
     const auto batch = [&](const wf::Tensor& t) {
       return ragged ? t.slice(1, 0, ragged_length(index)).contiguous() : t;
     };
-    step(batch(workload.x), batch(workload.y)).item<float>();
+    loss = step(batch(workload.x), batch(workload.y)).item<float>();
     return ms_since(start);
   };
 
@@ -89,6 +90,7 @@ Row measure(const std::string& name, const Json& config, Mode mode, const std::s
     while (times.size() < 5 || ms_since(start) < seconds * 1e3) times.push_back(timed(0));
     row["step_ms"] = rounded(median(std::move(times)));
   }
+  row["last_loss"] = loss;
   row["peak_rss_mb"] = rounded(peak_rss_mb());
   row["kernels_compiled"] = wf::stats().kernels_compiled;
   return row;

@@ -13,8 +13,10 @@ struct Chain {
   int first = 0;  ///< Among the schedule's groups.
   int count = 0;
   std::int64_t rows = 0;
-  /// The stored values that nothing outside the chain touches. They need memory for a tile only.
+  /// The stored values that nothing outside the chain touches. They need memory for a tile only. In order.
   std::vector<ir::Id> passing;
+  /// Whether several of its matmuls have the same right operand, as the steps of a recurrence do.
+  bool repeats_weights = false;
 };
 
 }  // namespace warmfuse::codegen

@@ -12,15 +12,16 @@ namespace {
 using namespace ir;
 using codegen::Group;
 
-// With fewer rows there is nothing to cut into tiles.
+// With fewer rows there is nothing to cut into tiles, and a chain pays only if it saves packing a weight again.
 constexpr std::int64_t min_rows = 48;
 // Every tile reads all the weights, so they have to stay in the last-level cache.
 constexpr std::int64_t max_weight_bytes = 16 << 20;
-// These bound the search, and how far a group that does not join can fall behind.
-constexpr std::size_t max_groups = 12;
-constexpr std::size_t max_skipped = 3;
-
-bool has(const std::vector<Id>& ids, Id id) { return std::ranges::find(ids, id) != ids.end(); }
+// No memory is reused within a chain, and the groups that it passes wait for its end. So once it has written this
+// much, it ends with the block that it is in.
+constexpr std::int64_t max_written_bytes = 8 << 20;
+// These bound the search: the loops before a chain's first matmul, and the groups in a row that do not join.
+constexpr std::size_t max_leading = 3;
+constexpr std::size_t max_skipped = 8;
 
 /// A group's use of a buffer.
 struct Use {
@@ -33,26 +34,29 @@ struct Use {
 class Chainer {
  public:
   Chainer(const Program& program, codegen::Schedule& schedule)
-      : program_(program), schedule_(schedule), groups_(schedule.groups), users_(program.size()) {
+      : program_(program), schedule_(schedule), groups_(schedule.groups), buffers_(program.size()) {
     const codegen::Placement& placement = schedule.placement;
     for (const Group& group : groups_) {
-      for (const Use& use : uses_.emplace_back(uses_of(group))) ++users_[use.layout.base];
+      for (const Use& use : uses_.emplace_back(uses_of(group))) ++buffers_[use.layout.base].users;
+      if (multiplies_rows(group)) buffers_[placement.layout(program[group.anchor].inputs[1]).base].is_weight = true;
     }
-    for (const Id output : program.outputs) ++users_[placement.layout(output).base];
-    for (const Update& update : program.updates) ++users_[placement.layout(update.value).base];
+    for (const Id output : program.outputs) ++buffers_[placement.layout(output).base].users;
+    for (const Update& update : program.updates) ++buffers_[placement.layout(update.value).base].users;
   }
 
   std::vector<codegen::Chain> run() {
     std::vector<codegen::Chain> chains;
     for (std::size_t first = 0; first < groups_.size(); ++first) {
       const std::int64_t rows = rows_near(first);
-      const auto [before, members] = rows < min_rows ? Found() : grow(first, rows);
-      if (members.empty()) continue;
-      move_to_front(groups_, first, before, members);
-      move_to_front(uses_, first, before, members);
-      first += before.size();
-      chains.push_back(finish(first, members.size(), rows));
-      first += members.size() - 1;
+      if (rows == 0) continue;
+      const Found found = grow(first, rows);
+      if (found.matmuls < 2 || (rows < min_rows && !found.repeats_weights())) continue;
+      const Indices order = found.order(first);
+      rearrange(groups_, first, order);
+      rearrange(uses_, first, order);
+      first += found.before.size();
+      chains.push_back(finish(first, found, rows));
+      first += found.members.size() - 1;
     }
     return chains;
   }
@@ -62,17 +66,31 @@ class Chainer {
   struct Found {
     Indices before;  ///< Loops among the members that need none of them, such as the casts of weights.
     Indices members;
+    std::vector<Id> weights;  ///< Distinct.
+    std::size_t matmuls = 0;
+
+    bool repeats_weights() const { return weights.size() < matmuls; }
+    /// `before`, the members, and then the groups from `first` on that those have passed.
+    Indices order(std::size_t first) const {
+      Indices all = before;
+      all.insert(all.end(), members.begin(), members.end());
+      for (std::size_t i = first, last = std::ranges::max(all); i < last; ++i) {
+        if (!std::ranges::binary_search(before, i) && !std::ranges::binary_search(members, i)) all.push_back(i);
+      }
+      return all;
+    }
+  };
+  struct Buffer {
+    int users = 0;  ///< Its uses, and one for each output or update that it is.
+    int users_inside = 0;
+    bool is_weight = false;
+    // The last search in which a member wrote it row by row, and in which it was left to be finished after the chain.
+    int by_rows = 0;
+    int unfinished = 0;
   };
 
-  /// Puts `before` and then `members` at `first`. The items that they pass keep their order.
   template <class T>
-  static void move_to_front(std::vector<T>& items, std::size_t first, const Indices& before, const Indices& members) {
-    Indices order = before;
-    order.insert(order.end(), members.begin(), members.end());
-    const std::size_t last = std::ranges::max(order);
-    for (std::size_t i = first; i < last; ++i) {
-      if (std::ranges::find(order, i) == order.end()) order.push_back(i);
-    }
+  static void rearrange(std::vector<T>& items, std::size_t first, const Indices& order) {
     std::vector<T> moved;
     moved.reserve(order.size());
     for (const std::size_t i : order) moved.push_back(std::move(items[i]));
@@ -113,104 +131,130 @@ class Chainer {
     if (!use.by_row || size % rows != 0 || use.shape.numel() % rows != 0) return false;
     const std::int64_t width = use.shape.numel() / rows;
     const std::optional<Shape> strides = restride(use.shape, use.layout.strides, {rows, width});
-    if (!strides || (*strides)[0] != size / rows) return false;
+    if (!strides || (rows > 1 && (*strides)[0] != size / rows)) return false;
     const auto [low, high] = std::minmax({use.layout.offset, use.layout.offset + (width - 1) * strides->back()});
     return low >= 0 && high < size / rows;
   }
 
+  bool multiplies_rows(const Group& group) const {
+    if (!is_matmul(group)) return false;
+    const Node& node = program_[group.anchor];
+    return node.shape.size() == 2 && schedule_.placement.results(group.anchor).empty() &&
+           schedule_.placement.layout(node.inputs[0]).strides.back() <= 1;
+  }
+
   /// The rows of the matmul that a chain from this group would start with; 0 if there is none.
   std::int64_t rows_near(std::size_t first) const {
-    for (std::size_t i = first; i < std::min(groups_.size(), first + max_skipped + 1); ++i) {
-      if (is_matmul(groups_[i]) && runs_by_rows(groups_[i], program_[groups_[i].anchor].shape[0]))
-        return program_[groups_[i].anchor].shape[0];
+    for (std::size_t i = first; i < std::min(groups_.size(), first + max_leading + 1); ++i) {
+      if (multiplies_rows(groups_[i])) return program_[groups_[i].anchor].shape[0];
     }
     return 0;
   }
 
   /// Whether the group can be run on any range of `rows` rows.
   bool runs_by_rows(const Group& group, std::int64_t rows) const {
-    if (is_matmul(group)) {
-      const Node& node = program_[group.anchor];
-      return node.shape.size() == 2 && node.shape[0] == rows && schedule_.placement.results(group.anchor).empty() &&
-             schedule_.placement.layout(node.inputs[0]).strides.back() <= 1;
-    }
+    if (is_matmul(group)) return multiplies_rows(group) && program_[group.anchor].shape[0] == rows;
     if (group.anchor != no_id || group.numel % rows != 0 || group.numel == rows) return false;
     const std::int64_t width = group.numel / rows;
     return (group.row == 0 || group.row == width) && (group.span == 0 || group.span == group.numel) &&
            (group.cuts.empty() || group.cuts.front() % width == 0) && std::ssize(group.cuts) + 1 < max_rank;
   }
 
-  /// The groups of the chain that starts at `first`. None unless it has a whole block: a matmul whose result
-  /// another one narrows. It ends before the next block, whose saved values and gradients would only wait longer.
-  Found grow(std::size_t first, std::int64_t rows) const {
+  /// Whether a loop that needs nothing of a chain is still meant by rows, and is not a weight or a bias that happens
+  /// to divide by their number.
+  bool has_rows(std::size_t index, std::int64_t rows) const {
+    const auto writes_weight = [&](const Use& use) { return use.written && buffers_[use.layout.base].is_weight; };
+    const auto leads_with_rows = [&](Id id) {
+      const Shape& shape = schedule_.placement.domain(id);
+      for (int rank = 1; rank < shape.size(); ++rank) {
+        if (shape.product(0, rank) == rows) return true;
+      }
+      return false;
+    };
+    return runs_by_rows(groups_[index], rows) && std::ranges::none_of(uses_[index], writes_weight) &&
+           std::ranges::any_of(groups_[index].nodes, leads_with_rows);
+  }
+
+  /// The groups that a chain from `first` would have.
+  Found grow(std::size_t first, std::int64_t rows) {
+    const int search = ++searches_;
+    const auto is_by_rows = [&](const Use& use) { return buffers_[use.layout.base].by_rows == search; };
+    const auto is_unfinished = [&](const Use& use) { return buffers_[use.layout.base].unfinished == search; };
     const Origin origin = program_[groups_[first].nodes.back()].origin;
-    Indices before;
-    Indices members;
-    std::vector<Id> by_rows;     // What the members write row by row.
-    std::vector<Id> projected;   // Those of them that come from a matmul.
-    std::vector<Id> unfinished;  // What is complete only after the chain.
+    Found found;
     std::int64_t weight_bytes = 0;
-    bool has_block = false;
-    for (std::size_t i = first, skipped = 0;
-         i < groups_.size() && members.size() < max_groups && skipped <= max_skipped; ++i) {
+    std::int64_t written_bytes = 0;
+    bool in_block = false;  // Whether the last matmul widened the rows.
+    bool differentiates = false;
+    for (std::size_t i = first, skipped = 0; i < groups_.size() && skipped <= max_skipped; ++i) {
       const Group& group = groups_[i];
       const Origin own = program_[group.nodes.back()].origin;
       const bool same_job = own.role == origin.role && own.chunk == origin.chunk;
-      const auto reads = [&](const std::vector<Id>& ids) {
-        return std::ranges::any_of(uses_[i], [&](const Use& use) { return !use.written && has(ids, use.layout.base); });
-      };
-      const auto touches = [&](const Use& use) {
-        return has(by_rows, use.layout.base) || has(unfinished, use.layout.base);
-      };
-      if (i != first && same_job && group.anchor == no_id && std::ranges::none_of(uses_[i], touches)) {
-        before.push_back(i);
+      const auto touches = [&](const Use& use) { return is_by_rows(use) || is_unfinished(use); };
+      if (same_job && group.anchor == no_id && std::ranges::none_of(uses_[i], touches) && !has_rows(i, rows)) {
+        if (i == first) break;
+        found.before.push_back(i);
         ++skipped;
         continue;
       }
-      const auto lines_up = [&](const Use& use) { return !has(by_rows, use.layout.base) || keeps_to_rows(use, rows); };
-      bool joins =
-          same_job && runs_by_rows(group, rows) && !reads(unfinished) && std::ranges::all_of(uses_[i], lines_up);
-      bool narrows = false;
+      const auto lines_up = [&](const Use& use) {
+        return (use.written || !is_unfinished(use)) && (!is_by_rows(use) || keeps_to_rows(use, rows));
+      };
+      bool joins = same_job && runs_by_rows(group, rows) && std::ranges::all_of(uses_[i], lines_up);
       if (joins && is_matmul(group)) {
-        const Node& weight = program_[program_[group.anchor].inputs[1]];
-        narrows = weight.shape[0] > weight.shape[1];
-        if (has_block && !narrows) break;
-        weight_bytes += weight.shape.numel() * size_of(program_[group.anchor].dtype);
-        joins = weight_bytes <= max_weight_bytes;
-        if (!joins && reads(projected))
+        if (found.matmuls >= 2 && !in_block && written_bytes > max_written_bytes) break;
+        // A checkpointed block is computed again so that one block's values exist at a time.
+        const bool again = own.role == Role::Backward && program_[group.anchor].origin.saving == Saving::Recompute;
+        if (again && differentiates) break;
+        differentiates = !again;
+        const Id weight = program_[group.anchor].inputs[1];
+        const Shape& shape = program_[weight].shape;
+        const bool is_new = std::ranges::find(found.weights, weight) == found.weights.end();
+        if (is_new) weight_bytes += shape.numel() * size_of(program_[group.anchor].dtype);
+        if (weight_bytes > max_weight_bytes) {
           report_refused("chain_rows", program_, group.anchor, "the weights would not stay in cache");
+          break;
+        }
+        if (is_new) found.weights.push_back(weight);
+        ++found.matmuls;
+        in_block = shape[1] > shape[0];
       }
-      if (!joins && members.empty()) break;
-      const bool follows = joins && reads(projected);
-      has_block = has_block || (follows && narrows);
+      if (!joins && found.members.empty()) break;
       for (const Use& use : uses_[i]) {
         if (!use.written) continue;
-        (joins && keeps_to_rows(use, rows) ? by_rows : unfinished).push_back(use.layout.base);
-        if (follows || (joins && is_matmul(group))) projected.push_back(use.layout.base);
+        Buffer& buffer = buffers_[use.layout.base];
+        (joins && keeps_to_rows(use, rows) ? buffer.by_rows : buffer.unfinished) = search;
+        if (joins) written_bytes += use.shape.numel() * size_of(program_[use.layout.base].dtype);
       }
-      if (joins) members.push_back(i);
+      if (joins) found.members.push_back(i);
       skipped = joins ? 0 : skipped + 1;
     }
-    return has_block ? Found{before, members} : Found();
+    return found;
   }
 
-  codegen::Chain finish(std::size_t first, std::size_t count, std::int64_t rows) {
-    codegen::Chain chain{
-        .first = static_cast<int>(first), .count = static_cast<int>(count), .rows = rows, .passing = {}};
+  codegen::Chain finish(std::size_t first, const Found& found, std::int64_t rows) {
+    const std::size_t count = found.members.size();
+    codegen::Chain chain{.first = static_cast<int>(first),
+                         .count = static_cast<int>(count),
+                         .rows = rows,
+                         .passing = {},
+                         .repeats_weights = found.repeats_weights()};
     std::vector<Id> inside;
     for (std::size_t i = first; i < first + count; ++i) {
       Group& group = groups_[i];
       const std::int64_t width = group.numel / rows;
-      if (!is_matmul(group) && (group.cuts.empty() || group.cuts.front() != width))
+      if (!is_matmul(group) && rows > 1 && (group.cuts.empty() || group.cuts.front() != width))
         group.cuts.insert(group.cuts.begin(), width);
       for (const Use& use : uses_[i]) {
         if (keeps_to_rows(use, rows)) inside.push_back(use.layout.base);
       }
     }
-    for (const Id buffer : inside) {
-      if (std::ranges::count(inside, buffer) == users_[buffer] && !has(chain.passing, buffer))
-        chain.passing.push_back(buffer);
+    for (const Id id : inside) {
+      Buffer& buffer = buffers_[id];
+      if (++buffer.users_inside == buffer.users && buffer.by_rows == searches_) chain.passing.push_back(id);
     }
+    for (const Id id : inside) buffers_[id].users_inside = 0;
+    std::ranges::sort(chain.passing);
     if (log_enabled(Topic::Passes)) {
       report_fused("chain_rows", program_, groups_[first].nodes.back(),
                    fmt::format("instructions {} to {} over {} rows", first, first + count - 1, rows));
@@ -222,14 +266,14 @@ class Chainer {
   const codegen::Schedule& schedule_;
   std::vector<Group>& groups_;
   std::vector<std::vector<Use>> uses_;  ///< Per group.
-  PerNode<int> users_;                  ///< Per buffer: its uses, and one for each output or update that it is.
+  PerNode<Buffer> buffers_;
+  int searches_ = 0;
 };
 
 }  // namespace
 
 std::vector<codegen::Chain> chain_rows(const Program& program, codegen::Schedule& schedule) {
-  const auto is_tall = [](const Node& node) { return node.op == Op::Matmul && node.shape[0] >= min_rows; };
-  if (std::ranges::count_if(program.nodes, is_tall) < 2) return {};
+  if (std::ranges::count(program.nodes, Op::Matmul, &Node::op) < 2) return {};
   return Chainer(program, schedule).run();
 }
 

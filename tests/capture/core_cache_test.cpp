@@ -59,7 +59,8 @@ TEST_F(CoreCache, EvictionFreesMachineCodeButNotFromUnderANode) {
 
 TEST_F(CoreCache, CoresOfManyShapesShareOneWorkspaceOnCpu) {
   const Tensor w = randn({64, 64});
-  const auto f = jit([&](std::int64_t rows) { return matmul(matmul(matmul(ones({rows, 64}), w), w), w).sum(); });
+  const auto f = jit([&](std::int64_t rows) { return matmul(matmul(matmul(ones({rows, 64}), w), w), w).sum(); },
+                     {.disable_passes = {"chain_rows"}});  // A chain would need no workspace.
   const std::int64_t idle = exec::memory_usage().in_use;
   f(8192);
   const std::int64_t largest = exec::memory_usage().in_use;

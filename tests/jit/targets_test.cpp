@@ -58,6 +58,7 @@ struct Product {
     const TileArgs tile_args{address_of(left.data()),
                              size * depth,
                              size,
+                             size * depth * tile_rows,
                              address_of(panels.data()),
                              panel_stride,
                              address_of(c.data()),
@@ -144,7 +145,8 @@ TEST(Targets, BFloat16TilesUseTheDotInstruction) {
   const auto bfdot = [](const std::string& code) {
     return count_words(code, 0xFFE0FC00, 0x6E40FC00, 4) + count_words(code, 0xFFC0F400, 0x4F40F000, 4);
   };
-  constexpr int expected = tile_rows * 4 * (4 + 1 + 1);  // The unrolled loop, the one that ends it, and an odd depth.
+  // Whole strips have an unrolled loop. They, and those of 4 and 2 rows, have a plain one and a step for an odd depth.
+  constexpr int expected = 4 * (tile_rows * tile_unroll + (tile_rows + 4 + 2) * 2);
   EXPECT_EQ(vdpbf16ps(tile(zen4, DType::BFloat16)), expected);
   EXPECT_EQ(vdpbf16ps(tile(zen4, DType::Float32)), 0);
   EXPECT_EQ(bfdot(tile(graviton3, DType::BFloat16)), expected);

@@ -122,7 +122,7 @@ TEST_F(FusionPasses, ReportWhatTheyFused) {
   expect_report(project(silu(add_bias(project(gated, 16))), 8),
                 AllOf(says("fuse_feedforward", "fused a gated block"), says("fuse_feedforward", "fused a block"),
                       says("fuse_gemm_epilogues", "fused add, sigmoid, mul"),
-                      says("chain_rows", "fused instructions 3 to 4 over 96 rows")));
+                      says("chain_rows", "fused instructions 0 to 4 over 96 rows")));
 }
 
 TEST_F(FusionPasses, ReportWhyABlockStayedApart) {

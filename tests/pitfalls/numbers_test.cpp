@@ -3,6 +3,7 @@
 #include <bit>
 #include <clocale>
 #include <cmath>
+#include <cstdlib>
 #include <limits>
 #include <locale>
 #include <vector>
@@ -13,6 +14,27 @@ namespace warmfuse::test {
 namespace {
 
 using Numbers = EachMode;
+
+// AVX-512 has a sequence of its own for it. WARMFUSE_TEST_STRIDE=1 tries every float.
+TEST(SquareRoot, IsCorrectlyRounded) {
+  const char* const setting = std::getenv("WARMFUSE_TEST_STRIDE");
+  const std::uint64_t stride = setting != nullptr ? std::stoul(setting) : 16411;
+  // One special value sends its whole vector the slow way, so each has a vector to itself.
+  std::vector<float> values;
+  for (const float edge :
+       {0.0F, -0.0F, inf, 0x1p-100F, 0x1.fffffep-101F, 0x1.fffffep127F, 0x1.fffffep1F, 0x1.000002p0F})
+    values.insert(values.end(), 16, edge);
+  for (std::uint64_t bits = 0; bits >> 32 == 0; values.clear()) {
+    for (; bits >> 32 == 0 && values.size() < 1 << 20; bits += stride)
+      values.push_back(std::bit_cast<float>(static_cast<std::uint32_t>(bits)));
+    const std::vector<float> roots = sqrt(tensor(values)).to_vector<float>();
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      const float exact = std::sqrt(values[i]);
+      const bool same = std::bit_cast<std::uint32_t>(roots[i]) == std::bit_cast<std::uint32_t>(exact);
+      ASSERT_TRUE(same || (std::isnan(roots[i]) && std::isnan(exact))) << values[i];
+    }
+  }
+}
 
 TEST_P(Numbers, NanComesThroughExtremesFromAnyPosition) {
   const auto elementwise = function([](const Tensor& x, const Tensor& same) {

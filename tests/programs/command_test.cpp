@@ -173,6 +173,18 @@ TEST_F(Bench, ASecondProcessCompilesNothingEvenAtOtherSizes) {
   }
 }
 
+// A recurrence's chain runs in tiles or stage by stage, and weight gradients are cut along their depth or not.
+TEST_F(Bench, GivesTheSameBitsOnAnyNumberOfThreads) {
+  for (const std::string workload : {"lstm --set width=24 --set time=5", "pinn --set points=1500"}) {
+    const auto loss_on = [&](const std::string& threads) {
+      environment = "WARMFUSE_NUM_THREADS=" + threads;
+      return Json::parse(run(workload + " --seconds 0")).at("last_loss").get<double>();
+    };
+    const double alone = loss_on("1");
+    for (const char* threads : {"2", "3", "7"}) EXPECT_EQ(loss_on(threads), alone) << workload << " on " << threads;
+  }
+}
+
 TEST_F(Bench, ExplainsBadArguments) {
   EXPECT_THAT(run("mlp --set width=3", 1), HasSubstr("--set width=3: needs KEY=VALUE"));
   EXPECT_THAT(run("mlp --set batch=-1", 1), HasSubstr("batch must be a positive integer, got -1"));

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "codegen/cpu/emitter.h"
+#include "codegen/cpu/vector_math.h"
 
 namespace warmfuse::codegen::cpu {
 namespace {
@@ -14,6 +15,7 @@ using llvm::Value;
 
 // A row is reduced in blocks of this many elements, whose float sums are added as doubles.
 constexpr std::int64_t reduction_block = 2048;
+constexpr std::int64_t max_interleaved_rows = 8;
 
 /// Where in a row code is being emitted. Outside the sweeps it is one lane at column 0.
 struct Position {
@@ -28,10 +30,12 @@ class LoopEmitter {
  public:
   LoopEmitter(llvm::Module& module, const LoopKernel& kernel, const Target& target)
       : emit_(module, parameters(module.getContext())),
+        target_(target),
         kernel_(kernel),
         staging_(stage(kernel)),
         lanes_(choose_lanes(target)),
-        hoisted_(kernel.steps.size()) {}
+        hoisted_(kernel.steps.size()),
+        carried_(kernel.steps.size()) {}
 
   void run() {
     for (std::size_t i = 0; i < kernel_.operands.size(); ++i) {
@@ -43,7 +47,12 @@ class LoopEmitter {
       operands_.back().row = operands_.back().start;
     }
     hoist(Level::Uniform, 0);
-    emit_.loop(emit_.index(0), emit_.parameter(1), 1, [&](Value* row) { emit_row(row); });
+    stash_columns_ = emit_.parameter(2);
+    if (staging_.last_sweep < 1) {
+      emit_phase(0, emit_.index(0), emit_.parameter(1));
+    } else {
+      emit_interleaved();
+    }
     emit_.CreateRetVoid();
   }
 
@@ -54,6 +63,20 @@ class LoopEmitter {
     Value* column_stride;
     Value* index_stride;
     Value* row = nullptr;
+  };
+
+  /// The loop over rows that makes one sweep of each.
+  struct Phase {
+    llvm::BasicBlock* start;
+    llvm::BasicBlock* end;
+    Value* turn;  ///< The row, counted from the first of those that take turns.
+  };
+  /// A value of a row, on its way to later phases.
+  struct Carried {
+    Value* value = nullptr;
+    std::size_t phase = 0;
+    Value* slots = nullptr;
+    std::size_t loaded_in = 0;
   };
 
   static std::vector<llvm::Type*> parameters(llvm::LLVMContext& context) {
@@ -76,24 +99,68 @@ class LoopEmitter {
     return std::min(2 * target.vector_bytes, 64) / (doubles ? 8 : 4);
   }
 
-  void emit_row(Value* row) {
-    for (Pointers& operand : operands_) operand.row = emit_.advance(operand.start, row, operand.row_stride);
-    for (int sweep = 0; sweep <= staging_.last_sweep; ++sweep) {
+  /// A sweep has to wait for the reductions of the one before. Short rows take turns at each, which hides that.
+  void emit_interleaved() {
+    Value* const rows = emit_.parameter(1);
+    Value* const columns = emit_.parameter(2);
+    Value* const fitting = emit_.CreateUDiv(emit_.index(interleaved_columns), columns);
+    Value* const together = emit_.min_index(emit_.CreateBinaryIntrinsic(llvm::Intrinsic::smax, fitting, emit_.index(1)),
+                                            emit_.index(max_interleaved_rows));
+    stash_columns_ = emit_.CreateMul(columns, together);
+    emit_.loop(emit_.index(0), rows, together, {}, [&](Value* first, const Values&) {
+      Value* const count = emit_.min_index(together, emit_.CreateSub(rows, first));
+      for (int sweep = 0; sweep <= staging_.last_sweep; ++sweep) emit_phase(sweep, first, count);
+      return Values();
+    });
+  }
+
+  void emit_phase(int sweep, Value* first, Value* count) {
+    emit_.loop(emit_.index(0), count, 1, [&](Value* turn) {
+      phases_.push_back({.start = emit_.GetInsertBlock(), .end = nullptr, .turn = turn});
+      Value* const row = emit_.CreateAdd(first, turn);
+      for (Pointers& operand : operands_) operand.row = emit_.advance(operand.start, row, operand.row_stride);
       hoist(Level::Row, sweep);
-      emit_sweep(sweep);
+      if (sweep <= staging_.last_sweep) emit_sweep(sweep);
+      if (sweep >= staging_.last_sweep) {
+        hoist(Level::Row, sweep + 1);
+        Position once;
+        for (const Store& store : kernel_.stores) {
+          if (!is_per_element(kernel_, store)) emit_store(store, once);
+        }
+      }
+      phases_.back().end = emit_.GetInsertBlock();
+    });
+  }
+
+  void define(int step, Value* value) {
+    hoisted_[step] = value;
+    if (!phases_.empty())
+      carried_[step] = {.value = value, .phase = phases_.size() - 1, .loaded_in = phases_.size() - 1};
+  }
+
+  /// A uniform or per-row step. One of an earlier phase is stored at that phase's end, and loaded at this one's start.
+  Value* hoisted(int step) {
+    Carried& carried = carried_[step];
+    if (carried.value == nullptr || carried.loaded_in == phases_.size() - 1) return hoisted_[step];
+    const DType dtype = kernel_.steps[step].dtype;
+    const llvm::IRBuilderBase::InsertPointGuard resume(emit_);
+    const auto slot = [&](const Phase& phase) { return emit_.advance(carried.slots, phase.turn, emit_.index(8)); };
+    if (carried.slots == nullptr) {
+      emit_.SetInsertPointPastAllocas(emit_.GetInsertBlock()->getParent());
+      carried.slots = emit_.CreateAlloca(emit_.getInt64Ty(), emit_.index(max_interleaved_rows));
+      emit_.SetInsertPoint(phases_[carried.phase].end->getTerminator());
+      emit_.store(dtype, carried.value, slot(phases_[carried.phase]));
     }
-    hoist(Level::Row, staging_.last_sweep + 1);
-    Position once;
-    for (const Store& store : kernel_.stores) {
-      if (!is_per_element(kernel_, store)) emit_store(store, once);
-    }
+    emit_.SetInsertPoint(phases_.back().start, phases_.back().start->getFirstInsertionPt());
+    carried.loaded_in = phases_.size() - 1;
+    return hoisted_[step] = emit_.load(dtype, 1, slot(phases_.back()));
   }
 
   void hoist(Level level, int sweep) {
     Position once;
     for (int i = 0; i < std::ssize(kernel_.steps); ++i) {
       if (staging_.levels[i] == level && staging_.stages[i] == sweep && kernel_.steps[i].kind != Step::Kind::Reduce) {
-        hoisted_[i] = emit_step(kernel_.steps[i], once);
+        define(i, emit_step(kernel_.steps[i], once));
       }
     }
   }
@@ -132,7 +199,7 @@ class LoopEmitter {
     });
     for (std::size_t i = 0; i < totals.size(); ++i) {
       const Step& step = kernel_.steps[reductions[i]];
-      hoisted_[reductions[i]] = convert(totals[i], total_dtype(step), step.dtype);
+      define(reductions[i], convert(totals[i], total_dtype(step), step.dtype));
     }
   }
 
@@ -176,13 +243,15 @@ class LoopEmitter {
   }
 
   Value* stash_address(int step, const Position& at) {
-    Value* const row =
-        emit_.advance(emit_.parameter(3), emit_.parameter(2), emit_.index(stash_bytes(staging_.stashes[step])));
-    return emit_.advance(row, at.column, emit_.index(size_of(kernel_.steps[step].dtype)));
+    Value* const stash =
+        emit_.advance(emit_.parameter(3), stash_columns_, emit_.index(std::int64_t{8} * staging_.stashes[step]));
+    Value* const element = emit_.index(size_of(kernel_.steps[step].dtype));
+    Value* const row = emit_.advance(stash, emit_.CreateMul(phases_.back().turn, emit_.parameter(2)), element);
+    return emit_.advance(row, at.column, element);
   }
 
   Value* value(int step, Position& at) {
-    if (staging_.levels[step] != Level::Element) return emit_.widen(hoisted_[step], at.lanes);
+    if (staging_.levels[step] != Level::Element) return emit_.widen(hoisted(step), at.lanes);
     if (at.values[step] == nullptr) {
       const bool stashed = staging_.stashes[step] >= 0 && staging_.stages[step] < at.stage;
       Value* const emitted = stashed ? emit_.load(kernel_.steps[step].dtype, at.lanes, stash_address(step, at), at.mask)
@@ -226,7 +295,7 @@ class LoopEmitter {
   }
 
   Value* random(const Step& step, Position& at) {
-    Value* const key = emit_.CreateExtractElement(hoisted_[step.args[0]], std::uint64_t{0});
+    Value* const key = emit_.CreateExtractElement(hoisted(step.args[0]), std::uint64_t{0});
     llvm::Type* const halves = emit_.vector_type(DType::Int32, at.lanes);
     if (kernel_.operands[step.operand].access != Access::Dense) {
       Value* const wide = positions(step.operand, at);
@@ -257,6 +326,8 @@ class LoopEmitter {
     }
     Values args;
     for (const int arg : step.args) args.push_back(value(arg, at));
+    if (step.op == Op::Sqrt && step.dtype == DType::Float32 && at.lanes == 16 && target_.has_avx512())
+      return emit_avx512_sqrt(emit_, args[0]);
     return emit_elementwise(emit_, step.op, step.dtype, kernel_.steps[step.args.back()].dtype, args);
   }
 
@@ -270,11 +341,15 @@ class LoopEmitter {
   }
 
   Emitter emit_;
+  const Target& target_;
   const LoopKernel& kernel_;
   Staging staging_;
   int lanes_;
   std::vector<Pointers> operands_;
   Values hoisted_;  ///< The steps that are uniform or per row, each in one lane.
+  std::vector<Carried> carried_;
+  std::vector<Phase> phases_;
+  Value* stash_columns_ = nullptr;
 };
 
 }  // namespace

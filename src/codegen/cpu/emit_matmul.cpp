@@ -23,60 +23,100 @@ class TileEmitter {
         vectors_(width_ / lanes_) {}
 
   void run() {
-    // Rows past the last repeat it, and are never stored.
-    Value* const last_row = emit_.CreateSub(emit_.integer_field(offsetof(TileArgs, rows)), emit_.index(1));
-    Value* const a = emit_.pointer_field(offsetof(TileArgs, a));
-    Value* const a_row_stride = emit_.integer_field(offsetof(TileArgs, a_row_stride));
-    for (int row = 0; row < tile_rows; ++row) {
-      a_rows_.push_back(emit_.advance(a, emit_.min_index(emit_.index(row), last_row), a_row_stride));
-    }
-    emit_.loop(emit_.index(0), emit_.integer_field(offsetof(TileArgs, columns)), width_,
-               {emit_.pointer_field(offsetof(TileArgs, panels))}, [&](Value* column, const Values& panel) {
-                 for (Value* const row : c_rows(column)) emit_.prefetch(row);
-                 write_tile(multiply(panel[0]), column);
-                 return Values{emit_.CreatePtrAdd(panel[0], emit_.integer_field(offsetof(TileArgs, panel_stride)))};
-               });
+    const auto strip = [&](Value* row, const Values& carried) {
+      row_ = row;
+      // Rows past the last repeat it, and are never stored.
+      Value* const last_row = emit_.CreateSub(rows_left(), emit_.index(1));
+      Value* const a_row_stride = emit_.integer_field(offsetof(TileArgs, a_row_stride));
+      for (int i = 0; i < tile_rows; ++i) {
+        a_rows_.push_back(emit_.advance(carried[0], emit_.min_index(emit_.index(i), last_row), a_row_stride));
+      }
+      const Values after = emit_.loop(emit_.index(0), emit_.integer_field(offsetof(TileArgs, columns)), width_,
+                                      {emit_.pointer_field(offsetof(TileArgs, panels)), carried[1], carried[2]},
+                                      [&](Value* column, const Values& at) { return tile(column, at); });
+      return Values{emit_.CreatePtrAdd(carried[0], emit_.integer_field(offsetof(TileArgs, a_strip_stride))), after[1],
+                    after[2]};
+    };
+    emit_.loop(emit_.index(0), emit_.integer_field(offsetof(TileArgs, rows)), tile_rows,
+               {emit_.pointer_field(offsetof(TileArgs, a)), emit_.integer_field(offsetof(TileArgs, ahead_period)),
+                emit_.integer_field(offsetof(TileArgs, ahead))},
+               strip);
     emit_.CreateRetVoid();
   }
 
  private:
+  /// What the inner loop carries, after the accumulators, counted from the end.
+  static Value*& a_offset(Values& state) { return state[state.size() - 4]; }
+  static Value*& b_row(Values& state) { return state[state.size() - 3]; }
+  static Value*& wait(Values& state) { return state[state.size() - 2]; }
+  static Value*& ahead(Values& state) { return state.back(); }
+
+  Value* rows_left() { return emit_.CreateSub(emit_.integer_field(offsetof(TileArgs, rows)), row_); }
+
+  /// `at` is the panel, the wait and the next address to fetch; it returns them as they are afterwards.
+  Values tile(Value* column, const Values& at) {
+    Values start(static_cast<std::size_t>(tile_rows) * vectors_, emit_.constant(0, dtype_, lanes_));
+    start.insert(start.end(), {emit_.index(0), at[0], at[1], at[2]});
+    const auto with_rows = [&](int rows) { return [&, rows] { return multiply(start, rows); }; };
+    const auto fewer_rows = [&] {
+      return emit_.branch(emit_.CreateICmpSGT(rows_left(), emit_.index(2)), with_rows(4), with_rows(2));
+    };
+    Values sums = emit_.branch(emit_.CreateICmpSGT(rows_left(), emit_.index(4)), with_rows(tile_rows), fewer_rows);
+    write_tile(sums, column);
+    return {emit_.CreatePtrAdd(at[0], emit_.integer_field(offsetof(TileArgs, panel_stride))), wait(sums), ahead(sums)};
+  }
+
   /// Read afresh at each use, so that nothing of C holds a register during the inner loop.
   Values c_rows(Value* column) {
     Value* const stride = emit_.integer_field(offsetof(TileArgs, c_row_stride));
-    Values rows{emit_.advance(emit_.pointer_field(offsetof(TileArgs, c)), column, emit_.index(size_of(dtype_)))};
+    Value* const first = emit_.advance(emit_.pointer_field(offsetof(TileArgs, c)), row_, stride);
+    Values rows{emit_.advance(first, column, emit_.index(size_of(dtype_)))};
     while (std::ssize(rows) < tile_rows) rows.push_back(emit_.CreatePtrAdd(rows.back(), stride));
     return rows;
   }
 
-  Values multiply(Value* panel) {
-    constexpr int unroll = 4;
+  /// The wait starts at the period and counts down. With a period of 0, or at the list's end, it never comes to 0.
+  void fetch_ahead(Values& state) {
+    Value* const left = emit_.CreateSub(wait(state), emit_.index(1));
+    const auto fetch = [&] {
+      Value* const first = emit_.CreateLoad(emit_.getPtrTy(), emit_.CreateIntToPtr(ahead(state), emit_.getPtrTy()));
+      for (std::int64_t line = 0; line < ahead_bytes; line += 64) emit_.prefetch(emit_.advance(first, line), false);
+      Value* const next = emit_.CreateAdd(ahead(state), emit_.index(sizeof(Address)));
+      Value* const more = emit_.CreateICmpSLT(next, emit_.integer_field(offsetof(TileArgs, ahead_end)));
+      return Values{emit_.CreateSelect(more, emit_.integer_field(offsetof(TileArgs, ahead_period)), emit_.index(0)),
+                    next};
+    };
+    const Values after = emit_.branch(emit_.CreateIsNull(left), fetch, [&] { return Values{left, ahead(state)}; });
+    wait(state) = after[0];
+    ahead(state) = after[1];
+  }
+
+  Values multiply(Values state, int rows) {
     Value* const elements = emit_.integer_field(offsetof(TileArgs, depth));
     Value* const depth = emit_.CreateLShr(elements, paired_ ? 1 : 0);
     Value* const a_stride = emit_.CreateShl(emit_.integer_field(offsetof(TileArgs, a_depth_stride)), paired_ ? 1 : 0);
     const std::int64_t b_stride = width_ * size_of(dtype_);
-    // Carried: the accumulators, the offset into A's rows, and the row of the panel.
     const auto steps = [&](int count) {
-      return [&, count](Value*, Values state) {
-        Value*& a_offset = state[state.size() - 2];
+      return [&, count](Value*, Values next) {
+        if (count > 1) fetch_ahead(next);
         for (int step = 0; step < count; ++step) {
-          accumulate(state, a_offset, emit_.advance(state.back(), step * b_stride), false);
+          accumulate(next, rows, emit_.advance(b_row(next), step * b_stride), false);
           // Freezing hides the recurrence from strength reduction, which would give each row of each step a
           // pointer of its own and spill most of them.
-          a_offset = emit_.CreateFreeze(emit_.CreateAdd(a_offset, a_stride));
+          a_offset(next) = emit_.CreateFreeze(emit_.CreateAdd(a_offset(next), a_stride));
         }
-        state.back() = emit_.advance(state.back(), count * b_stride);
-        return state;
+        b_row(next) = emit_.advance(b_row(next), count * b_stride);
+        return next;
       };
     };
-    Values state(static_cast<std::size_t>(tile_rows) * vectors_, emit_.constant(0, dtype_, lanes_));
-    state.insert(state.end(), {emit_.index(0), panel});
-    Value* const unrolled = emit_.CreateAnd(depth, emit_.index(-unroll));
-    state = emit_.loop(emit_.index(0), unrolled, unroll, state, steps(unroll));
+    // The short strips at an edge are not worth the time to compile them unrolled.
+    Value* const unrolled = rows == tile_rows ? emit_.CreateAnd(depth, emit_.index(-tile_unroll)) : emit_.index(0);
+    if (rows == tile_rows) state = emit_.loop(emit_.index(0), unrolled, tile_unroll, state, steps(tile_unroll));
     state = emit_.loop(unrolled, depth, 1, state, steps(1));
     if (!paired_) return state;
     const auto half_step = [&] {
       Values sums = state;
-      accumulate(sums, state[state.size() - 2], state.back(), true);
+      accumulate(sums, rows, b_row(sums), true);
       return sums;
     };
     return emit_.branch(emit_.CreateIsNotNull(emit_.CreateAnd(elements, 1)), half_step, [&] { return state; });
@@ -90,12 +130,12 @@ class TileEmitter {
     return lone ? emit_.CreateZExt(stored, pair) : emit_.CreateBitCast(stored, pair);
   }
 
-  void accumulate(Values& sums, Value* a_offset, Value* b_row, bool lone) {
+  void accumulate(Values& sums, int rows, Value* b_start, bool lone) {
     Values b;
     for (int v = 0; v < vectors_; ++v)
-      b.push_back(emit_.load(paired_ ? DType::Int32 : dtype_, lanes_, emit_.advance(b_row, v * vector_bytes_)));
-    for (int row = 0; row < tile_rows; ++row) {
-      Value* const a = emit_.widen(load_a(emit_.CreatePtrAdd(a_rows_[row], a_offset), lone), lanes_);
+      b.push_back(emit_.load(paired_ ? DType::Int32 : dtype_, lanes_, emit_.advance(b_start, v * vector_bytes_)));
+    for (int row = 0; row < rows; ++row) {
+      Value* const a = emit_.widen(load_a(emit_.CreatePtrAdd(a_rows_[row], a_offset(sums)), lone), lanes_);
       for (int v = 0; v < vectors_; ++v) {
         Value*& sum = sums[row * vectors_ + v];
         sum = paired_ ? emit_pair_dot(emit_, target_, sum, a, b[v])
@@ -106,7 +146,7 @@ class TileEmitter {
 
   void write_tile(const Values& sums, Value* column) {
     const Values rows = c_rows(column);
-    Value* const row_count = emit_.integer_field(offsetof(TileArgs, rows));
+    Value* const row_count = rows_left();
     Value* const left =
         emit_.min_index(emit_.CreateSub(emit_.integer_field(offsetof(TileArgs, columns)), column), emit_.index(width_));
     Value* const adds = emit_.CreateIsNotNull(emit_.integer_field(offsetof(TileArgs, accumulate)));
@@ -132,6 +172,10 @@ class TileEmitter {
     const auto either = [&](bool masked) {
       return emit_.branch(adds, [&] { return write(true, masked); }, [&] { return write(false, masked); });
     };
+    if (target_.has_avx512()) {  // Its masks cost nothing, and this halves the code.
+      either(true);
+      return;
+    }
     emit_.branch(
         emit_.CreateICmpEQ(left, emit_.index(width_)), [&] { return either(false); }, [&] { return either(true); });
   }
@@ -144,6 +188,7 @@ class TileEmitter {
   std::int64_t vector_bytes_;
   int lanes_;
   int vectors_;
+  Value* row_ = nullptr;  ///< The first of the strip.
   Values a_rows_;
 };
 

@@ -31,7 +31,7 @@ Value* Emitter::pointer_field(std::size_t offset) {
   return CreateLoad(getPtrTy(), advance(parameter(0), static_cast<std::int64_t>(offset)));
 }
 
-Values Emitter::loop(Value* begin, Value* end, std::int64_t step, const Values& carried,
+Values Emitter::loop(Value* begin, Value* end, Value* step, const Values& carried,
                      FunctionRef<Values(Value*, const Values&)> body) {
   const auto repeat = [&] {
     llvm::BasicBlock* const before = GetInsertBlock();
@@ -48,7 +48,7 @@ Values Emitter::loop(Value* begin, Value* end, std::int64_t step, const Values& 
     for (Value* const initial : carried) current.push_back(phi(initial));
 
     Values next = body(counter, current);
-    Value* const advanced = CreateNSWAdd(counter, index(step));
+    Value* const advanced = CreateNSWAdd(counter, step);
     counter->addIncoming(advanced, GetInsertBlock());
     for (std::size_t i = 0; i < next.size(); ++i) {
       llvm::cast<llvm::PHINode>(current[i])->addIncoming(next[i], GetInsertBlock());
@@ -85,6 +85,10 @@ Values Emitter::branch(Value* condition, FunctionRef<Values()> then, FunctionRef
   SetInsertPoint(join);
   Values results;
   for (std::size_t i = 0; i < if_true.size(); ++i) {
+    if (if_true[i] == if_false[i]) {
+      results.push_back(if_true[i]);
+      continue;
+    }
     llvm::PHINode* const phi = CreatePHI(if_true[i]->getType(), 2);
     phi->addIncoming(if_true[i], true_end);
     phi->addIncoming(if_false[i], false_end);
@@ -167,9 +171,10 @@ void Emitter::store(DType dtype, Value* value, Value* address, Value* mask) {
   }
 }
 
-void Emitter::prefetch(Value* address) {
-  // For reading, into every level, as data.
-  CreateIntrinsic(llvm::Intrinsic::prefetch, {getPtrTy()}, {address, getInt32(0), getInt32(3), getInt32(1)});
+void Emitter::prefetch(Value* address, bool nearest) {
+  // For reading, as data.
+  CreateIntrinsic(llvm::Intrinsic::prefetch, {getPtrTy()},
+                  {address, getInt32(0), getInt32(nearest ? 3 : 2), getInt32(1)});
 }
 
 }  // namespace warmfuse::codegen::cpu

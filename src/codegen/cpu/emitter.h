@@ -31,8 +31,12 @@ class Emitter : public llvm::IRBuilder<> {
   llvm::Value* pointer_field(std::size_t offset);
 
   /// `for (i = begin; i < end; i += step) carried = body(i, carried);`
-  Values loop(llvm::Value* begin, llvm::Value* end, std::int64_t step, const Values& carried,
+  Values loop(llvm::Value* begin, llvm::Value* end, llvm::Value* step, const Values& carried,
               FunctionRef<Values(llvm::Value*, const Values&)> body);
+  Values loop(llvm::Value* begin, llvm::Value* end, std::int64_t step, const Values& carried,
+              FunctionRef<Values(llvm::Value*, const Values&)> body) {
+    return loop(begin, end, index(step), carried, body);
+  }
   void loop(llvm::Value* begin, llvm::Value* end, std::int64_t step, FunctionRef<void(llvm::Value*)> body);
   /// `condition ? then() : otherwise()`
   Values branch(llvm::Value* condition, FunctionRef<Values()> then, FunctionRef<Values()> otherwise);
@@ -54,7 +58,8 @@ class Emitter : public llvm::IRBuilder<> {
   /// The same, with the elements left as they lie in memory.
   llvm::Value* load_stored(DType dtype, int lanes, llvm::Value* address, llvm::Value* mask = nullptr);
   void store(DType dtype, llvm::Value* value, llvm::Value* address, llvm::Value* mask = nullptr);
-  void prefetch(llvm::Value* address);
+  /// Into the nearest cache, or only as far as the second.
+  void prefetch(llvm::Value* address, bool nearest = true);
 
  private:
   llvm::VectorType* memory_type(DType dtype, int lanes);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <variant>
@@ -21,9 +22,11 @@ struct OperandArgs {
 };
 /// `scratch` holds `stash_bytes(columns)` for each of the kernel's stashes. There is at least one row and one column.
 using LoopFunction = void (*)(const OperandArgs* operands, std::int64_t rows, std::int64_t columns, void* scratch);
-constexpr std::int64_t stash_bytes(std::int64_t columns) { return columns * 8; }
+/// Rows of this many columns in all are worked on together, and stay in the first-level cache.
+inline constexpr std::int64_t interleaved_columns = 1024;
+constexpr std::int64_t stash_bytes(std::int64_t columns) { return std::max(columns, interleaved_columns) * 8; }
 
-/// Multiplies a strip of up to `tile_rows` rows of A by packed panels of B, a tile of registers at a time.
+/// Multiplies strips of `tile_rows` rows of A by packed panels of B, a tile of registers at a time.
 /// In bfloat16 it needs the target's pair dot product, the panels and A's rows hold pairs, and C is float32.
 struct TileKernel {
   DType dtype;
@@ -31,10 +34,15 @@ struct TileKernel {
 };
 // 6 x 2 accumulators leave 4 of 16 registers for operands, and 6 x 4 leave 8 of 32.
 inline constexpr int tile_rows = 6;
+/// The rows of a panel that one round of the inner loop takes.
+inline constexpr int tile_unroll = 4;
+/// More at once would fill the buffers through which the panels arrive.
+inline constexpr std::int64_t ahead_bytes = 256;
 struct TileArgs {
   Address a;
   std::int64_t a_row_stride;
   std::int64_t a_depth_stride;  ///< For pairs, half the stride from one to the next.
+  std::int64_t a_strip_stride;
   Address panels;
   std::int64_t panel_stride;
   Address c;
@@ -43,6 +51,11 @@ struct TileArgs {
   std::int64_t columns;
   std::int64_t depth;
   std::int64_t accumulate;  ///< Nonzero adds to C.
+  /// A list of addresses. Every `ahead_period` rounds, the `ahead_bytes` at the next of them are fetched into the
+  /// second-level cache.
+  Address ahead = 0;
+  Address ahead_end = 0;
+  std::int64_t ahead_period = 0;
 };
 using TileFunction = void (*)(const TileArgs* args);
 /// The widest panel that the target's registers hold, or a narrower one if that wastes less on `columns`.

@@ -23,6 +23,8 @@ struct Target {
   int vector_bytes = 16;
   int vector_registers = 16;
   PairDot pair_dot = PairDot::None;
+
+  bool has_avx512() const { return vector_bytes == 64; }
 };
 
 /// This machine, held to the instruction set `limit`: "native", "avx512", "avx2" or "baseline".

@@ -1,6 +1,7 @@
 #include "codegen/cpu/vector_math.h"
 
 #include <llvm/IR/Intrinsics.h>
+#include <llvm/IR/IntrinsicsX86.h>
 #include <llvm/IR/MDBuilder.h>
 #include <llvm/IR/Module.h>
 
@@ -13,6 +14,7 @@
 #include <string>
 
 #include "support/error.h"
+#include "support/function_ref.h"
 
 namespace warmfuse::codegen::cpu {
 namespace {
@@ -156,6 +158,27 @@ class FloatMath {
     return from_bits(b_.CreateOr(bits(magnitude), b_.CreateAnd(bits(x), integer(sign_bit))));
   }
 
+  /// Markstein's iteration: one step on an estimate of 14 bits, and a correction by the exact residual.
+  Value* avx512_sqrt(Value* x) {
+    // The floor gives 0 a finite estimate, and so its own value.
+    constexpr float least = 0x1p-100F;
+    Value* estimate = b_.CreateIntrinsic(llvm::Intrinsic::x86_avx512_rsqrt14_ps_512, {},
+                                         {at_least(x, least), real(0), b_.getInt16(0xFFFF)});
+    Value* root = b_.CreateFMul(x, estimate);
+    Value* half = b_.CreateFMul(estimate, real(0.5F));
+    Value* error = fma(b_.CreateFNeg(root), half, real(0.5F));
+    root = fma(root, error, root);
+    half = fma(half, error, half);
+    root = fma(fma(b_.CreateFNeg(root), root, x), half, root);
+
+    // Below the floor the residual could underflow. Negative numbers, infinity and NaN lie above the range.
+    const auto first = std::bit_cast<std::uint32_t>(least);
+    Value* outside = b_.CreateICmpUGE(b_.CreateSub(bits(x), integer(first)),
+                                      integer(std::bit_cast<std::uint32_t>(infinity) - first));
+    return unless_any(b_.CreateAnd(outside, b_.CreateIsNotNull(bits(x))), root,
+                      [&] { return b_.CreateUnaryIntrinsic(llvm::Intrinsic::sqrt, x); });
+  }
+
  private:
   struct Split {
     Value* reduced;
@@ -226,14 +249,19 @@ class FloatMath {
   /// `result`, but the C library's value where x is too large for `reduced_sin`.
   Value* unless_huge(Value* x, const char* name, Value* result) {
     Value* huge = b_.CreateFCmpOGT(abs(x), real(0x1p17F));
+    return unless_any(huge, result, [&] { return b_.CreateSelect(huge, call_per_lane(b_, name, {x}), result); });
+  }
+
+  /// `result`, or `otherwise()` in the rare case that a lane is `special`.
+  Value* unless_any(Value* special, Value* result, FunctionRef<Value*()> otherwise) {
     llvm::BasicBlock* start = b_.GetInsertBlock();
-    auto* slow = llvm::BasicBlock::Create(b_.getContext(), "huge", start->getParent());
-    auto* done = llvm::BasicBlock::Create(b_.getContext(), "reduced", start->getParent());
-    b_.CreateCondBr(b_.CreateOrReduce(huge), slow, done,
+    auto* slow = llvm::BasicBlock::Create(b_.getContext(), "special", start->getParent());
+    auto* done = llvm::BasicBlock::Create(b_.getContext(), "merged", start->getParent());
+    b_.CreateCondBr(b_.CreateOrReduce(special), slow, done,
                     llvm::MDBuilder(b_.getContext()).createUnlikelyBranchWeights());
 
     b_.SetInsertPoint(slow);
-    Value* patched = b_.CreateSelect(huge, call_per_lane(b_, name, {x}), result);
+    Value* patched = otherwise();
     b_.CreateBr(done);
 
     b_.SetInsertPoint(done);
@@ -267,6 +295,10 @@ Value* emit_math(llvm::IRBuilder<>& builder, ir::Op op, Value* x) {
     case ir::Op::Sigmoid: return single ? math.sigmoid(x) : emit_double_sigmoid(builder, x);
     default: internal_error("emit_math: op {} is not a function of the maths library", static_cast<int>(op));
   }
+}
+
+Value* emit_avx512_sqrt(llvm::IRBuilder<>& builder, Value* x) {
+  return FloatMath(builder, llvm::cast<llvm::VectorType>(x->getType())).avx512_sqrt(x);
 }
 
 Value* emit_pow(llvm::IRBuilder<>& builder, Value* base, Value* exponent) {

@@ -18,6 +18,10 @@ namespace warmfuse::codegen::cpu {
 /// NaN, infinities and signed zeros are as in C, and a bounded function never leaves its range.
 llvm::Value* emit_math(llvm::IRBuilder<>& builder, ir::Op op, llvm::Value* x);
 
+/// The correctly rounded square root of 16 floats, for AVX-512. Intel's own instruction takes three times as long,
+/// on the divider that an optimizer's update also waits for. It may add basic blocks.
+llvm::Value* emit_avx512_sqrt(llvm::IRBuilder<>& builder, llvm::Value* x);
+
 /// Emits Pow, as a call to the C library for each lane.
 llvm::Value* emit_pow(llvm::IRBuilder<>& builder, llvm::Value* base, llvm::Value* exponent);
 

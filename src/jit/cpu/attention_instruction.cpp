@@ -25,6 +25,8 @@ using ir::AttentionOperand;
 // Fewer queries would skip more of a causal mask, but they are the depth of the keys' and values' gradients.
 constexpr std::int64_t tile_queries = 48;
 constexpr std::int64_t tile_keys = 256;
+// A causal mask is cut at whole vectors.
+constexpr std::int64_t key_multiple = 16;
 
 /// Hands out the calling thread's scratch memory, in pieces of the given sizes.
 template <class... Sizes>
@@ -76,7 +78,7 @@ class AttentionInstruction : public Instruction {
 
   /// The keys that a range of queries attends to. Under a causal mask the rest are skipped.
   std::int64_t keys_before(std::int64_t query_end) const {
-    return form_.is_causal() ? std::min(keys_, round_up(query_end, pack_transposed_.width())) : keys_;
+    return form_.is_causal() ? std::min(keys_, round_up(query_end, key_multiple)) : keys_;
   }
 
   Matrix private_matrix(Address memory, std::int64_t columns) const {
@@ -86,6 +88,18 @@ class AttentionInstruction : public Instruction {
     return rows * padded_stride(columns * element_);
   }
   std::int64_t tile_columns() const { return std::min(keys_, tile_keys); }
+
+  /// Has the tile kernels fetch the first rows of one head of `stack`.
+  void fetch(Lookahead& ahead, const Stack& stack, Frame frame, std::int64_t batch, std::int64_t rows,
+             std::int64_t width, DType dtype) const {
+    if (batch < batches_) ahead.add(stack.at(frame, batch).region(std::min(rows, tile_keys), width, size_of(dtype)));
+  }
+  /// A thread's next head is most often the next in number.
+  void fetch_next_operands(Lookahead& ahead, Frame frame, std::int64_t batch) const {
+    fetch(ahead, key_, frame, batch + 1, keys_, key_width_, operands_);
+    fetch(ahead, value_, frame, batch + 1, keys_, value_width_, operands_);
+    fetch(ahead, query_, frame, batch + 1, queries_, key_width_, operands_);
+  }
 
   /// Points the loop at the tile whose first element is that of `query` and `key`.
   void locate(Frame frame, std::int64_t batch, std::int64_t query, std::int64_t key, const Matrix& scores,
@@ -152,6 +166,9 @@ class Forward final : public AttentionInstruction {
     const Panels values = pack_.pack(value_.at(frame, batch), used_keys, value_width_, values_memory);
     const Matrix scores = private_matrix(scores_memory, tile_columns());
     const Matrix sums = private_matrix(sums_memory, value_width_);
+    Lookahead ahead;
+    fetch_next_operands(ahead, frame, batch);
+    fetch(ahead, result_, frame, batch + 1, queries_, value_width_, dtype_);
 
     for (std::int64_t query = share * tile_queries; query < queries_; query += shares_ * tile_queries) {
       const std::int64_t rows = std::min(tile_queries, queries_ - query);
@@ -161,7 +178,7 @@ class Forward final : public AttentionInstruction {
       for (std::int64_t key = 0, end = keys_before(query + rows); key < end; key += tile_keys) {
         const std::int64_t columns = std::min(tile_keys, end - key);
         into_scores_.multiply(query_.at(frame, batch).from(query, 0), keys.from(0, key), scores,
-                              {rows, columns, key_width_}, false);
+                              {rows, columns, key_width_}, false, ahead.take(rows, 2 * (queries_ - query)));
         BoundLoop::Args args;
         locate(frame, batch, query, key, scores, args);
         aim(args[TileOperand::maximum], {address_of(state.maximum.data()), element_});
@@ -169,7 +186,8 @@ class Forward final : public AttentionInstruction {
         aim(args[TileOperand::shrink], {address_of(state.factor.data()), element_});
         loop_.run(args, rows, columns);
         if (key > 0) scale_rows(sums, state, sums, rows);
-        from_scores_.multiply(scores, values.from(key, 0), sums, {rows, value_width_, columns}, key > 0);
+        from_scores_.multiply(scores, values.from(key, 0), sums, {rows, value_width_, columns}, key > 0,
+                              ahead.take(rows, 2 * (queries_ - query) - rows));
       }
       normalise(frame, batch, query, rows, state);
       scale_rows(sums, state, result_.at(frame, batch).from(query, 0), rows);
@@ -218,19 +236,28 @@ class Backward final : public AttentionInstruction {
 
   void run(Frame frame) const override {
     parallel_for(batches_, [&](std::int64_t batch) {
-      for (std::int64_t key = 0; key < keys_; key += tile_keys) run_keys(frame, batch, key);
+      Lookahead ahead;
+      fetch_next_operands(ahead, frame, batch);
+      fetch(ahead, grad_, frame, batch + 1, queries_, value_width_, operands_);
+      fetch(ahead, query_grad_, frame, batch + 1, queries_, key_width_, dtype_);
+      for (const Stack& to : key_grads_) fetch(ahead, to, frame, batch + 1, keys_, key_width_, dtype_);
+      for (const Stack& to : value_grads_) fetch(ahead, to, frame, batch + 1, keys_, value_width_, dtype_);
+      for (std::int64_t key = 0; key < keys_; key += tile_keys) run_keys(frame, batch, key, ahead);
     });
   }
 
  private:
-  void run_keys(Frame frame, std::int64_t batch, std::int64_t key) const {
-    const std::int64_t count = std::min(tile_keys, keys_ - key);
-    const auto [keys_t_memory, values_t_memory, keys_memory, rows_memory, weights_memory, slopes_memory,
-                key_sums_memory, value_sums_memory] =
+  void run_keys(Frame frame, std::int64_t batch, std::int64_t key, Lookahead& ahead) const {
+    const std::int64_t all = std::min(tile_keys, keys_ - key);
+    const std::int64_t count = std::clamp<std::int64_t>(keys_before(queries_) - key, 0, all);
+    for (const Stack& to : key_grads_) zero_rows(to.at(frame, batch).from(key + count, 0), all - count, key_width_);
+    for (const Stack& to : value_grads_) zero_rows(to.at(frame, batch).from(key + count, 0), all - count, value_width_);
+    if (count == 0) return;
+
+    const auto [keys_t_memory, values_t_memory, keys_memory, rows_memory, weights_memory, slopes_memory] =
         reserve(pack_transposed_.bytes(key_width_, count), pack_transposed_.bytes(value_width_, count),
                 pack_.bytes(count, key_width_), pack_.bytes(tile_queries, std::max(key_width_, value_width_)),
-                private_bytes(tile_queries, count), private_bytes(tile_queries, count),
-                private_bytes(count, key_width_), private_bytes(count, value_width_));
+                private_bytes(tile_queries, count), private_bytes(tile_queries, count));
     const Matrix key_rows = key_.at(frame, batch).from(key, 0);
     const Panels keys_t = pack_transposed_.pack(key_rows.transposed(), key_width_, count, keys_t_memory);
     const Panels values_t =
@@ -238,44 +265,39 @@ class Backward final : public AttentionInstruction {
     const Panels keys = pack_.pack(key_rows, count, key_width_, keys_memory);
     const Matrix weights = private_matrix(weights_memory, count);
     const Matrix slopes = private_matrix(slopes_memory, count);
-    const Matrix key_sums = private_matrix(key_sums_memory, key_width_);
-    const Matrix value_sums = private_matrix(value_sums_memory, value_width_);
-    for (const Matrix& sums : {key_sums, value_sums})
-      std::memset(pointer_to<void>(sums.address), 0, static_cast<std::size_t>(count * sums.row_stride));
 
-    for (std::int64_t query = 0; query < queries_; query += tile_queries) {
-      const std::int64_t rows = std::min(tile_queries, queries_ - query);
-      const std::int64_t columns = std::min(count, keys_before(query + rows) - key);
-      if (columns <= 0) continue;
+    // The last queries come first: they see all these keys, and so start every sum of their gradients.
+    for (std::int64_t end = queries_; end > 0 && keys_before(end) > key; end -= tile_queries) {
+      const std::int64_t rows = std::min(tile_queries, end);
+      const std::int64_t query = end - rows;
+      const std::int64_t columns = std::min(count, keys_before(end) - key);
       const Matrix queries = query_.at(frame, batch).from(query, 0);
       const Matrix grads = grad_.at(frame, batch).from(query, 0);
-      into_scores_.multiply(queries, keys_t, weights, {rows, columns, key_width_}, false);
-      into_scores_.multiply(grads, values_t, slopes, {rows, columns, value_width_}, false);
+      std::int64_t rows_to_go = 5 * end + rows;  // Through five products.
+      const auto share = [&] { return ahead.take(rows, rows_to_go -= rows); };
+      into_scores_.multiply(queries, keys_t, weights, {rows, columns, key_width_}, false, share());
+      into_scores_.multiply(grads, values_t, slopes, {rows, columns, value_width_}, false, share());
       BoundLoop::Args args;
       locate(frame, batch, query, key, weights, args);
       aim(args[TileOperand::slopes], slopes);
       loop_.run(args, rows, columns);
 
       from_scores_.multiply(slopes, keys, query_grad_.at(frame, batch).from(query, 0), {rows, key_width_, columns},
-                            key > 0);
-      if (!key_grads_.empty()) {
-        from_scores_.multiply(slopes.transposed(), pack_.pack(queries, rows, key_width_, rows_memory), key_sums,
-                              {columns, key_width_, rows}, true);
+                            key > 0, share());
+      for (const Stack& to : key_grads_) {
+        from_scores_.multiply(slopes.transposed(), pack_.pack(queries, rows, key_width_, rows_memory),
+                              to.at(frame, batch).from(key, 0), {columns, key_width_, rows}, end < queries_, share());
       }
-      if (!value_grads_.empty()) {
-        from_scores_.multiply(weights.transposed(), pack_.pack(grads, rows, value_width_, rows_memory), value_sums,
-                              {columns, value_width_, rows}, true);
+      for (const Stack& to : value_grads_) {
+        from_scores_.multiply(weights.transposed(), pack_.pack(grads, rows, value_width_, rows_memory),
+                              to.at(frame, batch).from(key, 0), {columns, value_width_, rows}, end < queries_, share());
       }
     }
-    for (const Stack& to : key_grads_) copy_rows(key_sums, to.at(frame, batch).from(key, 0), count, key_width_);
-    for (const Stack& to : value_grads_) copy_rows(value_sums, to.at(frame, batch).from(key, 0), count, value_width_);
   }
 
-  void copy_rows(const Matrix& from, const Matrix& to, std::int64_t rows, std::int64_t columns) const {
-    for (std::int64_t row = 0; row < rows; ++row) {
-      std::memcpy(pointer_to<void>(to.from(row, 0).address), pointer_to<void>(from.from(row, 0).address),
-                  static_cast<std::size_t>(columns * element_));
-    }
+  void zero_rows(const Matrix& matrix, std::int64_t rows, std::int64_t columns) const {
+    for (std::int64_t row = 0; row < rows; ++row)
+      std::memset(pointer_to<void>(matrix.from(row, 0).address), 0, static_cast<std::size_t>(columns * element_));
   }
 
   Stack grad_;

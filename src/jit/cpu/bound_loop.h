@@ -23,22 +23,26 @@ class BoundLoop {
   const Shape& dims() const { return dims_; }
   /// Points `args` at one element. `row` counts through all dimensions but the last.
   void locate(Frame frame, std::int64_t row, std::int64_t column, Args& args) const;
-  /// Asks for the cache lines that `run` would touch, in the operands that have rows of their own.
-  void prefetch(const Args& args, std::int64_t rows, std::int64_t columns) const;
+  /// Lists the memory of a block, in the operands that have rows of their own and may be far away.
+  void announce(Frame frame, std::int64_t row, std::int64_t rows, std::int64_t column, std::int64_t columns,
+                Regions& regions) const;
   /// The rows must not run past the end of the second-last dimension.
   void run(const Args& args, std::int64_t rows, std::int64_t columns) const;
 
  private:
+  /// The arguments for the loop's first element, with an address that is relative to a slot of the frame.
   struct Operand {
-    Place place;
-    Shape strides;
-    std::int64_t index_stride;
+    codegen::cpu::OperandArgs args;
+    int slot;
     bool streams;
   };
+
+  Address offset_of_row(std::size_t operand, std::int64_t row) const;
 
   KernelHandle code_;
   Shape dims_;
   std::vector<Operand> operands_;
+  std::vector<Shape> strides_;  ///< For each operand, if there are more than two dimensions.
   std::int64_t stashes_;
 };
 

@@ -1,6 +1,7 @@
 #include <algorithm>
+#include <map>
 
-#include "jit/cpu/instructions.h"
+#include "jit/cpu/chain_scope.h"
 #include "jit/cpu/thread_pool.h"
 #include "jit/memory.h"
 #include "support/arithmetic.h"
@@ -9,96 +10,143 @@ namespace warmfuse::exec::cpu {
 namespace {
 
 // Each block of packed weights is fetched once per tile, so more rows hide that; fewer keep the tile nearer.
-constexpr std::int64_t tile_bands = 4;
+constexpr std::int64_t rows_per_tile = 4 * band_rows;
 
 /// Each thread takes a tile of rows through all the stages. Weights are packed once, for all threads.
 class ChainInstruction final : public Instruction {
  public:
   ChainInstruction(const Context& outer, const codegen::Chain& chain, std::span<const Task> tasks)
-      : rows_(chain.rows), bands_(divide_up(rows_, band_rows)) {
-    std::vector<ir::Id> buffers;
-    Context context = outer;
-    context.chain_slots = &buffers;
-    for (const Task& task : tasks) {
-      const codegen::Loop& loop = task.loop.value();
-      stages_.push_back({.instruction = task.anchor == ir::no_id ? loop_instruction(context, loop)
-                                                                 : matmul_instruction(context, task.anchor, loop),
-                         .shared_offset = shared_bytes_});
-      shared_bytes_ += stages_.back().instruction->shared_bytes();
-    }
-    for (const ir::Id buffer : buffers) {
-      const ir::Node& node = outer.program[buffer];
-      const bool passing = std::ranges::find(chain.passing, buffer) != chain.passing.end();
-      slots_.push_back(
-          {.place = outer.places[buffer], .row_bytes = passing ? node.shape.numel() / rows_ * size_of(node.dtype) : 0});
-    }
-
+      : rows_(chain.rows),
+        // Few rows come in finer bands, so that threads can still share them evenly.
+        band_(rows_ < 8 * band_rows ? band_rows / 3 : band_rows),
+        bands_(divide_up(rows_, band_)) {
     // Where the bands do not keep the threads evenly busy, each stage is better split by columns too.
     const std::int64_t threads = thread_count();
-    if (8 * rows_ >= 7 * round_up(bands_, threads) * band_rows)
-      tiles_ = std::min(bands_, round_up(divide_up(bands_, tile_bands), threads));
+    if (8 * rows_ >= 7 * round_up(bands_, threads) * band_ || threads == 1)
+      tiles_ = std::min(bands_, round_up(divide_up(rows_, rows_per_tile), threads));
+
+    ChainScope scope(band_, tiles_ != 0 || chain.repeats_weights);
+    Context context = outer;
+    context.chain = &scope;
+    for (const Task& task : tasks) {
+      const codegen::Loop& loop = task.loop.value();
+      const bool multiplies = task.anchor != ir::no_id;
+      stages_.push_back(
+          {.instruction = multiplies ? matmul_instruction(context, task.anchor, loop) : loop_instruction(context, loop),
+           .multiplies = multiplies});
+      scope.end_stage();
+    }
+    weights_ = scope.weights();
+    shared_bytes_ = scope.shared_bytes();
+    place_buffers(outer, chain, scope.buffers());
   }
 
   void run(Frame outer) const override {
+    thread_local Scratch scratch;
+    const Address shared = address_of(scratch.reserve(shared_bytes_));
+    const std::int64_t pieces = weights_.empty() ? 0 : thread_count();
+    parallel_for(pieces, [&](std::int64_t piece) { pack_weights(frame_for(outer, shared, 0, 0), piece, pieces); });
     if (tiles_ == 0) {
-      const Frame frame = frame_for(outer, 0, rows_);
+      const Frame frame = frame_for(outer, shared, 0, rows_);
       for (const Stage& stage : stages_) stage.instruction->run(frame);
       return;
     }
-    thread_local Scratch scratch;
-    const Address shared = address_of(scratch.reserve(shared_bytes_));
-    const std::int64_t pieces = thread_count();
-    parallel_for(pieces, [&](std::int64_t piece) {
-      const Frame frame = frame_for(outer, 0, 0);
-      for (const Stage& stage : stages_) stage.instruction->prepare(frame, shared + stage.shared_offset, piece, pieces);
-    });
-    parallel_for(tiles_, [&](std::int64_t tile) {
-      const std::int64_t first = tile * bands_ / tiles_ * band_rows;
-      const std::int64_t end = std::min(rows_, (tile + 1) * bands_ / tiles_ * band_rows);
-      const Frame frame = frame_for(outer, first, end);
-      for (const Stage& stage : stages_) stage.instruction->run_rows(frame, shared + stage.shared_offset, first, end);
-    });
-    const Frame frame = frame_for(outer, 0, 0);
-    for (const Stage& stage : stages_) stage.instruction->finish(frame, shared + stage.shared_offset);
+    parallel_for(tiles_, [&](std::int64_t tile) { run_tile(outer, shared, tile); });
+    parallel_for(std::ssize(stages_),
+                 [&](std::int64_t stage) { stages_[stage].instruction->finish(frame_for(outer, shared, 0, 0)); });
   }
 
  private:
   struct Stage {
     std::unique_ptr<RowInstruction> instruction;
-    std::int64_t shared_offset;
+    bool multiplies;
   };
   struct Slot {
     Place place;
-    std::int64_t row_bytes;  ///< 0 unless the value is passing.
+    /// For a passing value: its bytes per row, and which of `areas_` holds it.
+    std::int64_t row_bytes = 0;
+    int area = -1;
   };
+
+  /// A passing value takes over the area of an equally wide one that no later stage uses.
+  void place_buffers(const Context& outer, const codegen::Chain& chain, std::span<const ChainScope::Buffer> buffers) {
+    std::map<std::int64_t, std::multimap<int, int>> areas_by_last_stage;  // For each width.
+    for (const auto& [id, first_stage, last_stage] : buffers) {
+      Slot& slot = slots_.emplace_back(Slot{.place = outer.places[id]});
+      if (!std::ranges::binary_search(chain.passing, id)) continue;
+      slot.row_bytes = outer.program[id].shape.numel() / rows_ * size_of(outer.program[id].dtype);
+      std::multimap<int, int>& areas = areas_by_last_stage[slot.row_bytes];
+      if (const auto in_use = areas.lower_bound(first_stage); in_use != areas.begin()) {
+        slot.area = areas.extract(std::prev(in_use)).mapped();
+      } else {
+        slot.area = static_cast<int>(areas_.size()) - 1;
+        areas_.push_back(areas_.back() + slot.row_bytes);
+      }
+      areas.emplace(last_stage, slot.area);
+    }
+  }
+
+  void pack_weights(Frame frame, std::int64_t piece, std::int64_t pieces) const {
+    for (std::int64_t i = 0; i < std::ssize(weights_); ++i) {
+      const auto& [layout, source, packer, depth, columns, place] = weights_[i];
+      const std::int64_t panels = divide_up(columns, packer.width());
+      const std::int64_t turn = (piece + (panels < pieces ? i : 0)) % pieces;
+      const std::int64_t first = turn * panels / pieces * packer.width();
+      const std::int64_t end = std::min(columns, (turn + 1) * panels / pieces * packer.width());
+      if (end <= first) continue;
+      packer.pack(source.at(frame, 0).from(0, first), depth, end - first,
+                  packer.panels_at(place.in(frame), depth).from(0, first).address);
+    }
+  }
+
+  std::int64_t start_of(std::int64_t tile) const { return std::min(rows_, tile * bands_ / tiles_ * band_); }
+
+  void run_tile(Frame outer, Address shared, std::int64_t tile) const {
+    const std::int64_t first = start_of(tile);
+    const std::int64_t end = start_of(tile + 1);
+    const Frame frame = frame_for(outer, shared, first, end);
+    for (std::size_t i = 0; i < stages_.size(); ++i) {
+      // A matmul fetches for the stages up to the next one, which may be those of the next tile.
+      Regions later;
+      for (std::size_t next = i + 1; stages_[i].multiplies; ++next) {
+        const bool wraps = next >= stages_.size();
+        if (wraps && end == rows_) break;
+        const Stage& stage = stages_[wraps ? next - stages_.size() : next];
+        stage.instruction->announce(frame, wraps ? end : first, wraps ? start_of(tile + 2) : end, later);
+        if (stage.multiplies) break;
+      }
+      stages_[i].instruction->run_rows(frame, first, end, later);
+    }
+  }
 
   /// The stages' frame, in which rows [first, end) of each passing value fall on this thread's scratch memory.
   /// It lasts until the thread's next call.
-  Frame frame_for(Frame outer, std::int64_t first, std::int64_t end) const {
-    const auto bytes_of = [&](const Slot& slot) { return round_up((end - first) * slot.row_bytes, 64); };
-    const std::int64_t frame_bytes = round_up((1 + std::ssize(slots_)) * std::int64_t{sizeof(Address)}, 64);
-    std::int64_t bytes = frame_bytes;
-    for (const Slot& slot : slots_) bytes += bytes_of(slot);
+  Frame frame_for(Frame outer, Address shared, std::int64_t first, std::int64_t end) const {
+    const std::size_t size = ChainScope::first_buffer_slot + slots_.size();
+    const std::int64_t frame_bytes = round_up(static_cast<std::int64_t>(size * sizeof(Address)), 64);
+    const auto offset_of = [&](std::int64_t area) { return round_up(areas_[area] * (end - first) + 64 * area, 64); };
     thread_local Scratch scratch;
-    const Address memory = address_of(scratch.reserve(bytes));
+    const Address memory = address_of(scratch.reserve(frame_bytes + offset_of(std::ssize(areas_) - 1)));
 
-    const std::span frame(pointer_to<Address>(memory), 1 + slots_.size());
+    const std::span frame(pointer_to<Address>(memory), size);
     frame[zero_slot] = 0;
-    Address next = memory + frame_bytes;
-    for (std::size_t i = 0; i < slots_.size(); ++i) {
-      frame[zero_slot + 1 + i] =
-          slots_[i].row_bytes == 0 ? slots_[i].place.in(outer) : next - first * slots_[i].row_bytes;
-      next += bytes_of(slots_[i]);
-    }
+    frame[ChainScope::shared_slot] = shared;
+    std::ranges::transform(slots_, frame.begin() + ChainScope::first_buffer_slot, [&](const Slot& slot) {
+      return slot.area < 0 ? slot.place.in(outer)
+                           : memory + frame_bytes + offset_of(slot.area) - first * slot.row_bytes;
+    });
     return frame;
   }
 
   std::int64_t rows_;
+  std::int64_t band_;
   std::int64_t bands_;
   std::int64_t tiles_ = 0;  ///< 0 if the stages run one after the other.
   std::int64_t shared_bytes_ = 0;
   std::vector<Stage> stages_;
+  std::vector<ChainScope::Weight> weights_;
   std::vector<Slot> slots_;
+  std::vector<std::int64_t> areas_ = {0};  ///< The bytes per row before each area, and after the last.
 };
 
 }  // namespace

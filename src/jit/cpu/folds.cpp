@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 
 #include "jit/cpu/dispatch.h"
 #include "jit/cpu/thread_pool.h"
@@ -97,6 +98,13 @@ void Folds::finish(Frame frame, Address partials) const {
       });
     });
   }
+}
+
+void add_in_place(DType dtype, Address to, Address from, std::int64_t count) {
+  with_wide_type(dtype, [&]<class T>(T) {
+    std::transform(pointer_to<T>(to), pointer_to<T>(to) + count, pointer_to<const T>(from), pointer_to<T>(to),
+                   std::plus());
+  });
 }
 
 }  // namespace warmfuse::exec::cpu

@@ -27,6 +27,7 @@ class Folds {
   Folds() = default;
   Folds(const Context& context, const codegen::Loop& loop, const Grid& grid);
 
+  bool empty() const { return folds_.empty(); }
   /// The size of one run's partial results, a multiple of 64.
   std::int64_t bytes() const { return bytes_; }
   /// Memory for one run's partial results, which belongs to the calling thread.
@@ -56,5 +57,8 @@ class Folds {
   std::int64_t columns_ = 0;
   std::int64_t bytes_ = 0;
 };
+
+/// Adds `count` reals at `from` to those at `to`.
+void add_in_place(DType dtype, Address to, Address from, std::int64_t count);
 
 }  // namespace warmfuse::exec::cpu

@@ -19,12 +19,6 @@ constexpr std::int64_t max_depth_bytes = 2048;
 constexpr std::int64_t packed_rows = 4 * band_rows;
 static_assert(band_rows % tile_rows == 0);
 
-/// Packed B gets half of the second-level cache.
-std::int64_t packed_bytes() {
-  static const std::int64_t bytes = std::clamp<std::int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), 512 << 10, 2048 << 10) / 2;
-  return bytes;
-}
-
 /// The size of `total`'s pieces when it is cut evenly into the fewest of at most `limit`.
 std::int64_t even_piece(std::int64_t total, std::int64_t limit, std::int64_t multiple) {
   return round_up(divide_up(total, divide_up(total, limit)), multiple);
@@ -32,78 +26,139 @@ std::int64_t even_piece(std::int64_t total, std::int64_t limit, std::int64_t mul
 
 }  // namespace
 
-Gemm::Gemm(KernelBatch& kernels, DType dtype, bool a_transposed, bool b_transposed, std::int64_t columns)
-    : pack_b_(kernels,
-              {dtype, codegen::cpu::panel_width(host_target(), dtype, columns), b_transposed, multiplies_pairs(dtype)}),
-      element_bytes_(pack_b_.element_bytes()),
-      lane_bytes_(pack_b_.lane_bytes()),
+std::int64_t near_cache_bytes() {
+  static const std::int64_t bytes = std::clamp<std::int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), 512 << 10, 2048 << 10);
+  return bytes;
+}
+
+Gemm::Gemm(KernelBatch& kernels, const Form& form)
+    : pack_b_(kernels, {form.dtype, codegen::cpu::panel_width(host_target(), form.dtype, form.columns),
+                        form.b_transposed, multiplies_pairs(form.dtype)}),
       // Packing has widened a transposed A already.
-      multiplier_(kernels, a_transposed && !multiplies_pairs(dtype) ? ir::widened(dtype) : dtype,
-                  static_cast<int>(pack_b_.width())) {
-  if (a_transposed) pack_a_.emplace(kernels, PackKernel{dtype, tile_rows, false, multiplies_pairs(dtype)});
+      multiplier_(kernels, form.a_transposed && !multiplies_pairs(form.dtype) ? ir::widened(form.dtype) : form.dtype,
+                  static_cast<int>(pack_b_.width())),
+      operand_bytes_(size_of(form.dtype)),
+      // Packed rows of A share the second-level cache with B, and less depth leaves room for more columns to use them.
+      depth_step_(even_piece(form.depth, max_depth_bytes / pack_b_.element_bytes() / (form.a_transposed ? 2 : 1),
+                             pack_depth_multiple)),
+      // A third of the cache for this part of B, a third for the next, and the rest for A and C.
+      max_columns_(
+          panel_width() *
+          std::max<std::int64_t>(1, near_cache_bytes() / 3 / (depth_step_ * panel_width() * pack_b_.element_bytes()))) {
+  if (form.a_transposed)
+    pack_a_.emplace(kernels, PackKernel{form.dtype, tile_rows, false, multiplies_pairs(form.dtype)});
 }
 
-std::int64_t Gemm::depth_step(std::int64_t depth) const {
-  // Packed rows of A share the second-level cache with B, and less depth leaves room for more columns to use them.
-  const std::int64_t depth_limit = max_depth_bytes / element_bytes_ / (pack_a_ ? 2 : 1);
-  return even_piece(depth, depth_limit, pack_depth_multiple);
-}
-
-Gemm::Blocking Gemm::blocking(std::int64_t columns, std::int64_t depth) const {
-  const std::int64_t step = depth_step(depth);
-  const std::int64_t panels = std::max<std::int64_t>(1, packed_bytes() / (step * panel_width() * element_bytes_));
-  return {.depth = step, .columns = even_piece(columns, panels * panel_width(), panel_width())};
-}
-
-double Gemm::cost(std::int64_t rows, std::int64_t columns, std::int64_t depth) const {
-  const auto multiply_adds = static_cast<double>(round_up(rows, tile_rows) * round_up(columns, panel_width()));
-  const auto reads_of_a = static_cast<double>(rows * divide_up(columns, blocking(columns, depth).columns));
-  const double per_cycle = 2.0 * host_target().vector_bytes / static_cast<double>(element_bytes_);
+double Gemm::cost(std::int64_t rows, std::int64_t columns, std::int64_t depth, bool packs_b) const {
+  const auto multiply_adds = static_cast<double>(round_up(rows, 2) * round_up(columns, panel_width()));
+  const auto reads_of_a = static_cast<double>(rows * divide_up(columns, max_columns_));
+  const double per_cycle = 2.0 * host_target().vector_bytes / static_cast<double>(pack_b_.element_bytes());
   return static_cast<double>(depth) *
-         (multiply_adds / per_cycle + 0.5 * static_cast<double>(columns) + (pack_a_ ? 0.7 : 0.25) * reads_of_a);
+         (multiply_adds / per_cycle + (packs_b ? 0.4 : 0.1) * static_cast<double>(columns) +
+          (pack_a_ ? 0.6 : 0.2) * reads_of_a);
 }
 
-void Gemm::multiply(const Product& whole, const Block& block, FunctionRef<void(int, const Block&)> packed,
-                    FunctionRef<void(const Block&, const Matrix&)> finished) const {
-  const auto& [a, b, all_of_b, c, depth] = whole;
-  const Blocking step = blocking(block.columns, depth);
-  const bool one_pass = depth <= step.depth;
-  const std::int64_t product_stride = padded_stride(step.columns * lane_bytes_);
-  const std::int64_t b_bytes = all_of_b.address != 0 ? 0 : pack_b_.bytes(step.depth, step.columns);
-  const std::int64_t a_bytes = pack_a_ ? pack_a_->bytes(step.depth, packed_rows) : 0;
-  const std::int64_t product_bytes = c.address != 0 ? 0 : (one_pass ? band_rows : block.rows) * product_stride;
+bool Gemm::packs_a(const Job& job) const {
+  // At such a stride the lines of a strip would all compete for a few of the cache's sets.
+  const bool collides = job.a.column_stride % 2048 == 0;
+  return pack_a_ && (job.block.columns > 2 * panel_width() || collides || operand_bytes_ != pack_b_.lane_bytes());
+}
+
+Block Gemm::first_part(const Job& job) const {
+  const std::int64_t columns = job.block.columns;
+  return {.row = job.first_depth,
+          .rows = std::min(depth_step_, job.end_depth - job.first_depth),
+          .column = job.block.column,
+          .columns = columns <= max_columns_ ? columns : even_piece(columns, max_columns_, panel_width())};
+}
+
+Block Gemm::next_part(const Job& job, const Block& part, std::int64_t column_step) const {
+  const bool deeper = part.row + part.rows < job.end_depth;
+  Block next{.row = deeper ? part.row + part.rows : job.first_depth,
+             .column = deeper ? part.column : part.column + part.columns};
+  next.rows = std::min(depth_step_, job.end_depth - next.row);
+  next.columns = std::min(column_step, job.block.column + job.block.columns - next.column);
+  return next;
+}
+
+void Gemm::announce(const Job& job, Far far, Regions& regions) const {
+  announce_part(job, first_part(job), far, regions);
+}
+
+void Gemm::announce_part(const Job& job, const Block& part, Far far, Regions& regions) const {
+  const std::int64_t rows = std::min(job.block.rows, pack_a_ ? packed_rows : band_rows);
+  if (far.a) regions.add(job.a.from(job.block.row, part.row).region(rows, part.rows, operand_bytes_));
+  if (!far.b) return;
+  regions.add(job.packed_b.address != 0
+                  ? job.packed_b.from(part.row, part.column).region(part.rows, part.columns)
+                  : job.b.from(part.row, part.column).region(part.rows, part.columns, operand_bytes_));
+}
+
+void Gemm::announce_band(const Job& job, const Block& part, const Block& band, Far far, Regions& regions) const {
+  if (far.c && job.c.address != 0)
+    regions.add(job.c.from(band.row, band.column).region(band.rows, band.columns, pack_b_.lane_bytes()));
+  // The bands that are packed together each fetch a share of the next such rows.
+  const std::int64_t together = pack_a_ ? packed_rows : band_rows;
+  const std::int64_t done = pack_a_ ? (band.row - job.block.row) % packed_rows : 0;
+  const std::int64_t next = band.row - done + together;
+  const std::int64_t rows = std::min(together, job.block.row + job.block.rows - next);
+  if (!far.a || rows <= 0) return;
+  const Region region = job.a.from(next, part.row).region(rows, part.rows, operand_bytes_);
+  regions.add(pack_a_ ? region.part(done / band_rows, packed_rows / band_rows) : region);
+}
+
+void Gemm::multiply(const Job& job, const Listener& listener, Far far, const Regions* later) const {
+  const Block& block = job.block;
+  const Block first = first_part(job);
+  const std::int64_t lane_bytes = pack_b_.lane_bytes();
+  const bool one_pass = first.row + first.rows == job.end_depth;
+  const std::int64_t product_stride = padded_stride(first.columns * lane_bytes);
+  const std::int64_t b_bytes = job.packed_b.address != 0 ? 0 : pack_b_.bytes(first.rows, first.columns);
+  const bool copies_a = packs_a(job);
+  const std::int64_t a_bytes = copies_a ? pack_a_->bytes(first.rows, packed_rows) : 0;
+  const std::int64_t product_bytes = job.c.address != 0 ? 0 : (one_pass ? band_rows : block.rows) * product_stride;
   thread_local Scratch scratch;
   const Address memory = address_of(scratch.reserve(b_bytes + a_bytes + product_bytes));
-  const Matrix own_product{memory + b_bytes + a_bytes, product_stride, lane_bytes_};
+  const Matrix own_product{memory + b_bytes + a_bytes, product_stride, lane_bytes};
+  const std::int64_t bands = divide_up(block.rows, band_rows);
+  Lookahead lookahead;
 
-  const std::int64_t row_end = block.row + block.rows;
-  for (std::int64_t column = block.column; column < block.column + block.columns; column += step.columns) {
-    const std::int64_t columns = std::min(step.columns, block.column + block.columns - column);
-    for (std::int64_t k = 0; k < depth; k += step.depth) {
-      const std::int64_t count = std::min(step.depth, depth - k);
-      const Panels packed_b =
-          all_of_b.address != 0 ? all_of_b.from(k, column) : pack_b_.pack(b.from(k, column), count, columns, memory);
-      if (block.row == 0) packed(1, {.row = k, .rows = count, .column = column, .columns = columns});
-      Panels packed_a;
-      for (std::int64_t row = block.row; row < row_end; row += band_rows) {
-        const Block band{.row = row, .rows = std::min(band_rows, row_end - row), .column = column, .columns = columns};
-        const std::int64_t packed_row = (row - block.row) % packed_rows;
-        if (pack_a_ && packed_row == 0) {
-          const std::int64_t rows = std::min(packed_rows, row_end - row);
-          packed_a = pack_a_->pack(a.from(row, k).transposed(), count, rows, memory + b_bytes);
-          if (column == 0) packed(0, {.row = k, .rows = count, .column = row, .columns = rows});
-        }
-        const Matrix product =
-            c.address != 0 ? c.from(row, column) : own_product.from(one_pass ? 0 : row - block.row, 0);
-        for (std::int64_t i = 0; i < band.rows; i += tile_rows) {
-          const Matrix strip =
-              pack_a_ ? Matrix{packed_a.from(0, packed_row + i).address, lane_bytes_, tile_rows * element_bytes_}
-                      : a.from(row + i, k);
-          multiplier_.multiply(strip, packed_b, product.from(i, 0),
-                               {std::min<std::int64_t>(tile_rows, band.rows - i), columns, count}, k > 0);
-        }
-        if (k + count == depth) finished(band, product);
+  for (Block part = first, next; part.columns > 0; part = next) {
+    next = next_part(job, part, first.columns);
+    const bool finishes = part.row + part.rows == job.end_depth;
+    Regions upcoming;
+    if (later != nullptr && next.columns > 0) announce_part(job, next, far, upcoming);
+    const Panels packed_b = job.packed_b.address != 0
+                                ? job.packed_b.from(part.row, part.column)
+                                : pack_b_.pack(job.b.from(part.row, part.column), part.rows, part.columns, memory);
+    if (block.row == 0) listener.packed(1, part);
+
+    Panels packed_a;
+    for (std::int64_t index = 0; index < bands; ++index) {
+      const std::int64_t done = index * band_rows;
+      const Block band{block.row + done, std::min(band_rows, block.rows - done), part.column, part.columns};
+      if (pack_a_ && done % packed_rows == 0) {
+        const Block rows{part.row, part.rows, band.row, std::min(packed_rows, block.rows - done)};
+        if (copies_a)
+          packed_a =
+              pack_a_->pack(job.a.from(band.row, part.row).transposed(), rows.rows, rows.columns, memory + b_bytes);
+        if (part.column == 0) listener.packed(0, rows);
       }
+      lookahead.clear();
+      if (later != nullptr) {
+        Regions urgent;
+        announce_band(job, part, band, far, urgent);
+        if (finishes) listener.announce(band, urgent);
+        for (const Region& region : urgent) lookahead.add(region);
+        for (const Region& region : next.columns > 0 ? upcoming : *later) lookahead.add(region.part(index, bands));
+      }
+      const Matrix product =
+          job.c.address != 0 ? job.c.from(band.row, band.column) : own_product.from(one_pass ? 0 : done, 0);
+      const Strips a = copies_a ? packed_a.from(0, done % packed_rows).as_strips(lane_bytes)
+                                : Strips(job.a.from(band.row, part.row));
+      multiplier_.multiply(a, packed_b, product, {band.rows, band.columns, part.rows}, part.row > job.first_depth,
+                           lookahead.all());
+      if (finishes) listener.finished(band, product);
     }
   }
 }

@@ -4,7 +4,6 @@
 #include <optional>
 
 #include "jit/cpu/tiles.h"
-#include "support/function_ref.h"
 
 namespace warmfuse::exec::cpu {
 
@@ -17,46 +16,77 @@ struct Block {
 };
 
 /// Multiplies matrices on one thread, in blocks that fit its caches, with generated kernels.
-/// Each element's sum is taken in an order that depends only on the depth and on whether A is transposed.
+/// Each element is the sum, in order, of one partial sum per `depth_step`.
 class Gemm {
  public:
-  struct Product {
+  struct Form {
+    DType dtype;
+    bool a_transposed;
+    bool b_transposed;
+    std::int64_t columns;
+    std::int64_t depth;
+  };
+  /// The operands that may be far from the thread, and so are worth fetching ahead.
+  struct Far {
+    bool a = false;
+    bool b = false;
+    bool c = false;
+  };
+  /// One thread's part of A·B.
+  struct Job {
     Matrix a;
     Matrix b;
     Panels packed_b;  ///< All of B, if it has an address.
     Matrix c;         ///< Scratch memory stands in if it has no address.
-    std::int64_t depth;
+    Block block;
+    std::int64_t first_depth;  ///< A multiple of `depth_step`.
+    std::int64_t end_depth;
+  };
+  /// Gets a job's data while it is still in cache.
+  class Listener {
+   public:
+    /// Each part of B (operand 1), and of a transposed A (0), once in the whole product, with the depth as its rows.
+    virtual void packed(int operand, const Block& part) const = 0;
+    /// Before a band of the product is finished: lists what `finished` will touch.
+    virtual void announce(const Block& band, Regions& regions) const = 0;
+    virtual void finished(const Block& band, const Matrix& product) const = 0;
+
+   protected:
+    ~Listener() = default;
   };
 
-  /// `columns` is the width of the whole product.
-  Gemm(KernelBatch& kernels, DType dtype, bool a_transposed, bool b_transposed, std::int64_t columns);
+  Gemm(KernelBatch& kernels, const Form& form);
 
   std::int64_t panel_width() const { return pack_b_.width(); }
   const Packer& packer() const { return pack_b_; }
-  /// The most depth that is multiplied at a time.
-  std::int64_t depth_step(std::int64_t depth) const;
-  /// The rough cycles that one `multiply` takes, for choosing how to split a product among threads.
-  double cost(std::int64_t rows, std::int64_t columns, std::int64_t depth) const;
+  std::int64_t depth_step() const { return depth_step_; }
+  /// The rough cycles that one job takes, for choosing how to split a product among threads.
+  double cost(std::int64_t rows, std::int64_t columns, std::int64_t depth, bool packs_b) const;
 
-  /// Computes `block` of A·B. The callbacks get data while it is still in cache. `packed` gets each part of B
-  /// (operand 1), and of a transposed A (0), once in the whole product, with the depth as its rows. `finished` gets
-  /// each band of the product, and where it lies.
-  void multiply(const Product& whole, const Block& block, FunctionRef<void(int operand, const Block& part)> packed,
-                FunctionRef<void(const Block& part, const Matrix& product)> finished) const;
+  /// Lists what a job touches first.
+  void announce(const Job& job, Far far, Regions& regions) const;
+  /// Does the job. Unless `later` is null it fetches ahead, and towards its end also `later`.
+  void multiply(const Job& job, const Listener& listener, Far far, const Regions* later) const;
 
  private:
-  /// The most depth and columns of B that are packed at a time.
-  struct Blocking {
-    std::int64_t depth;
-    std::int64_t columns;
-  };
-  Blocking blocking(std::int64_t columns, std::int64_t depth) const;
+  /// Whether a transposed A is worth packing, and is not read where it lies.
+  bool packs_a(const Job& job) const;
+  /// A part of B that is packed at once: its rows are the depth.
+  Block first_part(const Job& job) const;
+  /// It has no columns after the last.
+  Block next_part(const Job& job, const Block& part, std::int64_t column_step) const;
+  void announce_part(const Job& job, const Block& part, Far far, Regions& regions) const;
+  void announce_band(const Job& job, const Block& part, const Block& band, Far far, Regions& regions) const;
 
   Packer pack_b_;
-  std::int64_t element_bytes_;    ///< Of a packed operand.
-  std::int64_t lane_bytes_;       ///< Of the product.
   std::optional<Packer> pack_a_;  ///< Only if A is transposed.
   Multiplier multiplier_;
+  std::int64_t operand_bytes_;  ///< Of an element of A or B, before it is packed.
+  std::int64_t depth_step_;
+  std::int64_t max_columns_;
 };
+
+/// The bytes of one core's second-level cache.
+std::int64_t near_cache_bytes();
 
 }  // namespace warmfuse::exec::cpu

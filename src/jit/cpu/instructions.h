@@ -7,10 +7,16 @@
 #include "codegen/chain.h"
 #include "codegen/lower.h"
 #include "jit/cpu/kernel_cache.h"
+#include "jit/cpu/lookahead.h"
 #include "jit/instruction.h"
 #include "jit/task.h"
 
 namespace warmfuse::exec::cpu {
+
+class ChainScope;
+
+/// Rows are multiplied in bands of this many.
+inline constexpr std::int64_t band_rows = 24;
 
 /// What is known while a core's instructions are made.
 struct Context {
@@ -18,25 +24,23 @@ struct Context {
   const codegen::Schedule& schedule;
   const Places& places;
   KernelBatch& kernels;
-  /// A chain gives its instructions a frame of their own. This lists the buffer behind each slot after the zero slot.
-  std::vector<ir::Id>* chain_slots = nullptr;
+  /// For the stages of a chain, which run on a frame of their own.
+  ChainScope* chain = nullptr;
 
   Place place_of(const ir::Layout& layout) const;
+  /// Whether a layout's elements may have to come from beyond the thread's own caches.
+  bool may_be_far(const ir::Layout& layout) const;
 };
-
-/// Rows are handed out in bands of this many, and each band has its own partial sums.
-inline constexpr std::int64_t band_rows = 24;
 
 /// An instruction that a chain can also run on a few bands of its rows at a time, to the same bits.
 class RowInstruction : public Instruction {
  public:
-  /// The size of `shared`, the memory that all threads of one run use. A multiple of 64.
-  virtual std::int64_t shared_bytes() const = 0;
-  /// Piece `piece` of `pieces` of what has to be done before any rows run.
-  virtual void prepare(Frame /*frame*/, Address /*shared*/, std::int64_t /*piece*/, std::int64_t /*pieces*/) const {}
-  virtual void run_rows(Frame frame, Address shared, std::int64_t first, std::int64_t end) const = 0;
+  /// Lists what `run_rows` touches first.
+  virtual void announce(Frame frame, std::int64_t first, std::int64_t end, Regions& regions) const = 0;
+  /// A matmul fetches `later` as it ends.
+  virtual void run_rows(Frame frame, std::int64_t first, std::int64_t end, const Regions& later) const = 0;
   /// After all rows.
-  virtual void finish(Frame frame, Address shared) const = 0;
+  virtual void finish(Frame frame) const = 0;
 };
 
 std::unique_ptr<RowInstruction> loop_instruction(const Context& context, const codegen::Loop& loop);

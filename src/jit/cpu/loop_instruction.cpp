@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "jit/cpu/chain_scope.h"
 #include "jit/cpu/folds.h"
 #include "jit/cpu/thread_pool.h"
 #include "support/arithmetic.h"
@@ -46,8 +47,8 @@ class LoopInstruction final : public RowInstruction {
       block_rows_ = std::clamp<std::int64_t>(block_rows_, loop.fold_rows != 0 ? 32 : 1, 256);
     }
     if (loop.kernel.stores.front().index >= 0) block_rows_ = rows;  // A scatter adds its rows in order.
-    const bool chained = context.chain_slots != nullptr;
-    block_rows_ = std::min(chained ? band_rows : block_rows_, span_rows_);
+    const bool chained = context.chain != nullptr;
+    block_rows_ = std::min(chained ? context.chain->band() : block_rows_, span_rows_);
 
     chunk_columns_ = columns_;
     if (!chained && block_rows_ * columns_ > 2 * elements && splits_columns(loop)) {
@@ -57,6 +58,7 @@ class LoopInstruction final : public RowInstruction {
              .blocks = divide_up(span_rows_, block_rows_),
              .chunks = divide_up(columns_, chunk_columns_)};
     folds_ = Folds(context, loop, grid_);
+    if (chained) partials_ = context.chain->share(folds_.bytes());
     // Small spans go to a thread several at a time.
     cells_per_task_ = std::max<std::int64_t>(1, elements / (block_rows_ * chunk_columns_));
   }
@@ -64,6 +66,11 @@ class LoopInstruction final : public RowInstruction {
   void run(Frame frame) const override {
     const Address partials = folds_.reserve();
     const std::int64_t cells = grid_.spans * grid_.blocks * grid_.chunks;
+    if (cells == 1) {  // The many small loops of a step would feel the divisions below.
+      const Folds::Cell whole{.block = 0, .chunk = 0, .column = 0, .columns = columns_};
+      folds_.start(frame, partials, whole);
+      return run_range(frame, partials, whole, 0, span_rows_);
+    }
     parallel_for(divide_up(cells, cells_per_task_), [&](std::int64_t task) {
       for (std::int64_t cell = task * cells_per_task_; cell < std::min(cells, (task + 1) * cells_per_task_); ++cell) {
         const std::int64_t chunk = cell % grid_.chunks;
@@ -78,23 +85,30 @@ class LoopInstruction final : public RowInstruction {
     folds_.finish(frame, partials);
   }
 
-  std::int64_t shared_bytes() const override { return folds_.bytes(); }
-  void run_rows(Frame frame, Address shared, std::int64_t first, std::int64_t end) const override {
-    for (std::int64_t row = first; row < end; row += band_rows)
-      run_cell(frame, shared, {.block = row / band_rows, .chunk = 0, .column = 0, .columns = columns_});
+  void announce(Frame frame, std::int64_t first, std::int64_t end, Regions& regions) const override {
+    loop_.announce(frame, first, end - first, 0, columns_, regions);
   }
-  void finish(Frame frame, Address shared) const override { folds_.finish(frame, shared); }
+  void run_rows(Frame frame, std::int64_t first, std::int64_t end, const Regions& /*later*/) const override {
+    if (folds_.empty())
+      return run_range(frame, 0, {.block = 0, .chunk = 0, .column = 0, .columns = columns_}, first, end);
+    for (std::int64_t block = first / block_rows_; block * block_rows_ < end; ++block)
+      run_cell(frame, partials_.in(frame), {.block = block, .chunk = 0, .column = 0, .columns = columns_});
+  }
+  void finish(Frame frame) const override { folds_.finish(frame, partials_.in(frame)); }
 
  private:
   void run_cell(Frame frame, Address partials, const Folds::Cell& cell) const {
     const std::int64_t span_start = cell.block / grid_.blocks * span_rows_;
     const std::int64_t first = span_start + cell.block % grid_.blocks * block_rows_;
-    const std::int64_t end = std::min(first + block_rows_, span_start + span_rows_);
-    const std::int64_t run_length = loop_.dims()[loop_.dims().size() - 2];
     folds_.start(frame, partials, cell);
+    run_range(frame, partials, cell, first, std::min(first + block_rows_, span_start + span_rows_));
+  }
+
+  void run_range(Frame frame, Address partials, const Folds::Cell& cell, std::int64_t first, std::int64_t end) const {
+    const std::int64_t run_length = loop_.dims()[loop_.dims().size() - 2];
     BoundLoop::Args args;
     for (std::int64_t row = first; row < end;) {
-      const std::int64_t rows = std::min(end - row, run_length - row % run_length);
+      const std::int64_t rows = std::min(end - row, run_length - (row < run_length ? row : row % run_length));
       loop_.locate(frame, row, cell.column, args);
       folds_.aim(frame, partials, cell, args);
       loop_.run(args, rows, cell.columns);
@@ -110,6 +124,7 @@ class LoopInstruction final : public RowInstruction {
   std::int64_t cells_per_task_;
   Folds::Grid grid_;
   Folds folds_;
+  Place partials_;  ///< In a chain.
 };
 
 }  // namespace

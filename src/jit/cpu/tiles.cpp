@@ -1,6 +1,7 @@
 #include "jit/cpu/tiles.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "ir/builder.h"
 #include "jit/cpu/bound_loop.h"
@@ -10,6 +11,13 @@
 namespace warmfuse::exec::cpu {
 
 using namespace codegen::cpu;
+
+void copy_rows(const Matrix& from, const Matrix& to, std::int64_t rows, std::int64_t row_bytes) {
+  for (std::int64_t row = 0; row < rows; ++row) {
+    std::memcpy(pointer_to<void>(to.from(row, 0).address), pointer_to<void>(from.from(row, 0).address),
+                static_cast<std::size_t>(row_bytes));
+  }
+}
 
 Stack::Stack(const Context& context, const ir::Layout& layout, const Shape& shape)
     : place_(context.place_of(layout)),
@@ -21,7 +29,8 @@ Stack::Stack(const Context& context, ir::Id id)
 
 Matrix Stack::at(Frame frame, std::int64_t batch) const {
   const int rank = shape_.size();
-  return {place_.in(frame) + offset_of(batch, shape_, strides_, rank - 2), strides_[rank - 2], strides_[rank - 1]};
+  return {place_.in(frame) + (batch == 0 ? 0 : offset_of(batch, shape_, strides_, rank - 2)), strides_[rank - 2],
+          strides_[rank - 1]};
 }
 
 bool multiplies_pairs(DType dtype) { return dtype == DType::BFloat16 && host_target().pair_dot != PairDot::None; }
@@ -71,33 +80,39 @@ Matrix Packer::pack_plainly(const Matrix& source, std::int64_t rows, std::int64_
 }
 
 Multiplier::Multiplier(KernelBatch& kernels, DType dtype, int width)
-    : code_(kernels.request(TileKernel{multiplies_pairs(dtype) ? dtype : ir::widened(dtype), width})) {
+    : code_(kernels.request(TileKernel{multiplies_pairs(dtype) ? dtype : ir::widened(dtype), width})),
+      lane_bytes_(size_of(ir::widened(dtype))) {
   if (is_half(dtype) && !multiplies_pairs(dtype)) widen_.emplace(kernels, PackKernel{dtype, width, false});
 }
 
-void Multiplier::multiply(const Matrix& a, const Panels& b, const Matrix& c, const Sizes& sizes,
-                          bool accumulate) const {
-  for (std::int64_t row = 0; row < sizes.rows; row += tile_rows) {
-    const std::int64_t rows = std::min<std::int64_t>(tile_rows, sizes.rows - row);
-    Matrix strip = a.from(row, 0);
-    if (widen_) {
-      thread_local Scratch scratch;
-      const Address memory = address_of(scratch.reserve(tile_rows * widen_->plain_stride(sizes.depth)));
-      strip = widen_->pack_plainly(strip, rows, sizes.depth, memory);
-    }
-    const TileArgs args{.a = strip.address,
-                        .a_row_stride = strip.row_stride,
-                        .a_depth_stride = strip.column_stride,
-                        .panels = b.address,
-                        .panel_stride = b.stride,
-                        .c = c.from(row, 0).address,
-                        .c_row_stride = c.row_stride,
-                        .rows = rows,
-                        .columns = sizes.columns,
-                        .depth = sizes.depth,
-                        .accumulate = accumulate ? 1 : 0};
-    code_->as<TileFunction>()(&args);
+void Multiplier::multiply(const Strips& a, const Panels& b, const Matrix& c, const Sizes& sizes, bool accumulate,
+                          std::span<const Address> ahead) const {
+  Strips strips = a;
+  if (widen_) {
+    thread_local Scratch scratch;
+    const Address memory = address_of(scratch.reserve(sizes.rows * widen_->plain_stride(sizes.depth)));
+    strips = widen_->pack_plainly(a.first, sizes.rows, sizes.depth, memory);
   }
+  TileArgs args{.a = strips.first.address,
+                .a_row_stride = strips.first.row_stride,
+                .a_depth_stride = strips.first.column_stride,
+                .a_strip_stride = strips.stride,
+                .panels = b.address,
+                .panel_stride = b.stride,
+                .c = c.address,
+                .c_row_stride = c.row_stride,
+                .rows = sizes.rows,
+                .columns = sizes.columns,
+                .depth = sizes.depth,
+                .accumulate = accumulate ? 1 : 0};
+  if (!ahead.empty()) {
+    const std::int64_t rounds = sizes.rows / tile_rows * divide_up(sizes.columns, b.width) *
+                                divide_up(sizes.depth * b.element_bytes, tile_unroll * lane_bytes_);
+    args.ahead = address_of(ahead.data());
+    args.ahead_end = address_of(ahead.data() + ahead.size());
+    args.ahead_period = std::max<std::int64_t>(1, rounds / std::ssize(ahead));
+  }
+  code_->as<TileFunction>()(&args);
 }
 
 }  // namespace warmfuse::exec::cpu

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "jit/cpu/instructions.h"
+#include "jit/cpu/lookahead.h"
 
 // The generated kernels of a matmul, as operations on matrices that fit in cache.
 namespace warmfuse::exec::cpu {
@@ -18,6 +19,23 @@ struct Matrix {
     return {address + row * row_stride + column * column_stride, row_stride, column_stride};
   }
   Matrix transposed() const { return {address, column_stride, row_stride}; }
+  /// The memory of its first rows and columns. One of the two must be neighbours, or there must be only one.
+  Region region(std::int64_t rows, std::int64_t columns, std::int64_t element_bytes) const {
+    return column_stride == element_bytes || (columns == 1 && row_stride != element_bytes)
+               ? Region{address, row_stride, rows, columns * element_bytes}
+               : Region{address, column_stride, columns, rows * element_bytes};
+  }
+};
+
+void copy_rows(const Matrix& from, const Matrix& to, std::int64_t rows, std::int64_t row_bytes);
+
+/// A left operand, cut into strips of as many rows as a tile has.
+struct Strips {
+  Strips(const Matrix& matrix) : Strips(matrix, codegen::cpu::tile_rows * matrix.row_stride) {}
+  Strips(const Matrix& first_strip, std::int64_t strip_stride) : first(first_strip), stride(strip_stride) {}
+
+  Matrix first;
+  std::int64_t stride;
 };
 
 /// A value whose last two dimensions are matrices.
@@ -44,8 +62,14 @@ struct Panels {
 
   /// `column` is the first of a panel, and `row` the first of a pair.
   Panels from(std::int64_t row, std::int64_t column) const {
-    return {address + row * width * element_bytes + column / width * stride, stride, width, element_bytes};
+    return {address + row * width * element_bytes + (column == 0 ? 0 : column / width * stride), stride, width,
+            element_bytes};
   }
+  Region region(std::int64_t rows, std::int64_t columns) const {
+    return {address, stride, (columns + width - 1) / width, rows * width * element_bytes};
+  }
+  /// The transpose, if a panel is as wide as a tile is high.
+  Strips as_strips(std::int64_t lane_bytes) const { return {{address, lane_bytes, width * element_bytes}, stride}; }
 };
 
 /// Whether this processor multiplies `dtype` as it is, in pairs along the depth.
@@ -91,10 +115,13 @@ class Multiplier {
   Multiplier(KernelBatch& kernels, DType dtype, int width);
 
   /// C = A·B, or C += A·B. The columns of C are neighbours, and so are those of a bfloat16 A, at least in pairs.
-  void multiply(const Matrix& a, const Panels& b, const Matrix& c, const Sizes& sizes, bool accumulate) const;
+  /// Meanwhile it fetches the pieces `ahead`.
+  void multiply(const Strips& a, const Panels& b, const Matrix& c, const Sizes& sizes, bool accumulate,
+                std::span<const Address> ahead = {}) const;
 
  private:
   KernelHandle code_;
+  std::int64_t lane_bytes_;
   std::optional<Packer> widen_;
 };
 

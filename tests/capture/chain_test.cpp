@@ -1,0 +1,116 @@
+#include <cstdlib>
+#include <random>
+
+#include "testing.h"
+#include "warmfuse/warmfuse.h"
+
+// How the CPU cuts matmuls and chains among threads and tiles. A GPU runs the same programs without either.
+namespace warmfuse::test {
+namespace {
+
+Tensor parameter(const Shape& shape) { return (randn(shape) / std::sqrt(shape.back())).requires_grad_(); }
+
+Tensors loss_and_gradients(const Tensor& loss, const Tensors& leaves) {
+  Tensors results = grad({loss}, leaves, {.allow_unused = true});
+  results.push_back(loss.detach());
+  return results;
+}
+
+TEST(Chains, ARecurrenceIsRightForAnyNumberOfRowsOnCpu) {
+  const Tensor weight = parameter({72, 18});
+  const Tensor gain = parameter({72});
+  const auto step = jit([&](const Tensor& inputs) {
+    Tensor h = zeros({inputs.size(1), 18});
+    for (const Tensor& x : inputs.unbind(0)) {
+      const Tensors gates = layer_norm(x + linear(h, weight), {72}, gain).chunk(4, 1);
+      h = sigmoid(gates[0]) * h + sigmoid(gates[1]) * tanh(gates[2]) + gates[3];
+    }
+    return loss_and_gradients(h.square().mean(), {weight, gain, inputs});
+  });
+  for (const int rows : {1, 2, 7, 16, 31, 50, 200}) {
+    SCOPED_TRACE(rows);
+    expect_matches_oracle(step, randn({4, rows, 72}).requires_grad_());
+  }
+}
+
+TEST(Chains, ARecurrenceWithoutGradientsNeedsNoMemoryPerStepOnCpu) {
+  const Tensor weight = randn({32, 32}) / 6;
+  const auto run = jit([&](Tensor h) {
+    for (int i = 0; i < 40; ++i) h = softmax(matmul(h, weight), 1) + h;
+    return h;
+  });
+  expect_matches_oracle(run, randn({32, 32}));
+  EXPECT_EQ(run.stats().workspace_bytes, 0);
+}
+
+/// Layers over square weights, half of which mix the rows and so must end a chain or wait for it.
+Tensor random_layers(unsigned seed, const Tensor& x, const Tensors& weights, const Tensor& bias) {
+  std::mt19937 dice(seed);
+  Tensors values = {x};
+  for (int layer = 0; layer < 14; ++layer) {
+    const Tensor h = values.back();
+    const Tensor other = values[dice() % values.size()];
+    const Tensor& weight = weights[dice() % weights.size()];
+    const std::int64_t half = h.size(1) / 2;
+    const std::vector<std::function<Tensor()>> menu = {
+        [&] { return tanh(matmul(h, weight)); },
+        [&] { return gelu(linear(other, weight, bias)) + h; },
+        [&] { return matmul(h, weight * 0.5); },
+        [&] { return matmul(h, weight.transpose(0, 1)) * sigmoid(other); },
+        [&] { return layer_norm(h + other, {h.size(1)}, bias + 1); },
+        [&] { return cat({h.slice(1, half), other.slice(1, 0, half)}, 1); },
+        [&] { return dropout(h, 0.25); },
+        [&] { return checkpoint([&] { return tanh(matmul(sin(matmul(h, weight)), weight)); }); },
+        [&] { return h - 0.5 * other.mean(0); },
+        [&] { return h + flip(other, {0}); },
+        [&] { return h + other.select(0, 0); },
+        [&] { return cat({h.slice(0, 1), other.slice(0, 0, 1)}, 0); },
+        [&] { return tanh(matmul(h, matmul(other.transpose(0, 1), h) / static_cast<double>(h.numel()))); },
+        [&] { return h * cos(other.mean()); },
+    };
+    values.push_back(menu[dice() % (dice() % 2 == 0 ? 4 : menu.size())]());
+  }
+  return values.back();
+}
+
+// WARMFUSE_TEST_PROGRAMS tries more.
+TEST(Chains, RandomLayersMatchTheOracleOnCpu) {
+  const char* const wanted = std::getenv("WARMFUSE_TEST_PROGRAMS");
+  for (unsigned seed = 0; seed < (wanted != nullptr ? std::stoul(wanted) : 8); ++seed) {
+    SCOPED_TRACE(seed);
+    constexpr auto sizes =
+        std::to_array<std::array<int, 2>>({{1, 6}, {6, 6}, {32, 10}, {50, 4}, {13, 26}, {200, 4}, {16, 16}});
+    const auto [rows, width] = sizes[seed % sizes.size()];
+    const Tensors weights = {parameter({width, width}), parameter({width, width})};
+    const Tensor bias = parameter({width});
+    const auto step = jit([&](const Tensor& x) {
+      const Tensor y =
+          random_layers(seed, x.to(DType::Float64), {weights[0].to(DType::Float64), weights[1].to(DType::Float64)},
+                        bias.to(DType::Float64));
+      return loss_and_gradients((y * x).sum(), {x, weights[0], weights[1], bias});
+    });
+    expect_matches_oracle(step, randn({rows, width}).requires_grad_());
+  }
+}
+
+TEST(Matmuls, ASmallProductOfAGreatDepthKeepsItsEpilogueAndSumsOnCpu) {
+  for (const auto& [rows, columns] : {std::pair(1, 40), {29, 3}, {50, 33}}) {
+    const auto f = jit([](const Tensor& a, const Tensor& b, const Tensor& c) {
+      const Tensor product = matmul(a.transpose(0, 1), b);
+      return Tensors{product, (product * c).sum(0), a.sum(0), matmul(a.transpose(0, 1).contiguous(), b) + c};
+    });
+    expect_matches_oracle(f, randn({2100, rows}), randn({2100, columns}), randn({rows, columns}));
+  }
+}
+
+TEST(Matmuls, EveryCountOfRowsInTheLastStripIsRightOnCpu) {
+  const Tensor b = randn({21, 70});
+  const auto f = jit([&](const Tensor& a) { return matmul(a, b); });
+  for (int rows = 1; rows <= 13; ++rows) {
+    expect_matches_oracle(f, randn({rows, 21}));
+    expect_matches_oracle(f, randn({21, rows}).transpose(0, 1));
+  }
+}
+
+}  // namespace
+}  // namespace warmfuse::test
