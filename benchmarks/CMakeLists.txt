@@ -1,4 +1,5 @@
 find_package(CLI11 REQUIRED)
+add_subdirectory(kernels)
 
 # The tests hold these same models and steps to PyTorch's answers.
 add_library(warmfuse_models STATIC models.cpp)

@@ -2,6 +2,7 @@
 """Runs warmfuse and its peers in turn, and prints their times and how many times faster warmfuse is.
 
 Times drift on a shared machine, so the systems alternate within each round, and each keeps its best median.
+On the CPU in float32, the floor is the time of the matmuls at the measured FMA peak.
 """
 
 import argparse
@@ -10,11 +11,12 @@ import math
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from peers.workloads import WORKLOADS
+from peers.workloads import WORKLOADS, configure, matmul_flops
 
 FOLDER = Path(__file__).resolve().parent
 PEERS = {
@@ -30,12 +32,29 @@ TUNED_ENVIRONMENT = {
     "OMP_PROC_BIND": "true",
 }
 
+# Holds every library to AVX2.
+AVX2_ENVIRONMENT = {
+    "WARMFUSE_CPU": "avx2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+}
+
+Figures = dict[str, float]
+
 
 @dataclass(frozen=True)
 class System:
     name: str
     command: list[str]
     environment: dict[str, str] = field(default_factory=dict)
+
+    def cached_in(self, folder: str) -> "System":
+        """The same, with whatever it compiles kept in `folder`."""
+        caches = {"WARMFUSE_CACHE_DIR": folder, "TORCHINDUCTOR_CACHE_DIR": folder}
+        options = ["--cache", folder] if self.name == "JAX" else []
+        return System(self.name, self.command + options, self.environment | caches)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -48,6 +67,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--torch-python", default=sys.executable, help="an interpreter that has PyTorch")
     parser.add_argument("--jax-python", default=sys.executable, help="an interpreter that has JAX")
     parser.add_argument("--peers", help=f"the peers to run, with commas between; else all of the device's: {PEERS}")
+    parser.add_argument("--avx2", action="store_true", help="hold every system to AVX2")
+    parser.add_argument("--first-step", action="store_true", help="time first steps, with an empty and a filled cache")
     parser.add_argument("--rounds", type=int, default=3, help="how often to run each system")
     parser.add_argument("--seconds", type=float, default=3, help="how long each run is timed")
     parser.add_argument("--time-limit", type=float, default=math.inf, help="seconds after which no run goes on")
@@ -79,8 +100,8 @@ def choose_systems(args: argparse.Namespace) -> list[System]:
     return [System("warmfuse", [str(args.bench), "--capture", args.capture]), *(peers[name] for name in args.peers)]
 
 
-def time_once(system: System, workload: str, options: list[str], deadline: float) -> float:
-    """Milliseconds per step, or for all of a ragged run. Raises RuntimeError with the system's last words."""
+def run_once(system: System, workload: str, options: list[str], deadline: float) -> Figures:
+    """The figures that the system prints. Raises RuntimeError with the system's last words."""
     left = deadline - time.monotonic()
     if left <= 0:
         raise RuntimeError("out of time")
@@ -99,40 +120,64 @@ def time_once(system: System, workload: str, options: list[str], deadline: float
     if result.returncode != 0:
         raise RuntimeError(result.stderr.strip().rpartition("\n")[2] or f"exit status {result.returncode}")
     row = json.loads(result.stdout.splitlines()[-1])
-    return float(row["total_ms"] if "total_ms" in row else row["step_ms"])
+    return {key: value for key, value in row.items() if isinstance(value, int | float)}
 
 
-def best_times(
-    systems: list[System], workload: str, options: list[str], rounds: int, deadline: float
-) -> dict[str, float]:
-    """Each system's best time. One that fails is reported, and left out from then on."""
-    times: dict[str, list[float]] = {system.name: [] for system in systems}
-    for index in range(rounds):
+def measure(system: System, workload: str, options: list[str], first_step: bool, deadline: float) -> Figures:
+    """One round's figures, each under the title of its table."""
+    if not first_step and workload != "ragged":
+        row = run_once(system, workload, options, deadline)
+        return {"Step, ms": row["step_ms"], "Peak memory, MB": row["peak_rss_mb"]}
+    with tempfile.TemporaryDirectory() as folder:
+        cold = run_once(system.cached_in(folder), workload, options, deadline)
+        if not first_step:
+            return {"Step, ms": cold["total_ms"], "Peak memory, MB": cold["peak_rss_mb"]}
+        warm = run_once(system.cached_in(folder), workload, options, deadline)
+    return {"First step, empty cache, ms": cold["first_step_ms"], "First step, filled cache, ms": warm["first_step_ms"]}
+
+
+def best_figures(
+    systems: list[System], workload: str, options: list[str], args: argparse.Namespace, deadline: float
+) -> dict[str, Figures]:
+    """Each system's least figures. One that fails is reported, and left out from then on."""
+    rounds: dict[str, list[Figures]] = {system.name: [] for system in systems}
+    for index in range(args.rounds):
         for system in systems:
-            if system.name not in times:
+            if system.name not in rounds:
                 continue
             try:
-                times[system.name].append(time_once(system, workload, options, deadline))
-                outcome = f"{times[system.name][-1]:.3f} ms"
+                rounds[system.name].append(measure(system, workload, options, args.first_step, deadline))
+                outcome = str(rounds[system.name][-1])
             except RuntimeError as error:
-                del times[system.name]
+                del rounds[system.name]
                 outcome = f"failed: {error}"
             print(f"{workload}, round {index + 1}: {system.name} {outcome}", file=sys.stderr)
-    return {name: min(values) for name, values in times.items()}
+    return {name: {title: min(row[title] for row in rows) for title in rows[0]} for name, rows in rounds.items()}
 
 
-def table_row(workload: str, systems: list[System], times: dict[str, float]) -> list[str]:
-    ours = times.get("warmfuse")
+def fma_peak(bench: str) -> float:
+    """In FLOP/s, as the kernels' benchmark beside `bench` measures it."""
+    command = [f"{bench}-kernels", "--benchmark_filter=^peak", "--benchmark_format=json"]
+    report = json.loads(subprocess.run(command, capture_output=True, text=True, check=True).stdout)
+    return float(report["benchmarks"][0]["GFLOP/s"]) * 1e9
+
+
+def rounded(value: float) -> str:
+    return f"{value:.3g}" if value < 100 else f"{value:.0f}"
+
+
+def table_row(workload: str, systems: list[System], figures: Figures, floor_ms: float | None) -> list[str]:
+    ours = figures.get("warmfuse")
 
     def cell(name: str) -> str:
-        if name not in times:
+        if name not in figures:
             return "failed"
-        text = f"{times[name]:.3g}" if times[name] < 100 else f"{times[name]:.0f}"
-        return text if name == "warmfuse" or not ours else f"{text} ({times[name] / ours:.2f}x)"
+        text = rounded(figures[name])
+        return text if name == "warmfuse" or not ours else f"{text} ({figures[name] / ours:.2f}x)"
 
-    peers = [value for name, value in times.items() if name != "warmfuse"]
-    lead = f"{min(peers) / ours:.2f}x" if ours and peers else "-"
-    return [workload, *(cell(system.name) for system in systems), lead]
+    peers = [value for name, value in figures.items() if name != "warmfuse"]
+    row = [workload, *(cell(system.name) for system in systems), f"{min(peers) / ours:.2f}x" if ours and peers else "-"]
+    return row if floor_ms is None else [*row, rounded(floor_ms), f"{floor_ms / ours:.0%}" if ours else "-"]
 
 
 def markdown_table(rows: list[list[str]]) -> str:
@@ -148,10 +193,19 @@ def main() -> int:
     options += ["--device", args.device] if args.device != "cpu" else []
     options += ["--dtype", args.dtype] if args.dtype != "f32" else []
     deadline = time.monotonic() + args.time_limit
-    results = {name: best_times(systems, name, options, args.rounds, deadline) for name in args.workloads}
-    header = ["Step, ms", *(system.name for system in systems), "Over the fastest peer"]
-    print(markdown_table([header, *(table_row(workload, systems, times) for workload, times in results.items())]))
-    return 0 if all("warmfuse" in times for times in results.values()) else 1
+    os.environ.update(AVX2_ENVIRONMENT if args.avx2 else {})
+    results = {name: best_figures(systems, name, options, args, deadline) for name in args.workloads}
+    titles = dict.fromkeys(title for result in results.values() for figures in result.values() for title in figures)
+    for title in titles:
+        peak = fma_peak(args.bench) if (title, args.device, args.dtype) == ("Step, ms", "cpu", "f32") else None
+        rows = [[title, *(system.name for system in systems), "Over the best peer"]]
+        if peak:
+            rows[0] += [f"Floor at {peak / 1e9:.0f} GFLOP/s", "Of peak"]
+        for workload, result in results.items():
+            floor_ms = matmul_flops(configure(workload, args.set)) / peak * 1e3 if peak else None
+            rows.append(table_row(workload, systems, {name: row[title] for name, row in result.items()}, floor_ms))
+        print(markdown_table(rows), end="\n\n")
+    return 0 if all("warmfuse" in result for result in results.values()) else 1
 
 
 if __name__ == "__main__":

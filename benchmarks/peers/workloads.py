@@ -7,6 +7,7 @@ warmfuse-bench (../bench.cpp) has the same sizes and the same loop.
 """
 
 import argparse
+import itertools
 import json
 import resource
 import statistics
@@ -36,6 +37,30 @@ def ragged_length(step: int) -> int:
     return 8 + (step * 23) % 57
 
 
+def matmul_flops(config: Config) -> float:
+    """The useful work in the matmuls of one step, or of all ragged ones. A backward takes twice the forward's."""
+    if config.get("ragged"):
+        steps = (config | {"ragged": False, "time": ragged_length(step)} for step in range(RAGGED_STEPS))
+        return sum(map(matmul_flops, steps))
+    if "sizes" in config:
+        weights = sum(a * b for a, b in itertools.pairwise(config["sizes"]))
+        # A physics-informed loss holds the network and its first and second derivative: four forwards.
+        return float(6 * weights * (config["batch"] if config["model"] == "mlp" else 4 * config["points"]))
+    width = config["width"]
+    if config["model"] == "ffn":
+        return float(6 * config["tokens"] * config["layers"] * 8 * width**2)
+    tokens = config["batch"] * config["time"]
+    if config["model"] == "lstm":
+        return float(10 * tokens * 4 * width**2)  # Its input needs no gradient.
+    return float(6 * tokens * width * (config["layers"] * (12 * width + config["time"]) + config["vocab"]))
+
+
+def configure(workload: str, changes: list[str]) -> Config:
+    """The workload's sizes and `lr`, after changes of the form KEY=VALUE."""
+    pairs = (item.split("=", 1) for item in changes)
+    return WORKLOADS[workload] | {"lr": 1e-3} | {key: json.loads(value) for key, value in pairs}
+
+
 def parse(parser: argparse.ArgumentParser) -> tuple[argparse.Namespace, Config]:
     """Adds the options that every peer takes; returns the arguments and the workload's sizes and `lr`."""
     parser.add_argument("workload", choices=WORKLOADS)
@@ -44,8 +69,7 @@ def parse(parser: argparse.ArgumentParser) -> tuple[argparse.Namespace, Config]:
     parser.add_argument("--dtype", choices=("f32", "bf16"), default="f32")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="change one size, or lr")
     args = parser.parse_args()
-    changes = (item.split("=", 1) for item in args.set)
-    return args, WORKLOADS[args.workload] | {"lr": 1e-3} | {key: json.loads(value) for key, value in changes}
+    return args, configure(args.workload, args.set)
 
 
 def measure(system: str, name: str, step: Callable[[int], float], seconds: float) -> None:
