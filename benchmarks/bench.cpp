@@ -59,7 +59,9 @@ Workload in_dtype(Workload workload, const std::string& dtype) {
   return workload;
 }
 
-Row measure(const std::string& name, const Json& config, Mode mode, const std::string& dtype, double seconds) {
+/// Prints a row, and with `repeat` another for each line of the input.
+void measure(const std::string& name, const Json& config, Mode mode, const std::string& dtype, double seconds,
+             bool repeat) {
   const Workload workload = in_dtype(make_workload(config), dtype);
   const Step step = make_training_step(workload, mode, config.at("lr").get<double>());
   const bool ragged = name == "ragged";
@@ -74,26 +76,31 @@ Row measure(const std::string& name, const Json& config, Mode mode, const std::s
   };
 
   const double first_ms = timed(0);
-  Row row = {{"system", "warmfuse"},
-             {"workload", name},
-             {"dtype", dtype},
-             {"device", to_string(wf::default_device())},
-             {"first_step_ms", rounded(first_ms)}};
+  const auto report = [&](const char* figure, double ms) {
+    const Row row = {{"system", "warmfuse"},
+                     {"workload", name},
+                     {"dtype", dtype},
+                     {"device", to_string(wf::default_device())},
+                     {"first_step_ms", rounded(first_ms)},
+                     {figure, rounded(ms)},
+                     {"last_loss", loss},
+                     {"peak_rss_mb", rounded(peak_rss_mb())},
+                     {"kernels_compiled", wf::stats().kernels_compiled}};
+    std::cout << row << '\n' << std::flush;
+  };
   if (ragged) {
     double total_ms = first_ms;
     for (int i = 1; i < ragged_steps; ++i) total_ms += timed(i);
-    row["total_ms"] = rounded(total_ms);
-  } else {
-    for (int i = 0; i < 3; ++i) timed(i);
+    return report("total_ms", total_ms);
+  }
+  for (int i = 0; i < 3; ++i) timed(i);
+  std::string line;
+  do {
     std::vector<double> times;
     const Clock::time_point start = Clock::now();
     while (times.size() < 5 || ms_since(start) < seconds * 1e3) times.push_back(timed(0));
-    row["step_ms"] = rounded(median(std::move(times)));
-  }
-  row["last_loss"] = loss;
-  row["peak_rss_mb"] = rounded(peak_rss_mb());
-  row["kernels_compiled"] = wf::stats().kernels_compiled;
-  return row;
+    report("step_ms", median(std::move(times)));
+  } while (repeat && std::getline(std::cin, line));
 }
 
 Row losses_from(const std::string& path, Mode mode, const std::string& dtype) {
@@ -114,8 +121,10 @@ void run(CLI::App& app, int argc, char** argv) {
   std::string device;
   std::vector<std::string> changes;
   double seconds = 3;
+  bool repeat = false;
   CLI::Option* workload = app.add_option("WORKLOAD", name, "What to time")->check(CLI::IsMember(known));
   app.add_option("--seconds", seconds, "How long to time it")->check(CLI::Range(0.0, 86400.0))->capture_default_str();
+  app.add_flag("--repeat", repeat, "Time the steps again for each line of the input");
   app.add_option("--set", changes, "Change one size, or lr")
       ->type_name("KEY=VALUE")
       ->allow_extra_args(false)
@@ -131,9 +140,8 @@ void run(CLI::App& app, int argc, char** argv) {
 
   if (!device.empty()) wf::set_default_device(wf::Device(device));
   const Mode mode = modes.at(capture);
-  std::cout << (name.empty() ? losses_from(file, mode, dtype)
-                             : measure(name, configure(name, changes), mode, dtype, seconds))
-            << '\n';
+  if (!name.empty()) return measure(name, configure(name, changes), mode, dtype, seconds, repeat);
+  std::cout << losses_from(file, mode, dtype) << '\n';
 }
 
 }  // namespace

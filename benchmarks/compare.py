@@ -9,10 +9,14 @@ import argparse
 import json
 import math
 import os
+import select
+import signal
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Generator
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -69,8 +73,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--peers", help=f"the peers to run, with commas between; else all of the device's: {PEERS}")
     parser.add_argument("--avx2", action="store_true", help="hold every system to AVX2")
     parser.add_argument("--first-step", action="store_true", help="time first steps, with an empty and a filled cache")
-    parser.add_argument("--rounds", type=int, default=3, help="how often to run each system")
-    parser.add_argument("--seconds", type=float, default=3, help="how long each run is timed")
+    parser.add_argument("--rounds", type=int, default=8, help="how often to time each system")
+    parser.add_argument("--seconds", type=float, default=0.5, help="how long each round times it")
     parser.add_argument("--time-limit", type=float, default=math.inf, help="seconds after which no run goes on")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="passed to every system")
     args = parser.parse_args()
@@ -100,59 +104,76 @@ def choose_systems(args: argparse.Namespace) -> list[System]:
     return [System("warmfuse", [str(args.bench), "--capture", args.capture]), *(peers[name] for name in args.peers)]
 
 
-def run_once(system: System, workload: str, options: list[str], deadline: float) -> Figures:
-    """The figures that the system prints. Raises RuntimeError with the system's last words."""
-    left = deadline - time.monotonic()
-    if left <= 0:
-        raise RuntimeError("out of time")
-    try:
-        result = subprocess.run(
-            [*system.command, workload, *options],
-            env=os.environ | system.environment,
-            capture_output=True,
-            text=True,
-            timeout=None if math.isinf(left) else left,
-        )
-    except subprocess.TimeoutExpired as error:
-        raise RuntimeError("out of time") from error
-    except OSError as error:
-        raise RuntimeError(str(error)) from error
-    if result.returncode != 0:
-        raise RuntimeError(result.stderr.strip().rpartition("\n")[2] or f"exit status {result.returncode}")
-    row = json.loads(result.stdout.splitlines()[-1])
-    return {key: value for key, value in row.items() if isinstance(value, int | float)}
+def rounds_of(system: System, arguments: list[str], rounds: int, deadline: float) -> Generator[Figures, None, None]:
+    """What one process prints in each round. In between it is stopped, so that its idle threads spin on no core.
+
+    Raises RuntimeError with the system's last words.
+    """
+    command = [*system.command, *arguments, "--repeat"]
+    pipe = subprocess.PIPE
+    with tempfile.TemporaryFile("w+") as errors:
+        try:
+            environment = os.environ | system.environment
+            process = subprocess.Popen(command, env=environment, stdin=pipe, stdout=pipe, stderr=errors, bufsize=0)
+        except OSError as error:
+            raise RuntimeError(str(error)) from error
+        with process:
+            assert process.stdin and process.stdout
+            try:
+                for index in range(rounds):
+                    line = b"#"
+                    while not line.startswith(b"{"):
+                        left = None if math.isinf(deadline) else max(0, deadline - time.monotonic())
+                        if not select.select([process.stdout], [], [], left)[0]:
+                            raise RuntimeError("out of time")
+                        if not (line := process.stdout.readline()):
+                            status = process.wait()
+                            errors.seek(0)
+                            raise RuntimeError(errors.read().strip().rpartition("\n")[2] or f"exit status {status}")
+                    process.send_signal(signal.SIGSTOP if index + 1 < rounds else signal.SIGKILL)
+                    yield {key: value for key, value in json.loads(line).items() if isinstance(value, int | float)}
+                    if index + 1 < rounds:
+                        process.stdin.write(b"\n")
+                        process.send_signal(signal.SIGCONT)
+            finally:
+                process.kill()
 
 
-def measure(system: System, workload: str, options: list[str], first_step: bool, deadline: float) -> Figures:
-    """One round's figures, each under the title of its table."""
-    if not first_step and workload != "ragged":
-        row = run_once(system, workload, options, deadline)
-        return {"Step, ms": row["step_ms"], "Peak memory, MB": row["peak_rss_mb"]}
-    with tempfile.TemporaryDirectory() as folder:
-        cold = run_once(system.cached_in(folder), workload, options, deadline)
-        if not first_step:
-            return {"Step, ms": cold["total_ms"], "Peak memory, MB": cold["peak_rss_mb"]}
-        warm = run_once(system.cached_in(folder), workload, options, deadline)
-    return {"First step, empty cache, ms": cold["first_step_ms"], "First step, filled cache, ms": warm["first_step_ms"]}
+def measure(
+    system: System, arguments: list[str], args: argparse.Namespace, deadline: float
+) -> Generator[Figures, None, None]:
+    """Each round's figures, under the titles of their tables."""
+    if not args.first_step and arguments[0] != "ragged":
+        for row in rounds_of(system, arguments, args.rounds, deadline):
+            yield {"Step, ms": row["step_ms"], "Peak memory, MB": row["peak_rss_mb"]}
+        return
+    for _ in range(args.rounds):
+        with tempfile.TemporaryDirectory() as folder:
+            [cold] = rounds_of(system.cached_in(folder), arguments, 1, deadline)
+            if not args.first_step:
+                yield {"Step, ms": cold["total_ms"], "Peak memory, MB": cold["peak_rss_mb"]}
+                continue
+            [warm] = rounds_of(system.cached_in(folder), arguments, 1, deadline)
+        yield {"First step, empty cache, ms": cold["first_step_ms"], "With a filled cache, ms": warm["first_step_ms"]}
 
 
 def best_figures(
-    systems: list[System], workload: str, options: list[str], args: argparse.Namespace, deadline: float
+    systems: list[System], arguments: list[str], args: argparse.Namespace, deadline: float
 ) -> dict[str, Figures]:
     """Each system's least figures. One that fails is reported, and left out from then on."""
-    rounds: dict[str, list[Figures]] = {system.name: [] for system in systems}
-    for index in range(args.rounds):
-        for system in systems:
-            if system.name not in rounds:
-                continue
-            try:
-                rounds[system.name].append(measure(system, workload, options, args.first_step, deadline))
-                outcome = str(rounds[system.name][-1])
-            except RuntimeError as error:
-                del rounds[system.name]
-                outcome = f"failed: {error}"
-            print(f"{workload}, round {index + 1}: {system.name} {outcome}", file=sys.stderr)
-    return {name: {title: min(row[title] for row in rows) for title in rows[0]} for name, rows in rounds.items()}
+    rows: dict[str, list[Figures]] = {system.name: [] for system in systems}
+    with ExitStack() as stack:
+        runs = {each.name: stack.enter_context(closing(measure(each, arguments, args, deadline))) for each in systems}
+        for index in range(args.rounds):
+            for name in list(rows):
+                try:
+                    rows[name].append(next(runs[name]))
+                    outcome = str(rows[name][-1])
+                except RuntimeError as error:
+                    del rows[name]
+                    outcome = f"failed: {error}"
+                print(f"{arguments[0]}, round {index + 1}: {name} {outcome}", file=sys.stderr)
+    return {name: {title: min(row[title] for row in own) for title in own[0]} for name, own in rows.items()}
 
 
 def fma_peak(bench: str) -> float:
@@ -194,7 +215,7 @@ def main() -> int:
     options += ["--dtype", args.dtype] if args.dtype != "f32" else []
     deadline = time.monotonic() + args.time_limit
     os.environ.update(AVX2_ENVIRONMENT if args.avx2 else {})
-    results = {name: best_figures(systems, name, options, args, deadline) for name in args.workloads}
+    results = {name: best_figures(systems, [name, *options], args, deadline) for name in args.workloads}
     titles = dict.fromkeys(title for result in results.values() for figures in result.values() for title in figures)
     for title in titles:
         peak = fma_peak(args.bench) if (title, args.device, args.dtype) == ("Step, ms", "cpu", "f32") else None

@@ -103,12 +103,13 @@ TEST(Matmuls, ASmallProductOfAGreatDepthKeepsItsEpilogueAndSumsOnCpu) {
   }
 }
 
-TEST(Matmuls, EveryCountOfRowsInTheLastStripIsRightOnCpu) {
-  const Tensor b = randn({21, 70});
-  const auto f = jit([&](const Tensor& a) { return matmul(a, b); });
+TEST(Matmuls, EverySizeOfTheLastTileIsRightOnCpu) {
+  const auto f = jit([](const Tensor& a, const Tensor& b) { return matmul(a, b); });
   for (int rows = 1; rows <= 13; ++rows) {
-    expect_matches_oracle(f, randn({rows, 21}));
-    expect_matches_oracle(f, randn({21, rows}).transpose(0, 1));
+    for (const int columns : {8, 9, 16, 17, 33, 48, 49, 65, 81, 96}) {
+      expect_matches_oracle(f, randn({rows, 21}), randn({21, columns}));
+      expect_matches_oracle(f, randn({21, rows}).transpose(0, 1), randn({21, columns}));
+    }
   }
 }
 

@@ -145,8 +145,8 @@ TEST(Targets, BFloat16TilesUseTheDotInstruction) {
   const auto bfdot = [](const std::string& code) {
     return count_words(code, 0xFFE0FC00, 0x6E40FC00, 4) + count_words(code, 0xFFC0F400, 0x4F40F000, 4);
   };
-  // Whole strips have an unrolled loop. They, and those of 4 and 2 rows, have a plain one and a step for an odd depth.
-  constexpr int expected = 4 * (tile_rows * tile_unroll + (tile_rows + 4 + 2) * 2);
+  // A whole tile has an unrolled loop. It and each smaller one have a plain loop and a step for an odd depth.
+  constexpr int expected = tile_rows * 4 * tile_unroll + (tile_rows * (4 + 3 + 2 + 1) + (4 + 2) * 4) * 2;
   EXPECT_EQ(vdpbf16ps(tile(zen4, DType::BFloat16)), expected);
   EXPECT_EQ(vdpbf16ps(tile(zen4, DType::Float32)), 0);
   EXPECT_EQ(bfdot(tile(graviton3, DType::BFloat16)), expected);

@@ -45,6 +45,11 @@ class TileEmitter {
   }
 
  private:
+  struct Extent {
+    int rows;
+    int vectors;
+  };
+
   /// What the inner loop carries, after the accumulators, counted from the end.
   static Value*& a_offset(Values& state) { return state[state.size() - 4]; }
   static Value*& b_row(Values& state) { return state[state.size() - 3]; }
@@ -57,13 +62,24 @@ class TileEmitter {
   Values tile(Value* column, const Values& at) {
     Values start(static_cast<std::size_t>(tile_rows) * vectors_, emit_.constant(0, dtype_, lanes_));
     start.insert(start.end(), {emit_.index(0), at[0], at[1], at[2]});
-    const auto with_rows = [&](int rows) { return [&, rows] { return multiply(start, rows); }; };
-    const auto fewer_rows = [&] {
-      return emit_.branch(emit_.CreateICmpSGT(rows_left(), emit_.index(2)), with_rows(4), with_rows(2));
-    };
-    Values sums = emit_.branch(emit_.CreateICmpSGT(rows_left(), emit_.index(4)), with_rows(tile_rows), fewer_rows);
+    Values sums = multiply_rows(start, emit_.CreateSub(emit_.integer_field(offsetof(TileArgs, columns)), column));
     write_tile(sums, column);
     return {emit_.CreatePtrAdd(at[0], emit_.integer_field(offsetof(TileArgs, panel_stride))), wait(sums), ahead(sums)};
+  }
+
+  // At the edges of C, smaller tiles leave out the rows or the vectors that would not be stored.
+  Values multiply_rows(const Values& start, Value* columns_left) {
+    const auto with_rows = [&](int rows) { return [&, rows] { return multiply(start, {rows, vectors_}); }; };
+    return emit_.branch(
+        emit_.CreateICmpSGT(rows_left(), emit_.index(4)),
+        [&] { return multiply_vectors(start, columns_left, vectors_); },
+        [&] { return emit_.branch(emit_.CreateICmpSGT(rows_left(), emit_.index(2)), with_rows(4), with_rows(2)); });
+  }
+  Values multiply_vectors(const Values& start, Value* columns_left, int most) {
+    const auto all = [&] { return multiply(start, {tile_rows, most}); };
+    if (most == 1) return all();
+    return emit_.branch(emit_.CreateICmpSGT(columns_left, emit_.index(std::int64_t{most - 1} * lanes_)), all,
+                        [&] { return multiply_vectors(start, columns_left, most - 1); });
   }
 
   /// Read afresh at each use, so that nothing of C holds a register during the inner loop.
@@ -91,7 +107,7 @@ class TileEmitter {
     ahead(state) = after[1];
   }
 
-  Values multiply(Values state, int rows) {
+  Values multiply(Values state, Extent extent) {
     Value* const elements = emit_.integer_field(offsetof(TileArgs, depth));
     Value* const depth = emit_.CreateLShr(elements, paired_ ? 1 : 0);
     Value* const a_stride = emit_.CreateShl(emit_.integer_field(offsetof(TileArgs, a_depth_stride)), paired_ ? 1 : 0);
@@ -100,7 +116,7 @@ class TileEmitter {
       return [&, count](Value*, Values next) {
         if (count > 1) fetch_ahead(next);
         for (int step = 0; step < count; ++step) {
-          accumulate(next, rows, emit_.advance(b_row(next), step * b_stride), false);
+          accumulate(next, extent, emit_.advance(b_row(next), step * b_stride), false);
           // Freezing hides the recurrence from strength reduction, which would give each row of each step a
           // pointer of its own and spill most of them.
           a_offset(next) = emit_.CreateFreeze(emit_.CreateAdd(a_offset(next), a_stride));
@@ -109,14 +125,15 @@ class TileEmitter {
         return next;
       };
     };
-    // The short strips at an edge are not worth the time to compile them unrolled.
-    Value* const unrolled = rows == tile_rows ? emit_.CreateAnd(depth, emit_.index(-tile_unroll)) : emit_.index(0);
-    if (rows == tile_rows) state = emit_.loop(emit_.index(0), unrolled, tile_unroll, state, steps(tile_unroll));
+    // The smaller tiles are not worth the time to compile them unrolled.
+    const bool whole = extent.rows == tile_rows && extent.vectors == vectors_;
+    Value* const unrolled = whole ? emit_.CreateAnd(depth, emit_.index(-tile_unroll)) : emit_.index(0);
+    if (whole) state = emit_.loop(emit_.index(0), unrolled, tile_unroll, state, steps(tile_unroll));
     state = emit_.loop(unrolled, depth, 1, state, steps(1));
     if (!paired_) return state;
     const auto half_step = [&] {
       Values sums = state;
-      accumulate(sums, rows, b_row(sums), true);
+      accumulate(sums, extent, b_row(sums), true);
       return sums;
     };
     return emit_.branch(emit_.CreateIsNotNull(emit_.CreateAnd(elements, 1)), half_step, [&] { return state; });
@@ -130,13 +147,13 @@ class TileEmitter {
     return lone ? emit_.CreateZExt(stored, pair) : emit_.CreateBitCast(stored, pair);
   }
 
-  void accumulate(Values& sums, int rows, Value* b_start, bool lone) {
+  void accumulate(Values& sums, Extent extent, Value* b_start, bool lone) {
     Values b;
-    for (int v = 0; v < vectors_; ++v)
+    for (int v = 0; v < extent.vectors; ++v)
       b.push_back(emit_.load(paired_ ? DType::Int32 : dtype_, lanes_, emit_.advance(b_start, v * vector_bytes_)));
-    for (int row = 0; row < rows; ++row) {
+    for (int row = 0; row < extent.rows; ++row) {
       Value* const a = emit_.widen(load_a(emit_.CreatePtrAdd(a_rows_[row], a_offset(sums)), lone), lanes_);
-      for (int v = 0; v < vectors_; ++v) {
+      for (int v = 0; v < extent.vectors; ++v) {
         Value*& sum = sums[row * vectors_ + v];
         sum = paired_ ? emit_pair_dot(emit_, target_, sum, a, b[v])
                       : emit_.CreateIntrinsic(llvm::Intrinsic::fmuladd, {a->getType()}, {a, b[v], sum});

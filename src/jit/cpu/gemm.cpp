@@ -50,7 +50,7 @@ Gemm::Gemm(KernelBatch& kernels, const Form& form)
 }
 
 double Gemm::cost(std::int64_t rows, std::int64_t columns, std::int64_t depth, bool packs_b) const {
-  const auto multiply_adds = static_cast<double>(round_up(rows, 2) * round_up(columns, panel_width()));
+  const auto multiply_adds = static_cast<double>(round_up(rows, 2) * round_up(columns, panel_width() / 2));
   const auto reads_of_a = static_cast<double>(rows * divide_up(columns, max_columns_));
   const double per_cycle = 2.0 * host_target().vector_bytes / static_cast<double>(pack_b_.element_bytes());
   return static_cast<double>(depth) *

@@ -106,7 +106,7 @@ void Multiplier::multiply(const Strips& a, const Panels& b, const Matrix& c, con
                 .depth = sizes.depth,
                 .accumulate = accumulate ? 1 : 0};
   if (!ahead.empty()) {
-    const std::int64_t rounds = sizes.rows / tile_rows * divide_up(sizes.columns, b.width) *
+    const std::int64_t rounds = sizes.rows / tile_rows * (sizes.columns / b.width) *
                                 divide_up(sizes.depth * b.element_bytes, tile_unroll * lane_bytes_);
     args.ahead = address_of(ahead.data());
     args.ahead_end = address_of(ahead.data() + ahead.size());
