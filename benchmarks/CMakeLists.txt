@@ -11,3 +11,6 @@ target_link_libraries(warmfuse-bench PRIVATE warmfuse_models CLI11::CLI11)
 
 add_executable(warmfuse-bench-dynamic dynamic.cpp)
 target_link_libraries(warmfuse-bench-dynamic PRIVATE warmfuse_models)
+
+add_executable(warmfuse-bench-parallel parallel.cpp)
+target_link_libraries(warmfuse-bench-parallel PRIVATE warmfuse_models CLI11::CLI11)

@@ -1,4 +1,5 @@
 // Trains a small GPT on any text, with one token per distinct byte. Run it with --help for the options.
+// Under mpirun, the ranks divide each batch.
 
 #include <fmt/format.h>
 #include <warmfuse/warmfuse.h>
@@ -11,6 +12,7 @@
 #include <filesystem>
 #include <map>
 #include <numbers>
+#include <optional>
 #include <random>
 #include <string>
 #include <utility>
@@ -56,19 +58,22 @@ double learning_rate(const Settings& settings, std::int64_t step) {
 }
 
 /// Random sequences, and the same moved on by one token. They depend only on the seed and the step, so a resumed
-/// run draws what an unbroken one would.
+/// run draws what an unbroken one would. Each rank keeps its own of them.
 std::pair<wf::Tensor, wf::Tensor> draw_batch(const Corpus& corpus, const Settings& settings, std::int64_t step) {
   const std::int64_t length = settings.model.length;
   std::seed_seq seeds{std::int64_t{settings.seed}, step};
   std::mt19937_64 random(seeds);
   std::vector<std::int64_t> tokens;
   std::vector<std::int64_t> next;
+  const wf::ProcessGroup world;
   for (std::int64_t row = 0; row < settings.batch; ++row) {
     const std::uint8_t* start = &corpus.train[random() % (corpus.train.size() - length)];
+    if (row % world.size() != world.rank()) continue;
     tokens.insert(tokens.end(), start, start + length);
     next.insert(next.end(), start + 1, start + length + 1);
   }
-  return {wf::tensor(tokens, {settings.batch, length}), wf::tensor(next, {settings.batch, length})};
+  const wf::Shape shape = {std::ssize(tokens) / length, length};
+  return {wf::tensor(tokens, shape), wf::tensor(next, shape)};
 }
 
 void train(Gpt& model, const Corpus& corpus, const Settings& settings) {
@@ -83,22 +88,30 @@ void train(Gpt& model, const Corpus& corpus, const Settings& settings) {
   wf::optim::AdamW optimizer(matrices, {.betas = {0.9, 0.99}, .weight_decay = 0.1});
   optimizer.add_param_group(vectors, {.betas = {0.9, 0.99}, .weight_decay = 0});
 
+  const wf::ProcessGroup world;
+  const bool reports = world.rank() == 0;
+  std::optional<wf::distributed::DataParallel> parallel;
+  if (world.size() > 1) parallel.emplace(model);
+
   // Forward, backward, clipping and update compile to one program. After the first call the body is skipped.
   const auto train_step = wf::jit("train_step",
                                   [&](const wf::Tensor& tokens, const wf::Tensor& next) {
                                     optimizer.zero_grad();
-                                    wf::Tensor loss = model.loss(tokens, next);
+                                    // Weighted, in case the batch does not divide evenly.
+                                    const auto rows = static_cast<double>(tokens.size(0) * world.size());
+                                    const wf::Tensor loss =
+                                        model.loss(tokens, next) * (rows / static_cast<double>(settings.batch));
                                     loss.backward();
                                     wf::optim::clip_grad_norm_(model.parameters(), 1.0);
                                     optimizer.step();
-                                    return loss;
+                                    return wf::all_reduce(loss, wf::ReduceOp::Avg);
                                   },
                                   {.capture = wf::Capture::Once});
 
   std::int64_t step = 0;
   if (!settings.resume.empty()) {
     step = std::stoll(wf::load_checkpoint(settings.resume, model, optimizer).at("step"));
-    fmt::print("resumed from {} after step {}\n", settings.resume, step);
+    if (reports) fmt::print("resumed from {} after step {}\n", settings.resume, step);
   }
 
   const std::int64_t last = settings.stop_at > 0 ? std::min(settings.stop_at, settings.steps) : settings.steps;
@@ -108,6 +121,7 @@ void train(Gpt& model, const Corpus& corpus, const Settings& settings) {
     const auto [tokens, next] = draw_batch(corpus, settings, step);
     const auto loss = train_step(tokens, next).item<double>();
     ++step;
+    if (!reports) continue;
     progress.update(step, loss, step == last);
 
     if (!settings.save.empty() && (step == last || (settings.save_every > 0 && step % settings.save_every == 0))) {
@@ -117,6 +131,7 @@ void train(Gpt& model, const Corpus& corpus, const Settings& settings) {
     }
   }
 
+  if (!reports) return;
   const wf::Stats stats = train_step.stats();
   fmt::print("train_step: {} calls, {} replayed, {} built in {:.0f} ms; {} kernels compiled, {} loaded from disk\n",
              stats.calls, stats.replays, stats.misses, stats.build_ms, stats.kernels_compiled, stats.kernels_loaded);
@@ -166,15 +181,24 @@ void run(Settings settings) {
   const Corpus corpus(text, settings.model.length);
   settings.model.vocab = std::ssize(corpus.alphabet);
 
+  const wf::ProcessGroup world;
+  if (settings.batch < world.size())
+    throw std::runtime_error(fmt::format("--batch {} is less than the {} ranks", settings.batch, world.size()));
   if (!settings.device.empty()) wf::set_default_device(wf::Device(settings.device));
+  if (settings.device == "cuda" && wf::cuda_device_count() > 1)
+    wf::set_default_device(wf::Device::cuda(wf::distributed::local_rank()));
   wf::manual_seed(settings.seed);
   Gpt model(settings.model);
   std::int64_t size = 0;
   for (const wf::Tensor& parameter : model.parameters()) size += parameter.numel();
-  fmt::print("training {} parameters on {} ({} bytes, {} distinct)\n", size,
-             settings.file.empty() ? "warmfuse's own text" : settings.file, text.size(), corpus.alphabet.size());
+  if (world.rank() == 0) {
+    fmt::print("training {} parameters on {} ({} bytes, {} distinct){}\n", size,
+               settings.file.empty() ? "warmfuse's own text" : settings.file, text.size(), corpus.alphabet.size(),
+               world.size() > 1 ? fmt::format(", on {} ranks", world.size()) : "");
+  }
   const wf::Autocast mixed(settings.dtype == "bf16");
   train(model, corpus, settings);
+  if (world.rank() != 0) return;
 
   model.eval();
   const auto guard = wf::no_grad();
@@ -191,7 +215,7 @@ Settings parse_settings(CLI::App& app, int argc, char** argv) {
   app.add_option("FILE", settings.file, "The text; by default, warmfuse's own documents and sources");
   const std::vector<CLI::Option*> recipe = {
       app.add_option("--steps", settings.steps, "Training steps")->check(natural),
-      app.add_option("--batch", settings.batch, "Sequences per step")->check(positive),
+      app.add_option("--batch", settings.batch, "Sequences per step, over all ranks")->check(positive),
       app.add_option("--length", settings.model.length, "Tokens per sequence")->check(positive),
       app.add_option("--width", settings.model.width, "The model's width")->check(positive),
       app.add_option("--heads", settings.model.heads, "Attention heads")->check(positive),

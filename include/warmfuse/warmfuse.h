@@ -5,6 +5,7 @@
 #include "warmfuse/autocast.h"
 #include "warmfuse/autograd.h"
 #include "warmfuse/checkpoint.h"
+#include "warmfuse/distributed.h"
 #include "warmfuse/jit.h"
 #include "warmfuse/nn.h"
 #include "warmfuse/ops.h"

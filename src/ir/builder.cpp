@@ -148,8 +148,6 @@ Value wide_matmul(Value a, Value b) {
   return a.builder->add(Op::Matmul, widened(a.dtype()), a.shape().with(a.rank() - 1, b.shape().back()), {a.id, b.id});
 }
 
-Value collective(Op op, Value x, std::int64_t communicator) { return unary(op, x, x.shape(), {communicator}); }
-
 Value gather(Value x, Value index, std::int64_t axis) {
   return x.builder->add(Op::Gather, x.dtype(), index.shape(), {x.id, index.id}, {axis});
 }

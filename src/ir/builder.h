@@ -94,9 +94,6 @@ Value matmul(Value a, Value b);
 /// The same before it is rounded: the product of 16-bit operands is float32.
 Value wide_matmul(Value a, Value b);
 
-/// Replicate or AllReduce.
-Value collective(Op op, Value x, std::int64_t communicator);
-
 /// Gather and scatter_add trust their index: pass users' through `check_index`, before any broadcast.
 Value gather(Value x, Value index, std::int64_t axis);
 /// `index` as i64, once each element is known to be in [0, bound) or to equal `exempt`.

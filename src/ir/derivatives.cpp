@@ -4,7 +4,9 @@
 
 #include "ir/activations.h"
 #include "ir/attention.h"
+#include "ir/collective.h"
 #include "ir/layout.h"
+#include "ir/row_set.h"
 #include "support/error.h"
 
 namespace warmfuse::ir {
@@ -126,8 +128,14 @@ Value derivative(Value result, std::size_t operand, Value grad) {
     case Op::Gather: return scatter_add(zeros_like(x), in(1), grad, attrs[0]);
     case Op::ScatterAdd: return operand == 0 ? grad : gather(grad, in(1), attrs[0]);
     case Op::Matmul: return matmul_derivative(in(0), in(1), operand, grad);
-    case Op::Replicate: return collective(Op::AllReduce, grad, attrs[0]);
-    case Op::AllReduce: return collective(Op::Replicate, grad, attrs[0]);
+    case Op::TableRows: return operand == 0 ? grad : row_set(in(2), grad, x.dtype());
+    case Op::Replicate:
+    case Op::AllReduce:
+    case Op::AllGather:
+    case Op::ReduceScatter:
+    case Op::FromRoot:
+    case Op::Send:
+    case Op::Receive: return collective_derivative(result, grad);
     case Op::Attention: return attention_derivative(result, operand, grad);
     case Op::Cumsum: return flip(cumsum(flip(grad, attrs[0]), attrs[0]), attrs[0]);
 
@@ -146,6 +154,7 @@ Value derivative(Value result, std::size_t operand, Value grad) {
     case Op::Slice:
     case Op::Argsort:
     case Op::Check:
+    case Op::Await:
     case Op::Backward:
     case Op::Gradient:
     case Op::AttentionGradient:

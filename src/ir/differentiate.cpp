@@ -107,7 +107,7 @@ PerNode<bool> leading_to(const Program& program, std::span<const Id> wanted) {
 PerNode<bool> used_up(const Program& program, const PerNode<bool>& reached, std::span<const Id> wanted) {
   const auto saves_nothing = [](Op op) {
     return kind(op) == OpKind::View || op == Op::Add || op == Op::Sub || op == Op::Neg || op == Op::Cast ||
-           op == Op::Copy || op == Op::Sum || op == Op::Concat || op == Op::AllReduce;
+           op == Op::Copy || op == Op::Sum || op == Op::Concat || is_exchange(op);
   };
   const PerNode<bool> leads = leading_to(program, wanted);
   PerNode<bool> used(program.size());

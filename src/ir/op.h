@@ -50,8 +50,10 @@ enum class Op : std::uint8_t {
 
   // Views.
   Alias,  ///< The operand under another identity: a detached value, or a new leaf.
-  /// attrs: {communicator}. The operand, which is equal on all ranks. Its derivative is an AllReduce.
+  /// attrs: `Ranks`. The operand, which is equal on all ranks. Its derivative is an AllReduce.
   Replicate,
+  /// (rows of a table, carrier, their ids). The first operand. The carrier's gradient is the rows' as a row set.
+  TableRows,
   Reshape,    ///< Row-major order is kept.
   Permute,    ///< attrs: for each dimension of the result, the operand's.
   Broadcast,  ///< Stretches dimensions of size 1. The rank stays.
@@ -68,12 +70,20 @@ enum class Op : std::uint8_t {
   /// [..., M, K] by [..., K, N] with equal batch dimensions: f32, f64, or bf16 with an f32 result. One that has no
   /// batch may have one Result, of K values summed: number 1 sums the first operand's rows, 2 the second's columns.
   Matmul,
-  /// attrs: {communicator}. The sum over its ranks. Its derivative is a Replicate.
-  AllReduce,
   Cumsum,   ///< attrs: {axis}. On i32, i64, f32 and f64.
   Argsort,  ///< attrs: {axis, descending}. i64; stable; NaN is the largest. On i32, i64, f32 and f64.
   /// attrs: {label, CheckKind, bound, exempt}. Passes an i64 operand on, or throws an Error that opens with the label.
   Check,
+
+  // Exchanges between ranks; see collective.h. attrs: `Ranks`.
+  AllReduce,      ///< The sum over the ranks.
+  AllGather,      ///< The ranks' operands, joined along the first axis.
+  ReduceScatter,  ///< This rank's share, along the first axis, of the sum.
+  FromRoot,       ///< The peer's operand.
+  Send,           ///< Gives the operand to the peer. The result is a 0-d zero.
+  Receive,        ///< What the peer sent. The operand gives only the dtype and shape.
+  /// (exchange, its operand). Once a pass has added these, an exchange only starts, and this is its result.
+  Await,
 
   // Markers, which the first pass replaces with derivatives.
   Backward,  ///< Inputs: n outputs, their n seeds, then the values to differentiate by. attrs: {n}.
@@ -110,7 +120,8 @@ struct OpInfo {
 const OpInfo& info(Op op);
 inline OpKind kind(Op op) { return info(op).kind; }
 inline bool is_region(Op op) { return op == Op::Attention || op == Op::AttentionGradient; }
-inline bool is_collective(Op op) { return op == Op::Replicate || op == Op::AllReduce; }
+inline bool is_exchange(Op op) { return op >= Op::AllReduce && op <= Op::Receive; }
+inline bool is_collective(Op op) { return is_exchange(op) || op == Op::Await; }
 inline bool is_comparison(Op op) { return op == Op::Equal || op == Op::Less || op == Op::LessEqual; }
 
 }  // namespace warmfuse::ir

@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "ir/check.h"
+#include "ir/collective.h"
 #include "ir/random.h"
 #include "support/error.h"
 
@@ -262,8 +263,16 @@ Elements evaluate_node(const Node& node, std::span<const Array> in, std::span<co
                          [&](std::size_t position) { return encode(random_uniform(slot(), position), node.dtype); });
     case Op::Alias:
     case Op::Replicate:
-    case Op::AllReduce:
+    case Op::TableRows:
     case Op::Reshape: return in[0].elements;
+    case Op::AllReduce:
+    case Op::AllGather:
+    case Op::ReduceScatter:
+    case Op::FromRoot:
+    case Op::Send:
+    case Op::Receive:
+      if (Ranks::of(node).size > 1) fail("{}: the oracle cannot reach other ranks", info(node.op).name);
+      return in[0].elements;
     case Op::Permute: return permute(node, in[0]);
     case Op::Broadcast: return broadcast(node, in[0]);
     case Op::Slice: return slice(node, in[0]);

@@ -14,6 +14,10 @@ Program postpone(Program program, std::span<const Delay> delays) {
     places[id] = std::max(places[id], 2 * std::int64_t{id});
     for (const Id input : program[id].inputs) places[id] = std::max(places[id], places[input]);
   }
+  return reorder(std::move(program), places);
+}
+
+Program reorder(Program program, const PerNode<std::int64_t>& places) {
   std::vector<Id> order(program.nodes.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, {}, [&](Id id) { return places[id]; });

@@ -16,4 +16,7 @@ struct Delay {
 /// that operand does not itself move so far.
 Program postpone(Program program, std::span<const Delay> delays);
 
+/// Sorts the nodes by `places`, stably. No node may have a lesser place than an operand.
+Program reorder(Program program, const PerNode<std::int64_t>& places);
+
 }  // namespace warmfuse::ir

@@ -54,6 +54,8 @@ struct Program {
   std::vector<Node> nodes;
   std::vector<Id> outputs;
   std::vector<Update> updates;
+  /// It is a part of what the passes have left, and needs none of them again.
+  bool optimised = false;
 
   const Node& operator[](Id id) const { return nodes[static_cast<std::size_t>(id)]; }
   Id size() const { return static_cast<Id>(nodes.size()); }
@@ -84,7 +86,7 @@ bool is_constant(const Node& node, Scalar value);
 std::vector<Id> inputs_of(const Program& program);
 /// The nodes that `roots` are computed from, and `roots`.
 PerNode<bool> ancestors(const Program& program, std::span<const Id> roots);
-/// The nodes that an output, an update or a check needs.
+/// The nodes that an output, an update, a check or a collective needs.
 PerNode<bool> live_nodes(const Program& program);
 
 /// The program id. It covers structure, shapes, strides and constants, and not the values of scalars.

@@ -27,6 +27,19 @@ PerNode<bool> stored_by_forward(const Program& program) {
   return stored;
 }
 
+/// The values that another chunk reads. Its backward may run on another rank, which has only what it was sent.
+PerNode<bool> read_by_other_chunks(const Program& program) {
+  PerNode<bool> read(program.size());
+  for (Id id = program.size() - 1; id >= 0; --id) {
+    const Node& node = program[id];
+    for (const Id input : node.inputs) {
+      if (program[input].origin.chunk != node.origin.chunk || (read[id] && kind(node.op) == OpKind::View))
+        read[input] = true;
+    }
+  }
+  return read;
+}
+
 /// What recomputing a value reads and costs.
 struct Chain {
   Id source = no_id;  ///< The one full-size value, if any.
@@ -37,6 +50,7 @@ struct Chain {
 
 PerNode<bool> choose_recomputed(const Program& program) {
   const PerNode<bool> stored = stored_by_forward(program);
+  const PerNode<bool> crosses = read_by_other_chunks(program);
   PerNode<bool> recomputed(program.size());
   PerNode<Chain> chains(program.size());
   for (Id id = 0; id < program.size(); ++id) {
@@ -48,8 +62,10 @@ PerNode<bool> choose_recomputed(const Program& program) {
       recomputed[id] = true;
       if (is_virtual(node) || node.op == Op::Broadcast) chains[id] = {};
       if (node.op == Op::Reshape || node.op == Op::Alias) chains[id] = chains[node.inputs[0]];
+    } else if (crosses[id]) {
+      continue;
     } else if (node.origin.saving == Saving::Recompute) {
-      recomputed[id] = node.op != Op::Check;
+      recomputed[id] = node.op != Op::Check && !is_exchange(node.op);
     } else if (kind(node.op) == OpKind::Elementwise && !stored[id]) {
       Chain chain;
       bool one_source = true;

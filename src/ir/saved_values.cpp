@@ -6,6 +6,7 @@
 #include "ir/layout.h"
 #include "ir/recompute.h"
 #include "ir/rewriter.h"
+#include "support/error.h"
 
 namespace warmfuse::ir {
 namespace {
@@ -39,11 +40,13 @@ Joint join(const Program& forward, const BackwardRequest& request) {
   return joint;
 }
 
-/// What the outputs are computed from, looking no further back than the nodes for which `stops` holds.
-PerNode<bool> needed_back_to(const Program& program, FunctionRef<bool(Id)> stops) {
+/// What the outputs and the exchanges from `first` on are computed from, looking no further back than the nodes for
+/// which `stops` holds.
+PerNode<bool> needed_back_to(const Program& program, Id first, FunctionRef<bool(Id)> stops) {
   PerNode<bool> needed(program.size());
   for (const Id output : program.outputs) needed[output] = true;
   for (Id id = program.size() - 1; id >= 0; --id) {
+    if (id >= first && is_exchange(program[id].op)) needed[id] = true;
     if (!needed[id] || stops(id)) continue;
     for (const Id input : program[id].inputs) needed[input] = true;
   }
@@ -102,8 +105,8 @@ BackwardNeeds backward_needs(const Program& forward) {
   const Program joint = join(forward, everything).program;
   const PerNode<bool> recomputed = choose_recomputed(forward);
   const auto must_be_kept = [&](Id id) { return id < forward.size() && !recomputed[id]; };
-  const PerNode<bool> read = needed_back_to(joint, must_be_kept);
-  const PerNode<bool> involved = ancestors(joint, joint.outputs);
+  const PerNode<bool> read = needed_back_to(joint, forward.size(), must_be_kept);
+  const PerNode<bool> involved = needed_back_to(joint, forward.size(), [](Id) { return false; });
   for (Id id = 0; id < forward.size(); ++id) {
     if (forward[id].op == Op::Input) {
       if (involved[id]) needs.inputs.push_back(id);
@@ -117,7 +120,7 @@ BackwardNeeds backward_needs(const Program& forward) {
 BackwardProgram backward_program(const Program& forward, const BackwardNeeds& needs, const BackwardRequest& request) {
   const Joint joint = join(forward, request);
   const auto is_saved = [&](Id id) { return request.use_saved && std::ranges::binary_search(needs.saved, id); };
-  const PerNode<bool> needed = needed_back_to(joint.program, is_saved);
+  const PerNode<bool> needed = needed_back_to(joint.program, forward.size(), is_saved);
 
   PerNode<bool> starts_history(joint.program.size());
   for (const Id output : forward.outputs) starts_history[output] = request.create_graph && forward[output].tracked;
@@ -135,6 +138,10 @@ BackwardProgram backward_program(const Program& forward, const BackwardNeeds& ne
     if (region != no_id) node.inputs = {computed[region]};
     if (is_saved(id))
       node = {.op = Op::Input, .dtype = node.dtype, .shape = node.shape, .attrs = dense_strides(node.shape)};
+    if (id < forward.size() && (node.op == Op::Send || node.op == Op::Receive)) {
+      fail("backward: this pass would have to repeat a compiled function's {}; call that outside the function",
+           info(node.op).name);
+    }
     if (node.op == Op::Input) result.inputs.push_back(id);
     // One role lets the recomputed forward fuse with its users; a program that has a history is a forward.
     builder.origin.role = node.origin.role = request.create_graph ? Role::Forward : Role::Backward;

@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "ir/attention.h"
+#include "ir/collective.h"
 #include "ir/layout.h"
 #include "ir/program.h"
 #include "support/error.h"
@@ -32,7 +33,8 @@ class NodeVerifier {
     require(std::ranges::all_of(node_.shape, [](std::int64_t size) { return size >= 0; }), "negative size");
     require(!node_.tracked || is_floating(node_.dtype), "only reals have gradients");
     if (!node_.inputs.empty()) require(in_domain(in(0).dtype, op.domain), "the op does not take this dtype");
-    if (is_collective(node_.op)) require(node_.attrs.size() == 1, "wrong attribute count");
+    if (is_exchange(node_.op) || node_.op == Op::Replicate)
+      require(node_.attrs.size() == Ranks().attrs().size(), "wrong attribute count");
     switch (op.kind) {
       case OpKind::Source: source(); break;
       case OpKind::Elementwise: elementwise(); break;
@@ -77,7 +79,8 @@ class NodeVerifier {
     const Shape& from = in(0).shape;
     require(node_.dtype == in(0).dtype, "a view changes the dtype");
     require(node_.op == Op::Reshape || from.size() == node_.shape.size(), "ranks differ");
-    if (node_.op == Op::Alias || node_.op == Op::Replicate) require(from == node_.shape, "shapes do not match");
+    if (node_.op == Op::Alias || node_.op == Op::Replicate || node_.op == Op::TableRows)
+      require(from == node_.shape, "shapes do not match");
     if (node_.op == Op::Reshape) require(from.numel() == node_.shape.numel(), "element counts differ");
     if (node_.op == Op::Permute) {
       Shape identity = from;
@@ -165,7 +168,11 @@ class NodeVerifier {
       require_type(in(0), DType::Int64, node_.shape);
     } else if (node_.op == Op::Gradient) {
       require(in(0).op == Op::Backward, "not a marker's gradient");
-    } else if (node_.op == Op::AllReduce) {
+    } else if (is_exchange(node_.op)) {
+      require(in(0).shape.numel() > 0, "there is nothing to exchange");
+      require_type(node_, in(0).dtype, exchanged_shape(node_.op, in(0).shape, Ranks::of(node_)));
+    } else if (node_.op == Op::Await) {
+      require(is_exchange(in(0).op) && in(0).inputs[0] == node_.inputs[1], "not an exchange and its operand");
       require_type(in(0), node_.dtype, node_.shape);
     } else if (node_.op == Op::Result && in(0).op == Op::Matmul) {
       operand_sum();

@@ -18,9 +18,7 @@ class Core {
 
   /// `frame` has `first_input_slot` spare entries, then the address of each input and of each result buffer.
   /// If it throws, no input has changed.
-  RunNumber run(std::span<Address> frame, std::span<const Bits> scalars) const {
-    return built_.executable->run(frame, scalars);
-  }
+  RunNumber run(std::span<Address> frame, std::span<const Bits> scalars) const;
 
  private:
   Built built_;

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 #include <set>
+#include <utility>
 
 #include "support/arithmetic.h"
 
@@ -64,6 +66,7 @@ struct Lifetime {
   int first_write = -1;
   int last_write = -1;
   int last_read = -1;
+  int reads = 0;
 };
 
 class Planner {
@@ -84,12 +87,16 @@ class Planner {
       if (node.op == Op::Scalar || node.op == Op::Random) plan_.places[id] = {scalars_slot, node.attrs[0] * 8};
     }
     place_outputs(slot);
+    merge_exchanges();
 
     std::vector<Update> late;
     for (const auto& [target, value] : program_.updates) {
       const Id buffer = base_of(value);
       if (bytes_of(buffer) == 0) continue;
-      if (can_overwrite(target, buffer)) {
+      if (scatters_in_place(target, buffer)) {
+        plan_.places[buffer] = plan_.places[target];
+        plan_.idle_tasks.push_back(lifetimes_[buffer].first_write);
+      } else if (can_overwrite(target, buffer)) {
         plan_.places[buffer] = plan_.places[target];
       } else {
         lifetimes_[buffer].last_read = static_cast<int>(tasks_.size());
@@ -97,6 +104,8 @@ class Planner {
       }
     }
     place_temporaries(slot + static_cast<int>(plan_.result_bytes.size()));
+    for (const auto& [part, whole] : merged_ | std::views::reverse) plan_.places[part] = plan_.places[whole];
+    std::ranges::sort(plan_.idle_tasks);
     for (const auto& [target, buffer] : late) {
       plan_.late_copies.push_back(
           {.from = plan_.places[buffer], .to = plan_.places[target], .bytes = bytes_of(buffer)});
@@ -111,7 +120,10 @@ class Planner {
   void note_uses(int index) {
     const Task& task = tasks_[index];
     const Uses uses = uses_of(program_, schedule_, task);
-    for (const Id buffer : uses.reads) lifetimes_[buffer].last_read = index;
+    for (const Id buffer : uses.reads) {
+      lifetimes_[buffer].last_read = index;
+      ++lifetimes_[buffer].reads;
+    }
     for (const Id buffer : uses.writes) {
       if (lifetimes_[buffer].first_write < 0) lifetimes_[buffer].first_write = index;
       lifetimes_[buffer].last_write = index;
@@ -131,6 +143,44 @@ class Planner {
       }
     }
     for (const Id buffer : chain.passing) lifetimes_[buffer] = {};
+  }
+
+  /// An exchange writes where its Await's users read. If it can, it works there in place, so that its operand is
+  /// computed there too.
+  void merge_exchanges() {
+    const auto merge = [&](Id part, Id whole) {
+      lifetimes_[whole].first_write = std::exchange(lifetimes_[part], {}).first_write;
+      merged_.emplace_back(part, whole);
+    };
+    for (const Task& task : tasks_) {
+      if (task.anchor == no_id || program_[task.anchor].op != Op::Await) continue;
+      const Id exchange = program_[task.anchor].inputs[0];
+      const Id operand = base_of(program_[task.anchor].inputs[1]);
+      merge(exchange, task.anchor);
+      constexpr int own_reads = 2;  // The exchange's and the Await's.
+      const auto is_update = [&](const Update& update) { return base_of(update.value) == operand; };
+      if ((program_[exchange].op == Op::AllReduce || program_[exchange].op == Op::FromRoot) &&
+          plan_.places[operand].slot == zero_slot && lifetimes_[operand].reads == own_reads &&
+          bytes_of(operand) == bytes_of(exchange) && std::ranges::none_of(program_.updates, is_update)) {
+        merge(operand, task.anchor);
+      }
+    }
+  }
+
+  /// Whether `buffer` is `target` with some elements added to, which needs no copy of the others.
+  bool scatters_in_place(Id target, Id buffer) const {
+    const Node& node = program_[buffer];
+    if (options_.gated || node.op != Op::ScatterAdd || program_[node.inputs[0]].op != Op::Copy) return false;
+    const Lifetime& lifetime = lifetimes_[buffer];
+    return program_[node.inputs[0]].inputs[0] == target && tasks_[lifetime.first_write].group->nodes.size() == 1 &&
+           !is_chained(lifetime.first_write) && lifetime.last_write > last_check_ &&
+           lifetime.last_write > lifetimes_[target].last_read;
+  }
+
+  bool is_chained(int index) const {
+    return std::ranges::any_of(options_.chains, [&](const codegen::Chain& chain) {
+      return index >= chain.first && index < chain.first + chain.count;
+    });
   }
 
   /// Whether the task writes `buffer` an element at a time, and no task that runs beside it reads `target`.
@@ -224,6 +274,8 @@ class Planner {
   const std::vector<Task>& tasks_;
   PlanOptions options_;
   PerNode<Lifetime> lifetimes_;
+  /// Values that have the place of another.
+  std::vector<std::pair<Id, Id>> merged_;
   int last_check_ = -1;
   MemoryPlan plan_;
 };

@@ -7,7 +7,7 @@
 
 namespace warmfuse::exec {
 
-/// A group, and its loop unless it is a scan, a sort or a check.
+/// A group, and its loop unless it is a scan, a sort, a check or a collective.
 struct Task {
   const codegen::Group* group = nullptr;
   ir::Id anchor = ir::no_id;

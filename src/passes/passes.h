@@ -22,9 +22,12 @@ ir::Program expand_regions(const ir::Program& program);
 /// Replaces the markers that `backward()` and `grad()` recorded with derivatives.
 ir::Program expand_gradients(ir::Program program);
 
-/// Replaces empty values with constants, and drops reductions over one element and collectives over one rank.
-/// Later passes rely on it.
+/// Replaces empty values with constants, and drops reductions over one element and the views that matter only to
+/// derivatives. Later passes rely on it.
 ir::Program remove_trivial_shapes(ir::Program program);
+
+/// Gives each exchange the one before it as a further operand, so that no later pass merges or reorders them.
+ir::Program order_collectives(ir::Program program);
 
 /// Evaluates ops on constants, merges chains of views, and applies the identities that hold for every IEEE value.
 ir::Program fold(ir::Program program);
@@ -32,7 +35,7 @@ ir::Program fold(ir::Program program);
 /// Merges nodes that compute the same thing.
 ir::Program eliminate_common_subexpressions(ir::Program program);
 
-/// Drops what no output, update or check needs.
+/// Drops what no output, update, check or collective needs.
 ir::Program eliminate_dead_code(ir::Program program);
 
 /// Gives the backward its own copies of cheap forward values, so that they need no memory in between.
@@ -45,8 +48,12 @@ ir::Program insert_copies(ir::Program program);
 
 /// Marks the nodes that may run on a matmul's tiles while those are in cache. It leaves to row kernels what they
 /// can take at less traffic. A column sum that has no kernel to join becomes a Result of a matmul that reads
-/// its operand. Runs last before fuse_loops, which makes the groups.
+/// its operand. Runs before fuse_loops, which makes the groups.
 ir::Program fuse_gemm_epilogues(ir::Program program);
+
+/// Starts each early exchange as soon as its operand can be had, and awaits every exchange just before its first use.
+/// It takes the operands of order_collectives away again, so it runs last.
+ir::Program overlap_collectives(ir::Program program);
 
 /// Groups nodes into kernels by their loop structure, and orders the groups. Needs insert_copies.
 /// Without `fuse`, each node is a group of its own.

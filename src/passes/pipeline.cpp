@@ -29,6 +29,7 @@ constexpr auto preparation = std::to_array<Pass>({
 
 constexpr auto pipeline = std::to_array<Pass>({
     {"remove_trivial_shapes", remove_trivial_shapes},
+    {"order_collectives", order_collectives},
     {"fold", fold},
     {"eliminate_common_subexpressions", eliminate_common_subexpressions},
     {"eliminate_dead_code", eliminate_dead_code},
@@ -36,6 +37,7 @@ constexpr auto pipeline = std::to_array<Pass>({
     {"rematerialise", rematerialise},
     {"eliminate_dead_code", eliminate_dead_code},
     {"fuse_gemm_epilogues", fuse_gemm_epilogues},
+    {"overlap_collectives", overlap_collectives},
 });
 
 constexpr auto optional_passes =
@@ -85,7 +87,10 @@ PassMask disabled_passes(std::span<const std::string> names) {
 
 ir::Program prepare(ir::Program program, PassMask disabled) { return run(preparation, std::move(program), disabled); }
 
-ir::Program optimise(ir::Program program, PassMask disabled) { return run(pipeline, std::move(program), disabled); }
+ir::Program optimise(ir::Program program, PassMask disabled) {
+  const std::size_t count = program.optimised ? 0 : pipeline.size();
+  return run(std::span(pipeline).first(count), std::move(program), disabled);
+}
 
 codegen::Schedule schedule(const ir::Program& optimised, PassMask disabled) {
   const trace::Span span(trace::Category::Pass, "fuse_loops");

@@ -12,7 +12,7 @@ Program remove_trivial_shapes(Program program) {
   rewriter.visit([&](Id, Node&& node) {
     if (node.op == Op::Input) return builder.append(std::move(node));
     if (node.shape.numel() == 0) return builder.constant(0, node.dtype, node.shape);
-    if (is_collective(node.op)) return builder[node.inputs[0]];  // Every communicator has one rank.
+    if (node.op == Op::Replicate || node.op == Op::TableRows) return builder[node.inputs[0]];
     if (node.op == Op::Concat) {
       std::vector<Value> parts;
       for (const Id input : node.inputs) {

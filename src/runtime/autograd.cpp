@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "runtime/backward.h"
+#include "runtime/gradient.h"
 #include "runtime/recorder.h"
 #include "runtime/watcher.h"
 #include "support/error.h"
@@ -25,16 +26,6 @@ Tensor seed_for(std::string_view op, const Tensor& output, const Tensor& given) 
   if (array.shape.numel() != 1)
     fail("{}: a tensor of shape {} is not a single element, so it needs a gradient to start from", op, array.shape);
   return record([&] { return tensor_of(builder().constant(1, array.dtype, array.shape), array.device); });
-}
-
-/// The tensor whose `grad()` slot a handle means.
-TensorPtr slot_owner(std::string_view op, const Tensor& tensor) {
-  const TensorImpl& impl = impl_of(op, tensor);
-  Watcher* const watcher = recording().watcher;
-  if (!impl.stand_in || watcher == nullptr) return tensor.impl();
-  if (!impl.edge.is_leaf()) forbid_replay("it uses the gradient of an argument that requires none");
-  watcher->note_differentiation();
-  return impl.edge.node->leaf()->lock();
 }
 
 }  // namespace
@@ -60,9 +51,7 @@ const Tensor& Tensor::requires_grad_(bool wanted) const {
 
 Tensor Tensor::grad() const {
   const TensorPtr owner = slot_owner("grad", *this);
-  if (owner->grad.defined() && owner->grad.impl()->has_failed()) owner->grad = Tensor();
-  if (Watcher* const watcher = recording().watcher) watcher->note_grad_read(owner);
-  return owner->grad;
+  return owner->parts ? visible_gradient(Tensor(owner)) : read_slot(owner);
 }
 
 void Tensor::set_grad(const Tensor& grad) const {
@@ -71,13 +60,8 @@ void Tensor::set_grad(const Tensor& grad) const {
   if (grad.defined() && grad.device() != device())
     fail("set_grad: the tensor is on {} and the gradient on {}", device(), grad.device());
   if (grad.impl() == owner) fail("set_grad: a tensor cannot be its own gradient");
-  Recording& r = recording();
-  const bool may_be_undone = r.may_fail();
-  if (may_be_undone && owner->grad.defined() && owner->grad.impl()->array.buffer) {
-    r.replaced_grads.push_back({.owner = owner, .grad = owner->grad.impl()->array});
-  }
-  if (r.watcher != nullptr) r.watcher->note_grad_write(owner, may_be_undone);
-  owner->grad = grad;
+  write_slot(owner, grad);
+  if (owner->parts) clear_parts(*owner->parts);
 }
 
 Tensor Tensor::detach() const {

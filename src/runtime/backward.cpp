@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <map>
 #include <unordered_map>
+#include <utility>
 
 #include "ir/differentiate.h"
+#include "runtime/distributed/reducer.h"
+#include "runtime/gradient.h"
 #include "runtime/recorder.h"
 #include "runtime/watcher.h"
 #include "support/error.h"
@@ -18,16 +21,27 @@ namespace {
 using ir::Id;
 using ir::Op;
 
+/// A hook or a custom op may start a pass within a pass.
+thread_local int open_passes = 0;
+
 /// A pass first goes through what is still being recorded, and then through the nodes of what has run.
 class BackwardPass {
  public:
   BackwardPass(const Tensors* targets, const BackwardOptions& options) : targets_(targets), options_(options) {
+    if (targets == nullptr && open_passes == 0) reducers_ = active_reducers();
+    if (options.create_graph && !reducers_.empty())
+      fail("{}: gradients with a history cannot be exchanged; use grad(), or no_sync()", options.op);
+    ++open_passes;
     if (targets == nullptr) return;
     results_.resize(targets->size());
     for (std::size_t i = 0; i < targets->size(); ++i) {
       if (const Edge& edge = (*targets)[i].impl()->edge) captures_[edge.node.get()].push_back({edge, i});
     }
   }
+
+  BackwardPass(const BackwardPass&) = delete;
+  BackwardPass& operator=(const BackwardPass&) = delete;
+  ~BackwardPass() { --open_passes; }
 
   Tensors run(const Tensors& outputs, const Tensors& seeds) {
     // In a compiled function, the pass is mostly recorded and runs as part of the call.
@@ -40,10 +54,20 @@ class BackwardPass {
     }
     std::int64_t nodes = 0;
     std::int64_t leaves = 0;
-    while (!queue_.empty()) {
+    const auto visit_next = [&] {
       auto entry = queue_.extract(std::prev(queue_.end()));
       ++(entry.mapped().node->leaf() != nullptr ? leaves : nodes);
       visit(*entry.mapped().node, entry.mapped().visit);
+    };
+    while (!queue_.empty() && (reducers_.empty() || !is_at_last_node())) visit_next();
+    if (!reducers_.empty()) {
+      // The last node shares a program with the exchange, which so starts while that node's work goes on.
+      const AccountScope account;
+      with_recording([&] {
+        records_nodes_ = true;
+        while (!queue_.empty()) visit_next();
+        for (const std::shared_ptr<Reducer>& reducer : reducers_) reducer->exchange(finished_);
+      });
     }
     if (span) span.args().add("nodes", nodes).add("leaves", leaves);
     if (log_enabled(Topic::Autograd)) {
@@ -64,6 +88,24 @@ class BackwardPass {
     Edge edge;
     std::size_t result;
   };
+
+  /// A node that is recorded lends the recording its function's account.
+  struct AccountScope {
+    std::shared_ptr<Account> outer = recording().account;
+    ~AccountScope() { recording().account = outer; }
+  };
+
+  /// Whether only leaves are left after the next node.
+  bool is_at_last_node() const {
+    const auto next = queue_.rbegin();
+    return (queue_.size() == 1 || std::next(next)->first.first == 0) &&
+           std::ranges::all_of(next->second.node->next(), [](const Edge& edge) { return !edge || edge.is_leaf(); });
+  }
+
+  /// A derivative finishes the gradients of its sources from the last to the first.
+  void note_finished(std::size_t count_before) {
+    std::reverse(finished_.begin() + static_cast<std::ptrdiff_t>(count_before), finished_.end());
+  }
 
   /// Whether a gradient sent along `edge` can matter.
   bool wants(const Edge& edge) {
@@ -96,6 +138,11 @@ class BackwardPass {
       waiting.node = edge.node;
       waiting.visit.grads.resize(static_cast<std::size_t>(edge.node->outputs()));
     }
+    if (!reducers_.empty() && edge.is_leaf()) finished_.push_back(edge.node.get());
+    if (edge.node->takes_rows && grad.dim() == 3) {
+      waiting.visit.rows = join_rows(waiting.visit.rows, grad);
+      return;
+    }
     Tensor& sum = waiting.visit.grads[edge.index];
     sum = !sum.defined() ? grad
                          : record([&] { return tensor_of(value_of(options_.op, sum) + value_of(options_.op, grad)); });
@@ -104,13 +151,25 @@ class BackwardPass {
   void visit(GradNode& node, Visit& visit) {
     visit.retain_graph = options_.retain_graph;
     visit.create_graph = options_.create_graph;
+    visit.recorded = records_nodes_;
     visit.whole.resize(visit.grads.size());
+    if (visit.rows.defined()) settle_rows(node, visit);
     observe(node, visit);
     for (const Edge& next : node.next()) visit.wanted.push_back(wants(next));
     const bool collects = node.leaf() != nullptr && targets_ == nullptr;
     if (!collects && std::ranges::find(visit.wanted, true) == visit.wanted.end()) return;
     const Tensors grads = node.apply(visit);
+    const std::size_t finished = finished_.size();
     for (std::size_t i = 0; i < grads.size(); ++i) send(node.next()[i], grads[i]);
+    note_finished(finished);
+  }
+
+  /// A row set stays one only if it is the table's whole gradient, and nobody is to see it.
+  void settle_rows(const GradNode& node, Visit& visit) const {
+    const Tensor table(node.leaf()->lock());
+    const bool is_seen = targets_ != nullptr || !node.hooks.empty() || options_.create_graph;
+    if (table.defined() && (is_seen || visit.grads[0].defined()))
+      visit.grads[0] = densify(std::exchange(visit.rows, {}), table, visit.grads[0]);
   }
 
   /// Shows the hooks, and then the targets, the whole gradient of each output.
@@ -174,6 +233,7 @@ class BackwardPass {
 
     const std::vector<ir::Value> grads = record_derivative(r.builder, starts, wanted);
     for (std::size_t i = 0; i < edges.size(); ++i) send(edges[i], tensor_of(grads[i], edges[i].device()));
+    note_finished(0);
     for (std::size_t i = 0; i < inner_targets.size(); ++i)
       results_[inner_targets[i]] = tensor_of(grads[edges.size() + i], (*targets_)[inner_targets[i]].device());
   }
@@ -212,6 +272,10 @@ class BackwardPass {
   std::unordered_map<const GradNode*, bool> leads_;
   std::unordered_map<const GradNode*, std::int64_t> arrivals_;
   std::map<Order, Waiting> queue_;
+  std::vector<std::shared_ptr<Reducer>> reducers_;
+  /// For those: the leaves as they are sent gradients.
+  std::vector<const GradNode*> finished_;
+  bool records_nodes_ = false;
 };
 
 }  // namespace

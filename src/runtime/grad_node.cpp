@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "runtime/gradient.h"
 #include "runtime/recorder.h"
 #include "support/error.h"
 
@@ -21,8 +22,14 @@ class LeafNode final : public GradNode {
   Tensors apply(const Visit& visit) override {
     const Tensor tensor(tensor_.lock());
     if (!tensor.defined() || tensor.impl()->edge.node.get() != this) return {};  // Gone, or frozen since.
-    const Tensor earlier = tensor.grad();
-    const Tensor& grad = visit.grads[0];
+    const HeldGradient held = own_gradient(tensor);
+    if (visit.rows.defined() && !held.dense.defined()) {
+      write_slot(tensor.impl()->parts->rows, join_rows(held.rows, visit.rows));
+      return {};
+    }
+    const Tensor earlier = held.rows.defined() ? densify(held.rows, tensor) : held.dense;
+    const Tensor grad = visit.rows.defined() ? densify(visit.rows, tensor) : visit.grads[0];
+    if (held.rows.defined() || held.used.defined()) tensor.set_grad(earlier);  // It is dense and certain from now on.
     if (!earlier.defined()) {
       tensor.set_grad(new_handle(grad));
       return {};

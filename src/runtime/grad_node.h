@@ -25,12 +25,16 @@ struct Edge {
 struct Visit {
   /// One per output; undefined where none has arrived.
   Tensors grads;
+  /// For a table, the row set that has arrived.
+  Tensor rows;
   /// Whether a gradient already includes what the node's other outputs pass to that one.
   std::vector<bool> whole;
   /// One per edge in `next`.
   std::vector<bool> wanted;
   bool retain_graph = false;
   bool create_graph = false;
+  /// Whether the node is to add its work to the open recording, and not run it.
+  bool recorded = false;
 };
 
 /// A node of the autograd graph.
@@ -64,6 +68,8 @@ class GradNode : public std::enable_shared_from_this<GradNode> {
   virtual const std::weak_ptr<detail::TensorImpl>* leaf() const { return nullptr; }
 
   std::vector<std::shared_ptr<Hook>> hooks;
+  /// Whether it is a table's, which may be sent row sets as well as dense gradients.
+  bool takes_rows = false;
 
  private:
   int outputs_;

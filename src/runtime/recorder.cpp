@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "runtime/events.h"
+#include "runtime/watcher.h"
 #include "support/error.h"
 #include "warmfuse/autograd.h"
 
@@ -134,8 +135,9 @@ void with_recording(FunctionRef<void()> body) {
 
 void forbid_replay(std::string_view cause) {
   const Recording& r = recording();
-  if (r.watcher != nullptr)
-    fail("{}: Capture::Once cannot replay this function: {}; use Capture::Always", r.account->name, cause);
+  if (r.watcher == nullptr) return;
+  if (r.watcher->for_pipeline) fail("{}: cannot cut this function into jobs: {}", r.account->name, cause);
+  fail("{}: Capture::Once cannot replay this function: {}; use Capture::Always", r.account->name, cause);
 }
 
 void end_segment(std::string_view cause) {

@@ -26,6 +26,7 @@ class Replay::Planner {
 
   int add(const TensorImpl* tensor, Ref ref) {
     ref.strides = tensor->array.strides;
+    ref.numel = tensor->array.shape.numel();
     ref.device = tensor->array.device;
     ref.history = history_of(*tensor);
     ref.is_view = tensor->is_view;
@@ -131,6 +132,7 @@ Replay::Replay(const Segment& segment, const Watcher& watcher, const Tensors& ar
 
 bool Replay::holds(const Ref& ref, const TensorImpl& tensor) {
   if (ref.kind == Ref::Kind::Argument) return !ref.leaf || ref.leaf->lock() == tensor.edge.node;
+  if (ref.kind == Ref::Kind::Gradient && ref.numel != tensor.array.shape.numel()) return false;
   return (ref.kind != Ref::Kind::Captured || ref.epoch == tensor.epoch.load(std::memory_order_relaxed)) &&
          !tensor.is_pending() && tensor.array.buffer && ref.strides == tensor.array.strides &&
          ref.history == history_of(tensor) && ref.pinned == tensor.pinned && ref.is_view == tensor.is_view;

@@ -53,6 +53,7 @@ class Replay {
     /// For an argument: the leaf that it must be, if the body differentiates.
     std::optional<std::weak_ptr<GradNode>> leaf = {};
     Shape strides = {};
+    std::int64_t numel = 0;  ///< Of all that a ref can name, only a sparse gradient varies in it.
     Device device = {};
     History history = History::None;
     bool is_view = false;

@@ -3,6 +3,7 @@
 #include <ranges>
 #include <utility>
 
+#include "cache/table.h"
 #include "runtime/events.h"
 #include "runtime/recorder.h"
 #include "runtime/segment.h"
@@ -118,6 +119,7 @@ class SegmentNode final : public GradNode {
                                .whole = visit.whole[i]});
     }
 
+    if (visit.recorded) return record_backward(request, seeds, releases);
     Segment segment;
     segment.compiled = backward_core(request);
     segment.renames = renames_;
@@ -144,6 +146,46 @@ class SegmentNode final : public GradNode {
     return grads;
   }
 
+  /// Appends the backward program to the open recording.
+  Tensors record_backward(const ir::BackwardRequest& request, const std::vector<const TensorImpl*>& seeds,
+                          bool releases) {
+    constexpr std::int64_t limit_bytes = std::int64_t{16} << 20;
+    static auto* const programs = new cache::Table<ir::BackwardProgram>(limit_bytes);
+    const cache::Key key = content_of(request).finish();
+    std::shared_ptr<const ir::BackwardProgram> backward = programs->find(key);
+    if (!backward) {
+      backward = std::make_shared<const ir::BackwardProgram>(make_backward(request));
+      programs->insert(key, backward, backward->program.size() * std::int64_t{sizeof(ir::Node)});
+    }
+
+    Recording& r = recording();
+    if (!r.account) r.account = account_;
+    const std::int64_t first_scalar = std::ssize(r.scalars);
+    r.scalars.insert(r.scalars.end(), scalars_.begin(), scalars_.end());
+    const ir::Id first_seed = forward_->program().size();
+    auto input = backward->inputs.begin();
+    ir::PerNode<ir::Id> ids;
+    for (ir::Node node : backward->program.nodes) {
+      if (node.op == ir::Op::Input) {
+        const ir::Id id = *input++;
+        const Tensor tensor = make_tensor(id >= first_seed ? seeds[id - first_seed]->array : kept(id));
+        ids.push_back(record([&] { return value_of("backward", tensor).id; }));
+        continue;
+      }
+      for (ir::Id& operand : node.inputs) operand = ids[operand];
+      if (node.op == ir::Op::Scalar || node.op == ir::Op::Random) node.attrs[0] += first_scalar;
+      node.tracked = false;
+      ids.push_back(r.builder.append(std::move(node)).id);
+    }
+    Tensors grads;
+    for (const int position : backward->gradients) {
+      grads.push_back(position < 0 ? Tensor()
+                                   : tensor_of(r.builder[ids[backward->program.outputs[position]]], forward_->device));
+    }
+    if (releases) release(backward->spends);
+    return grads;
+  }
+
   /// Of a gradient source or an output of the forward.
   Edge history_of(ir::Id id) {
     if (std::ranges::binary_search(needs().sources, id)) return next()[position_in(needs().sources, id)];
@@ -157,22 +199,29 @@ class SegmentNode final : public GradNode {
     return lease_.value()[position_in(needs().saved, id)];
   }
 
-  CompiledPtr backward_core(const ir::BackwardRequest& request) const {
-    const trace::Span span(trace::Category::Hash, "find core");
+  cache::Hasher content_of(const ir::BackwardRequest& request) const {
     cache::Hasher content;
     content.add(forward_->id).add_all(request.wanted).add(request.use_saved).add(request.create_graph);
     for (const auto& seed : request.seeds)
       content.add(seed.output).add_all(seed.strides).add(seed.tracked).add(seed.whole);
-    const auto make = [&] {
-      ir::BackwardProgram backward = ir::backward_program(forward_->program(), needs(), request);
-      // A saved value may have turned out to be a view of another.
-      const std::vector<ir::Id> inputs = inputs_of(backward.program);
-      for (std::size_t i = 0; i < inputs.size(); ++i) {
-        if (backward.inputs[i] < forward_->program().size())
-          backward.program.nodes[inputs[i]].attrs = kept(backward.inputs[i]).strides;
-      }
-      return backward;
-    };
+    return content;
+  }
+
+  ir::BackwardProgram make_backward(const ir::BackwardRequest& request) const {
+    ir::BackwardProgram backward = ir::backward_program(forward_->program(), needs(), request);
+    // A saved value may have turned out to be a view of another.
+    const std::vector<ir::Id> inputs = inputs_of(backward.program);
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      if (backward.inputs[i] < forward_->program().size())
+        backward.program.nodes[inputs[i]].attrs = kept(backward.inputs[i]).strides;
+    }
+    return backward;
+  }
+
+  CompiledPtr backward_core(const ir::BackwardRequest& request) const {
+    const trace::Span span(trace::Category::Hash, "find core");
+    cache::Hasher content = content_of(request);
+    const auto make = [&] { return make_backward(request); };
     const auto explain = [&](const ir::Program&) {
       return fmt::format("a new backward pass, from {} of {} outputs to {} gradients{}", request.seeds.size(),
                          outputs(), request.wanted.size(), request.create_graph ? ", with create_graph" : "");

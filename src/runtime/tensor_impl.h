@@ -9,6 +9,7 @@
 
 namespace warmfuse::runtime {
 
+struct GradientParts;
 struct Recording;
 
 /// A tensor's value within a recording.
@@ -32,6 +33,8 @@ struct TensorImpl {
   /// Its history whenever it is a leaf that requires a gradient. Freezing keeps it, with its hooks.
   runtime::Edge own_leaf;
   Tensor grad;
+  /// Null unless its gradient may be elsewhere than in `grad`, or it is spread over ranks.
+  std::shared_ptr<runtime::GradientParts> parts;
 
   runtime::Recording* recording = nullptr;
   runtime::Binding binding;

@@ -49,6 +49,8 @@ class Watcher {
   std::vector<Slot> slots;
   std::vector<Toggle> toggles;
   bool differentiates = false;
+  /// The body is a pipeline's, and is watched because it never runs as a whole.
+  bool for_pipeline = false;
 
  private:
   Slot& slot(const TensorPtr& owner);

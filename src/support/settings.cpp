@@ -117,11 +117,25 @@ int read_device() {
 }
 
 /// These variables belong to others, so a strange value is no error.
-std::optional<int> read_rank() {
-  for (const char* name : {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"}) {
-    if (const auto rank = parse_integer(read_text(name), 0, max_int)) return static_cast<int>(*rank);
+std::optional<int> read_first(std::initializer_list<const char*> names, int low) {
+  for (const char* name : names) {
+    if (const auto value = parse_integer(read_text(name), low, max_int)) return static_cast<int>(*value);
   }
   return std::nullopt;
+}
+
+void read_launch(Settings& result) {
+  result.rank = read_first({"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"}, 0);
+  result.ranks = read_first({"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS", "WORLD_SIZE"}, 1).value_or(1);
+  result.local_ranks = read_first({"OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"}, 1).value_or(1);
+  result.local_rank = read_first({"OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"}, 0).value_or(0);
+  constexpr std::array requests = {"OMPI_MCA_hwloc_base_binding_policy", "OMPI_MCA_rmaps_base_mapping_policy",
+                                   "OMPI_MCA_hwloc_base_cpu_set",        "OMPI_MCA_hwloc_base_cpu_list",
+                                   "OMPI_MCA_rmaps_base_cpus_per_rank",  "OMPI_MCA_orte_rankfile"};
+  result.bound_by_default = read_text("OMPI_MCA_orte_bound_at_launch") == "1" &&
+                            std::ranges::all_of(requests, [](const char* name) { return read_text(name).empty(); });
+  if (const auto seconds = read_integer("WARMFUSE_TIMEOUT_S", 1, max_int))
+    result.timeout_seconds = static_cast<int>(*seconds);
 }
 
 std::filesystem::path read_cache_dir() {
@@ -156,7 +170,7 @@ Settings read_settings() {
   read_megabytes("WARMFUSE_TRACE_MB", 1, result.trace_bytes);
   result.perf_map = !read_text("PERF_BUILDID_DIR").empty();  // perf sets this for the command that it runs.
   read_flag("WARMFUSE_PERF_MAP", result.perf_map);
-  result.rank = read_rank();
+  read_launch(result);
 
   result.device = read_device();
   read_flag("WARMFUSE_CUDA_GRAPHS", result.cuda_graphs);

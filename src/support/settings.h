@@ -46,6 +46,14 @@ struct Settings {
   bool perf_map = false;
   /// This process's rank, if a launcher such as mpirun, srun or torchrun has given it one.
   std::optional<int> rank;
+  /// How many processes it has started, how many of them on this host, and which of those this one is.
+  int ranks = 1;
+  int local_ranks = 1;
+  int local_rank = 0;
+  /// Whether mpirun has bound the process to processors without being asked to.
+  bool bound_by_default = false;
+  /// WARMFUSE_TIMEOUT_S: how long a rank waits for the others.
+  int timeout_seconds = 600;
 
   /// WARMFUSE_DEVICE: the default device. -1 is the CPU, and the others are CUDA's ordinals.
   int device = -1;

@@ -40,9 +40,9 @@ class FeedForward : public ::testing::Test {
     return [=, this](const Tensor& input) {
       const auto norm = [&](const Tensor& t) { return layer_norm(t, {width}, gain, shift); };
       Tensor u = form.pre_norm ? norm(input) : input;
-      if (form.parallel) u = replicate(u, {.id = 2});
+      if (form.parallel) u = replicate(u);
       const Tensor a = form.first(form.activation(linear(u, w1, b1)));
-      Tensor r = form.second(form.parallel ? all_reduce(linear(a, w2), {.id = 2}) + b2 : linear(a, w2, b2));
+      Tensor r = form.second(form.parallel ? all_reduce(linear(a, w2)) + b2 : linear(a, w2, b2));
       if (form.residual) r = input + r;
       return form.pre_norm ? r : norm(r);
     };

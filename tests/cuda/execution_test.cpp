@@ -1,8 +1,10 @@
 // Graphs, failures and memory.
 
+#include <cstdlib>
 #include <thread>
 
 #include "cuda/gpu.h"
+#include "ir/collective.h"
 #include "runtime/record.h"
 
 namespace warmfuse::test {
@@ -259,6 +261,19 @@ TEST_F(Execution, ACoreMayBeEvictedWhileItsWorkIsQueued) {
   EXPECT_GT(loss.item<float>(), 0);
   EXPECT_GT(trainer.step_on_new_batch().item<float>(), 0);
 }
+
+#if __has_include(<nccl.h>)
+TEST_F(Execution, NcclRunsEachCollectiveOnOneRank) {
+  // The public ops would leave a lone rank's collectives out.
+  const auto f = jit([](Tensor x) {
+    for (const ir::Op op : {ir::Op::AllReduce, ir::Op::AllGather, ir::Op::ReduceScatter, ir::Op::FromRoot})
+      x = runtime::tensor_of(ir::collective(op, runtime::value_of("test", x * 2), {}));
+    return x + 1;
+  });
+  setenv("NCCL_SOCKET_IFNAME", "lo", 1);  // Making an id opens a listening socket.
+  for (int i = 0; i < 6; ++i) expect_values(f(tensor({1.0F, static_cast<float>(i)})), {17, 16.0 * i + 1});
+}
+#endif
 
 TEST_F(Execution, SizesWithinABucketShareTheirKernels) {
   const auto f = jit([](const Tensor& x) { return softmax(x * 3, -1); });

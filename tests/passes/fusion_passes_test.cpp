@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <map>
 
+#include "ir/collective.h"
 #include "ir/differentiate.h"
 #include "passes/pipeline.h"
 
@@ -101,13 +102,13 @@ TEST_F(FusionPasses, TheLastBiasGradientIsAnOperandSumOfTheWeightGradient) {
 }
 
 TEST_F(FusionPasses, AModelParallelBlockKeepsItsCommunicatorBothWays) {
-  const Value hidden = silu(add_bias(project(collective(Op::Replicate, x * x, 7), 16)));
-  const Program program = with_gradients(add_bias(collective(Op::AllReduce, project(hidden, 8), 7)));
+  const Value hidden = silu(add_bias(project(collective(Op::Replicate, x * x, {.group = 7}), 16)));
+  const Program program = with_gradients(add_bias(collective(Op::AllReduce, project(hidden, 8), {.group = 7})));
   std::vector<Role> reduced;
   for (const Node& node : program.nodes) {
     if (node.op != Op::AllReduce) continue;
     reduced.push_back(node.origin.role);
-    EXPECT_EQ(node.attrs, Shape{7});
+    EXPECT_EQ(Ranks::of(node).group, 7);
     // Before the bias in the forward, and before the gradient of what precedes the block in the backward.
     EXPECT_EQ(program[node.inputs[0]].op, Op::Matmul);
     EXPECT_EQ(node.shape, x.shape());

@@ -161,7 +161,8 @@ INSTANTIATE_TEST_SUITE_P(Each, Derivative, ::testing::ValuesIn(differentiable_ca
 TEST(Derivatives, EachDifferentiablePrimitiveHasACase) {
   std::set<Op> covered;
   for (const PrimitiveCase& primitive : differentiable_cases()) covered.insert(primitive.op);
-  for (int index = 0; index < static_cast<int>(Op::Backward); ++index) {
+  // The exchanges have their cases in tests/distributed.
+  for (int index = 0; index < static_cast<int>(Op::AllReduce); ++index) {
     const ir::OpInfo& row = ir::info(static_cast<Op>(index));
     EXPECT_EQ(covered.contains(row.op), row.differentiable) << row.name;
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "ir/collective.h"
 #include "runtime/record.h"
 
 namespace warmfuse::test {
@@ -122,9 +123,11 @@ Cases make_cases() {
   add_ops_along(0, cases);
   add_ops_along(1, cases);
   add_matmuls(cases);
-  for (const Op op : {Op::Replicate, Op::AllReduce}) {
-    cases.push_back({std::string(ir::info(op).name), op, 1, [op](Operands x) { return ir::collective(op, x[0], 3); }});
-  }
+  cases.push_back({"replicate", Op::Replicate, 1, [](Operands x) { return ir::collective(Op::Replicate, x[0], {}); }});
+  cases.push_back({"table_rows", Op::TableRows, 1, [](Operands x) {
+                     const ir::Id unused = ir::constant_like(x[0], 0).id;
+                     return x[0].builder->add(Op::TableRows, x[0].dtype(), x[0].shape(), {x[0].id, unused, unused});
+                   }});
   cases.push_back({"check", Op::Check, 1, [](Operands x) {
                      const Value index = ir::apply(Op::And, {x[0], ir::constant_like(x[0], 7)});
                      return ir::check_index(ir::intern("lookup"), index, 7, 7);

@@ -198,8 +198,8 @@ TEST(Primitives, EachHasACaseThatBuildsIt) {
       });
     }
   }
-  // The markers, which come last, never run.
-  for (int index = 0; index < static_cast<int>(Op::Backward); ++index) {
+  // The exchanges have their cases in tests/distributed. The markers, which come after those, never run.
+  for (int index = 0; index < static_cast<int>(Op::AllReduce); ++index) {
     EXPECT_TRUE(built.contains(static_cast<Op>(index))) << ir::info(static_cast<Op>(index)).name << " has no case";
   }
 }

@@ -22,15 +22,18 @@ class Linear : public ModuleOf<Linear> {
 };
 
 /// A table of vectors that start normal, but for row `padding_idx`, which is zero and is not trained.
+/// With `sparse`, its gradient holds only the rows that were looked up, and optimizers update only those.
 class Embedding : public ModuleOf<Embedding> {
  public:
-  Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim, std::optional<std::int64_t> padding_idx = {});
+  Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim, std::optional<std::int64_t> padding_idx = {},
+            bool sparse = false);
   Tensor forward(const Tensor& indices) const;
 
   Tensor weight;  ///< [num_embeddings, embedding_dim].
 
  private:
   std::optional<std::int64_t> padding_idx_;
+  bool sparse_;
 };
 
 /// `normalized_shape` is the last size, or the last several.

@@ -17,8 +17,10 @@ Tensor index_select(const Tensor& x, std::int64_t dim, const Tensor& index);
 Tensor scatter_add(const Tensor& x, std::int64_t dim, const Tensor& index, const Tensor& source);
 /// A copy of `x` in which, with dim 0, `result[index[i]] += source[i]`.
 Tensor index_add(const Tensor& x, std::int64_t dim, const Tensor& index, const Tensor& source);
-/// The rows of `weight` that `indices` name. Row `padding_idx` gets no gradient.
-Tensor embedding(const Tensor& indices, const Tensor& weight, std::optional<std::int64_t> padding_idx = {});
+/// The rows of `weight` that `indices` name. Row `padding_idx` gets no gradient. With `sparse`, the gradient of a
+/// `weight` that is a leaf holds only those rows.
+Tensor embedding(const Tensor& indices, const Tensor& weight, std::optional<std::int64_t> padding_idx = {},
+                 bool sparse = false);
 
 /// Sorting is stable, and NaN is the largest value.
 ValuesAndIndices sort(const Tensor& x, std::int64_t dim = -1, bool descending = false);

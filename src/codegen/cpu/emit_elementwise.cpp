@@ -124,7 +124,14 @@ Value* unrounded(Emitter& emit, Op op, DType result, DType dtype, const Values& 
     case Op::Gather:
     case Op::ScatterAdd:
     case Op::Matmul:
+    case Op::TableRows:
     case Op::AllReduce:
+    case Op::AllGather:
+    case Op::ReduceScatter:
+    case Op::FromRoot:
+    case Op::Send:
+    case Op::Receive:
+    case Op::Await:
     case Op::Cumsum:
     case Op::Argsort:
     case Op::Check:

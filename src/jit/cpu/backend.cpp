@@ -1,7 +1,9 @@
 #include "jit/cpu/backend.h"
 
+#include <algorithm>
 #include <cstring>
 
+#include "jit/cpu/exchange_instruction.h"
 #include "jit/cpu/instructions.h"
 #include "jit/description.h"
 #include "jit/memory.h"
@@ -51,8 +53,9 @@ struct CpuExecutable final : Executable {
 };
 
 std::unique_ptr<Instruction> instruction_for(const Context& context, const Task& task) {
-  if (!task.loop) return host_instruction(context, task.anchor);
   const ir::Op op = task.anchor == ir::no_id ? ir::Op::Copy : context.program[task.anchor].op;
+  if (is_collective(op)) return collective_instruction(context, task.anchor);
+  if (!task.loop) return host_instruction(context, task.anchor);
   if (op == ir::Op::Matmul) return matmul_instruction(context, task.anchor, *task.loop);
   if (is_region(op)) return attention_instruction(context, task.anchor, *task.loop);
   return loop_instruction(context, *task.loop);
@@ -73,6 +76,10 @@ Built build(ir::Program&& program, passes::PassMask disabled) {
   executable->descriptions.reserve(tasks.size() + plan.late_copies.size());
   auto chain = chains.begin();
   for (int i = 0; i < std::ssize(tasks);) {
+    if (std::ranges::binary_search(plan.idle_tasks, i)) {
+      ++i;
+      continue;
+    }
     const bool chained = chain != chains.end() && chain->first == i;
     const std::span<const Task> own = std::span(tasks).subspan(i, chained ? chain->count : 1);
     executable->instructions.push_back(chained ? chain_instruction(context, *chain++, own)
@@ -88,12 +95,13 @@ Built build(ir::Program&& program, passes::PassMask disabled) {
   }
   const KernelBatch::Outcome outcome = kernels.load();
 
-  const CoreReport report{.instructions = std::ssize(tasks) + std::ssize(plan.late_copies),
-                          .matmuls = count_matmuls(optimised, tasks),
-                          .workspace_bytes = plan.workspace_bytes,
-                          .bytes = outcome.code_bytes,
-                          .kernels_compiled = outcome.compiled,
-                          .kernels_loaded = outcome.loaded};
+  const CoreReport report{
+      .instructions = std::ssize(tasks) + std::ssize(plan.late_copies) - std::ssize(plan.idle_tasks),
+      .matmuls = count_matmuls(optimised, tasks),
+      .workspace_bytes = plan.workspace_bytes,
+      .bytes = outcome.code_bytes,
+      .kernels_compiled = outcome.compiled,
+      .kernels_loaded = outcome.loaded};
   executable->workspace_bytes = plan.workspace_bytes;
   return {.executable = std::move(executable),
           .result_bytes = std::move(plan.result_bytes),

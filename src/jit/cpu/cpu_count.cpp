@@ -1,6 +1,7 @@
 #include "jit/cpu/cpu_count.h"
 
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdint>
@@ -10,6 +11,8 @@
 #include <sstream>
 #include <string>
 #include <thread>
+
+#include "support/settings.h"
 
 namespace warmfuse::exec::cpu {
 namespace {
@@ -70,6 +73,16 @@ int cpus_in_affinity_mask() {
   return static_cast<int>(std::thread::hardware_concurrency());
 }
 
+/// This rank's share of what the launcher may use. Left to itself, mpirun binds each of two ranks to one core however
+/// many there are; such a binding is undone if it is narrower than the share.
+int share_of_host(int own, int limit) {
+  cpu_set_t host;
+  if (sched_getaffinity(getppid(), sizeof host, &host) != 0) CPU_ZERO(&host);
+  const int share = std::max(1, std::min(std::max(CPU_COUNT(&host), own), limit) / settings().local_ranks);
+  const bool widened = share > own && settings().bound_by_default && sched_setaffinity(0, sizeof host, &host) == 0;
+  return widened ? share : std::min(share, own);
+}
+
 }  // namespace
 
 std::optional<int> cgroup_cpu_limit(const fs::path& root) {
@@ -95,6 +108,10 @@ std::optional<int> cgroup_cpu_limit(const fs::path& root) {
   return limit == unlimited ? std::nullopt : std::optional(limit);
 }
 
-int available_cpus() { return std::clamp(cpus_in_affinity_mask(), 1, cgroup_cpu_limit().value_or(unlimited)); }
+int available_cpus() {
+  const int own = std::max(cpus_in_affinity_mask(), 1);
+  const int limit = cgroup_cpu_limit().value_or(unlimited);
+  return settings().local_ranks > 1 || settings().bound_by_default ? share_of_host(own, limit) : std::min(own, limit);
+}
 
 }  // namespace warmfuse::exec::cpu

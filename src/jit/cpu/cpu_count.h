@@ -9,7 +9,8 @@ namespace warmfuse::exec::cpu {
 /// `root` is the folder that holds `proc` and `sys`.
 std::optional<int> cgroup_cpu_limit(const std::filesystem::path& root = "/");
 
-/// How many threads can run at once, given the affinity mask and the cgroup limit. At least 1.
+/// How many threads can run at once, given the affinity mask, the cgroup limit and the job's other ranks on this host.
+/// At least 1.
 int available_cpus();
 
 }  // namespace warmfuse::exec::cpu

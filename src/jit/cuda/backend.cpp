@@ -48,7 +48,8 @@ class CudaExecutable final : public Executable {
       device_table_ = Buffer(std::ssize(table_) * 8, gpu_.device);
       device_table_.zero();
     }
-    if (settings().cuda_graphs && !settings().cuda_sync && launches_.size() >= least_graph_launches) {
+    if (settings().cuda_graphs && !settings().cuda_sync && launches_.size() >= least_graph_launches &&
+        lowering.exchanges.empty()) {
       graphs_.emplace(gpu_, slots_of(lowering.program, plan));
     }
     if (graphs_ || device_table_.size() != 0) relay_ = request(lowering.kernels, gpu_, codegen::cuda::FixedSpec());
@@ -173,6 +174,7 @@ class CudaExecutable final : public Executable {
 void lower_wave(Lowering& lowering, std::span<const Task> wave) {
   const Task& task = wave.front();
   const Op op = task.anchor == ir::no_id ? Op::Copy : lowering.program[task.anchor].op;
+  if (is_collective(op)) return lower_collective(lowering, task.anchor);
   if (!task.loop) return lower_serial(lowering, task.anchor);
   if (op == Op::Matmul) return lower_matmul(lowering, task.anchor, *task.loop);
   if (is_region(op)) return lower_attention(lowering, task.anchor);

@@ -9,6 +9,7 @@
 #include "codegen/cuda/fixed_kernels.h"
 #include "ir/check.h"
 #include "jit/cuda/compiler.h"
+#include "jit/cuda/nccl.h"
 #include "jit/cuda/timeline.h"
 #include "support/error.h"
 #include "support/settings.h"
@@ -152,7 +153,13 @@ void Gpu::download(std::byte* to, Address from, std::int64_t bytes) {
   void_runs_.emplace_back(failure.run, last_run_);
   any_void_ = true;
   fill(failure_, 0, sizeof(Failure));
-  ir::check_element({.op = ir::Op::Check, .attrs = Shape(failure.attrs)}, failure.value);
+  try {
+    ir::check_element({.op = ir::Op::Check, .attrs = Shape(failure.attrs)}, failure.value);
+  } catch (const Error& error) {
+    // Only this rank's updates were held back, and the others have used what it computed since.
+    if (has_exchanged()) ranks::end_job(error.what());
+    throw;
+  }
   internal_error("a check failed on {}, and passes on the CPU", device);
 }
 

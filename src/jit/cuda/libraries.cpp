@@ -11,26 +11,6 @@ namespace {
 
 constexpr int toolkit_major = CUDA_VERSION / 1000;
 
-class Library {
- public:
-  explicit Library(std::string name) : name_(std::move(name)), handle_(dlopen(name_.c_str(), RTLD_NOW | RTLD_LOCAL)) {
-    if (handle_ == nullptr) fail("{}", dlerror());
-  }
-
-  template <class Function>
-  void find(Function& function, const char* symbol) const {
-    function = reinterpret_cast<Function>(dlsym(handle_, symbol));
-    if (function == nullptr) fail("{} has no {}", name_, symbol);
-  }
-
- private:
-  std::string name_;
-  void* handle_;  ///< Never closed.
-};
-
-#define WARMFUSE_NAME_OF(token) #token
-#define WARMFUSE_FIND(function) library.find(table.function, WARMFUSE_NAME_OF(function));
-
 std::string describe(const Driver& table, CUresult result) {
   const char* name = nullptr;
   const char* text = nullptr;
@@ -42,6 +22,16 @@ std::string describe(const Driver& table, CUresult result) {
 }
 
 }  // namespace
+
+Library::Library(std::string name) : name_(std::move(name)), handle_(dlopen(name_.c_str(), RTLD_NOW | RTLD_LOCAL)) {
+  if (handle_ == nullptr) fail("{}", dlerror());
+}
+
+void* Library::address_of(const char* symbol) const {
+  void* const found = dlsym(handle_, symbol);
+  if (found == nullptr) fail("{} has no {}", name_, symbol);
+  return found;
+}
 
 const Driver& driver() {
   static const Driver functions = [] {

@@ -4,6 +4,7 @@
 #include <cuda.h>
 #include <nvrtc.h>
 
+#include <string>
 #include <string_view>
 
 // NVIDIA's libraries, opened at first use. Each accessor throws an Error that says why if its library is missing.
@@ -17,7 +18,7 @@ namespace warmfuse::exec::cuda {
   X(cuDevicePrimaryCtxRetain) X(cuCtxPushCurrent) X(cuCtxPopCurrent) \
   X(cuMemAlloc) X(cuMemFree) X(cuMemAllocHost) \
   X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuMemcpyDtoDAsync) X(cuMemsetD8Async) \
-  X(cuStreamCreate) X(cuStreamSynchronize) \
+  X(cuStreamCreate) X(cuStreamSynchronize) X(cuStreamWaitEvent) X(cuEventQuery) \
   X(cuEventCreate) X(cuEventRecord) X(cuEventSynchronize) X(cuEventElapsedTime) X(cuEventDestroy) \
   X(cuModuleLoadData) X(cuModuleGetFunction) X(cuModuleUnload) X(cuFuncSetAttribute) X(cuLaunchKernel) \
   X(cuStreamBeginCapture) X(cuStreamEndCapture) \
@@ -33,6 +34,25 @@ namespace warmfuse::exec::cuda {
   X(cublasLtMatmulPreferenceCreate) X(cublasLtMatmulPreferenceDestroy) X(cublasLtMatmulPreferenceSetAttribute)
 // clang-format on
 #define WARMFUSE_MEMBER(function) decltype(&::function) function = nullptr;  // NOLINT(bugprone-macro-parentheses)
+
+#define WARMFUSE_NAME_OF(token) #token
+#define WARMFUSE_FIND(function) library.find(table.function, WARMFUSE_NAME_OF(function));
+
+class Library {
+ public:
+  explicit Library(std::string name);
+
+  template <class Function>
+  void find(Function& function, const char* symbol) const {
+    function = reinterpret_cast<Function>(address_of(symbol));
+  }
+
+ private:
+  void* address_of(const char* symbol) const;
+
+  std::string name_;
+  void* handle_;  ///< Never closed.
+};
 
 struct Driver {
   WARMFUSE_DRIVER_FUNCTIONS(WARMFUSE_MEMBER)

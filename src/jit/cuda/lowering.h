@@ -33,6 +33,8 @@ class Lowering {
 
   /// A matmul of this core that has applied ReLU, by the node that holds its result.
   std::unordered_map<ir::Id, Gemm*> rectified;
+  /// The launch that starts each exchange.
+  std::unordered_map<ir::Id, const Launch*> exchanges;
 
   Place place_of(const ir::Layout& layout) const;
   PlacedLoop place(const codegen::Loop& loop) const;
@@ -67,6 +69,8 @@ void lower_attention(Lowering& lowering, ir::Id region);
 bool attention_fits(const Gpu& gpu, const ir::Program& program);
 /// A scan, a sort or a check.
 void lower_serial(Lowering& lowering, ir::Id id);
+/// An exchange or an Await. Its launch waits for other ranks on the host, and so cannot be captured.
+void lower_collective(Lowering& lowering, ir::Id id);
 
 /// A check finds the number of its run just before the scalar table.
 inline constexpr Place run_number_place{scalars_slot, -8};

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "runtime/gradient.h"
 #include "runtime/ops/common.h"
 #include "warmfuse/nn/init.h"
 #include "warmfuse/ops/indexing.h"
@@ -30,8 +31,9 @@ Linear::Linear(std::int64_t in_features, std::int64_t out_features, bool has_bia
 
 Tensor Linear::forward(const Tensor& x) const { return linear(x, weight, bias); }
 
-Embedding::Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim, std::optional<std::int64_t> padding_idx)
-    : weight(make_parameter("Embedding", {num_embeddings, embedding_dim})), padding_idx_(padding_idx) {
+Embedding::Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim, std::optional<std::int64_t> padding_idx,
+                     bool sparse)
+    : weight(make_parameter("Embedding", {num_embeddings, embedding_dim})), padding_idx_(padding_idx), sparse_(sparse) {
   if (padding_idx && (*padding_idx < -num_embeddings || *padding_idx >= num_embeddings)) {
     fail("Embedding: padding_idx {} is out of range for {} rows", *padding_idx, num_embeddings);
   }
@@ -41,9 +43,10 @@ Embedding::Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim, st
     weight.assign_slice_(0, row, row + 1, 0);
   }
   register_parameter("weight", weight);
+  if (sparse) runtime::accept_rows(weight);
 }
 
-Tensor Embedding::forward(const Tensor& indices) const { return embedding(indices, weight, padding_idx_); }
+Tensor Embedding::forward(const Tensor& indices) const { return embedding(indices, weight, padding_idx_, sparse_); }
 
 LayerNorm::LayerNorm(const Dims& normalized_shape, double eps, bool elementwise_affine, bool has_bias)
     : normalized_shape_(normalized_shape), eps_(eps) {

@@ -4,6 +4,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "runtime/gradient.h"
 #include "runtime/nn/state.h"
 #include "runtime/record.h"
 #include "support/error.h"
@@ -165,8 +166,11 @@ void Module::convert(const std::function<Tensor(const Tensor&)>& conversion) {
     if (converted.contains(old.impl())) continue;
     const Tensor fresh = conversion(old);
     if (fresh.is_same(old)) continue;
+    if (old.impl()->parts && old.impl()->parts->reduced)
+      fail("to: a DataParallel has \"{}\"; convert the model before making that", slot.name);
     runtime::pin(fresh);
     converted.emplace(old.impl(), fresh.requires_grad_(old.requires_grad()));
+    runtime::carry_marks(old, fresh);
   }
   for (const Slot& slot : slots) {
     if (const auto found = converted.find(slot.tensor->impl()); found != converted.end()) *slot.tensor = found->second;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "runtime/gradient.h"
 #include "runtime/ops/common.h"
 
 namespace warmfuse {
@@ -145,7 +146,7 @@ Tensor index_add(const Tensor& x, std::int64_t dim, const Tensor& index, const T
   });
 }
 
-Tensor embedding(const Tensor& indices, const Tensor& weight, std::optional<std::int64_t> padding_idx) {
+Tensor embedding(const Tensor& indices, const Tensor& weight, std::optional<std::int64_t> padding_idx, bool sparse) {
   constexpr std::string_view op = "embedding";
   return compute([&] {
     const Value given = index_value(op, indices);
@@ -158,7 +159,16 @@ Tensor embedding(const Tensor& indices, const Tensor& weight, std::optional<std:
     const Shape result = given.shape().inserted(new_axis_of(op, given.shape(), -1), table.shape()[1]);
     check_shape(op, result);
 
-    const Value index = spread(check_index(ir::intern(op), given, count), {indices.numel(), result.back()}, 0);
+    const Value checked = check_index(ir::intern(op), given, count);
+    const Value index = spread(checked, {indices.numel(), result.back()}, 0);
+    if (sparse && builder().tracking && weight.impl()->edge.is_leaf()) {
+      Value ids = reshape(checked, {indices.numel(), 1});
+      if (padding_idx) {
+        const Value is_padding = call(Op::Equal, ids, scalar_like(ids, (*padding_idx + count) % count));
+        ids = select(is_padding, constant_like(ids, -1), ids);
+      }
+      return reshape(runtime::table_rows(gather(detach(table), index, 0), ids, weight), result);
+    }
     Value rows = gather(table, index, 0);
     if (padding_idx) {
       const Value is_padding = call(Op::Equal, index, scalar_like(index, (*padding_idx + count) % count));

@@ -4,6 +4,7 @@
 
 #include "runtime/nn/state.h"
 #include "runtime/ops/common.h"
+#include "runtime/optim/apply.h"
 #include "warmfuse/autograd.h"
 #include "warmfuse/optim.h"
 
@@ -111,19 +112,20 @@ void Optimizer::step() {
   const runtime::OriginScope origin(ir::Role::Optimizer);
   runtime::with_recording([&] {
     // A gradient whose computation failed throws here, before anything is written.
-    Tensors grads;
+    std::vector<runtime::HeldGradient> grads;
     for (const Group& group : groups()) {
       for (const Entry& entry : group.entries) {
-        const Tensor& grad = grads.emplace_back(entry.parameter.grad());
+        const Tensor& grad = grads.emplace_back(runtime::held_gradient(entry.parameter)).dense;
         if (grad.defined()) runtime::with_recording([&] { runtime::value_of(name_, grad); });
       }
     }
     auto grad = grads.begin();
     for (const Group& group : groups()) {
       const std::vector<double> values = group.read_values();
+      const auto rule = [&](const Entry& entry, const Tensor& dense) { update(entry, dense, group.lr, values); };
       for (const Entry& entry : group.entries) {
         // Each update is an op of its own, on its parameter's device.
-        if (grad->defined()) runtime::with_recording([&] { update(entry, *grad, group.lr, values); });
+        if (grad->defined()) runtime::with_recording([&] { apply_update(name_, entry, *grad, rule); });
         ++grad;
       }
     }

@@ -1,0 +1,15 @@
+#pragma once
+
+// Training in several processes.
+
+#include "warmfuse/distributed/data_parallel.h"
+#include "warmfuse/distributed/pipeline.h"
+#include "warmfuse/distributed/tensor_parallel.h"
+#include "warmfuse/ops/collective.h"
+
+namespace warmfuse::distributed {
+
+/// This process's number among the job's ranks on its host, by which it can choose a GPU.
+int local_rank();
+
+}  // namespace warmfuse::distributed

@@ -1,0 +1,58 @@
+#include "jit/cuda/lowering.h"
+#include "jit/cuda/nccl.h"
+
+namespace warmfuse::exec::cuda {
+namespace {
+
+class ExchangeLaunch final : public Launch {
+ public:
+  ExchangeLaunch(Lowering& lowering, ir::Id id)
+      : gpu_(lowering.gpu),
+        message_(ranks::message_of(lowering.program, id)),
+        from_(lowering.place_of(lowering.schedule.placement.layout(lowering.program[id].inputs[0]))),
+        to_(lowering.place_of({.base = id})) {
+    message_.signature += " on a GPU";
+  }
+
+  void enqueue(Frame frame, CUstream /*stream*/) const override {
+    end = queue_exchange(gpu_, message_, from_.in(frame), to_.in(frame));
+  }
+  std::string name() const override { return message_.signature; }
+
+  /// Of the run that is being queued. The GPU's lock guards it.
+  mutable Event end;
+
+ private:
+  Gpu& gpu_;
+  ranks::Message message_;
+  Place from_;
+  Place to_;
+};
+
+class AwaitLaunch final : public Launch {
+ public:
+  explicit AwaitLaunch(const ExchangeLaunch& exchange) : exchange_(exchange) {}
+
+  void enqueue(Frame /*frame*/, CUstream stream) const override {
+    if (const Event end = std::move(exchange_.end))
+      check(driver().cuStreamWaitEvent(stream, end.get(), 0), "ordering streams");
+  }
+  std::string name() const override { return exchange_.name(); }
+
+ private:
+  const ExchangeLaunch& exchange_;
+};
+
+}  // namespace
+
+void lower_collective(Lowering& lowering, ir::Id id) {
+  const ir::Node& node = lowering.program[id];
+  if (node.op == ir::Op::Await) {
+    const auto& exchange = static_cast<const ExchangeLaunch&>(*lowering.exchanges.at(node.inputs[0]));
+    lowering.launches.push_back(std::make_unique<AwaitLaunch>(exchange));
+  } else {
+    lowering.exchanges[id] = lowering.launches.emplace_back(std::make_unique<ExchangeLaunch>(lowering, id)).get();
+  }
+}
+
+}  // namespace warmfuse::exec::cuda

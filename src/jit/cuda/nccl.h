@@ -1,0 +1,21 @@
+#pragma once
+
+#include <memory>
+
+#include "jit/cuda/gpu.h"
+#include "jit/instruction.h"
+#include "jit/ranks/message.h"
+
+namespace warmfuse::exec::cuda {
+
+using Event = std::shared_ptr<CUevent_st>;
+
+/// Waits until the other ranks have asked for the same, and queues the exchange on a stream of its own, behind what
+/// the GPU's stream holds now. Returns the event of its end, or null for a send, which takes a copy. The GPU must be
+/// in use.
+Event queue_exchange(Gpu& gpu, const ranks::Message& message, Address from, Address to);
+
+/// Whether this process has exchanged a GPU's memory with another.
+bool has_exchanged();
+
+}  // namespace warmfuse::exec::cuda

@@ -1,0 +1,89 @@
+#include <algorithm>
+#include <map>
+
+#include "ir/collective.h"
+#include "ir/postpone.h"
+#include "ir/rewriter.h"
+#include "passes/passes.h"
+
+namespace warmfuse::passes {
+namespace {
+
+using namespace ir;
+
+/// The early exchanges, and the nodes that do nothing but fill their operands.
+PerNode<bool> feeders_of_exchanges(const Program& program) {
+  PerNode<bool> feeds(program.size());
+  PerNode<bool> has_other_use(program.size());
+  for (const Id output : program.outputs) has_other_use[output] = true;
+  for (const Update& update : program.updates) has_other_use[update.value] = true;
+  for (Id id = program.size() - 1; id >= 0; --id) {
+    const Node& node = program[id];
+    const bool only_passes_on =
+        kind(node.op) == OpKind::Elementwise || kind(node.op) == OpKind::View || node.op == Op::Concat;
+    feeds[id] = is_exchange(node.op)
+                    ? Ranks::of(node).early
+                    : feeds[id] && !has_other_use[id] && only_passes_on && node.origin.role == Role::Backward;
+    for (const Id input : node.inputs) (feeds[id] ? feeds : has_other_use)[input] = true;
+  }
+  return feeds;
+}
+
+/// Each feeder follows its last operand, and so shares the kernel that finishes a gradient. None passes a check.
+Program start_early(Program program) {
+  const PerNode<bool> feeds = feeders_of_exchanges(program);
+  PerNode<std::int64_t> places(program.size(), -1);
+  Id last_check = no_id;
+  for (Id id = 0; id < program.size(); ++id) {
+    const Node& node = program[id];
+    if (kind(node.op) == OpKind::Source) continue;
+    if (node.op == Op::Check) last_check = id;
+    places[id] = feeds[id] ? last_check : id;
+    for (const Id input : node.inputs) places[id] = std::max(places[id], places[input]);
+  }
+  return reorder(std::move(program), places);
+}
+
+Program await_late(Program program) {
+  Rewriter rewriter(std::move(program));
+  Builder& builder = rewriter.builder();
+  std::map<Id, Id> awaits;  // By the new id of each exchange.
+  const auto await = [&](Id& id) {
+    if (!is_exchange(builder.program[id].op)) return;
+    if (awaits.at(id) == no_id) {
+      const Node& exchange = builder.program[id];
+      awaits[id] = builder
+                       .append({.op = Op::Await,
+                                .dtype = exchange.dtype,
+                                .shape = exchange.shape,
+                                .inputs = {id, exchange.inputs[0]},
+                                .origin = exchange.origin})
+                       .id;
+    }
+    id = awaits[id];
+  };
+  rewriter.visit([&](Id, Node&& node) {
+    const bool starts = is_exchange(node.op);
+    if (starts) node.inputs.resize(1);
+    std::ranges::for_each(node.inputs, await);
+    const Value value = builder.append(std::move(node));
+    if (starts) awaits[value.id] = no_id;
+    return value;
+  });
+  for (const auto& entry : awaits) {
+    Id exchange = entry.first;
+    await(exchange);
+  }
+  std::ranges::for_each(builder.program.outputs, await);
+  std::ranges::for_each(builder.program.updates, await, &Update::value);
+  return rewriter.finish();
+}
+
+}  // namespace
+
+Program overlap_collectives(Program program) {
+  if (!has_exchange(program)) return program;
+  return await_late(start_early(std::move(program)));
+}
+
+}  // namespace warmfuse::passes

@@ -1,0 +1,53 @@
+#include "warmfuse/distributed/data_parallel.h"
+
+#include <atomic>
+
+#include "runtime/distributed/reducer.h"
+#include "support/process_mutex.h"
+
+namespace warmfuse {
+namespace {
+
+using runtime::Reducer;
+
+/// Lets a process that has none take no lock.
+constinit std::atomic<bool> any_reducer = false;
+
+std::vector<std::shared_ptr<Reducer>>& all_reducers() {
+  static auto* const instance = new std::vector<std::shared_ptr<Reducer>>;
+  return *instance;
+}
+
+}  // namespace
+
+std::vector<std::shared_ptr<Reducer>> runtime::active_reducers() {
+  if (!any_reducer.load(std::memory_order_relaxed)) return {};
+  const std::scoped_lock lock(process_mutex(Lock::Functions));
+  std::vector<std::shared_ptr<Reducer>> active = all_reducers();
+  std::erase_if(active, [](const std::shared_ptr<Reducer>& reducer) { return reducer->is_paused(); });
+  return active;
+}
+
+namespace distributed {
+
+DataParallel::DataParallel(const nn::Module& model, const DataParallelOptions& options)
+    : reducer_(std::make_shared<Reducer>(model, options)) {
+  const std::scoped_lock lock(process_mutex(Lock::Functions));
+  all_reducers().push_back(reducer_);
+  any_reducer = true;
+}
+
+DataParallel::~DataParallel() {
+  const std::scoped_lock lock(process_mutex(Lock::Functions));
+  std::erase(all_reducers(), reducer_);
+  any_reducer = !all_reducers().empty();
+}
+
+const std::vector<GradientGroup>& DataParallel::groups() const { return reducer_->groups(); }
+
+DataParallel::NoSync::NoSync(const DataParallel& parallel) : reducer_(parallel.reducer_) { reducer_->pause(1); }
+
+DataParallel::NoSync::~NoSync() { reducer_->pause(-1); }
+
+}  // namespace distributed
+}  // namespace warmfuse

@@ -1,0 +1,153 @@
+#include "runtime/distributed/micro_batch.h"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "ir/differentiate.h"
+#include "runtime/recorder.h"
+#include "runtime/watcher.h"
+#include "support/error.h"
+#include "support/settings.h"
+
+namespace warmfuse {
+
+distributed::ChunkScope::ChunkScope(int chunk) : previous_(runtime::builder().origin.chunk) {
+  if (chunk < 0 || chunk > std::numeric_limits<std::int16_t>::max()) fail("ChunkScope: {} is no chunk's number", chunk);
+  runtime::builder().origin.chunk = static_cast<std::int16_t>(chunk);
+}
+
+distributed::ChunkScope::~ChunkScope() { runtime::builder().origin.chunk = previous_; }
+
+namespace runtime {
+namespace {
+
+/// A recording that is thrown away at the end of the scope.
+class DryRecording {
+ public:
+  explicit DryRecording(const std::shared_ptr<Account>& account) : r_(recording()), origin_(r_.builder.origin) {
+    watcher_.for_pipeline = true;
+    r_.depth = 1;
+    r_.account = account;
+    r_.watcher = &watcher_;
+    r_.builder.origin.chunk = passes::no_chunk;
+  }
+  DryRecording(const DryRecording&) = delete;
+  DryRecording& operator=(const DryRecording&) = delete;
+  ~DryRecording() {
+    for (Recording::Pending& pending : r_.pending) {
+      const TensorPtr tensor = pending.tensor.lock();
+      if (!tensor) continue;
+      tensor->recording = nullptr;
+      tensor->edge = std::move(pending.previous_edge);
+    }
+    Recording fresh;
+    fresh.builder.tracking = r_.builder.tracking;
+    fresh.builder.origin = origin_;
+    std::swap(r_, fresh);
+  }
+
+  /// Throws if the body has done what only running it as a whole could do.
+  void check_is_pure() const {
+    if (std::ranges::any_of(watcher_.slots, &Watcher::Slot::written)) forbid_replay("it changes a grad()");
+    if (!std::ranges::all_of(r_.pending, [](const Recording::Pending& pending) { return pending.tensor.expired(); }))
+      forbid_replay("it changes a tensor in place, or keeps one in an outside variable");
+  }
+
+ private:
+  Recording& r_;
+  ir::Origin origin_;
+  Watcher watcher_;
+};
+
+ir::Id loss_value(const Tensor& loss) {
+  const ir::Value value = record([&] { return value_of("Pipeline", loss); });
+  if (loss.numel() != 1 || !is_floating(loss.dtype()))
+    fail("Pipeline: the loss is {}{}, and must be a single real number", loss.dtype(), loss.shape());
+  return value.id;
+}
+
+/// Adds the marker of a backward pass, and makes its gradients further outputs.
+ir::Program with_backward(ir::Program forward, const std::vector<ir::Id>& wanted, double seed) {
+  if (wanted.empty()) return forward;
+  ir::Builder joint(std::move(forward));
+  joint.origin.role = ir::Role::Backward;
+  const ir::Value loss = joint[joint.program.outputs[0]];
+  std::vector<ir::Id> operands{loss.id, constant_like(loss, seed).id};
+  operands.insert(operands.end(), wanted.begin(), wanted.end());
+  const ir::Id marker = joint.add(ir::Op::Backward, DType::Bool, {}, std::move(operands), {1}).id;
+  for (std::int64_t i = 0; i < std::ssize(wanted); ++i) {
+    const ir::Value source = joint[wanted[i]];
+    joint.program.outputs.push_back(joint.add(ir::Op::Gradient, source.dtype(), source.shape(), {marker}, {i}).id);
+  }
+  return std::move(joint.program);
+}
+
+}  // namespace
+
+MicroBatchRecorder::MicroBatchRecorder(std::shared_ptr<Account> account, int chunks, int micro_batches)
+    : account_(std::move(account)),
+      chunks_(chunks),
+      micro_batches_(micro_batches),
+      programs_(settings().core_cache_bytes) {}
+
+MicroBatch MicroBatchRecorder::record(const distributed::Pipeline::Loss& loss, const Tensors& arguments) {
+  const DryRecording dry(account_);
+  Recording& r = recording();
+  const ir::Id root = loss_value(loss(arguments));
+  dry.check_is_pure();
+
+  MicroBatch batch;
+  std::vector<ir::Id> wanted;
+  const ir::PerNode<bool> reached = reached_by_gradient(r.builder.program, std::span(&root, 1));
+  for (const Recording::Source& source : r.sources) {
+    TensorPtr tensor = source.tensor.lock();
+    if (!reached[source.value] || !tensor) continue;
+    if (!source.edge.is_leaf()) forbid_replay("it uses a tensor with a history from before the call");
+    wanted.push_back(source.value);
+    batch.trained.push_back(std::move(tensor));
+  }
+  r.builder.program.outputs = {root};
+  batch.program = cut(std::move(r.builder.program), wanted);
+  batch.device = r.device;
+  batch.inputs = std::move(r.inputs);
+  batch.input_tensors = std::move(r.input_tensors);
+  batch.scalars = std::move(r.scalars);
+  return batch;
+}
+
+std::shared_ptr<const CutProgram> MicroBatchRecorder::cut(ir::Program forward, const std::vector<ir::Id>& wanted) {
+  const passes::PassMask disabled = account_->disabled | passes::disabled_passes(settings().disable_passes);
+  cache::Hasher hasher;
+  hash_into(hasher, forward);
+  const cache::Key id = hasher.add_all(wanted).add(chunks_).add(micro_batches_).add(disabled).finish();
+  if (auto known = programs_.find(id)) return known;
+
+  for (const ir::Node& node : forward.nodes) {
+    if (node.origin.chunk >= chunks_) {
+      fail("Pipeline: the model has a chunk {}, but the stages times chunks_per_stage are only {}", node.origin.chunk,
+           chunks_);
+    }
+  }
+  ir::Program whole = with_backward(passes::assign_chunks(std::move(forward)), wanted, 1.0 / micro_batches_);
+  whole = passes::optimise(passes::prepare(std::move(whole), disabled), disabled);
+
+  auto made = std::make_shared<CutProgram>();
+  made->id = id;
+  made->jobs = passes::cut_jobs(whole, chunks_);
+  made->inputs = inputs_of(whole);
+  made->loss = whole.outputs.front();
+  made->gradients.assign(whole.outputs.begin() + 1, whole.outputs.end());
+  const auto value = [&](ir::Id node) -> CutProgram::Value& {
+    return made->values.try_emplace(node, CutProgram::Value{whole[node].dtype, whole[node].shape}).first->second;
+  };
+  for (int i = 0; i < std::ssize(made->inputs); ++i) value(made->inputs[i]).input = i;
+  for (int job = 0; job < std::ssize(made->jobs); ++job) {
+    for (const ir::Id input : made->jobs[job].inputs) value(input).readers.push_back(job);
+    for (const ir::Id output : made->jobs[job].outputs) value(output).maker = job;
+  }
+  return programs_.insert(id, std::move(made), whole.size() * std::int64_t{sizeof(ir::Node)});
+}
+
+}  // namespace runtime
+}  // namespace warmfuse

@@ -1,0 +1,252 @@
+#include "warmfuse/distributed/pipeline.h"
+
+#include <algorithm>
+#include <ranges>
+#include <set>
+
+#include "jit/ranks/message.h"
+#include "runtime/backward.h"
+#include "runtime/distributed/stage.h"
+#include "runtime/gradient.h"
+#include "runtime/recorder.h"
+#include "support/error.h"
+#include "warmfuse/autograd.h"
+#include "warmfuse/ops.h"
+
+namespace warmfuse::distributed {
+
+using namespace runtime;
+
+namespace {
+
+constexpr std::string_view pipeline_op = "Pipeline";
+
+/// What one batch does with a leaf.
+struct LeafUse {
+  TensorPtr leaf;
+  std::set<int> readers = {};  ///< Stages, as are the next.
+  std::set<int> makers = {};   ///< Of its gradient.
+  bool by_rows = false;
+  /// This stage's part of the gradient.
+  Tensor dense = {};
+  Tensor rows = {};
+};
+
+/// In the order of their first use, which is the same on all ranks.
+class LeafUses {
+ public:
+  LeafUse& operator[](const TensorPtr& leaf) {
+    const auto [position, is_new] = positions_.try_emplace(leaf.get(), all.size());
+    return is_new ? all.emplace_back(LeafUse{.leaf = leaf}) : all[position->second];
+  }
+
+  std::vector<LeafUse> all;
+
+ private:
+  std::unordered_map<const TensorImpl*, std::size_t> positions_;
+};
+
+LeafUses leaf_uses(std::span<const MicroBatch> batches, int stages) {
+  LeafUses uses;
+  for (const MicroBatch& batch : batches) {
+    const CutProgram& program = *batch.program;
+    for (std::size_t i = 0; i < batch.input_tensors.size(); ++i) {
+      if (!batch.input_tensors[i] || !batch.input_tensors[i]->own_leaf) continue;
+      std::set<int>& readers = uses[batch.input_tensors[i]].readers;
+      for (const int job : program.values.at(program.inputs[i]).readers) readers.insert(stage_of(program, job, stages));
+    }
+    for (std::size_t i = 0; i < batch.trained.size(); ++i) {
+      const CutProgram::Value& gradient = program.values.at(program.gradients[i]);
+      LeafUse& use = uses[batch.trained[i]];
+      use.makers.insert(stage_of(program, gradient.maker, stages));
+      use.readers.insert(stage_of(program, gradient.maker, stages));
+      use.by_rows = use.by_rows || gradient.shape.size() != batch.trained[i]->array.shape.size();
+    }
+  }
+  return uses;
+}
+
+Tensor plus(const Tensor& sum, const Tensor& part) { return sum.defined() ? sum + part : part; }
+
+Tensors micro_batch_of(const Tensors& batch, int index, int count) {
+  Tensors parts;
+  for (const Tensor& tensor : batch) {
+    if (!tensor.defined()) fail("{}: a tensor of the batch is undefined", pipeline_op);
+    if (tensor.dim() == 0 || tensor.size(0) % count != 0)
+      fail("{}: cannot cut {} into {} equal micro-batches", pipeline_op, tensor.shape(), count);
+    const std::int64_t length = tensor.size(0) / count;
+    parts.push_back(tensor.slice(0, index * length, (index + 1) * length));
+  }
+  return parts;
+}
+
+}  // namespace
+
+class Pipeline::State {
+ public:
+  State(Loss loss, const PipelineOptions& options) : loss_(std::move(loss)), options_(options) {
+    if (!loss_) fail("{}: the loss function is empty", pipeline_op);
+    for (int stage = 0; stage < stages(); ++stage)
+      schedules_.push_back(
+          schedule_jobs(options.schedule, stages(), stage, options.micro_batches, options.chunks_per_stage));
+    account->name = pipeline_op;
+    account->disabled = passes::disabled_passes(options.disable_passes);
+    recorder_.emplace(account, stages() * options.chunks_per_stage, options.micro_batches);
+  }
+
+  Tensor run(const Tensors& batch) {
+    if (recording().depth > 0) fail("{}: it compiles its own jobs, so call it outside wf::jit", pipeline_op);
+    count(account.get(), &Stats::calls);
+    std::vector<MicroBatch> batches;
+    batches.reserve(options_.micro_batches);
+    for (int i = 0; i < options_.micro_batches; ++i)
+      batches.push_back(recorder_->record(loss_, micro_batch_of(batch, i, options_.micro_batches)));
+    LeafUses uses = leaf_uses(batches, stages());
+    agree_on(batches);
+    place(uses);
+
+    const bool trains = is_grad_enabled();
+    const GradMode off(false);
+    Tensor loss;
+    try {
+      loss = run_jobs(batches, uses);
+    } catch (const std::exception& error) {
+      // The other stages are waiting, and what they have sent would be taken for the next batch's.
+      if (stages() > 1) exec::ranks::end_job(error.what());
+      throw;
+    }
+    if (trains) hand_over_gradients(uses);
+    return all_reduce(loss, options_.group) / options_.micro_batches;
+  }
+
+  void share_parameters() const {
+    const GradMode off(false);
+    for (const Home& home : homes_) {
+      const Tensor leaf(home.leaf);
+      with_recording([&] { leaf.copy_(broadcast(leaf, *home.stages.begin(), options_.group)); });
+    }
+  }
+
+  const std::shared_ptr<Account> account = std::make_shared<Account>();
+
+ private:
+  /// The stages that update a parameter, and so have its present value.
+  struct Home {
+    TensorPtr leaf;
+    std::set<int> stages;
+  };
+
+  int stages() const { return options_.group.size(); }
+
+  /// Each stage works out what the others send from its own recording, so all must have recorded the same.
+  void agree_on(std::span<const MicroBatch> batches) const {
+    cache::Hasher hasher;
+    hasher.add(options_.schedule);
+    for (const MicroBatch& batch : batches) hasher.add(batch.program->id);
+    exec::ranks::agree({.group = &exec::ranks::group(options_.group.id()),
+                        .signature = "a pipeline's run of the programs " + to_string(hasher.finish()).substr(0, 12)});
+  }
+
+  /// The first batch that trains a parameter gives it a home.
+  void place(const LeafUses& uses) {
+    for (const LeafUse& use : uses.all) {
+      const Array& array = use.leaf->array;
+      const auto known = home_of_.find(use.leaf.get());
+      const std::set<int>& home = known == home_of_.end() ? use.readers : homes_[known->second].stages;
+      if (!std::ranges::includes(home, use.readers)) {
+        fail("{}: a parameter {}{} is now used on a stage that has not been updating it; keep it in the same chunks",
+             pipeline_op, array.dtype, array.shape);
+      }
+      if (use.by_rows && home.size() > 1)
+        fail("{}: the sparse table {} is used on several stages; leave `sparse` off", pipeline_op, array.shape);
+    }
+    for (const LeafUse& use : uses.all) {
+      if (use.makers.empty() || !home_of_.try_emplace(use.leaf.get(), homes_.size()).second) continue;
+      homes_.push_back({.leaf = use.leaf, .stages = use.readers});
+      if (stages() == 1) continue;
+      add_spread(Tensor(use.leaf), options_.group.id());
+      use.leaf->parts->counted_elsewhere = *use.readers.begin() != options_.group.rank();
+    }
+  }
+
+  /// Returns the sum of the losses that this stage has made.
+  Tensor run_jobs(std::span<const MicroBatch> batches, LeafUses& uses) const {
+    const DeviceScope scope(batches[0].device);
+    Tensor loss = zeros({}, batches[0].program->values.at(batches[0].program->loss).dtype);
+    run_stage(batches, schedules_, options_.group, account, [&](const MicroBatch& batch, const auto& made) {
+      with_recording([&] {
+        if (made.contains(batch.program->loss)) loss = loss + made.at(batch.program->loss).reshape({});
+        for (std::size_t i = 0; i < batch.trained.size(); ++i) {
+          const auto found = made.find(batch.program->gradients[i]);
+          if (found == made.end()) continue;
+          LeafUse& use = uses[batch.trained[i]];
+          if (found->second.dim() == use.leaf->array.shape.size()) {
+            use.dense = plus(use.dense, found->second);
+          } else {
+            use.rows = join_rows(use.rows, found->second);
+          }
+        }
+      });
+    });
+    for (LeafUse& use : uses.all) {
+      if (!use.makers.empty()) share_gradient(use, batches[0].device);
+    }
+    return loss;
+  }
+
+  /// Gives each stage of a tied parameter's home the same gradient, so that their copies stay equal.
+  void share_gradient(LeafUse& use, Device device) const {
+    const int own = options_.group.rank();
+    const std::set<int>& home = homes_[home_of_.at(use.leaf.get())].stages;
+    if (!home.contains(own)) return;
+    for (const int stage : home) {
+      if (stage != own && use.makers.contains(own)) send(use.dense, stage, options_.group);
+    }
+    const Array& array = use.leaf->array;
+    Tensor sum;
+    for (const int stage : use.makers)
+      sum = plus(sum, stage == own ? use.dense : receive_from(stage, options_.group, array.dtype, array.shape, device));
+    use.dense = sum;
+  }
+
+  /// As the end of a backward pass, so that hooks fire and a DataParallel exchanges them.
+  static void hand_over_gradients(const LeafUses& uses) {
+    Tensors leaves;
+    Tensors gradients;
+    for (const LeafUse& use : uses.all | std::views::reverse) {
+      for (const Tensor& gradient : {use.dense, use.rows}) {
+        if (!gradient.defined()) continue;
+        leaves.emplace_back(use.leaf);
+        gradients.push_back(gradient);
+      }
+    }
+    run_backward(leaves, gradients, nullptr, {.op = pipeline_op});
+  }
+
+  Loss loss_;
+  PipelineOptions options_;
+  std::vector<std::vector<Job>> schedules_;
+  std::optional<MicroBatchRecorder> recorder_;
+  std::vector<Home> homes_;
+  std::unordered_map<const TensorImpl*, std::size_t> home_of_;
+};
+
+Pipeline::Pipeline(Loss loss, const PipelineOptions& options)
+    : state_(std::make_unique<State>(std::move(loss), options)) {}
+
+Pipeline::~Pipeline() = default;
+
+Tensor Pipeline::run(const Tensors& batch) { return state_->run(batch); }
+
+Tensor Pipeline::step(optim::Optimizer& optimizer, const Tensors& batch) {
+  optimizer.zero_grad();
+  Tensor loss = run(batch);
+  optimizer.step();
+  return loss;
+}
+
+void Pipeline::share_parameters() const { state_->share_parameters(); }
+
+Stats Pipeline::stats() const { return read_stats(state_->account.get()); }
+
+}  // namespace warmfuse::distributed

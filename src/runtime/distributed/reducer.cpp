@@ -1,0 +1,276 @@
+#include "runtime/distributed/reducer.h"
+
+#include <algorithm>
+#include <array>
+#include <unordered_map>
+#include <utility>
+
+#include "ir/row_set.h"
+#include "jit/ranks/message.h"
+#include "runtime/distributed/ranks.h"
+#include "runtime/recorder.h"
+#include "support/error.h"
+#include "warmfuse/autograd.h"
+
+namespace warmfuse::runtime {
+namespace {
+
+constexpr std::string_view reducer_op = "DataParallel";
+
+// What rank 0 says of a parameter in place of its position in the order of finishing.
+constexpr std::int64_t as_frozen = -1;
+constexpr std::int64_t as_table = -2;
+
+/// The parts of a flat buffer, with each run of one number as a single part.
+class Packer {
+ public:
+  explicit Packer(DType dtype) : dtype_(dtype) {}
+
+  void add(ir::Value part) {
+    end_run();
+    size_ += part.shape().numel();
+    parts_.push_back(reshape(part, {part.shape().numel()}));
+  }
+  void add(double number, std::int64_t count) {
+    if (count == 0) return;
+    if (number != number_) end_run();
+    number_ = number;
+    run_ += count;
+    size_ += count;
+  }
+  void pad_to(std::int64_t size) { add(0, size - size_); }
+
+  ir::Value finish() {
+    end_run();
+    return parts_.empty() ? builder().constant(0, dtype_, {0}) : concat(parts_, 0);
+  }
+
+ private:
+  void end_run() {
+    if (run_ > 0) parts_.push_back(builder().constant(number_, dtype_, {std::exchange(run_, 0)}));
+  }
+
+  DType dtype_;
+  std::vector<ir::Value> parts_;
+  std::int64_t size_ = 0;
+  double number_ = 0;
+  std::int64_t run_ = 0;
+};
+
+ir::Value early_exchange(ir::Op op, ir::Value x, int group, ir::Label label) {
+  ir::Ranks ranks = ranks_of(group, 0, label);
+  ranks.early = true;
+  return collective(op, x, ranks);
+}
+
+/// Dividing first keeps a sum of 16-bit numbers in range.
+ir::Value share_of_mean(ir::Value x, int ranks) {
+  return ranks == 1 ? x : cast(cast(x, ir::widened(x.dtype())) * (1.0 / ranks), x.dtype());
+}
+
+void copy_from_root(const NamedTensors& tensors, int group) {
+  const GradMode off(false);
+  for (const auto& [name, tensor] : tensors) pin(tensor);
+  with_recording([&] {
+    for (const auto& [name, tensor] : tensors) {
+      with_recording([&, &tensor = tensor, label = ir::intern(name)] {
+        assign(reducer_op, tensor,
+               collective(ir::Op::FromRoot, value_of(reducer_op, tensor), ranks_of(group, 0, label)));
+      });
+    }
+  });
+}
+
+}  // namespace
+
+Reducer::Reducer(const nn::Module& model, const distributed::DataParallelOptions& options)
+    : parameters_(model.named_parameters()), options_(options.coalesce) {
+  end_segment("it creates a DataParallel");
+  distributed::coalesce_gradients({}, options_);  // For its checks.
+  if (parameters_.empty()) fail("{}: the model has no parameters", reducer_op);
+  device_ = parameters_[0].second.device();
+  for (const auto& [name, parameter] : parameters_) {
+    if (parameter.device() != device_) {
+      fail("{}: \"{}\" is on {} and \"{}\" on {}; a rank's model must be on one device", reducer_op,
+           parameters_[0].first, device_, name, parameter.device());
+    }
+    if (parts_of(parameter).reduced) fail("{}: \"{}\" belongs to another DataParallel", reducer_op, name);
+  }
+
+  const exec::ranks::Group& ranks = exec::ranks::group(options.group.id());
+  const NamedTensors buffers = model.named_buffers();
+  exec::ranks::agree({.group = &ranks,
+                      .signature = fmt::format("the start of a DataParallel with {} parameters and {} buffers",
+                                               parameters_.size(), buffers.size())});
+  group_ = exec::ranks::twin(ranks).id;
+  if (ranks.size() > 1) {
+    copy_from_root(parameters_, ranks.id);
+    copy_from_root(buffers, ranks.id);
+  }
+  for (const auto& [name, parameter] : parameters_) {
+    GradientParts& parts = parts_of(parameter);
+    parts.reduced = true;
+    make_holder(parameter, parts.in_flat);
+    make_holder(parameter, parts.unsure);
+    parameter.impl()->touch();  // A step that was captured before has no exchange.
+  }
+}
+
+Reducer::~Reducer() {
+  for (const auto& [name, parameter] : parameters_) {
+    GradientParts& parts = parts_of(parameter);
+    parts.reduced = false;
+    if (!parts.in_flat->grad.defined() && !parts.unsure->grad.defined()) parts.flat = nullptr;
+  }
+}
+
+/// Those that the pass did not reach come last, as a backward would be likely to finish them.
+std::vector<std::int64_t> Reducer::order_of(std::span<const GradNode* const> finished) const {
+  std::unordered_map<const GradNode*, std::int64_t> last_sent;
+  for (std::int64_t i = 0; i < std::ssize(finished); ++i) last_sent[finished[i]] = i;
+  std::vector<std::int64_t> order;
+  for (const auto& [name, parameter] : parameters_) {
+    const GradNode* const node = parameter.impl()->edge.node.get();
+    const auto sent = last_sent.find(node);
+    const std::int64_t unreached = std::ssize(finished) + std::ssize(parameters_) - std::ssize(order);
+    order.push_back(node == nullptr           ? as_frozen
+                    : node->takes_rows        ? as_table
+                    : sent != last_sent.end() ? sent->second
+                                              : unreached);
+  }
+  return order;
+}
+
+void Reducer::fix_groups(std::span<const GradNode* const> finished) {
+  // This waits for the other ranks, which may be waiting for what is pending here. A capture has no such difference.
+  if (recording().watcher == nullptr && has_exchange(builder().program)) end_segment("");
+  const exec::ranks::Group& ranks = exec::ranks::group(group_);
+  std::vector<std::int64_t> order = order_of(finished);
+  const std::string signature =
+      fmt::format("the first exchange of gradients (mode {}, limits {} and {})", static_cast<int>(options_.mode),
+                  options_.size_limit, options_.count_limit.value_or(0));
+  exec::ranks::exchange_bytes({.group = &ranks, .op = ir::Op::FromRoot, .signature = signature},
+                              std::as_writable_bytes(std::span(order)));
+
+  std::vector<std::size_t> dense;
+  std::unordered_map<std::string_view, std::size_t> position_of;
+  for (std::size_t i = 0; i < order.size(); ++i) {
+    (order[i] == as_frozen ? frozen_ : order[i] == as_table ? tables_ : dense).push_back(i);
+    position_of[parameters_[i].first] = i;
+  }
+  std::ranges::sort(dense, {}, [&](std::size_t i) { return order[i]; });
+  NamedTensors ordered;
+  for (const std::size_t i : dense) ordered.push_back(parameters_[i]);
+  groups_ = distributed::coalesce_gradients(ordered, options_);
+
+  for (const distributed::GradientGroup& group : groups_) {
+    // A flag for each member follows the members.
+    const std::int64_t size = group.bytes / size_of(group.dtype) + (ranks.size() > 1 ? std::ssize(group.names) : 0);
+    Flat& flat = flats_.emplace_back(Flat{.buffer = make_tensor(Array::allocate(group.dtype, {size}, device_)).impl(),
+                                          .members = {},
+                                          .label = ir::intern("the gradients from " + group.names.front() + " on")});
+    flat.buffer->array.buffer->zero();
+    flat.buffer->pinned = true;
+    for (const std::string& name : group.names) flat.members.push_back(position_of.at(name));
+  }
+  fixed_ = true;
+}
+
+void Reducer::exchange(std::span<const GradNode* const> finished) {
+  if (!fixed_) fix_groups(finished);
+  const int ranks = exec::ranks::group(group_).size();
+  for (const std::size_t i : frozen_) {
+    if (ranks > 1 && parameters_[i].second.requires_grad()) {
+      fail("{}: \"{}\" was frozen when the groups were fixed; make a new DataParallel after thawing it", reducer_op,
+           parameters_[i].first);
+    }
+  }
+  {
+    const Tensor marker = tensor_of(builder().constant(true, DType::Bool, {}), device_);
+    for (std::size_t i = 0; i < flats_.size(); ++i)
+      with_recording([&] { exchange_group(flats_[i], groups_[i], marker); });
+  }
+  if (ranks > 1 && !tables_.empty()) exchange_rows();
+}
+
+void Reducer::exchange_group(const Flat& flat, const distributed::GradientGroup& group, const Tensor& marker) const {
+  const int ranks = exec::ranks::group(group_).size();
+  const std::int64_t size = size_of(group.dtype);
+  std::vector<HeldGradient> held;
+  held.reserve(flat.members.size());
+  Packer packer(group.dtype);
+  for (std::size_t i = 0; i < flat.members.size(); ++i) {
+    const Tensor& parameter = parameters_[flat.members[i]].second;
+    const HeldGradient& own = held.emplace_back(held_gradient(parameter));
+    if (!own.defined()) continue;
+    packer.pad_to(group.offsets[i] / size);
+    packer.add(
+        share_of_mean(value_of(reducer_op, own.rows.defined() ? densify(own.rows, parameter) : own.dense), ranks));
+  }
+  packer.pad_to(group.bytes / size);
+  for (std::size_t i = 0; ranks > 1 && i < held.size(); ++i) {
+    if (held[i].used.defined()) {
+      packer.add(cast(value_of(reducer_op, held[i].used), group.dtype));
+    } else {
+      packer.add(held[i].defined() ? 1 : 0, 1);
+    }
+  }
+  const ir::Value packed = packer.finish();
+  assign(reducer_op, Tensor(flat.buffer),
+         ranks == 1 ? packed : early_exchange(ir::Op::AllReduce, packed, group_, flat.label));
+
+  for (std::size_t i = 0; i < flat.members.size(); ++i) {
+    const Tensor& parameter = parameters_[flat.members[i]].second;
+    GradientParts& parts = parts_of(parameter);
+    parts.flat = flat.buffer;
+    parts.offset = group.offsets[i] / size;
+    parts.flag = group.bytes / size + static_cast<std::int64_t>(i);
+    parameter.set_grad({});
+    if (ranks > 1 || held[i].defined()) write_slot(parts.in_flat, marker);
+    if (ranks > 1 && (!held[i].defined() || held[i].used.defined())) write_slot(parts.unsure, marker);
+  }
+}
+
+/// Each rank gathers all row sets, filled up to the longest. Their lengths are shapes, so they have to be read first.
+void Reducer::exchange_rows() const {
+  end_segment("the ranks exchange the sizes of sparse gradients");
+  const std::int64_t ranks = exec::ranks::group(group_).size();
+  constexpr std::int64_t absent = -1;
+  std::vector<std::int64_t> own_lengths;
+  for (const std::size_t i : tables_) {
+    const HeldGradient held = held_gradient(parameters_[i].second);
+    if (held.dense.defined())
+      fail("{}: \"{}\" is sparse but has a dense gradient too; leave `sparse` off", reducer_op, parameters_[i].first);
+    own_lengths.push_back(held.rows.defined() ? held.rows.size(1) : absent);
+  }
+  const DeviceScope on_cpu(Device::cpu());
+  const std::vector<std::int64_t> lengths =
+      record([&] {
+        return tensor_of(early_exchange(ir::Op::AllGather, value_of(reducer_op, tensor(own_lengths)), group_,
+                                        ir::intern("the sizes of sparse gradients")));
+      }).to_vector<std::int64_t>();
+
+  for (std::size_t i = 0; i < tables_.size(); ++i) {
+    std::int64_t longest = absent;
+    for (std::size_t at = i; at < lengths.size(); at += tables_.size()) longest = std::max(longest, lengths[at]);
+    if (longest == absent) continue;
+    const Tensor& table = parameters_[tables_[i]].second;
+    const DType dtype = ir::row_set_dtype(table.dtype(), table.size(0));
+    with_recording([&] {
+      std::vector<ir::Value> parts;
+      if (own_lengths[i] != absent) {
+        const ir::RowEntries entries = entries_of(value_of(reducer_op, held_gradient(table).rows));
+        parts.push_back(row_set(entries.ids, share_of_mean(entries.values, static_cast<int>(ranks)), dtype));
+      }
+      const std::int64_t missing = longest - std::max<std::int64_t>(own_lengths[i], 0);
+      parts.push_back(builder().constant(-1, dtype, ir::row_set_shape(missing, table.size(1))));
+      const ir::Value all = early_exchange(ir::Op::AllGather, concat(parts, 1), group_,
+                                           ir::intern("the rows of " + parameters_[tables_[i]].first));
+      make_holder(table, parts_of(table).rows);
+      write_slot(parts_of(table).rows,
+                 tensor_of(reshape(all, ir::row_set_shape(ranks * longest, table.size(1))), device_));
+    });
+  }
+}
+
+}  // namespace warmfuse::runtime

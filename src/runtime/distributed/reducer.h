@@ -1,0 +1,66 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "runtime/gradient.h"
+#include "runtime/record.h"
+#include "warmfuse/distributed/data_parallel.h"
+
+namespace warmfuse::runtime {
+
+/// Averages a model's gradients over ranks. Every rank records the same all-reduces in the same order, whichever
+/// gradients it has.
+class Reducer {
+ public:
+  Reducer(const nn::Module& model, const distributed::DataParallelOptions& options);
+  Reducer(const Reducer&) = delete;
+  Reducer& operator=(const Reducer&) = delete;
+  ~Reducer();
+
+  /// Records the exchange at the end of a backward pass. `finished` has the leaves that the pass sent a gradient to,
+  /// in that order.
+  void exchange(std::span<const GradNode* const> finished);
+
+  const std::vector<distributed::GradientGroup>& groups() const { return groups_; }
+
+  /// Opens (1) or closes (-1) a scope of `no_sync`.
+  void pause(int change) {
+    watched_pauses_.watch();  // Within a captured body, this notes the count that the call began with.
+    pauses_ += change;
+  }
+  bool is_paused() const { return watched_pauses_.get() != 0; }
+
+ private:
+  struct Flat {
+    TensorPtr buffer;
+    std::vector<std::size_t> members;  ///< Positions in `parameters_`, as are those below.
+    ir::Label label;
+  };
+
+  std::vector<std::int64_t> order_of(std::span<const GradNode* const> finished) const;
+  void fix_groups(std::span<const GradNode* const> finished);
+  void exchange_group(const Flat& flat, const distributed::GradientGroup& group, const Tensor& marker) const;
+  void exchange_rows() const;
+
+  NamedTensors parameters_;
+  distributed::CoalesceOptions options_;
+  /// A twin of the user's, so that these all-reduces can start before that one's collectives.
+  int group_ = 0;
+  Device device_;
+
+  int pauses_ = 0;
+  Tracked watched_pauses_{"whether gradients are exchanged", [this] { return static_cast<double>(pauses_); }};
+
+  bool fixed_ = false;
+  std::vector<distributed::GradientGroup> groups_;
+  std::vector<Flat> flats_;
+  std::vector<std::size_t> tables_;
+  std::vector<std::size_t> frozen_;
+};
+
+/// Those that a `backward()` ends with now, the oldest first.
+std::vector<std::shared_ptr<Reducer>> active_reducers();
+
+}  // namespace warmfuse::runtime

@@ -1,0 +1,65 @@
+#include "warmfuse/distributed/tensor_parallel.h"
+
+#include "runtime/gradient.h"
+#include "runtime/ops/common.h"
+#include "warmfuse/nn/layers.h"
+#include "warmfuse/ops.h"
+
+namespace warmfuse::distributed {
+namespace {
+
+void check_splits(std::string_view layer, std::string_view what, std::int64_t size, const ProcessGroup& group) {
+  if (size % group.size() != 0) fail("{}: {} {} does not split among {} ranks", layer, what, size, group.size());
+}
+
+Tensor shard_of(const Tensor& whole, std::int64_t dim, const ProcessGroup& group) {
+  const std::int64_t length = whole.size(dim) / group.size();
+  Tensor shard = whole.detach().slice(dim, group.rank() * length, (group.rank() + 1) * length).clone();
+  mark_sharded(shard, group);
+  return shard;
+}
+
+}  // namespace
+
+void mark_sharded(const Tensor& parameter, const ProcessGroup& group) {
+  runtime::impl_of("mark_sharded", parameter);
+  if (group.size() > 1) runtime::add_spread(parameter, group.id());
+}
+
+ColumnParallelLinear::ColumnParallelLinear(std::int64_t in_features, std::int64_t out_features,
+                                           const ProcessGroup& group, bool has_bias, bool gather_output)
+    : group_(group), gather_output_(gather_output) {
+  check_splits("ColumnParallelLinear", "out_features", out_features, group);
+  const nn::Linear whole(in_features, out_features, has_bias);
+  weight = shard_of(whole.weight, 0, group);
+  if (has_bias) bias = shard_of(whole.bias, 0, group);
+  register_parameter("weight", weight);
+  register_parameter("bias", bias);
+}
+
+Tensor ColumnParallelLinear::forward(const Tensor& x) const {
+  return runtime::record([&] {
+    const Tensor share = linear(replicate(x, group_), weight, bias);
+    return gather_output_ ? all_gather(share, -1, group_) : share;
+  });
+}
+
+RowParallelLinear::RowParallelLinear(std::int64_t in_features, std::int64_t out_features, const ProcessGroup& group,
+                                     bool has_bias)
+    : group_(group) {
+  check_splits("RowParallelLinear", "in_features", in_features, group);
+  const nn::Linear whole(in_features, out_features, has_bias);
+  weight = shard_of(whole.weight, 1, group);
+  if (has_bias) bias = whole.bias;
+  register_parameter("weight", weight);
+  register_parameter("bias", bias);
+}
+
+Tensor RowParallelLinear::forward(const Tensor& x) const {
+  return runtime::record([&] {
+    const Tensor sum = all_reduce(linear(x, weight), group_);
+    return bias.defined() ? sum + ops::autocast_down(bias) : sum;
+  });
+}
+
+}  // namespace warmfuse::distributed

@@ -1,0 +1,33 @@
+# One program, whose tests hold at any number of ranks. CTest runs it alone, and under mpirun on this host.
+warmfuse_test_program(distributed ${CMAKE_CURRENT_SOURCE_DIR} warmfuse_runtime)
+set_target_properties(distributed_tests PROPERTIES UNITY_BUILD "$CACHE{CMAKE_UNITY_BUILD}")
+target_include_directories(distributed_tests PRIVATE ${PROJECT_SOURCE_DIR}/examples)
+add_dependencies(distributed_tests warmfuse-train-gpt)
+
+# Shared memory and the loopback interface only; as any user, and with more ranks than cores.
+set(environment WARMFUSE_VERIFY=1 WARMFUSE_TIMEOUT_S=120 WARMFUSE_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache
+                OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_plm=isolated
+                OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1)
+
+# The rest of the arguments are settings.
+function(distributed_test name ranks filter)
+  if(ranks GREATER 1)
+    set(launcher ${MPIEXEC_EXECUTABLE} -n ${ranks})
+  endif()
+  add_test(NAME distributed.${name}
+           COMMAND ${launcher} $<TARGET_FILE:distributed_tests> --gtest_brief=1 --gtest_filter=${filter})
+  set_tests_properties(distributed.${name} PROPERTIES ENVIRONMENT "${environment};${ARGN}" COST 50)
+endfunction()
+
+distributed_test(one_rank 1 -*Job.*:*Peers*)
+if(NOT WARMFUSE_HAVE_MPI OR NOT MPIEXEC_EXECUTABLE)
+  return()
+endif()
+distributed_test(two_ranks 2 -*Job.*:*Alone*)
+distributed_test(four_ranks 4 -*Job.*:*Alone*)
+distributed_test(whole_jobs 1 Job.* WARMFUSE_TEST_MPIRUN=${MPIEXEC_EXECUTABLE})
+if(TARGET warmfuse_simulator_nccl AND NOT WARMFUSE_TEST_ON_GPU)
+  add_dependencies(distributed_tests warmfuse_simulator)
+  distributed_test(simulated_gpus 2 *AnyDevice* WARMFUSE_DEVICE=cuda LD_LIBRARY_PATH=${WARMFUSE_SIMULATOR_DIR}
+                   WARMFUSE_CACHE_DIR=${PROJECT_BINARY_DIR}/simulator-cache)
+endif()

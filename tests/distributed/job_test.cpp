@@ -1,0 +1,93 @@
+// Whole jobs, each under an mpirun of its own.
+
+#include <gmock/gmock.h>
+
+#include <chrono>
+#include <csignal>
+
+#include "command.h"
+#include "ranks.h"
+
+namespace warmfuse::test {
+namespace {
+
+using ::testing::HasSubstr;
+
+/// Not a test: the ranks of the jobs below run it. Rank 1 goes wrong after a checkpoint, as WARMFUSE_TEST_FAULT says.
+TEST(FaultyJob, DISABLED_Rank) {
+  const std::string fault = own_rank() == 1 ? std::getenv("WARMFUSE_TEST_FAULT") : "";
+  nn::Linear model(3, 2);
+  const dist::DataParallel parallel(model);
+  optim::SGD optimizer(model.parameters());
+  for (int step = 1; step <= 2; ++step) {
+    model(ones({1, 3})).sum().backward();
+    optimizer.step();
+    if (own_rank() == 0) save_checkpoint("checkpoint", model, optimizer, {{"step", std::to_string(step)}});
+    ProcessGroup().barrier();
+    if (fault == "dies") std::raise(SIGKILL);
+    if (fault == "stalls") sleep(100);
+    if (fault == "leaves") return;
+    all_reduce(zeros({fault == "disagrees" ? 5 : 4}));
+  }
+}
+
+class Job : public Command {
+ protected:
+  Job() : Command("warmfuse-train-gpt") {}
+
+  static std::string mpirun(int ranks) {
+    const char* const path = std::getenv("WARMFUSE_TEST_MPIRUN");
+    return std::string(path != nullptr ? path : "mpirun") + " -n " + std::to_string(ranks);
+  }
+
+  void expect_to_end(const std::string& fault, int status, int timeout, const std::string& message) {
+    // mpirun pauses between the signals by which it ends a rank, which only that rank's last words need.
+    environment = "WARMFUSE_TEST_FAULT=" + fault + " WARMFUSE_TIMEOUT_S=" + std::to_string(timeout) +
+                  (fault == "dies" ? " " : " OMPI_MCA_odls_base_sigkill_timeout=0 ") + mpirun(2);
+    const auto start = std::chrono::steady_clock::now();
+    EXPECT_THAT(
+        run_program("distributed_tests", "--gtest_also_run_disabled_tests --gtest_filter=*DISABLED_Rank", status),
+        HasSubstr(message));
+    EXPECT_LT(std::chrono::steady_clock::now() - start, std::chrono::seconds(30));
+    nn::Linear model(3, 2);
+    optim::SGD optimizer(model.parameters());
+    EXPECT_EQ(load_checkpoint(folder / "checkpoint", model, optimizer).at("step"), "1");
+  }
+};
+
+TEST_F(Job, EndsWhenRanksDisagree) {
+  expect_to_end("disagrees", 1, 60, "among ranks 0, 1, and rank");
+  const std::string output = read_bytes(folder / "output");
+  EXPECT_THAT(output, HasSubstr("in all_reduce of f32[4]"));
+  EXPECT_THAT(output, HasSubstr("in all_reduce of f32[5]"));
+}
+
+TEST_F(Job, EndsWhenARankStalls) {
+  expect_to_end("stalls", 1, 3, "rank 0 ends the job: it has waited 3 s (WARMFUSE_TIMEOUT_S) in all_reduce of f32[4]");
+}
+
+TEST_F(Job, EndsWhenARankDies) {
+  expect_to_end("dies", 128 + SIGKILL, 60, "rank 0 was ended while waiting in all_reduce of f32[4]");
+}
+
+TEST_F(Job, EndsWhenARankLeavesEarly) {
+  expect_to_end("leaves", 1, 60, "in all_reduce of f32[4]");
+  EXPECT_THAT(read_bytes(folder / "output"), HasSubstr("in exit"));
+}
+
+TEST_F(Job, TheDemoTrainsAsOneProcessDoesAndSharesTheDiskCache) {
+  write_bytes(folder / "text",
+              std::string(40, 'a') + "the quick brown fox jumps over the lazy dog" + std::string(40, 'b'));
+  const std::string options = "text --steps 10 --batch 5 --length 8 --width 16 --heads 2 --layers 1 --sample 5 --save ";
+  const std::string alone = run(options + "alone");
+  environment = mpirun(2);
+  const std::string together = run(options + "together");
+  EXPECT_THAT(together, HasSubstr("on 2 ranks"));
+  EXPECT_EQ(together.substr(together.find("val_loss")), alone.substr(alone.find("val_loss")));
+  const auto weight = [&](const char* file) { return load_safetensors(folder / file).at("model.token.weight"); };
+  expect_close(weight("together"), weight("alone"));
+  EXPECT_THAT(run(options + "again"), HasSubstr("; 0 kernels compiled"));
+}
+
+}  // namespace
+}  // namespace warmfuse::test
