@@ -173,14 +173,16 @@ class Planner {
     if (options_.gated || node.op != Op::ScatterAdd || program_[node.inputs[0]].op != Op::Copy) return false;
     const Lifetime& lifetime = lifetimes_[buffer];
     return program_[node.inputs[0]].inputs[0] == target && tasks_[lifetime.first_write].group->nodes.size() == 1 &&
-           !is_chained(lifetime.first_write) && lifetime.last_write > last_check_ &&
+           runs_alone(lifetime.first_write) && lifetime.last_write > last_check_ &&
            lifetime.last_write > lifetimes_[target].last_read;
   }
 
-  bool is_chained(int index) const {
-    return std::ranges::any_of(options_.chains, [&](const codegen::Chain& chain) {
-      return index >= chain.first && index < chain.first + chain.count;
-    });
+  /// For a task that is not the last.
+  bool runs_alone(int index) const {
+    return !tasks_[index].joins_previous && !tasks_[index + 1].joins_previous &&
+           std::ranges::none_of(options_.chains, [&](const codegen::Chain& chain) {
+             return index >= chain.first && index < chain.first + chain.count;
+           });
   }
 
   /// Whether the task writes `buffer` an element at a time, and no task that runs beside it reads `target`.

@@ -28,6 +28,7 @@ distributed_test(four_ranks 4 -*Job.*:*Alone*)
 distributed_test(whole_jobs 1 Job.* WARMFUSE_TEST_MPIRUN=${MPIEXEC_EXECUTABLE})
 if(TARGET warmfuse_simulator_nccl AND NOT WARMFUSE_TEST_ON_GPU)
   add_dependencies(distributed_tests warmfuse_simulator)
+  target_compile_definitions(distributed_tests PRIVATE WARMFUSE_SIMULATOR_DIR="${WARMFUSE_SIMULATOR_DIR}")
   distributed_test(simulated_gpus 2 *AnyDevice* WARMFUSE_DEVICE=cuda LD_LIBRARY_PATH=${WARMFUSE_SIMULATOR_DIR}
                    WARMFUSE_CACHE_DIR=${PROJECT_BINARY_DIR}/simulator-cache)
 endif()

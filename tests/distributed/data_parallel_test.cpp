@@ -306,6 +306,37 @@ TEST(DataParallel, StartsEachGroupWhileTheBackwardGoesOn) {
   }
 }
 
+TEST(DataParallel, UpdatesTheWholeBufferInAFewLaunchesWithEachGroupsOwnRate) {
+  const auto update_of = [](int layers, bool coalesced) {
+    manual_seed(9);
+    nn::Sequential model;
+    for (int i = 0; i < layers; ++i) model.emplace_back<nn::Linear>(3, 3);
+    std::optional<dist::DataParallel> parallel;
+    if (coalesced) parallel.emplace(model);
+    const auto optimizer = two_group_optimizer(model);
+    const auto update = jit([&] { optimizer->step(); });
+    jit([&] {
+      for (const Tensor& parameter : model.parameters()) parameter.set_grad(sin(parameter.detach()));
+    })();
+    zeros({}).requires_grad_().backward();
+    update();
+    return std::pair(update.stats().launches, model.parameters());
+  };
+  const auto [launches, parameters] = update_of(40, true);
+  EXPECT_EQ(launches, update_of(2, true).first);
+  EXPECT_LE(launches, 3);
+  expect_close(parameters, update_of(40, false).second);
+}
+
+TEST(DataParallel, AveragesEachDtypeInAGroupOfItsOwn) {
+  TwoNumbers model;
+  model.q = ones({}, DType::BFloat16).requires_grad_();
+  const dist::DataParallel parallel(model);
+  ((model.p + model.q) * (own_rank() + 1)).backward();
+  EXPECT_EQ(parallel.groups().size(), 2U);
+  for (const Tensor& parameter : model.parameters()) expect_values(parameter.grad(), {(rank_count() + 1) / 2.0});
+}
+
 TEST(DataParallel, ABadLabelChangesNothing) {
   nn::Linear model(3, 4);
   const dist::DataParallel parallel(model);

@@ -31,6 +31,12 @@ TEST(FaultyJob, DISABLED_Rank) {
   }
 }
 
+/// Nor is this. Only NCCL knows that the exchange has failed.
+TEST(FaultyJob, DISABLED_OnGpus) {
+  all_reduce(zeros({4}));
+  sleep(100);
+}
+
 class Job : public Command {
  protected:
   Job() : Command("warmfuse-train-gpt") {}
@@ -74,6 +80,17 @@ TEST_F(Job, EndsWhenARankLeavesEarly) {
   expect_to_end("leaves", 1, 60, "in all_reduce of f32[4]");
   EXPECT_THAT(read_bytes(folder / "output"), HasSubstr("in exit"));
 }
+
+#ifdef WARMFUSE_SIMULATOR_DIR
+TEST_F(Job, EndsWhenNcclReportsAFailure) {
+  environment =
+      "WARMFUSE_DEVICE=cuda WARMFUSE_SIMULATOR_NCCL_FAILS=1 WARMFUSE_DISK_CACHE_MB=0 "
+      "LD_LIBRARY_PATH='" WARMFUSE_SIMULATOR_DIR "' OMPI_MCA_odls_base_sigkill_timeout=0 " +
+      mpirun(2);
+  EXPECT_THAT(run_program("distributed_tests", "--gtest_also_run_disabled_tests --gtest_filter=*DISABLED_OnGpus", 1),
+              HasSubstr("NCCL failed in all_reduce of f32[4] on a GPU among ranks 0, 1"));
+}
+#endif
 
 TEST_F(Job, TheDemoTrainsAsOneProcessDoesAndSharesTheDiskCache) {
   write_bytes(folder / "text",

@@ -158,7 +158,10 @@ TEST(TensorParallel, AFusedBlockSavesOneHiddenTensor) {
   const auto forward = jit([&](const Tensor& x) { return down(dropout(gelu(up(x)), 0.5)); });
   const Tensor y = forward(randn({48, 4}));
   EXPECT_EQ(forward.stats().saved_bytes / (48 * 128 * 4), 1);
-  y.sum().backward();
+  const Tensor x = randn({48, 4}).requires_grad_();
+  const auto block = [&] { return sin(down(gelu(up(x)))); };
+  // A checkpointed block keeps what it has exchanged.
+  expect_close(grad(jit([&] { return checkpoint(block); })().sum(), x), grad(block().sum(), x));
 }
 
 std::string jobs_as_text(dist::Schedule schedule, int stage, int chunks = 1) {
@@ -209,7 +212,7 @@ TEST(Pipeline, EveryScheduleEqualsPlainAccumulation) {
   using enum dist::Schedule;
   constexpr int micro_batches = 8;
   const int stages = rank_count();
-  const Tensor tokens = randint(11, {steps, 2 * micro_batches, 7});
+  const Tensor tokens = randint(11, {steps, 8 * micro_batches, 7});  // Rows enough for chains.
   const auto run = [&](const std::optional<dist::PipelineOptions>& options) {
     manual_seed(8);
     const ChunkedGpt model(2 * stages);

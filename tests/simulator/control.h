@@ -7,6 +7,7 @@
 //   WARMFUSE_SIMULATOR_DEVICES     1, or 0 for a driver without a device
 //   WARMFUSE_SIMULATOR_ALGORITHMS  all, exact-relu, in-place, plain, late or none; see Algorithms
 //   WARMFUSE_SIMULATOR_DRY         1 checks each call and runs nothing, so that any size is quick. Downloads are zeros
+//   WARMFUSE_SIMULATOR_NCCL_FAILS  If set, each communicator reports an asynchronous error
 //   WARMFUSE_SIMULATOR_NVRTC       The path of the real NVRTC, if it has moved since the build
 #pragma once
 

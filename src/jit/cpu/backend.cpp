@@ -5,6 +5,7 @@
 
 #include "jit/cpu/exchange_instruction.h"
 #include "jit/cpu/instructions.h"
+#include "jit/cpu/wave_instruction.h"
 #include "jit/description.h"
 #include "jit/memory.h"
 
@@ -61,13 +62,21 @@ std::unique_ptr<Instruction> instruction_for(const Context& context, const Task&
   return loop_instruction(context, *task.loop);
 }
 
+std::unique_ptr<Instruction> instruction_for(const Context& context, std::span<const Task> wave) {
+  if (wave.size() == 1) return instruction_for(context, wave[0]);
+  std::vector<std::unique_ptr<Instruction>> members;
+  for (const Task& task : wave) members.push_back(instruction_for(context, task));
+  return wave_instruction(std::move(members));
+}
+
 }  // namespace
 
 Built build(ir::Program&& program, passes::PassMask disabled) {
   const ir::Program optimised = passes::optimise(std::move(program), disabled);
   codegen::Schedule schedule = passes::schedule(optimised, disabled);
   const std::vector<codegen::Chain> chains = passes::chains(optimised, schedule, disabled);
-  const std::vector<Task> tasks = tasks_of(optimised, schedule);
+  std::vector<Task> tasks = tasks_of(optimised, schedule);
+  fuse_flat_updates(optimised, schedule, chains, tasks);
   MemoryPlan plan = plan_memory(optimised, schedule, tasks, {.chains = chains});
 
   KernelBatch kernels;
@@ -81,9 +90,10 @@ Built build(ir::Program&& program, passes::PassMask disabled) {
       continue;
     }
     const bool chained = chain != chains.end() && chain->first == i;
-    const std::span<const Task> own = std::span(tasks).subspan(i, chained ? chain->count : 1);
+    const auto wave_end = std::ranges::find(tasks.begin() + i + 1, tasks.end(), false, &Task::joins_previous);
+    const std::span<const Task> own(&tasks[i], chained ? chain->count : wave_end - tasks.begin() - i);
     executable->instructions.push_back(chained ? chain_instruction(context, *chain++, own)
-                                               : instruction_for(context, own[0]));
+                                               : instruction_for(context, own));
     Description& description =
         executable->descriptions.emplace_back(optimised, schedule, *own[0].group, kernels.take_latest());
     for (const Task& task : own.subspan(1)) description.append({optimised, schedule, *task.group});
@@ -95,13 +105,13 @@ Built build(ir::Program&& program, passes::PassMask disabled) {
   }
   const KernelBatch::Outcome outcome = kernels.load();
 
-  const CoreReport report{
-      .instructions = std::ssize(tasks) + std::ssize(plan.late_copies) - std::ssize(plan.idle_tasks),
-      .matmuls = count_matmuls(optimised, tasks),
-      .workspace_bytes = plan.workspace_bytes,
-      .bytes = outcome.code_bytes,
-      .kernels_compiled = outcome.compiled,
-      .kernels_loaded = outcome.loaded};
+  const std::int64_t launches = std::ranges::count(tasks, false, &Task::joins_previous);
+  const CoreReport report{.instructions = launches + std::ssize(plan.late_copies) - std::ssize(plan.idle_tasks),
+                          .matmuls = count_matmuls(optimised, tasks),
+                          .workspace_bytes = plan.workspace_bytes,
+                          .bytes = outcome.code_bytes,
+                          .kernels_compiled = outcome.compiled,
+                          .kernels_loaded = outcome.loaded};
   executable->workspace_bytes = plan.workspace_bytes;
   return {.executable = std::move(executable),
           .result_bytes = std::move(plan.result_bytes),

@@ -2,6 +2,7 @@
 #include <sched.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <chrono>
 #include <condition_variable>
 #include <cstdlib>
@@ -27,7 +28,8 @@ using NetworkClock = std::chrono::steady_clock;
 // MPI moves data only while it is called. A waiter yields between calls, as ranks may share a core, and sleeps once
 // nothing has happened for so long.
 constexpr auto waiter_patience = 2ms;
-constexpr auto waiter_nap = 100us;
+constexpr int naps_per_wait = 50;
+constexpr auto longest_nap = 5ms;
 // The thread that calls it while the rank computes takes the rank's time, so it sleeps whenever it is stuck.
 constexpr auto mover_nap = 500us;
 
@@ -105,7 +107,7 @@ class Network {
       } else if (now - progress < waiter_patience) {
         sched_yield();
       } else if (!limited || now - progress < timeout()) {
-        std::this_thread::sleep_for(waiter_nap);
+        std::this_thread::sleep_for(std::min<NetworkClock::duration>((now - progress) / naps_per_wait, longest_nap));
       } else {
         end_job(fmt::format("it has waited {} s (WARMFUSE_TIMEOUT_S) in {}, {}", timeout().count(),
                             describe(operation.message),

@@ -1,21 +1,26 @@
-#include "jit/cuda/waves.h"
+#include "jit/waves.h"
 
 #include <algorithm>
-#include <span>
 #include <unordered_map>
 
-namespace warmfuse::exec::cuda {
+namespace warmfuse::exec {
 namespace {
 
 using ir::Id;
-using Table = std::unordered_map<Id, int>;
+using WaveTable = std::unordered_map<Id, int>;
 
-/// `targets` has the input that each updated value overwrites.
-void sort_into_waves(const ir::Program& program, const codegen::Schedule& schedule, const Table& targets,
+/// The input that each updated value overwrites.
+WaveTable update_targets(const ir::Program& program, const codegen::Schedule& schedule) {
+  WaveTable targets;
+  for (const auto& [target, value] : program.updates) targets[schedule.placement.layout(value).base] = target;
+  return targets;
+}
+
+void sort_into_waves(const ir::Program& program, const codegen::Schedule& schedule, const WaveTable& targets,
                      std::span<Task> run) {
   // The wave after the last that touches each node's memory.
-  Table after_writes;
-  Table after_reads;
+  WaveTable after_writes;
+  WaveTable after_reads;
   std::vector<std::pair<int, Task>> waves;
   for (Task& task : run) {
     const Uses uses = uses_of(program, schedule, task);
@@ -40,8 +45,7 @@ void sort_into_waves(const ir::Program& program, const codegen::Schedule& schedu
 }  // namespace
 
 void form_waves(const ir::Program& program, const codegen::Schedule& schedule, std::vector<Task>& tasks) {
-  Table targets;
-  for (const auto& [target, value] : program.updates) targets[schedule.placement.layout(value).base] = target;
+  const WaveTable targets = update_targets(program, schedule);
   const auto only_casts_inputs = [&](const Task& task) {
     const auto is_cast = [&](Id id) {
       return program[id].op == ir::Op::Cast && program[id].origin.role == ir::Role::Forward;
@@ -53,7 +57,11 @@ void form_waves(const ir::Program& program, const codegen::Schedule& schedule, s
   };
   sort_into_waves(program, schedule, targets,
                   {tasks.begin(), std::stable_partition(tasks.begin(), tasks.end(), only_casts_inputs)});
+  form_update_waves(program, schedule, tasks);
+}
 
+void form_update_waves(const ir::Program& program, const codegen::Schedule& schedule, std::span<Task> tasks) {
+  const WaveTable targets = update_targets(program, schedule);
   const auto of_optimizer = [&](const Task& task) {
     return task.anchor == ir::no_id && program[task.group->nodes.front()].origin.role == ir::Role::Optimizer;
   };
@@ -65,4 +73,4 @@ void form_waves(const ir::Program& program, const codegen::Schedule& schedule, s
   }
 }
 
-}  // namespace warmfuse::exec::cuda
+}  // namespace warmfuse::exec
