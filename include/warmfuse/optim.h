@@ -152,7 +152,7 @@ class AdamW : public Optimizer {
               std::span<const double> hyperparameters) const override;
 };
 
-/// Scales the gradients so that their joint norm is at most `max_norm`, and returns the norm that they had.
+/// Scales the gradients to a joint norm of at most `max_norm`, counting other ranks' shards. Returns the old norm.
 Tensor clip_grad_norm_(const Tensors& parameters, double max_norm, double norm_type = 2);
 /// Limits each element of each gradient to [-clip_value, clip_value].
 void clip_grad_value_(const Tensors& parameters, double clip_value);

@@ -100,7 +100,7 @@ Link make_link(const ranks::Message& message) {
 }
 
 ncclResult_t call_nccl(const Link& link, const ranks::Message& message, const void* from, void* to) {
-  const auto [communicator, stream] = link;
+  auto [communicator, stream] = link;
   const ncclDataType_t type = nccl_type(message.dtype);
   const auto count = static_cast<std::size_t>(message.count);
   switch (message.op) {

@@ -49,7 +49,7 @@ const Group& world() {
 }
 
 const Group& split(const Group& parent, int color, int key) {
-  if (parent.size() == 1) return parent;
+  if (parent.size() == 1) return group(parent.id);
   return add_group([&](int id) { return network::split(parent, color, key, id); });
 }
 

@@ -169,6 +169,7 @@ class Network {
     leaving_ = true;
     has_work_.notify_one();
     std::vector<Pending> unfinished;
+    unfinished.reserve(lanes_.size());
     for (const auto& [lane, queue] : lanes_) unfinished.push_back(queue.back());
     lock.unlock();
     if (mover_.joinable()) mover_.join();

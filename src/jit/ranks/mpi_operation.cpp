@@ -82,7 +82,7 @@ void Operation::compare_signatures() const {
 
 void Operation::post_piece(MPI_Comm communicator) {
   const Mpi& library = mpi();
-  const auto [type, sum] = mpi_sum(message.dtype);
+  auto [type, sum] = mpi_sum(message.dtype);
   const bool in_one_piece = message.op == Op::AllGather || message.op == Op::ReduceScatter;
   const std::int64_t size = size_of(message.dtype);
   const auto count =
