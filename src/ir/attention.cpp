@@ -149,8 +149,7 @@ Value attention(const AttentionForm& form, Value query, Value key, Value value, 
   std::vector<Id> operands{query.id, key.id, value.id};
   operands.insert(operands.end(), sides.begin(), sides.end());
   const Shape shape = swap_heads(query.shape().with(last, value.shape().back()));
-  const Value region =
-      query.builder->add(Op::Attention, widened(query.dtype()), shape, std::move(operands), form.attrs());
+  const Value region = query.builder->add(Op::Attention, widened(query.dtype()), shape, operands, form.attrs());
   result_of(region, 1, query.shape().with(last, 2));
   return swap_heads(region);
 }
@@ -163,7 +162,9 @@ Value attention_derivative(Value result, std::size_t operand, Value grad) {
   const DType dtype = builder[node.inputs[operand]].dtype();
   const Value narrow = swap_heads(cast(grad, dtype));
   node.op = Op::AttentionGradient;
-  node.inputs.insert(node.inputs.begin() + AttentionOperand::gradient, {narrow.id, result.id + 1, delta.id});
+  std::vector<Id> operands(node.inputs.begin(), node.inputs.end());
+  operands.insert(operands.begin() + AttentionOperand::gradient, {narrow.id, result.id + 1, delta.id});
+  node.inputs = operands;
   if (builder.tracking) return swap_heads(cast(attention_composition(builder, node)[operand], dtype));
 
   // One node per operand; they are equal, and merge later.

@@ -23,16 +23,12 @@ Value check(Value x, const Shape& attrs) { return unary(Op::Check, cast(x, DType
 
 }  // namespace
 
-Value Builder::add(Op op, DType dtype, const Shape& shape, std::vector<Id> inputs, const Shape& attrs) {
+Value Builder::add(Op op, DType dtype, const Shape& shape, IdList inputs, const Shape& attrs) {
   const bool tracked = tracking && is_floating(dtype) && info(op).differentiable &&
                        std::ranges::any_of(inputs, [&](Id input) { return program[input].tracked; });
-  return append({.op = op,
-                 .dtype = dtype,
-                 .shape = shape,
-                 .inputs = std::move(inputs),
-                 .attrs = attrs,
-                 .tracked = tracked,
-                 .origin = origin});
+  // In place, as a node is large. The arguments may lie in the old nodes, which emplace_back allows for.
+  program.nodes.emplace_back(op, dtype, shape, std::move(inputs), attrs, tracked, false, origin);
+  return (*this)[program.size() - 1];
 }
 
 Value Builder::append(Node&& node) {
@@ -53,8 +49,7 @@ Value Builder::iota(const Shape& shape) { return add(Op::Iota, DType::Int64, sha
 Value constant_like(Value like, Scalar value) { return like.builder->constant(value, like.dtype(), like.shape()); }
 
 Value apply(Op op, std::initializer_list<Value> operands) {
-  std::vector<Id> inputs;
-  inputs.reserve(operands.size());
+  IdList inputs;
   for (const Value operand : operands) inputs.push_back(operand.id);
   const Value last = *std::prev(operands.end());
   return last.builder->add(op, is_comparison(op) ? DType::Bool : last.dtype(), last.shape(), std::move(inputs));
@@ -97,7 +92,7 @@ Value slice(Value x, std::int64_t axis, std::int64_t start, std::int64_t length,
 Value concat(std::span<const Value> parts, std::int64_t axis) {
   if (parts.size() == 1) return parts[0];
   Shape shape = parts[0].shape().with(axis, 0);
-  std::vector<Id> inputs;
+  IdList inputs;
   for (const Value part : parts) {
     shape[axis] += part.node().shape[axis];
     inputs.push_back(part.id);

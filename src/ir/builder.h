@@ -31,7 +31,7 @@ class Builder {
   explicit Builder(Program start) : program(std::move(start)) {}
 
   /// Appends a node with the current origin. It is tracked if `tracking` is on and a gradient could pass through.
-  Value add(Op op, DType dtype, const Shape& shape, std::vector<Id> inputs, const Shape& attrs = {});
+  Value add(Op op, DType dtype, const Shape& shape, IdList inputs, const Shape& attrs = {});
   /// Appends a node as it is.
   Value append(Node&& node);
   Value operator[](Id id) { return {.builder = this, .id = id}; }

@@ -6,16 +6,13 @@
 #include <vector>
 
 #include "cache/key.h"
+#include "ir/id_list.h"
 #include "ir/label.h"
 #include "ir/op.h"
 #include "warmfuse/dtype.h"
 #include "warmfuse/shape.h"
 
 namespace warmfuse::ir {
-
-/// A node's index in its program, and so the value that it computes.
-using Id = std::int32_t;
-inline constexpr Id no_id = -1;
 
 enum class Role : std::uint8_t { Forward, Backward, Optimizer };
 
@@ -34,7 +31,7 @@ struct Node {
   Op op = Op::Constant;
   DType dtype = DType::Float32;
   Shape shape = {};
-  std::vector<Id> inputs = {};
+  IdList inputs = {};
   Shape attrs = {};
   /// Whether gradients flow into this value.
   bool tracked = false;

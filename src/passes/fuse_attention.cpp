@@ -219,7 +219,7 @@ Program fuse_attention(Program program) {
     std::vector<Id> sides;
     sides.reserve(match.sides.size());
     for (const Id side : match.sides) sides.push_back(widened_side(rewriter[side]).id);
-    const std::vector<Id> factors = rewriter[match.product].node().inputs;
+    const IdList factors = rewriter[match.product].node().inputs;
     builder.tracking = node.tracked;
     return attention(match.form, builder[factors[0]], transpose(builder[factors[1]]), builder[node.inputs[1]], sides);
   });

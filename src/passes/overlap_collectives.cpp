@@ -64,7 +64,7 @@ Program await_late(Program program) {
   };
   rewriter.visit([&](Id, Node&& node) {
     const bool starts = is_exchange(node.op);
-    if (starts) node.inputs.resize(1);
+    if (starts) node.inputs = {node.inputs[0]};
     std::ranges::for_each(node.inputs, await);
     const Value value = builder.append(std::move(node));
     if (starts) awaits[value.id] = no_id;

@@ -256,7 +256,7 @@ class BackwardPass {
     for (const ir::Seed& seed : seeds) operands.push_back(seed.value);
     for (const ir::Seed& seed : seeds) operands.push_back(seed.grad);
     operands.insert(operands.end(), wanted.begin(), wanted.end());
-    const Id marker = builder.add(Op::Backward, DType::Bool, {}, std::move(operands), {std::ssize(seeds)}).id;
+    const Id marker = builder.add(Op::Backward, DType::Bool, {}, operands, {std::ssize(seeds)}).id;
     std::vector<ir::Value> grads;
     grads.reserve(wanted.size());
     for (const Id id : wanted)

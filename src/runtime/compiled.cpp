@@ -96,7 +96,7 @@ runtime::CompiledPtr runtime::obtain(cache::Hasher& content, Direction direction
   if (forward && account != nullptr)
     remember_miss(*account, keeps_program ? ir::Program(program) : std::exchange(program, {}));
   if (!keeps_program) program = {};
-  constexpr auto node_bytes = static_cast<std::int64_t>(sizeof(ir::Node)) + 32;  // With its list of operands.
+  constexpr auto node_bytes = static_cast<std::int64_t>(sizeof(ir::Node));
   return cores().insert(id, built, report.bytes + built->program().size() * node_bytes);
 }
 
