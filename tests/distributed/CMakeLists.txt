@@ -2,7 +2,7 @@
 warmfuse_test_program(distributed ${CMAKE_CURRENT_SOURCE_DIR} warmfuse_runtime)
 set_target_properties(distributed_tests PROPERTIES UNITY_BUILD "$CACHE{CMAKE_UNITY_BUILD}")
 target_include_directories(distributed_tests PRIVATE ${PROJECT_SOURCE_DIR}/examples)
-add_dependencies(distributed_tests warmfuse-train-gpt)
+add_dependencies(distributed_tests warmfuse-train-gpt warmfuse_command)
 
 # Shared memory and the loopback interface only; as any user, and with more ranks than cores.
 set(environment WARMFUSE_VERIFY=1 WARMFUSE_TIMEOUT_S=120 WARMFUSE_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache

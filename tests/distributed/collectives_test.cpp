@@ -46,9 +46,9 @@ TEST_F(Collectives, TakeEveryDtypeAndSize) {
   EXPECT_EQ(all_gather(zeros({3, 0})).shape(), (Shape{3 * ranks, 0}));
   EXPECT_EQ(reduce_scatter(zeros({ranks, 0})).shape(), (Shape{1, 0}));
   // In several pieces.
-  const Tensor large = arange(300'001);
+  const Tensor large = arange(600'001);
   EXPECT_EQ((all_reduce(large + rank) - large * ranks).to_vector<int>(),
-            std::vector<int>(300'001, ranks * (ranks - 1) / 2));
+            std::vector<int>(600'001, ranks * (ranks - 1) / 2));
   EXPECT_EQ(broadcast(large + rank, 0).to_vector<int>(), large.to_vector<int>());
 }
 

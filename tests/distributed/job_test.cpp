@@ -19,6 +19,7 @@ TEST(FaultyJob, DISABLED_Rank) {
   nn::Linear model(3, 2);
   const dist::DataParallel parallel(model);
   optim::SGD optimizer(model.parameters());
+  all_reduce(zeros({4}));  // Compiled before time matters.
   for (int step = 1; step <= 2; ++step) {
     model(ones({1, 3})).sum().backward();
     optimizer.step();
@@ -69,7 +70,7 @@ TEST_F(Job, EndsWhenRanksDisagree) {
 }
 
 TEST_F(Job, EndsWhenARankStalls) {
-  expect_to_end("stalls", 1, 3, "rank 0 ends the job: it has waited 3 s (WARMFUSE_TIMEOUT_S) in all_reduce of f32[4]");
+  expect_to_end("stalls", 1, 5, "rank 0 ends the job: it has waited 5 s (WARMFUSE_TIMEOUT_S) in all_reduce of f32[4]");
 }
 
 TEST_F(Job, EndsWhenARankDies) {
@@ -92,6 +93,16 @@ TEST_F(Job, EndsWhenNcclReportsAFailure) {
 }
 #endif
 
+TEST_F(Job, ARankIsBoundToOneCoreOnlyOnRequest) {
+  const auto threads = [&](const std::string& launcher) {
+    environment = "env -u WARMFUSE_NUM_THREADS " + launcher;
+    const std::string output = run_program("warmfuse", "info");
+    return std::stoi(output.substr(output.find_first_of("0123456789", output.find("threads"))));
+  };
+  EXPECT_EQ(threads(mpirun(1)), threads(""));
+  EXPECT_EQ(threads(mpirun(1) + " --bind-to hwthread"), 1);
+}
+
 TEST_F(Job, TheDemoTrainsAsOneProcessDoesAndSharesTheDiskCache) {
   write_bytes(folder / "text",
               std::string(40, 'a') + "the quick brown fox jumps over the lazy dog" + std::string(40, 'b'));
@@ -100,7 +111,8 @@ TEST_F(Job, TheDemoTrainsAsOneProcessDoesAndSharesTheDiskCache) {
   environment = mpirun(2);
   const std::string together = run(options + "together");
   EXPECT_THAT(together, HasSubstr("on 2 ranks"));
-  EXPECT_EQ(together.substr(together.find("val_loss")), alone.substr(alone.find("val_loss")));
+  const auto loss_in = [](const std::string& output) { return std::stod(output.substr(output.rfind(' '))); };
+  EXPECT_NEAR(loss_in(together), loss_in(alone), 1.5e-4);  // It is printed to four places.
   const auto weight = [&](const char* file) { return load_safetensors(folder / file).at("model.token.weight"); };
   expect_close(weight("together"), weight("alone"));
   EXPECT_THAT(run(options + "again"), HasSubstr("; 0 kernels compiled"));

@@ -1,4 +1,4 @@
-# Stand-ins for the CUDA driver, NVRTC and cuBLASLt, which a test selects by putting WARMFUSE_SIMULATOR_DIR on its
+# Stand-ins for the CUDA driver, NVRTC, cuBLASLt and NCCL, which a test selects by putting WARMFUSE_SIMULATOR_DIR on its
 # LD_LIBRARY_PATH. They are never installed.
 if(NOT WARMFUSE_HAVE_CUDA OR NOT WARMFUSE_NVRTC_LIBRARY)
   return()

@@ -12,8 +12,9 @@ namespace {
 
 using ir::Op;
 
-// MPI counts in 32 bits, and a sum takes a temporary of its own size, which at this size stays in cache.
-constexpr std::int64_t piece_bytes = std::int64_t{1} << 20;
+/// MPI counts in 32 bits, and a sum takes a temporary of its own size, which should stay in cache. But a ring cuts a
+/// piece into one message per rank, and those should not be small.
+std::int64_t piece_bytes(const Group& group) { return std::int64_t{std::min(group.size(), 1024)} << 19; }
 
 }  // namespace
 
@@ -85,8 +86,8 @@ void Operation::post_piece(MPI_Comm communicator) {
   auto [type, sum] = mpi_sum(message.dtype);
   const bool in_one_piece = message.op == Op::AllGather || message.op == Op::ReduceScatter;
   const std::int64_t size = size_of(message.dtype);
-  const auto count =
-      static_cast<int>(std::min(message.count - posted_, in_one_piece ? message.count : piece_bytes / size));
+  const auto count = static_cast<int>(
+      std::min(message.count - posted_, in_one_piece ? message.count : piece_bytes(*message.group) / size));
   const std::int64_t offset = std::exchange(posted_, posted_ + count) * size;
   const int peer = message.peer;
   switch (message.op) {
