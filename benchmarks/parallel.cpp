@@ -1,4 +1,4 @@
-// Times data-parallel steps, with the batch per rank fixed. Run it alone and under mpirun:
+// Times data-parallel steps against those of one process, with the batch per rank fixed:
 //
 //   WARMFUSE_NUM_THREADS=1 mpirun -n 2 warmfuse-bench-parallel gpt-base
 
@@ -6,7 +6,6 @@
 #include <iostream>
 #include <map>
 #include <nlohmann/json.hpp>
-#include <optional>
 #include <string>
 
 #include "measure.h"
@@ -17,6 +16,8 @@ namespace {
 namespace wf = warmfuse;
 using benchmarks::Clock;
 using wf::distributed::Grouping;
+
+constexpr int steps_per_turn = 3;
 
 /// 1,000 parameters of 16 or 256 elements.
 struct ManyLayers : wf::nn::Module {
@@ -47,41 +48,56 @@ benchmarks::Workload workload_named(const std::string& name) {
           .y = wf::randn({16, 16})};
 }
 
-void measure(const std::string& name, std::optional<Grouping> grouping, int steps) {
+/// The two kinds of step take turns, so that a machine whose speed drifts slows both.
+void measure(const std::string& name, Grouping grouping, int steps) {
   const wf::ProcessGroup world;
   wf::manual_seed(world.rank());
-  const benchmarks::Workload workload = workload_named(name);
-  std::optional<wf::distributed::DataParallel> parallel;
-  if (grouping)
-    parallel.emplace(*workload.model, wf::distributed::DataParallelOptions{.coalesce = {.mode = *grouping}});
-  const benchmarks::Step step = make_training_step(workload, benchmarks::Mode::Once);
+  const benchmarks::Workload plain = workload_named(name);
+  const benchmarks::Workload replica = workload_named(name);
+  const wf::distributed::DataParallel parallel(*replica.model, {.coalesce = {.mode = grouping}});
+  const benchmarks::Step plain_step = make_training_step(plain, benchmarks::Mode::Once);
+  const benchmarks::Step parallel_step = make_training_step(replica, benchmarks::Mode::Once);
 
-  constexpr int warm_up = 2;
-  std::vector<double> times;
-  for (int i = -warm_up; i < steps; ++i) {
-    const Clock::time_point start = Clock::now();
+  // The first step of a turn fills the caches again, and lets the ranks fall into line.
+  const auto take_turn = [](const benchmarks::Step& step, const benchmarks::Workload& workload,
+                            std::vector<double>& times) {
     step(workload.x, workload.y).item<float>();
-    if (i >= 0) times.push_back(benchmarks::ms_since(start));
+    for (int i = 0; i < steps_per_turn; ++i) {
+      const Clock::time_point start = Clock::now();
+      step(workload.x, workload.y).item<float>();
+      times.push_back(benchmarks::ms_since(start));
+    }
+  };
+  std::vector<double> alone;
+  std::vector<double> together;
+  while (std::ssize(together) < steps) {
+    if (world.rank() == 0) {
+      const auto paused = parallel.no_sync();
+      take_turn(plain_step, plain, alone);
+    }
+    world.barrier();
+    take_turn(parallel_step, replica, together);
   }
-  const auto slowest = wf::all_reduce(wf::full({}, benchmarks::median(times)), wf::ReduceOp::Max).item<double>();
+  if (world.rank() != 0) return;
   const nlohmann::json figures = {{"workload", name},
                                   {"ranks", world.size()},
-                                  {"groups", parallel ? parallel->groups().size() : 0},
-                                  {"step_ms", benchmarks::rounded(slowest)}};
-  if (world.rank() == 0) std::cout << figures << '\n';
+                                  {"groups", parallel.groups().size()},
+                                  {"alone_ms", benchmarks::rounded(benchmarks::median(alone))},
+                                  {"step_ms", benchmarks::rounded(benchmarks::median(together))}};
+  std::cout << figures << '\n';
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
-  const std::map<std::string, std::optional<Grouping>> groupings = {
-      {"by_size", Grouping::BySize}, {"per_layer", Grouping::PerLayer}, {"single", Grouping::Single}, {"off", {}}};
+  const std::map<std::string, Grouping> groupings = {
+      {"by_size", Grouping::BySize}, {"per_layer", Grouping::PerLayer}, {"single", Grouping::Single}};
   std::string name;
   std::string grouping = "by_size";
-  int steps = 10;
-  CLI::App app("Prints the median time of a data-parallel training step on the slowest rank.");
+  int steps = 24;
+  CLI::App app("Prints the median times of a data-parallel step, and of a plain one on rank 0 while the others rest.");
   app.add_option("WORKLOAD", name)->required()->check(CLI::IsMember({"gpt-base", "small-parameters"}));
-  app.add_option("--grouping", grouping, "With off, each rank trains by itself")->check(CLI::IsMember(groupings));
+  app.add_option("--grouping", grouping, "How gradients are coalesced")->check(CLI::IsMember(groupings));
   app.add_option("--steps", steps)->check(CLI::PositiveNumber);
   CLI11_PARSE(app, argc, argv);
   measure(name, groupings.at(grouping), steps);

@@ -20,7 +20,7 @@ class ExchangeLaunch final : public Launch {
   std::string name() const override { return message_.signature; }
 
   /// Of the run that is being queued. The GPU's lock guards it.
-  mutable Event end;
+  mutable ExchangeEvent end;
 
  private:
   Gpu& gpu_;
@@ -34,7 +34,7 @@ class AwaitLaunch final : public Launch {
   explicit AwaitLaunch(const ExchangeLaunch& exchange) : exchange_(exchange) {}
 
   void enqueue(Frame /*frame*/, CUstream stream) const override {
-    if (const Event end = std::move(exchange_.end))
+    if (const ExchangeEvent end = std::move(exchange_.end))
       check(driver().cuStreamWaitEvent(stream, end.get(), 0), "ordering streams");
   }
   std::string name() const override { return exchange_.name(); }

@@ -60,10 +60,10 @@ void check_nccl(ncclResult_t result, const ranks::Message& message) {
   ranks::end_job(reason);
 }
 
-Event record_event(Gpu& gpu, CUstream stream) {
+ExchangeEvent record_event(Gpu& gpu, CUstream stream) {
   CUevent made = nullptr;
   check(driver().cuEventCreate(&made, CU_EVENT_DISABLE_TIMING), "making an event");
-  Event event(made, [context = gpu.context()](CUevent handle) {
+  ExchangeEvent event(made, [context = gpu.context()](CUevent handle) {
     const CurrentContext current(context);
     driver().cuEventDestroy(handle);
   });
@@ -123,7 +123,7 @@ class Watchdog {
     CUcontext context;
     ncclComm_t communicator;
     ranks::Message message;
-    Event end;
+    ExchangeEvent end;
     Buffer copy;
     std::chrono::steady_clock::time_point start = std::chrono::steady_clock::now();
   };
@@ -195,7 +195,7 @@ const Link& link_for(Gpu& gpu, const ranks::Message& message) {
 
 }  // namespace
 
-Event queue_exchange(Gpu& gpu, const ranks::Message& message, Address from, Address to) {
+ExchangeEvent queue_exchange(Gpu& gpu, const ranks::Message& message, Address from, Address to) {
   const bool sends = message.op == ir::Op::Send;
   Buffer copy;
   if (sends) {
@@ -211,7 +211,7 @@ Event queue_exchange(Gpu& gpu, const ranks::Message& message, Address from, Addr
   const Link& link = link_for(gpu, message);
   check(driver().cuStreamWaitEvent(link.stream, record_event(gpu, gpu.stream()).get(), 0), "ordering streams");
   check_nccl(call_nccl(link, message, pointer_to<void>(from), pointer_to<void>(to)), message);
-  const Event end = record_event(gpu, link.stream);
+  const ExchangeEvent end = record_event(gpu, link.stream);
   if (message.group->size() > 1) {
     static auto* const watchdog = new Watchdog;
     any_exchange = true;
@@ -232,7 +232,7 @@ bool has_exchanged() { return any_exchange; }
 
 namespace warmfuse::exec::cuda {
 
-Event queue_exchange(Gpu& /*gpu*/, const ranks::Message& message, Address /*from*/, Address /*to*/) {
+ExchangeEvent queue_exchange(Gpu& /*gpu*/, const ranks::Message& message, Address /*from*/, Address /*to*/) {
   fail("{}: this warmfuse was built without the header of NCCL", describe(message));
 }
 

@@ -10,7 +10,7 @@
 namespace warmfuse::runtime {
 namespace {
 
-constexpr std::string_view op = "load_state_dict";
+constexpr std::string_view load_op = "load_state_dict";
 
 }  // namespace
 
@@ -29,20 +29,20 @@ Tensors match_state(const NamedTensors& targets, const NamedTensors& state, bool
   for (const auto& [name, source] : state) {
     const auto found = position.find(name);
     if (found == position.end()) {
-      if (strict) fail("{}: unexpected tensor \"{}\"", op, name);
+      if (strict) fail("{}: unexpected tensor \"{}\"", load_op, name);
       continue;
     }
     const Tensor& target = targets[found->second].second;
-    if (!source.defined()) fail("{}: \"{}\" is undefined", op, name);
-    if (sources[found->second].defined()) fail("{}: \"{}\" comes twice", op, name);
+    if (!source.defined()) fail("{}: \"{}\" is undefined", load_op, name);
+    if (sources[found->second].defined()) fail("{}: \"{}\" comes twice", load_op, name);
     if (source.shape() != target.shape() || ops::category(source.dtype()) != ops::category(target.dtype())) {
-      fail("{}: \"{}\" is {}{}, and must be {}{}", op, name, source.dtype(), source.shape(), target.dtype(),
+      fail("{}: \"{}\" is {}{}, and must be {}{}", load_op, name, source.dtype(), source.shape(), target.dtype(),
            target.shape());
     }
     sources[found->second] = source;
   }
   for (std::size_t i = 0; strict && i < targets.size(); ++i) {
-    if (!sources[i].defined()) fail("{}: missing tensor \"{}\"", op, targets[i].first);
+    if (!sources[i].defined()) fail("{}: missing tensor \"{}\"", load_op, targets[i].first);
   }
   return sources;
 }
@@ -56,11 +56,11 @@ void write_state(const NamedTensors& targets, const Tensors& sources) {
     std::vector<ir::Value> values(sources.size());
     for (std::size_t i = 0; i < sources.size(); ++i) {
       if (!sources[i].defined()) continue;
-      // An op of its own, as each source may be on another device.
-      values[i] = record([&] { return cast(value_of(op, sources[i]), targets[i].second.dtype()); });
+      // An load_op of its own, as each source may be on another device.
+      values[i] = record([&] { return cast(value_of(load_op, sources[i]), targets[i].second.dtype()); });
     }
     for (std::size_t i = 0; i < sources.size(); ++i) {
-      if (values[i]) assign(op, targets[i].second, values[i]);
+      if (values[i]) assign(load_op, targets[i].second, values[i]);
     }
   });
 }
