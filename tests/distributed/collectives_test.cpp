@@ -47,8 +47,10 @@ TEST_F(Collectives, TakeEveryDtypeAndSize) {
   EXPECT_EQ(reduce_scatter(zeros({ranks, 0})).shape(), (Shape{1, 0}));
   // In several pieces.
   const Tensor large = arange(600'001);
-  EXPECT_EQ((all_reduce(large + rank) - large * ranks).to_vector<int>(),
-            std::vector<int>(600'001, ranks * (ranks - 1) / 2));
+  const auto in_place = jit([&] { return all_reduce(large + rank) - large * ranks; });
+  EXPECT_EQ(in_place().to_vector<int>(), std::vector<int>(600'001, ranks * (ranks - 1) / 2));
+  const Tensor halves = remainder(large, 8).to(DType::BFloat16);  // Not in place, and with a sum of warmfuse's own.
+  EXPECT_EQ(all_reduce(halves).to_vector<int>(), (halves * ranks).to_vector<int>());
   EXPECT_EQ(broadcast(large + rank, 0).to_vector<int>(), large.to_vector<int>());
 }
 

@@ -14,7 +14,7 @@ namespace warmfuse::exec::ranks {
   X(MPI_Initialized) X(MPI_Init_thread) X(MPI_Query_thread) X(MPI_Finalized) X(MPI_Finalize) X(MPI_Error_string) \
   X(MPI_Comm_rank) X(MPI_Comm_size) X(MPI_Comm_dup) X(MPI_Comm_split) X(MPI_Comm_set_errhandler) X(MPI_Op_create) \
   X(MPI_Allgather) X(MPI_Iallreduce) X(MPI_Iallgather) X(MPI_Ireduce_scatter_block) X(MPI_Ibcast) \
-  X(MPI_Isend) X(MPI_Irecv) X(MPI_Test)
+  X(MPI_Isend) X(MPI_Irecv) X(MPI_Test) X(MPI_Reduce_local)
 // clang-format on
 #define WARMFUSE_MPI_MEMBER(function) decltype(&::function) function = nullptr;  // NOLINT(bugprone-macro-parentheses)
 

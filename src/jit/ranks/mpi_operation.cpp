@@ -12,9 +12,13 @@ namespace {
 
 using ir::Op;
 
-/// MPI counts in 32 bits, and a sum takes a temporary of its own size, which should stay in cache. But a ring cuts a
-/// piece into one message per rank, and those should not be small.
-std::int64_t piece_bytes(const Group& group) { return std::int64_t{std::min(group.size(), 1024)} << 19; }
+// A piece has a segment for each rank. One should stay in cache while it is added, and MPI counts in 32 bits.
+constexpr std::int64_t segment_bytes = std::int64_t{1} << 19;
+constexpr int most_segments = 1024;
+// Open MPI's own non-blocking sum in place is a tree, in which ranks send all their elements, several times over. In
+// a ring each sends two segments per rank. That takes more steps, so it is for large segments.
+constexpr std::int64_t least_ring_segment_bytes = std::int64_t{1} << 15;
+constexpr int ring_tag = 2;  // After the channels'.
 
 }  // namespace
 
@@ -53,10 +57,17 @@ bool Operation::advance(MPI_Comm communicator) {
   while (true) {
     int finished = 0;
     check(mpi().MPI_Test(&request_, &finished, MPI_STATUS_IGNORE));
+    if (finished != 0) check(mpi().MPI_Test(&ring_send_, &finished, MPI_STATUS_IGNORE));
     if (finished == 0) return moved;
     if (!met_.exchange(true)) compare_signatures();
-    if (posted_ == message.count) break;
-    post_piece(communicator);
+    if (ring_steps_ > 0) finish_ring_step();
+    if (ring_steps_ > 0) {
+      post_ring_step(communicator);
+    } else if (posted_ < message.count) {
+      post_piece(communicator);
+    } else {
+      break;
+    }
     moved = true;
   }
   done_.store(true, std::memory_order_release);
@@ -86,10 +97,18 @@ void Operation::post_piece(MPI_Comm communicator) {
   auto [type, sum] = mpi_sum(message.dtype);
   const bool in_one_piece = message.op == Op::AllGather || message.op == Op::ReduceScatter;
   const std::int64_t size = size_of(message.dtype);
-  const auto count = static_cast<int>(
-      std::min(message.count - posted_, in_one_piece ? message.count : piece_bytes(*message.group) / size));
+  const int ranks = message.group->size();
+  const std::int64_t piece_bytes = segment_bytes * std::min(ranks, most_segments);
+  const auto count =
+      static_cast<int>(std::min(message.count - posted_, in_one_piece ? message.count : piece_bytes / size));
   const std::int64_t offset = std::exchange(posted_, posted_ + count) * size;
   const int peer = message.peer;
+  if (message.op == Op::AllReduce && count * size >= least_ring_segment_bytes * ranks) {
+    ring_piece_ = {to_ + offset, static_cast<std::size_t>(count * size)};
+    if (from_ != to_) std::memcpy(ring_piece_.data(), from_ + offset, ring_piece_.size());
+    ring_steps_ = 2 * (ranks - 1);
+    return post_ring_step(communicator);
+  }
   switch (message.op) {
     case Op::AllReduce:
       return check(library.MPI_Iallreduce(from_ == to_ ? MPI_IN_PLACE : from_ + offset, to_ + offset, count, type, sum,
@@ -97,8 +116,7 @@ void Operation::post_piece(MPI_Comm communicator) {
     case Op::AllGather:
       return check(library.MPI_Iallgather(from_, count, type, to_, count, type, communicator, &request_));
     case Op::ReduceScatter:
-      return check(library.MPI_Ireduce_scatter_block(from_, to_, count / message.group->size(), type, sum, communicator,
-                                                     &request_));
+      return check(library.MPI_Ireduce_scatter_block(from_, to_, count / ranks, type, sum, communicator, &request_));
     case Op::FromRoot: return check(library.MPI_Ibcast(to_ + offset, count, type, peer, communicator, &request_));
     case Op::Send:
       return check(library.MPI_Isend(from_ + offset, count, type, peer, message.channel, communicator, &request_));
@@ -106,6 +124,36 @@ void Operation::post_piece(MPI_Comm communicator) {
       return check(library.MPI_Irecv(to_ + offset, count, type, peer, message.channel, communicator, &request_));
     default: internal_error("{} is no exchange", info(message.op).name);
   }
+}
+
+/// At each step a rank passes on the segment that it last received. In the first round it adds its own to that.
+std::span<std::byte> Operation::ring_segment(int steps_back) const {
+  const int ranks = message.group->size();
+  const std::int64_t index = (message.group->rank + ring_steps_ - steps_back) % ranks;
+  const std::int64_t size = size_of(message.dtype);
+  const auto start = [&](std::int64_t segment) { return std::ssize(ring_piece_) / size * segment / ranks * size; };
+  return {ring_piece_.data() + start(index), ring_piece_.data() + start(index + 1)};
+}
+
+void Operation::post_ring_step(MPI_Comm communicator) {
+  const int ranks = message.group->size();
+  const int rank = message.group->rank;
+  const std::span<std::byte> out = ring_segment(0);
+  const std::span<std::byte> in = ring_segment(1);
+  const bool adds = ring_steps_ >= ranks;
+  if (copy_.size() == 0) copy_ = Buffer(segment_bytes);
+  check(mpi().MPI_Irecv(adds ? copy_.data() : in.data(), static_cast<int>(in.size()), MPI_BYTE,
+                        (rank + ranks - 1) % ranks, ring_tag, communicator, &request_));
+  check(mpi().MPI_Isend(out.data(), static_cast<int>(out.size()), MPI_BYTE, (rank + 1) % ranks, ring_tag, communicator,
+                        &ring_send_));
+}
+
+void Operation::finish_ring_step() {
+  const std::span<std::byte> in = ring_segment(1);
+  if (ring_steps_-- < message.group->size()) return;
+  const MpiSum sum = mpi_sum(message.dtype);
+  const auto count = static_cast<int>(std::ssize(in) / size_of(message.dtype));
+  check(mpi().MPI_Reduce_local(copy_.data(), in.data(), count, sum.type, sum.op));
 }
 
 }  // namespace warmfuse::exec::ranks::network

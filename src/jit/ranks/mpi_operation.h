@@ -2,6 +2,7 @@
 
 #include <array>
 #include <atomic>
+#include <span>
 #include <vector>
 
 #include "cache/key.h"
@@ -34,14 +35,22 @@ struct Operation {
   void post_signatures(MPI_Comm communicator);
   void compare_signatures() const;
   void post_piece(MPI_Comm communicator);
+  void post_ring_step(MPI_Comm communicator);
+  void finish_ring_step();
+  std::span<std::byte> ring_segment(int steps_back) const;
   void check(int result) const;
 
+  /// What a Send sends, or what a step of the ring receives to add.
   Buffer copy_;
   const std::byte* from_;
   std::byte* to_;
   Signature own_{};
   std::vector<Signature> others_;
   MPI_Request request_ = MPI_REQUEST_NULL;
+  MPI_Request ring_send_ = MPI_REQUEST_NULL;
+  /// The piece that is going round the ring, and the steps that it has left.
+  std::span<std::byte> ring_piece_;
+  int ring_steps_ = 0;
   std::int64_t posted_ = 0;  ///< Elements.
   bool begun_ = false;
   std::atomic<bool> met_ = false;
