@@ -160,6 +160,7 @@ Settings read_settings() {
   }
   read_megabytes("WARMFUSE_DISK_CACHE_MB", 0, result.disk_cache_bytes);
   read_megabytes("WARMFUSE_CORE_CACHE_MB", 0, result.core_cache_bytes);
+  read_flag("WARMFUSE_FLUSH_SUBNORMALS", result.flush_subnormals);
   read_flag("WARMFUSE_CHECK", result.check);
   read_flag("WARMFUSE_VERIFY", result.verify);
   result.disable_passes = read_list("WARMFUSE_DISABLE_PASSES");

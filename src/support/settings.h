@@ -27,6 +27,8 @@ struct Settings {
   std::optional<int> num_threads;
   /// WARMFUSE_CPU: "native", or the widest instruction set to use: "avx512", "avx2" or "baseline".
   std::string cpu = "native";
+  /// WARMFUSE_FLUSH_SUBNORMALS: cores on the CPU treat subnormal numbers as zero.
+  bool flush_subnormals = false;
   /// WARMFUSE_CORE_CACHE_MB, in bytes.
   std::int64_t core_cache_bytes = std::int64_t{64} << 20;
   /// WARMFUSE_CHECK: run each new program against the oracle.

@@ -36,6 +36,20 @@ TEST(SquareRoot, IsCorrectlyRounded) {
   }
 }
 
+TEST(Subnormals, AreFlushedOnEveryThreadByTheSettingAndOnlyInsideCoresOnCpu) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");  // A fresh process, which has not read the settings yet.
+  const auto nonzero = [] { return (full({1 << 20}, 0x1p-120) * 0x1p-10 != 0).sum().item<std::int64_t>(); };
+  const auto in_child = [&] {
+    setenv("WARMFUSE_FLUSH_SUBNORMALS", "1", 1);
+    for (int repeat = 0; repeat < 20; ++repeat) EXPECT_EQ(nonzero(), 0);
+    const volatile float small = 0x1p-120F;
+    EXPECT_NE(std::bit_cast<std::uint32_t>(small * 0x1p-10F), 0U);
+    std::exit(HasFailure() ? EXIT_FAILURE : EXIT_SUCCESS);
+  };
+  EXPECT_EXIT(in_child(), ::testing::ExitedWithCode(EXIT_SUCCESS), "");
+  EXPECT_EQ(nonzero(), 1 << 20);
+}
+
 TEST_P(Numbers, NanComesThroughExtremesFromAnyPosition) {
   const auto elementwise = function([](const Tensor& x, const Tensor& same) {
     return Tensors{maximum(x, same), maximum(same, x), minimum(x, same), minimum(same, x), relu(x), clamp(x, 0, 100)};

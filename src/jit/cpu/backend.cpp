@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <cstring>
+#include <optional>
 
 #include "jit/cpu/exchange_instruction.h"
+#include "jit/cpu/float_mode.h"
 #include "jit/cpu/instructions.h"
 #include "jit/cpu/wave_instruction.h"
 #include "jit/description.h"
 #include "jit/memory.h"
+#include "support/settings.h"
 
 namespace warmfuse::exec::cpu {
 namespace {
@@ -31,6 +34,8 @@ struct CpuExecutable final : Executable {
     frame[zero_slot] = 0;
     frame[scalars_slot] = address_of(scalars.data());
     frame[workspace_slot] = address_of(workspace.reserve(workspace_bytes));
+    std::optional<FlushScope> flushing;
+    if (flushes) flushing.emplace();
     if (trace::enabled()) {
       run_traced(frame);
     } else {
@@ -51,6 +56,7 @@ struct CpuExecutable final : Executable {
   std::vector<std::unique_ptr<const Instruction>> instructions;
   std::vector<Description> descriptions;
   std::int64_t workspace_bytes = 0;
+  bool flushes = settings().flush_subnormals;
 };
 
 std::unique_ptr<Instruction> instruction_for(const Context& context, const Task& task) {

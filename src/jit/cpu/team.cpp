@@ -101,6 +101,7 @@ Team::~Team() {
 
 void Team::run(std::int64_t count, FunctionRef<void(std::int64_t)> task) {
   task_ = &task;
+  mode_ = FloatMode::current();
   caller_cpu_.store(sched_getcpu(), std::memory_order_relaxed);
   // A range counts in 32 bits, so a longer loop takes several rounds.
   constexpr std::int64_t max_round = std::numeric_limits<std::uint32_t>::max();
@@ -169,6 +170,7 @@ void Team::drain(std::atomic<Range>& share, bool from_front) {
     Range rest = range;
     const std::uint32_t index = from_front ? rest.begin++ : --rest.end;
     if (!share.compare_exchange_weak(range, rest, std::memory_order_acquire, std::memory_order_relaxed)) continue;
+    if (done == 0) mode_.enter();
     execute(index);
     ++done;
     range = rest;

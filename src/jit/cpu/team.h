@@ -6,6 +6,7 @@
 #include <thread>
 #include <vector>
 
+#include "jit/cpu/float_mode.h"
 #include "support/function_ref.h"
 
 namespace warmfuse::exec::cpu {
@@ -24,7 +25,7 @@ class Team {
   ~Team();
 
   /// Runs `task(0)` .. `task(count - 1)`. After an exception the tasks not yet begun are skipped, and it is thrown
-  /// on here. Calls must not overlap.
+  /// on here. Calls must not overlap. All tasks run in the caller's FloatMode.
   void run(std::int64_t count, FunctionRef<void(std::int64_t)> task);
 
  private:
@@ -74,6 +75,7 @@ class Team {
   // Only a thread that holds an unfinished task may use these, for only then can the loop not end under it.
   const FunctionRef<void(std::int64_t)>* task_ = nullptr;
   std::int64_t first_ = 0;
+  FloatMode mode_;
   std::atomic<bool> failed_ = false;
   std::exception_ptr error_;
 
