@@ -1,6 +1,5 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
-set(CMAKE_UNITY_BUILD OFF) # Test files reuse short names.
 
 add_library(warmfuse_reseed OBJECT reseed.cpp)
 target_link_libraries(warmfuse_reseed PRIVATE GTest::gtest warmfuse_runtime)
@@ -21,9 +20,12 @@ endfunction()
 
 function(warmfuse_tests folder)
   warmfuse_test_program(${folder} ${folder} ${ARGN})
+  if(folder STREQUAL pitfalls)
+    set(properties COST 50) # One of them takes a minute, and must not start last.
+  endif()
   gtest_discover_tests(${folder}_tests DISCOVERY_MODE PRE_TEST
                        PROPERTIES ENVIRONMENT_MODIFICATION WARMFUSE_VERIFY=set:1
-                                  ENVIRONMENT WARMFUSE_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache)
+                                  ENVIRONMENT WARMFUSE_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache ${properties})
 endfunction()
 
 add_subdirectory(simulator)

@@ -8,19 +8,19 @@
 namespace warmfuse::cache {
 namespace {
 
-Key key(int number) { return Hasher().add(number).finish(); }
+Key table_key(int number) { return Hasher().add(number).finish(); }
 
 std::shared_ptr<const int> insert(Table<int>& table, int number, std::int64_t bytes) {
-  return table.insert(key(number), std::make_shared<int>(number), bytes);
+  return table.insert(table_key(number), std::make_shared<int>(number), bytes);
 }
 
 TEST(Table, EvictsTheLeastRecentlyUsed) {
   Table<int> table(30);
   for (const int number : {1, 2, 3}) insert(table, number, 10);
-  EXPECT_EQ(*table.find(key(1)), 1);
+  EXPECT_EQ(*table.find(table_key(1)), 1);
   insert(table, 4, 10);
-  EXPECT_EQ(table.find(key(2)), nullptr);
-  for (const int number : {1, 3, 4}) EXPECT_NE(table.find(key(number)), nullptr);
+  EXPECT_EQ(table.find(table_key(2)), nullptr);
+  for (const int number : {1, 3, 4}) EXPECT_NE(table.find(table_key(number)), nullptr);
   EXPECT_EQ(table.usage().entries, 3);
   EXPECT_EQ(table.usage().bytes, 30);
   EXPECT_EQ(table.usage().evictions, 1);
@@ -57,7 +57,7 @@ TEST(Table, ThreadsShareIt) {
   const auto use = [&] {
     for (int i = 0; i < 2000; ++i) {
       const int number = i * 7 % 40;
-      const auto found = table.find(key(number));
+      const auto found = table.find(table_key(number));
       EXPECT_EQ(*(found ? found : insert(table, number, 1)), number);
     }
   };

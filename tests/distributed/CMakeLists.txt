@@ -1,6 +1,5 @@
 # One program, whose tests hold at any number of ranks. CTest runs it alone, and under mpirun on this host.
 warmfuse_test_program(distributed ${CMAKE_CURRENT_SOURCE_DIR} warmfuse_runtime)
-set_target_properties(distributed_tests PROPERTIES UNITY_BUILD "$CACHE{CMAKE_UNITY_BUILD}")
 target_include_directories(distributed_tests PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 add_dependencies(distributed_tests warmfuse-train-gpt warmfuse_command)
 

@@ -20,7 +20,7 @@ namespace {
 constexpr std::int64_t kb = 1024;
 constexpr std::int64_t mb = 1024 * kb;
 
-std::uintptr_t address_of(const std::byte* data) { return reinterpret_cast<std::uintptr_t>(data); }
+std::uintptr_t number_of(const std::byte* data) { return reinterpret_cast<std::uintptr_t>(data); }
 
 Buffer filled(std::int64_t bytes, int value) {
   Buffer buffer(bytes);
@@ -68,7 +68,7 @@ TEST(Buffer, IsAlignedAndWastesAtMostAnEighth) {
   for (std::int64_t bytes = 0; bytes < 100 * mb; bytes += 1 + bytes / 9) {
     const Buffer buffer(bytes);
     EXPECT_EQ(buffer.size(), bytes);
-    EXPECT_EQ(address_of(buffer.data()) % 64, 0U);
+    EXPECT_EQ(number_of(buffer.data()) % 64, 0U);
     EXPECT_GE(memory_usage().in_use - before, bytes);
     EXPECT_LE(memory_usage().in_use - before, bytes + std::max<std::int64_t>(bytes / 8, 64));
   }
@@ -177,7 +177,7 @@ TEST_F(Pooling, EqualBlocksStartInDifferentCacheSets) {
   for (const std::int64_t bytes : {64 * kb, 64 * mb}) {
     std::vector<Buffer> buffers;
     std::set<std::uintptr_t> offsets;
-    for (int i = 0; i < 8; ++i) offsets.insert(address_of(buffers.emplace_back(bytes).data()) % 4096);
+    for (int i = 0; i < 8; ++i) offsets.insert(number_of(buffers.emplace_back(bytes).data()) % 4096);
     EXPECT_EQ(offsets.size(), 8U);
   }
 }
@@ -188,7 +188,7 @@ TEST(Scratch, OnlyGrowsAndKeepsNothingThatItOutgrew) {
   Scratch scratch;
   for (const std::int64_t bytes : {kb, mb, 8 * mb}) {
     std::byte* data = scratch.reserve(bytes);
-    EXPECT_EQ(address_of(data) % 64, 0U);
+    EXPECT_EQ(number_of(data) % 64, 0U);
     std::memset(data, 1, bytes);
     EXPECT_EQ(scratch.reserve(bytes / 2), data);
     EXPECT_EQ(memory_usage().in_use, before + bytes);

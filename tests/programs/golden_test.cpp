@@ -14,9 +14,7 @@
 namespace warmfuse::test {
 namespace {
 
-using benchmarks::Mode;
-
-class Golden : public ::testing::TestWithParam<std::tuple<std::string, Mode>> {};
+class Golden : public ::testing::TestWithParam<std::tuple<std::string, benchmarks::Mode>> {};
 
 TEST_P(Golden, LossesAndGradientsMatchPyTorch) {
   const auto& [name, mode] = GetParam();
@@ -35,12 +33,13 @@ TEST_P(Golden, LossesAndGradientsMatchPyTorch) {
 
 std::string case_name(const ::testing::TestParamInfo<Golden::ParamType>& info) {
   constexpr std::array modes = {"_eager", "_always", "_once"};
-  return std::get<std::string>(info.param) + modes.at(static_cast<std::size_t>(std::get<Mode>(info.param)));
+  return std::get<std::string>(info.param) + modes.at(static_cast<std::size_t>(std::get<benchmarks::Mode>(info.param)));
 }
 
 INSTANTIATE_TEST_SUITE_P(Models, Golden,
                          ::testing::Combine(::testing::Values("mlp", "ffn", "gpt", "lstm", "pinn"),
-                                            ::testing::Values(Mode::Eager, Mode::Always, Mode::Once)),
+                                            ::testing::Values(benchmarks::Mode::Eager, benchmarks::Mode::Always,
+                                                              benchmarks::Mode::Once)),
                          case_name);
 
 }  // namespace

@@ -17,6 +17,7 @@ function(stand_in name version)
   # The file has the name of the real library, with no links beside it.
   set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} SUFFIX .so.${version}
                                              LIBRARY_OUTPUT_DIRECTORY ${folder} BUILD_RPATH_USE_ORIGIN ON)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD OFF) # Their files reuse short names.
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_compile_options(${target} PRIVATE -O2 -fno-semantic-interposition -fno-math-errno -fno-trapping-math
                                            $<$<BOOL:${WARMFUSE_HOST_HAS_X86_64_V3}>:-march=x86-64-v3>)

@@ -7,7 +7,7 @@
 namespace warmfuse::simulator {
 namespace {
 
-constexpr const char* source = R"(
+constexpr const char* collectives_source = R"(
 __device__ __noinline__ int2 triangle(const int* limit) {
   int sum = 0;
   for (int i = 1; i <= *limit; ++i) sum += i;
@@ -70,7 +70,7 @@ KERNEL product(const unsigned short* a, const unsigned short* b, float* c, int f
 class Collectives : public Simulator {
  protected:
   static CUmodule module() {
-    static const auto loaded = load(source);
+    static const auto loaded = load(collectives_source);
     return loaded;
   }
 

@@ -9,12 +9,12 @@
 namespace warmfuse::simulator {
 namespace {
 
-constexpr const char* source = "KERNEL add(float* x, float amount) { x[t] += amount; }";
+constexpr const char* driver_source = "KERNEL add(float* x, float amount) { x[t] += amount; }";
 
 class Driver : public Simulator {
  protected:
   static const std::string& image() {
-    static const std::string compiled = compile(source);
+    static const std::string compiled = compile(driver_source);
     return compiled;
   }
 
@@ -50,7 +50,7 @@ class Driver : public Simulator {
   CUgraph graph = nullptr;
 };
 
-constexpr CUresult invalid = CUDA_ERROR_INVALID_VALUE;
+constexpr CUresult invalid_value = CUDA_ERROR_INVALID_VALUE;
 
 TEST_F(Driver, OnlyVersionedNamesAreExported) {
   void* library = dlopen("libcuda.so.1", RTLD_NOW);
@@ -154,8 +154,8 @@ TEST_F(Driver, LaunchLimits) {
   ok(cuModuleGetFunction(&function, module, "add"));
   ok(cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 50000));
   ok(run(module, "add", {1, 32, 50000}, x, 1.0F));
-  EXPECT_TRUE(caught(cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 228 << 10), invalid,
-                     "no room"));
+  EXPECT_TRUE(caught(cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 228 << 10),
+                     invalid_value, "no room"));
 
   size_t offset = 0, bytes = 0;
   ok(cuFuncGetParamInfo(function, 1, &offset, &bytes));

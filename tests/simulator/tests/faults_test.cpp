@@ -6,7 +6,7 @@
 namespace warmfuse::simulator {
 namespace {
 
-constexpr const char* source = R"(
+constexpr const char* faults_source = R"(
 // Divides each row of 256 by its sum.
 KERNEL __launch_bounds__(64) normalize(const float* x, float* y, int fault) {
   __shared__ float partial[2], total[1];
@@ -96,7 +96,7 @@ KERNEL last_block(float* partial, unsigned* tickets, float* y, int fault) {
 class Faults : public Simulator {
  protected:
   static CUmodule module() {
-    static const auto loaded = load(source);
+    static const auto loaded = load(faults_source);
     return loaded;
   }
 
