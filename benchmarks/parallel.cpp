@@ -48,7 +48,8 @@ benchmarks::Workload workload_named(const std::string& name) {
           .y = wf::randn({16, 16})};
 }
 
-/// The two kinds of step take turns, so that a machine whose speed drifts slows both.
+/// The kinds of step take turns, so that a machine whose speed drifts slows all. Plain steps that end at a barrier show
+/// what the machine itself loses when every rank works.
 void measure(const std::string& name, Grouping grouping, int steps) {
   const wf::ProcessGroup world;
   wf::manual_seed(world.rank());
@@ -69,13 +70,19 @@ void measure(const std::string& name, Grouping grouping, int steps) {
     }
   };
   std::vector<double> alone;
+  std::vector<double> in_step;
   std::vector<double> together;
-  while (std::ssize(together) < steps) {
-    if (world.rank() == 0) {
-      const auto paused = parallel.no_sync();
-      take_turn(plain_step, plain, alone);
-    }
+  const auto step_and_meet = [&](const wf::Tensor& x, const wf::Tensor& y) {
+    wf::Tensor loss = plain_step(x, y);
     world.barrier();
+    return loss;
+  };
+  while (std::ssize(together) < steps) {
+    {
+      const auto paused = parallel.no_sync();
+      if (world.rank() == 0) take_turn(plain_step, plain, alone);
+      take_turn(step_and_meet, plain, in_step);
+    }
     take_turn(parallel_step, replica, together);
   }
   if (world.rank() != 0) return;
@@ -83,6 +90,7 @@ void measure(const std::string& name, Grouping grouping, int steps) {
                                   {"ranks", world.size()},
                                   {"groups", parallel.groups().size()},
                                   {"alone_ms", benchmarks::rounded(benchmarks::median(alone))},
+                                  {"no_exchange_ms", benchmarks::rounded(benchmarks::median(in_step))},
                                   {"step_ms", benchmarks::rounded(benchmarks::median(together))}};
   std::cout << figures << '\n';
 }
