@@ -3,6 +3,7 @@
 
 #include "passes/passes.h"
 #include "passes/report.h"
+#include "support/arithmetic.h"
 #include "support/error.h"
 #include "support/log.h"
 
@@ -16,12 +17,16 @@ using codegen::Group;
 constexpr std::int64_t min_rows = 48;
 // Every tile reads all the weights, so they have to stay in the last-level cache.
 constexpr std::int64_t max_weight_bytes = 16 << 20;
+// A packed weight is at most padded to this many columns.
+constexpr std::int64_t widest_panel = 64;
 // No memory is reused within a chain, and the groups that it passes wait for its end. So once it has written this
 // much, it ends with the block that it is in.
 constexpr std::int64_t max_written_bytes = 8 << 20;
-// These bound the search: the loops before a chain's first matmul, and the groups in a row that do not join.
+// These bound the search: the loops before a chain's first matmul, the groups in a row that do not join, and the
+// different weights.
 constexpr std::size_t max_leading = 3;
 constexpr std::size_t max_skipped = 8;
+constexpr std::size_t max_weights = 32;
 
 /// A group's use of a buffer.
 struct Use {
@@ -202,15 +207,17 @@ class Chainer {
       };
       bool joins = same_job && runs_by_rows(group, rows) && std::ranges::all_of(uses_[i], lines_up);
       if (joins && is_matmul(group)) {
-        if (found.matmuls >= 2 && !in_block && written_bytes > max_written_bytes) break;
         // A checkpointed block is computed again so that one block's values exist at a time.
         const bool again = own.role == Role::Backward && program_[group.anchor].origin.saving == Saving::Recompute;
         if (again && differentiates) break;
         differentiates = !again;
         const Id weight = program_[group.anchor].inputs[1];
         const Shape& shape = program_[weight].shape;
+        const bool ends_block = in_block && shape[1] < shape[0];
+        if (found.matmuls >= 2 && !ends_block && written_bytes > max_written_bytes) break;
         const bool is_new = std::ranges::find(found.weights, weight) == found.weights.end();
-        if (is_new) weight_bytes += shape.numel() * size_of(program_[group.anchor].dtype);
+        if (is_new && found.weights.size() == max_weights) break;
+        if (is_new) weight_bytes += shape[0] * round_up(shape[1], widest_panel) * size_of(program_[group.anchor].dtype);
         if (weight_bytes > max_weight_bytes) {
           report_refused("chain_rows", program_, group.anchor, "the weights would not stay in cache");
           break;

@@ -43,6 +43,25 @@ TEST(Chains, ARecurrenceWithoutGradientsNeedsNoMemoryPerStepOnCpu) {
   EXPECT_EQ(run.stats().workspace_bytes, 0);
 }
 
+TEST(Chains, WhatWaitsForALongRecurrenceTakesBoundedMemoryOnCpu) {
+  const Tensor gates = randn({16, 32}) / 4;
+  const Tensor head = randn({16, 1000});
+  const auto workspace = [&](int steps) {
+    const auto run = jit([&](Tensor h) {
+      Tensor total = zeros({});
+      for (int i = 0; i < steps; ++i) {
+        const Tensors halves = matmul(h, gates).chunk(2, 1);
+        h = tanh(halves[0]) * sigmoid(halves[1]);
+        total = total + cumsum(matmul(h, head), 1).mean();
+      }
+      return total;
+    });
+    run(randn({64, 16}));
+    return run.stats().workspace_bytes;
+  };
+  EXPECT_LT(workspace(200), workspace(50) * 5 / 4);
+}
+
 /// Layers over square weights, half of which mix the rows and so must end a chain or wait for it.
 Tensor random_layers(unsigned seed, const Tensor& x, const Tensors& weights, const Tensor& bias) {
   std::mt19937 dice(seed);
