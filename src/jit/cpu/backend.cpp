@@ -34,8 +34,8 @@ struct CpuExecutable final : Executable {
     frame[zero_slot] = 0;
     frame[scalars_slot] = address_of(scalars.data());
     frame[workspace_slot] = address_of(workspace.reserve(workspace_bytes));
-    std::optional<FlushScope> flushing;
-    if (flushes) flushing.emplace();
+    std::optional<FloatModeScope> mode;
+    if (flushes) mode.emplace(FloatMode::current().flushing(true));
     if (trace::enabled()) {
       run_traced(frame);
     } else {

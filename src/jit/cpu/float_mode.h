@@ -17,9 +17,9 @@ class FloatMode {
     return mode;
   }
 
-  FloatMode flushing() const {
+  FloatMode flushing(bool flushes) const {
     FloatMode mode;
-    mode.bits_ = bits_ | flush_bits;
+    mode.bits_ = flushes ? bits_ | flush_bits : bits_ & ~flush_bits;
     return mode;
   }
 
@@ -49,13 +49,13 @@ class FloatMode {
   std::uint64_t bits_ = 0;
 };
 
-/// Flushes subnormals on this thread, and in its parallel loops, until the end of the scope.
-class FlushScope {
+/// Puts this thread, and its parallel loops, in a mode until the end of the scope.
+class FloatModeScope {
  public:
-  FlushScope() { outer_.flushing().enter(); }
-  FlushScope(const FlushScope&) = delete;
-  FlushScope& operator=(const FlushScope&) = delete;
-  ~FlushScope() { outer_.enter(); }
+  explicit FloatModeScope(FloatMode mode) { mode.enter(); }
+  FloatModeScope(const FloatModeScope&) = delete;
+  FloatModeScope& operator=(const FloatModeScope&) = delete;
+  ~FloatModeScope() { outer_.enter(); }
 
  private:
   FloatMode outer_ = FloatMode::current();

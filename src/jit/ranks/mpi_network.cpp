@@ -13,6 +13,7 @@
 #include <thread>
 #include <tuple>
 
+#include "jit/cpu/float_mode.h"
 #include "jit/ranks/last_words.h"
 #include "jit/ranks/mpi_operation.h"
 #include "support/error.h"
@@ -135,6 +136,8 @@ class Network {
   }
 
   bool advance() {
+    // A core that flushes subnormals may be the caller, or may not; a sum must not depend on that.
+    const cpu::FloatModeScope mode(cpu::FloatMode::current().flushing(false));
     bool moved = false;
     for (auto lane = lanes_.begin(); lane != lanes_.end();) {
       std::deque<Pending>& queue = lane->second;
