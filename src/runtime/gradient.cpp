@@ -93,7 +93,7 @@ void write_slot(const TensorPtr& owner, const Tensor& value) {
 }
 
 void clear_parts(const GradientParts& parts) {
-  for (const TensorPtr* holder : {&parts.in_flat, &parts.unsure, &parts.rows}) {
+  for (const TensorPtr* holder : {&parts.in_flat, &parts.unsure, &parts.rows, &parts.exchanged_rows}) {
     if (*holder) write_slot(*holder, {});
   }
 }
@@ -116,6 +116,11 @@ HeldGradient own_gradient(const Tensor& leaf) {
     write_slot(owner->parts->in_flat, {});
   }
   return held;
+}
+
+void forget_exchanged_rows(const Tensor& leaf) {
+  const TensorPtr owner = slot_owner(grad_op, leaf);
+  if (owner->parts && owner->parts->exchanged_rows) write_slot(owner->parts->exchanged_rows, {});
 }
 
 Tensor visible_gradient(const Tensor& leaf) {
@@ -151,6 +156,8 @@ ir::Value table_rows(ir::Value rows, ir::Value ids, const Tensor& table) {
   Recording& r = recording();
   const Edge& edge = table.impl()->edge;
   if (const Tensor leaf(edge.node->leaf()->lock()); leaf.defined()) accept_rows(leaf);
+  // A replay would not do that for another argument.
+  if (table.impl()->stand_in && r.watcher != nullptr) r.watcher->note_differentiation();
   const Shape shape = rows.shape();
   const ir::Value carrier =
       r.builder.constant(0, ir::row_set_dtype(table.dtype(), table.size(0)), ir::row_set_shape(shape[0], shape[1]));

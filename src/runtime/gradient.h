@@ -17,6 +17,8 @@ struct GradientParts {
   /// Filled while only its flag in `flat` knows whether any rank had a gradient. If none had, it is zeros.
   TensorPtr unsure;
   TensorPtr rows;
+  /// Filled with the first entries of `rows` while those are the ones that all ranks have from an exchange.
+  TensorPtr exchanged_rows;
 
   TensorPtr flat;
   std::int64_t offset = 0;  ///< In elements, as is `flag`.
@@ -57,6 +59,8 @@ struct HeldGradient {
 HeldGradient held_gradient(const Tensor& leaf);
 /// The same after moving it out of any flat buffer, so that writing to `dense` changes it.
 HeldGradient own_gradient(const Tensor& leaf);
+/// Before a row set is written in another order.
+void forget_exchanged_rows(const Tensor& leaf);
 /// What `grad()` gives for a leaf that has parts.
 Tensor visible_gradient(const Tensor& leaf);
 

@@ -365,5 +365,16 @@ TEST(DataParallel, RefusesWhatWouldLetRanksDrift) {
   if (rank_count() > 1) expect_error([&] { model.q.square().backward(); }, "\"q\" was frozen");
 }
 
+TEST(DataParallel, RefusesAWriteToAGradientThatAnExchangeHasReplaced) {
+  const TwoNumbers model;
+  const dist::DataParallel parallel(model);
+  model.p.square().backward();
+  const Tensor kept = model.p.grad();
+  kept.zero_();
+  model.p.square().backward();
+  expect_error([&] { kept.zero_(); }, "cannot write");
+  expect_close(model.p.grad(), 2 * model.p.detach());
+}
+
 }  // namespace
 }  // namespace warmfuse::test

@@ -227,7 +227,7 @@ TEST(Pipeline, EveryScheduleEqualsPlainAccumulation) {
     });
     Tensors results = train(model, [&](int i) {
       Tensor loss = options ? pipeline.step(optimizer, {tokens[i]}) : zeros({});
-      if (i == steps - 1) pipeline.share_parameters();
+      if (options && i == steps - 1) pipeline.share_parameters();
       if (options) return loss;
       optimizer.zero_grad();
       for (const Tensor& rows : tokens[i].chunk(micro_batches)) loss = loss + accumulate(rows);
@@ -318,6 +318,27 @@ TEST(Pipeline, RefusesWhatItCannotCut) {
   expect_values(moving.run({ones({2})}), {2});
   chunk = rank_count() - 1;
   if (chunk > 0) expect_error([&] { moving.run({ones({2})}); }, "a stage that has not been updating it");
+}
+
+TEST(TensorParallel, PeersShardsAreNotTakenForReplicas) {
+  const dist::ColumnParallelLinear layer(1, 4, ProcessGroup());
+  expect_error([&] { const dist::DataParallel parallel(layer); }, "different parts of \"weight\"");
+}
+
+TEST(Pipeline, PeersShareOnlyWhatTheyHaveTrainedAndLeaveNoMarks) {
+  const Tensors weights = {ones({}).requires_grad_(), ones({}).requires_grad_()};
+  {
+    dist::Pipeline pipeline([&](const Tensors& batch) {
+      const Tensor hidden = batch[0] * weights[0];
+      const dist::ChunkScope last(rank_count() - 1);
+      return (hidden * weights[1]).sum();
+    });
+    expect_error([&] { pipeline.share_parameters(); }, "needs a run with gradients first");
+    pipeline.run({ones({1, 2})});
+  }
+  for (const Tensor& weight : weights) weight.set_grad({});
+  ((3 * weights[0] + 4 * weights[1]) * (own_rank() + 1)).backward();
+  expect_values(optim::clip_grad_norm_(weights, 1e6), {5.0 * (own_rank() + 1)});
 }
 
 }  // namespace

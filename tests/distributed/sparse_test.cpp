@@ -1,4 +1,5 @@
 #include "ranks.h"
+#include "runtime/gradient.h"
 
 namespace warmfuse::test {
 namespace {
@@ -141,6 +142,46 @@ TEST(Sparse, RowsAreExchangedApartFromTheGroups) {
   };
   const Tensors expected = run(false);
   expect_close(run(true), expected);
+}
+
+TEST(Sparse, AccumulatedRowsAreExchangedOnce) {
+  const nn::Embedding table(5, 1, {}, true);
+  const dist::DataParallel parallel(table);
+  const auto accumulate = [&] { (table(tensor({own_rank() % 2})).sum() * rank_count()).backward(); };
+  for (int i = 0; i < 6; ++i) accumulate();
+  EXPECT_EQ(runtime::held_gradient(table.weight).rows.size(1), 6 * rank_count());
+  const double odd = rank_count() / 2;  // NOLINT(bugprone-integer-division): a count of ranks.
+  const double even = rank_count() - odd;
+  expect_values(table.weight.grad(), {6 * even, 6 * odd, 0, 0, 0});
+  // Clipping merges the entries, old and new.
+  {
+    const auto paused = parallel.no_sync();
+    accumulate();
+  }
+  optim::clip_grad_norm_(table.parameters(), 1e6);
+  accumulate();
+  expect_values(table.weight.grad(), {8 * even, 8 * odd, 0, 0, 0});
+}
+
+TEST(SparseAlone, ACaptureTakesAnyTableAsItsArgument) {
+  const auto f = jit([](const Tensor& table, const Tensor& ids) { return embedding(ids, table, {}, true).sum(); },
+                     {.capture = Capture::Once});
+  for (int i = 0; i < 2; ++i) {
+    const Tensor table = ones({3, 1}).requires_grad_();
+    f(table, tensor({1, 2})).backward();
+    expect_values(table.grad(), {0, 1, 1});
+  }
+}
+
+TEST(SparseAlone, AMomentThatOverflowsLeavesTheWeightFinite) {
+  const Tensor table = ones({2, 1}).requires_grad_();
+  optim::Adam optimizer({table}, {.lr = 0.1});
+  for (const double scale : {1e25, 1.0, 1.0}) {
+    optimizer.zero_grad();
+    (embedding(tensor({1}), table, {}, true).sum() * scale).backward();
+    optimizer.step();
+  }
+  expect_values(table, {1, 1});
 }
 
 }  // namespace

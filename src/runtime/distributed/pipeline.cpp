@@ -94,6 +94,16 @@ class Pipeline::State {
     recorder_.emplace(account, stages() * options.chunks_per_stage, options.micro_batches);
   }
 
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+  ~State() {
+    for (const Home& home : homes_) {
+      if (!home.leaf->parts || std::erase(home.leaf->parts->spread_over, options_.group.id()) == 0) continue;
+      home.leaf->parts->counted_elsewhere = false;
+      home.leaf->touch();
+    }
+  }
+
   Tensor run(const Tensors& batch) {
     if (recording().depth > 0) fail("{}: it compiles its own jobs, so call it outside wf::jit", pipeline_op);
     count(account.get(), &Stats::calls);
@@ -120,6 +130,8 @@ class Pipeline::State {
   }
 
   void share_parameters() const {
+    if (homes_.empty() && stages() > 1)
+      fail("{}: share_parameters needs a run with gradients first, which shows the stage of each", pipeline_op);
     const GradMode off(false);
     for (const Home& home : homes_) {
       const Tensor leaf(home.leaf);
@@ -161,11 +173,12 @@ class Pipeline::State {
         fail("{}: the sparse table {} is used on several stages; leave `sparse` off", pipeline_op, array.shape);
     }
     for (const LeafUse& use : uses.all) {
-      if (use.makers.empty() || !home_of_.try_emplace(use.leaf.get(), homes_.size()).second) continue;
-      homes_.push_back({.leaf = use.leaf, .stages = use.readers});
+      if (use.makers.empty()) continue;
+      const auto [home, is_new] = home_of_.try_emplace(use.leaf.get(), homes_.size());
+      if (is_new) homes_.push_back({.leaf = use.leaf, .stages = use.readers});
       if (stages() == 1) continue;
       add_spread(Tensor(use.leaf), options_.group.id());
-      use.leaf->parts->counted_elsewhere = *use.readers.begin() != options_.group.rank();
+      use.leaf->parts->counted_elsewhere = *homes_[home->second].stages.begin() != options_.group.rank();
     }
   }
 

@@ -68,6 +68,19 @@ ir::Value share_of_mean(ir::Value x, int ranks) {
   return ranks == 1 ? x : cast(cast(x, ir::widened(x.dtype())) * (1.0 / ranks), x.dtype());
 }
 
+std::int64_t exchanged_length(const Tensor& table) {
+  const TensorPtr& holder = parts_of(table).exchanged_rows;
+  return holder && read_slot(holder).defined() ? read_slot(holder).size(1) : 0;
+}
+
+/// Whether another of `ranks` holds another part of the model than this rank does.
+bool is_spread_within(const Tensor& parameter, const exec::ranks::Group& ranks) {
+  return std::ranges::any_of(parts_of(parameter).spread_over, [&](int id) {
+    const auto is_in_both = [&](int member) { return std::ranges::count(ranks.members, member) != 0; };
+    return std::ranges::count_if(exec::ranks::group(id).members, is_in_both) > 1;
+  });
+}
+
 void copy_from_root(const NamedTensors& tensors, int group) {
   const GradMode off(false);
   for (const auto& [name, tensor] : tensors) pin(tensor);
@@ -89,7 +102,11 @@ Reducer::Reducer(const nn::Module& model, const distributed::DataParallelOptions
   distributed::coalesce_gradients({}, options_);  // For its checks.
   if (parameters_.empty()) fail("{}: the model has no parameters", reducer_op);
   device_ = parameters_[0].second.device();
+  const exec::ranks::Group& ranks = exec::ranks::group(options.group.id());
   for (const auto& [name, parameter] : parameters_) {
+    if (is_spread_within(parameter, ranks))
+      fail("{}: these ranks hold different parts of \"{}\"; give it a group of ranks that hold the same", reducer_op,
+           name);
     if (parameter.device() != device_) {
       fail("{}: \"{}\" is on {} and \"{}\" on {}; a rank's model must be on one device", reducer_op,
            parameters_[0].first, device_, name, parameter.device());
@@ -97,7 +114,6 @@ Reducer::Reducer(const nn::Module& model, const distributed::DataParallelOptions
     if (parts_of(parameter).reduced) fail("{}: \"{}\" belongs to another DataParallel", reducer_op, name);
   }
 
-  const exec::ranks::Group& ranks = exec::ranks::group(options.group.id());
   const NamedTensors buffers = model.named_buffers();
   exec::ranks::agree({.group = &ranks,
                       .signature = fmt::format("the start of a DataParallel with {} parameters and {} buffers",
@@ -225,13 +241,17 @@ void Reducer::exchange_group(const Flat& flat, const distributed::GradientGroup&
     parts.flat = flat.buffer;
     parts.offset = group.offsets[i] / size;
     parts.flag = group.bytes / size + static_cast<std::int64_t>(i);
+    // A write through a handle that someone has kept would now be lost. A capture's guards must see no change.
+    if (const Tensor& old = parameter.impl()->grad; old.defined() && recording().watcher == nullptr)
+      old.impl()->is_view = true;
     parameter.set_grad({});
     if (ranks > 1 || held[i].defined()) write_slot(parts.in_flat, marker);
     if (ranks > 1 && (!held[i].defined() || held[i].used.defined())) write_slot(parts.unsure, marker);
   }
 }
 
-/// Each rank gathers all row sets, filled up to the longest. Their lengths are shapes, so they have to be read first.
+/// Each rank gathers the new entries of all row sets, filled up to the longest. Their lengths are shapes, so they have
+/// to be read first.
 void Reducer::exchange_rows() const {
   end_segment("the ranks exchange the sizes of sparse gradients");
   const std::int64_t ranks = exec::ranks::group(group_).size();
@@ -241,7 +261,7 @@ void Reducer::exchange_rows() const {
     const HeldGradient held = held_gradient(parameters_[i].second);
     if (held.dense.defined())
       fail("{}: \"{}\" is sparse but has a dense gradient too; leave `sparse` off", reducer_op, parameters_[i].first);
-    own_lengths.push_back(held.rows.defined() ? held.rows.size(1) : absent);
+    own_lengths.push_back(held.rows.defined() ? held.rows.size(1) - exchanged_length(parameters_[i].second) : absent);
   }
   const DeviceScope on_cpu(Device::cpu());
   const std::vector<std::int64_t> lengths =
@@ -258,17 +278,24 @@ void Reducer::exchange_rows() const {
     const DType dtype = ir::row_set_dtype(table.dtype(), table.size(0));
     with_recording([&] {
       std::vector<ir::Value> parts;
+      std::vector<ir::Value> joined;
       if (own_lengths[i] != absent) {
-        const ir::RowEntries entries = entries_of(value_of(reducer_op, held_gradient(table).rows));
+        const ir::Value rows = value_of(reducer_op, held_gradient(table).rows);
+        const std::int64_t exchanged = exchanged_length(table);
+        if (exchanged > 0) joined.push_back(slice(rows, 1, 0, exchanged));
+        const ir::RowEntries entries = entries_of(slice(rows, 1, exchanged, own_lengths[i]));
         parts.push_back(row_set(entries.ids, share_of_mean(entries.values, static_cast<int>(ranks)), dtype));
       }
       const std::int64_t missing = longest - std::max<std::int64_t>(own_lengths[i], 0);
       parts.push_back(builder().constant(-1, dtype, ir::row_set_shape(missing, table.size(1))));
       const ir::Value all = early_exchange(ir::Op::AllGather, concat(parts, 1), group_,
                                            ir::intern("the rows of " + parameters_[tables_[i]].first));
-      make_holder(table, parts_of(table).rows);
-      write_slot(parts_of(table).rows,
-                 tensor_of(reshape(all, ir::row_set_shape(ranks * longest, table.size(1))), device_));
+      joined.push_back(reshape(all, ir::row_set_shape(ranks * longest, table.size(1))));
+      const Tensor result = tensor_of(concat(joined, 1), device_);
+      for (TensorPtr* const holder : {&parts_of(table).rows, &parts_of(table).exchanged_rows}) {
+        make_holder(table, *holder);
+        write_slot(*holder, result);
+      }
     });
   }
 }

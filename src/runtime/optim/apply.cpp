@@ -50,8 +50,10 @@ void update_rows(std::string_view op, const Entry& entry, const Tensor& rows, Ru
   std::vector<Value> changes;
   for (std::size_t i = 0; i < targets.size(); ++i) {
     const Value updated = widen(value_of(op, stand_ins[i]));
-    const Value change = updated - widen(rows_of(targets[i]));
-    changes.push_back(select(value_of(op, valid), change, constant_like(change, -0.0)));
+    const Value old = widen(rows_of(targets[i]));
+    const Value none = constant_like(old, -0.0);
+    const Value change = select(call(Op::Equal, updated, old), none, updated - old);  // An infinity stays one.
+    changes.push_back(select(value_of(op, valid), change, none));
   }
   for (std::size_t i = 0; i < targets.size(); ++i)
     runtime::assign(op, targets[i], scatter_add(value_of(op, targets[i]), value_of(op, positions), changes[i], 0));

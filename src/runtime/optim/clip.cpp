@@ -45,6 +45,7 @@ std::vector<Gradient> gradients_of(std::string_view op, const Tensors& parameter
 
 void store(std::string_view op, const Gradient& gradient, Value value) {
   const DType dtype = gradient.tensor.dtype();
+  if (gradient.row_ids) runtime::forget_exchanged_rows(gradient.parameter);
   runtime::assign(op, gradient.tensor, gradient.row_ids ? row_set(gradient.row_ids, value, dtype) : cast(value, dtype));
 }
 
