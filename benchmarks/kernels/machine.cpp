@@ -4,10 +4,10 @@
 #include <cstring>
 #include <limits>
 
-#include "../measure.h"
 #include "codegen/cpu/target.h"
 #include "jit/cpu/thread_pool.h"
 #include "jit/memory.h"
+#include "measure.h"
 
 namespace benchmarks {
 namespace {

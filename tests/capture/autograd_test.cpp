@@ -6,7 +6,7 @@ namespace warmfuse::test {
 namespace {
 
 /// The cube, computed on the host.
-const CustomOp cube{
+const CustomOp custom_cube{
     .name = "cube",
     .forward = [](const Tensors& inputs) { return Tensors{tensor({std::pow(inputs[0].item<float>(), 3.0F)})}; },
     .backward = [](const Tensors& inputs, const Tensors&,
@@ -214,11 +214,11 @@ TEST_P(HostCallbacks, ReadingAValueDoesNotTieTwoPassesTogether) {
 
 TEST_P(HostCallbacks, ACustomOpHasItsOwnDerivativeToAnyOrder) {
   const Tensor x = leaf(1);
-  const auto f = function([&] { return cube({x * 2})[0] * 5; });
+  const auto f = function([&] { return custom_cube({x * 2})[0] * 5; });
   const Tensor y = f();
   const Tensor slope = grad(y, x, {.create_graph = true});
   expect_values(cat({y, slope, grad(slope, x)}), {40, 120, 240});
-  function([&] { (cube({x * 2})[0] * 5).backward(); })();
+  function([&] { (custom_cube({x * 2})[0] * 5).backward(); })();
   expect_values(x.grad(), {120});
 }
 
@@ -240,7 +240,7 @@ TEST(AutogradErrors, NameTheCause) {
   expect_error([&] { x.add_(1); }, "no_grad");
   expect_error([] { ones({3}).slice(0, 1).zero_(); }, "assign_slice_");
 
-  CustomOp wrong = cube;
+  CustomOp wrong = custom_cube;
   wrong.backward = [](const Tensors&, const Tensors&, const Tensors&) { return Tensors{ones({2})}; };
   expect_error([&] { wrong({x})[0].backward(); }, "cube: the gradient of f32[1] cannot be f32[2]");
   const Tensor y = x * 2;

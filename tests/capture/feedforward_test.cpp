@@ -9,9 +9,9 @@ namespace {
 using Block = std::function<Tensor(const Tensor&)>;
 
 constexpr std::int64_t width = 6;
-constexpr std::int64_t hidden = 20;
-constexpr std::int64_t rows = 94;  // Four bands, the last not full.
-constexpr std::int64_t hidden_bytes = rows * hidden * 4;
+constexpr std::int64_t hidden_width = 20;
+constexpr std::int64_t block_rows = 94;  // Four bands, the last not full.
+constexpr std::int64_t hidden_bytes = block_rows * hidden_width * 4;
 
 const JitOptions unfused{.disable_passes = {"fuse_feedforward", "fuse_gemm_epilogues", "rematerialise"}};
 
@@ -91,13 +91,13 @@ class FeedForward : public ::testing::Test {
     };
   }
 
-  Tensor x = small_leaf({2, rows / 2, width});
-  Tensor seed = randn({2, rows / 2, width});
-  Tensor w1 = small_leaf({hidden, width});
-  Tensor b1 = small_leaf({hidden});
-  Tensor w2 = small_leaf({width, hidden});
+  Tensor x = small_leaf({2, block_rows / 2, width});
+  Tensor seed = randn({2, block_rows / 2, width});
+  Tensor w1 = small_leaf({hidden_width, width});
+  Tensor b1 = small_leaf({hidden_width});
+  Tensor w2 = small_leaf({width, hidden_width});
   Tensor b2 = small_leaf({width});
-  Tensor gate = small_leaf({hidden, width});
+  Tensor gate = small_leaf({hidden_width, width});
   Tensor gain = small_leaf({width});
   Tensor shift = small_leaf({width});
 };
@@ -133,7 +133,7 @@ TEST_F(FeedForward, NothingInsideAnyVariantReachesMemoryOnCpu) {
     EXPECT_EQ(inference(block(variant(number, 0.5))).workspace_bytes, 0) << number;
   EXPECT_EQ(inference(swiglu()).workspace_bytes, 0);
   const Autocast mixed;  // Only the rounded weights and biases are stored.
-  for (const Block& f : {block({}), swiglu()}) EXPECT_LT(inference(f).workspace_bytes, rows * width * 2);
+  for (const Block& f : {block({}), swiglu()}) EXPECT_LT(inference(f).workspace_bytes, block_rows * width * 2);
 }
 
 TEST_F(FeedForward, TakesEachActivation) {
@@ -242,14 +242,14 @@ TEST_F(FeedForward, RowsThatMeetAreNotPassedInTiles) {
       [](const Tensor& h) { return h / h.square().sum(); },
       [](const Tensor& h) { return roll(h, 1, 1); },
       [](const Tensor& h) { return flip(h, 2); },
-      [](const Tensor& h) { return embedding(randint(rows, {2, rows / 2}), h.flatten(0, 1)); }};
+      [](const Tensor& h) { return embedding(randint(block_rows, {2, block_rows / 2}), h.flatten(0, 1)); }};
   for (const Block& mix : mixers)
     expect_matches_oracle(jit([&] { return with_gradients(linear(mix(tanh(linear(x, w1, b1))), w2)); }));
 }
 
 TEST_F(FeedForward, AnUpdateInsideTheBlockWaitsForItsReaders) {
   const auto guard = no_grad();
-  const Tensor state = randn({rows, width});
+  const Tensor state = randn({block_rows, width});
   runtime::pin(state);
   const auto next_of = [&](const Tensor& old) {
     const Tensor moved = linear(relu(linear(old, w1)), w2);

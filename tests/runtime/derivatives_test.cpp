@@ -16,11 +16,11 @@ namespace {
 
 using ir::Op;
 
-constexpr std::int64_t rows = 3;
-constexpr std::int64_t columns = 4;
-constexpr std::size_t count = rows * columns;
+constexpr std::int64_t point_rows = 3;
+constexpr std::int64_t point_columns = 4;
+constexpr std::size_t point_size = point_rows * point_columns;
 // A power of two, so that the points of a difference are exact even in float32.
-constexpr double step = 0x1p-10;
+constexpr double difference_step = 0x1p-10;
 constexpr double tolerance = 1e-6;
 
 /// The elements of all operands, one operand after the other.
@@ -31,8 +31,8 @@ Point starting_point(const PrimitiveCase& primitive) {
   const Op op = primitive.op;
   const bool positive = op == Op::Sqrt || op == Op::Log || op == Op::Log1p || op == Op::Pow;
   Point point;
-  for (std::size_t i = 0; i < count * static_cast<std::size_t>(primitive.operands); ++i) {
-    const std::size_t sixty_fourths = i < count ? 21 + (i * 5 % count * 10) : 50 + (i * 7 % count * 6);
+  for (std::size_t i = 0; i < point_size * static_cast<std::size_t>(primitive.operands); ++i) {
+    const std::size_t sixty_fourths = i < point_size ? 21 + (i * 5 % point_size * 10) : 50 + (i * 7 % point_size * 6);
     point.push_back(static_cast<double>(sixty_fourths) / (positive || i % 5 < 3 ? 64 : -64));
   }
   return point;
@@ -47,8 +47,8 @@ Point direction_at(const Point& point) {
 
 Tensors tensors_at(const Point& point) {
   Tensors operands;
-  for (auto first = point.begin(); first != point.end(); first += count) {
-    operands.push_back(tensor(Point(first, first + count), {rows, columns}));
+  for (auto first = point.begin(); first != point.end(); first += point_size) {
+    operands.push_back(tensor(Point(first, first + point_size), {point_rows, point_columns}));
   }
   return operands;
 }
@@ -81,10 +81,10 @@ using Field = std::function<double(const Point&)>;
 double slope(const Field& field, const Point& point, const Point& direction) {
   const auto at = [&](double steps) {
     Point moved = point;
-    for (std::size_t i = 0; i < moved.size(); ++i) moved[i] += steps * step * direction[i];
+    for (std::size_t i = 0; i < moved.size(); ++i) moved[i] += steps * difference_step * direction[i];
     return field(moved);
   };
-  return ((8 * (at(1) - at(-1))) - (at(2) - at(-2))) / (12 * step);
+  return ((8 * (at(1) - at(-1))) - (at(2) - at(-2))) / (12 * difference_step);
 }
 
 Point numerical_gradient(const Field& field, const Point& point) {
