@@ -126,7 +126,7 @@ TEST_F(Driver, AFaultSurfacesLaterAndSticks) {
 TEST_F(Driver, CopiesAreCheckedAndCarryWhatWasNeverWritten) {
   std::array<float, 2> host{};
   const CUdeviceptr x = ramp(2);
-  EXPECT_TRUE(caught(cuMemcpyHtoDAsync(x + 4, host.data(), 8, stream), invalid, "out of bounds"));
+  EXPECT_TRUE(caught(cuMemcpyHtoDAsync(x + 4, host.data(), 8, stream), invalid_value, "out of bounds"));
   ok(cuMemcpyDtoDAsync(x + 4, allocate(4), 4, stream));
   EXPECT_TRUE(
       caught(cuMemcpyDtoHAsync(host.data(), x, 8, stream), CUDA_ERROR_LAUNCH_FAILED, "byte 4 was never written"));
@@ -139,7 +139,7 @@ TEST_F(Driver, WorkGoesOnAfterRunningOutOfMemory) {
   EXPECT_EQ(cuMemAlloc(&x, 1001), CUDA_ERROR_OUT_OF_MEMORY);
   EXPECT_EQ(cuMemAlloc(&x, 1000), CUDA_SUCCESS);
   EXPECT_EQ(control()->counters().live_bytes, before.live_bytes + 1000);
-  EXPECT_TRUE(caught(cuMemFree(x + 256), invalid, "not the start"));
+  EXPECT_TRUE(caught(cuMemFree(x + 256), invalid_value, "not the start"));
   ok(cuMemFree(x));
   EXPECT_EQ(control()->counters().synchronizations, before.synchronizations + 1);
   control()->set_memory_limit(limit);
@@ -147,9 +147,9 @@ TEST_F(Driver, WorkGoesOnAfterRunningOutOfMemory) {
 
 TEST_F(Driver, LaunchLimits) {
   const CUdeviceptr x = ramp(32);
-  EXPECT_TRUE(caught(launch(module, "add", {0, 32}, x, 1.0F), invalid, "0 blocks"));
-  EXPECT_TRUE(caught(launch(module, "add", {1, 1025}, x, 1.0F), invalid, "1025 threads"));
-  EXPECT_TRUE(caught(launch(module, "add", {1, 32, 50000}, x, 1.0F), invalid, "dynamic shared memory"));
+  EXPECT_TRUE(caught(launch(module, "add", {0, 32}, x, 1.0F), invalid_value, "0 blocks"));
+  EXPECT_TRUE(caught(launch(module, "add", {1, 1025}, x, 1.0F), invalid_value, "1025 threads"));
+  EXPECT_TRUE(caught(launch(module, "add", {1, 32, 50000}, x, 1.0F), invalid_value, "dynamic shared memory"));
   CUfunction function = nullptr;
   ok(cuModuleGetFunction(&function, module, "add"));
   ok(cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 50000));
