@@ -52,8 +52,12 @@ class ChainInstruction final : public Instruction {
       return;
     }
     parallel_for(tiles_, [&](std::int64_t tile) { run_tile(outer, shared, tile); });
-    parallel_for(std::ssize(stages_),
-                 [&](std::int64_t stage) { stages_[stage].instruction->finish(frame_for(outer, shared, 0, 0)); });
+    // A frame takes as long to make as the chain is, so there is one for each thread and not for each stage.
+    const std::int64_t shares = thread_count();
+    parallel_for(shares, [&](std::int64_t share) {
+      const Frame frame = frame_for(outer, shared, 0, 0);
+      for (std::int64_t i = share; i < std::ssize(stages_); i += shares) stages_[i].instruction->finish(frame);
+    });
   }
 
  private:
