@@ -15,6 +15,9 @@ function(warmfuse_layer name)
   endif()
   add_library(warmfuse_${name} STATIC ${sources})
   target_link_libraries(warmfuse_${name} PUBLIC ${ARGN})
+  # The same objects serve programs and shared libraries, such as Python's extension.
+  set_target_properties(warmfuse_${name} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  target_compile_options(warmfuse_${name} PRIVATE -fno-semantic-interposition)
 endfunction()
 
 warmfuse_layer(support fmt::fmt Threads::Threads)

@@ -183,11 +183,16 @@ Buffer::Buffer(std::int64_t bytes, Device device) : size_(bytes), device_(device
   data_ = device.is_cuda() ? cuda::allocate(device, bytes) : LockedPool()->acquire(bytes);
 }
 
+Buffer::Buffer(std::byte* data, std::int64_t bytes, std::shared_ptr<const void> owner)
+    : data_(data), size_(bytes), is_shared_(true), owner_(std::move(owner), data) {}
+
 Buffer::Buffer(Buffer&& other) noexcept
     : data_(std::exchange(other.data_, nullptr)),
       size_(std::exchange(other.size_, 0)),
       origin_(other.origin_),
-      device_(other.device_) {}
+      device_(other.device_),
+      is_shared_(other.is_shared_),
+      owner_(std::move(other.owner_)) {}
 
 Buffer& Buffer::operator=(Buffer&& other) noexcept {
   Buffer taken(std::move(other));
@@ -195,11 +200,13 @@ Buffer& Buffer::operator=(Buffer&& other) noexcept {
   std::swap(size_, taken.size_);
   std::swap(origin_, taken.origin_);
   std::swap(device_, taken.device_);
+  std::swap(is_shared_, taken.is_shared_);
+  std::swap(owner_, taken.owner_);
   return *this;
 }
 
 Buffer::~Buffer() {
-  if (data_ == nullptr) return;
+  if (data_ == nullptr || owner_) return;
   if (device_.is_cuda()) {
     cuda::deallocate(device_, data_, size_);
   } else {
@@ -223,6 +230,17 @@ void Buffer::copy_from(const Buffer& source, std::int64_t from, std::int64_t to,
     on_host.copy_from(source, from, 0, bytes);
     copy_from(on_host, 0, to, bytes);
   }
+}
+
+std::shared_ptr<const void> Buffer::keep_alive() {
+  if (!owner_) {
+    auto owner = std::make_shared<Buffer>();
+    owner->data_ = data_;
+    owner->size_ = size_;
+    owner->device_ = device_;
+    owner_ = std::move(owner);
+  }
+  return owner_;
 }
 
 void Buffer::zero() {

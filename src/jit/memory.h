@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 
 #include "warmfuse/device.h"
 
@@ -19,6 +20,8 @@ class Buffer {
  public:
   Buffer() = default;
   explicit Buffer(std::int64_t bytes, Device device = {});
+  /// Another library's memory on the CPU, at any address, which `owner` keeps alive.
+  Buffer(std::byte* data, std::int64_t bytes, std::shared_ptr<const void> owner);
   Buffer(Buffer&& other) noexcept;
   Buffer& operator=(Buffer&& other) noexcept;
   ~Buffer();
@@ -31,6 +34,12 @@ class Buffer {
   void copy_from(const Buffer& source, std::int64_t from, std::int64_t to, std::int64_t bytes);
   void zero();
 
+  /// Keeps the memory alive, whichever buffer has it later.
+  std::shared_ptr<const void> keep_alive();
+  /// Whether another library may write to the memory.
+  bool is_shared() const { return is_shared_; }
+  void mark_shared() { is_shared_ = true; }
+
   /// Notes the run that computes the contents.
   void set_origin(RunNumber run) { origin_ = run; }
   /// Whether that run, or one that it was queued behind, is known to have failed.
@@ -41,6 +50,9 @@ class Buffer {
   std::int64_t size_ = 0;
   RunNumber origin_ = 0;
   Device device_;
+  bool is_shared_ = false;
+  /// If set, it frees the memory, and this buffer does not.
+  std::shared_ptr<const void> owner_;
 };
 
 /// Memory that only grows, for the thread that made it to reuse from call to call. What it outgrows goes back to the

@@ -1,6 +1,8 @@
 #include "runtime/array.h"
 
 #include <algorithm>
+#include <cstring>
+#include <utility>
 
 #include "ir/layout.h"
 #include "support/arithmetic.h"
@@ -31,6 +33,30 @@ Array Array::copy_to(Device target) const {
 
 void Array::overwrite_with(const Array& source) const {
   buffer->copy_from(*source.buffer, source.byte_offset, byte_offset, bytes());
+}
+
+void Array::overwrite_elements(const Array& source) const {
+  const std::int64_t count = shape.numel();
+  const std::int64_t element = size_of(dtype);
+  // Trailing dimensions that are dense on both sides move as one run.
+  int outer = shape.size();
+  std::int64_t run = 1;
+  for (; outer > 0; run *= shape[--outer]) {
+    if (shape[outer - 1] != 1 && (strides[outer - 1] != run || source.strides[outer - 1] != run)) break;
+  }
+  Shape index = Shape::filled(outer, 0);
+  std::int64_t to = 0;
+  std::int64_t from = 0;
+  for (std::int64_t done = 0; done < count; done += run) {
+    std::memcpy(data() + to * element, source.data() + from * element, static_cast<std::size_t>(run * element));
+    for (int axis = outer - 1; axis >= 0; --axis) {
+      to += strides[axis];
+      from += source.strides[axis];
+      if (++index[axis] < shape[axis]) break;
+      to -= shape[axis] * strides[axis];
+      from -= std::exchange(index[axis], 0) * source.strides[axis];
+    }
+  }
 }
 
 void Array::check_computed() const {

@@ -11,7 +11,7 @@
 namespace warmfuse::runtime {
 
 /// Elements in memory. Whoever holds an Array sees the same values for ever: before a pinned tensor is
-/// overwritten, the buffer that others share is swapped for a copy.
+/// overwritten, the buffer that others share is swapped for a copy. Only another library's writes show.
 struct Array {
   DType dtype = DType::Float32;
   Device device = {};
@@ -36,6 +36,8 @@ struct Array {
   }
   /// Overwrites this dense array with another of its size, on any device.
   void overwrite_with(const Array& source) const;
+  /// The same for any two layouts and alignments on the CPU.
+  void overwrite_elements(const Array& source) const;
   /// Throws if a failure on a GPU has voided the elements.
   void check_computed() const;
 };

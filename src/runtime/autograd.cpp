@@ -66,7 +66,7 @@ void Tensor::set_grad(const Tensor& grad) const {
 
 Tensor Tensor::detach() const {
   const GradMode off(false);
-  Tensor detached = new_handle(*this);
+  Tensor detached = recording().depth == 0 ? make_tensor(array_of("detach", *this)) : new_handle(*this);
   detached.impl_->is_view = true;
   return detached;
 }

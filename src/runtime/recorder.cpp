@@ -188,8 +188,10 @@ Tensor tensor_of(Array array) {
 }
 
 Tensor new_handle(const Tensor& tensor) {
-  if (recording().depth == 0 && !(is_grad_enabled() && tensor.requires_grad()))
-    return make_tensor(usable("detach", tensor).array);
+  if (recording().depth == 0 && !(is_grad_enabled() && tensor.requires_grad())) {
+    const Array& array = usable("detach", tensor).array;
+    return make_tensor(array.buffer->is_shared() ? array.copy_to(array.device) : array);
+  }
   return record([&] { return tensor_of(value_of("detach", tensor)); });
 }
 
@@ -221,6 +223,7 @@ void assign(std::string_view op, const Tensor& target, ir::Value value) {
   if (impl.is_view) {
     fail("{}: cannot write through a view, since views are values; call assign_slice_ on its base, or clone() it", op);
   }
+  if (impl.read_only) fail("{}: cannot write to shared memory that is read-only or overlaps itself; clone() it", op);
   if (impl.stand_in) forbid_replay(fmt::format("it changes an argument in place ({})", op));
   if (impl.edge.is_leaf() && r.builder.tracking)
     fail("{}: cannot change a leaf that requires a gradient; use no_grad()", op);

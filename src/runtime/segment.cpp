@@ -10,17 +10,17 @@
 namespace warmfuse::runtime {
 namespace {
 
-/// Before a tensor is overwritten, parts it from whoever else holds its buffer. If it is pinned, they get the copy.
-void unshare(TensorImpl& tensor) {
-  if (!tensor.pinned) {
-    tensor.array = tensor.array.copy_to(tensor.array.device);
-    return;
+constexpr long own_references = 2;  // To the buffer of a tensor that is written: the tensor's and the segment's.
+
+/// Tensors that another library gave may lie in the same memory, each with a buffer of its own.
+void part_from_inputs(const exec::Buffer& written, std::vector<Array>& inputs) {
+  for (Array& input : inputs) {
+    const exec::Buffer& read = *input.buffer;
+    if (&read != &written && input.device.is_cpu() && read.data() < written.data() + written.size() &&
+        written.data() < read.data() + read.size()) {
+      input = input.copy_to(input.device);
+    }
   }
-  exec::Buffer& shared = *tensor.array.buffer;
-  auto own = std::make_shared<exec::Buffer>(shared.size(), tensor.array.device);
-  own->copy_from(shared, 0, 0, shared.size());
-  std::swap(*own, shared);
-  tensor.array.buffer = std::move(own);
 }
 
 /// The addresses of one run. What lives on another device than the program's is copied there, and back if it changes.
@@ -29,11 +29,11 @@ class Arguments {
   Arguments(Segment& segment, std::size_t results) {
     const Compiled& compiled = *segment.compiled;
     for (std::size_t i = 0; i < segment.updated.size(); ++i) {
-      constexpr long own_references = 2;  // The tensor's and the segment's.
       if (segment.updated[i]->array.buffer.use_count() > own_references ||
           std::ranges::binary_search(compiled.kept_inputs, compiled.updated_inputs[i])) {
         unshare(*segment.updated[i]);
       }
+      if (segment.updated[i]->shares_memory()) part_from_inputs(*segment.updated[i]->array.buffer, segment.inputs);
     }
     frame.reserve(exec::first_input_slot + segment.inputs.size() + results);
     frame.resize(exec::first_input_slot);
@@ -115,7 +115,9 @@ std::vector<Array> compute(Segment& segment) {
                                     std::span(arguments.frame).subspan(exec::first_input_slot), segment.scalars);
   for (std::size_t i = 0; i < segment.outputs.size(); ++i) {
     const Device home = segment.outputs[i]->array.device;
-    if (home != compiled.device) arrays[i] = arrays[i].copy_to(home);
+    // A result such as a clone may be its input as it is, but only a view may change with another library's writes.
+    if (home != compiled.device || (arrays[i].buffer->is_shared() && !segment.outputs[i]->is_view))
+      arrays[i] = arrays[i].copy_to(home);
   }
   arguments.write_back();
   return arrays;
@@ -124,7 +126,15 @@ std::vector<Array> compute(Segment& segment) {
 void run_and_assign(Segment& segment) {
   const Compiled& compiled = *segment.compiled;
   std::vector<Array> arrays = compute(segment);
-  for (std::size_t i = 0; i < segment.outputs.size(); ++i) segment.outputs[i]->array = std::move(arrays[i]);
+  for (std::size_t i = 0; i < segment.outputs.size(); ++i) {
+    TensorImpl& tensor = *segment.outputs[i];
+    if (tensor.shares_memory()) {  // No update could write it, as it is strided or has a history.
+      if (tensor.array.buffer.use_count() > own_references || !compiled.kept_inputs.empty()) unshare(tensor);
+      tensor.array.overwrite_elements(arrays[i]);
+    } else {
+      tensor.array = std::move(arrays[i]);
+    }
+  }
   for (const auto* written : {&segment.outputs, &segment.updated}) {
     for (const TensorPtr& tensor : *written) {
       if (!tensor->edge.is_leaf()) tensor->edge = {};  // That was the history of its old value.
@@ -142,6 +152,18 @@ void run_and_assign(Segment& segment) {
 }
 
 }  // namespace
+
+void unshare(TensorImpl& tensor) {
+  if (!tensor.pinned) {
+    tensor.array = tensor.array.copy_to(tensor.array.device);
+    return;
+  }
+  exec::Buffer& shared = *tensor.array.buffer;
+  auto own = std::make_shared<exec::Buffer>(shared.size(), tensor.array.device);
+  own->copy_from(shared, 0, 0, shared.size());
+  std::swap(*own, shared);
+  tensor.array.buffer = std::move(own);
+}
 
 void run(Segment& segment) {
   trace::Span span(trace::Category::Run, "run core");

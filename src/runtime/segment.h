@@ -30,6 +30,9 @@ inline constexpr std::string_view arrow_name = "forward to backward";
 /// Runs the core, and gives the tracked outputs one backward node. If it throws, no tensor's value has changed.
 void run(Segment& segment);
 
+/// Before a tensor is overwritten, parts it from whoever else holds its buffer. If it is pinned, they get the copy.
+void unshare(TensorImpl& tensor);
+
 /// The backward node of a segment that has run. It takes the scalars, the sources and the inputs that it needs.
 std::shared_ptr<GradNode> make_segment_node(Segment& segment, std::vector<Array> saved);
 

@@ -36,7 +36,9 @@ void pin(const Tensor& tensor) {
   forbid_replay("it creates a module or an optimizer");
   const Array& array = array_of("pin", tensor);
   TensorImpl& impl = *tensor.impl();
-  if (!array.is_dense() || array.buffer->size() > array.bytes()) {
+  // Another tensor may be pinned to the same buffer.
+  const bool is_borrowed = !impl.pinned && (array.buffer.use_count() > 1 || array.buffer->is_shared());
+  if (!impl.shares_memory() && (is_borrowed || !array.is_dense() || array.buffer->size() > array.bytes())) {
     end_segment("");  // The recording may know the old layout.
     Array dense = Array::allocate(array.dtype, array.shape);
     tensor.read(array.dtype, dense.data());

@@ -41,6 +41,8 @@ struct TensorImpl {
 
   bool is_view = false;
   bool pinned = false;
+  /// It is in another library's memory, which must not be written.
+  bool read_only = false;
   /// It stands for an argument while a `Capture::Once` body is recorded.
   bool stand_in = false;
 
@@ -50,6 +52,8 @@ struct TensorImpl {
 
   bool is_pending() const { return recording != nullptr; }
   bool has_failed() const { return !is_pending() && !array.buffer; }
+  /// Whether another library sees its elements, and so must see its in-place ops.
+  bool shares_memory() const { return pinned && array.buffer->is_shared(); }
   void touch() { epoch.fetch_add(1, std::memory_order_relaxed); }
 };
 

@@ -1,0 +1,48 @@
+# The extension module warmfuse._core. The package can be imported from this folder of the build tree.
+
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
+                OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind 3 CONFIG REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
+nanobind_add_module(warmfuse_python NB_SUPPRESS_WARNINGS NB_DOMAIN warmfuse ${sources})
+get_target_property(nanobind_library warmfuse_python LINK_LIBRARIES)
+target_compile_options(${nanobind_library} PRIVATE -w)
+set(package ${CMAKE_CURRENT_BINARY_DIR}/warmfuse)
+set_target_properties(warmfuse_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})
+target_include_directories(warmfuse_python PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(warmfuse_python SYSTEM PRIVATE $<TARGET_PROPERTY:fmt::fmt,INTERFACE_INCLUDE_DIRECTORIES>)
+target_compile_definitions(warmfuse_python PRIVATE WARMFUSE_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(src/fmt.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
+# It carries whatever a bare system lacks. So it takes the layers as files, without the shared libraries of their
+# targets, and LLVM's archives instead.
+foreach(layer runtime jit passes codegen ir cache support)
+  target_link_libraries(warmfuse_python PRIVATE $<TARGET_FILE:warmfuse_${layer}>)
+endforeach()
+if(TARGET zstd::libzstd_static)
+  get_target_property(support_needs LLVMSupport INTERFACE_LINK_LIBRARIES)
+  list(TRANSFORM support_needs REPLACE libzstd_shared libzstd_static)
+  set_target_properties(LLVMSupport PROPERTIES INTERFACE_LINK_LIBRARIES "${support_needs}")
+endif()
+llvm_map_components_to_libnames(llvm_archives orcjit nativecodegen)
+target_link_libraries(warmfuse_python PRIVATE ${llvm_archives} Threads::Threads ${CMAKE_DL_LIBS})
+# PyTorch and JAX bring other versions of LLVM into the process, so no symbol but the module's entry shows.
+file(CONFIGURE OUTPUT exports.map CONTENT "{ global: PyInit__core; local: *; };\n")
+target_link_options(warmfuse_python PRIVATE LINKER:--as-needed
+                    LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/exports.map)
+
+file(MAKE_DIRECTORY ${package})
+file(GLOB members CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/warmfuse warmfuse/[!_]* warmfuse/_*.py)
+foreach(member ${members})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/warmfuse/${member} ${package}/${member} SYMBOLIC)
+endforeach()
+
+# The stubs are made from the module itself.
+nanobind_add_stub(warmfuse_python_stubs MODULE warmfuse._core RECURSIVE INCLUDE_PRIVATE
+                  OUTPUT_PATH ${package} OUTPUT ${package}/_core/__init__.pyi PYTHON_PATH ${CMAKE_CURRENT_BINARY_DIR}
+                  DEPENDS warmfuse_python ${CMAKE_CURRENT_SOURCE_DIR}/warmfuse/_methods.py)
+
+install(TARGETS warmfuse_python LIBRARY DESTINATION warmfuse COMPONENT python EXCLUDE_FROM_ALL)
+install(DIRECTORY ${package}/_core DESTINATION warmfuse COMPONENT python EXCLUDE_FROM_ALL)

@@ -1,0 +1,168 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <optional>
+
+#include "gil.h"
+#include "warmfuse/nn/module.h"
+#include "warmfuse/ops.h"
+
+namespace warmfuse::python {
+
+using namespace nb::literals;
+
+using TensorClass = nb::class_<Tensor>;
+using MaybeTensor = std::optional<Tensor>;
+using MaybeDType = std::optional<DType>;
+
+/// For an op that runs a core unless it is recorded, and for one that may run or wait in any case.
+inline constexpr nb::call_guard<UnlockedToRun> records;
+inline constexpr nb::call_guard<Unlocked> waits;
+
+inline Tensor or_undefined(const MaybeTensor& tensor) { return tensor ? *tensor : Tensor(); }
+inline MaybeTensor or_none(const Tensor& tensor) { return tensor.defined() ? MaybeTensor(tensor) : std::nullopt; }
+inline Tensor as(const Tensor& tensor, MaybeDType dtype) { return dtype ? tensor.to(*dtype) : tensor; }
+
+/// Makes each op a function, and a method of the tensor that is its first argument.
+struct Ops {
+  nb::module_ module;
+  TensorClass tensor;
+
+  template <class F, class... Extra>
+  void def(const char* name, const F& function, const Extra&... extra) {
+    module.def(name, function, "input"_a, extra...);
+    tensor.def(name, function, extra...);
+  }
+};
+
+/// Holds a scope of the C++ API open until `close`. Only that ends it, since a collection may run on any thread.
+template <class T>
+struct OpenScope {
+  template <class... Args>
+  explicit OpenScope(const Args&... args) : scope(new T(args...)) {}
+  void close() { delete std::exchange(scope, nullptr); }
+
+  T* scope;
+};
+
+/// A bool, an int or a float, of Python's or NumPy's.
+std::optional<Scalar> scalar_from(nb::handle object) noexcept;
+/// A tuple or list of integers.
+bool shape_from(nb::handle object, Shape& shape) noexcept;
+/// For a method that takes its sizes one by one.
+Shape shape_from_arguments(const char* op, const nb::args& sizes);
+
+void bind_values(nb::module_& core);
+void bind_tensor(nb::module_& core, TensorClass& tensor);
+void bind_elementwise(Ops& ops);
+void bind_layout(Ops& ops);
+void bind_reductions(Ops& ops);
+void bind_indexing(Ops& ops);
+void bind_creation(nb::module_& core);
+void bind_functional(nb::module_& functional, Ops& ops);
+void bind_collectives(nb::module_& collective);
+void bind_dlpack(nb::module_& core, TensorClass& tensor);
+void bind_autograd(nb::module_& core, TensorClass& tensor);
+void bind_jit(nb::module_& core);
+void bind_modules(nb::module_& core);
+void bind_optimizers(nb::module_& core);
+void bind_files(nb::module_& core);
+void bind_process(nb::module_& core);
+
+}  // namespace warmfuse::python
+
+// Assigning to a Tensor outdates captures, so these only ever construct one.
+namespace nanobind::detail {
+
+/// The caster of an argument that has no default constructor.
+template <class T>
+struct InPlaceCaster {
+  using Value = T;
+  template <class>
+  using Cast = const T&;
+  template <class>
+  static constexpr bool can_cast() {
+    return true;
+  }
+  explicit operator const T&() { return *value; }  // NOLINT(bugprone-unchecked-optional-access): set by from_python.
+
+  std::optional<T> value;
+};
+
+template <>
+struct type_caster<warmfuse::Scalar> : InPlaceCaster<warmfuse::Scalar> {
+  static constexpr auto Name = const_name("float");  // NOLINT(readability-identifier-naming)
+
+  bool from_python(handle source, std::uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    value = warmfuse::python::scalar_from(source);
+    return value.has_value();
+  }
+};
+
+template <>
+struct type_caster<warmfuse::Operand> : InPlaceCaster<warmfuse::Operand> {
+  // NOLINTNEXTLINE(readability-identifier-naming)
+  static constexpr auto Name = make_caster<warmfuse::Tensor>::Name + const_name(" | float");
+
+  bool from_python(handle source, std::uint32_t /*flags*/, cleanup_list* cleanup) noexcept {
+    if (make_caster<warmfuse::Tensor> tensor; !source.is_none() && tensor.from_python(source, 0, cleanup)) {
+      value.emplace(*static_cast<warmfuse::Tensor*>(tensor));
+    } else if (const std::optional<warmfuse::Scalar> scalar = warmfuse::python::scalar_from(source)) {
+      value.emplace(*scalar);
+    }
+    return value.has_value();
+  }
+};
+
+template <>
+struct type_caster<warmfuse::Shape> {
+  NB_TYPE_CASTER(warmfuse::Shape, io_name("collections.abc.Sequence[int]", "tuple[int, ...]"))
+
+  bool from_python(handle source, std::uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    return warmfuse::python::shape_from(source, value);
+  }
+  static handle from_cpp(const warmfuse::Shape& shape, rv_policy /*policy*/, cleanup_list* /*cleanup*/) noexcept {
+    PyObject* const sizes = PyTuple_New(shape.size());
+    for (int i = 0; sizes != nullptr && i < shape.size(); ++i)
+      PyTuple_SET_ITEM(sizes, i, PyLong_FromLongLong(shape[i]));
+    return sizes;
+  }
+};
+
+template <>
+struct type_caster<warmfuse::Dims> {
+  NB_TYPE_CASTER(warmfuse::Dims, const_name("int | collections.abc.Sequence[int]"))
+
+  bool from_python(handle source, std::uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    if (source.is_none() || warmfuse::python::shape_from(source, value)) return true;
+    const std::optional<warmfuse::Scalar> one = warmfuse::python::scalar_from(source);
+    if (!one || one->kind() != warmfuse::DType::Int64) return false;
+    value = one->integer();
+    return true;
+  }
+};
+
+template <>
+struct type_caster<warmfuse::ValuesAndIndices> {
+  NB_TYPE_CASTER(warmfuse::ValuesAndIndices, const_name("warmfuse._results.ValuesAndIndices"))
+
+  static handle from_cpp(const warmfuse::ValuesAndIndices& both, rv_policy /*policy*/,
+                         cleanup_list* /*cleanup*/) noexcept;
+};
+
+/// An ordered dict.
+template <>
+struct type_caster<warmfuse::NamedTensors> {
+  NB_TYPE_CASTER(warmfuse::NamedTensors,
+                 const_name("dict[str, ") + make_caster<warmfuse::Tensor>::Name + const_name("]"))
+
+  bool from_python(handle source, std::uint32_t flags, cleanup_list* cleanup) noexcept;
+  static handle from_cpp(const warmfuse::NamedTensors& tensors, rv_policy policy, cleanup_list* cleanup) noexcept;
+};
+
+}  // namespace nanobind::detail

@@ -1,0 +1,44 @@
+#include "binding.h"
+
+namespace warmfuse::python {
+
+void bind_collectives(nb::module_& collective) {
+  using Group = std::optional<ProcessGroup>;
+  static constexpr auto chosen = [](const Group& group) { return group ? *group : ProcessGroup(); };
+  nb::class_<ProcessGroup>(collective, "ProcessGroup", "Some of a job's processes; at first, all that mpirun started.")
+      .def(nb::init<>(), waits)
+      .def("rank", &ProcessGroup::rank)
+      .def("size", &ProcessGroup::size)
+      .def("split", &ProcessGroup::split, "color"_a, "key"_a = nb::none(), waits)
+      .def("barrier", &ProcessGroup::barrier, waits);
+  nb::enum_<ReduceOp>(collective, "ReduceOp")
+      .value("SUM", ReduceOp::Sum)
+      .value("AVG", ReduceOp::Avg)
+      .value("MAX", ReduceOp::Max)
+      .value("MIN", ReduceOp::Min);
+
+  collective.def(
+      "replicate", [](const Tensor& tensor, const Group& group) { return replicate(tensor, chosen(group)); },
+      "tensor"_a, "group"_a = nb::none(), waits);
+  collective.def(
+      "all_reduce",
+      [](const Tensor& tensor, ReduceOp op, const Group& group) { return all_reduce(tensor, op, chosen(group)); },
+      "tensor"_a, "op"_a = ReduceOp::Sum, "group"_a = nb::none(), waits);
+  for (const auto& [name, exchange] :
+       {std::pair("all_gather", &all_gather), std::pair("reduce_scatter", &reduce_scatter)}) {
+    collective.def(
+        name,
+        [exchange](const Tensor& tensor, std::int64_t dim, const Group& group) {
+          return exchange(tensor, dim, chosen(group));
+        },
+        "tensor"_a, "dim"_a = 0, "group"_a = nb::none(), waits);
+  }
+  const auto with_peer = [](decltype(&broadcast) exchange) {
+    return [=](const Tensor& tensor, int peer, const Group& group) { return exchange(tensor, peer, chosen(group)); };
+  };
+  collective.def("broadcast", with_peer(broadcast), "tensor"_a, "src"_a, "group"_a = nb::none(), waits);
+  collective.def("send", with_peer(send), "tensor"_a, "dst"_a, "group"_a = nb::none(), waits);
+  collective.def("recv", with_peer(recv), "like"_a, "src"_a, "group"_a = nb::none(), waits);
+}
+
+}  // namespace warmfuse::python

@@ -1,0 +1,117 @@
+// warmfuse/_dlpack.py speaks the protocol; this converts its capsules.
+
+#include <nanobind/ndarray.h>
+
+#include <algorithm>
+#include <array>
+
+#include "binding.h"
+#include "runtime/tensor_impl.h"
+#include "support/error.h"
+#include "warmfuse/placement.h"
+#include "warmfuse/shared_memory.h"
+
+namespace warmfuse::python {
+namespace {
+
+nb::dlpack::dtype dlpack_dtype(DType dtype) {
+  using Code = nb::dlpack::dtype_code;
+  const Code code = dtype == DType::Bool       ? Code::Bool
+                    : dtype == DType::UInt8    ? Code::UInt
+                    : dtype == DType::BFloat16 ? Code::Bfloat
+                    : is_floating(dtype)       ? Code::Float
+                                               : Code::Int;
+  return {.code = static_cast<std::uint8_t>(code), .bits = static_cast<std::uint8_t>(8 * size_of(dtype)), .lanes = 1};
+}
+
+DType dtype_from(nb::dlpack::dtype given) {
+  for (int i = 0; i <= static_cast<int>(DType::Float64); ++i) {
+    if (dlpack_dtype(static_cast<DType>(i)) == given) return static_cast<DType>(i);
+  }
+  constexpr std::array<const char*, 6> kinds = {"int", "uint", "float", "opaque", "bfloat", "complex"};
+  throw nb::type_error(fmt::format("warmfuse has no dtype {}{}",
+                                   given.code < kinds.size() ? kinds.at(given.code) : "like this float", given.bits)
+                           .c_str());
+}
+
+using AnyArray = nb::ndarray<nb::ro>;
+
+SharedMemory consume(const nb::capsule& capsule) {
+  nb::ndarray<> writable;
+  AnyArray array;
+  const bool is_writable = nb::try_cast(capsule, writable, false);
+  if (is_writable) {
+    array = AnyArray(writable);
+  } else if (!nb::try_cast(capsule, array, false)) {
+    throw nb::buffer_error("from_dlpack: this capsule holds no tensor; each can be used only once");
+  }
+  if (array.device_type() != nb::device::cpu::value && array.device_type() != nb::device::cuda_host::value)
+    throw nb::buffer_error("from_dlpack: only the CPU's memory can be shared");
+  // The engine keeps to `read_only`.
+  return {.data = const_cast<void*>(array.data()),
+          .dtype = dtype_from(array.dtype()),
+          .shape = Shape(std::span(array.shape_ptr(), array.ndim())),
+          .strides = Shape(std::span(array.stride_ptr(), array.ndim())),
+          .read_only = !is_writable,
+          .owner = guard(std::move(array))};
+}
+
+Tensor from_capsule(const nb::capsule& capsule, std::optional<bool> copy, bool read_only) {
+  SharedMemory memory = consume(capsule);
+  memory.read_only = memory.read_only || read_only;
+  if (copy != true && can_share(memory)) return from_memory(memory);
+  if (copy == false) throw nb::buffer_error("from_dlpack: the elements are not aligned, so they must be copied");
+  const Unlocked unlocked;
+  const DeviceScope on_host(Device::cpu());
+  const Tensor copied = copy_from_memory(memory);
+  return copy == true ? copied : copied.detach();  // A write that was meant for the other side must not get lost.
+}
+
+template <class... Access>
+nb::object exported(const SharedMemory& memory) {
+  using Owner = std::shared_ptr<const void>;
+  const nb::capsule owner(new Owner(memory.owner), [](void* pointer) noexcept { delete static_cast<Owner*>(pointer); });
+  std::array<std::size_t, max_rank> shape{};
+  std::ranges::copy(memory.shape, shape.begin());
+  // The engine gives a dimension of size 1 the stride 0, which other libraries take for a broadcast.
+  Shape strides = memory.strides;
+  for (int axis = strides.size() - 1; axis >= 0; --axis) {
+    if (memory.shape[axis] == 1)
+      strides[axis] = axis + 1 < strides.size() ? std::abs(strides[axis + 1]) * memory.shape[axis + 1] : 1;
+  }
+  return nb::ndarray<nb::array_api, Access...>(memory.data, memory.shape.size(), shape.data(), owner, strides.begin(),
+                                               dlpack_dtype(memory.dtype), nb::device::cpu::value)
+      .cast(nb::rv_policy::reference);
+}
+
+/// Some consumers, PyTorch among them, abort on a negative stride.
+nb::object share(const Tensor& tensor, std::optional<bool> copy) {
+  SharedMemory memory;
+  {
+    const Unlocked unlocked(copy == true || tensor.impl()->is_pending());
+    if (copy != true) memory = share_memory(tensor);
+  }
+  const bool runs_backwards = std::ranges::any_of(memory.strides, [](std::int64_t stride) { return stride < 0; });
+  if (runs_backwards && copy == false)
+    throw nb::buffer_error("__dlpack__: the elements run backwards, so they must be copied");
+  if (copy == true || runs_backwards) {
+    const Unlocked unlocked;
+    const DeviceScope on_host(Device::cpu());
+    memory = share_memory(copy_from_memory(share_memory(tensor.detach().to(Device::cpu()))));
+    memory.read_only = copy != true;
+  }
+  return memory.read_only ? exported<nb::ro>(memory) : exported<>(memory);
+}
+
+}  // namespace
+
+void bind_dlpack(nb::module_& core, TensorClass& tensor) {
+  core.def("from_capsule", &from_capsule, "capsule"_a, "copy"_a = nb::none(), "read_only"_a = false,
+           nb::sig("def from_capsule(capsule: object, copy: bool | None = None, read_only: bool = False) -> Tensor"));
+  core.def("is_versioned",
+           [](nb::handle capsule) { return PyCapsule_IsValid(capsule.ptr(), "dltensor_versioned") != 0; });
+  tensor.def("_share", &share, "copy"_a = nb::none(),
+             nb::sig("def _share(self, copy: bool | None = None) -> typing.Any"));
+}
+
+}  // namespace warmfuse::python

@@ -1,0 +1,158 @@
+#include "binding.h"
+#include "runtime/record.h"
+#include "support/error.h"
+
+namespace warmfuse::python {
+namespace {
+
+using std::int64_t;
+using std::string_view;
+
+Reduction reduction_named(string_view op, string_view name) {
+  if (name == "mean") return Reduction::Mean;
+  if (name == "sum") return Reduction::Sum;
+  if (name != "none") fail(R"({}: reduction is "{}", and must be "none", "mean" or "sum")", op, name);
+  return Reduction::None;
+}
+
+void bind_activations(nb::module_& m, Ops& ops) {
+  m.def("relu", &relu, "input"_a, records);
+  m.def("silu", &silu, "input"_a, records);
+  m.def("sigmoid", &sigmoid, "input"_a, records);
+  m.def("tanh", &tanh, "input"_a, records);
+  m.def("logsigmoid", &logsigmoid, "input"_a, records);
+  m.def("leaky_relu", &leaky_relu, "input"_a, "negative_slope"_a = 0.01, records);
+  m.def("elu", &elu, "input"_a, "alpha"_a = 1.0, records);
+  m.def("softplus", &softplus, "input"_a, "beta"_a = 1.0, "threshold"_a = 20.0, records);
+  m.def(
+      "gelu",
+      [](const Tensor& input, string_view approximate) {
+        if (approximate != "none" && approximate != "tanh")
+          fail(R"(gelu: approximate is "{}", and must be "none" or "tanh")", approximate);
+        return gelu(input, approximate == "tanh" ? Approximate::Tanh : Approximate::None);
+      },
+      "input"_a, "approximate"_a = "none", records);
+  for (const auto& [name, normalise] : {std::pair("softmax", &softmax), std::pair("log_softmax", &log_softmax)}) {
+    const auto function = [normalise](const Tensor& input, int64_t dim, MaybeDType dtype) {
+      return runtime::record([&] { return normalise(as(input, dtype), dim); });
+    };
+    m.def(name, function, "input"_a, "dim"_a, "dtype"_a = nb::none(), records);
+    ops.def(name, function, "dim"_a, "dtype"_a = nb::none(), records);
+  }
+}
+
+void bind_layers(nb::module_& m) {
+  m.def(
+      "linear",
+      [](const Tensor& input, const Tensor& weight, const MaybeTensor& bias) {
+        return linear(input, weight, or_undefined(bias));
+      },
+      "input"_a, "weight"_a, "bias"_a = nb::none(), records);
+  m.def("embedding", &embedding, "input"_a, "weight"_a, "padding_idx"_a = nb::none(), nb::kw_only(), "sparse"_a = false,
+        records);
+  m.def("one_hot", &one_hot, "tensor"_a, "num_classes"_a = -1, waits);
+  m.def(
+      "layer_norm",
+      [](const Tensor& input, const Dims& shape, const MaybeTensor& weight, const MaybeTensor& bias, double eps) {
+        return layer_norm(input, shape, or_undefined(weight), or_undefined(bias), eps);
+      },
+      "input"_a, "normalized_shape"_a, "weight"_a = nb::none(), "bias"_a = nb::none(), "eps"_a = 1e-5, records);
+  m.def(
+      "rms_norm",
+      [](const Tensor& input, const Dims& shape, const MaybeTensor& weight, std::optional<double> eps) {
+        return rms_norm(input, shape, or_undefined(weight), eps);
+      },
+      "input"_a, "normalized_shape"_a, "weight"_a = nb::none(), "eps"_a = nb::none(), records);
+  m.def(
+      "dropout", [](const Tensor& input, double p, bool training) { return dropout(input, p, training); }, "input"_a,
+      "p"_a = 0.5, "training"_a = true, records);
+  m.def(
+      "pad",
+      [](const Tensor& input, const std::vector<int64_t>& widths, string_view mode,
+         const std::optional<Scalar>& value) {
+        if (mode != "constant") fail(R"(pad: mode is "{}", and must be "constant")", mode);
+        return pad(input, widths, value.value_or(0));
+      },
+      "input"_a, "pad"_a, "mode"_a = "constant", "value"_a = nb::none(), records);
+  m.def(
+      "scaled_dot_product_attention",
+      [](const Tensor& query, const Tensor& key, const Tensor& value, const MaybeTensor& attn_mask, double dropout_p,
+         bool is_causal, std::optional<double> scale, bool enable_gqa) {
+        return scaled_dot_product_attention(query, key, value,
+                                            {.attn_mask = or_undefined(attn_mask),
+                                             .dropout_p = dropout_p,
+                                             .is_causal = is_causal,
+                                             .scale = scale,
+                                             .enable_gqa = enable_gqa});
+      },
+      "query"_a, "key"_a, "value"_a, "attn_mask"_a = nb::none(), "dropout_p"_a = 0.0, "is_causal"_a = false,
+      nb::kw_only(), "scale"_a = nb::none(), "enable_gqa"_a = false, records);
+}
+
+// PyTorch has deprecated arguments before `reduction`, so from there on these take only keywords.
+void bind_losses(nb::module_& m) {
+  m.def(
+      "cross_entropy",
+      [](const Tensor& input, const Tensor& target, const MaybeTensor& weight, int64_t ignore_index,
+         string_view reduction, double label_smoothing) {
+        return cross_entropy(input, target,
+                             {.weight = or_undefined(weight),
+                              .ignore_index = ignore_index,
+                              .reduction = reduction_named("cross_entropy", reduction),
+                              .label_smoothing = label_smoothing});
+      },
+      "input"_a, "target"_a, "weight"_a = nb::none(), nb::kw_only(), "ignore_index"_a = -100, "reduction"_a = "mean",
+      "label_smoothing"_a = 0.0, records);
+  m.def(
+      "nll_loss",
+      [](const Tensor& input, const Tensor& target, const MaybeTensor& weight, int64_t ignore_index,
+         string_view reduction) {
+        return nll_loss(input, target,
+                        {.weight = or_undefined(weight),
+                         .ignore_index = ignore_index,
+                         .reduction = reduction_named("nll_loss", reduction)});
+      },
+      "input"_a, "target"_a, "weight"_a = nb::none(), nb::kw_only(), "ignore_index"_a = -100, "reduction"_a = "mean",
+      records);
+  m.def(
+      "binary_cross_entropy_with_logits",
+      [](const Tensor& input, const Tensor& target, const MaybeTensor& weight, string_view reduction,
+         const MaybeTensor& pos_weight) {
+        return binary_cross_entropy_with_logits(
+            input, target,
+            {.weight = or_undefined(weight),
+             .reduction = reduction_named("binary_cross_entropy_with_logits", reduction),
+             .pos_weight = or_undefined(pos_weight)});
+      },
+      "input"_a, "target"_a, "weight"_a = nb::none(), nb::kw_only(), "reduction"_a = "mean",
+      "pos_weight"_a = nb::none(), records);
+  for (const auto& [name, loss] : {std::pair("mse_loss", &mse_loss), std::pair("l1_loss", &l1_loss)}) {
+    m.def(
+        name,
+        [name, loss](const Tensor& input, const Tensor& target, string_view reduction) {
+          return loss(input, target, reduction_named(name, reduction));
+        },
+        "input"_a, "target"_a, nb::kw_only(), "reduction"_a = "mean", records);
+  }
+  const auto with_threshold = [](const char* name, decltype(&huber_loss) loss) {
+    return [=](const Tensor& input, const Tensor& target, string_view reduction, double threshold) {
+      return loss(input, target, reduction_named(name, reduction), threshold);
+    };
+  };
+  m.def("smooth_l1_loss", with_threshold("smooth_l1_loss", smooth_l1_loss), "input"_a, "target"_a, nb::kw_only(),
+        "reduction"_a = "mean", "beta"_a = 1.0, records);
+  m.def("huber_loss", with_threshold("huber_loss", huber_loss), "input"_a, "target"_a, "reduction"_a = "mean",
+        "delta"_a = 1.0, records);
+}
+
+}  // namespace
+
+void bind_functional(nb::module_& functional, Ops& ops) {
+  ops.def("matmul", &matmul, "other"_a, records);
+  ops.tensor.def("__matmul__", &matmul, nb::is_operator(), records);
+  bind_activations(functional, ops);
+  bind_layers(functional);
+  bind_losses(functional);
+}
+
+}  // namespace warmfuse::python

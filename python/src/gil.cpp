@@ -1,0 +1,86 @@
+#include "gil.h"
+
+#include <unistd.h>
+
+#include <atomic>
+#include <unordered_set>
+
+#include "runtime/recorder.h"
+
+namespace warmfuse::python {
+namespace {
+
+constinit std::atomic<Guarded*> waiting_for_gil = nullptr;
+
+void take_gil(PyThreadState* state) {
+  try {
+    PyEval_RestoreThread(state);
+  } catch (...) {
+    // Python is exiting, and ends its daemon threads by an unwinding that would abort in a destructor.
+    while (true) pause();
+  }
+}
+
+std::unordered_set<nb::object*>& kept_objects() {
+  static auto* const objects = new std::unordered_set<nb::object*>;
+  return *objects;
+}
+
+/// Null while this thread has the GIL, or has not given it up here.
+constinit thread_local PyThreadState* given_up = nullptr;
+
+}  // namespace
+
+Unlocked::Unlocked(bool wanted) : state_(wanted ? PyEval_SaveThread() : nullptr) { given_up = state_; }
+
+Unlocked::~Unlocked() {
+  if (state_ == nullptr) return;
+  take_gil(state_);
+  given_up = nullptr;
+  if (waiting_for_gil.load(std::memory_order_relaxed) == nullptr) return;
+  for (Guarded* guarded = waiting_for_gil.exchange(nullptr); guarded != nullptr;)
+    delete std::exchange(guarded, guarded->next);
+}
+
+UnlockedToRun::UnlockedToRun() : Unlocked(runtime::recording().depth == 0) {}
+
+Locked::Locked() : taken_(given_up != nullptr) {
+  if (taken_) take_gil(std::exchange(given_up, nullptr));
+}
+
+Locked::~Locked() {
+  if (taken_ && PyGILState_Check() != 0) given_up = PyEval_SaveThread();
+}
+
+void Guarded::release(Guarded* guarded) noexcept {
+  if (!nb::is_alive()) return;
+  if (given_up == nullptr && PyGILState_Check() != 0) {
+    delete guarded;
+    return;
+  }
+  guarded->next = waiting_for_gil.load();
+  while (!waiting_for_gil.compare_exchange_weak(guarded->next, guarded)) {
+  }
+}
+
+struct Kept::Entry : Guarded {
+  explicit Entry(nb::handle given) : object(nb::borrow(given)) { kept_objects().insert(&object); }
+  ~Entry() override { kept_objects().erase(&object); }
+
+  nb::object object;
+};
+
+Kept::Kept(nb::handle object) : entry_(new Entry(object), &Guarded::release) {}
+
+nb::object Kept::get() const {
+  if (!entry_->object.is_valid()) throw Error("warmfuse has let go of its Python objects, as Python is exiting");
+  return entry_->object;
+}
+
+void Kept::release_all() {
+  while (!kept_objects().empty()) {  // Each may take others with it.
+    const nb::object last = std::move(*kept_objects().extract(kept_objects().begin()).value());
+  }
+}
+
+}  // namespace warmfuse::python

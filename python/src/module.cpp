@@ -1,0 +1,56 @@
+#include "binding.h"
+
+namespace warmfuse::python {
+namespace {
+
+/// Messages may quote a file's bytes, which need not be UTF-8; `%s` replaces those that are not.
+template <class E>
+void define_error(nb::module_& core, const char* name, const char* doc) {
+  const nb::object type = nb::steal(
+      PyErr_NewExceptionWithDoc((std::string("warmfuse._core.") + name).c_str(), doc, PyExc_RuntimeError, nullptr));
+  core.attr(name) = type;
+  const auto translate = [](const std::exception_ptr& thrown, void* python_type) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const E& error) {
+      PyErr_Format(static_cast<PyObject*>(python_type), "%s", error.what());
+    }
+  };
+  nb::register_exception_translator(translate, type.inc_ref().ptr());
+}
+
+void bind_all(nb::module_& core) {
+  core.attr("__version__") = WARMFUSE_VERSION;
+  define_error<Error>(core, "Error", "A fault in the caller's input. The message opens with the op.");
+  define_error<InternalError>(core, "InternalError", "A fault in warmfuse itself.");
+  // What is left at exit may be any library's doing, so only `python -X dev` hears of it.
+  nb::set_leak_warnings(nb::cast<bool>(nb::module_::import_("sys").attr("flags").attr("dev_mode")));
+  nb::module_::import_("atexit").attr("register")(nb::cpp_function(&Kept::release_all));
+
+  bind_values(core);
+  TensorClass tensor(core, "Tensor", "An n-dimensional array. Views of it are values, which refuse in-place ops.",
+                     nb::is_weak_referenceable());
+  Ops ops{.module = core.def_submodule("ops"), .tensor = tensor};
+  nb::module_ functional = core.def_submodule("functional");
+  nb::module_ collective = core.def_submodule("collective");
+  bind_elementwise(ops);
+  bind_layout(ops);
+  bind_reductions(ops);
+  bind_indexing(ops);
+  bind_functional(functional, ops);
+  bind_collectives(collective);
+  bind_creation(core);
+  bind_dlpack(core, tensor);
+  bind_autograd(core, tensor);
+  bind_tensor(core, tensor);
+  bind_jit(core);
+  bind_modules(core);
+  bind_optimizers(core);
+  bind_files(core);
+  bind_process(core);
+}
+
+}  // namespace
+}  // namespace warmfuse::python
+
+NB_MODULE(_core, core) { warmfuse::python::bind_all(core); }

@@ -1,0 +1,116 @@
+// The state of the process and of a thread: devices, modes, the generator, the caches and the profiler.
+
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/pair.h>
+
+#include "binding.h"
+#include "support/error.h"
+#include "warmfuse/autocast.h"
+#include "warmfuse/jit.h"
+#include "warmfuse/placement.h"
+#include "warmfuse/profiler.h"
+#include "warmfuse/random.h"
+
+namespace warmfuse::python {
+namespace {
+
+template <class T>
+using Counts = std::initializer_list<std::pair<const char*, std::int64_t T::*>>;
+
+/// A class of read-only figures, which prints them all.
+template <class T>
+nb::class_<T> bind_figures(nb::module_& core, const char* name, const char* doc, Counts<T> counts) {
+  nb::class_<T> figures(core, name, doc);
+  for (const auto& [field, member] : counts) figures.def_ro(field, member);
+  figures.def("__repr__", [name](nb::handle_t<T> self) {
+    std::string fields;
+    for (const nb::handle field : self.type().attr("__dict__")) {
+      const auto text = nb::cast<std::string>(field);
+      if (!text.starts_with('_'))
+        fields += fmt::format("{}{}={}", fields.empty() ? "" : ", ", text, nb::repr(self.attr(field)).c_str());
+    }
+    return fmt::format("{}({})", name, fields);
+  });
+  return figures;
+}
+
+void bind_caches(nb::module_& core) {
+  bind_figures<Stats>(core, "Stats", "What a compiled function, or the whole process, has done so far.",
+                      {{"calls", &Stats::calls},
+                       {"replays", &Stats::replays},
+                       {"hits", &Stats::hits},
+                       {"misses", &Stats::misses},
+                       {"backward_hits", &Stats::backward_hits},
+                       {"backward_misses", &Stats::backward_misses},
+                       {"kernels_compiled", &Stats::kernels_compiled},
+                       {"kernels_loaded", &Stats::kernels_loaded},
+                       {"launches", &Stats::launches},
+                       {"matmul_launches", &Stats::matmul_launches},
+                       {"leases_live", &Stats::leases_live},
+                       {"leases_peak", &Stats::leases_peak},
+                       {"saved_bytes", &Stats::saved_bytes},
+                       {"workspace_bytes", &Stats::workspace_bytes}})
+      .def_ro("build_ms", &Stats::build_ms)
+      .def_ro("last_miss", &Stats::last_miss);
+  bind_figures<CoreCacheInfo>(core, "CoreCacheInfo", "The in-memory cache of cores, which all functions share.",
+                              {{"cores", &CoreCacheInfo::cores},
+                               {"bytes", &CoreCacheInfo::bytes},
+                               {"limit_bytes", &CoreCacheInfo::limit_bytes},
+                               {"evictions", &CoreCacheInfo::evictions},
+                               {"kernels", &CoreCacheInfo::kernels}});
+  core.def("stats", &stats, waits, "The totals of the process, eager ops included.");
+  core.def("core_cache_info", &core_cache_info, waits);
+  core.def("set_core_cache_limit", &set_core_cache_limit, "bytes"_a, waits,
+           "Bounds the cache, evicting the least recently used cores.");
+  core.def("clear_core_cache", &clear_core_cache, waits, "Evicts every core and returns idle memory to the system.");
+}
+
+template <class T, class... Args>
+nb::class_<OpenScope<T>> bind_scope(nb::module_& core, const char* name) {
+  return nb::class_<OpenScope<T>>(core, name).def(nb::init<Args...>(), waits).def("close", &OpenScope<T>::close, waits);
+}
+
+void bind_profiler(nb::module_& core) {
+  nb::class_<Profiler>(core, "Profiler")
+      .def(
+          "__init__",
+          [](Profiler* self, const std::filesystem::path& path, std::int64_t max_bytes) {
+            new (self) Profiler(path, {.max_bytes = max_bytes});
+          },
+          waits)
+      .def_prop_ro("path", [](const Profiler& self) { return std::filesystem::path(self.path()); })
+      .def("stop", &Profiler::stop, waits);
+  using Span = OpenScope<TraceSpan>;
+  bind_scope<TraceSpan, std::string_view>(core, "TraceSpan")
+      .def("set", [](Span& self, std::string_view key, std::string_view text) { self.scope->set(key, text); })
+      .def("set", [](Span& self, std::string_view key, Scalar number) {
+        number.kind() == DType::Float64 ? self.scope->set(key, number.real()) : self.scope->set(key, number.integer());
+      });
+}
+
+}  // namespace
+
+void bind_process(nb::module_& core) {
+  bind_caches(core);
+  bind_profiler(core);
+
+  bind_scope<DeviceScope, Device>(core, "DeviceScope");
+  core.def("get_default_device", &default_device);
+  core.def("set_default_device", &set_default_device, waits);
+  core.def("cuda_device_count", &cuda_device_count, waits);
+  core.def("synchronize", &synchronize, waits);
+
+  bind_scope<Autocast, bool>(core, "Autocast");
+  core.def("is_autocast_enabled", &is_autocast_enabled);
+
+  using State = std::pair<std::uint64_t, std::uint64_t>;
+  core.def("manual_seed", &manual_seed, "seed"_a, "Restarts the generator. A process starts from seed 0.");
+  core.def(
+      "get_rng_state", [] { return State(get_rng_state().seed, get_rng_state().counter); },
+      "The seed, and the count of draws.");
+  core.def(
+      "set_rng_state", [](State state) { set_rng_state({.seed = state.first, .counter = state.second}); },
+      "new_state"_a);
+}
+
+}  // namespace warmfuse::python

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+
+#include "runtime/record.h"
+
+namespace warmfuse::python {
+
+/// The base of modules and optimizers. A capture that has read any attribute of one is replayed only until one is set.
+struct Watched {
+  Watched() : serial(++latest_serial) {}
+
+  /// Stands for it in a signature, as its address may be used again.
+  std::uint64_t serial;
+  runtime::Tracked version{"an attribute of a module or an optimizer", 0.0};
+
+  static inline std::uint64_t latest_serial = 0;
+};
+
+}  // namespace warmfuse::python

@@ -1,0 +1,52 @@
+"""A JIT engine for training dynamic models. Names, arguments and defaults follow PyTorch."""
+
+from . import _methods as _methods
+from . import autograd as autograd
+from . import cuda as cuda
+from . import distributed as distributed
+from . import nn as nn
+from . import optim as optim
+from ._core import CoreCacheInfo as CoreCacheInfo
+from ._core import Device as Device
+from ._core import DType as DType
+from ._core import Error as Error
+from ._core import InternalError as InternalError
+from ._core import Stats as Stats
+from ._core import Tensor as Tensor
+from ._core import __version__ as __version__
+from ._core import bernoulli as bernoulli
+from ._core import clear_core_cache as clear_core_cache
+from ._core import core_cache_info as core_cache_info
+from ._core import get_default_device as get_default_device
+from ._core import get_rng_state as get_rng_state
+from ._core import is_autocast_enabled as is_autocast_enabled
+from ._core import is_grad_enabled as is_grad_enabled
+from ._core import manual_seed as manual_seed
+from ._core import multinomial as multinomial
+from ._core import set_core_cache_limit as set_core_cache_limit
+from ._core import set_rng_state as set_rng_state
+from ._core import stats as stats
+from ._core.ops import *
+from ._creation import *
+from ._dlpack import from_dlpack as from_dlpack
+from ._dlpack import from_numpy as from_numpy
+from ._files import *
+from ._jit import CompiledFunction as CompiledFunction
+from ._jit import jit as jit
+from ._modes import *
+from ._profiler import Profiler as Profiler
+from ._profiler import trace_span as trace_span
+from ._results import ValuesAndIndices as ValuesAndIndices
+from .autograd import checkpoint as checkpoint
+
+device = Device
+dtype = DType
+
+bool = DType.bool
+uint8 = DType.uint8
+int32 = DType.int32
+int64 = long = DType.int64
+float16 = half = DType.float16
+bfloat16 = DType.bfloat16
+float32 = DType.float32
+float64 = double = DType.float64

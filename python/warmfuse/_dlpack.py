@@ -1,0 +1,77 @@
+"""Exchange with other libraries by DLPack."""
+
+from typing import Any
+
+from . import _core
+from ._core import DType, Tensor
+
+_CPU, _CUDA = 1, 2
+
+
+def from_dlpack(ext_tensor: Any, *, copy: bool | None = None) -> Tensor:
+    """A tensor in the memory of another library's array on the CPU, or of a DLPack capsule.
+
+    Each side sees what the other writes. With `copy=True` it has memory of its own. Elements that are not aligned to
+    their size are copied too, unless `copy=False` makes that an error.
+    """
+    if type(ext_tensor).__name__ == "PyCapsule":
+        return _core.from_capsule(ext_tensor, copy)
+    if not hasattr(ext_tensor, "__dlpack__"):
+        raise TypeError(f"from_dlpack: {type(ext_tensor).__name__} has no __dlpack__")
+    if type(ext_tensor).__module__ == "torch" and ext_tensor.is_neg():  # Its capsule would lose the sign.
+        raise BufferError("from_dlpack: this tensor is negated lazily; call resolve_neg()")
+    try:
+        capsule = ext_tensor.__dlpack__(max_version=(1, 1))
+    except TypeError:
+        capsule = ext_tensor.__dlpack__()
+    # A capsule without a version cannot say whether its array may be written, and JAX's may not.
+    return _core.from_capsule(capsule, copy, not _core.is_versioned(capsule))
+
+
+def from_numpy(ndarray: Any) -> Tensor:
+    """A tensor in the memory of a NumPy array."""
+    return from_dlpack(ndarray)
+
+
+def _share(tensor: Tensor, op: str, copy: bool | None) -> Any:
+    if tensor.requires_grad and _core.is_grad_enabled():
+        raise BufferError(f"{op}: the tensor requires a gradient; use detach(), or no_grad()")
+    if tensor.device.type != "cpu" and not copy:
+        raise BufferError(f"{op}: only the CPU's memory can be shared, and this is on {tensor.device}; use cpu()")
+    return tensor._share(copy)
+
+
+def to_capsule(
+    self: Tensor,
+    *,
+    stream: object = None,
+    max_version: tuple[int, int] | None = None,
+    dl_device: tuple[int, int] | None = None,
+    copy: bool | None = None,
+) -> Any:
+    if stream not in (None, -1):
+        raise BufferError("__dlpack__: the CPU has no streams")
+    return _share(self, "__dlpack__", copy).__dlpack__(max_version=max_version, dl_device=dl_device)
+
+
+def device_of(self: Tensor) -> tuple[int, int]:
+    index = self.device.index
+    return (_CPU, 0) if index is None else (_CUDA, index)
+
+
+def to_numpy(self: Tensor) -> Any:
+    """A NumPy array in this tensor's memory. That of a view is read-only."""
+    return to_array(self)
+
+
+def to_array(self: Tensor, dtype: Any = None, copy: bool | None = None) -> Any:
+    import numpy
+
+    if self.dtype is DType.bfloat16:
+        raise TypeError("numpy: NumPy has no bfloat16; use float()")
+    array = numpy.asarray(_share(self, "numpy", copy))
+    if dtype is None or array.dtype == dtype:
+        return array
+    if copy is False:
+        raise ValueError(f"numpy: converting {self.dtype} to {numpy.dtype(dtype)} needs a copy")
+    return array.astype(dtype)

@@ -1,0 +1,188 @@
+"""`x[index]` and `x[index] = value`, written in ops."""
+
+import operator
+from typing import Any, NamedTuple
+
+from ._core import DType, Error, Tensor
+from ._core.ops import cat, where
+from ._creation import arange, full, tensor, zeros
+
+Part = int | slice | Tensor | None
+
+
+def _part(item: Any, device: Any) -> Part:
+    if item is None or isinstance(item, slice):
+        return item
+    if not isinstance(item, Tensor):
+        if not isinstance(item, (bool, list, tuple, range)) and not hasattr(item, "__array__"):
+            try:
+                return operator.index(item)
+            except TypeError:
+                raise IndexError(f"an index cannot be a {type(item).__name__}") from None
+        if getattr(item, "ndim", None) == 0 and type(item.item()) is int:
+            return operator.index(item)
+        is_empty = isinstance(item, (list, tuple, range)) and not item
+        item = tensor(item, dtype=DType.int64 if is_empty else None, device=device)
+    assert isinstance(item, Tensor)
+    if item.dtype not in (DType.bool, DType.int32, DType.int64):
+        raise IndexError(f"an index must be of int64, int32 or bool, not {item.dtype}")
+    return item
+
+
+def _width(part: Part) -> int:
+    """How many dimensions it indexes."""
+    if isinstance(part, Tensor) and part.dtype is DType.bool:
+        return part.ndim
+    return 0 if part is None else 1
+
+
+def _parts(x: Tensor, index: Any) -> list[Part]:
+    """The index without its Ellipsis."""
+    parts: list[Part] = []
+    gap = None
+    for item in index if isinstance(index, tuple) else (index,):
+        if item is not Ellipsis:
+            parts.append(item if type(item) in (int, slice) else _part(item, x.device))
+        elif gap is None:
+            gap = len(parts)
+        else:
+            raise IndexError("an index can have only one Ellipsis")
+    left = x.ndim - sum(map(_width, parts))
+    if left < 0:
+        raise IndexError(f"too many indices for a tensor of shape {list(x.shape)}")
+    if gap is not None:
+        parts[gap:gap] = [slice(None)] * left
+    return parts
+
+
+def _position(index: int, size: int) -> int:
+    if not -size <= index < size:
+        raise IndexError(f"index {index} is out of range for a dimension of size {size}")
+    return index % size
+
+
+def _bounds(part: slice, size: int) -> tuple[int, int, int]:
+    start, end, step = part.indices(size)
+    if step < 0:
+        raise ValueError("the step of a slice must be positive; use flip()")
+    return start, max(start, end), step
+
+
+class _Lookup(NamedTuple):
+    dim: int
+    positions: Tensor
+
+
+def _view(x: Tensor, parts: list[Part]) -> tuple[Tensor, list[_Lookup]]:
+    """Applies the numbers, slices and Nones. What is left are tensors of positions."""
+    lookups: list[_Lookup] = []
+    dim = 0
+    for part in parts:
+        if isinstance(part, slice):
+            size = x.size(dim)
+            bounds = _bounds(part, size)
+            if bounds != (0, size, 1):
+                x = x._slice(dim, *bounds)
+        elif isinstance(part, int):
+            x = x.select(dim, _position(part, x.size(dim)))
+            continue
+        elif part is None:
+            x = x.unsqueeze(dim)
+        elif part.dtype is not DType.bool:
+            lookups.append(_Lookup(dim, part))
+        else:
+            if part.ndim == 0:
+                x, part = x.unsqueeze(dim), part.unsqueeze(0)
+            if part.shape != x.shape[dim : dim + part.ndim]:
+                raise IndexError(f"a mask of {list(part.shape)} does not fit {list(x.shape)} at dimension {dim}")
+            lookups += [_Lookup(dim + i, column) for i, column in enumerate(part.nonzero().unbind(1))]
+            dim += part.ndim - 1
+        dim += 1
+    return x, lookups
+
+
+def _look_up(x: Tensor, lookups: list[_Lookup]) -> Tensor:
+    joint: Tensor | None = None
+    for dim, positions in lookups:
+        size = x.size(dim)
+        positions = positions.long()
+        positions = where((positions < 0) & (positions >= -size), positions + size, positions)
+        if len(lookups) > 1:  # Each is checked by itself, as a wrong one may still give a joint position in range.
+            positions = arange(size, device=x.device).index_select(0, positions.flatten()).reshape(positions.shape)
+        joint = positions if joint is None else joint * size + positions
+    assert joint is not None
+    dims = [lookup.dim for lookup in lookups]
+    others = [dim for dim in range(x.ndim) if dim not in dims]
+    # The positions' dimensions take the place of those that they index, or come first if those are apart.
+    place = dims[0] if dims[-1] - dims[0] < len(dims) else 0
+    sizes = [x.size(dim) for dim in others]
+    table = x.permute(others[:place] + dims + others[place:]).flatten(place, place + len(dims) - 1)
+    found = table.index_select(place, joint.flatten())
+    return found.reshape(*sizes[:place], *joint.shape, *sizes[place:]).clone()
+
+
+def _get(x: Tensor, parts: list[Part]) -> Tensor:
+    view, lookups = _view(x, parts)
+    if lookups:
+        return _look_up(view, lookups)
+    return x.view(x.shape) if view is x else view
+
+
+def get_item(self: Tensor, index: Any) -> Tensor:
+    return _get(self, _parts(self, index))
+
+
+def _fitted(value: Tensor, shape: tuple[int, ...]) -> Tensor:
+    while value.ndim > len(shape) and value.size(0) == 1:
+        value = value.squeeze(0)
+    if value.ndim > len(shape) or any(a not in (1, b) for a, b in zip(value.shape[::-1], shape[::-1], strict=False)):
+        raise Error(f"cannot assign a value of {list(value.shape)} to elements of {list(shape)}")
+    return value.expand(shape)
+
+
+def _with_block(x: Tensor, spans: list[tuple[int, int]], block: Tensor, dim: int = 0) -> Tensor:
+    """`x` with `block` where the spans of its dimensions from `dim` on meet."""
+    if dim == len(spans):
+        return block
+    start, end = spans[dim]
+    size = x.size(dim)
+    middle = _with_block(x._slice(dim, start, end), spans, block, dim + 1)
+    return middle if end - start == size else cat([x._slice(dim, 0, start), middle, x._slice(dim, end, size)], dim)
+
+
+def _with_elements(x: Tensor, parts: list[Part], value: Tensor) -> Tensor:
+    """`x` with `value` at any index. Of values for one element, the last wins."""
+    targets = _get(arange(x.numel(), device=x.device).reshape(x.shape), parts)
+    values = _fitted(value, targets.shape).flatten()
+    if values.numel() == 0:
+        return x
+    ordered, order = targets.flatten().sort()
+    is_last = ordered != cat([ordered._slice(0, 1, len(ordered)), full((1,), -1, device=x.device)])
+    sources = zeros(x.numel(), dtype=DType.int64, device=x.device).index_add(0, ordered, (order + 1) * is_last)
+    return where(sources > 0, values.index_select(0, (sources - 1).clamp_min(0)), x.flatten()).reshape(x.shape)
+
+
+def _assigned(x: Tensor, parts: list[Part], value: Tensor) -> Tensor:
+    mask = parts[0] if len(parts) == 1 else None
+    if isinstance(mask, Tensor) and mask.dtype is DType.bool and mask.shape == x.shape[: mask.ndim] and value.ndim == 0:
+        return where(mask.reshape(mask.shape + (1,) * (x.ndim - mask.ndim)), value, x)  # This reads no count.
+    spans: list[tuple[int, int]] = []
+    for part in parts:
+        if isinstance(part, int):
+            position = _position(part, x.size(len(spans)))
+            spans.append((position, position + 1))
+        elif isinstance(part, slice) and part.step in (None, 1):
+            spans.append(_bounds(part, x.size(len(spans)))[:2])
+        elif part is not None:
+            return _with_elements(x, parts, value)
+    block = _fitted(value, _view(x, parts)[0].shape)
+    return _with_block(x, spans, block.reshape(*(end - start for start, end in spans), *x.shape[len(spans) :]))
+
+
+def set_item(self: Tensor, index: Any, value: Tensor | float) -> None:
+    parts = _parts(self, index)
+    if isinstance(value, (int, float)):
+        value = full((), value, dtype=self.dtype, device=self.device)
+    elif not isinstance(value, Tensor):
+        value = tensor(value, dtype=self.dtype, device=self.device)
+    self.copy_(_assigned(self, parts, value.to(self.device, self.dtype)))

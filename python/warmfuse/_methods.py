@@ -1,0 +1,183 @@
+"""The methods of Tensor that are written in Python. Importing this adds them."""
+
+import inspect
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from . import _core, _dlpack, _indexing
+from ._core import Device, DType, Tensor
+
+_MOST_PRINTED = 1000
+_PRINTED_AT_AN_EDGE = 3
+
+
+def parse_target(
+    args: tuple[Device | str | DType | Tensor | None, ...], device: Device | str | None, dtype: DType | None
+) -> tuple[Device | None, DType | None]:
+    """The arguments of `to`, in any of PyTorch's forms."""
+    for argument in args:
+        if isinstance(argument, Tensor) and device is None and dtype is None:
+            device, dtype = argument.device, argument.dtype
+        elif isinstance(argument, DType) and dtype is None:
+            dtype = argument
+        elif isinstance(argument, (Device, str)) and device is None:
+            device = argument
+        elif argument is not None:
+            raise TypeError(f"to: expected at most one device and one dtype of warmfuse's, got {argument!r}")
+    return None if device is None else Device(device), dtype
+
+
+def to(
+    self: Tensor,
+    *args: Device | str | DType | Tensor | None,
+    device: Device | str | None = None,
+    dtype: DType | None = None,
+) -> Tensor:
+    """Converts to a dtype, moves to a device, or both; it returns this tensor if that changes nothing."""
+    device, dtype = parse_target(args, device, dtype)
+    if dtype is not None and dtype is not self.dtype:
+        self = self._to_dtype(dtype)
+    return self if device is None or device == self.device else self._to_device(device)
+
+
+def cpu(self: Tensor) -> Tensor:
+    return to(self, "cpu")
+
+
+def cuda(self: Tensor, device: int = 0) -> Tensor:
+    return to(self, f"cuda:{device}")
+
+
+def type_as(self: Tensor, other: Tensor) -> Tensor:
+    return to(self, other)
+
+
+def _conversion(dtype: DType) -> Callable[[Tensor], Tensor]:
+    def convert(self: Tensor) -> Tensor:
+        return self if self.dtype is dtype else self._to_dtype(dtype)
+
+    return convert
+
+
+def tolist(self: Tensor) -> Any:
+    """The elements as nested lists."""
+    items, shape = self._values(), self.shape
+    for dim in reversed(range(len(shape))):
+        size = shape[dim]
+        items = [items[i * size : (i + 1) * size] for i in range(math.prod(shape[:dim]))]
+    return items[0]
+
+
+def iterate(self: Tensor) -> Iterator[Tensor]:
+    if self.ndim == 0:
+        raise TypeError("iteration over a 0-d tensor")
+    return iter(self.unbind())
+
+
+def contains(self: Tensor, element: Tensor | float) -> bool:
+    return bool(self.eq(element).any())
+
+
+def _nested_text(items: Any, write: Callable[[Any], str], ndim: int, indent: int) -> str:
+    if ndim == 0:
+        return write(items)
+    separator = ", " if ndim == 1 else "," + "\n" * (ndim - 1) + " " * (indent + 1)
+    return (
+        "[" + separator.join("..." if i is ... else _nested_text(i, write, ndim - 1, indent + 1) for i in items) + "]"
+    )
+
+
+def _edges(tensor: Tensor) -> Any:
+    """As `tolist`, with an Ellipsis for the middle of each long dimension."""
+    if tensor.ndim == 0 or (tensor.ndim == 1 and len(tensor) <= 2 * _PRINTED_AT_AN_EDGE):
+        return tolist(tensor)
+    size, edge = len(tensor), _PRINTED_AT_AN_EDGE
+    positions = range(size) if size <= 2 * edge else [*range(edge), None, *range(size - edge, size)]
+    return [... if i is None else _edges(tensor.select(0, i)) for i in positions]
+
+
+def _leaves(items: Any) -> Iterator[Any]:
+    if isinstance(items, list):
+        for item in items:
+            yield from _leaves(item)
+    elif items is not ...:
+        yield items
+
+
+def _number_format(values: list[Any]) -> Callable[[Any], str]:
+    sizes = [abs(value) for value in values if isinstance(value, float) and math.isfinite(value) and value]
+    pattern = "{}"
+    if values and isinstance(values[0], float):
+        if sizes and (max(sizes) >= 1e8 or min(sizes) < 1e-4):
+            pattern = "{:.4e}"
+        else:
+            pattern = "{:#.0f}" if all(size.is_integer() for size in sizes) else "{:.4f}"
+    width = max((len(pattern.format(value)) for value in values), default=0)
+    return lambda value: pattern.format(value).rjust(width)
+
+
+def represent(self: Tensor) -> str:
+    values = self.detach()
+    items = tolist(values) if values.numel() <= _MOST_PRINTED else _edges(values)
+    parts = [_nested_text(items, _number_format(list(_leaves(items))), self.ndim, len("tensor("))]
+    if self.numel() == 0:
+        parts = ["[]", f"size={self.shape}"]
+    if self.device.type != "cpu":
+        parts.append(f"device='{self.device}'")
+    if self.dtype not in (DType.float32, DType.int64, DType.bool):
+        parts.append(f"dtype={self.dtype}")
+    if self.requires_grad:
+        parts.append("requires_grad=True")
+    return f"tensor({', '.join(parts)})"
+
+
+def format_with(self: Tensor, format_spec: str) -> str:
+    return format(self.item(), format_spec) if self.ndim == 0 else object.__format__(self, format_spec)
+
+
+def _restore(
+    kind: type[Tensor], data: bytes, shape: tuple[int, ...], dtype: str, device: str, requires_grad: bool
+) -> Tensor:
+    result = kind.__new__(kind)
+    Tensor.__init__(result, _core.from_bytes(data, shape, DType[dtype]).to(device))
+    return result.requires_grad_(requires_grad)
+
+
+def reduce(self: Tensor) -> tuple[Any, ...]:
+    """For pickle and copy: the values, without a history or a gradient."""
+    state = (type(self), self._bytes(), self.shape, self.dtype.name, str(self.device), self.requires_grad)
+    return _restore, state, getattr(self, "__dict__", None)
+
+
+# Those that are named after Python's types come last, so that they hide none in the stubs.
+_METHODS: dict[str, object] = {
+    "__array__": _dlpack.to_array,
+    "__array_priority__": 1000,
+    "__contains__": contains,
+    "__dlpack__": _dlpack.to_capsule,
+    "__dlpack_device__": _dlpack.device_of,
+    "__format__": format_with,
+    "__getitem__": _indexing.get_item,
+    "__iter__": iterate,
+    "__reduce__": reduce,
+    "__repr__": represent,
+    "__setitem__": _indexing.set_item,
+    "cpu": cpu,
+    "cuda": cuda,
+    "numpy": _dlpack.to_numpy,
+    "to": to,
+    "tolist": tolist,
+    "type_as": type_as,
+    "bfloat16": _conversion(DType.bfloat16),
+    "double": _conversion(DType.float64),
+    "half": _conversion(DType.float16),
+    "long": _conversion(DType.int64),
+    "bool": _conversion(DType.bool),
+    "float": _conversion(DType.float32),
+    "int": _conversion(DType.int32),
+}
+for _name, _method in _METHODS.items():
+    if inspect.isfunction(_method):
+        _method.__name__, _method.__qualname__, _method.__module__ = _name, f"Tensor.{_name}", Tensor.__module__
+    setattr(Tensor, _name, _method)

@@ -1,0 +1,181 @@
+"""Derivatives of any order, and ops with derivatives of their own."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, ParamSpec, TypeVar, overload
+
+from . import _core
+from ._core import Error, Tensor
+
+__all__ = ["Function", "FunctionCtx", "checkpoint", "grad"]
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Tensors = Tensor | Sequence[Tensor]
+Seeds = Tensor | Sequence[Tensor | None] | None
+
+
+def _listed(given: Any) -> list[Any]:
+    return [] if given is None else [given] if isinstance(given, Tensor) else list(given)
+
+
+@overload
+def grad(
+    outputs: Tensors,
+    inputs: Tensors,
+    grad_outputs: Seeds = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    *,
+    allow_unused: Literal[False] = False,
+) -> tuple[Tensor, ...]: ...
+@overload
+def grad(
+    outputs: Tensors,
+    inputs: Tensors,
+    grad_outputs: Seeds = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    *,
+    allow_unused: bool,
+) -> tuple[Tensor | None, ...]: ...
+def grad(
+    outputs: Tensors,
+    inputs: Tensors,
+    grad_outputs: Seeds = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    *,
+    allow_unused: bool = False,
+) -> tuple[Tensor | None, ...]:
+    """The derivative of the sum of `outputs` by each of `inputs`. No `.grad` changes."""
+    seeds = _listed(grad_outputs)
+    return tuple(_core.grad(_listed(outputs), _listed(inputs), seeds, retain_graph, create_graph, allow_unused))
+
+
+class _Results:
+    """What a function returned, with its tensors taken out: one value, or a tuple or list of them."""
+
+    _PLACE = object()
+
+    def take(self, returned: object) -> list[Tensor]:
+        self._kind: Any = type(returned) if isinstance(returned, (tuple, list)) else None
+        values = list(returned) if isinstance(returned, (tuple, list)) else [returned]
+        self.values = [self._PLACE if isinstance(value, Tensor) else value for value in values]
+        for value in self.values:
+            if _holds_tensor(value):
+                raise TypeError("a function that returns several tensors must return them as one flat tuple")
+        return [value for value in values if isinstance(value, Tensor)]
+
+    def spread(self, tensors: list[Tensor]) -> list[Tensor | None]:
+        remaining = iter(tensors)
+        return [next(remaining) if value is self._PLACE else None for value in self.values]
+
+    def rebuild(self, tensors: list[Tensor]) -> Any:
+        values = [old if new is None else new for old, new in zip(self.values, self.spread(tensors), strict=True)]
+        return values[0] if self._kind is None else getattr(self._kind, "_make", self._kind)(values)
+
+
+def _holds_tensor(value: object) -> bool:
+    if isinstance(value, (tuple, list, dict)):
+        return any(map(_holds_tensor, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, Tensor)
+
+
+def checkpoint(function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+    """Calls `function` without saving its intermediate values: the backward pass computes them again."""
+    results = _Results()
+    rebuilt: R = results.rebuild(_core.checkpoint(lambda: results.take(function(*args, **kwargs))))
+    return rebuilt
+
+
+class FunctionCtx:
+    """What a `Function`'s forward leaves for its backward. It takes any other attributes too."""
+
+    needs_input_grad: tuple[bool, ...]
+
+    def __init__(self, needs_input_grad: tuple[bool, ...]) -> None:
+        self.needs_input_grad = needs_input_grad
+        self.saved_tensors: tuple[Any, ...] = ()
+        self._constant: tuple[Tensor, ...] = ()
+
+    def save_for_backward(self, *tensors: Tensor | None) -> None:
+        """Keeps tensors for `saved_tensors`. Inputs and outputs come back with their history."""
+        self.saved_tensors = tensors
+
+    def mark_non_differentiable(self, *outputs: Tensor) -> None:
+        self._constant = outputs
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"the forward did not set ctx.{name}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        object.__setattr__(self, name, value)
+
+
+class _Call:
+    """One application of a Function. The backward node keeps it, so it holds neither inputs nor outputs."""
+
+    def __init__(self, function: "type[Function]", args: tuple[Any, ...]) -> None:
+        self.function = function
+        self.is_tensor = [isinstance(argument, Tensor) for argument in args]
+        self.ctx = FunctionCtx(tuple(isinstance(argument, Tensor) and argument.requires_grad for argument in args))
+        self.results = _Results()
+        self.saved: list[Tensor | int | None] = []
+        self.is_constant: list[bool] = []
+
+    def forward(self, args: tuple[Any, ...], inputs: list[Tensor]) -> list[Tensor]:
+        ctx = self.ctx
+        if self.function.setup_context is Function.setup_context:
+            returned = self.function.forward(ctx, *args)
+        else:
+            returned = self.function.forward(*args)
+            self.function.setup_context(ctx, args, returned)
+        outputs = self.results.take(returned)
+        positions = {id(tensor): i for i, tensor in reversed(list(enumerate(inputs + outputs)))}
+        self.saved = [None if t is None else positions.get(id(t), t.detach()) for t in ctx.saved_tensors]
+        self.is_constant = [any(output is constant for constant in ctx._constant) for output in outputs]
+        ctx.saved_tensors = ctx._constant = ()
+        return outputs
+
+    def backward(self, inputs: list[Tensor], outputs: list[Tensor], grads: list[Tensor]) -> list[Tensor | None]:
+        known = inputs + outputs
+        self.ctx.saved_tensors = tuple(known[item] if isinstance(item, int) else item for item in self.saved)
+        try:
+            returned = self.function.backward(self.ctx, *self.results.spread(grads))
+        finally:
+            self.ctx.saved_tensors = ()
+        name = self.function.__name__
+        results = list(returned) if isinstance(returned, (tuple, list)) else [returned]
+        count = len(self.is_tensor)
+        if len(results) < count or any(extra is not None for extra in results[count:]):
+            raise Error(f"{name}: backward returned {len(results)} gradients for {count} inputs")
+        for i, (result, is_tensor) in enumerate(zip(results, self.is_tensor, strict=False)):
+            if result is not None and not (is_tensor and isinstance(result, Tensor)):
+                raise TypeError(f"{name}: the gradient of input {i} cannot be a {type(result).__name__}")
+        return [result for result, is_tensor in zip(results, self.is_tensor, strict=False) if is_tensor]
+
+
+class Function:
+    """An op with a derivative of its own: define static `forward` and `backward` methods, and call `apply`.
+
+    Both may read values and call other libraries. A backward that is written in ops can be differentiated again.
+    """
+
+    @staticmethod
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError("a Function must define forward")
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> Any:
+        """Define this to write `forward` without a `ctx`."""
+
+    @staticmethod
+    def backward(ctx: Any, *grad_outputs: Any) -> Any:
+        raise NotImplementedError("a Function must define backward")
+
+    @classmethod
+    def apply(cls, *args: Any) -> Any:
+        call = _Call(cls, args)
+        inputs = [argument for argument in args if isinstance(argument, Tensor)]
+        outputs = _core.call_custom(cls.__name__, lambda: call.forward(args, inputs), call.backward, inputs)
+        return call.results.rebuild([o.detach() if c else o for o, c in zip(outputs, call.is_constant, strict=True)])

@@ -1,0 +1,9 @@
+"""Modules: trees of parameters, buffers and other modules."""
+
+from . import functional as functional
+from . import init as init
+from . import utils as utils
+from ._containers import *
+from ._layers import *
+from ._module import Module as Module
+from ._module import Parameter as Parameter

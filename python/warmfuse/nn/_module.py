@@ -1,0 +1,239 @@
+"""Parameter and Module."""
+
+import copyreg
+import textwrap
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from .. import _core
+from .._core import Device, DType, Error, Tensor
+from .._methods import parse_target
+
+M = TypeVar("M", bound="Module")
+_ABSENT = object()
+
+
+class Parameter(Tensor):
+    """A tensor that a module trains. It starts as a copy of `data`, and in-place ops keep its address."""
+
+    def __init__(self, data: Tensor, requires_grad: bool = True) -> None:
+        super().__init__(data)
+        self.requires_grad_(requires_grad)
+
+
+class IncompatibleKeys(NamedTuple):
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+
+def _dotted(prefix: str, name: str) -> str:
+    return f"{prefix}.{name}" if prefix else name
+
+
+def _is_unchanged(old: object, new: object) -> bool:
+    return old is new or (type(old) is type(new) and isinstance(old, (int, float, str)) and repr(old) == repr(new))
+
+
+class Module(_core.ModuleBase):
+    """Derive from it, assign parameters and modules to attributes, and define `forward`.
+
+    A function with `capture="once"` is recorded again after an attribute of a module that it uses has been set.
+    """
+
+    forward: Callable[..., Any]
+    _persistent: dict[str, bool]  # Has a key for each buffer.
+
+    def __new__(cls: type[M], *args: Any, **kwargs: Any) -> M:
+        module = super().__new__(cls)
+        _core.ModuleBase.__init__(module)
+        vars(module)["_persistent"] = {}
+        return module
+
+    def __init__(self) -> None:
+        pass
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._call(self.forward, args, kwargs)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in ("training", "_path"):
+            old = vars(self).get(name, _ABSENT)
+            if _is_unchanged(old, value):
+                return
+            self._check_member(name, old, value)
+            self._note_change()
+            if isinstance(value, (Parameter, Module)):
+                self._persistent.pop(name, None)
+        super().__setattr__(name, value)
+        if isinstance(value, Module):
+            value._set_path(_dotted(self._path, name))
+
+    def __delattr__(self, name: str) -> None:
+        self._note_change()
+        super().__delattr__(name)
+        self._persistent.pop(name, None)
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return copyreg.__newobj__, (type(self),), (vars(self), self.training)  # type: ignore[attr-defined]
+
+    def __setstate__(self, state: tuple[dict[str, Any], bool]) -> None:
+        attributes, self.training = state
+        vars(self).update(attributes, _persistent=dict(attributes["_persistent"]))
+        self._set_path(self._path)
+
+    def _check_member(self, name: str, old: object, value: object) -> None:
+        if isinstance(old, Parameter) and value is not None and not isinstance(value, Parameter):
+            raise TypeError(f'"{name}" is a parameter, so it takes only a Parameter or None; or use copy_')
+        if name in self._persistent and value is not None and not isinstance(value, (Tensor, Module)):
+            raise TypeError(f'"{name}" is a buffer, so it takes only a tensor or None')
+        if isinstance(value, Module) and any(module is self for module in value.modules()):
+            raise Error(f'"{name}" would make the module contain itself')
+
+    def _check_new_name(self, name: str) -> None:
+        if not name or "." in name:
+            raise KeyError(f'the name "{name}" is empty or has a dot')
+        if hasattr(type(self), name):
+            raise KeyError(f'the name "{name}" is taken')
+
+    def _set_path(self, path: str) -> None:
+        self._path = path
+        for name, child in self._members(Module):
+            child._set_path(_dotted(path, name))
+
+    def _members(self, kind: type[Any]) -> Iterator[tuple[str, Any]]:
+        return ((name, value) for name, value in list(vars(self).items()) if isinstance(value, kind))
+
+    def register_parameter(self, name: str, param: Parameter | None) -> None:
+        self._check_new_name(name)
+        if param is not None and not isinstance(param, Parameter):
+            raise TypeError(f'register_parameter: "{name}" is a {type(param).__name__}, not a Parameter')
+        setattr(self, name, param)
+
+    def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
+        """Adds state that is not trained. It is saved if it is `persistent`."""
+        self._check_new_name(name)
+        if tensor is not None:
+            _core.pin(tensor)
+        setattr(self, name, tensor)
+        self._persistent[name] = persistent
+
+    def add_module(self, name: str, module: "Module | None") -> None:
+        self._check_new_name(name)
+        if module is not None and not isinstance(module, Module):
+            raise TypeError(f'add_module: "{name}" is a {type(module).__name__}, not a Module')
+        setattr(self, name, module)
+
+    def _tree(self, prefix: str = "") -> Iterator[tuple[str, "Module"]]:
+        """This module and all below it, under every name that they have."""
+        yield prefix, self
+        for name, child in self._members(Module):
+            yield from child._tree(_dotted(prefix, name))
+
+    def _tensors(
+        self, choose: Callable[["Module", str, Tensor], bool], prefix: str = "", recurse: bool = True
+    ) -> dict[str, Any]:
+        return {
+            _dotted(path, name): tensor
+            for path, module in (self._tree(prefix) if recurse else [(prefix, self)])
+            for name, tensor in module._members(Tensor)
+            if choose(module, name, tensor)
+        }
+
+    def _state(self) -> dict[str, Tensor]:
+        return self._tensors(lambda module, name, t: isinstance(t, Parameter) or module._persistent.get(name, False))
+
+    def named_modules(self, *, prefix: str = "") -> Iterator[tuple[str, "Module"]]:
+        return _distinct(dict(self._tree(prefix)))
+
+    def named_children(self) -> Iterator[tuple[str, "Module"]]:
+        return _distinct(dict(self._members(Module)))
+
+    def named_parameters(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Parameter]]:
+        """A parameter that is tied under several names comes once."""
+        return _distinct(self._tensors(lambda module, name, tensor: isinstance(tensor, Parameter), prefix, recurse))
+
+    def named_buffers(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Tensor]]:
+        return _distinct(self._tensors(lambda module, name, tensor: name in module._persistent, prefix, recurse))
+
+    def modules(self) -> Iterator["Module"]:
+        return (module for _, module in self.named_modules())
+
+    def children(self) -> Iterator["Module"]:
+        return (module for _, module in self.named_children())
+
+    def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        return (parameter for _, parameter in self.named_parameters(recurse=recurse))
+
+    def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        return (buffer for _, buffer in self.named_buffers(recurse=recurse))
+
+    def apply(self: M, fn: Callable[["Module"], object]) -> M:
+        """Calls `fn` with each module of the tree, children first."""
+        for child in self.children():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    def train(self: M, mode: bool = True) -> M:
+        self.training = mode
+        for child in self.children():
+            child.train(mode)
+        return self
+
+    def eval(self: M) -> M:
+        return self.train(False)
+
+    def zero_grad(self) -> None:
+        for parameter in self.parameters():
+            parameter.grad = None
+
+    def requires_grad_(self: M, requires_grad: bool = True) -> M:
+        for parameter in self.parameters():
+            parameter.requires_grad_(requires_grad)
+        return self
+
+    def to(
+        self: M, *args: Device | str | DType | Tensor, device: Device | str | None = None, dtype: DType | None = None
+    ) -> M:
+        """Moves parameters and buffers, and converts the floating ones. Call it before making an optimizer."""
+        device, dtype = parse_target(args, device, dtype)
+        tensors = self._tensors(lambda module, name, t: isinstance(t, Parameter) or name in module._persistent)
+        members = _core.Members(tensors)
+        if dtype is not None:
+            members.to(dtype)
+        if device is not None:
+            members.to(device)
+        for name, converted in members.tensors().items():
+            _core.rebind(tensors[name], converted)
+        return self
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """The present values of parameters and persistent buffers. Later updates leave them alone."""
+        return {name: tensor.detach() for name, tensor in self._state().items()}
+
+    def load_state_dict(self, state_dict: Mapping[str, Tensor], strict: bool = True) -> IncompatibleKeys:
+        """Overwrites parameters and buffers in place: all of them, or on an error none."""
+        for name, value in state_dict.items():
+            if not isinstance(value, Tensor):
+                raise TypeError(f'load_state_dict: "{name}" is not a tensor of warmfuse\'s; use from_dlpack')
+        state = self._state()
+        _core.Members(state).load_state_dict(dict(state_dict), strict)
+        return IncompatibleKeys([k for k in state if k not in state_dict], [k for k in state_dict if k not in state])
+
+    def extra_repr(self) -> str:
+        return ""
+
+    def __repr__(self) -> str:
+        lines = "".join(f"({name}): {child!r}\n" for name, child in self._members(Module))
+        return f"{type(self).__name__}({self.extra_repr()}{lines and chr(10) + textwrap.indent(lines, '  ')})"
+
+
+def _distinct(named: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    first: dict[int, tuple[str, Any]] = {}
+    for name, member in named.items():
+        first.setdefault(id(member), (name, member))
+    return iter(first.values())

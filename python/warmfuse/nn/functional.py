@@ -1,0 +1,3 @@
+"""The ops that networks are made of."""
+
+from .._core.functional import *

@@ -1,0 +1,3 @@
+"""Each function overwrites a tensor in place, with gradients off, and returns it."""
+
+from .._core.init import *
