@@ -19,6 +19,7 @@ constexpr std::int64_t max_threads = 4096;
 constexpr std::int64_t max_megabytes = std::int64_t{1} << 30;
 constexpr std::int64_t max_int = std::numeric_limits<int>::max();
 constexpr std::array<std::string_view, 5> cpu_names = {"native", "avx512", "avx2", "baseline", "emulate-bf16"};
+constexpr std::array<std::string_view, 2> guarded_end_names = {"start", "end"};
 
 std::string_view read_text(const char* name) {
   const char* value = std::getenv(name);
@@ -79,6 +80,13 @@ std::optional<std::size_t> position(std::string_view value, std::span<const std:
 }
 
 std::string listed(std::span<const std::string_view> choices) { return fmt::to_string(fmt::join(choices, ", ")); }
+
+std::optional<std::size_t> read_choice(const char* name, std::span<const std::string_view> choices) {
+  const std::string_view text = read_text(name);
+  const std::optional<std::size_t> choice = position(text, choices);
+  if (!choice && !text.empty()) fail("{}: expected one of {}, got '{}'", name, listed(choices), text);
+  return choice;
+}
 
 /// Items are `level`, `topic` and `topic=level`. What is said of one topic goes before what is said of all.
 LogSettings read_log() {
@@ -154,15 +162,14 @@ Settings read_settings() {
   if (const auto threads = read_integer("WARMFUSE_NUM_THREADS", 1, max_threads)) {
     result.num_threads = static_cast<int>(*threads);
   }
-  if (const std::string_view cpu = read_text("WARMFUSE_CPU"); !cpu.empty()) {
-    if (!position(cpu, cpu_names)) fail("WARMFUSE_CPU: expected one of {}, got '{}'", listed(cpu_names), cpu);
-    result.cpu = cpu;
-  }
+  if (const auto cpu = read_choice("WARMFUSE_CPU", cpu_names)) result.cpu = cpu_names[*cpu];
   read_megabytes("WARMFUSE_DISK_CACHE_MB", 0, result.disk_cache_bytes);
   read_megabytes("WARMFUSE_CORE_CACHE_MB", 0, result.core_cache_bytes);
   read_flag("WARMFUSE_FLUSH_SUBNORMALS", result.flush_subnormals);
   read_flag("WARMFUSE_CHECK", result.check);
   read_flag("WARMFUSE_VERIFY", result.verify);
+  if (const auto end = read_choice("WARMFUSE_GUARD_PAGES", guarded_end_names))
+    result.guard_pages = static_cast<GuardedEnd>(*end);
   result.disable_passes = read_list("WARMFUSE_DISABLE_PASSES");
 
   result.log = read_log();

@@ -17,6 +17,9 @@ struct LogSettings {
   std::array<LogLevel, topic_names.size()> topics = {};
 };
 
+/// Which end of a block of memory lies against a page that nothing may touch.
+enum class GuardedEnd : std::uint8_t { Start, End };
+
 /// The WARMFUSE_* environment variables. An empty variable counts as unset.
 struct Settings {
   /// WARMFUSE_CACHE_DIR, else $XDG_CACHE_HOME/warmfuse, else ~/.cache/warmfuse; empty when there is none.
@@ -35,6 +38,8 @@ struct Settings {
   bool check = false;
   /// WARMFUSE_VERIFY: run the verifier after each pass.
   bool verify = false;
+  /// WARMFUSE_GUARD_PAGES: cores on the CPU run between guard pages.
+  std::optional<GuardedEnd> guard_pages;
   /// WARMFUSE_DISABLE_PASSES, split at commas.
   std::vector<std::string> disable_passes;
 

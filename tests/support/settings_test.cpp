@@ -105,6 +105,7 @@ TEST_F(Environment, AMalformedValueNamesItsVariable) {
                                     {"WARMFUSE_CORE_CACHE_MB", "-1"},
                                     {"WARMFUSE_CPU", "z80"},
                                     {"WARMFUSE_CHECK", "yes"},
+                                    {"WARMFUSE_GUARD_PAGES", "1"},
                                     {"WARMFUSE_DEVICE", "gpu"},
                                     {"WARMFUSE_DEVICE", "cuda:"},
                                     {"WARMFUSE_DEVICE", "cuda:-1"},

@@ -6,6 +6,7 @@
 
 #include "jit/cpu/exchange_instruction.h"
 #include "jit/cpu/float_mode.h"
+#include "jit/cpu/guarded_run.h"
 #include "jit/cpu/instructions.h"
 #include "jit/cpu/wave_instruction.h"
 #include "jit/description.h"
@@ -83,7 +84,8 @@ Built build(ir::Program&& program, passes::PassMask disabled) {
   const std::vector<codegen::Chain> chains = passes::chains(optimised, schedule, disabled);
   std::vector<Task> tasks = tasks_of(optimised, schedule);
   fuse_flat_updates(optimised, schedule, chains, tasks);
-  MemoryPlan plan = plan_memory(optimised, schedule, tasks, {.chains = chains});
+  const std::optional<GuardedEnd> guarded = settings().guard_pages;
+  MemoryPlan plan = plan_memory(optimised, schedule, tasks, {.separate = guarded.has_value(), .chains = chains});
 
   KernelBatch kernels;
   const Context context{.program = optimised, .schedule = schedule, .places = plan.places, .kernels = kernels};
@@ -119,7 +121,8 @@ Built build(ir::Program&& program, passes::PassMask disabled) {
                           .kernels_compiled = outcome.compiled,
                           .kernels_loaded = outcome.loaded};
   executable->workspace_bytes = plan.workspace_bytes;
-  return {.executable = std::move(executable),
+  return {.executable =
+              guarded ? with_guard_pages(std::move(executable), optimised, plan, *guarded) : std::move(executable),
           .result_bytes = std::move(plan.result_bytes),
           .outputs = std::move(plan.outputs),
           .report = report};
