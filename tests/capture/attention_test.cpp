@@ -171,6 +171,14 @@ TEST(Attention, AGradientInsideTheForwardMayBeUnusedOrRecomputed) {
   });
 }
 
+TEST(Attention, OneKeyGivesQueryAndKeyNoGradientAtAll) {
+  const Tensors qkv = operands({2, 6, 7}, 1, 7);
+  const Tensors gradients =
+      jit([&] { return grad({(scaled_dot_product_attention(qkv[0], qkv[1], qkv[2]) * 1e3).square().sum()}, qkv); })();
+  expect_close(gradients[0], zeros_like(qkv[0]), 0);
+  expect_close(gradients[1], zeros_like(qkv[1]), 0);
+}
+
 TEST(Attention, MemoryIsLinearInTheLengthOnCpu) {
   const auto bytes_per_position = [](std::int64_t length) {
     const Tensors qkv = operands({1, 1, length, 8}, length, 8);

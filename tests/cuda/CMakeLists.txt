@@ -31,7 +31,8 @@ set(in_step WARMFUSE_DEVICE=cuda WARMFUSE_CUDA_SYNC=1)
 gpu_test(ops ops_tests -*OnCpu* ${in_step})
 gpu_test(fusions capture_tests -*OnCpu* ${in_step})
 # Each kernel takes NVRTC a tenth of a second, so this leaves out what only repeats the primitives in other mixtures.
-gpu_test(primitives runtime_tests -*OnCpu*:*Derivative*:Random* ${in_step})
+gpu_test(primitives runtime_tests -*OnCpu*:*Derivative* ${in_step})
+gpu_test(random_programs random_tests *Agree* WARMFUSE_TEST_PROGRAMS=10 WARMFUSE_TEST_SEED=201 ${in_step})
 
 # The toolkit's stub has the real driver's symbols, and says that it is a stub only once all have been found.
 get_filename_component(toolkit_libraries ${WARMFUSE_NVRTC_LIBRARY} DIRECTORY)

@@ -1,28 +1,38 @@
-#include "random_program.h"
+#include "random/program.h"
 
 #include <algorithm>
+#include <array>
 
+#include "runtime/check.h"
 #include "runtime/record.h"
 #include "support/error.h"
-#include "warmfuse/autograd.h"
-#include "warmfuse/ops.h"
+#include "warmfuse/warmfuse.h"
 
 namespace warmfuse::test {
 namespace {
 
 using Id = RandomProgram::Id;
 
-/// The values that the outputs need, in order.
-std::vector<Id> live_values(const RandomProgram& program) {
-  std::vector<bool> needed(program.values.size());
-  for (const Id output : program.outputs) needed[output] = true;
-  std::vector<Id> live;
-  for (Id id = needed.size(); id-- > 0;) {
-    if (!needed[id]) continue;
-    live.insert(live.begin(), id);
-    for (const Id operand : program.values[id].operands) needed[operand] = true;
+/// A copy on the default device.
+Tensor laid_out(const Tensor& x, RandomProgram::Layout layout) {
+  const Device device = default_device();
+  const auto copy = [&](const auto& arrange) {
+    const runtime::OracleScope oracle;
+    const DeviceScope on_cpu(Device::cpu());
+    const Tensor arranged = arrange();
+    std::vector<std::byte> bytes(static_cast<std::size_t>(arranged.numel() * size_of(x.dtype())));
+    arranged.read(x.dtype(), bytes.data());
+    const DeviceScope on_device(device);
+    return from_bytes(bytes, arranged.shape(), x.dtype());
+  };
+  switch (layout) {
+    case RandomProgram::Layout::ColumnMajor: return copy([&] { return x.transpose(0, -1); }).transpose(0, -1);
+    case RandomProgram::Layout::Offset: return copy([&] { return pad(x, {1, 0}); }).slice(-1, 1);
+    case RandomProgram::Layout::Stepped:
+      return copy([&] { return repeat_interleave(x, 2, -1); }).slice(-1, 0, to_end, 2);
+    case RandomProgram::Layout::Dense: break;
   }
-  return live;
+  return copy([&] { return x; });
 }
 
 /// The gradients of a loss that weighs each element of `results` differently; undefined where there is none.
@@ -46,17 +56,31 @@ void update(const Tensor& parameter, const Tensor& gradient) {
   } else if (parameter.size(0) == parameter.size(-1)) {
     parameter.add_(parameter.transpose(0, -1));
   } else {
-    parameter.copy_(flip(parameter, -1) - sum(parameter, 0, true));
+    parameter.copy_(flip(parameter, -1) + (parameter.size(0) > 0 ? parameter[0] : parameter));
   }
 }
 
 }  // namespace
 
-Tensors RandomProgram::make_inputs(DType real) const {
+std::vector<Id> RandomProgram::live_values() const {
+  std::vector<bool> needed(values.size());
+  for (const Id output : outputs) needed[output] = true;
+  std::vector<Id> live;
+  for (Id id = needed.size(); id-- > 0;) {
+    if (!needed[id]) continue;
+    live.insert(live.begin(), id);
+    for (const Id operand : values[id].operands) needed[operand] = true;
+  }
+  return live;
+}
+
+Tensors RandomProgram::make_inputs(bool precise) const {
   Tensors inputs;
-  for (const Id id : live_values(*this)) {
-    if (!values[id].make) continue;
-    inputs.push_back(values[id].make(real));
+  for (const Id id : live_values()) {
+    if (values[id].apply) continue;
+    const Tensor& elements = values[id].result;
+    inputs.push_back(
+        laid_out(precise && is_floating(elements.dtype()) ? elements.to(DType::Float64) : elements, values[id].layout));
     if (!values[id].is_parameter) continue;
     // Only a pinned tensor is overwritten where it lies, as a module's parameters are.
     if (id % 4 != 3) runtime::pin(inputs.back());
@@ -68,10 +92,10 @@ Tensors RandomProgram::make_inputs(DType real) const {
 Tensors RandomProgram::forward(const Tensors& inputs) const {
   Tensors computed(values.size());
   auto input = inputs.begin();
-  for (const Id id : live_values(*this)) {
+  for (const Id id : live_values()) {
     Tensors operands;
     for (const Id operand : values[id].operands) operands.push_back(computed[operand]);
-    computed[id] = values[id].make ? *input++ : values[id].apply(operands);
+    computed[id] = !values[id].apply ? *input++ : values[id].apply(operands);
   }
   Tensors results;
   for (const Id output : outputs) results.push_back(computed[output]);
@@ -81,9 +105,9 @@ Tensors RandomProgram::forward(const Tensors& inputs) const {
 Tensors RandomProgram::finish(const Tensors& inputs, Tensors results) const {
   Tensors parameters;
   auto input = inputs.begin();
-  for (const Id id : live_values(*this)) {
+  for (const Id id : live_values()) {
     if (values[id].is_parameter) parameters.push_back(*input);
-    if (values[id].make) ++input;
+    if (!values[id].apply) ++input;
   }
 
   Tensors gradients(parameters.size());
@@ -101,13 +125,17 @@ Tensors RandomProgram::finish(const Tensors& inputs, Tensors results) const {
 }
 
 bool RandomProgram::reads_values() const {
-  return std::ranges::any_of(live_values(*this), [&](Id id) { return values[id].reads; });
+  return std::ranges::any_of(live_values(), [&](Id id) { return values[id].reads; });
 }
 
 std::string RandomProgram::to_string() const {
-  std::string text =
-      fmt::format("seed {}, {}, derivatives of order {}{}\n", seed, dtype, order, updates ? ", updated" : "");
-  for (const Id id : live_values(*this)) text += fmt::format("  v{} = {}\n", id, values[id].text);
+  std::string text = fmt::format("seed {}, derivatives of order {}{}\n", seed, order, updates ? ", updated" : "");
+  for (const Id id : live_values()) {
+    const Value& value = values[id];
+    constexpr std::array layouts{"", ", column-major", ", offset", ", stepped"};
+    text += fmt::format("  v{} = {}{}  // {}{}\n", id, value.text, layouts.at(static_cast<std::size_t>(value.layout)),
+                        value.result.dtype(), value.result.shape());
+  }
   return text + fmt::format("  return v{}\n", fmt::join(outputs, ", v"));
 }
 

@@ -14,19 +14,28 @@ namespace warmfuse::test {
 struct RandomProgram {
   using Id = std::size_t;
 
+  /// How an input lies in memory.
+  enum class Layout : std::uint8_t { Dense, ColumnMajor, Offset, Stepped };
+
   /// An input, or an op on earlier values.
   struct Value {
     std::string text;
-    /// Makes an input afresh; reals get the given dtype.
-    std::function<Tensor(DType)> make = {};
+    /// The input's elements, or what the oracle made of the op.
+    Tensor result;
     bool is_parameter = false;
+    Layout layout = Layout::Dense;
+    /// Empty for an input.
     std::function<Tensor(const Tensors&)> apply = {};
     std::vector<Id> operands = {};
     /// Whether `apply` reads a tensor's value, which ends a segment.
     bool reads = false;
+    /// In an exact program: whether this value need only be close.
+    bool rounds = false;
   };
 
   std::uint64_t seed = 0;
+  /// Whether results must have the oracle's bits. If not, all reals have `dtype`.
+  bool exact = false;
   DType dtype = DType::Float32;
   std::vector<Value> values;
   std::vector<Id> outputs;
@@ -35,8 +44,10 @@ struct RandomProgram {
   /// Whether the parameters are then changed in place.
   bool updates = false;
 
-  /// The inputs that the outputs need, in order, with reals of `real`.
-  Tensors make_inputs(DType real) const;
+  /// The values that the outputs need, in order.
+  std::vector<Id> live_values() const;
+  /// The inputs among those, on the default device. With `precise`, reals are float64.
+  Tensors make_inputs(bool precise = false) const;
   Tensors forward(const Tensors& inputs) const;
   /// Differentiates and updates. Returns `results`, the gradients, and views of the parameters from before the update.
   Tensors finish(const Tensors& inputs, Tensors results) const;
@@ -44,8 +55,7 @@ struct RandomProgram {
   std::string to_string() const;
 };
 
-/// The same program for the same seed, everywhere. Its values stay moderate and away from the jumps of its ops,
-/// so that rounding cannot change a result by much.
+/// The same program for the same seed, everywhere.
 RandomProgram generate_program(std::uint64_t seed);
 
 }  // namespace warmfuse::test

@@ -4,17 +4,18 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstdlib>
 #include <exception>
 #include <optional>
+#include <ranges>
 #include <string>
 
-#include "random_program.h"
+#include "random/program.h"
 #include "support/error.h"
 #include "testing.h"
-#include "warmfuse/autograd.h"
-#include "warmfuse/ops.h"
+#include "warmfuse/warmfuse.h"
 
 namespace warmfuse::test {
 namespace {
@@ -27,23 +28,40 @@ std::uint64_t setting(const char* name, std::uint64_t otherwise) {
 using Step = std::function<Tensors(const Tensors& inputs)>;
 
 /// The results of one step on fresh inputs, and then the inputs as it left them.
-Tensors run(const RandomProgram& program, DType dtype, const Step& step) {
-  const Tensors inputs = program.make_inputs(dtype);
+Tensors run(const RandomProgram& program, bool precise, const Step& step) {
+  const Tensors inputs = program.make_inputs(precise);
   manual_seed(program.seed);
   Tensors results = step(inputs);
   results.insert(results.end(), inputs.begin(), inputs.end());
   return results;
 }
 
-/// Says how `actual` differs from `expected`, if it does. A tensor may be off by a share of its largest magnitude (or
-/// of 1, as it may be a difference of larger values), plus a multiple of what rounding cost the oracle itself,
-/// which shows against `precise`.
-std::optional<std::string> difference(const Tensor& actual, const Tensor& expected, const Tensor& precise) {
-  if (!actual.defined() || !expected.defined() || actual.dtype() != expected.dtype() ||
-      actual.shape() != expected.shape()) {
-    const auto same = all_close(actual, expected, 0);
-    return same ? std::nullopt : std::optional<std::string>(same.message());
+/// How a result differs from the oracle's, if it does.
+using Difference = std::optional<std::string>;
+
+bool are_reals_of_one_type(const Tensor& a, const Tensor& b) {
+  return a.defined() && b.defined() && is_floating(a.dtype()) && a.dtype() == b.dtype() && a.shape() == b.shape();
+}
+
+/// Each element has the oracle's bits, or with `rounds` its first digits. One NaN is as good as another.
+Difference exact_difference(const Tensor& actual, const Tensor& expected, bool rounds) {
+  const std::vector<double> got = actual.to_vector<double>();
+  const std::vector<double> wanted = expected.to_vector<double>();
+  const double share = is_half(expected.dtype()) ? 1e-2 : expected.dtype() == DType::Float32 ? 1e-5 : 1e-12;
+  for (std::size_t i = 0; i < wanted.size(); ++i) {
+    if (std::isnan(wanted[i]) ? std::isnan(got[i])
+                              : std::bit_cast<std::uint64_t>(got[i]) == std::bit_cast<std::uint64_t>(wanted[i]))
+      continue;
+    if (rounds && std::isfinite(wanted[i]) && std::abs(got[i] - wanted[i]) <= share * (1 + std::abs(wanted[i])))
+      continue;
+    return fmt::format("element {} of {} is {}, expected {}", i, expected.shape(), got[i], wanted[i]);
   }
+  return std::nullopt;
+}
+
+/// A tensor may be off by a share of its largest magnitude (or of 1, as it may be a difference of larger values), plus
+/// a multiple of what rounding cost the oracle itself, which shows against `precise`.
+Difference smooth_difference(const Tensor& actual, const Tensor& expected, const Tensor& precise) {
   const std::vector<double> got = actual.to_vector<double>();
   const std::vector<double> wanted = expected.to_vector<double>();
   const std::vector<double> exact = precise.to_vector<double>();
@@ -64,14 +82,16 @@ std::optional<std::string> difference(const Tensor& actual, const Tensor& expect
 
 /// The second call of `step` under Capture::Once.
 Tensors replay(const RandomProgram& program, const Step& step, const Tensors& inputs) {
-  const Tensors fresh = program.make_inputs(program.dtype);
+  const Tensors fresh = program.make_inputs();
   // A replayed function may not update its arguments, so an updating step refers to its inputs, as to a module's.
   const auto once = jit([&](const Tensors& arguments) { return step(program.updates ? inputs : arguments); },
                         {.capture = Capture::Once});
   once(fresh);
+  std::vector<RandomProgram::Id> ids = program.live_values();
+  std::erase_if(ids, [&](RandomProgram::Id id) { return static_cast<bool>(program.values[id].apply); });
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const auto guard = no_grad();
-    if (!equal(inputs[i], fresh[i])) inputs[i].copy_(fresh[i]);
+    if (program.updates && program.values[ids[i]].is_parameter) inputs[i].copy_(fresh[i]);
   }
   manual_seed(program.seed);
   return once(program.updates ? fresh : inputs);
@@ -84,22 +104,37 @@ std::optional<std::string> find_fault(const RandomProgram& program) {
   std::vector<std::pair<const char*, Step>> ways = {
       {"eager", whole},
       {"compiled", jit(whole)},
-      {"with only the forward compiled",
-       [&](const Tensors& inputs) { return program.finish(inputs, jit(forward)(inputs)); }},
   };
+  if (program.order > 0) {
+    ways.emplace_back("with only the forward compiled",
+                      [&](const Tensors& inputs) { return program.finish(inputs, jit(forward)(inputs)); });
+  }
   if (!program.reads_values()) {
     ways.emplace_back("replayed", [&](const Tensors& inputs) { return replay(program, whole, inputs); });
   }
 
   const char* current = "by the oracle";
   try {
-    const Tensors expected = by_oracle(run, program, program.dtype, whole);
-    const Tensors precise = by_oracle(run, program, DType::Float64, whole);
+    const auto ask_oracle = [&](bool precise) {
+      const DeviceScope on_cpu(Device::cpu());
+      return by_oracle(run, program, precise, whole);
+    };
+    const Tensors expected = ask_oracle(false);
+    const Tensors precise = program.exact ? Tensors() : ask_oracle(true);
+    const auto difference = [&](const Tensor& actual, std::size_t i) {
+      if (!are_reals_of_one_type(actual, expected[i])) {
+        const auto same = all_close(actual, expected[i], 0);
+        return same ? Difference() : same.message();
+      }
+      if (!program.exact) return smooth_difference(actual, expected[i], precise[i]);
+      return exact_difference(actual, expected[i],
+                              i < program.outputs.size() && program.values[program.outputs[i]].rounds);
+    };
     for (const auto& [name, step] : ways) {
       current = name;
-      const Tensors actual = run(program, program.dtype, step);
+      const Tensors actual = run(program, false, step);
       for (std::size_t i = 0; i < expected.size(); ++i) {
-        if (const auto fault = difference(actual.at(i), expected[i], precise[i])) {
+        if (const auto fault = difference(actual.at(i), i)) {
           return fmt::format("{}: result {}: {}", name, i, *fault);
         }
       }
@@ -110,7 +145,8 @@ std::optional<std::string> find_fault(const RandomProgram& program) {
   return std::nullopt;
 }
 
-/// Drops what it can of a faulty program: the update, orders of derivative, and outputs, which move to their operands.
+/// Drops what it can of a faulty program: the update, orders of derivative, outputs, which move to their operands,
+/// and ops, which become inputs.
 RandomProgram shrink(const RandomProgram& program) {
   std::vector<RandomProgram> smaller;
   if (program.updates) smaller.emplace_back(program).updates = false;
@@ -118,9 +154,14 @@ RandomProgram shrink(const RandomProgram& program) {
   for (const RandomProgram::Id output : program.outputs) {
     if (program.outputs.size() > 1) std::erase(smaller.emplace_back(program).outputs, output);
     for (const RandomProgram::Id operand : program.values[output].operands) {
-      if (program.values[operand].make || std::ranges::count(program.outputs, operand) > 0) continue;
+      if (!program.values[operand].apply || std::ranges::count(program.outputs, operand) > 0) continue;
       std::ranges::replace(smaller.emplace_back(program).outputs, output, operand);
     }
+  }
+  for (const RandomProgram::Id id : program.live_values() | std::views::reverse) {
+    if (!program.values[id].apply) continue;
+    smaller.emplace_back(program).values[id] = {
+        .text = "input", .result = program.values[id].result, .is_parameter = program.order > 0};
   }
   const auto faulty =
       std::ranges::find_if(smaller, [](const RandomProgram& other) { return find_fault(other).has_value(); });
@@ -129,7 +170,7 @@ RandomProgram shrink(const RandomProgram& program) {
 
 TEST(RandomPrograms, AgreeWithTheOracleEagerAndCompiled) {
   const std::uint64_t first = setting("WARMFUSE_TEST_SEED", 0);
-  const std::uint64_t count = setting("WARMFUSE_TEST_PROGRAMS", 20);
+  const std::uint64_t count = setting("WARMFUSE_TEST_PROGRAMS", 100);
   for (std::uint64_t seed = first; seed < first + count; ++seed) {
     SCOPED_TRACE(fmt::format("WARMFUSE_TEST_SEED={}", seed));
     const RandomProgram program = generate_program(seed);
@@ -137,6 +178,21 @@ TEST(RandomPrograms, AgreeWithTheOracleEagerAndCompiled) {
     if (!fault) continue;
     const RandomProgram small = shrink(program);
     ADD_FAILURE() << find_fault(small).value_or(*fault) << '\n' << small.to_string();
+  }
+}
+
+TEST(RandomPrograms, APlantedFaultIsFoundAndShrunkToItsOp) {
+  for (const std::uint64_t seed : {10, 11}) {
+    RandomProgram program = generate_program(seed);
+    const RandomProgram::Id operand = program.outputs.back();
+    const auto faulty = [](const Tensors& v) {
+      return full_like(v[0], runtime::OracleScope::active() ? 1 : 1.001, DType::Float32);
+    };
+    program.outputs.push_back(program.values.size());
+    program.values.push_back({.text = "faulty", .result = zeros({}), .apply = faulty, .operands = {operand}});
+    ASSERT_GT(program.live_values().size(), 4);
+    ASSERT_TRUE(find_fault(program));
+    EXPECT_EQ(shrink(program).live_values(), (std::vector{operand, program.outputs.back()}));
   }
 }
 
