@@ -1,5 +1,7 @@
 # The extension module warmfuse._core. The package can be imported from this folder of the build tree.
 
+set(WARMFUSE_PREBUILT "" CACHE PATH "A build tree of these sources, whose libraries the extension is to take")
+
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
                 OUTPUT_STRIP_TRAILING_WHITESPACE)
@@ -11,15 +13,22 @@ get_target_property(nanobind_library warmfuse_python LINK_LIBRARIES)
 target_compile_options(${nanobind_library} PRIVATE -w)
 set(package ${CMAKE_CURRENT_BINARY_DIR}/warmfuse)
 set_target_properties(warmfuse_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})
-target_include_directories(warmfuse_python PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(warmfuse_python PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include
+                                                   ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(warmfuse_python SYSTEM PRIVATE $<TARGET_PROPERTY:fmt::fmt,INTERFACE_INCLUDE_DIRECTORIES>)
 target_compile_definitions(warmfuse_python PRIVATE WARMFUSE_VERSION="${PROJECT_VERSION}")
 set_source_files_properties(src/fmt.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # It carries whatever a bare system lacks. So it takes the layers as files, without the shared libraries of their
 # targets, and LLVM's archives instead.
-foreach(layer runtime jit passes codegen ir cache support)
-  target_link_libraries(warmfuse_python PRIVATE $<TARGET_FILE:warmfuse_${layer}>)
+foreach(layer tools runtime jit passes codegen ir cache support)
+  set(archive $<TARGET_FILE:warmfuse_${layer}>)
+  if(WARMFUSE_PREBUILT)
+    get_target_property(folder warmfuse_${layer} BINARY_DIR)
+    file(RELATIVE_PATH folder ${PROJECT_BINARY_DIR} ${folder})
+    set(archive ${WARMFUSE_PREBUILT}/${folder}/libwarmfuse_${layer}.a)
+  endif()
+  target_link_libraries(warmfuse_python PRIVATE ${archive})
 endforeach()
 if(TARGET zstd::libzstd_static)
   get_target_property(support_needs LLVMSupport INTERFACE_LINK_LIBRARIES)
@@ -41,6 +50,7 @@ endforeach()
 
 # The stubs are made from the module itself.
 nanobind_add_stub(warmfuse_python_stubs MODULE warmfuse._core RECURSIVE INCLUDE_PRIVATE
+                  PATTERN_FILE ${CMAKE_CURRENT_SOURCE_DIR}/stubs.txt
                   OUTPUT_PATH ${package} OUTPUT ${package}/_core/__init__.pyi PYTHON_PATH ${CMAKE_CURRENT_BINARY_DIR}
                   DEPENDS warmfuse_python ${CMAKE_CURRENT_SOURCE_DIR}/warmfuse/_methods.py)
 

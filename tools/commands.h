@@ -31,4 +31,7 @@ struct ProfileOptions {
 };
 void profile(const ProfileOptions& options);
 
+/// The whole command, from its arguments to its exit status.
+int run_command(int argc, const char* const* argv);
+
 }  // namespace warmfuse::tools

@@ -9,9 +9,9 @@ namespace {
 
 using MaybeTensors = std::vector<MaybeTensor>;
 
-Tensors or_undefined(const MaybeTensors& tensors) {
+Tensors all_or_undefined(const MaybeTensors& tensors) {
   Tensors result;
-  for (const MaybeTensor& tensor : tensors) result.push_back(python::or_undefined(tensor));
+  for (const MaybeTensor& tensor : tensors) result.push_back(or_undefined(tensor));
   return result;
 }
 
@@ -19,7 +19,7 @@ Tensors or_undefined(const MaybeTensors& tensors) {
 template <class... Args>
 Tensors call_back(const Kept& function, const Args&... args) {
   const Locked locked;
-  return or_undefined(nb::cast<MaybeTensors>(function.get()(Args(args)...)));
+  return all_or_undefined(nb::cast<MaybeTensors>(call_python(function.get(), nb::make_tuple(Args(args)...))));
 }
 
 class RemovableHandle {
@@ -34,7 +34,7 @@ class RemovableHandle {
 RemovableHandle register_hook(const Tensor& tensor, const nb::typed<nb::callable, MaybeTensor(Tensor)>& hook) {
   const auto call = [kept = Kept(hook)](const Tensor& grad) {
     const Locked locked;
-    const nb::object result = kept.get()(Tensor(grad));
+    const nb::object result = call_python(kept.get(), nb::make_tuple(Tensor(grad)));
     if (result.is_none()) return Tensor();
     if (!nb::isinstance<Tensor>(result))
       throw nb::type_error(
@@ -48,7 +48,7 @@ RemovableHandle register_hook(const Tensor& tensor, const nb::typed<nb::callable
 MaybeTensors differentiate(const Tensors& outputs, const Tensors& inputs, const MaybeTensors& grad_outputs,
                            std::optional<bool> retain_graph, bool create_graph, bool allow_unused) {
   MaybeTensors result;
-  const GradOptions options = {.grad_outputs = or_undefined(grad_outputs),
+  const GradOptions options = {.grad_outputs = all_or_undefined(grad_outputs),
                                .retain_graph = retain_graph,
                                .create_graph = create_graph,
                                .allow_unused = allow_unused};
@@ -84,13 +84,13 @@ void bind_autograd(nb::module_& core, TensorClass& tensor) {
             const UnlockedToRun unlocked;  // A sparse gradient is made dense.
             return or_none(self.grad());
           },
-          [](const Tensor& self, const MaybeTensor& grad) { self.set_grad(python::or_undefined(grad)); },
+          [](const Tensor& self, const MaybeTensor& grad) { self.set_grad(or_undefined(grad)); },
           nb::for_setter("grad"_a.none()))
       .def("detach", &Tensor::detach)
       .def(
           "backward",
           [](const Tensor& self, const MaybeTensor& gradient, std::optional<bool> retain_graph, bool create_graph) {
-            self.backward(python::or_undefined(gradient), retain_graph.value_or(create_graph), create_graph);
+            self.backward(or_undefined(gradient), retain_graph.value_or(create_graph), create_graph);
           },
           "gradient"_a = nb::none(), "retain_graph"_a = nb::none(), "create_graph"_a = false, waits)
       .def("register_hook", &register_hook, "hook"_a);

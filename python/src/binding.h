@@ -89,7 +89,7 @@ struct InPlaceCaster {
   static constexpr bool can_cast() {
     return true;
   }
-  explicit operator const T&() { return *value; }  // NOLINT(bugprone-unchecked-optional-access): set by from_python.
+  explicit operator const T&() { return *value; }
 
   std::optional<T> value;
 };

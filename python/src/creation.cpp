@@ -15,9 +15,9 @@ void bind_init(nb::module_& init) {
                                       const auto&... names) {
     init.def(
         name,
-        [=](const Tensor& tensor, Args... args) -> const Tensor& {
+        [=](const Tensor& tensor, Args... args) {
           function(tensor, args...);
-          return tensor;
+          return &tensor;
         },
         "tensor"_a, names..., records, nb::rv_policy::none);
   };

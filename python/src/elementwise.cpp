@@ -30,9 +30,9 @@ void bind_scaled(Ops& ops, const char* name, Binary function, const char* in_pla
       "other"_a, nb::kw_only(), "alpha"_a = 1, records);
   ops.tensor.def(
       in_place,
-      [=](const Tensor& self, const Operand& other, Scalar alpha) -> const Tensor& {
+      [=](const Tensor& self, const Operand& other, Scalar alpha) {
         runtime::with_recording([&] { (self.*update)(scaled(in_place, self, other, alpha)); });
-        return self;
+        return &self;
       },
       "other"_a, nb::kw_only(), "alpha"_a = 1, records, nb::rv_policy::none);
 }
@@ -60,7 +60,7 @@ void bind_operators(TensorClass& tensor) {
     return [=](const Tensor& self, const Operand& other) { return function(other, self); };
   };
   const auto in_place = [](Binary function, std::string name) {
-    return [=](const Tensor& self, const Operand& other) -> const Tensor& {
+    return [=](const Tensor& self, const Operand& other) {
       runtime::with_recording([&] {
         const Tensor result = function(self, other);
         if (result.shape() != self.shape() || is_floating(result.dtype()) != is_floating(self.dtype()) ||
@@ -70,7 +70,7 @@ void bind_operators(TensorClass& tensor) {
         }
         self.copy_(result);
       });
-      return self;
+      return &self;
     };
   };
   for (const auto& [name, function] : arithmetic) {

@@ -12,13 +12,18 @@ namespace {
 
 constinit std::atomic<Guarded*> waiting_for_gil = nullptr;
 
-void take_gil(PyThreadState* state) {
+/// An exiting Python ends its daemon threads, when they next want the GIL, by an unwinding that would abort.
+template <class Call>
+auto or_stop_at_exit(const Call& call) {
   try {
-    PyEval_RestoreThread(state);
+    return call();
   } catch (...) {
-    // Python is exiting, and ends its daemon threads by an unwinding that would abort in a destructor.
     while (true) pause();
   }
+}
+
+void take_gil(PyThreadState* state) {
+  or_stop_at_exit([&] { PyEval_RestoreThread(state); });
 }
 
 std::unordered_set<nb::object*>& kept_objects() {
@@ -49,7 +54,14 @@ Locked::Locked() : taken_(given_up != nullptr) {
 }
 
 Locked::~Locked() {
-  if (taken_ && PyGILState_Check() != 0) given_up = PyEval_SaveThread();
+  if (taken_) given_up = PyEval_SaveThread();
+}
+
+nb::object call_python(nb::handle function, nb::handle args, nb::handle kwargs) {
+  nb::object result =
+      nb::steal(or_stop_at_exit([&] { return PyObject_Call(function.ptr(), args.ptr(), kwargs.ptr()); }));
+  if (!result.is_valid()) throw nb::python_error();
+  return result;
 }
 
 void Guarded::release(Guarded* guarded) noexcept {

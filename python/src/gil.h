@@ -40,6 +40,9 @@ class Locked {
   bool taken_;
 };
 
+/// Calls Python code. If Python exits meanwhile, a daemon thread stops in there, and does not unwind the engine.
+nb::object call_python(nb::handle function, nb::handle args, nb::handle kwargs = {});
+
 /// Something whose destructor needs the GIL.
 struct Guarded {
   Guarded() = default;

@@ -38,12 +38,6 @@ class YoungGarbage {
   bool was_enabled_;
 };
 
-nb::object call_body(nb::handle body, nb::handle args, nb::handle kwargs) {
-  nb::object result = nb::steal(PyObject_Call(body.ptr(), args.ptr(), kwargs.ptr()));
-  if (!result.is_valid()) throw nb::python_error();
-  return result;
-}
-
 /// It is handed its body with each call, so that Python's collector sees who owns that.
 class Compiled : public detail::FunctionBase {
  public:
@@ -66,7 +60,7 @@ class Compiled : public detail::FunctionBase {
     const UnlockedToRun unlocked;
     record(tensors, [&] {
       const Locked locked;
-      result = call_body(body, args, kwargs);
+      result = call_python(body, args, kwargs);
     });
     return result;
   }
@@ -95,7 +89,7 @@ class Compiled : public detail::FunctionBase {
   /// `given` has the stand-ins. No Python object that holds one, or a result, outlives this.
   Result run_body(nb::handle body, nb::handle arguments, const FlatTree& given) const {
     const nb::object copies = with_tensors(arguments, given.tensors);
-    const nb::object tree = call_body(body, copies[0], copies[1]);
+    const nb::object tree = call_python(body, copies[0], copies[1]);
     FlatTree flat(name(), tree);
     const Kept outline(with_tensors(tree, Tensors(flat.tensors.size())));
     Result result;

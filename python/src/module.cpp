@@ -3,6 +3,15 @@
 namespace warmfuse::python {
 namespace {
 
+std::string in_pythons_words(std::string message) {
+  using Words = std::pair<std::string_view, std::string_view>;
+  for (const auto& [theirs, ours] :
+       {Words("Capture::Once", R"(capture="once")"), Words("Capture::Always", R"(capture="always")")}) {
+    if (const std::size_t at = message.find(theirs); at != std::string::npos) message.replace(at, theirs.size(), ours);
+  }
+  return message;
+}
+
 /// Messages may quote a file's bytes, which need not be UTF-8; `%s` replaces those that are not.
 template <class E>
 void define_error(nb::module_& core, const char* name, const char* doc) {
@@ -13,7 +22,7 @@ void define_error(nb::module_& core, const char* name, const char* doc) {
     try {
       std::rethrow_exception(thrown);
     } catch (const E& error) {
-      PyErr_Format(static_cast<PyObject*>(python_type), "%s", error.what());
+      PyErr_Format(static_cast<PyObject*>(python_type), "%s", in_pythons_words(error.what()).c_str());
     }
   };
   nb::register_exception_translator(translate, type.inc_ref().ptr());

@@ -29,7 +29,7 @@ struct ModuleBase : Watched {
 nb::object call_in_module(const ModuleBase& module, nb::handle forward, const nb::tuple& args, const nb::dict& kwargs) {
   std::optional<runtime::OriginScope> origin;
   if (!module.path.empty()) origin.emplace(module.label);
-  return forward(*args, **kwargs);
+  return call_python(forward, args, kwargs);
 }
 
 /// A Python module's tensors as a module of the C++ API, for the length of one operation on all of them.

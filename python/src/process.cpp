@@ -5,6 +5,7 @@
 
 #include "binding.h"
 #include "support/error.h"
+#include "tools/commands.h"
 #include "warmfuse/autocast.h"
 #include "warmfuse/jit.h"
 #include "warmfuse/placement.h"
@@ -93,6 +94,12 @@ void bind_profiler(nb::module_& core) {
 void bind_process(nb::module_& core) {
   bind_caches(core);
   bind_profiler(core);
+  core.def("run_command", [](const std::vector<nb::bytes>& arguments) {
+    std::vector<const char*> argv;
+    argv.reserve(arguments.size());
+    for (const nb::bytes& argument : arguments) argv.push_back(argument.c_str());
+    return tools::run_command(static_cast<int>(argv.size()), argv.data());
+  });
 
   bind_scope<DeviceScope, Device>(core, "DeviceScope");
   core.def("get_default_device", &default_device);

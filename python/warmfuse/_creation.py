@@ -241,7 +241,7 @@ def randint(
 ) -> Tensor:
     """`randint(high, size)`, or `randint(low, high, size)`: uniform in [low, high)."""
     if size is None and isinstance(high, Sequence):
-        low, high, size = 0, low, high
+        size, low, high = high, 0, low
     elif high is None:
         low, high = 0, low
     return _make(device, False, _core.randint, low, high, size, dtype or DType.int64)

@@ -2,6 +2,8 @@
 
 import inspect
 import math
+import types
+import typing
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -150,10 +152,15 @@ def reduce(self: Tensor) -> tuple[Any, ...]:
     return _restore, state, getattr(self, "__dict__", None)
 
 
+def _spelled_out(annotation: Any) -> Any:
+    """The generator of the stubs misprints `A | B`."""
+    return typing.Union[annotation.__args__] if isinstance(annotation, types.UnionType) else annotation  # noqa: UP007
+
+
 # Those that are named after Python's types come last, so that they hide none in the stubs.
 _METHODS: dict[str, object] = {
     "__array__": _dlpack.to_array,
-    "__array_priority__": 1000,
+    "__array_ufunc__": None,  # Or arithmetic with an array would silently give an array.
     "__contains__": contains,
     "__dlpack__": _dlpack.to_capsule,
     "__dlpack_device__": _dlpack.device_of,
@@ -180,4 +187,5 @@ _METHODS: dict[str, object] = {
 for _name, _method in _METHODS.items():
     if inspect.isfunction(_method):
         _method.__name__, _method.__qualname__, _method.__module__ = _name, f"Tensor.{_name}", Tensor.__module__
+        _method.__annotations__ = {key: _spelled_out(value) for key, value in _method.__annotations__.items()}
     setattr(Tensor, _name, _method)

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from typing import Any, TypeVar, cast
 
 from . import _core
@@ -38,7 +38,7 @@ class _Mode:
                 return function(*args, **kwargs)
 
         @functools.wraps(function)
-        def generate(*args: Any, **kwargs: Any) -> Iterator[Any]:
+        def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
             with contextlib.closing(function(*args, **kwargs)) as generator:
                 sent = None
                 while True:
@@ -46,7 +46,7 @@ class _Mode:
                         with _Mode(self._start):
                             item = generator.send(sent)
                     except StopIteration as stop:
-                        return stop.value  # noqa: B901
+                        return stop.value
                     sent = yield item
 
         return cast(F, generate if inspect.isgeneratorfunction(function) else call)

@@ -6,10 +6,17 @@ from typing import Any, ClassVar
 
 from . import _core
 from ._core import Error, Tensor
+from .nn._module import zero_gradients
 
 __all__ = ["SGD", "Adam", "AdamW", "Optimizer", "ParamGroup"]
 
 Params = Iterable[Tensor] | Iterable[Mapping[str, Any]]
+
+
+def _check_offered(key: str, value: object) -> None:
+    """These options of PyTorch's would change the result, so they must not pass for a user's own keys."""
+    if key in ("amsgrad", "maximize", "decoupled_weight_decay") and value:
+        raise Error(f"the optimizers have no option {key}")
 
 
 class ParamGroup(MutableMapping[str, Any]):
@@ -31,6 +38,7 @@ class ParamGroup(MutableMapping[str, Any]):
     def __setitem__(self, key: str, value: Any) -> None:
         if key == "params":
             raise Error("a group's parameters are fixed; use add_param_group")
+        _check_offered(key, value)
         if key not in self._options:
             self._extra[key] = value
         elif key == "lr":
@@ -64,8 +72,6 @@ class Optimizer(_core.Watched):
 
     _RULE: ClassVar[Any]
     _rule: Any
-    # Options of PyTorch's that would change the result, and must not pass for a user's own keys.
-    _LACKING = frozenset({"amsgrad", "maximize", "decoupled_weight_decay"})
 
     def __init__(self, params: Params, defaults: dict[str, Any]) -> None:
         super().__init__()
@@ -82,9 +88,8 @@ class Optimizer(_core.Watched):
         """Adds "params" with options of their own."""
         params = param_group["params"]
         params = (params,) if isinstance(params, Tensor) else tuple(params)
-        for key in self._LACKING:
-            if param_group.get(key):
-                raise Error(f"{type(self).__name__}: there is no option {key}")
+        for key, value in param_group.items():
+            _check_offered(key, value)
         options = [param_group.get(key, default) for key, default in self.defaults.items()]
         if self.param_groups:
             self._rule.add_param_group(params, *options)
@@ -100,9 +105,11 @@ class Optimizer(_core.Watched):
             raise Error(f"{type(self).__name__}: the module has been converted or moved since; make a new optimizer")
         self._rule.step()
 
-    def zero_grad(self) -> None:
-        """Sets the gradient of every parameter to None."""
-        self._rule.zero_grad()
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        if set_to_none:
+            self._rule.zero_grad()
+        else:
+            zero_gradients(parameter for parameter, _ in self._held)
 
     def state_dict(self) -> dict[str, Tensor]:
         """A snapshot of the options ("param_groups.0.lr") and the state ("state.3.exp_avg")."""

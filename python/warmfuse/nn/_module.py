@@ -2,11 +2,12 @@
 
 import copyreg
 import textwrap
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from .. import _core
 from .._core import Device, DType, Error, Tensor
+from .._creation import zeros_like
 from .._methods import parse_target
 
 M = TypeVar("M", bound="Module")
@@ -19,6 +20,12 @@ class Parameter(Tensor):
     def __init__(self, data: Tensor, requires_grad: bool = True) -> None:
         super().__init__(data)
         self.requires_grad_(requires_grad)
+
+
+def zero_gradients(parameters: Iterable[Tensor]) -> None:
+    for parameter in parameters:
+        if parameter.grad is not None:
+            parameter.grad = zeros_like(parameter)
 
 
 class IncompatibleKeys(NamedTuple):
@@ -187,7 +194,9 @@ class Module(_core.ModuleBase):
     def eval(self: M) -> M:
         return self.train(False)
 
-    def zero_grad(self) -> None:
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        if not set_to_none:
+            return zero_gradients(self.parameters())
         for parameter in self.parameters():
             parameter.grad = None
 

@@ -1,0 +1,221 @@
+"""The package as a guest in a process: its symbols, the GIL, signals, forks and the exit."""
+
+import importlib.metadata
+import os
+import re
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+import warmfuse as wf
+
+ROOT = Path(__file__).parents[2]
+NO_DISK_CACHE = {"WARMFUSE_DISK_CACHE_MB": "0"}
+
+
+def test_the_extension_needs_only_a_bare_system_and_shows_one_symbol():
+    headers = subprocess.check_output(["objdump", "-p", wf._core.__file__], text=True)
+    needed = set(re.findall(r"NEEDED\s+lib([\w+]+)\.so", headers))
+    assert "c" in needed
+    assert needed <= {"c", "m", "dl", "rt", "pthread", "z", "gcc_s", "stdc++"}
+    assert "PATH" not in headers
+    symbols = subprocess.check_output(["nm", "-D", "--defined-only", "-j", wf._core.__file__], text=True)
+    assert symbols.split() == ["PyInit__core"]
+
+
+def test_the_wheel_has_its_version_stubs_and_command():
+    assert importlib.metadata.version("warmfuse") == wf.__version__
+    assert {"py.typed", "__init__.pyi", "ops.pyi"} <= {file.name for file in importlib.metadata.files("warmfuse")}
+    command = Path(sys.executable).with_name("warmfuse")
+    assert subprocess.check_output([command, "--version"], text=True) == f"warmfuse {wf.__version__}\n"
+    assert subprocess.run([command, "profile", "no such file"], capture_output=True).returncode == 1
+
+
+@pytest.mark.parametrize("cpu", ["native", "baseline"])
+def test_it_needs_no_other_package(run_python, cpu):
+    script = """
+        import sys, warmfuse as wf
+        for dtype in (wf.float16, wf.bfloat16, wf.float32, wf.float64):  # Some of these kernels call the C library.
+            x = wf.tensor([0.25, 2.0], dtype=wf.float64).to(dtype)
+            y = wf.jit(lambda: (x.erf() + x.sin() ** x).round() + x.floor() + x % 1.5 + x @ x)()
+            assert y.long().tolist() == [5, 8]
+        print(*{"torch", "numpy", "jax"} & set(sys.modules))
+    """
+    assert run_python(script, WARMFUSE_CPU=cpu) == "\n"
+
+
+@pytest.mark.parametrize("order", ["warmfuse, torch, jax", "jax, torch, warmfuse"])
+def test_it_compiles_beside_pytorch_and_jax(run_python, order):
+    script = f"""
+        import importlib
+        compute = {{
+            "warmfuse": lambda m, n: m.jit(lambda x: (x @ x).tanh())(m.ones(n, n)),
+            "torch": lambda m, n: (m.ones(n, n) @ m.ones(n, n)).tanh(),
+            "jax": lambda m, n: m.jit(lambda x: m.numpy.tanh(x @ x))(m.numpy.ones((n, n))),
+        }}
+        for n in (1, 70):  # Each compiles before the next is loaded, and again afterwards.
+            results = {{name: compute[name](importlib.import_module(name), n) for name in "{order}".split(", ")}}
+        import jax, torch, warmfuse as wf
+        from_jax = wf.from_dlpack(results["jax"])
+        assert from_jax.allclose(results["warmfuse"]) and wf.from_dlpack(results["torch"]).allclose(from_jax)
+        assert jax.numpy.allclose(jax.numpy.from_dlpack(results["warmfuse"]), results["jax"])
+        try:
+            from_jax.zero_()
+        except wf.Error as error:
+            print(error)
+    """
+    assert "read-only" in run_python(script, options=(), JAX_PLATFORMS="cpu", **NO_DISK_CACHE)
+
+
+@pytest.mark.parametrize("call", ["x @ x", "always(x)", "once(x)", "loss.backward(retain_graph=True)", "new_kernel()"])
+def test_other_threads_run_meanwhile(run_python, call):
+    # Python never takes the GIL from a thread here, so the second one counts only while a call has given it up.
+    script = f"""
+        import sys, threading, time, warmfuse as wf
+        x = wf.rand(300, 300, requires_grad=True)
+        always, once = wf.jit(lambda x: x @ x), wf.jit(lambda x: x @ x, capture="once")
+        loss = once(x).sum()
+        def new_kernel():
+            wf.clear_core_cache()
+            before = ticks
+            x[0, 0].erf()
+            return before
+        ticks = 0
+        def count():
+            global ticks
+            while True:
+                ticks += 1
+                time.sleep(1e-4)
+        sys.setswitchinterval(1e6)
+        threading.Thread(target=count, daemon=True).start()
+        for _ in range(500):
+            before = ticks
+            result = {call}
+            if ticks > (result if isinstance(result, int) else before):
+                print("ran")
+                break
+    """
+    assert run_python(script, options=(), **NO_DISK_CACHE) == "ran\n"
+
+
+@pytest.mark.parametrize("capture", ["always", "once"])
+def test_ctrl_c_stops_training_between_updates(run_python, capture):
+    script = f"""
+        import os, signal, threading, warmfuse as wf
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        a, b = (wf.zeros(200, 200, requires_grad=True) for _ in range(2))
+        optimizer = wf.optim.SGD([a, b], lr=1)
+
+        @wf.jit(capture="{capture}")
+        def step():
+            optimizer.zero_grad()
+            (a.sum() + b.sum()).backward()
+            optimizer.step()
+
+        for _ in range(10):
+            timer = threading.Timer(0.02, os.kill, (os.getpid(), signal.SIGINT))
+            try:
+                timer.start()
+                while True:
+                    step()
+            except KeyboardInterrupt:
+                timer.join()
+            assert a.equal(b)
+        before = a[0, 0].item()
+        step()
+        print(a[0, 0].item() - before)
+    """
+    assert run_python(script) == "-1.0\n"
+
+
+def test_the_exit_is_clean_whatever_is_still_alive(run_python, tmp_path):
+    script = f"""
+        import numpy, warmfuse as wf
+
+        class Double(wf.autograd.Function):
+            forward = staticmethod(lambda ctx, x: x * 2)
+
+        model = wf.nn.Linear(2, 2)
+        optimizer = wf.optim.Adam(model.parameters())
+        model.weight.register_hook(lambda g: g * len(model.weight))  # A cycle through the engine.
+        graph = Double.apply(model(wf.from_numpy(numpy.ones(2, "f"))))
+        exported = wf.ones(3).numpy()
+        step = wf.jit(lambda m, x: (m(x), m, wf.half), capture="once")
+        step(model, wf.ones(2))
+        wf.Profiler({str(tmp_path / "trace.json")!r}).__enter__()
+        wf.autocast().__enter__()
+        print("done")
+    """
+    assert run_python(script) == "done\n"
+
+
+def test_the_exit_is_clean_while_daemon_threads_work(run_python):
+    script = """
+        import threading, time, warmfuse as wf
+        def work(step):
+            x = wf.ones(50, 50)
+            while True:
+                step(x)
+        def slow(x):
+            time.sleep(0.001)
+            return x @ x
+        for step in (lambda x: x @ x, wf.jit(slow), wf.jit(slow, capture="once"), wf.nn.Linear(50, 50)):
+            threading.Thread(target=work, args=(step,), daemon=True).start()
+        time.sleep(0.2)
+        print("done")
+    """
+    assert run_python(script, options=()) == "done\n"
+
+
+def test_a_forked_worker_computes(run_python):
+    script = """
+        import multiprocessing, warmfuse as wf
+        def work(x):
+            return (x @ x).sin().sum()
+        x = wf.rand(200, 200)
+        x @ x
+        with multiprocessing.get_context("fork").Pool(2) as pool:
+            print(all(result.equal(work(x)) for result in pool.map(work, [x, x])))
+    """
+    assert run_python(script, options=("-W", "ignore::DeprecationWarning")) == "True\n"
+
+
+def test_a_gpu_is_used_or_refused_with_a_reason():
+    assert wf.device("cuda") == wf.device("cuda:0") != wf.get_default_device()
+    with pytest.raises(wf.Error, match=f"cuda:{wf.cuda.device_count()}"):
+        wf.zeros(1, device=f"cuda:{wf.cuda.device_count()}")
+    assert wf.zeros(1).device == wf.device("cpu")
+
+
+def test_ranks_exchange_tensors_and_gradients():
+    script = """
+        import warmfuse as wf
+        from warmfuse import distributed as dist
+        world = dist.ProcessGroup()
+        rank = world.rank()
+        x = wf.tensor([1.0, 2.0], requires_grad=True)
+        total = wf.jit(lambda: dist.all_reduce(dist.replicate(x) * (rank + 1)))()
+        total.sum().backward()
+        mine = wf.tensor([rank, rank + 5])
+        assert (total.tolist(), x.grad.tolist()) == ([3, 6], [3, 3])
+        assert dist.all_reduce(mine, dist.ReduceOp.MAX).tolist() == dist.broadcast(mine, 1).tolist() == [1, 6]
+        assert dist.all_gather(mine).tolist() == [0, 5, 1, 6]
+        assert dist.reduce_scatter(mine).item() == [1, 11][rank]
+        assert dist.all_reduce(mine, group=world.split(rank)).equal(mine)
+        if rank == 0:
+            dist.send(mine, 1)
+        else:
+            print(dist.recv(mine, 0).tolist())
+        world.barrier()
+    """
+    permissions = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+    command = ["mpirun", "--oversubscribe", "-n", "2", sys.executable, "-c", textwrap.dedent(script)]
+    assert subprocess.check_output(command, text=True, timeout=120, env=os.environ | permissions) == "[0, 5]\n"
+
+
+def test_the_manuals_samples_run(run_python, tmp_path):
+    samples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    assert len(samples) >= 3
+    run_python(f"import os; os.chdir({str(tmp_path)!r})\n" + "".join(samples), options=())

@@ -1,0 +1,18 @@
+"""The `warmfuse` command, which reports on traces and looks after the disk cache."""
+
+import os
+import signal
+import sys
+
+from . import _core
+
+
+def main() -> int:
+    # As in any native command, these end it at once.
+    for number in (signal.SIGINT, signal.SIGPIPE):
+        signal.signal(number, signal.SIG_DFL)
+    return _core.run_command([b"warmfuse", *map(os.fsencode, sys.argv[1:])])
+
+
+if __name__ == "__main__":
+    sys.exit(main())

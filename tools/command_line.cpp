@@ -1,0 +1,90 @@
+// The warmfuse command: its arguments.
+
+#include <CLI/CLI.hpp>
+#include <cstdio>
+#include <cstdlib>
+#include <iostream>
+
+#include "support/text.h"
+#include "tools/commands.h"
+
+namespace warmfuse::tools {
+namespace {
+
+/// Unlike CLI::Range, this refuses NaN.
+CLI::Validator amount() {
+  const auto check = [](const std::string& text) -> std::string {
+    double value = 0;
+    const bool valid = CLI::detail::lexical_cast(text, value) && value >= 0 && value <= 1e9;
+    return valid ? "" : "expected a number from 0 to 1e9, got '" + text + "'";
+  };
+  return {check, ""};
+}
+
+int run(CLI::App& app, int argc, const char* const* argv) {
+  int status = EXIT_SUCCESS;
+  app.set_version_flag("--version", "warmfuse " WARMFUSE_VERSION);
+  app.require_subcommand(0, 1);
+  app.add_subcommand("info", "Describe the processor, the GPUs, the versions and the cache")->callback(info);
+
+  CLI::App* const cache = app.add_subcommand("cache", "Look after the disk cache of compiled kernels");
+  cache->require_subcommand(0, 1);
+  std::filesystem::path folder;
+  const auto add_action = [&](const char* name, const char* description, std::function<void()> action) {
+    CLI::App* const command = cache->add_subcommand(name, description)->callback(std::move(action));
+    command->add_option("--dir", folder, "The cache's folder, if not the usual one")->type_name("FOLDER");
+    return command;
+  };
+  add_action("stats", "Print its size and age", [&] { cache_stats(folder); });
+  add_action("list", "Print its entries, the most recently used first", [&] { cache_list(folder); });
+  bool remove = false;
+  add_action("verify", "Check each entry; the status is 1 if any would not be loaded", [&] {
+    status = cache_verify(folder, remove) ? EXIT_SUCCESS : EXIT_FAILURE;
+  })->add_flag("--remove", remove, "Delete those");
+  std::optional<double> megabytes;
+  std::optional<double> days;
+  CLI::App* const prune = add_action("prune", "Delete the least recently used entries until the rest fit the limit",
+                                     [&] { cache_prune(folder, megabytes, days); });
+  prune->add_option("--max-mb", megabytes, "The limit, in place of WARMFUSE_DISK_CACHE_MB")->check(amount());
+  prune->add_option("--max-days", days, "Also delete entries unused for this long")->check(amount());
+  add_action("clear", "Delete all entries, and no other file", [&] { cache_clear(folder); });
+
+  ProfileOptions options;
+  CLI::App* const report = app.add_subcommand("profile", "Say where a trace's time went, and why calls missed");
+  report->callback([&] { profile(options); });
+  report->add_option("TRACE", options.traces, "From WARMFUSE_TRACE or wf::Profiler, one per rank; - is standard input")
+      ->required();
+  report->add_option("--html", options.html, "Also write a page with a timeline and charts")->type_name("FILE");
+  report->add_option("--top", options.top, "Rows per table; 0 for all")->check(amount())->capture_default_str();
+  report->add_option("--from", options.from, "Leave out the first seconds, such as a warm-up")->check(amount());
+  report->add_option("--depth", options.report.modules.depth, "Cut module paths to this many parts")->check(amount());
+  report->add_flag("--merge-layers", options.report.modules.merge_layers, "Count blocks.0, blocks.1, ... as blocks.*");
+  report->add_flag("--by-shape", options.report.by_shape, "Give a kernel a row for each shape");
+  report->add_option("--peak-gflops", options.report.peak_gflops, "The roofline's roof, if not the best rate seen")
+      ->check(amount());
+  report->add_option("--peak-gbps", options.report.peak_gbps, "Its slope, likewise")->check(amount());
+
+  app.parse(argc, argv);
+  if (app.get_subcommands().empty() || (cache->parsed() && cache->get_subcommands().empty())) {
+    std::cerr << app.help();
+    return EXIT_FAILURE;
+  }
+  if (std::fflush(stdout) != 0) throw std::runtime_error("cannot write to standard output");
+  return status;
+}
+
+}  // namespace
+
+int run_command(int argc, const char* const* argv) {
+  CLI::App app("Profiles warmfuse programs, and looks after their cache.", "warmfuse");
+  try {
+    return run(app, argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error);
+  } catch (const std::exception& error) {
+    std::cerr << "warmfuse: " << printable(error.what()) << '\n';
+    return EXIT_FAILURE;
+  }
+}
+
+}  // namespace warmfuse::tools
