@@ -16,12 +16,11 @@ set_target_properties(warmfuse_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPU
 target_include_directories(warmfuse_python PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include
                                                    ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(warmfuse_python SYSTEM PRIVATE $<TARGET_PROPERTY:fmt::fmt,INTERFACE_INCLUDE_DIRECTORIES>)
-target_compile_definitions(warmfuse_python PRIVATE WARMFUSE_VERSION="${PROJECT_VERSION}")
 set_source_files_properties(src/fmt.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # It carries whatever a bare system lacks. So it takes the layers as files, without the shared libraries of their
 # targets, and LLVM's archives instead.
-foreach(layer tools runtime jit passes codegen ir cache support)
+foreach(layer tools ${warmfuse_layers})
   set(archive $<TARGET_FILE:warmfuse_${layer}>)
   if(WARMFUSE_PREBUILT)
     get_target_property(folder warmfuse_${layer} BINARY_DIR)

@@ -15,13 +15,15 @@ function(warmfuse_layer name)
   endif()
   add_library(warmfuse_${name} STATIC ${sources})
   target_link_libraries(warmfuse_${name} PUBLIC ${ARGN})
-  # The same objects serve programs and shared libraries, such as Python's extension.
-  set_target_properties(warmfuse_${name} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  # The same objects serve programs, the shared library and Python's extension. The public headers mark what shows.
+  set_target_properties(warmfuse_${name} PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden
+                                                    VISIBILITY_INLINES_HIDDEN ON)
   target_compile_options(warmfuse_${name} PRIVATE -fno-semantic-interposition)
 endfunction()
 
 warmfuse_layer(support fmt::fmt Threads::Threads)
 target_include_directories(warmfuse_support PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
+set_source_files_properties(support/version.cpp PROPERTIES COMPILE_DEFINITIONS WARMFUSE_VERSION="${PROJECT_VERSION}")
 warmfuse_layer(cache warmfuse_support)
 target_include_directories(warmfuse_cache SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 warmfuse_layer(ir warmfuse_cache)
@@ -61,9 +63,22 @@ endif()
 set_source_files_properties(jit/cpu/folds.cpp PROPERTIES COMPILE_OPTIONS -ftree-vectorize) # Its loops are not generated.
 warmfuse_layer(runtime warmfuse_jit nlohmann_json::nlohmann_json)
 
-# What users link: the public headers alone.
-add_library(warmfuse INTERFACE)
+# The public headers, and nothing else that the layers see.
+add_library(warmfuse_headers INTERFACE)
+target_include_directories(warmfuse_headers INTERFACE ${PROJECT_SOURCE_DIR}/include)
+
+# What users link. The headers' inline code and layouts may change with the minor version, so that is part of its name.
+add_library(warmfuse SHARED)
 add_library(warmfuse::warmfuse ALIAS warmfuse)
-target_include_directories(warmfuse INTERFACE ${PROJECT_SOURCE_DIR}/include)
+foreach(layer ${warmfuse_layers})
+  target_sources(warmfuse PRIVATE $<TARGET_OBJECTS:warmfuse_${layer}>)
+endforeach()
+target_link_libraries(warmfuse PRIVATE warmfuse_runtime) # For the libraries that the layers need.
+target_include_directories(warmfuse INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(warmfuse INTERFACE cxx_std_20)
-target_link_libraries(warmfuse INTERFACE $<LINK_ONLY:warmfuse_runtime>)
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+set_target_properties(warmfuse PROPERTIES VERSION ${PROJECT_VERSION} LINK_DEPENDS ${exports} LINKER_LANGUAGE CXX
+                                          SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
+                                          LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+# It stays loaded, since its threads do.
+target_link_options(warmfuse PRIVATE LINKER:--version-script=${exports} LINKER:-Bsymbolic-functions LINKER:-z,nodelete)

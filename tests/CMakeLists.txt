@@ -44,6 +44,7 @@ add_test(NAME RandomPrograms.OnAvx2 COMMAND random_tests)
 set_tests_properties(RandomPrograms.OnAvx2 PROPERTIES ENVIRONMENT
                      "WARMFUSE_CPU=avx2;WARMFUSE_TEST_SEED=100;WARMFUSE_VERIFY=1;WARMFUSE_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache")
 warmfuse_tests(pitfalls warmfuse_runtime)
+add_subdirectory(docs)
 if(WARMFUSE_BUILD_PROGRAMS)
   warmfuse_tests(programs warmfuse_runtime warmfuse_models)
   add_dependencies(programs_tests warmfuse-bench warmfuse-train-gpt warmfuse-tree-lstm
@@ -52,4 +53,5 @@ if(WARMFUSE_BUILD_PROGRAMS)
   add_dependencies(tools_tests warmfuse_command warmfuse-bench)
   add_subdirectory(cuda)
   add_subdirectory(distributed)
+  add_subdirectory(install)
 endif()

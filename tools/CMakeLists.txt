@@ -17,7 +17,6 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
 add_library(warmfuse_tools STATIC ${sources})
 target_include_directories(warmfuse_tools PUBLIC ${PROJECT_SOURCE_DIR} PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-target_compile_definitions(warmfuse_tools PUBLIC WARMFUSE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(warmfuse_tools PUBLIC warmfuse_jit PRIVATE nlohmann_json::nlohmann_json CLI11::CLI11)
 set_target_properties(warmfuse_tools PROPERTIES POSITION_INDEPENDENT_CODE ON) # The Python package has the command too.
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_OPTIONS -O0) # It would be slow to optimise.

@@ -7,6 +7,7 @@
 
 #include "support/text.h"
 #include "tools/commands.h"
+#include "warmfuse/version.h"
 
 namespace warmfuse::tools {
 namespace {
@@ -23,7 +24,7 @@ CLI::Validator amount() {
 
 int run(CLI::App& app, int argc, const char* const* argv) {
   int status = EXIT_SUCCESS;
-  app.set_version_flag("--version", "warmfuse " WARMFUSE_VERSION);
+  app.set_version_flag("--version", "warmfuse " + std::string(version()));
   app.require_subcommand(0, 1);
   app.add_subcommand("info", "Describe the processor, the GPUs, the versions and the cache")->callback(info);
 

@@ -12,6 +12,7 @@
 #include "support/text.h"
 #include "tools/commands.h"
 #include "tools/table.h"
+#include "warmfuse/version.h"
 
 namespace warmfuse::tools {
 namespace {
@@ -31,7 +32,7 @@ std::string processor_name() {
 
 void info() {
   const codegen::cpu::Target& target = codegen::cpu::host_target();
-  print("warmfuse", WARMFUSE_VERSION ", with LLVM " LLVM_VERSION_STRING ", built by compiler " __VERSION__);
+  print("warmfuse", std::string(version()) + ", with LLVM " LLVM_VERSION_STRING ", built by compiler " __VERSION__);
   print("processor", fmt::format("{}, with {} of memory", processor_name(),
                                  format_bytes(static_cast<double>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)))));
   print("target", fmt::format("{} on {}: {} vector registers of {} bits", target.cpu, target.triple,

@@ -1,5 +1,7 @@
 #pragma once
 
+#pragma GCC visibility push(default)
+
 namespace warmfuse {
 
 /// Whether this thread is inside an enabled `Autocast` scope.
@@ -10,7 +12,8 @@ bool is_autocast_enabled();
 /// their gradients stay float32.
 class Autocast {
  public:
-  explicit Autocast(bool enabled = true);
+  /// With false, it lifts an outer scope.
+  [[nodiscard]] explicit Autocast(bool enabled = true);
   Autocast(const Autocast&) = delete;
   Autocast& operator=(const Autocast&) = delete;
   ~Autocast();
@@ -20,3 +23,5 @@ class Autocast {
 };
 
 }  // namespace warmfuse
+
+#pragma GCC visibility pop

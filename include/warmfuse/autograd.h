@@ -1,10 +1,13 @@
 #pragma once
 
+#include <concepts>
 #include <functional>
 #include <optional>
 #include <string>
 
 #include "warmfuse/tensor.h"
+
+#pragma GCC visibility push(default)
 
 namespace warmfuse {
 
@@ -14,7 +17,7 @@ bool is_grad_enabled();
 /// Switches the recording of history on this thread, until the end of the scope.
 class GradMode {
  public:
-  explicit GradMode(bool enabled);
+  [[nodiscard]] explicit GradMode(bool enabled);
   GradMode(const GradMode&) = delete;
   GradMode& operator=(const GradMode&) = delete;
   ~GradMode();
@@ -26,6 +29,7 @@ class GradMode {
 /// `auto guard = wf::no_grad();` switches gradients off until the end of the scope.
 [[nodiscard]] inline GradMode no_grad() { return GradMode(false); }
 
+/// The options of `grad`.
 struct GradOptions {
   /// One per output; an output of a single element may leave it out.
   Tensors grad_outputs = {};
@@ -40,15 +44,22 @@ struct GradOptions {
 /// The derivative of the sum of `outputs` by each of `inputs`. No `grad()` slot changes.
 Tensors grad(const Tensors& outputs, const Tensors& inputs, const GradOptions& options = {});
 Tensor grad(const Tensor& output, const Tensor& input, const GradOptions& options = {});
+/// For one output: `grad(loss, model.parameters())`. As a template, it leaves `grad({loss}, inputs)` unambiguous.
+template <std::same_as<Tensor> Output>
+Tensors grad(const Output& output, const Tensors& inputs, const GradOptions& options = {}) {
+  return grad(Tensors{output}, inputs, options);
+}
 
 /// An op with a derivative of its own. Either function may read values and call other libraries.
 struct CustomOp {
+  /// Opens messages.
   std::string name;
   /// Runs with gradients off.
   std::function<Tensors(const Tensors& inputs)> forward;
   /// Returns one gradient per input, undefined where there is none. `grads` has one defined tensor per output.
   std::function<Tensors(const Tensors& inputs, const Tensors& outputs, const Tensors& grads)> backward;
 
+  /// Calls `forward`, and gives its results a history that leads to `backward`.
   Tensors operator()(const Tensors& inputs) const;
 };
 
@@ -58,3 +69,5 @@ Tensors checkpoint(const std::function<Tensors()>& block);
 Tensor checkpoint(const std::function<Tensor()>& block);
 
 }  // namespace warmfuse
+
+#pragma GCC visibility pop

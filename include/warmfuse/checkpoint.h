@@ -9,11 +9,14 @@
 #include "warmfuse/optim.h"
 #include "warmfuse/tensor.h"
 
+#pragma GCC visibility push(default)
+
 namespace warmfuse {
 
 /// What a safetensors file holds.
 struct TensorFile {
   NamedTensors tensors = {};
+  /// Text of the writer's choice.
   std::map<std::string, std::string> metadata = {};
 
   /// The tensor called `name`; an Error if there is none.
@@ -38,5 +41,9 @@ void save_checkpoint(const std::filesystem::path& path, const nn::Module& model,
 /// If the file is damaged, or does not fit the model or the optimizer, this throws and changes nothing.
 std::map<std::string, std::string> load_checkpoint(const std::filesystem::path& path, nn::Module& model,
                                                    optim::Optimizer& optimizer);
+/// Restores the model alone, as for inference or for training with a new optimizer. The generator stays as it is.
+std::map<std::string, std::string> load_checkpoint(const std::filesystem::path& path, nn::Module& model);
 
 }  // namespace warmfuse
+
+#pragma GCC visibility pop

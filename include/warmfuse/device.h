@@ -6,6 +6,8 @@
 #include <string>
 #include <string_view>
 
+#pragma GCC visibility push(default)
+
 namespace warmfuse {
 
 /// Where a tensor's elements are: in the CPU's memory, or on a GPU.
@@ -16,10 +18,12 @@ class Device {
   /// From "cpu", "cuda" or "cuda:N".
   explicit Device(std::string_view name);
 
+  /// The CPU.
   static constexpr Device cpu() { return {}; }
   /// An NVIDIA GPU. Whether it exists is checked when it is first used.
   static Device cuda(int index = 0);
 
+  /// The kind of device.
   constexpr bool is_cpu() const { return index_ < 0; }
   constexpr bool is_cuda() const { return index_ >= 0; }
   /// A GPU's number; -1 for the CPU.
@@ -37,3 +41,5 @@ std::string to_string(Device device);
 std::ostream& operator<<(std::ostream& stream, Device device);
 
 }  // namespace warmfuse
+
+#pragma GCC visibility pop

@@ -2,8 +2,11 @@
 
 #include <concepts>
 #include <cstdint>
+#include <iosfwd>
 #include <string_view>
 #include <type_traits>
+
+#pragma GCC visibility push(default)
 
 namespace warmfuse {
 
@@ -38,6 +41,7 @@ constexpr DType promote_types(DType a, DType b) {
 
 /// The short name used in messages: "bool", "u8", "i32", "i64", "f16", "bf16", "f32" or "f64".
 std::string_view name_of(DType dtype);
+std::ostream& operator<<(std::ostream& stream, DType dtype);
 
 /// The C++ types that a tensor can be made from and read into.
 template <class T>
@@ -79,3 +83,5 @@ class Scalar {
 };
 
 }  // namespace warmfuse
+
+#pragma GCC visibility pop

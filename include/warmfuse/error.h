@@ -2,6 +2,8 @@
 
 #include <stdexcept>
 
+#pragma GCC visibility push(default)
+
 namespace warmfuse {
 
 /// A fault in the caller's input. The message opens with the op and quotes the values.
@@ -17,3 +19,5 @@ class InternalError : public std::logic_error {
 };
 
 }  // namespace warmfuse
+
+#pragma GCC visibility pop

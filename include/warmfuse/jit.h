@@ -13,8 +13,11 @@
 #include <utility>
 #include <vector>
 
+#include "warmfuse/detail/opaque.h"
 #include "warmfuse/detail/tree.h"
 #include "warmfuse/tensor.h"
+
+#pragma GCC visibility push(default)
 
 namespace warmfuse {
 
@@ -26,6 +29,7 @@ enum class Capture : std::uint8_t {
   Once,
 };
 
+/// The options of `jit`.
 struct JitOptions {
   Capture capture = Capture::Always;
   /// Optional passes to leave out, by name; adds to WARMFUSE_DISABLE_PASSES.
@@ -34,6 +38,7 @@ struct JitOptions {
 
 /// What a compiled function, or the whole process, has done so far.
 struct Stats {
+  /// Calls of compiled functions.
   std::int64_t calls = 0;
   /// Calls that skipped the body (`Capture::Once`).
   std::int64_t replays = 0;
@@ -67,6 +72,7 @@ Stats stats();
 
 /// The in-memory cache of cores, which all functions and threads share.
 struct CoreCacheInfo {
+  /// The cores that it holds, their size, its bound, and how many it has dropped to stay within that.
   std::int64_t cores = 0;
   std::int64_t bytes = 0;
   std::int64_t limit_bytes = 0;
@@ -74,6 +80,7 @@ struct CoreCacheInfo {
   /// Kernels whose machine code is in memory.
   std::int64_t kernels = 0;
 };
+/// The present state of that cache.
 CoreCacheInfo core_cache_info();
 /// Bounds the cache, evicting the least recently used cores. A core lives on while a backward node needs it.
 void set_core_cache_limit(std::int64_t bytes);
@@ -81,8 +88,6 @@ void set_core_cache_limit(std::int64_t bytes);
 void clear_core_cache();
 
 namespace detail {
-
-struct FunctionState;
 
 template <class T>
 const TensorImpl* impl_or_null(const T& argument) {
@@ -110,7 +115,9 @@ class FunctionBase {
  public:
   FunctionBase(std::string name, const JitOptions& options);
 
+  /// The name in messages, logs and traces.
   const std::string& name() const;
+  /// What this function and its copies have done so far.
   Stats stats() const;
 
  protected:
@@ -140,9 +147,11 @@ class FunctionBase {
 template <class Body>
 class Function : public detail::FunctionBase {
  public:
+  /// As `jit` does.
   Function(std::string name, Body body, const JitOptions& options)
       : FunctionBase(std::move(name), options), body_(std::move(body)) {}
 
+  /// Returns what the body would.
   template <class... Args>
   auto operator()(Args&&... args) const {
     using Returned = std::decay_t<std::invoke_result_t<Body&, Args...>>;
@@ -196,6 +205,7 @@ Function<Body> jit(std::string name, Body body, const JitOptions& options = {}) 
   return {std::move(name), std::move(body), options};
 }
 
+/// The same, under the name "function".
 template <class Body>
   requires(!std::is_convertible_v<Body, std::string>)
 Function<Body> jit(Body body, const JitOptions& options = {}) {
@@ -203,3 +213,5 @@ Function<Body> jit(Body body, const JitOptions& options = {}) {
 }
 
 }  // namespace warmfuse
+
+#pragma GCC visibility pop

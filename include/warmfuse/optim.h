@@ -9,21 +9,24 @@
 #include <string_view>
 #include <vector>
 
+#include "warmfuse/detail/opaque.h"
 #include "warmfuse/nn/module.h"
 #include "warmfuse/tensor.h"
+
+#pragma GCC visibility push(default)
 
 namespace warmfuse::optim {
 
 /// An option of a parameter group, other than its learning rate.
 struct Hyperparameter {
-  /// A string literal.
-  std::string_view name;
+  /// As `hyperparameter` and the state dict name it.
+  std::string name;
   /// In [0, limit).
   double value;
   double limit = std::numeric_limits<double>::infinity();
 };
 
-/// A parameter with its state, which starts at zero.
+/// What an optimizer's `update` is given: a parameter with its state, which starts at zero.
 struct Entry {
   Tensor parameter;
   /// The updates so far: 0-d float64.
@@ -33,6 +36,8 @@ struct Entry {
 };
 
 /// Updates groups of parameters from their gradients. Groups are numbered in the order in which they were added.
+///
+/// For a rule of your own, derive from it, call `add_group` and override `update`.
 class Optimizer {
  public:
   Optimizer(const Optimizer&) = delete;
@@ -44,6 +49,7 @@ class Optimizer {
   /// Clears the gradient of every parameter.
   void zero_grad() const;
 
+  /// The number of groups.
   std::size_t group_count() const;
   /// Reads a group's learning rate, as `item` does.
   double lr(std::size_t group = 0) const;
@@ -67,6 +73,7 @@ class Optimizer {
   explicit Optimizer(std::string name);
   const std::string& name() const { return name_; }
 
+  /// Adds a group. Each of its parameters gets one buffer per name.
   void add_group(const Tensors& parameters, double lr, const std::vector<Hyperparameter>& hyperparameters,
                  const std::vector<std::string>& buffer_names);
   /// Updates one parameter and its state in place; gradients are off. `lr` is 0-d float64, and `hyperparameters`
@@ -92,6 +99,7 @@ class Optimizer {
   std::unique_ptr<runtime::Tracked> group_count_;
 };
 
+/// The options of one group of `SGD`, with PyTorch's meanings.
 struct SGDOptions {
   double lr = 1e-3;
   /// A group that starts without momentum has no buffers, and cannot be given momentum later.
@@ -104,6 +112,7 @@ struct SGDOptions {
 /// Stochastic gradient descent.
 class SGD : public Optimizer {
  public:
+  /// The parameters become group 0.
   explicit SGD(const Tensors& parameters, const SGDOptions& options = {});
   /// Adds parameters with options of their own.
   void add_param_group(const Tensors& parameters, const SGDOptions& options);
@@ -114,6 +123,7 @@ class SGD : public Optimizer {
   void check_combination(std::span<const double> hyperparameters, std::size_t buffers) const override;
 };
 
+/// The options of one group of `Adam`, with PyTorch's meanings.
 struct AdamOptions {
   double lr = 1e-3;
   std::array<double, 2> betas = {0.9, 0.999};
@@ -124,6 +134,7 @@ struct AdamOptions {
 /// Adam. Weight decay is added to the gradient.
 class Adam : public Optimizer {
  public:
+  /// The parameters become group 0.
   explicit Adam(const Tensors& parameters, const AdamOptions& options = {});
   /// Adds parameters with options of their own.
   void add_param_group(const Tensors& parameters, const AdamOptions& options);
@@ -133,6 +144,7 @@ class Adam : public Optimizer {
               std::span<const double> hyperparameters) const override;
 };
 
+/// The same for `AdamW`, which decays weights by default.
 struct AdamWOptions {
   double lr = 1e-3;
   std::array<double, 2> betas = {0.9, 0.999};
@@ -143,6 +155,7 @@ struct AdamWOptions {
 /// Adam with weight decay that shrinks the parameter directly.
 class AdamW : public Optimizer {
  public:
+  /// The parameters become group 0.
   explicit AdamW(const Tensors& parameters, const AdamWOptions& options = {});
   /// Adds parameters with options of their own.
   void add_param_group(const Tensors& parameters, const AdamWOptions& options);
@@ -158,3 +171,5 @@ Tensor clip_grad_norm_(const Tensors& parameters, double max_norm, double norm_t
 void clip_grad_value_(const Tensors& parameters, double clip_value);
 
 }  // namespace warmfuse::optim
+
+#pragma GCC visibility pop

@@ -4,6 +4,8 @@
 
 #include "warmfuse/device.h"
 
+#pragma GCC visibility push(default)
+
 // Choosing the device of new tensors, and waiting for a device.
 namespace warmfuse {
 
@@ -16,9 +18,9 @@ Device default_device();
 void set_default_device(Device device);
 
 /// Makes `device` this thread's default until the end of the scope. Throws if it cannot be used.
-class [[nodiscard]] DeviceScope {
+class DeviceScope {
  public:
-  explicit DeviceScope(Device device);
+  [[nodiscard]] explicit DeviceScope(Device device);
   DeviceScope(const DeviceScope&) = delete;
   DeviceScope& operator=(const DeviceScope&) = delete;
   ~DeviceScope();
@@ -31,3 +33,5 @@ class [[nodiscard]] DeviceScope {
 void synchronize(Device device = default_device());
 
 }  // namespace warmfuse
+
+#pragma GCC visibility pop

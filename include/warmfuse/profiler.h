@@ -6,13 +6,13 @@
 #include <string>
 #include <string_view>
 
+#include "warmfuse/detail/opaque.h"
+
+#pragma GCC visibility push(default)
+
 namespace warmfuse {
 
-namespace trace {
-class Session;
-class Span;
-}  // namespace trace
-
+/// The options of a `Profiler`.
 struct ProfilerOptions {
   /// The file takes no more than this; later events are dropped, with one warning. 0 means WARMFUSE_TRACE_MB.
   std::int64_t max_bytes = 0;
@@ -28,7 +28,7 @@ struct ProfilerOptions {
 class Profiler {
  public:
   /// Throws if the file cannot be written.
-  explicit Profiler(const std::string& path, const ProfilerOptions& options = {});
+  [[nodiscard]] explicit Profiler(const std::string& path, const ProfilerOptions& options = {});
   Profiler(const Profiler&) = delete;
   Profiler& operator=(const Profiler&) = delete;
   ~Profiler();
@@ -50,11 +50,12 @@ class Profiler {
 ///     span.set("file", name).set("rows", rows);
 class TraceSpan {
  public:
-  explicit TraceSpan(std::string_view name);
+  [[nodiscard]] explicit TraceSpan(std::string_view name);
   TraceSpan(const TraceSpan&) = delete;
   TraceSpan& operator=(const TraceSpan&) = delete;
   ~TraceSpan();
 
+  /// Adds a text or a number to the span.
   TraceSpan& set(std::string_view key, std::string_view text);
   TraceSpan& set(std::string_view key, double number);
   template <std::integral T>
@@ -69,3 +70,5 @@ class TraceSpan {
 };
 
 }  // namespace warmfuse
+
+#pragma GCC visibility pop

@@ -4,6 +4,8 @@
 
 #include "warmfuse/tensor.h"
 
+#pragma GCC visibility push(default)
+
 namespace warmfuse {
 
 /// All that the process's random generator holds. Each random op takes the next count.
@@ -16,6 +18,7 @@ struct RandomState {
 
 /// Restarts the generator from `seed`. A process starts from seed 0.
 void manual_seed(std::uint64_t seed);
+/// Read and restore the generator, to draw the same numbers again.
 RandomState get_rng_state();
 void set_rng_state(const RandomState& state);
 
@@ -34,3 +37,5 @@ Tensor bernoulli(const Tensor& probabilities);
 Tensor multinomial(const Tensor& weights, std::int64_t num_samples, bool replacement = false);
 
 }  // namespace warmfuse
+
+#pragma GCC visibility pop

@@ -3,9 +3,12 @@
 #include <array>
 #include <cstdint>
 #include <initializer_list>
+#include <iosfwd>
 #include <span>
 #include <string>
 #include <vector>
+
+#pragma GCC visibility push(default)
 
 namespace warmfuse {
 
@@ -15,6 +18,7 @@ inline constexpr int max_rank = 8;
 /// A short list of integers, one per dimension: sizes, strides or axes. It never allocates.
 class Shape {
  public:
+  /// No values, which is the shape of a 0-d tensor; or the given ones.
   Shape() = default;
   Shape(std::initializer_list<std::int64_t> values) : Shape(std::span(values.begin(), values.size())) {}
   Shape(const std::vector<std::int64_t>& values) : Shape(std::span(values)) {}
@@ -25,15 +29,17 @@ class Shape {
   /// `count` copies of `value`.
   static Shape filled(int count, std::int64_t value);
 
+  /// As in a standard container.
   int size() const { return size_; }
   bool empty() const { return size_ == 0; }
   std::int64_t* begin() { return values_.data(); }
   std::int64_t* end() { return values_.data() + size_; }
   const std::int64_t* begin() const { return values_.data(); }
   const std::int64_t* end() const { return values_.data() + size_; }
-  std::int64_t& operator[](std::int64_t index) { return begin()[index]; }
-  std::int64_t operator[](std::int64_t index) const { return begin()[index]; }
   std::int64_t back() const { return begin()[size_ - 1]; }
+  /// A negative index counts from the end. The range is not checked, as it is by `Tensor::size`.
+  std::int64_t& operator[](std::int64_t index) { return begin()[position(index)]; }
+  std::int64_t operator[](std::int64_t index) const { return begin()[position(index)]; }
 
   /// Appends a value; throws past `max_rank`.
   void push_back(std::int64_t value) {
@@ -48,7 +54,7 @@ class Shape {
   /// A copy without the value at `index`.
   Shape erased(std::int64_t index) const;
 
-  /// The product of the values in [first, last).
+  /// The product of the values in [first, last), which count from the start.
   std::int64_t product(std::int64_t first, std::int64_t last) const {
     std::int64_t result = 1;
     for (std::int64_t i = first; i < last; ++i) result *= begin()[i];
@@ -64,6 +70,7 @@ class Shape {
   }
 
  private:
+  std::int64_t position(std::int64_t index) const { return index < 0 ? index + size_ : index; }
   [[noreturn]] static void throw_too_long();
 
   std::array<std::int64_t, max_rank> values_{};
@@ -72,6 +79,7 @@ class Shape {
 
 /// Formats as "[2, 3]".
 std::string to_string(const Shape& shape);
+std::ostream& operator<<(std::ostream& stream, const Shape& shape);
 
 /// The dimensions that a reduction runs over: one, several, or (when empty) all. Negative ones count from the end.
 struct Dims : Shape {
@@ -82,3 +90,5 @@ struct Dims : Shape {
 };
 
 }  // namespace warmfuse
+
+#pragma GCC visibility pop

@@ -4,6 +4,8 @@
 
 #include "warmfuse/tensor.h"
 
+#pragma GCC visibility push(default)
+
 // Exchanging tensors with other libraries without copies, as DLPack does. Only the CPU's memory can be shared.
 //
 // A tensor that shares its memory is pinned: its in-place ops write there, and it sees what the other side writes.
@@ -33,3 +35,5 @@ Tensor copy_from_memory(const SharedMemory& memory);
 SharedMemory share_memory(const Tensor& tensor);
 
 }  // namespace warmfuse
+
+#pragma GCC visibility pop

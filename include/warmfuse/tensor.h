@@ -10,20 +10,15 @@
 #include <string>
 #include <vector>
 
+#include "warmfuse/detail/opaque.h"
 #include "warmfuse/device.h"
 #include "warmfuse/dtype.h"
 #include "warmfuse/error.h"
 #include "warmfuse/shape.h"
 
+#pragma GCC visibility push(default)
+
 namespace warmfuse {
-
-namespace detail {
-struct TensorImpl;
-}
-
-namespace runtime {
-class Watcher;
-}
 
 class Operand;
 
@@ -37,7 +32,7 @@ class Tensor {
  public:
   /// An undefined tensor, such as an absent gradient.
   Tensor() noexcept : impl_(nullptr) {}
-  explicit Tensor(std::shared_ptr<detail::TensorImpl> impl) : impl_(std::move(impl)) {}
+  /// Another handle to the same tensor. To copy the elements, use `clone`.
   Tensor(const Tensor& other) : impl_(other.impl_) {}
   Tensor(Tensor&& other) noexcept : impl_(std::move(other.impl_)) {}
   /// Points this handle at another tensor. To overwrite the elements, use `copy_`.
@@ -47,12 +42,16 @@ class Tensor {
     if (watched_) end_watch();
   }
 
+  /// Whether this handle names a tensor.
   bool defined() const { return impl_ != nullptr; }
   /// Whether both handles name one tensor.
   bool is_same(const Tensor& other) const { return impl_ == other.impl_; }
+
+  /// The type of the elements, where they are, and the size of each dimension.
   DType dtype() const;
   Device device() const;
   const Shape& shape() const;
+  /// The number of dimensions, and of elements.
   int dim() const { return shape().size(); }
   std::int64_t numel() const { return shape().numel(); }
   /// The size of one dimension; a negative one counts from the end.
@@ -83,6 +82,7 @@ class Tensor {
 
   // Autograd.
 
+  /// Whether a backward pass reaches this tensor.
   bool requires_grad() const;
   /// Makes a leaf tensor collect a gradient, or freezes it.
   const Tensor& requires_grad_(bool wanted = true) const;
@@ -95,7 +95,7 @@ class Tensor {
   /// The same values, without history.
   Tensor detach() const;
   /// The same values on `device`; this tensor if it is there already. Gradients flow back through it.
-  Tensor to(Device device) const;
+  [[nodiscard]] Tensor to(Device device) const;
   /// Adds this tensor's derivative to the `grad()` of each leaf. A tensor of several elements needs `gradient`.
   void backward(const Tensor& gradient = {}, bool retain_graph = false, bool create_graph = false) const;
   /// Calls `hook` with each gradient of this tensor. A defined result replaces the gradient.
@@ -104,9 +104,11 @@ class Tensor {
 
   // In-place updates. Each is refused on a view, and on a leaf that requires a gradient unless gradients are off.
 
+  /// Overwrite every element. `source` is broadcast and converted.
   const Tensor& copy_(const Tensor& source) const;
   const Tensor& fill_(Scalar value) const;
   const Tensor& zero_() const;
+  /// Arithmetic that keeps the dtype and shape of this tensor.
   const Tensor& add_(const Operand& other) const;
   const Tensor& sub_(const Operand& other) const;
   const Tensor& mul_(const Operand& other) const;
@@ -116,13 +118,13 @@ class Tensor {
 
   // Shorthands for the functions of the same names in ops.h.
 
-  Tensor to(DType dtype) const;
+  [[nodiscard]] Tensor to(DType dtype) const;
   Tensor clone() const;
   Tensor contiguous() const;
   Tensor reshape(const Shape& shape) const;
   Tensor view(const Shape& shape) const;
   Tensor flatten(std::int64_t start_dim = 0, std::int64_t end_dim = -1) const;
-  Tensor squeeze(std::int64_t dim) const;
+  Tensor squeeze(const Dims& dims = {}) const;
   Tensor unsqueeze(std::int64_t dim) const;
   Tensor permute(const Shape& dims) const;
   Tensor transpose(std::int64_t dim0, std::int64_t dim1) const;
@@ -140,6 +142,7 @@ class Tensor {
   Tensor square() const;
 
   /// For warmfuse's own use.
+  explicit Tensor(std::shared_ptr<detail::TensorImpl> impl) : impl_(std::move(impl)) {}
   const std::shared_ptr<detail::TensorImpl>& impl() const { return impl_; }
 
  private:
@@ -154,6 +157,7 @@ class Tensor {
   bool watched_ = false;
 };
 
+/// Tensors in order.
 using Tensors = std::vector<Tensor>;
 
 /// An argument that may be a tensor or a number. A number is a run-time value: changing it compiles nothing.
@@ -165,6 +169,7 @@ class Operand {
     requires std::is_arithmetic_v<T>
   Operand(T value) : scalar_(value) {}
 
+  /// Which of the next two holds the argument.
   bool is_tensor() const { return is_tensor_; }
   const Tensor& tensor() const { return tensor_; }
   Scalar scalar() const { return scalar_; }
@@ -208,3 +213,5 @@ std::string to_string(const Tensor& tensor);
 std::ostream& operator<<(std::ostream& stream, const Tensor& tensor);
 
 }  // namespace warmfuse
+
+#pragma GCC visibility pop

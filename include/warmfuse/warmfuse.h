@@ -13,4 +13,6 @@
 #include "warmfuse/placement.h"
 #include "warmfuse/profiler.h"
 #include "warmfuse/random.h"
+#include "warmfuse/shared_memory.h"
 #include "warmfuse/tensor.h"
+#include "warmfuse/version.h"

@@ -1,4 +1,5 @@
 #include "binding.h"
+#include "warmfuse/version.h"
 
 namespace warmfuse::python {
 namespace {
@@ -29,7 +30,7 @@ void define_error(nb::module_& core, const char* name, const char* doc) {
 }
 
 void bind_all(nb::module_& core) {
-  core.attr("__version__") = WARMFUSE_VERSION;
+  core.attr("__version__") = version();
   define_error<Error>(core, "Error", "A fault in the caller's input. The message opens with the op.");
   define_error<InternalError>(core, "InternalError", "A fault in warmfuse itself.");
   // What is left at exit may be any library's doing, so only `python -X dev` hears of it.

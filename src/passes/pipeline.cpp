@@ -100,7 +100,7 @@ codegen::Schedule schedule(const ir::Program& optimised, PassMask disabled) {
 }
 
 std::vector<codegen::Chain> chains(const ir::Program& optimised, codegen::Schedule& schedule, PassMask disabled) {
-  if ((disabled & (bit_of("chain_rows") | bit_of("fuse_feedforward") | bit_of("fuse_loops"))) != 0) return {};
+  if ((disabled & (bit_of("chain_rows") | bit_of("fuse_loops"))) != 0) return {};
   const trace::Span span(trace::Category::Pass, "chain_rows");
   return chain_rows(optimised, schedule);
 }

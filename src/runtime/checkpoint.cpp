@@ -80,6 +80,19 @@ Checkpoint unpack(const TensorFile& file) {
   return result;
 }
 
+/// Reads a checkpoint, and throws unless it fits the model and any optimizer.
+Checkpoint read_checked(const std::filesystem::path& path, const nn::Module& model, const optim::Optimizer* optimizer) {
+  const TensorFile file = load_safetensors(path);
+  try {
+    Checkpoint saved = unpack(file);
+    model.check_state_dict(saved.model);
+    if (optimizer != nullptr) optimizer->check_state_dict(saved.optimizer);
+    return saved;
+  } catch (const Error& error) {
+    fail("load_checkpoint: {}: {}", path.string(), error.what());
+  }
+}
+
 }  // namespace
 
 void save_checkpoint(const std::filesystem::path& path, const nn::Module& model, const optim::Optimizer& optimizer,
@@ -99,18 +112,16 @@ void save_checkpoint(const std::filesystem::path& path, const nn::Module& model,
 }
 
 Metadata load_checkpoint(const std::filesystem::path& path, nn::Module& model, optim::Optimizer& optimizer) {
-  const TensorFile file = load_safetensors(path);
-  Checkpoint saved;
-  try {
-    saved = unpack(file);
-    model.check_state_dict(saved.model);
-    optimizer.check_state_dict(saved.optimizer);
-  } catch (const Error& error) {
-    fail("load_checkpoint: {}: {}", path.string(), error.what());
-  }
+  Checkpoint saved = read_checked(path, model, &optimizer);
   model.load_state_dict(saved.model);
   optimizer.load_state_dict(saved.optimizer);
   set_rng_state(saved.random);
+  return std::move(saved.metadata);
+}
+
+Metadata load_checkpoint(const std::filesystem::path& path, nn::Module& model) {
+  Checkpoint saved = read_checked(path, model, nullptr);
+  model.load_state_dict(saved.model);
   return std::move(saved.metadata);
 }
 

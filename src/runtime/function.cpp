@@ -141,7 +141,7 @@ std::any detail::FunctionBase::replay_or_record(Leaves& arguments, const std::fu
   trace::Span matching(trace::Category::Hash, "match signature");
   const cache::Key signature = signature_of(name(), arguments);
   std::shared_ptr<const Replay> matched;
-  std::string_view changed = "its signature";
+  std::string changed = "its signature";
   if (const auto replays = state_->replays.find(signature)) {
     for (const auto& replay : *replays) {
       auto tensors = replay->resolve(arguments.tensors, changed);

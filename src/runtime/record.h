@@ -65,7 +65,7 @@ void set_state(const Tensor& state, Scalar value);
 /// only while it is alive and has that value, and a body that changes it cannot be captured.
 class Tracked {
  public:
-  /// `what` names it in messages, and is a string literal.
+  /// `what` names it in messages.
   Tracked(std::string_view what, double value);
   /// A value that is computed each time.
   Tracked(std::string_view what, std::function<double()> probe);
@@ -82,7 +82,7 @@ class Tracked {
   void watch() const;
 
   struct Cell {
-    std::string_view what;
+    std::string what;
     double value;
     std::function<double()> probe;
 

@@ -139,11 +139,15 @@ bool Replay::holds(const Ref& ref, const TensorImpl& tensor) {
 }
 
 std::optional<std::vector<TensorPtr>> Replay::resolve(const std::vector<Tensor*>& arguments,
-                                                      std::string_view& changed) const {
+                                                      std::string& changed) const {
+  const auto differs = [&](std::string_view what) {
+    changed = what;
+    return std::nullopt;
+  };
   for (const auto& [weak_cell, value] : cells_) {
     const std::shared_ptr<Tracked::Cell> cell = weak_cell.lock();
-    changed = cell ? cell->what : "which modules or optimizers there are";
-    if (!cell || cell->current() != value) return std::nullopt;
+    if (!cell) return differs("which modules or optimizers there are");
+    if (cell->current() != value) return differs(cell->what);
   }
   std::vector<TensorPtr> tensors;
   tensors.reserve(refs_.size());
@@ -155,19 +159,20 @@ std::optional<std::vector<TensorPtr>> Replay::resolve(const std::vector<Tensor*>
       case Ref::Kind::Gradient: tensor = tensors[ref.index]->grad.impl(); break;
       case Ref::Kind::Fresh: tensors.emplace_back(); continue;
     }
-    changed = ref.kind == Ref::Kind::Argument   ? "which leaf an argument is"
-              : ref.kind == Ref::Kind::Captured ? "a captured tensor, or a handle to it"
-                                                : "a gradient";
-    if (!tensor || !holds(ref, *tensor)) return std::nullopt;
+    const char* const what = ref.kind == Ref::Kind::Argument   ? "which leaf an argument is"
+                             : ref.kind == Ref::Kind::Captured ? "a captured tensor, or a handle to it"
+                                                               : "a gradient";
+    if (!tensor || !holds(ref, *tensor)) return differs(what);
     if (ref.written &&
         std::ranges::any_of(arguments, [&](const Tensor* argument) { return argument->impl() == tensor; })) {
-      return std::nullopt;  // Recording again reports it.
+      return differs(what);  // Recording again reports it.
     }
     tensors.push_back(std::move(tensor));
   }
-  changed = "which gradients exist";
   for (const SlotUse& slot : slots_) {
-    if (slot.filled_before && *slot.filled_before != tensors[slot.owner]->grad.defined()) return std::nullopt;
+    if (slot.filled_before && *slot.filled_before != tensors[slot.owner]->grad.defined()) {
+      return differs("which gradients exist");
+    }
   }
   return tensors;
 }

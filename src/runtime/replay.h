@@ -28,7 +28,7 @@ class Replay {
 
   /// The tensors of a call with these arguments, which match the signature. Empty if a guard fails, and then
   /// `changed` says what it is about.
-  std::optional<std::vector<TensorPtr>> resolve(const std::vector<Tensor*>& arguments, std::string_view& changed) const;
+  std::optional<std::vector<TensorPtr>> resolve(const std::vector<Tensor*>& arguments, std::string& changed) const;
   /// Makes the call. Empty if its core has been evicted.
   std::optional<std::any> run(std::vector<TensorPtr> tensors, const std::shared_ptr<Account>& account) const;
 

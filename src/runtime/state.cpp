@@ -57,7 +57,7 @@ void set_state(const Tensor& state, Scalar value) {
 }
 
 Tracked::Tracked(std::string_view what, double value)
-    : cell_(std::make_shared<Cell>(Cell{.what = what, .value = value, .probe = {}})) {}
+    : cell_(std::make_shared<Cell>(Cell{.what = std::string(what), .value = value, .probe = {}})) {}
 
 Tracked::Tracked(std::string_view what, std::function<double()> probe) : Tracked(what, 0.0) {
   cell_->probe = std::move(probe);

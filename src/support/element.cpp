@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <ostream>
 
 #include "support/error.h"
 
@@ -66,6 +67,8 @@ std::string_view name_of(DType dtype) {
   }
   return "unknown";
 }
+
+std::ostream& operator<<(std::ostream& stream, DType dtype) { return stream << name_of(dtype); }
 
 Bits encode(Scalar value, DType dtype) {
   switch (dtype) {

@@ -1,6 +1,7 @@
 #include "warmfuse/shape.h"
 
 #include <algorithm>
+#include <ostream>
 
 #include "support/error.h"
 
@@ -21,14 +22,14 @@ Shape Shape::with(std::int64_t index, std::int64_t value) const {
 Shape Shape::inserted(std::int64_t index, std::int64_t value) const {
   Shape result = *this;
   result.push_back(value);
-  std::rotate(result.begin() + index, result.end() - 1, result.end());
+  std::rotate(result.begin() + position(index), result.end() - 1, result.end());
   return result;
 }
 
 Shape Shape::erased(std::int64_t index) const {
   Shape result;
   for (int i = 0; i < size_; ++i) {
-    if (i != index) result.push_back((*this)[i]);
+    if (i != position(index)) result.push_back((*this)[i]);
   }
   return result;
 }
@@ -36,5 +37,7 @@ Shape Shape::erased(std::int64_t index) const {
 void Shape::throw_too_long() { fail("shape: a tensor has at most {} dimensions", max_rank); }
 
 std::string to_string(const Shape& shape) { return fmt::format("[{}]", fmt::join(shape.begin(), shape.end(), ", ")); }
+
+std::ostream& operator<<(std::ostream& stream, const Shape& shape) { return stream << to_string(shape); }
 
 }  // namespace warmfuse

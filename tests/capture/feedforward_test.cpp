@@ -13,7 +13,7 @@ constexpr std::int64_t hidden_width = 20;
 constexpr std::int64_t block_rows = 94;  // Four bands, the last not full.
 constexpr std::int64_t hidden_bytes = block_rows * hidden_width * 4;
 
-const JitOptions unfused{.disable_passes = {"fuse_feedforward", "fuse_gemm_epilogues", "rematerialise"}};
+const JitOptions unfused{.disable_passes = {"fuse_feedforward", "fuse_gemm_epilogues", "rematerialise", "chain_rows"}};
 
 Tensor small_leaf(const Shape& shape) { return (randn(shape) * 0.5).requires_grad_(); }
 

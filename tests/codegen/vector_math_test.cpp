@@ -63,7 +63,7 @@ class Compiled {
     const llvm::Align align(alignof(T));
     llvm::Value* x = builder.CreateAlignedLoad(vector, function->getArg(0), align);
     llvm::Value* y = builder.CreateAlignedLoad(vector, function->getArg(1), align);
-    llvm::Value* result = op == Op::Pow ? emit_pow(builder, x, y) : emit_math(builder, op, x);
+    llvm::Value* result = op == Op::Pow ? call_per_lane(builder, "pow", {x, y}) : emit_math(builder, op, x);
     builder.CreateAlignedStore(result, function->getArg(0), align);
     builder.CreateRetVoid();
     EXPECT_FALSE(llvm::verifyModule(*module, &llvm::errs()));

@@ -22,7 +22,7 @@ TEST(Device, IsNamedAsInPyTorch) {
 
 TEST(Device, OneThatIsNotThereIsRefusedAtOnce) {
   const Device absent = Device::cuda(cuda_device_count());
-  expect_error([&] { ones({2}).to(absent); }, "cannot use " + to_string(absent) + ": the driver finds");
+  expect_error([&] { return ones({2}).to(absent); }, "cannot use " + to_string(absent) + ": the driver finds");
   expect_error([&] { set_default_device(absent); }, "cannot use");
   EXPECT_EQ(default_device(), cpu);
 }
@@ -150,7 +150,7 @@ TEST(Device, ACheckpointMovesBetweenDevices) {
 TEST(Device, AForkedChildIsToldWhyItCannotUseTheGpu) {
   const Tensor x = ones({2}).to(gpu);
   const pid_t child = start_child([&] {
-    expect_error([&] { x.to(cpu); }, "this process was forked after CUDA had started");
+    expect_error([&] { return x.to(cpu); }, "this process was forked after CUDA had started");
     expect_values(ones({2}) * 2, {2, 2});
     _exit(HasFailure() ? EXIT_FAILURE : EXIT_SUCCESS);  // The driver's exit handlers are the parent's.
   });

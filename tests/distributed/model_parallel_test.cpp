@@ -143,8 +143,8 @@ TEST(TensorParallel, PeersFuseEveryFormOfTheFeedForwardBlock) {
       return jit(both, options)();
     };
     const Tensors fused = with_gradients({}, {});
-    expect_close(fused,
-                 with_gradients({}, {.disable_passes = {"fuse_feedforward", "fuse_gemm_epilogues", "rematerialise"}}));
+    expect_close(fused, with_gradients({}, {.disable_passes = {"fuse_feedforward", "fuse_gemm_epilogues",
+                                                               "rematerialise", "chain_rows"}}));
     if (inner_rate != 0) continue;  // Each shard draws its mask by its own positions.
     Tensors expected = with_gradients(ProcessGroup::self(), {});
     for (const int i : {1, 2, 3}) expected[i] = own_part(expected[i], i == 3 ? 1 : 0);

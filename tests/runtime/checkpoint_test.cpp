@@ -97,6 +97,16 @@ TEST_F(CheckpointFile, ARunCanBeRolledBack) {
   EXPECT_EQ(original.train(4), losses);
 }
 
+TEST_F(CheckpointFile, TheModelLoadsAlone) {
+  Network model(8);
+  const RandomState random = get_rng_state();
+  EXPECT_EQ(load_checkpoint(path, model), (Metadata{{"step", "3"}}));
+  test::expect_close(model.parameters(), original.model.parameters(), 0);
+  EXPECT_EQ(get_rng_state(), random);
+  Network wider(9);
+  expect_error([&] { load_checkpoint(path, wider); }, path.string());
+}
+
 TEST_F(CheckpointFile, AnotherModelIsRefused) {
   Training wider(9);
   expect_refused(wider, "0.weight");

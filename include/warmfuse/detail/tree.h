@@ -12,6 +12,8 @@
 #include "warmfuse/ops/reduction.h"
 #include "warmfuse/tensor.h"
 
+#pragma GCC visibility push(default)
+
 // A tree is a tensor, a plain value, or a vector, tuple, map or optional of trees.
 namespace warmfuse::detail {
 
@@ -93,3 +95,5 @@ void flatten(T& tree, Leaves& leaves) {
 }
 
 }  // namespace warmfuse::detail
+
+#pragma GCC visibility pop

@@ -6,26 +6,26 @@
 #include <string>
 #include <vector>
 
+#include "warmfuse/detail/opaque.h"
 #include "warmfuse/nn/module.h"
 #include "warmfuse/ops/collective.h"
 
-namespace warmfuse::runtime {
-class Reducer;
-}
+#pragma GCC visibility push(default)
 
 namespace warmfuse::distributed {
 
 /// How gradients of one dtype are grouped. Those of a layer, which is a name up to its last dot, stay together.
 enum class Grouping : std::uint8_t {
-  PerLayer,
-  Single,
-  BySize,  ///< A group takes layers until it reaches a limit.
+  PerLayer,  ///< A group for each layer.
+  Single,    ///< One group.
+  BySize,    ///< A group takes layers until it reaches a limit.
 };
 
+/// How gradients are grouped; the limits are for `Grouping::BySize`.
 struct CoalesceOptions {
   Grouping mode = Grouping::BySize;
   std::int64_t size_limit = std::int64_t{25} << 20;  ///< In bytes.
-  std::optional<std::int64_t> count_limit = {};
+  std::optional<std::int64_t> count_limit = {};      ///< In tensors.
 };
 
 /// Gradients that share a flat buffer, and so one all-reduce.
@@ -40,6 +40,7 @@ struct GradientGroup {
 /// Groups the gradients of `parameters`, which come in the order in which the backward finishes them.
 std::vector<GradientGroup> coalesce_gradients(const NamedTensors& parameters, const CoalesceOptions& options = {});
 
+/// The ranks that average their gradients, and how those are grouped.
 struct DataParallelOptions {
   ProcessGroup group = {};
   CoalesceOptions coalesce = {};
@@ -50,15 +51,15 @@ struct DataParallelOptions {
 class DataParallel {
  public:
   /// Copies rank 0's parameters and buffers to the others. Every rank must call it.
-  explicit DataParallel(const nn::Module& model, const DataParallelOptions& options = {});
+  [[nodiscard]] explicit DataParallel(const nn::Module& model, const DataParallelOptions& options = {});
   DataParallel(const DataParallel&) = delete;
   DataParallel& operator=(const DataParallel&) = delete;
   ~DataParallel();
 
   /// Until the end of the scope, gradients only accumulate on each rank. The next exchange takes their sum.
-  class [[nodiscard]] NoSync {
+  class NoSync {
    public:
-    explicit NoSync(const DataParallel& parallel);
+    [[nodiscard]] explicit NoSync(const DataParallel& parallel);
     NoSync(const NoSync&) = delete;
     NoSync& operator=(const NoSync&) = delete;
     ~NoSync();
@@ -66,9 +67,10 @@ class DataParallel {
    private:
     std::shared_ptr<runtime::Reducer> reducer_;
   };
-  NoSync no_sync() const { return NoSync(*this); }
+  /// `auto paused = parallel.no_sync();` opens such a scope.
+  [[nodiscard]] NoSync no_sync() const { return NoSync(*this); }
 
-  /// Rank 0 fixes them in the first exchange; before that there are none.
+  /// The groups of gradients. Rank 0 fixes them in the first exchange; before that there are none.
   const std::vector<GradientGroup>& groups() const;
 
  private:
@@ -76,3 +78,5 @@ class DataParallel {
 };
 
 }  // namespace warmfuse::distributed
+
+#pragma GCC visibility pop

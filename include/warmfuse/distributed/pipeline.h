@@ -10,13 +10,15 @@
 #include "warmfuse/ops/collective.h"
 #include "warmfuse/optim.h"
 
+#pragma GCC visibility push(default)
+
 namespace warmfuse::distributed {
 
 /// Puts the ops that this thread records until the end of the scope in a chunk of the pipeline. Chunk c runs on stage
 /// c mod stages. An op outside any scope goes with its latest operand.
-class [[nodiscard]] ChunkScope {
+class ChunkScope {
  public:
-  explicit ChunkScope(int chunk);
+  [[nodiscard]] explicit ChunkScope(int chunk);
   ChunkScope(const ChunkScope&) = delete;
   ChunkScope& operator=(const ChunkScope&) = delete;
   ~ChunkScope();
@@ -25,6 +27,7 @@ class [[nodiscard]] ChunkScope {
   std::int16_t previous_;
 };
 
+/// The order of a stage's jobs.
 enum class Schedule : std::uint8_t {
   FThenB,       ///< All forwards, then all backwards.
   OneFOneB,     ///< A backward as soon as may be. One chunk per stage.
@@ -41,9 +44,12 @@ struct Job {
 /// What a stage runs before the optimizer, in order.
 std::vector<Job> schedule_jobs(Schedule schedule, int stages, int stage, int micro_batches, int chunks_per_stage = 1);
 
+/// The options of a `Pipeline`.
 struct PipelineOptions {
   Schedule schedule = Schedule::OneFOneB;
+  /// The parts that a batch is cut into.
   int micro_batches = 1;
+  /// `Schedule::OneFOneB` allows only 1.
   int chunks_per_stage = 1;
   /// Its ranks are the stages.
   ProcessGroup group = {};
@@ -58,6 +64,7 @@ class Pipeline {
   /// From one micro-batch to its loss, a single number. It may not read values or change tensors in place.
   using Loss = std::function<Tensor(const Tensors& micro_batch)>;
 
+  /// Every rank of the group must make one.
   explicit Pipeline(Loss loss, const PipelineOptions& options = {});
   Pipeline(const Pipeline&) = delete;
   Pipeline& operator=(const Pipeline&) = delete;
@@ -71,7 +78,7 @@ class Pipeline {
 
   /// Copies each trained parameter from its stage to the others, so that any rank can save or run the whole model.
   void share_parameters() const;
-  /// Each micro-batch holds one lease per chunk, from its forward to its backward.
+  /// What this stage has done. Each micro-batch holds one lease per chunk, from its forward to its backward.
   Stats stats() const;
 
  private:
@@ -80,3 +87,5 @@ class Pipeline {
 };
 
 }  // namespace warmfuse::distributed
+
+#pragma GCC visibility pop

@@ -5,6 +5,8 @@
 #include "warmfuse/nn/module.h"
 #include "warmfuse/ops/collective.h"
 
+#pragma GCC visibility push(default)
+
 // Linear layers whose weights are split over the ranks of a group. Sizes are those of the whole layer. From one seed,
 // the shards are the parts of the `nn::Linear` that one process would make.
 namespace warmfuse::distributed {
@@ -44,3 +46,5 @@ class RowParallelLinear : public nn::ModuleOf<RowParallelLinear> {
 void mark_sharded(const Tensor& parameter, const ProcessGroup& group);
 
 }  // namespace warmfuse::distributed
+
+#pragma GCC visibility pop

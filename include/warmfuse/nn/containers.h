@@ -10,6 +10,8 @@
 
 #include "warmfuse/nn/module.h"
 
+#pragma GCC visibility push(default)
+
 // Containers name their modules "0", "1", ...
 namespace warmfuse::nn {
 
@@ -33,8 +35,10 @@ class Sequential : public ModuleOf<Sequential> {
     return push_back(std::make_shared<M>(std::forward<Args>(args)...));
   }
 
+  /// The number of modules.
   std::size_t size() const { return stages_.size(); }
 
+  /// Calls each module in turn; with none, it returns `x`.
   Tensor forward(const Tensor& x) const {
     if (stages_.empty()) return x;
     Tensor result = stages_.front()(x);
@@ -58,6 +62,7 @@ class ModuleList : public Module {
     return module;
   }
 
+  /// As in a standard container, but that an index is checked.
   std::size_t size() const {
     watch_members();
     return modules_.size();
@@ -80,3 +85,5 @@ class ModuleList : public Module {
 };
 
 }  // namespace warmfuse::nn
+
+#pragma GCC visibility pop

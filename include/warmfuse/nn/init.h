@@ -2,14 +2,18 @@
 
 #include "warmfuse/tensor.h"
 
+#pragma GCC visibility push(default)
+
 // Each function overwrites a tensor in place, with gradients off. The fans are those of a weight of [out, in, ...].
 namespace warmfuse::nn::init {
 
+/// One value throughout.
 void constant_(const Tensor& tensor, Scalar value);
 void zeros_(const Tensor& tensor);
 void ones_(const Tensor& tensor);
 /// Uniform between `low` and `high`.
 void uniform_(const Tensor& tensor, double low = 0, double high = 1);
+/// Normal, with this mean and standard deviation.
 void normal_(const Tensor& tensor, double mean = 0, double stddev = 1);
 /// Mean 0 and standard deviation gain * sqrt(2 / (fan in + fan out)).
 void xavier_uniform_(const Tensor& tensor, double gain = 1);
@@ -19,3 +23,5 @@ void kaiming_uniform_(const Tensor& tensor, double a = 0);
 void kaiming_normal_(const Tensor& tensor, double a = 0);
 
 }  // namespace warmfuse::nn::init
+
+#pragma GCC visibility pop

@@ -4,21 +4,24 @@
 #include <memory>
 #include <optional>
 
+#include "warmfuse/detail/opaque.h"
 #include "warmfuse/nn/module.h"
 #include "warmfuse/ops/elementwise.h"
 #include "warmfuse/ops/functional.h"
 
+#pragma GCC visibility push(default)
+
 // Each layer calls the op of the same name. Parameters are float32, and start as in PyTorch.
 namespace warmfuse::nn {
 
-/// Weight and bias start uniform within 1 / sqrt(in_features) of 0.
+/// An affine map. Weight and bias start uniform within 1 / sqrt(in_features) of 0.
 class Linear : public ModuleOf<Linear> {
  public:
   Linear(std::int64_t in_features, std::int64_t out_features, bool has_bias = true);
   Tensor forward(const Tensor& x) const;
 
   Tensor weight;  ///< [out_features, in_features].
-  Tensor bias;
+  Tensor bias;    ///< [out_features], or undefined.
 };
 
 /// A table of vectors that start normal, but for row `padding_idx`, which is zero and is not trained.
@@ -36,27 +39,28 @@ class Embedding : public ModuleOf<Embedding> {
   bool sparse_;
 };
 
-/// `normalized_shape` is the last size, or the last several.
+/// Normalises to mean 0 and variance 1. `normalized_shape` is the last size, or the last several.
 class LayerNorm : public ModuleOf<LayerNorm> {
  public:
   explicit LayerNorm(const Dims& normalized_shape, double eps = 1e-5, bool elementwise_affine = true,
                      bool has_bias = true);
   Tensor forward(const Tensor& x) const;
 
-  Tensor weight;
-  Tensor bias;
+  Tensor weight;  ///< Starts as ones; undefined without `elementwise_affine`.
+  Tensor bias;    ///< Starts as zeros; undefined without that, or without `has_bias`.
 
  private:
   Shape normalized_shape_;
   double eps_;
 };
 
+/// Normalises to a root mean square of 1.
 class RMSNorm : public ModuleOf<RMSNorm> {
  public:
   explicit RMSNorm(const Dims& normalized_shape, std::optional<double> eps = {}, bool elementwise_affine = true);
   Tensor forward(const Tensor& x) const;
 
-  Tensor weight;
+  Tensor weight;  ///< Starts as ones; undefined without `elementwise_affine`.
 
  private:
   Shape normalized_shape_;
@@ -70,6 +74,7 @@ class Dropout : public ModuleOf<Dropout> {
   ~Dropout() override;
   Tensor forward(const Tensor& x) const;
 
+  /// The probability of dropping an element.
   double p() const;
   void set_p(double p);
 
@@ -78,11 +83,13 @@ class Dropout : public ModuleOf<Dropout> {
   DropoutMode mode_;
 };
 
+/// `relu` as a module.
 class ReLU : public ModuleOf<ReLU> {
  public:
   static Tensor forward(const Tensor& x) { return relu(x); }
 };
 
+/// `gelu` as a module.
 class GELU : public ModuleOf<GELU> {
  public:
   explicit GELU(Approximate approximate = Approximate::None) : approximate_(approximate) {}
@@ -92,14 +99,18 @@ class GELU : public ModuleOf<GELU> {
   Approximate approximate_;
 };
 
+/// `silu` as a module.
 class SiLU : public ModuleOf<SiLU> {
  public:
   static Tensor forward(const Tensor& x) { return silu(x); }
 };
 
+/// `tanh` as a module.
 class Tanh : public ModuleOf<Tanh> {
  public:
   static Tensor forward(const Tensor& x) { return tanh(x); }
 };
 
 }  // namespace warmfuse::nn
+
+#pragma GCC visibility pop

@@ -7,17 +7,15 @@
 #include <utility>
 #include <vector>
 
+#include "warmfuse/detail/opaque.h"
 #include "warmfuse/tensor.h"
+
+#pragma GCC visibility push(default)
 
 namespace warmfuse {
 
 /// Tensors under dotted names such as "blocks.0.norm.weight", in order.
 using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
-
-namespace runtime {
-class OriginScope;
-class Tracked;
-}  // namespace runtime
 
 namespace nn {
 
@@ -34,11 +32,13 @@ class Module {
   /// This module's tensors, then those of its children. A tensor that is tied under several names comes once.
   NamedTensors named_parameters() const;
   NamedTensors named_buffers() const;
+  /// The parameters without their names, as an optimizer takes them.
   Tensors parameters() const;
 
   /// Switches this module and all below it between training, in which they start, and evaluation.
   void train(bool training = true);
   void eval() { train(false); }
+  /// Whether it is in training.
   bool is_training() const;
 
   /// Clears the gradient of every parameter.
@@ -138,3 +138,5 @@ class ModuleOf : public Module {
 
 }  // namespace nn
 }  // namespace warmfuse
+
+#pragma GCC visibility pop

@@ -5,6 +5,8 @@
 
 #include "warmfuse/tensor.h"
 
+#pragma GCC visibility push(default)
+
 // Ops between the processes of a job. They are recorded and differentiated like any other. All ranks of a group must
 // call the same ones in the same order, on tensors of one dtype and shape; otherwise the job ends, and says why.
 //
@@ -20,6 +22,7 @@ class ProcessGroup {
   /// This process alone.
   static ProcessGroup self() { return ProcessGroup(0); }
 
+  /// This process's number in the group, and how many there are.
   int rank() const;
   int size() const;
   /// The group of those that give the same `color`, ordered by `key`, or else as here. Every rank must call it.
@@ -36,12 +39,14 @@ class ProcessGroup {
   int id_;
 };
 
+/// How `all_reduce` combines the ranks' values.
 enum class ReduceOp : std::uint8_t { Sum, Avg, Max, Min };
 
 /// `x`, which is equal on all ranks. Its gradient is summed over them.
 Tensor replicate(const Tensor& x, const ProcessGroup& group = {});
 /// The sum of `x` over the ranks. Its gradient passes back as it is.
 Tensor all_reduce(const Tensor& x, const ProcessGroup& group = {});
+/// The sum, mean, greatest or least of `x` over the ranks.
 Tensor all_reduce(const Tensor& x, ReduceOp op, const ProcessGroup& group = {});
 /// The ranks' tensors in order, joined along `dim`. A 0-d tensor counts as one element.
 Tensor all_gather(const Tensor& x, std::int64_t dim = 0, const ProcessGroup& group = {});
@@ -58,3 +63,5 @@ Tensor send(const Tensor& x, int dst, const ProcessGroup& group = {});
 Tensor recv(const Tensor& like, int src, const ProcessGroup& group = {});
 
 }  // namespace warmfuse
+
+#pragma GCC visibility pop

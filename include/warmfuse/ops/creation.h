@@ -5,6 +5,8 @@
 
 #include "warmfuse/tensor.h"
 
+#pragma GCC visibility push(default)
+
 namespace warmfuse {
 
 /// A tensor of zeros, or of ones.
@@ -34,3 +36,5 @@ Tensor tril(const Tensor& x, std::int64_t diagonal = 0);
 Tensor triu(const Tensor& x, std::int64_t diagonal = 0);
 
 }  // namespace warmfuse
+
+#pragma GCC visibility pop

@@ -4,6 +4,8 @@
 
 #include "warmfuse/tensor.h"
 
+#pragma GCC visibility push(default)
+
 // Operands broadcast against each other.
 namespace warmfuse {
 
@@ -96,6 +98,7 @@ Tensor where(const Tensor& condition, const Operand& a, const Operand& b);
 /// `value` where the bool `mask` holds, else `x`, in the dtype of `x`.
 Tensor masked_fill(const Tensor& x, const Tensor& mask, const Operand& value);
 
+/// The functions above. Comparisons too work on each element; `equal` compares whole tensors.
 inline Tensor operator-(const Tensor& x) { return neg(x); }
 inline Tensor operator~(const Tensor& x) { return bitwise_not(x); }
 inline Tensor operator+(const Operand& a, const Operand& b) { return add(a, b); }
@@ -120,3 +123,5 @@ inline const Tensor& operator*=(const Tensor& x, const Operand& other) { return 
 inline const Tensor& operator/=(const Tensor& x, const Operand& other) { return x.div_(other); }
 
 }  // namespace warmfuse
+
+#pragma GCC visibility pop

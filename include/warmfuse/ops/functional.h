@@ -5,6 +5,8 @@
 
 #include "warmfuse/tensor.h"
 
+#pragma GCC visibility push(default)
+
 // The ops that networks are made of. An undefined tensor stands for an argument that is left out.
 namespace warmfuse {
 
@@ -15,6 +17,7 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias = {});
 
 // Activations.
 
+/// The form of `gelu`: exact, or by tanh.
 enum class Approximate : std::uint8_t { None, Tanh };
 
 /// max(x, 0). NaN comes through, and the derivative at 0 is 0.
@@ -44,6 +47,7 @@ Tensor layer_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& 
 Tensor rms_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& weight = {},
                 std::optional<double> eps = {});
 
+/// Where dropout makes up for what it drops.
 enum class DropoutMode : std::uint8_t {
   UpscaleInTrain,    ///< Training gives x * mask / (1 - p), and evaluation x.
   DownscaleInInfer,  ///< Training gives x * mask, and evaluation x * (1 - p).
@@ -54,9 +58,11 @@ Tensor dropout(const Tensor& x, double p = 0.5, bool training = true, DropoutMod
 
 // Attention.
 
+/// The options of `scaled_dot_product_attention`.
 struct AttentionOptions {
   /// Bool (true takes part), or floating (added to the scores). A query with no key left gives zeros.
   Tensor attn_mask = {};
+  /// The probability of dropping each weight.
   double dropout_p = 0;
   /// Query i attends to keys 0 to i.
   bool is_causal = false;
@@ -72,8 +78,10 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
 
 // Losses.
 
+/// What a loss returns: one value per target, their mean or their sum.
 enum class Reduction : std::uint8_t { None, Mean, Sum };
 
+/// The options of `nll_loss`.
 struct NllLossOptions {
   /// One weight per class; the mean then divides by the targets' total weight.
   Tensor weight = {};
@@ -82,7 +90,7 @@ struct NllLossOptions {
   Reduction reduction = Reduction::Mean;
 };
 
-/// The first three are as in `NllLossOptions`.
+/// The options of `cross_entropy`. The first three are as in `NllLossOptions`.
 struct CrossEntropyOptions {
   Tensor weight = {};
   std::int64_t ignore_index = -100;
@@ -91,6 +99,7 @@ struct CrossEntropyOptions {
   double label_smoothing = 0;
 };
 
+/// The options of `binary_cross_entropy_with_logits`.
 struct BceWithLogitsOptions {
   /// Scales each element's loss.
   Tensor weight = {};
@@ -115,3 +124,5 @@ Tensor smooth_l1_loss(const Tensor& input, const Tensor& target, Reduction reduc
 Tensor huber_loss(const Tensor& input, const Tensor& target, Reduction reduction = Reduction::Mean, double delta = 1);
 
 }  // namespace warmfuse
+
+#pragma GCC visibility pop

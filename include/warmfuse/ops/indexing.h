@@ -6,6 +6,8 @@
 #include "warmfuse/ops/reduction.h"
 #include "warmfuse/tensor.h"
 
+#pragma GCC visibility push(default)
+
 // An index is a tensor of integers. One that is negative or too large is an error, raised when the op runs.
 namespace warmfuse {
 
@@ -22,7 +24,7 @@ Tensor index_add(const Tensor& x, std::int64_t dim, const Tensor& index, const T
 Tensor embedding(const Tensor& indices, const Tensor& weight, std::optional<std::int64_t> padding_idx = {},
                  bool sparse = false);
 
-/// Sorting is stable, and NaN is the largest value.
+/// The elements in order along `dim` with their positions, or those alone. Sorting is stable, and NaN is largest.
 ValuesAndIndices sort(const Tensor& x, std::int64_t dim = -1, bool descending = false);
 Tensor argsort(const Tensor& x, std::int64_t dim = -1, bool descending = false);
 /// The `k` largest or smallest elements along `dim`, in order.
@@ -36,3 +38,5 @@ Tensor nonzero(const Tensor& x);
 Tensor masked_select(const Tensor& x, const Tensor& mask);
 
 }  // namespace warmfuse
+
+#pragma GCC visibility pop

@@ -5,6 +5,8 @@
 
 #include "warmfuse/tensor.h"
 
+#pragma GCC visibility push(default)
+
 namespace warmfuse {
 
 // Views. A view is a value: it does not see later writes to its base, and refuses writes of its own.
@@ -64,3 +66,5 @@ Tensor repeat(const Tensor& x, const Shape& repeats);
 Tensor repeat_interleave(const Tensor& x, std::int64_t repeats, std::int64_t dim);
 
 }  // namespace warmfuse
+
+#pragma GCC visibility pop

@@ -5,6 +5,8 @@
 
 #include "warmfuse/tensor.h"
 
+#pragma GCC visibility push(default)
+
 // A reduction runs over `dims`, or over all dimensions if there are none. `keepdim` keeps them with size 1.
 namespace warmfuse {
 
@@ -44,3 +46,5 @@ Tensor argmax(const Tensor& x, std::optional<std::int64_t> dim = {}, bool keepdi
 Tensor argmin(const Tensor& x, std::optional<std::int64_t> dim = {}, bool keepdim = false);
 
 }  // namespace warmfuse
+
+#pragma GCC visibility pop

@@ -95,7 +95,7 @@ Value* unrounded(Emitter& emit, Op op, DType result, DType dtype, const Values& 
     case Op::Div: return emit.CreateFDiv(a, b);
     case Op::FloorDiv:
     case Op::Remainder: return real ? real_remainder(emit, a, b) : divide_integers(emit, op, dtype, a, b);
-    case Op::Pow: return emit_pow(emit, a, b);
+    case Op::Pow: return call_per_lane(emit, "pow", {a, b});
     case Op::Maximum: return extreme(emit, dtype, less(emit, dtype, a, b), a, b);
     case Op::Minimum: return extreme(emit, dtype, less(emit, dtype, b, a), a, b);
     case Op::And: return emit.CreateAnd(a, b);

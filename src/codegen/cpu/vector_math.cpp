@@ -57,26 +57,6 @@ constexpr std::array pi_parts = {0x1.921fb6p+1F, -0x1.777a5cp-24F, -0x1.ee59dap-
 constexpr float exp_floor = -104.5F;
 constexpr int exp_headroom = 24;
 
-/// Calls the C library's function of that name on each lane.
-Value* call_per_lane(llvm::IRBuilder<>& builder, std::string name, llvm::ArrayRef<Value*> operands) {
-  auto* type = llvm::cast<llvm::FixedVectorType>(operands.front()->getType());
-  llvm::Type* element = type->getElementType();
-  if (element->isFloatTy()) name += 'f';
-  const llvm::SmallVector<llvm::Type*, 2> parameters(operands.size(), element);
-  const llvm::FunctionCallee function = builder.GetInsertBlock()->getModule()->getOrInsertFunction(
-      name, llvm::FunctionType::get(element, parameters, false));
-
-  Value* result = llvm::PoisonValue::get(type);
-  for (unsigned lane = 0; lane < type->getNumElements(); ++lane) {
-    llvm::SmallVector<Value*, 2> arguments;
-    for (Value* operand : operands) arguments.push_back(builder.CreateExtractElement(operand, lane));
-    llvm::CallInst* call = builder.CreateCall(function, arguments);
-    call->setDoesNotThrow();
-    result = builder.CreateInsertElement(result, call, lane);
-  }
-  return result;
-}
-
 Value* emit_double_sigmoid(llvm::IRBuilder<>& builder, Value* x) {
   Value* one = llvm::ConstantFP::get(x->getType(), 1.0);
   Value* magnitude = builder.CreateUnaryIntrinsic(llvm::Intrinsic::fabs, x);
@@ -301,8 +281,23 @@ Value* emit_avx512_sqrt(llvm::IRBuilder<>& builder, Value* x) {
   return FloatMath(builder, llvm::cast<llvm::VectorType>(x->getType())).avx512_sqrt(x);
 }
 
-Value* emit_pow(llvm::IRBuilder<>& builder, Value* base, Value* exponent) {
-  return call_per_lane(builder, "pow", {base, exponent});
+Value* call_per_lane(llvm::IRBuilder<>& builder, std::string name, llvm::ArrayRef<Value*> operands) {
+  auto* type = llvm::cast<llvm::FixedVectorType>(operands.front()->getType());
+  llvm::Type* element = type->getElementType();
+  if (element->isFloatTy()) name += 'f';
+  const llvm::SmallVector<llvm::Type*, 2> parameters(operands.size(), element);
+  const llvm::FunctionCallee function = builder.GetInsertBlock()->getModule()->getOrInsertFunction(
+      name, llvm::FunctionType::get(element, parameters, false));
+
+  Value* result = llvm::PoisonValue::get(type);
+  for (unsigned lane = 0; lane < type->getNumElements(); ++lane) {
+    llvm::SmallVector<Value*, 2> arguments;
+    for (Value* operand : operands) arguments.push_back(builder.CreateExtractElement(operand, lane));
+    llvm::CallInst* call = builder.CreateCall(function, arguments);
+    call->setDoesNotThrow();
+    result = builder.CreateInsertElement(result, call, lane);
+  }
+  return result;
 }
 
 }  // namespace warmfuse::codegen::cpu

@@ -2,6 +2,8 @@
 
 #include <llvm/IR/IRBuilder.h>
 
+#include <string>
+
 #include "ir/op.h"
 
 namespace warmfuse::codegen::cpu {
@@ -22,7 +24,7 @@ llvm::Value* emit_math(llvm::IRBuilder<>& builder, ir::Op op, llvm::Value* x);
 /// on the divider that an optimizer's update also waits for. It may add basic blocks.
 llvm::Value* emit_avx512_sqrt(llvm::IRBuilder<>& builder, llvm::Value* x);
 
-/// Emits Pow, as a call to the C library for each lane.
-llvm::Value* emit_pow(llvm::IRBuilder<>& builder, llvm::Value* base, llvm::Value* exponent);
+/// Calls the C library's function on each lane. `name` is that for doubles; floats call the one that ends in f.
+llvm::Value* call_per_lane(llvm::IRBuilder<>& builder, std::string name, llvm::ArrayRef<llvm::Value*> operands);
 
 }  // namespace warmfuse::codegen::cpu

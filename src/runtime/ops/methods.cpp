@@ -96,7 +96,7 @@ Tensor Tensor::clone() const { return warmfuse::clone(*this); }
 Tensor Tensor::contiguous() const { return warmfuse::contiguous(*this); }
 Tensor Tensor::reshape(const Shape& shape) const { return warmfuse::reshape(*this, shape); }
 Tensor Tensor::view(const Shape& shape) const { return warmfuse::view(*this, shape); }
-Tensor Tensor::squeeze(std::int64_t dim) const { return warmfuse::squeeze(*this, dim); }
+Tensor Tensor::squeeze(const Dims& dims) const { return warmfuse::squeeze(*this, dims); }
 Tensor Tensor::unsqueeze(std::int64_t dim) const { return warmfuse::unsqueeze(*this, dim); }
 Tensor Tensor::permute(const Shape& dims) const { return warmfuse::permute(*this, dims); }
 Tensor Tensor::transpose(std::int64_t dim0, std::int64_t dim1) const { return warmfuse::transpose(*this, dim0, dim1); }

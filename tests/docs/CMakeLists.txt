@@ -1,0 +1,51 @@
+# Each C++ sample of the README and the manual becomes a test, which links to the shared library as users do.
+
+# Appends a page's samples to the variable `samples`. Errors name the page and its line.
+function(add_samples page)
+  file(READ ${page} rest)
+  get_filename_component(name ${page} NAME_WE)
+  string(MAKE_C_IDENTIFIER ${name} name)
+  set(line 1)
+  set(number 0)
+  while(rest MATCHES "\n```cpp\n(([^`]|`[^`])*)```")
+    set(code "${CMAKE_MATCH_1}")
+    string(FIND "${rest}" "\n```cpp\n" start)
+    math(EXPR start "${start} + 8")
+    string(SUBSTRING "${rest}" 0 ${start} before)
+    string(SUBSTRING "${rest}" ${start} -1 rest)
+    string(REGEX MATCHALL "\n" breaks "${before}")
+    list(LENGTH breaks count)
+    math(EXPR line "${line} + ${count}")
+    math(EXPR number "${number} + 1")
+    # The whole program is built by scripts/check-install.
+    if(name STREQUAL install AND code MATCHES "int main")
+      continue()
+    endif()
+    # This page's need a GPU, so they are only compiled.
+    if(name STREQUAL gpu)
+      set(macro COMPILED_SAMPLE)
+    else()
+      set(macro SAMPLE)
+    endif()
+    string(APPEND samples "${macro}(${name}_${number}) {\n#line ${line} \"${page}\"\n${code}}\n")
+  endwhile()
+  set(samples "${samples}" PARENT_SCOPE)
+endfunction()
+
+file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/*.md)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${pages})
+foreach(page ${pages})
+  add_samples(${page})
+endforeach()
+if(NOT samples)
+  message(FATAL_ERROR "The manual's samples were not found")
+endif()
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/manual/samples.inc CONTENT "@samples@" @ONLY)
+
+warmfuse_test_program(docs ${CMAKE_CURRENT_SOURCE_DIR} warmfuse::warmfuse)
+target_include_directories(docs_tests PRIVATE ${PROJECT_BINARY_DIR}/manual ${PROJECT_SOURCE_DIR}/examples)
+# A sample may end where its result would be used, and may make its own version of what others take as given.
+target_compile_options(docs_tests PRIVATE -Wno-unused-variable -Wno-unused-but-set-variable -Wno-unused-local-typedefs
+                                          -Wno-shadow)
+add_test(NAME docs.samples COMMAND docs_tests --gtest_brief=1)
+set_tests_properties(docs.samples PROPERTIES ENVIRONMENT WARMFUSE_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache)
