@@ -104,6 +104,21 @@ struct type_caster<warmfuse::Scalar> : InPlaceCaster<warmfuse::Scalar> {
   }
 };
 
+/// Unlike nanobind's own, this takes no tensor, whose gradient would be lost.
+template <>
+struct type_caster<double> {
+  NB_TYPE_CASTER(double, const_name("float"))
+
+  bool from_python(handle source, std::uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    const std::optional<warmfuse::Scalar> scalar = warmfuse::python::scalar_from(source);
+    value = scalar.value_or(0).real();
+    return scalar.has_value();
+  }
+  static handle from_cpp(double number, rv_policy /*policy*/, cleanup_list* /*cleanup*/) noexcept {
+    return PyFloat_FromDouble(number);
+  }
+};
+
 template <>
 struct type_caster<warmfuse::Operand> : InPlaceCaster<warmfuse::Operand> {
   // NOLINTNEXTLINE(readability-identifier-naming)

@@ -49,7 +49,12 @@ void bind_layout(Ops& ops) {
 
   ops.def("flatten", &flatten, "start_dim"_a = 0, "end_dim"_a = -1, records);
   ops.def("unflatten", &unflatten, "dim"_a, "sizes"_a, records);
-  ops.def("squeeze", &squeeze, "dim"_a = nb::none(), records);
+  ops.def(
+      "squeeze",
+      [](const Tensor& input, const std::optional<Dims>& dim) {
+        return dim && dim->empty() ? input.view(input.shape()) : squeeze(input, dim.value_or(Dims()));
+      },
+      "dim"_a = nb::none(), records);
   ops.def("unsqueeze", &unsqueeze, "dim"_a, records);
   ops.def("transpose", &transpose, "dim0"_a, "dim1"_a, records);
   ops.def("t", &t, records);
@@ -88,7 +93,13 @@ void bind_indexing(Ops& ops) {
   ops.def("gather", &gather, "dim"_a, "index"_a, records);
   ops.def("index_select", &index_select, "dim"_a, "index"_a, records);
   ops.def("scatter_add", &scatter_add, "dim"_a, "index"_a, "src"_a, records);
-  ops.def("index_add", &index_add, "dim"_a, "index"_a, "source"_a, records);
+  ops.def(
+      "index_add",
+      [](const Tensor& input, std::int64_t dim, const Tensor& index, const Tensor& source, Scalar alpha) {
+        return runtime::record(
+            [&] { return index_add(input, dim, index, alpha.real() == 1 ? source : source * alpha); });
+      },
+      "dim"_a, "index"_a, "source"_a, nb::kw_only(), "alpha"_a = 1, records);
   // These are always stable, and always sorted.
   ops.def(
       "sort",
@@ -109,6 +120,16 @@ void bind_indexing(Ops& ops) {
       },
       "k"_a, "dim"_a = -1, "largest"_a = true, "sorted"_a = true, records);
   ops.def("nonzero", &nonzero, waits);
+  ops.def(
+      "nonzero",
+      [](const Tensor& input, bool as_tuple) {
+        const auto found = [&] {
+          const Unlocked unlocked;
+          return as_tuple ? nonzero(input.dim() == 0 ? input.flatten() : input).unbind(1) : Tensors{nonzero(input)};
+        }();
+        return nb::borrow<nb::any>(as_tuple ? nb::tuple(nb::cast(found)) : nb::cast(Tensor(found[0])));
+      },
+      nb::kw_only(), "as_tuple"_a);
   ops.def("masked_select", &masked_select, "mask"_a, waits);
 }
 

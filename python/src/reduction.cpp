@@ -49,8 +49,17 @@ void bind_reductions(Ops& ops) {
   bind_extreme(ops, "max", max, max, maximum);
   bind_extreme(ops, "min", min, min, minimum);
   for (const auto& [name, function] : std::initializer_list<std::pair<const char*, Reduce>>{
-           {"logsumexp", logsumexp}, {"any", any}, {"all", all}, {"amax", amax}, {"amin", amin}}) {
+           {"logsumexp", logsumexp}, {"amax", amax}, {"amin", amin}}) {
     ops.def(name, function, "dim"_a = nb::none(), "keepdim"_a = false, records);
+  }
+  // For these two alone, PyTorch takes an empty list to mean no dimension.
+  for (const auto& [name, function] : {std::pair("any", Reduce{any}), std::pair("all", Reduce{all})}) {
+    ops.def(
+        name,
+        [function](const Tensor& input, const std::optional<Dims>& dim, bool keepdim) {
+          return dim && dim->empty() ? input != 0 : function(input, dim.value_or(Dims()), keepdim);
+        },
+        "dim"_a = nb::none(), "keepdim"_a = false, records);
   }
   ops.def("argmax", &argmax, "dim"_a = nb::none(), "keepdim"_a = false, records);
   ops.def("argmin", &argmin, "dim"_a = nb::none(), "keepdim"_a = false, records);

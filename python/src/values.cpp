@@ -43,6 +43,10 @@ void bind_device(nb::module_& core) {
   nb::class_<Device>(core, "Device", R"(Where a tensor's elements are: "cpu", "cuda" or "cuda:N".)")
       .def(nb::init_implicit<std::string_view>(), "name"_a)
       .def(nb::init<Device>(), "device"_a)
+      .def(
+          "__init__",
+          [](Device* self, std::string_view type, int index) { new (self) Device(fmt::format("{}:{}", type, index)); },
+          "type"_a, "index"_a)
       .def_prop_ro("type", [](Device self) { return self.is_cpu() ? "cpu" : "cuda"; })
       .def_prop_ro("index", [](Device self) { return self.is_cpu() ? std::nullopt : std::optional(self.index()); })
       .def(

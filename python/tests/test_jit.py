@@ -161,6 +161,26 @@ def test_once_follows_a_parameter_that_is_replaced_or_converted():
     assert f().dtype == wf.float64
 
 
+def test_once_replays_a_body_that_makes_modules_without_state():
+    layers = nn.Sequential(nn.ReLU(), nn.Tanh())
+    f = once(lambda x: nn.Sigmoid()(layers[1:](x)))
+    assert [f(wf.zeros(1)).item() for _ in range(3)] == [0.5] * 3
+    assert f.stats().replays == 2
+    layers[1] = nn.Sigmoid()
+    assert f(wf.zeros(1)).item() > 0.6
+
+
+def test_checking_reports_a_stale_capture(run_python):
+    script = """
+        import os, warmfuse as wf
+        os.dup2(1, 2)
+        f = wf.jit(lambda x: x * scale, capture="once")
+        for scale in (2, 3):
+            f(wf.ones(1))
+    """
+    assert "its capture is stale" in run_python(script, WARMFUSE_CHECK="1")
+
+
 def test_once_refuses_a_body_that_sets_an_attribute():
     module = Scaler(1)
     with pytest.raises(wf.Error, match="changes an attribute"):

@@ -46,6 +46,8 @@ EXPRESSIONS = [
     (x.var(1), x.var(1, False), x.var(dim=0, correction=0, keepdim=True), x.std(unbiased=False), x.std(1, True, True))
     (x.logsumexp(dim=1), x.norm(p=1, dim=1), x.norm(float("inf")), x.cumsum(dim=1), i.cumsum(0, dtype=m.float64))
     (x.max(1), x.min(dim=0, keepdim=True).values, x.max(1).indices, x.argmax(dim=1), b.any(dim=0), x.amax(1, True))
+    (x[None].squeeze(()), x.any(dim=()), b.all(()), x.sum(()), x.index_add(1, n, y[:, :3], alpha=2), x[:: 2**62])
+    (b.nonzero(as_tuple=True), x[0, 0].nonzero(as_tuple=True), b.nonzero(as_tuple=False))
     (x.sort(dim=0, descending=True), x.argsort(stable=True), x.topk(k=2), m.topk(x, 1, 0, False))
     (x.gather(dim=1, index=k), x.index_select(dim=1, index=n), x.masked_select(mask=b))
     (x.scatter_add(dim=1, index=k, src=y[:, :2]), x.index_add(dim=1, index=n, source=y[:, :3]))
@@ -186,6 +188,7 @@ def test_a_view_is_a_value():
         ("x + np.ones(3)", TypeError, "ufunc"),
         ("wf.relu(None)", TypeError, "incompatible"),
         ("wf.cat([x, None])", TypeError, "incompatible"),
+        ("wf.nn.functional.elu(x, alpha=wf.ones((), requires_grad=True))", TypeError, "incompatible"),
         ("x.var(False)", TypeError, "incompatible"),
         ("x.reshape(2.0, 3)", TypeError, "reshape: expected at most 8 integers"),
         ("x.to(torch.float32)", TypeError, "of warmfuse's"),

@@ -12,6 +12,7 @@ import pytest
 import warmfuse as wf
 
 ROOT = Path(__file__).parents[2]
+SIMULATOR = ROOT / "build/simulator"
 NO_DISK_CACHE = {"WARMFUSE_DISK_CACHE_MB": "0"}
 
 
@@ -100,6 +101,29 @@ def test_other_threads_run_meanwhile(run_python, call):
     assert run_python(script, options=(), **NO_DISK_CACHE) == "ran\n"
 
 
+def test_finalizers_and_hooks_may_call_warmfuse_on_busy_threads(run_python):
+    script = """
+        import concurrent.futures, sys, numpy, warmfuse as wf
+        sys.setswitchinterval(1e-5)
+        finalized = []
+        class Noisy(numpy.ndarray):
+            def __del__(self):
+                finalized.append((wf.ones(2) + 1).sum().item())
+        def work(i):
+            w = wf.ones(3, requires_grad=True)
+            w.register_hook(lambda g: g * g.sum().item())
+            loss = wf.jit(lambda: (w * wf.from_numpy(numpy.ones(3, "f").view(Noisy))).sum())()
+            loss.backward()
+            if i % 50 == 0:
+                wf.clear_core_cache()
+            return w.grad.tolist() == [3, 3, 3]
+        with concurrent.futures.ThreadPoolExecutor(4) as pool:
+            assert all(list(pool.map(work, range(400))))
+        print(finalized.count(4))
+    """
+    assert run_python(script) == "400\n"
+
+
 @pytest.mark.parametrize("capture", ["always", "once"])
 def test_ctrl_c_stops_training_between_updates(run_python, capture):
     script = f"""
@@ -183,10 +207,41 @@ def test_a_forked_worker_computes(run_python):
 
 
 def test_a_gpu_is_used_or_refused_with_a_reason():
-    assert wf.device("cuda") == wf.device("cuda:0") != wf.get_default_device()
+    assert wf.device("cuda") == wf.device("cuda", 0) != wf.get_default_device()
     with pytest.raises(wf.Error, match=f"cuda:{wf.cuda.device_count()}"):
         wf.zeros(1, device=f"cuda:{wf.cuda.device_count()}")
     assert wf.zeros(1).device == wf.device("cpu")
+
+
+@pytest.mark.skipif(not (SIMULATOR / "libcuda.so.1").exists(), reason="needs: scripts/build warmfuse_simulator")
+def test_a_simulated_gpu_trains_as_the_cpu_does(run_python):
+    script = """
+        import copy, pytest, warmfuse as wf
+        def train(model, x):
+            optimizer = wf.optim.SGD(model.parameters(), lr=0.1)
+            @wf.jit(capture="once")
+            def step(x):
+                optimizer.zero_grad()
+                loss = model(x)[[0, 2]].square().mean()
+                loss.backward()
+                optimizer.step()
+                return loss
+            return wf.stack([step(x).detach() for _ in range(3)])
+
+        model, x = wf.nn.Linear(4, 4), wf.randn(3, 4)
+        losses = train(copy.deepcopy(model).cuda(), x.cuda())
+        wf.cuda.synchronize()
+        assert losses.cpu().allclose(train(model, x))
+        with pytest.raises(BufferError, match="use cpu"):
+            losses.numpy()
+        with wf.default_device("cuda"):
+            assert wf.nn.Linear(1, 1).weight.device == wf.tensor(x.numpy()).device == losses.device
+        assert wf.zeros_like(losses).device == copy.deepcopy(losses).device == losses.device
+        losses[::2] = 7
+        losses[1] = wf.tensor(8)
+        print(losses)
+    """
+    assert run_python(script, LD_LIBRARY_PATH=str(SIMULATOR)) == "tensor([7., 8., 7.], device='cuda:0')\n"
 
 
 def test_ranks_exchange_tensors_and_gradients():

@@ -65,7 +65,7 @@ def _bounds(part: slice, size: int) -> tuple[int, int, int]:
     start, end, step = part.indices(size)
     if step < 0:
         raise ValueError("the step of a slice must be positive; use flip()")
-    return start, max(start, end), step
+    return start, max(start, end), min(step, size + 1)
 
 
 class _Lookup(NamedTuple):

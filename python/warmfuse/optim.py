@@ -88,6 +88,9 @@ class Optimizer(_core.Watched):
         """Adds "params" with options of their own."""
         params = param_group["params"]
         params = (params,) if isinstance(params, Tensor) else tuple(params)
+        for parameter in params:
+            if not isinstance(parameter, Tensor):
+                raise TypeError(f"{type(self).__name__}: a parameter must be a warmfuse.Tensor, not {type(parameter)}")
         for key, value in param_group.items():
             _check_offered(key, value)
         options = [param_group.get(key, default) for key, default in self.defaults.items()]

@@ -179,6 +179,8 @@ std::any detail::FunctionBase::replay_or_record(Leaves& arguments, const std::fu
       if (watcher.changed_outside_handle(results.tensors)) {
         forbid_replay("it assigns a tensor to an outside variable; return it, or write it there with copy_");
       }
+      // A module that died with the body, such as an activation made on the spot, can never change.
+      std::erase_if(watcher.cells, [](const auto& cell) { return cell.first.use_count() == 1; });
       Skeleton skeleton = skeleton_of({result.value, result.flatten});
       flush([&](const Segment& segment) {
         replay = std::make_shared<Replay>(segment, watcher, originals, stand_ins, results.tensors, std::move(skeleton));

@@ -220,6 +220,12 @@ class Module(_core.ModuleBase):
             _core.rebind(tensors[name], converted)
         return self
 
+    def cpu(self: M) -> M:
+        return self.to("cpu")
+
+    def cuda(self: M, device: int = 0) -> M:
+        return self.to(f"cuda:{device}")
+
     def state_dict(self) -> dict[str, Tensor]:
         """The present values of parameters and persistent buffers. Later updates leave them alone."""
         return {name: tensor.detach() for name, tensor in self._state().items()}
