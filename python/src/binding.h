@@ -73,6 +73,7 @@ void bind_modules(nb::module_& core);
 void bind_optimizers(nb::module_& core);
 void bind_files(nb::module_& core);
 void bind_process(nb::module_& core);
+void bind_torch_bridge(nb::module_& core);
 
 }  // namespace warmfuse::python
 

@@ -1,5 +1,7 @@
 // warmfuse/_dlpack.py speaks the protocol; this converts its capsules.
 
+#include "dlpack.h"
+
 #include <nanobind/ndarray.h>
 
 #include <algorithm>
@@ -104,6 +106,8 @@ nb::object share(const Tensor& tensor, std::optional<bool> copy) {
 }
 
 }  // namespace
+
+nb::object capsule_of(const SharedMemory& memory) { return exported<>(memory).attr("__dlpack__")(); }
 
 void bind_dlpack(nb::module_& core, TensorClass& tensor) {
   core.def("from_capsule", &from_capsule, "capsule"_a, "copy"_a = nb::none(), "read_only"_a = false,

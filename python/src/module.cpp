@@ -58,6 +58,7 @@ void bind_all(nb::module_& core) {
   bind_optimizers(core);
   bind_files(core);
   bind_process(core);
+  bind_torch_bridge(core);
 }
 
 }  // namespace

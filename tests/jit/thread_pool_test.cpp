@@ -158,5 +158,47 @@ TEST(ParallelFor, AChildForkedDuringALoopHasWorkersOfItsOwn) {
   forked.count_down();
 }
 
+/// A region of new threads, which `guests` lists.
+void lend_threads(int threads, std::vector<std::thread::id>& guests, FunctionRef<void()> body) {
+  const auto region = [&](FunctionRef<void(int)> enter) {
+    std::vector<std::jthread> pool;
+    for (int member = 1; member < threads; ++member) guests.push_back(pool.emplace_back(enter, member).get_id());
+    enter(0);
+  };
+  on_borrowed_threads(threads, region, body);
+}
+
+TEST(BorrowedThreads, RunTheLoopsInPlaceOfOurOwn) {
+  const int count = thread_count();
+  std::vector<std::thread::id> guests;
+  std::vector<std::thread::id> runners(count);
+  lend_threads(count + 2, guests, [&] {
+    std::latch everyone(count);
+    parallel_for(count, [&](std::int64_t index) {
+      everyone.arrive_and_wait();
+      runners[index] = std::this_thread::get_id();
+      EXPECT_EQ(parallel_sum_below(100), 4950);
+    });
+  });
+  guests.resize(count - 1);  // Those beyond the thread count stay out.
+  guests.push_back(std::this_thread::get_id());
+  EXPECT_THAT(runners, testing::UnorderedElementsAreArray(guests));
+}
+
+TEST(BorrowedThreads, NeedNotArrive) {
+  const auto alone = [](FunctionRef<void(int)> enter) {
+    enter(0);
+    enter(1);
+  };
+  on_borrowed_threads(2, alone, [] { EXPECT_EQ(parallel_sum_below(100), 4950); });
+}
+
+TEST(BorrowedThreads, AreGivenBackAfterAnException) {
+  std::vector<std::thread::id> guests;
+  const auto fail = [] { parallel_for(9, [](std::int64_t) { throw std::out_of_range("task"); }); };
+  EXPECT_THROW(lend_threads(2, guests, fail), std::out_of_range);
+  EXPECT_EQ(parallel_sum_below(100), 4950);
+}
+
 }  // namespace
 }  // namespace warmfuse::exec::cpu

@@ -142,6 +142,24 @@ TEST(InPlace, SliceAssignmentPassesGradientsToBothSides) {
   expect_values(value.grad(), {1});
 }
 
+TEST(Ranges, OfIntegersTruncateTheirBounds) {
+  expect_values(arange(1.1, 5.2, 1.9, DType::Int64), {1, 2, 3});
+  expect_values(linspace(4.3, -3, 7, DType::Int32), {4, 2, 1, 0, 0, -1, -3});
+}
+
+TEST(Reductions, TiesShareTheGradientEvenlyOverDimensionsThatAreApart) {
+  const Tensor x = tensor({1.0F, 1.0F, 5.0F, 0.0F, 1.0F, 0.0F, 0.0F, 0.0F}, {2, 2, 2}).requires_grad_();
+  const Tensor largest = amax(x, {0, 2});
+  expect_values(largest, {1, 5});
+  expect_values(grad(largest.sum() * 3, x), {1, 1, 3, 0, 1, 0, 0, 0});
+}
+
+TEST(Reductions, ANegativeNormIsFlatWhereAnElementIsZero) {
+  const Tensor x = tensor({0.0F, 1.0F, 2.0F}).requires_grad_();
+  expect_values(norm(x, -0.5), {0});
+  expect_values(grad(norm(x, -0.5), x), {0, 0, 0});
+}
+
 TEST(Comparing, EqualAndAllcloseReadOneAnswer) {
   const Tensor x = tensor({1.0F, inf});
   EXPECT_TRUE(equal(x, x.clone()));

@@ -80,7 +80,9 @@ void Team::Bed::wake() {
   if (occupied_.load() != 0 && occupied_.exchange(0) != 0) syscall(SYS_futex, &occupied_, FUTEX_WAKE_PRIVATE, 1);
 }
 
-Team::Team(int size, int cpus) : members_(size), oversubscribed_(size > cpus) {
+Team::Team(int size, int cpus, OfGuests /*unused*/) : members_(size), size_(size), oversubscribed_(size > cpus) {}
+
+Team::Team(int size, int cpus) : Team(size, cpus, OfGuests()) {
   workers_.reserve(size);
   try {
     for (int member = 1; member < size; ++member) {
@@ -89,14 +91,19 @@ Team::Team(int size, int cpus) : members_(size), oversubscribed_(size > cpus) {
       move_off(worker, sched_getcpu());
     }
   } catch (const std::system_error& error) {
-    warn(fmt::format("running on {} of {} threads: {}", workers_.size() + 1, size, error.code().message()));
+    size_ = static_cast<int>(workers_.size()) + 1;
+    warn(fmt::format("running on {} of {} threads: {}", size_, size, error.code().message()));
   }
 }
 
 Team::~Team() {
+  dismiss();
+  for (std::thread& worker : workers_) worker.join();
+}
+
+void Team::dismiss() {
   announce(0);
   for (Member& member : members_) member.bed.wake();
-  for (std::thread& worker : workers_) worker.join();
 }
 
 void Team::run(std::int64_t count, FunctionRef<void(std::int64_t)> task) {
@@ -107,7 +114,7 @@ void Team::run(std::int64_t count, FunctionRef<void(std::int64_t)> task) {
   constexpr std::int64_t max_round = std::numeric_limits<std::uint32_t>::max();
   for (std::int64_t first = 0; first < count; first += max_round) {
     const std::int64_t tasks = std::min(count - first, max_round);
-    const int members = static_cast<int>(std::min(tasks, std::ssize(workers_) + 1));
+    const int members = static_cast<int>(std::min<std::int64_t>(tasks, size_));
     first_ = first;
     unfinished_.store(tasks, std::memory_order_relaxed);
     for (int member = 0; member < members; ++member) {

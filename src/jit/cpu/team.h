@@ -20,6 +20,9 @@ class Team {
  public:
   /// Starts `size - 1` workers. With more members than `cpus`, those that wait yield their processor.
   Team(int size, int cpus);
+  /// Starts no workers. Threads from elsewhere may stand in for any of them, by `serve`, until `dismiss`.
+  struct OfGuests {};
+  Team(int size, int cpus, OfGuests /*unused*/);
   Team(const Team&) = delete;
   Team& operator=(const Team&) = delete;
   ~Team();
@@ -27,6 +30,11 @@ class Team {
   /// Runs `task(0)` .. `task(count - 1)`. After an exception the tasks not yet begun are skipped, and it is thrown
   /// on here. Calls must not overlap. All tasks run in the caller's FloatMode.
   void run(std::int64_t count, FunctionRef<void(std::int64_t)> task);
+
+  /// Works as `member` until the team is dismissed.
+  void serve(int member);
+  /// Makes each `serve` return, even one that has yet to begin.
+  void dismiss();
 
  private:
   // Two lines, since processors fetch them in pairs.
@@ -61,13 +69,13 @@ class Team {
 
   void announce(int members);
   void wake_followers(int member, int members);
-  void serve(int member);
   void work(int member, int members);
   void drain(std::atomic<Range>& share, bool from_front);
   void execute(std::uint32_t index) noexcept;
 
   std::vector<Member> members_;
   std::vector<std::thread> workers_;
+  int size_;
   bool oversubscribed_;
 
   alignas(line) std::atomic<Announcement> announcement_;

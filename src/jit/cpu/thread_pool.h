@@ -16,4 +16,13 @@ int thread_count();
 /// The first exception of a task is thrown on here.
 void parallel_for(std::int64_t count, FunctionRef<void(std::int64_t)> task);
 
+/// A parallel region of another library's pool: calls `enter(0)` on this thread and `enter(1)`, `enter(2)` ... on the
+/// pool's, all at once, and returns when they have. `enter` does not throw.
+using ParallelRegion = FunctionRef<void(FunctionRef<void(int)> enter)>;
+
+/// Runs `body` inside `region`, which has up to `threads` threads. They take the place of ours in this thread's
+/// parallel loops, so that a process whose other pool spins between its own loops has no two that compete for the
+/// processors.
+void on_borrowed_threads(int threads, ParallelRegion region, FunctionRef<void()> body);
+
 }  // namespace warmfuse::exec::cpu

@@ -86,7 +86,8 @@ Tensor arange(Scalar start, Scalar end, Scalar step, std::optional<DType> dtype)
   const Shape shape = {range_length(start, end, step, integral)};
   check_shape("arange", shape);
   return compute([&] {
-    Value v = cast(builder().iota(shape), integral ? DType::Int64 : DType::Float64);
+    // As in PyTorch, integers count from a whole start by a whole step.
+    Value v = cast(builder().iota(shape), integral || (dtype && !is_floating(*dtype)) ? DType::Int64 : DType::Float64);
     v = v * scalar_like(v, step);
     return cast(v + scalar_like(v, start), dtype.value_or(integral ? DType::Int64 : DType::Float32));
   });
@@ -94,6 +95,10 @@ Tensor arange(Scalar start, Scalar end, Scalar step, std::optional<DType> dtype)
 
 Tensor linspace(double start, double end, std::int64_t steps, DType dtype) {
   check_shape("linspace", {steps});
+  if (!is_floating(dtype)) {  // As in PyTorch.
+    start = std::trunc(start);
+    end = std::trunc(end);
+  }
   return compute([&] {
     const auto last = static_cast<double>(steps - 1);
     const Value i = cast(builder().iota({steps}), DType::Float64);

@@ -37,7 +37,19 @@ Value summable(Value x) { return is_floating(x.dtype()) ? x : cast(x, DType::Int
 
 Value extreme_over(std::string_view op, Op which, Value x, const Shape& axes) {
   if (count_over(x.shape(), axes) == 0) fail("{}: dimensions {} of {} hold no elements", op, axes, x.shape());
-  return reduce_over(which, x, axes);
+  if (axes.empty() || axes.back() - axes[0] < axes.size() || !x.node().tracked) return reduce_over(which, x, axes);
+  // Axes that are apart would be reduced in turn, and ties would then not share the gradient evenly.
+  Shape order;
+  Shape last;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (std::ranges::find(axes, axis) == axes.end()) order.push_back(axis);
+  }
+  for (const std::int64_t axis : axes) {
+    last.push_back(order.size());
+    order.push_back(axis);
+  }
+  const Shape result = reduced_shape(x.shape(), axes, true);
+  return reshape(reduce(which, permute(x, order), last), result);
 }
 
 Tensor extreme(std::string_view op, Op which, const Tensor& x, const Dims& dims, bool keepdim) {
@@ -96,7 +108,11 @@ Value norm_over(Value x, const Shape& axes, double p) {
   const Value magnitude = call(Op::Abs, x);
   if (p == 1) return reduce_over(Op::Sum, magnitude, axes);
   if (std::isinf(p)) return extreme_over("norm", p > 0 ? Op::Max : Op::Min, magnitude, axes);
-  return power_flat_at_zero(reduce_over(Op::Sum, power_flat_at_zero(magnitude, p), axes), 1 / p);
+  const Value total = reduce_over(Op::Sum, power_flat_at_zero(magnitude, p), axes);
+  if (p > 0) return power_flat_at_zero(total, 1 / p);
+  // An element of 0 makes the total infinite, and the norm 0 whatever the others are.
+  const Value vanishes = is_infinite(total);
+  return select(vanishes, zero_like(total), power_flat_at_zero(select(vanishes, one_like(total), total), 1 / p));
 }
 
 /// Whether any element over `axes` is true.

@@ -1,0 +1,115 @@
+// What warmfuse/torch_backend/bridge.py needs of the engine's insides.
+
+#include <nanobind/stl/tuple.h>
+
+#include <numeric>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "binding.h"
+#include "dlpack.h"
+#include "ir/layout.h"
+#include "jit/cpu/thread_pool.h"
+#include "runtime/record.h"
+#include "runtime/tensor_impl.h"
+#include "warmfuse/autograd.h"
+
+namespace warmfuse::python {
+namespace {
+
+using runtime::Array;
+using Positions = std::vector<std::size_t>;
+
+/// An OpenMP runtime that is in the process already. LLVM's and Intel's have GCC's entry points too.
+class OpenMp {
+ public:
+  // NOLINTBEGIN(performance-no-int-to-ptr): the addresses come from ctypes.
+  OpenMp(std::uintptr_t parallel, std::uintptr_t thread_number)
+      : parallel_(reinterpret_cast<Parallel>(parallel)), thread_number_(reinterpret_cast<int (*)()>(thread_number)) {}
+  // NOLINTEND(performance-no-int-to-ptr)
+
+  /// Calls `body` on this thread, with the runtime's `threads` at the service of the engine's loops.
+  nb::object run(int threads, nb::handle body) const {
+    const auto region = [&](FunctionRef<void(int)> enter) {
+      if (threads == 1) return enter(0);
+      auto work = [&] { enter(thread_number_()); };
+      parallel_([](void* pointer) { (*static_cast<decltype(work)*>(pointer))(); }, &work, threads, 0);
+    };
+    nb::object result;
+    const Unlocked unlocked;
+    exec::cpu::on_borrowed_threads(threads, region, [&] {
+      const Locked locked;
+      result = call_python(body, nb::tuple());
+    });
+    return result;
+  }
+
+ private:
+  using Parallel = void (*)(void (*function)(void*), void* argument, int threads, unsigned flags);
+  Parallel parallel_;
+  int (*thread_number_)();
+};
+
+/// The positions of the inputs, and of the outputs, whose memory something else holds: that is, the backward node.
+std::tuple<Positions, Positions> saved(const std::vector<MaybeTensor>& inputs,
+                                       const std::vector<MaybeTensor>& outputs) {
+  std::unordered_set<const detail::TensorImpl*> seen;
+  std::unordered_map<const exec::Buffer*, long> holders;
+  for (const auto* tensors : {&inputs, &outputs}) {
+    for (const MaybeTensor& tensor : *tensors) {
+      if (tensor && seen.insert(tensor->impl().get()).second) ++holders[tensor->impl()->array.buffer.get()];
+    }
+  }
+  const auto held_in = [&](const std::vector<MaybeTensor>& tensors) {
+    Positions held;
+    for (std::size_t i = 0; i < tensors.size(); ++i) {
+      const MaybeTensor& tensor = tensors[i];
+      if (!tensor) continue;
+      const std::shared_ptr<exec::Buffer>& buffer = tensor->impl()->array.buffer;
+      if (buffer.use_count() > holders[buffer.get()]) held.push_back(i);
+    }
+    return held;
+  };
+  return {held_in(inputs), held_in(outputs)};
+}
+
+/// `tensor`'s elements, dense with the dimensions in `order` from the outermost, in memory that no other tensor of
+/// PyTorch's has. Unlike `share_memory` it makes no copy for the sake of a saved value, as PyTorch sees to those.
+SharedMemory hand_over(const Tensor& tensor, const std::optional<Shape>& given_order) {
+  Shape order = Shape::filled(tensor.dim(), 0);
+  std::iota(order.begin(), order.end(), 0);
+  order = given_order.value_or(order);
+  Shape strides = order;
+  std::int64_t stride = 1;
+  for (int i = order.size() - 1; i >= 0; --i) {
+    strides[order[i]] = stride;
+    stride *= std::max<std::int64_t>(tensor.shape()[order[i]], 1);
+  }
+  Array array = tensor.impl()->array;
+  if (array.buffer->is_shared() || array.buffer->size() > std::max<std::int64_t>(array.bytes(), 1) ||
+      array.strides != ir::normalised_strides(array.shape, strides)) {
+    const Unlocked unlocked;
+    const GradMode untracked(false);
+    array = runtime::record([&] { return tensor.permute(order).clone(); }).impl()->array;
+  }
+  array.buffer->mark_shared();
+  return {
+      .data = array.data(), .dtype = array.dtype, .shape = tensor.shape(), .strides = strides, .owner = array.buffer};
+}
+
+}  // namespace
+
+void bind_torch_bridge(nb::module_& core) {
+  nb::module_ bridge = core.def_submodule("torch_bridge");
+  nb::class_<OpenMp>(bridge, "OpenMp")
+      .def(nb::init<std::uintptr_t, std::uintptr_t>(), "parallel"_a, "thread_number"_a)
+      .def("run", &OpenMp::run, "threads"_a, "body"_a,
+           nb::sig("def run(self, threads: int, body: object) -> typing.Any"));
+  bridge.def("saved", &saved, "inputs"_a, "outputs"_a);
+  bridge.def(
+      "hand_over",
+      [](const Tensor& tensor, const std::optional<Shape>& order) { return capsule_of(hand_over(tensor, order)); },
+      "tensor"_a, "order"_a.none());
+}
+
+}  // namespace warmfuse::python

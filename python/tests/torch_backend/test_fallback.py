@@ -1,0 +1,111 @@
+"""What warmfuse lacks."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+import warmfuse as wf
+from comparison import assert_matches_eager
+from warmfuse.torch_backend import UnsupportedError
+
+
+def leaf(*shape):
+    return torch.randn(shape, requires_grad=True)
+
+
+class Reversed(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x * 1
+
+    @staticmethod
+    def backward(ctx, grad):
+        return -grad
+
+
+@torch.compiler.allow_in_graph
+def hides_a_function(x):
+    return Reversed.apply(x) + x * 3
+
+
+@torch.library.custom_op("warmfuse_test::twice", mutates_args=())
+def twice(x: torch.Tensor) -> torch.Tensor:
+    return 2 * x
+
+
+twice.register_fake(torch.empty_like)
+twice.register_autograd(lambda ctx, grad: 2 * grad)
+
+
+def hooked(x):
+    x.register_hook(lambda grad: grad * 5)
+    return x
+
+
+def changed_in_place(x):
+    x = x + 1
+    row = x[0]
+    x.atan_()
+    return x + row
+
+
+LACKING = {
+    "convolution": lambda x: F.conv1d(x[None], x[:, :, None]),
+    "lgamma": lambda x: x.lgamma() + (x + 1).lgamma(),
+    "atan": changed_in_place,
+    "sort": lambda x: x.to(torch.int16).sort().indices + x,
+    "custom autograd.Function": Reversed.apply,
+    "autograd.Function": hides_a_function,
+    "warmfuse_test.twice": twice,
+    "register_hook": hooked,
+    "complex64": lambda x: torch.fft.fft(x).abs(),
+    "torch.func": torch.func.grad(lambda x: x.sin().sum()),
+}
+
+
+def between_ops(name):
+    return lambda x: LACKING[name](x.sigmoid()).tanh()
+
+
+@pytest.mark.parametrize("name", LACKING)
+def test_it_runs_in_pytorch_and_one_line_names_it(name, logged):
+    compiled = torch.compile(between_ops(name), backend="warmfuse", fullgraph=True)
+    for _ in range(2):
+        assert_matches_eager(between_ops(name), leaf(3, 3), compiled=compiled)
+    assert len([line for line in logged() if name in line]) == 1
+
+
+@pytest.mark.parametrize("name", LACKING)
+def test_the_strict_back_end_raises(name):
+    with pytest.raises(torch._dynamo.exc.BackendCompilerFailed, match=name) as failure:
+        torch.compile(between_ops(name), backend="warmfuse_strict", fullgraph=True)(leaf(3, 3))
+    assert isinstance(failure.value.inner_exception, UnsupportedError)
+
+
+def test_the_ops_around_it_run_in_warmfuse():
+    compiled = torch.compile(between_ops("lgamma"), backend="warmfuse")
+    x = leaf(3, 3)
+    compiled(x)
+    before = wf.stats().replays
+    with torch.profiler.profile() as profile:
+        compiled(x)
+    assert {event.name for event in profile.events()} & {"aten::lgamma", "aten::sigmoid", "aten::tanh"} == {
+        "aten::lgamma"
+    }
+    assert wf.stats().replays == before + 3
+
+
+def test_nothing_is_logged_if_nothing_is_lacking(logged):
+    torch.compile(lambda x: x.sin(), backend="warmfuse")(torch.ones(2))
+    assert logged() == []
+
+
+def test_a_bad_index_is_an_error_and_changes_nothing():
+    def function(table, rows, columns):
+        table.add_(1)
+        return table[rows, columns]
+
+    compiled = torch.compile(function, backend="warmfuse_strict")
+    table = torch.zeros(3, 3)
+    with pytest.raises(wf.Error, match="out of range"):
+        compiled(table, torch.tensor([0]), torch.tensor([3]))
+    assert compiled(table, torch.tensor([0]), torch.tensor([-3])).tolist() == [1]

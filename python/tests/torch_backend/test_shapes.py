@@ -1,0 +1,72 @@
+"""Shapes and numbers that change between calls, or depend on the data."""
+
+import torch
+import torch.nn.functional as F
+import warmfuse as wf
+from comparison import assert_matches_eager
+from torch._dynamo.testing import CompileCounterWithBackend
+
+
+def leaf(*shape):
+    return torch.randn(shape, requires_grad=True)
+
+
+def test_new_sizes_need_no_new_graph_and_no_new_kernel():
+    def function(x, w):
+        batch, time, width = x.shape
+        h = F.linear(x + torch.arange(time)[:, None] / time, w).view(batch * time, width)
+        h[1 : batch + 1] *= 2
+        return h.softmax(-1), h.t()[:, : time // 2], batch * time
+
+    counter = CompileCounterWithBackend("warmfuse_strict")
+    compiled = torch.compile(function, backend=counter, dynamic=True, fullgraph=True)
+    assert_matches_eager(function, leaf(3, 6, 8), leaf(8, 8), compiled=compiled)
+    kernels = wf.stats().kernels_compiled + wf.stats().kernels_loaded
+    for batch, time in [(4, 7), (2, 9), (3, 6)]:
+        assert_matches_eager(function, leaf(batch, time, 8), leaf(8, 8), compiled=compiled)
+    assert counter.frame_count == 1
+    assert wf.stats().kernels_compiled + wf.stats().kernels_loaded == kernels
+
+
+def test_a_shape_seen_before_is_not_recorded_again():
+    compiled = torch.compile(lambda x: x.sin().sum(), backend="warmfuse_strict", dynamic=True)
+    for size in (3, 4):
+        compiled(leaf(size)).backward()
+    before = wf.stats()
+    for size in (3, 4, 3):
+        compiled(leaf(size)).backward()
+    after = wf.stats()
+    assert (after.replays - before.replays, after.misses, after.backward_misses) == (
+        3,
+        before.misses,
+        before.backward_misses,
+    )
+
+
+def test_numbers_that_change():
+    def function(x, scale, count):
+        return (x * scale + count)[:count], F.leaky_relu(x, scale), x * (scale / 2)
+
+    compiled = torch.compile(function, backend="warmfuse_strict", fullgraph=True)
+    for scale, count in [(0.5, 2), (0.25, 3), (2.0, 4), (0.5, 2)]:
+        assert_matches_eager(function, leaf(6), scale, count, compiled=compiled)
+
+
+def test_sizes_and_numbers_that_depend_on_the_data():
+    def function(x):
+        chosen = x[x.sum(1) > 0] * 2
+        return chosen.exp(), x.masked_select(x > 1).sum() + (x > 0).sum().item(), (x < 0).nonzero()
+
+    compiled = torch.compile(function, backend="warmfuse_strict", fullgraph=True)
+    for shift in (0, 0.5, -100):
+        assert_matches_eager(function, (torch.randn(6, 3) + shift).requires_grad_(), compiled=compiled)
+
+
+def test_a_branch_on_the_data_breaks_the_graph():
+    def function(x):
+        y = x.sin()
+        return y.exp() if y.sum() > 0 else y.neg_()
+
+    compiled = torch.compile(function, backend="warmfuse_strict")
+    for value in (1.0, -1.0):
+        assert_matches_eager(function, torch.full((3,), value, requires_grad=True), compiled=compiled)

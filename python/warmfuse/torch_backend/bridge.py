@@ -1,0 +1,191 @@
+"""Calls warmfuse on PyTorch's tensors, without copies, on PyTorch's threads, as one node of its autograd graph."""
+
+from __future__ import annotations
+
+import ctypes
+import dataclasses
+import itertools
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import torch
+
+import warmfuse as wf
+from warmfuse._core import from_capsule
+from warmfuse._core import torch_bridge as native
+
+_T = TypeVar("_T")
+#: The dimensions of a dense tensor from the outermost in memory to the innermost; None if that is 0, 1, 2 ...
+Order = list[int] | None
+Run = Callable[[list[wf.Tensor]], Sequence[wf.Tensor | None]]
+
+
+def _find_openmp() -> native.OpenMp | None:
+    library = ctypes.CDLL(torch._C.__file__)  # A search from here finds the runtime that PyTorch is linked with.
+    names = ("GOMP_parallel", "omp_get_thread_num")
+    if not all(hasattr(library, name) for name in names):
+        return None
+    return native.OpenMp(*(ctypes.cast(library[name], ctypes.c_void_p).value or 0 for name in names))
+
+
+_openmp = _find_openmp()
+_generator_lock = threading.Lock()
+
+
+def seeded_by_pytorch(function: Callable[..., _T], *args: Any) -> _T:
+    """Calls `function` with warmfuse's generator seeded by a draw from PyTorch's, and then puts it back."""
+    seed = int(torch.empty((), dtype=torch.int64, device="cpu").random_())
+    with _generator_lock:
+        state = wf.get_rng_state()
+        wf.manual_seed(seed)
+        try:
+            return function(*args)
+        finally:
+            wf.set_rng_state(state)
+
+
+def call(
+    run: Run, tensors: Sequence[torch.Tensor], orders: Sequence[Order], tracked: Sequence[bool] = ()
+) -> Sequence[Any]:
+    """The results of `run`, each dense in its order and in memory of its own, and with a history if `tracked`."""
+    if any(tracked):
+        # Nothing tells when an inference tensor changes.
+        tensors = [tensor.clone() if tensor.is_inference() else tensor for tensor in tensors]
+        with torch.enable_grad():
+            return _Node.apply(_Job(run, orders, tracked), *tensors)  # type: ignore[no-any-return]
+    return _on_pytorch_threads(lambda: _to_torch(run(_borrow(tensors)), orders))
+
+
+def _on_pytorch_threads(body: Callable[[], _T]) -> _T:
+    # OpenMP's threads spin for milliseconds after each op of PyTorch's, so a second pool would fight them for cores.
+    result: _T = body() if _openmp is None else _openmp.run(torch.get_num_threads(), body)
+    return result
+
+
+def _borrow(tensors: Sequence[torch.Tensor]) -> list[wf.Tensor]:
+    return [from_capsule(torch._C._to_dlpack(tensor)) for tensor in tensors]
+
+
+def _to_torch(results: Sequence[wf.Tensor | None], orders: Sequence[Order]) -> list[Any]:
+    return [
+        None if result is None else torch._C._from_dlpack(native.hand_over(result, order))
+        for result, order in zip(results, orders, strict=True)
+    ]
+
+
+def _plain(grad: torch.Tensor) -> torch.Tensor:
+    """A gradient with its elements in memory. Dynamo has seen to the inputs, but autograd passes on anything."""
+    grad = grad.to_dense().resolve_neg()
+    if not torch._C._has_storage(grad):
+        raise NotImplementedError("warmfuse: a backward pass cannot be vectorised, as by vmap or is_grads_batched")
+    return torch.zeros(grad.shape, dtype=grad.dtype, device="cpu") if grad._is_zerotensor() else grad
+
+
+class _Loan:
+    """Memory of PyTorch's that a backward pass will read where it lies.
+
+    PyTorch's own check of saved tensors is off under hooks such as `save_on_cpu`, and does not see a storage move.
+    """
+
+    __slots__ = ("_address", "_alias", "_version")
+
+    def __init__(self, alias: torch.Tensor, may_move: bool = False) -> None:
+        self._alias = alias
+        self._version = alias._version
+        self._address = None if may_move else alias.data_ptr()
+
+    def check(self) -> None:
+        if self._alias._version != self._version:
+            event = "been modified by an inplace operation"
+        elif self._address not in (None, self._alias.data_ptr()):
+            event = "had its storage moved or resized"
+        else:
+            return
+        shape = list(self._alias.shape)
+        raise RuntimeError(f"warmfuse: a tensor of shape {shape} that the backward pass needs has {event}")
+
+
+@dataclasses.dataclass
+class _Job:
+    run: Run
+    orders: Sequence[Order]
+    #: Which results get a history; by default, those that have one in warmfuse.
+    tracked: Sequence[bool] = ()
+    #: For a derivative: warmfuse's twins of the first tensors, which are those that the node before has saved.
+    known: Sequence[wf.Tensor] = ()
+    loans: Sequence[_Loan] = ()
+
+
+@dataclasses.dataclass
+class _Graph:
+    """A call's history in warmfuse. Its saved values live as long as this does."""
+
+    inputs: list[wf.Tensor]
+    outputs: Sequence[wf.Tensor | None]
+    #: The twins of the node's saved tensors.
+    saved: list[wf.Tensor]
+    loans: list[_Loan]
+
+
+class _Node(torch.autograd.Function):
+    """A call of warmfuse. With `create_graph` its backward is such a node in turn, so any order follows."""
+
+    @staticmethod
+    def forward(ctx: Any, job: _Job, *tensors: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        first = len(job.known)
+        aliases = [tensor.detach() for tensor in tensors[first:]]  # They keep the storages if `.data` is set.
+        inputs = _borrow(aliases)
+        for twin, needs_grad in zip(inputs, ctx.needs_input_grad[1 + first :], strict=True):
+            if needs_grad:
+                twin.requires_grad_()
+
+        def run() -> tuple[Any, ...]:
+            with wf.enable_grad():
+                outputs = job.run(inputs)
+            return outputs, *native.saved(inputs, outputs), _to_torch(outputs, job.orders)
+
+        outputs, kept_inputs, kept_outputs, results = _on_pytorch_threads(run)
+        kept_results = [results[index].detach() for index in kept_outputs]  # Warmfuse has their history.
+        ctx.save_for_backward(*tensors[:first], *(tensors[first + index] for index in kept_inputs), *kept_results)
+        saved = [*job.known, *(inputs[index] for index in kept_inputs), *(outputs[index] for index in kept_outputs)]
+        loans = [*job.loans, *(_Loan(aliases[index]) for index in kept_inputs)]
+        loans += [_Loan(result, may_move=True) for result in kept_results]  # Warmfuse owns that memory.
+        ctx.graph = _Graph([*job.known, *inputs], outputs, saved, loans)
+        tracked = job.tracked or [output is None or output.requires_grad for output in outputs]
+        ctx.mark_non_differentiable(*(result for result, each in zip(results, tracked, strict=True) if not each))
+        ctx.set_materialize_grads(False)
+        return tuple(results)
+
+    @staticmethod
+    @torch.compiler.disable  # type: ignore[untyped-decorator]  # It may be called from a compiled training step.
+    def backward(ctx: Any, *grads: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
+        saved = ctx.saved_tensors  # Raises if one has changed, or an earlier pass has freed them.
+        graph: _Graph | None = ctx.graph
+        if graph is None:
+            raise RuntimeError("warmfuse: trying to backward through the graph a second time; set retain_graph=True")
+        for loan in graph.loans:
+            loan.check()
+        if not torch._C._autograd._get_current_graph_task_keep_graph():
+            ctx.graph = None
+        outputs, seeds = [], []
+        for output, grad in zip(graph.outputs, grads, strict=True):
+            if grad is not None and output is not None and output.requires_grad:
+                outputs.append(output)
+                seeds.append(_plain(grad))
+        wanted = ctx.needs_input_grad[1:]
+        if not outputs:
+            return (None,) * (1 + len(wanted))
+        inputs = list(itertools.compress(graph.inputs, wanted))
+        create_graph = torch.is_grad_enabled()
+
+        def derivative(twins: list[wf.Tensor]) -> Sequence[wf.Tensor | None]:
+            # Warmfuse's graph is retained for whichever nodes still hold it.
+            return wf.autograd.grad(outputs, inputs, twins, True, create_graph, allow_unused=True)
+
+        orders = [None] * len(inputs)
+        if create_graph:
+            found = iter(_Node.apply(_Job(derivative, orders, known=graph.saved, loans=graph.loans), *saved, *seeds))
+        else:
+            found = iter(call(derivative, seeds, orders))
+        return None, *(next(found) if each else None for each in wanted)

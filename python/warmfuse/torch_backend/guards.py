@@ -1,0 +1,50 @@
+"""What a compiled graph takes for granted, and Dynamo does not guard on."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+from torch.utils._pytree import tree_leaves
+
+Report = Callable[[Sequence[str]], None]
+
+
+def storages(values: Any) -> list[int]:
+    """An identity for the storage of each strided tensor, real or fake, in a tree of values."""
+    tensors = (leaf for leaf in tree_leaves(values) if isinstance(leaf, torch.Tensor))
+    return [tensor.untyped_storage()._cdata for tensor in tensors if torch._C._has_storage(tensor)]
+
+
+def is_transformed() -> bool:
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def _obstacle(inputs: Sequence[Any], unshared: Sequence[int]) -> str | None:
+    if is_transformed():
+        return "a call under a torch.func transform or forward-mode differentiation"
+    if unshared:
+        found = storages(inputs)
+        if len(set(found)) < len(found) and any(
+            found.count(own) > 1 for own in storages([inputs[i] for i in unshared])
+        ):
+            return "a call that changes an input whose memory another shares, as none did when it was compiled"
+    return None
+
+
+def guarded(
+    compiled: Callable[..., Any], original: Callable[..., Any], unshared: Sequence[int], report: Report
+) -> Callable[..., Any]:
+    """Runs `compiled` if it can, else `original`. The inputs at the positions `unshared` need their own storages."""
+    reported: set[str] = set()
+
+    def run(*inputs: Any) -> Any:
+        obstacle = _obstacle(inputs, unshared)
+        if obstacle is None:
+            return compiled(*inputs)
+        if obstacle not in reported:
+            report([obstacle])
+            reported.add(obstacle)
+        return original(*inputs)
+
+    return run

@@ -1,0 +1,193 @@
+"""Matmuls, attention, norms and losses. They stay whole, so that warmfuse finds its blocks in them."""
+
+import math
+from typing import Any
+
+import torch
+
+import warmfuse as wf
+from warmfuse.nn import functional as F
+from warmfuse.torch_backend.lowering.table import Out, aten, decomposes, lowers, widened, with_zero_gradient
+
+_REDUCTIONS = ("none", "mean", "sum")
+
+lowers(aten.matmul, aten.mm.default, aten.bmm.default, aten.mv, aten.dot)(wf.matmul)
+
+
+def _is_plain_layer(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> bool:
+    return weight.dim() == 2 and (bias is None or (bias.dim() == 1 and bias.dtype == weight.dtype))
+
+
+lowers(aten.linear, when=_is_plain_layer)(F.linear)
+
+
+@lowers(aten.addmm.default, aten.baddbmm.default, aten.addmv)
+def _addmm(term: wf.Tensor, a: wf.Tensor, b: wf.Tensor, beta: Any, alpha: Any, *, out: Out) -> wf.Tensor:
+    if beta == alpha == 1 and b.ndim == 2 and term.ndim == 1:
+        return F.linear(a, wf.t(b), term)
+    product = widened(wf.matmul(a, b))
+    if not out.dtype.is_floating_point:
+        alpha, beta = int(alpha), int(beta)
+    if alpha != 1:
+        product = product * alpha
+    if beta == 0:  # Then not even a NaN in the term counts.
+        return with_zero_gradient(product, term)
+    return product + (term if beta == 1 else widened(term) * beta)
+
+
+def _attention(
+    query: wf.Tensor,
+    key: wf.Tensor,
+    value: wf.Tensor,
+    mask: wf.Tensor | None,
+    dropout_p: float,
+    is_causal: bool,
+    scale: float | None,
+    enable_gqa: bool,
+) -> wf.Tensor:
+    return F.scaled_dot_product_attention(
+        query, key, value, attn_mask=mask, dropout_p=dropout_p, is_causal=is_causal, scale=scale, enable_gqa=enable_gqa
+    )
+
+
+lowers(aten.scaled_dot_product_attention, when=lambda q, k, v, mask, dropout_p, *_: dropout_p == 0)(_attention)
+lowers(aten.scaled_dot_product_attention, random=True)(_attention)
+
+
+# Otherwise it returns its input itself, as its decomposition says.
+@lowers(aten.dropout, when=lambda x, p, training: training and p != 0 and x.numel() != 0, random=True)
+def _dropout(x: wf.Tensor, p: float, _training: bool) -> wf.Tensor:
+    return F.dropout(x, p)
+
+
+@lowers(aten._softmax)
+def _softmax(x: wf.Tensor, dim: int, _half_to_float: bool, *, out: Out) -> wf.Tensor:
+    return wf.softmax(x.to(out.dtype), dim)
+
+
+@lowers(aten._safe_softmax)
+def _safe_softmax(x: wf.Tensor, dim: int, *, out: Out) -> wf.Tensor:
+    empty = wf.all(x == -math.inf, dim, True)
+    return wf.where(empty, 0, wf.softmax(wf.where(empty, 0, x.to(out.dtype)), dim))
+
+
+@lowers(aten._log_softmax)
+def _log_softmax(x: wf.Tensor, dim: int, _half_to_float: bool, *, out: Out) -> wf.Tensor:
+    return wf.log_softmax(x.to(out.dtype), dim)
+
+
+@lowers(aten.layer_norm, when=lambda x, shape, weight, bias, eps, _: eps >= 0)
+def _layer_norm(
+    x: wf.Tensor, shape: list[int], weight: wf.Tensor | None, bias: wf.Tensor | None, eps: float, _cudnn: bool
+) -> wf.Tensor:
+    return F.layer_norm(x, shape, weight, bias, eps)
+
+
+def _is_plain_rms_norm(x: torch.Tensor, _shape: list[int], weight: torch.Tensor | None, eps: float | None) -> bool:
+    return (weight is None or weight.dtype == x.dtype) and (eps is None or eps >= 0)
+
+
+lowers(aten.rms_norm, when=_is_plain_rms_norm)(F.rms_norm)
+
+
+@lowers(aten.group_norm, when=lambda x, groups, weight, bias, eps, _: eps >= 0 and x.numel() != 0)
+def _group_norm(
+    x: wf.Tensor, groups: int, weight: wf.Tensor | None, bias: wf.Tensor | None, eps: float, _cudnn: bool, *, out: Out
+) -> wf.Tensor:
+    width = math.prod(out.shape[1:]) // groups
+    x = F.layer_norm(widened(x).reshape([out.shape[0], groups, width]), [width], eps=eps).reshape(out.shape)
+    per_channel = [out.shape[1]] + [1] * (x.ndim - 2)
+    x = x if weight is None else x * weight.reshape(per_channel)
+    return x if bias is None else x + bias.reshape(per_channel)
+
+
+@lowers(aten.cosine_similarity)
+def _cosine_similarity(a: wf.Tensor, b: wf.Tensor, dim: int, eps: float, *, out: Out) -> wf.Tensor:
+    def unit(x: wf.Tensor) -> wf.Tensor:
+        norm = wf.norm(x, 2, dim, True)
+        return x / wf.where(norm < eps, norm - norm.detach() + eps, norm)  # The bound does not stop the gradient.
+
+    shape = torch.broadcast_shapes(a.shape, b.shape)
+    a, b = (widened(each.to(out.dtype)).expand(shape) for each in (a, b))
+    return wf.sum(unit(a) * unit(b), dim)
+
+
+# PyTorch's cells work in place on the parts of one tensor, which would each be joined to it again.
+
+
+@decomposes(aten.lstm_cell)
+def _lstm_cell(
+    x: torch.Tensor, state: list[torch.Tensor], w_ih: Any, w_hh: Any, b_ih: Any = None, b_hh: Any = None
+) -> tuple[torch.Tensor, torch.Tensor]:
+    hidden, cell = state
+    admit, keep, new, show = (aten.linear(x, w_ih, b_ih) + aten.linear(hidden, w_hh, b_hh)).chunk(4, 1)
+    cell = keep.sigmoid() * cell + admit.sigmoid() * new.tanh()
+    return show.sigmoid() * cell.tanh(), cell
+
+
+@decomposes(aten.gru_cell)
+def _gru_cell(x: torch.Tensor, hidden: torch.Tensor, w_ih: Any, w_hh: Any, b_ih: Any = None, b_hh: Any = None) -> Any:
+    from_x, from_hidden = aten.linear(x, w_ih, b_ih).chunk(3, 1), aten.linear(hidden, w_hh, b_hh).chunk(3, 1)
+    reset, keep = (from_x[0] + from_hidden[0]).sigmoid(), (from_x[1] + from_hidden[1]).sigmoid()
+    new = (from_x[2] + reset * from_hidden[2]).tanh()
+    return (hidden - new) * keep + new
+
+
+@lowers(aten.cross_entropy_loss)
+def _cross_entropy(
+    logits: wf.Tensor, target: wf.Tensor, weight: wf.Tensor | None, reduction: int, ignore_index: int, smoothing: float
+) -> wf.Tensor:
+    return F.cross_entropy(
+        logits,
+        target,
+        weight=weight,
+        ignore_index=ignore_index,
+        reduction=_REDUCTIONS[reduction],
+        label_smoothing=smoothing,
+    )
+
+
+@lowers(aten.nll_loss_nd, aten.nll_loss.default, aten.nll_loss2d.default)
+def _nll_loss(
+    x: wf.Tensor, target: wf.Tensor, weight: wf.Tensor | None, reduction: int, ignore_index: int
+) -> wf.Tensor:
+    if x.ndim == 1:
+        target = wf.reshape(target, [])
+    return F.nll_loss(x, target, weight=weight, ignore_index=ignore_index, reduction=_REDUCTIONS[reduction])
+
+
+@lowers(aten.binary_cross_entropy_with_logits)
+def _binary_cross_entropy_with_logits(
+    logits: wf.Tensor, target: wf.Tensor, weight: wf.Tensor | None, pos_weight: wf.Tensor | None, reduction: int
+) -> wf.Tensor:
+    return F.binary_cross_entropy_with_logits(
+        logits, target, weight=weight, reduction=_REDUCTIONS[reduction], pos_weight=pos_weight
+    )
+
+
+@lowers(aten.binary_cross_entropy)
+def _binary_cross_entropy(p: wf.Tensor, target: wf.Tensor, weight: wf.Tensor | None, reduction: int) -> wf.Tensor:
+    p, target = widened(p), widened(target)
+    # PyTorch bounds the logarithms, and near 0 and 1 takes a slope that is not theirs.
+    saturated = p * (1 - p) < 1e-12
+    fixed = p.detach()
+    chance = wf.where(saturated, fixed, p)
+    losses = (target - 1) * wf.log1p(-chance).clamp_min(-100) - target * wf.log(chance).clamp_min(-100)
+    losses = losses + wf.where(saturated, (p - fixed) * (fixed - target) * 1e12, 0)
+    losses = losses if weight is None else losses * weight
+    return (losses, losses.mean(), losses.sum())[reduction]
+
+
+@lowers(aten.mse_loss)
+def _mse_loss(x: wf.Tensor, target: wf.Tensor, reduction: int) -> wf.Tensor:
+    return F.mse_loss(x, target, reduction=_REDUCTIONS[reduction])
+
+
+@lowers(aten.smooth_l1_loss)
+def _smooth_l1_loss(x: wf.Tensor, target: wf.Tensor, reduction: int, beta: float) -> wf.Tensor:
+    return F.smooth_l1_loss(x, target, reduction=_REDUCTIONS[reduction], beta=beta)
+
+
+@lowers(aten.huber_loss)
+def _huber_loss(x: wf.Tensor, target: wf.Tensor, reduction: int, delta: float) -> wf.Tensor:
+    return F.huber_loss(x, target, reduction=_REDUCTIONS[reduction], delta=delta)

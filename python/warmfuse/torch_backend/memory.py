@@ -1,0 +1,173 @@
+"""Functionalisation: tensors that share memory and change, as values that do neither.
+
+Each tensor is a root, which owns memory, or a view of one. A write gives its root a new value, from which views are
+taken again when they are next read. Only roots enter and leave a segment; PyTorch takes the views that it needs from
+them, so results alias each other and the inputs just as they do in eager mode, in the eyes of autograd too.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import optimization_hint
+
+from warmfuse.torch_backend.bridge import Order
+from warmfuse.torch_backend.lowering import RESHAPE, Lowering, put_back
+from warmfuse.torch_backend.outer import Lacking, Outer
+from warmfuse.torch_backend.segment import Segment, Step, Value, leaves
+
+
+class Cut(Exception):
+    """A node needs PyTorch to see the writes so far, so it must begin a segment."""
+
+
+@dataclasses.dataclass(eq=False)
+class Root:
+    value: Value
+    order: Order = None
+    #: Where the outer graph has it; None while only the open segment does.
+    source: Node | None = None
+    #: Its value has been changed with gradients off, and so has lost a history that the tensor still has.
+    lost_history: bool = False
+
+
+@dataclasses.dataclass(eq=False)
+class View:
+    parent: Root | View
+    op: Callable[..., torch.Tensor]
+    #: The arguments after the parent, as PyTorch and as the lowering take them.
+    op_args: Sequence[Any]
+    lowering: Lowering
+    args: Sequence[Any]
+    tracked: bool
+    #: Gives its dtype and shape.
+    value: Value
+    source: Node | None = None
+
+
+Place = Root | View
+
+
+def root_of(place: Place) -> Root:
+    return place if isinstance(place, Root) else root_of(place.parent)
+
+
+def order_of(tensor: torch.Tensor) -> Order:
+    strides = [optimization_hint(stride) for stride in tensor.stride()]
+    sizes = [optimization_hint(size) for size in tensor.shape]
+    order = sorted(range(tensor.dim()), key=lambda dim: (-strides[dim], sizes[dim] == 1))
+    moving = [dim for dim in order if sizes[dim] != 1]
+    return None if moving == sorted(moving) or 0 in sizes else order
+
+
+def _passes_gradient(place: Place) -> bool:
+    return isinstance(place, Root) or (place.tracked and _passes_gradient(place.parent))
+
+
+class Memory:
+    def __init__(self, outer: Outer, name: str) -> None:
+        self._outer = outer
+        self._name = name
+        self._steps: list[Step] = []
+        #: Where the outer graph has each value that segments may read.
+        self._sources: dict[Value, Node] = {}
+        #: The roots that the open segment has changed, each with what it was before, in order.
+        self._writes: list[tuple[Root, Root]] = []
+        #: The views that the open segment has taken, by the value that their parent had.
+        self._views: dict[tuple[View, Value], Value] = {}
+        self.checkpoint: object = None
+
+    def adopt(self, value: Value, source: Node) -> Root:
+        self._sources[value] = source
+        return Root(value, source=source)
+
+    def compute(self, lowering: Lowering, args: Sequence[Any], like: Iterable[Value], tracked: bool) -> list[Value]:
+        flows = tracked and any(isinstance(arg, Value) and arg.needs_grad for arg in leaves(args))
+        results = [Value(each.dtype, each.shape, flows and each.dtype.is_floating_point) for each in like]
+        self._steps.append(Step(lowering, args, results, tracked, self.checkpoint))
+        return results
+
+    def read(self, place: Place, tracked: bool) -> Value:
+        if isinstance(place, Root):
+            if tracked and place.lost_history:
+                raise Cut
+            return place.value
+        parent = self.read(place.parent, tracked and place.tracked)
+        if (place, parent) not in self._views:
+            (value,) = self.compute(place.lowering, [parent, *place.args], [place.value], place.tracked)
+            self._views[place, parent] = value
+        return self._views[place, parent]
+
+    def write(self, place: Place, value: Value, tracked: bool) -> None:
+        root = root_of(place)
+        if value.needs_grad and not _passes_gradient(place):
+            raise Lacking("a write that needs a gradient into a detached tensor")
+        tracked = tracked and _passes_gradient(place)
+        loses_history = not tracked and root.value.needs_grad
+        if loses_history and root.value not in self._sources:
+            raise Cut
+        while isinstance(place, View):
+            parent = self.read(place.parent, tracked)
+            args = [parent, value, place.args]
+            (value,) = self.compute(put_back(place.lowering), args, [parent], tracked)
+            place = place.parent
+        self._writes.append((root, dataclasses.replace(root)))
+        root.value = value
+        root.lost_history |= loses_history
+
+    def drop_history(self, root: Root) -> None:
+        if root.value.needs_grad and root.value not in self._sources:
+            (root.value,) = self.compute(RESHAPE, [root.value], [root.value], tracked=False)
+
+    def mark(self) -> int:
+        return len(self._writes)
+
+    def written_since(self, mark: int) -> list[Root]:
+        return [root for root, _ in self._writes[mark:]]
+
+    def undo(self, mark: int) -> None:
+        """Takes back the writes since `mark`. Their steps stay, and are dropped as nothing needs them."""
+        while len(self._writes) > mark:
+            root, before = self._writes.pop()
+            root.value, root.lost_history = before.value, before.lost_history
+
+    def close(self, live: Iterable[Place]) -> None:
+        """Ends the segment. Afterwards the outer graph has the root of each of `live`, and has made the writes."""
+        changed = [root for root in self.written_since(0) if root.source is not None]
+        roots = list(dict.fromkeys([*(root for root in map(root_of, live) if root.source is None), *changed]))
+        if roots:
+            self._emit(roots)
+        self._steps = []
+        self._writes = []
+        self._views = {}
+
+    def source_of(self, place: Place) -> Node:
+        """The outer graph's node for a tensor whose root it has."""
+        if place.source is None:
+            assert isinstance(place, View)
+            parent = self.source_of(place.parent)
+            place.source = self._outer.call_with_grad(place.tracked, place.op, parent, *place.op_args)
+        return place.source
+
+    def _emit(self, roots: Sequence[Root]) -> None:
+        outer = self._outer
+        outputs = [root.value for root in roots]
+        segment = Segment(self._name, self._steps, outputs, [root.order for root in roots])
+        # The backward pass reads inputs where they lie, so it needs a copy of those that are about to be overwritten.
+        overwritten = {root.source for root in roots} if any(value.needs_grad for value in outputs) else set()
+        tensors = [self._sources[value] for value in segment.tensors]
+        tensors = [outer.call_with_grad(True, torch.clone, each) if each in overwritten else each for each in tensors]
+        results = outer.graph.call_method("run", (outer.constant(segment), tensors, segment.numbers))
+        for index, root in enumerate(roots):
+            result = outer.item(results, index)
+            if root.source is None:
+                root.source = result
+            else:
+                outer.call_with_grad(root.value.needs_grad, torch.Tensor.copy_, root.source, result)
+            root.value = dataclasses.replace(root.value, needs_grad=root.value.needs_grad or root.lost_history)
+            root.lost_history = False
+            self._sources[root.value] = root.source
