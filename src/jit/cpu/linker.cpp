@@ -1,5 +1,6 @@
 #include "jit/cpu/linker.h"
 
+#include <dlfcn.h>
 #include <llvm/ExecutionEngine/Orc/Core.h>
 #include <llvm/ExecutionEngine/Orc/ExecutionUtils.h>
 #include <llvm/ExecutionEngine/Orc/ObjectLinkingLayer.h>
@@ -19,7 +20,11 @@ T checked(llvm::Expected<T> result) {
 }
 
 struct Session {
-  Session() { process.addGenerator(checked(orc::DynamicLibrarySearchGenerator::GetForCurrentProcess('\0'))); }
+  // The default scope has this library's own dependencies, where the program's would lack those of a plugin.
+  Session() {
+    process.addGenerator(
+        std::make_unique<orc::DynamicLibrarySearchGenerator>(llvm::sys::DynamicLibrary(RTLD_DEFAULT), '\0'));
+  }
 
   orc::ExecutionSession execution{
       checked(orc::SelfExecutorProcessControl::Create(nullptr, std::make_unique<orc::InPlaceTaskDispatcher>()))};
