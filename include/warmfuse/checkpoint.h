@@ -15,6 +15,7 @@ namespace warmfuse {
 
 /// What a safetensors file holds.
 struct TensorFile {
+  /// Under distinct names.
   NamedTensors tensors = {};
   /// Text of the writer's choice.
   std::map<std::string, std::string> metadata = {};

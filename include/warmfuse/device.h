@@ -23,9 +23,9 @@ class Device {
   /// An NVIDIA GPU. Whether it exists is checked when it is first used.
   static Device cuda(int index = 0);
 
-  /// The kind of device.
-  constexpr bool is_cpu() const { return index_ < 0; }
-  constexpr bool is_cuda() const { return index_ >= 0; }
+  // The kind of device.
+  constexpr bool is_cpu() const { return index_ < 0; }    ///< Whether it is the CPU.
+  constexpr bool is_cuda() const { return index_ >= 0; }  ///< Whether it is an NVIDIA GPU.
   /// A GPU's number; -1 for the CPU.
   constexpr int index() const { return index_; }
 

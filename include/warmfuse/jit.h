@@ -31,6 +31,7 @@ enum class Capture : std::uint8_t {
 
 /// The options of `jit`.
 struct JitOptions {
+  /// When the body runs.
   Capture capture = Capture::Always;
   /// Optional passes to leave out, by name; adds to WARMFUSE_DISABLE_PASSES.
   std::vector<std::string> disable_passes = {};
@@ -42,20 +43,25 @@ struct Stats {
   std::int64_t calls = 0;
   /// Calls that skipped the body (`Capture::Once`).
   std::int64_t replays = 0;
-  /// Programs whose core was in the cache, and those whose core had to be built.
+  /// Programs whose core was in the cache.
   std::int64_t hits = 0;
+  /// Programs whose core had to be built.
   std::int64_t misses = 0;
-  /// The same for the programs of backward nodes.
+  /// Backward nodes' programs whose core was in the cache.
   std::int64_t backward_hits = 0;
+  /// Backward nodes' programs whose core had to be built.
   std::int64_t backward_misses = 0;
-  /// Kernels compiled to machine code, and those read from the disk cache instead.
+  /// Kernels compiled to machine code.
   std::int64_t kernels_compiled = 0;
+  /// Kernels read from the disk cache instead.
   std::int64_t kernels_loaded = 0;
-  /// Instructions run, and how many of them were matmuls. A GPU may take several kernels for one, or one for several.
+  /// Instructions run. A GPU may take several kernels for one, or one for several.
   std::int64_t launches = 0;
+  /// Those of them that were matmuls.
   std::int64_t matmul_launches = 0;
-  /// Leases of saved values: held now, and the most held at one time.
+  /// Leases of saved values that are held now.
   std::int64_t leases_live = 0;
+  /// The most that were held at one time.
   std::int64_t leases_peak = 0;
   /// The bytes in the leases held now.
   std::int64_t saved_bytes = 0;
@@ -72,13 +78,11 @@ Stats stats();
 
 /// The in-memory cache of cores, which all functions and threads share.
 struct CoreCacheInfo {
-  /// The cores that it holds, their size, its bound, and how many it has dropped to stay within that.
-  std::int64_t cores = 0;
-  std::int64_t bytes = 0;
-  std::int64_t limit_bytes = 0;
-  std::int64_t evictions = 0;
-  /// Kernels whose machine code is in memory.
-  std::int64_t kernels = 0;
+  std::int64_t cores = 0;        ///< The cores that it holds.
+  std::int64_t bytes = 0;        ///< Their size.
+  std::int64_t limit_bytes = 0;  ///< Its bound.
+  std::int64_t evictions = 0;    ///< The cores that it has dropped to stay within that.
+  std::int64_t kernels = 0;      ///< Kernels whose machine code is in memory.
 };
 /// The present state of that cache.
 CoreCacheInfo core_cache_info();
@@ -148,7 +152,7 @@ template <class Body>
 class Function : public detail::FunctionBase {
  public:
   /// As `jit` does.
-  Function(std::string name, Body body, const JitOptions& options)
+  Function(std::string name, Body body, const JitOptions& options = {})
       : FunctionBase(std::move(name), options), body_(std::move(body)) {}
 
   /// Returns what the body would.

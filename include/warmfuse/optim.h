@@ -23,11 +23,13 @@ struct Hyperparameter {
   std::string name;
   /// In [0, limit).
   double value;
+  /// The least value that is refused.
   double limit = std::numeric_limits<double>::infinity();
 };
 
 /// What an optimizer's `update` is given: a parameter with its state, which starts at zero.
-struct Entry {
+struct ParameterState {
+  /// The tensor to update.
   Tensor parameter;
   /// The updates so far: 0-d float64.
   Tensor step;
@@ -56,9 +58,9 @@ class Optimizer {
   /// Sets the rate of all groups, or of one. Compiled steps read it as they run, so a schedule costs nothing.
   void set_lr(double lr);
   void set_lr(double lr, std::size_t group);
-  /// Any other option, by its name; Adam's betas are "beta1" and "beta2". After a change, a `Capture::Once` step
-  /// is recorded again.
+  /// Any other option, by its name; Adam's betas are "beta1" and "beta2".
   double hyperparameter(std::string_view name, std::size_t group = 0) const;
+  /// Changes one. A `Capture::Once` step is then recorded again.
   void set_hyperparameter(std::string_view name, double value, std::size_t group = 0);
 
   /// The present hyperparameters ("param_groups.0.lr") and state ("state.3.exp_avg", by the parameter's position).
@@ -71,6 +73,7 @@ class Optimizer {
  protected:
   /// `name` opens messages.
   explicit Optimizer(std::string name);
+  /// That name.
   const std::string& name() const { return name_; }
 
   /// Adds a group. Each of its parameters gets one buffer per name.
@@ -78,7 +81,7 @@ class Optimizer {
                  const std::vector<std::string>& buffer_names);
   /// Updates one parameter and its state in place; gradients are off. `lr` is 0-d float64, and `hyperparameters`
   /// are in the order given to `add_group`.
-  virtual void update(const Entry& entry, const Tensor& grad, const Tensor& lr,
+  virtual void update(const ParameterState& state, const Tensor& grad, const Tensor& lr,
                       std::span<const double> hyperparameters) const = 0;
   /// Throws if values that are each in range do not suit each other, or a group with this many buffers.
   virtual void check_combination(std::span<const double> /*hyperparameters*/, std::size_t /*buffers*/) const {}
@@ -101,11 +104,15 @@ class Optimizer {
 
 /// The options of one group of `SGD`, with PyTorch's meanings.
 struct SGDOptions {
+  /// The learning rate.
   double lr = 1e-3;
   /// A group that starts without momentum has no buffers, and cannot be given momentum later.
   double momentum = 0;
+  /// The share of each gradient but the first that is left out of the momentum.
   double dampening = 0;
+  /// The multiple of the parameter that is added to its gradient.
   double weight_decay = 0;
+  /// Looks ahead along the momentum. It needs momentum and no dampening.
   bool nesterov = false;
 };
 
@@ -118,17 +125,17 @@ class SGD : public Optimizer {
   void add_param_group(const Tensors& parameters, const SGDOptions& options);
 
  protected:
-  void update(const Entry& entry, const Tensor& grad, const Tensor& lr,
+  void update(const ParameterState& state, const Tensor& grad, const Tensor& lr,
               std::span<const double> hyperparameters) const override;
   void check_combination(std::span<const double> hyperparameters, std::size_t buffers) const override;
 };
 
 /// The options of one group of `Adam`, with PyTorch's meanings.
 struct AdamOptions {
-  double lr = 1e-3;
-  std::array<double, 2> betas = {0.9, 0.999};
-  double eps = 1e-8;
-  double weight_decay = 0;
+  double lr = 1e-3;                            ///< The learning rate.
+  std::array<double, 2> betas = {0.9, 0.999};  ///< How slowly the averages of the gradient and its square forget.
+  double eps = 1e-8;                           ///< Added to the denominator.
+  double weight_decay = 0;                     ///< The multiple of the parameter that is added to its gradient.
 };
 
 /// Adam. Weight decay is added to the gradient.
@@ -140,16 +147,16 @@ class Adam : public Optimizer {
   void add_param_group(const Tensors& parameters, const AdamOptions& options);
 
  protected:
-  void update(const Entry& entry, const Tensor& grad, const Tensor& lr,
+  void update(const ParameterState& state, const Tensor& grad, const Tensor& lr,
               std::span<const double> hyperparameters) const override;
 };
 
 /// The same for `AdamW`, which decays weights by default.
 struct AdamWOptions {
-  double lr = 1e-3;
-  std::array<double, 2> betas = {0.9, 0.999};
-  double eps = 1e-8;
-  double weight_decay = 1e-2;
+  double lr = 1e-3;                            ///< The learning rate.
+  std::array<double, 2> betas = {0.9, 0.999};  ///< How slowly the averages of the gradient and its square forget.
+  double eps = 1e-8;                           ///< Added to the denominator.
+  double weight_decay = 1e-2;                  ///< Each step shrinks the parameter by this times `lr`.
 };
 
 /// Adam with weight decay that shrinks the parameter directly.
@@ -161,7 +168,7 @@ class AdamW : public Optimizer {
   void add_param_group(const Tensors& parameters, const AdamWOptions& options);
 
  protected:
-  void update(const Entry& entry, const Tensor& grad, const Tensor& lr,
+  void update(const ParameterState& state, const Tensor& grad, const Tensor& lr,
               std::span<const double> hyperparameters) const override;
 };
 

@@ -2,8 +2,8 @@
 
 #include <concepts>
 #include <cstdint>
+#include <filesystem>
 #include <memory>
-#include <string>
 #include <string_view>
 
 #include "warmfuse/detail/opaque.h"
@@ -28,7 +28,7 @@ struct ProfilerOptions {
 class Profiler {
  public:
   /// Throws if the file cannot be written.
-  [[nodiscard]] explicit Profiler(const std::string& path, const ProfilerOptions& options = {});
+  [[nodiscard]] explicit Profiler(const std::filesystem::path& path, const ProfilerOptions& options = {});
   Profiler(const Profiler&) = delete;
   Profiler& operator=(const Profiler&) = delete;
   ~Profiler();
@@ -36,11 +36,11 @@ class Profiler {
   /// Waits for the GPU and finishes the file, as the end of the scope would.
   void stop();
   /// The given path, unless this is a rank other than 0 or another writer has that file.
-  const std::string& path() const { return path_; }
+  const std::filesystem::path& path() const { return path_; }
 
  private:
   std::unique_ptr<trace::Session> session_;
-  std::string path_;
+  std::filesystem::path path_;
 };
 
 /// Shows its scope in traces, under a name of yours. Inside a compiled function it covers only the recording of ops,

@@ -10,16 +10,17 @@ namespace warmfuse {
 
 /// All that the process's random generator holds. Each random op takes the next count.
 struct RandomState {
-  std::uint64_t seed = 0;
-  std::uint64_t counter = 0;
+  std::uint64_t seed = 0;     ///< As given to `manual_seed`.
+  std::uint64_t counter = 0;  ///< The counts taken since then.
 
   friend bool operator==(const RandomState&, const RandomState&) = default;
 };
 
 /// Restarts the generator from `seed`. A process starts from seed 0.
 void manual_seed(std::uint64_t seed);
-/// Read and restore the generator, to draw the same numbers again.
+/// The generator's present state.
 RandomState get_rng_state();
+/// Restores one, to draw the same numbers again.
 void set_rng_state(const RandomState& state);
 
 /// Uniform on [0, 1).

@@ -29,14 +29,14 @@ class Shape {
   /// `count` copies of `value`.
   static Shape filled(int count, std::int64_t value);
 
-  /// As in a standard container.
-  int size() const { return size_; }
-  bool empty() const { return size_ == 0; }
-  std::int64_t* begin() { return values_.data(); }
-  std::int64_t* end() { return values_.data() + size_; }
-  const std::int64_t* begin() const { return values_.data(); }
-  const std::int64_t* end() const { return values_.data() + size_; }
-  std::int64_t back() const { return begin()[size_ - 1]; }
+  // As in a standard container.
+  int size() const { return size_; }                                  ///< The number of values.
+  bool empty() const { return size_ == 0; }                           ///< Whether there are none.
+  std::int64_t* begin() { return values_.data(); }                    ///< Where the values start.
+  std::int64_t* end() { return values_.data() + size_; }              ///< Where they end.
+  const std::int64_t* begin() const { return values_.data(); }        ///< Where the values start.
+  const std::int64_t* end() const { return values_.data() + size_; }  ///< Where they end.
+  std::int64_t back() const { return begin()[size_ - 1]; }            ///< The last value.
   /// A negative index counts from the end. The range is not checked, as it is by `Tensor::size`.
   std::int64_t& operator[](std::int64_t index) { return begin()[position(index)]; }
   std::int64_t operator[](std::int64_t index) const { return begin()[position(index)]; }

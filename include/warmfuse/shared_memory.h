@@ -14,10 +14,15 @@ namespace warmfuse {
 
 /// Elements in the CPU's memory: element `i` is `dot(i, strides)` elements from `data`.
 struct SharedMemory {
+  /// The first element.
   void* data = nullptr;
+  /// The type of the elements.
   DType dtype = DType::Float32;
+  /// The size of each dimension.
   Shape shape = {};
+  /// In elements, one per dimension.
   Shape strides = {};
+  /// Whether the elements may not be written.
   bool read_only = false;
   /// Keeps the memory alive. Any thread may be the last to let go of it.
   std::shared_ptr<const void> owner = {};

@@ -21,6 +21,10 @@
 namespace warmfuse {
 
 class Operand;
+class Tensor;
+
+/// Tensors in order.
+using Tensors = std::vector<Tensor>;
 
 /// As the end of a slice: up to the last element.
 inline constexpr std::int64_t to_end = std::numeric_limits<std::int64_t>::max();
@@ -47,15 +51,20 @@ class Tensor {
   /// Whether both handles name one tensor.
   bool is_same(const Tensor& other) const { return impl_ == other.impl_; }
 
-  /// The type of the elements, where they are, and the size of each dimension.
+  /// The type of the elements.
   DType dtype() const;
+  /// Where they are.
   Device device() const;
+  /// The size of each dimension.
   const Shape& shape() const;
-  /// The number of dimensions, and of elements.
+  /// The number of dimensions.
   int dim() const { return shape().size(); }
+  /// The number of elements.
   std::int64_t numel() const { return shape().numel(); }
   /// The size of one dimension; a negative one counts from the end.
   std::int64_t size(std::int64_t dim) const;
+  /// The same values on `device`; this tensor if it is there already. Gradients flow back through it.
+  [[nodiscard]] Tensor to(Device device) const;
 
   // Reading values. Inside a compiled function this runs what has been recorded so far.
 
@@ -70,15 +79,15 @@ class Tensor {
   template <Element T>
   std::vector<T> to_vector() const {
     std::vector<std::conditional_t<std::same_as<T, bool>, std::uint8_t, T>> values(static_cast<std::size_t>(numel()));
-    read(dtype_of<T>, values.data());
+    read(dtype_of<T>, std::as_writable_bytes(std::span(values)));
     if constexpr (std::same_as<T, bool>) {
       return {values.begin(), values.end()};
     } else {
       return values;
     }
   }
-  /// Writes all elements in row-major order, converted to `dtype`, to `destination`.
-  void read(DType dtype, void* destination) const;
+  /// Writes all elements in row-major order, converted to `dtype`, to `destination`, which must be exactly as large.
+  void read(DType dtype, std::span<std::byte> destination) const;
 
   // Autograd.
 
@@ -94,8 +103,6 @@ class Tensor {
   void set_grad(const Tensor& grad) const;
   /// The same values, without history.
   Tensor detach() const;
-  /// The same values on `device`; this tensor if it is there already. Gradients flow back through it.
-  [[nodiscard]] Tensor to(Device device) const;
   /// Adds this tensor's derivative to the `grad()` of each leaf. A tensor of several elements needs `gradient`.
   void backward(const Tensor& gradient = {}, bool retain_graph = false, bool create_graph = false) const;
   /// Calls `hook` with each gradient of this tensor. A defined result replaces the gradient.
@@ -104,20 +111,28 @@ class Tensor {
 
   // In-place updates. Each is refused on a view, and on a leaf that requires a gradient unless gradients are off.
 
-  /// Overwrite every element. `source` is broadcast and converted.
+  /// Overwrites every element. `source` is broadcast and converted.
   const Tensor& copy_(const Tensor& source) const;
+  /// Sets every element to `value`.
   const Tensor& fill_(Scalar value) const;
+  /// Sets every element to 0.
   const Tensor& zero_() const;
-  /// Arithmetic that keeps the dtype and shape of this tensor.
+  /// Adds `other`, keeping the dtype and shape of this tensor.
   const Tensor& add_(const Operand& other) const;
+  /// Subtracts it, likewise.
   const Tensor& sub_(const Operand& other) const;
+  /// Multiplies by it, likewise.
   const Tensor& mul_(const Operand& other) const;
+  /// Divides by it, likewise.
   const Tensor& div_(const Operand& other) const;
   /// Overwrites [start, end) of `dim` with `value`, broadcast.
   const Tensor& assign_slice_(std::int64_t dim, std::int64_t start, std::int64_t end, const Operand& value) const;
 
-  // Shorthands for the functions of the same names in ops.h.
+  /// `select(0, index)`.
+  Tensor operator[](std::int64_t index) const;
 
+  /// Shorthands for the functions of the same names in ops.h.
+  /// @{
   [[nodiscard]] Tensor to(DType dtype) const;
   Tensor clone() const;
   Tensor contiguous() const;
@@ -132,17 +147,17 @@ class Tensor {
   Tensor expand(const Shape& shape) const;
   Tensor slice(std::int64_t dim, std::int64_t start, std::int64_t end = to_end, std::int64_t step = 1) const;
   Tensor select(std::int64_t dim, std::int64_t index) const;
-  /// `select(0, index)`.
-  Tensor operator[](std::int64_t index) const;
-  std::vector<Tensor> split(std::int64_t size, std::int64_t dim = 0) const;
-  std::vector<Tensor> chunk(std::int64_t chunks, std::int64_t dim = 0) const;
-  std::vector<Tensor> unbind(std::int64_t dim = 0) const;
+  Tensors split(std::int64_t size, std::int64_t dim = 0) const;
+  Tensors chunk(std::int64_t chunks, std::int64_t dim = 0) const;
+  Tensors unbind(std::int64_t dim = 0) const;
   Tensor sum(const Dims& dims = {}, bool keepdim = false) const;
   Tensor mean(const Dims& dims = {}, bool keepdim = false) const;
   Tensor square() const;
+  /// @}
 
   /// For warmfuse's own use.
   explicit Tensor(std::shared_ptr<detail::TensorImpl> impl) : impl_(std::move(impl)) {}
+  /// For warmfuse's own use.
   const std::shared_ptr<detail::TensorImpl>& impl() const { return impl_; }
 
  private:
@@ -157,9 +172,6 @@ class Tensor {
   bool watched_ = false;
 };
 
-/// Tensors in order.
-using Tensors = std::vector<Tensor>;
-
 /// An argument that may be a tensor or a number. A number is a run-time value: changing it compiles nothing.
 class Operand {
  public:
@@ -169,9 +181,11 @@ class Operand {
     requires std::is_arithmetic_v<T>
   Operand(T value) : scalar_(value) {}
 
-  /// Which of the next two holds the argument.
+  /// Whether it is a tensor.
   bool is_tensor() const { return is_tensor_; }
+  /// The tensor; undefined for a number.
   const Tensor& tensor() const { return tensor_; }
+  /// The number; 0 for a tensor.
   Scalar scalar() const { return scalar_; }
 
  private:

@@ -67,7 +67,7 @@ void bind_reading(TensorClass& tensor) {
              std::string bytes(static_cast<std::size_t>(self.numel() * size_of(self.dtype())), 0);
              {
                const Unlocked unlocked;
-               self.read(self.dtype(), bytes.data());
+               self.read(self.dtype(), std::as_writable_bytes(std::span(bytes)));
              }
              return nb::bytes(bytes.data(), bytes.size());
            })

@@ -40,7 +40,7 @@ std::string checksum_of(const TensorFile& file) {
   std::string bytes;
   for (const auto& [name, tensor] : std::map<std::string, Tensor>(file.tensors.begin(), file.tensors.end())) {
     bytes.resize(tensor.numel() * size_of(tensor.dtype()));
-    tensor.read(tensor.dtype(), bytes.data());
+    tensor.read(tensor.dtype(), std::as_writable_bytes(std::span(bytes)));
     hasher.add(name).add(name_of(tensor.dtype())).add_all(tensor.shape()).add(bytes);
   }
   return cache::to_string(hasher.finish());

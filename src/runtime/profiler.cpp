@@ -6,10 +6,10 @@
 
 namespace warmfuse {
 
-Profiler::Profiler(const std::string& path, const ProfilerOptions& options) {
+Profiler::Profiler(const std::filesystem::path& path, const ProfilerOptions& options) {
   if (options.max_bytes < 0) fail("Profiler: max_bytes cannot be {}", options.max_bytes);
   const std::int64_t limit = options.max_bytes > 0 ? options.max_bytes : settings().trace_bytes;
-  session_ = std::make_unique<trace::Session>("Profiler", path, limit);
+  session_ = std::make_unique<trace::Session>("Profiler", path.string(), limit);
   path_ = session_->path();
 }
 

@@ -226,7 +226,7 @@ void write_file(const fs::path& path, const TensorFile& contents) {
   std::vector<std::byte> bytes;
   for (const auto& [name, tensor] : tensors) {
     bytes.resize(tensor.numel() * size_of(tensor.dtype()));
-    if (!bytes.empty()) tensor.read(tensor.dtype(), bytes.data());
+    if (!bytes.empty()) tensor.read(tensor.dtype(), bytes);
     file.write(bytes);
   }
   file.publish_durably();

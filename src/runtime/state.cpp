@@ -41,7 +41,7 @@ void pin(const Tensor& tensor) {
   if (!impl.shares_memory() && (is_borrowed || !array.is_dense() || array.buffer->size() > array.bytes())) {
     end_segment("");  // The recording may know the old layout.
     Array dense = Array::allocate(array.dtype, array.shape);
-    tensor.read(array.dtype, dense.data());
+    tensor.read(array.dtype, {dense.data(), static_cast<std::size_t>(dense.bytes())});
     impl.array = dense.on(array.device);
   }
   impl.pinned = true;

@@ -63,18 +63,20 @@ void Tensor::read_item(DType dtype, void* destination) const {
   store_element(destination, dtype, load_element(array.data(), array.dtype));
 }
 
-void Tensor::read(DType dtype, void* destination) const {
+void Tensor::read(DType dtype, std::span<std::byte> destination) const {
+  const std::int64_t count = impl_of("read", *this).array.shape.numel();
+  if (std::ssize(destination) % size_of(dtype) != 0 || std::ssize(destination) / size_of(dtype) != count)
+    fail("read: {}{} does not take the {} bytes that were given", dtype, shape(), destination.size());
   const Array array = runtime::array_of("to_vector", *this).on(Device::cpu());
-  const std::int64_t count = array.shape.numel();
   if (count == 0) return;
   if (array.dtype == dtype && array.is_dense()) {
-    std::memcpy(destination, array.data(), static_cast<std::size_t>(array.bytes()));
+    std::memcpy(destination.data(), array.data(), destination.size());
     return;
   }
   Shape index = Shape::filled(array.shape.size(), 0);
   std::int64_t offset = 0;
   for (std::int64_t i = 0; i < count; ++i) {
-    store_element(static_cast<std::byte*>(destination) + i * size_of(dtype), dtype,
+    store_element(destination.data() + i * size_of(dtype), dtype,
                   load_element(array.data() + offset * size_of(array.dtype), array.dtype));
     for (int axis = index.size() - 1; axis >= 0; --axis) {
       offset += array.strides[axis];

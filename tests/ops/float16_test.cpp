@@ -17,7 +17,7 @@ TEST(Float16, EveryBitPatternHasItsValueAndComesBack) {
   const Tensor wide = from_bytes(std::as_bytes(std::span(bits)), {std::ssize(bits)}, Float16).to(Float32);
   const std::vector<float> values = wide.to_vector<float>();
   std::vector<std::uint16_t> back(bits.size());
-  wide.to(Float16).read(Float16, back.data());
+  wide.to(Float16).read(Float16, std::as_writable_bytes(std::span(back)));
   for (const std::uint16_t pattern : bits) {
     const int exponent = pattern >> 10 & 31;
     const int fraction = pattern & 1023;

@@ -31,6 +31,15 @@ TEST(Interface, TheMethodSqueezesAsTheFunctionDoes) {
   EXPECT_EQ(x.squeeze({0, -1}).shape(), (Shape{3, 1}));
 }
 
+TEST(Interface, ReadingNeedsRoomOfTheRightSize) {
+  const Tensor x = tensor({1, 2, 3});
+  std::vector<std::byte> bytes(4);
+  test::expect_error([&] { x.read(DType::Int32, bytes); }, "read: i32[3] does not take the 4 bytes");
+  test::expect_error([&] { x.read(DType::UInt8, bytes); }, "read: u8[3] does not take the 4 bytes");
+  x.read(DType::UInt8, std::span(bytes).first(3));
+  EXPECT_EQ(bytes, (std::vector{std::byte{1}, std::byte{2}, std::byte{3}, std::byte{0}}));
+}
+
 TEST(Interface, GradTakesOneOutputAndSeveralInputs) {
   const Tensors leaves{full({}, 2.0).requires_grad_(), full({}, 3.0).requires_grad_()};
   const Tensors expected{full({}, 3.0), full({}, 2.0)};
@@ -48,9 +57,9 @@ class Shrinker : public optim::Optimizer {
   }
 
  protected:
-  void update(const optim::Entry& entry, const Tensor& /*grad*/, const Tensor& /*lr*/,
+  void update(const optim::ParameterState& state, const Tensor& /*grad*/, const Tensor& /*lr*/,
               std::span<const double> hyperparameters) const override {
-    entry.parameter.mul_(hyperparameters[0]);
+    state.parameter.mul_(hyperparameters[0]);
   }
 };
 

@@ -21,7 +21,7 @@ Tensor laid_out(const Tensor& x, RandomProgram::Layout layout) {
     const DeviceScope on_cpu(Device::cpu());
     const Tensor arranged = arrange();
     std::vector<std::byte> bytes(static_cast<std::size_t>(arranged.numel() * size_of(x.dtype())));
-    arranged.read(x.dtype(), bytes.data());
+    arranged.read(x.dtype(), bytes);
     const DeviceScope on_device(device);
     return from_bytes(bytes, arranged.shape(), x.dtype());
   };

@@ -101,7 +101,7 @@ Tensor operand_in(Layout layout, const Shape& shape, DType dtype, const Pattern&
 std::vector<Scalar> elements_of(const Tensor& tensor) {
   const std::int64_t size = size_of(tensor.dtype());
   std::vector<std::byte> bytes(static_cast<std::size_t>(tensor.numel() * size));
-  tensor.read(tensor.dtype(), bytes.data());
+  tensor.read(tensor.dtype(), bytes);
   std::vector<Scalar> elements;
   elements.reserve(static_cast<std::size_t>(tensor.numel()));
   for (std::int64_t i = 0; i < tensor.numel(); ++i) {

@@ -24,7 +24,7 @@ std::string file_bytes(std::string_view header, std::string_view data) {
 
 std::string elements_of(const Tensor& tensor) {
   std::string bytes(tensor.numel() * size_of(tensor.dtype()), '\0');
-  tensor.read(tensor.dtype(), bytes.data());
+  tensor.read(tensor.dtype(), std::as_writable_bytes(std::span(bytes)));
   return bytes;
 }
 

@@ -23,26 +23,31 @@ enum class Grouping : std::uint8_t {
 
 /// How gradients are grouped; the limits are for `Grouping::BySize`.
 struct CoalesceOptions {
-  Grouping mode = Grouping::BySize;
+  Grouping mode = Grouping::BySize;                  ///< The rule.
   std::int64_t size_limit = std::int64_t{25} << 20;  ///< In bytes.
   std::optional<std::int64_t> count_limit = {};      ///< In tensors.
 };
 
 /// Gradients that share a flat buffer, and so one all-reduce.
 struct GradientGroup {
+  /// That of every member.
   DType dtype = DType::Float32;
+  /// The members' parameters, in order.
   std::vector<std::string> names = {};
-  /// In bytes, each a multiple of 256. What lies between the members is zero.
+  /// Where each member starts: in bytes, a multiple of 256. What lies between the members is zero.
   std::vector<std::int64_t> offsets = {};
+  /// The size of the buffer.
   std::int64_t bytes = 0;
 };
 
 /// Groups the gradients of `parameters`, which come in the order in which the backward finishes them.
 std::vector<GradientGroup> coalesce_gradients(const NamedTensors& parameters, const CoalesceOptions& options = {});
 
-/// The ranks that average their gradients, and how those are grouped.
+/// The options of `DataParallel`.
 struct DataParallelOptions {
+  /// The ranks that average their gradients.
   ProcessGroup group = {};
+  /// Which gradients travel together.
   CoalesceOptions coalesce = {};
 };
 

@@ -36,9 +36,9 @@ enum class Schedule : std::uint8_t {
 
 /// One micro-batch's forward or backward through one of a stage's own chunks.
 struct Job {
-  bool backward = false;
-  int micro_batch = 0;
-  int chunk = 0;
+  bool backward = false;  ///< False for a forward.
+  int micro_batch = 0;    ///< From 0.
+  int chunk = 0;          ///< Among the stage's own, from 0.
 };
 
 /// What a stage runs before the optimizer, in order.
@@ -46,6 +46,7 @@ std::vector<Job> schedule_jobs(Schedule schedule, int stages, int stage, int mic
 
 /// The options of a `Pipeline`.
 struct PipelineOptions {
+  /// The order of each stage's jobs.
   Schedule schedule = Schedule::OneFOneB;
   /// The parts that a batch is cut into.
   int micro_batches = 1;

@@ -17,10 +17,11 @@ class ColumnParallelLinear : public nn::ModuleOf<ColumnParallelLinear> {
   /// With `gather_output`, every rank gets all outputs.
   ColumnParallelLinear(std::int64_t in_features, std::int64_t out_features, const ProcessGroup& group = {},
                        bool has_bias = true, bool gather_output = false);
+  /// From [..., in_features] to [..., out_features / ranks], unless the outputs are gathered.
   Tensor forward(const Tensor& x) const;
 
   Tensor weight;  ///< [out_features / ranks, in_features].
-  Tensor bias;
+  Tensor bias;    ///< [out_features / ranks], or undefined.
 
  private:
   ProcessGroup group_;
@@ -32,6 +33,7 @@ class RowParallelLinear : public nn::ModuleOf<RowParallelLinear> {
  public:
   RowParallelLinear(std::int64_t in_features, std::int64_t out_features, const ProcessGroup& group = {},
                     bool has_bias = true);
+  /// From [..., in_features / ranks] to [..., out_features].
   Tensor forward(const Tensor& x) const;
 
   Tensor weight;  ///< [out_features, in_features / ranks].

@@ -63,6 +63,7 @@ class ModuleList : public Module {
   }
 
   /// As in a standard container, but that an index is checked.
+  /// @{
   std::size_t size() const {
     watch_members();
     return modules_.size();
@@ -79,6 +80,7 @@ class ModuleList : public Module {
     watch_members();
     return modules_.end();
   }
+  /// @}
 
  private:
   std::deque<M> modules_;  // A deque never moves its elements.

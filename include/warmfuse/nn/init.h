@@ -9,17 +9,21 @@ namespace warmfuse::nn::init {
 
 /// One value throughout.
 void constant_(const Tensor& tensor, Scalar value);
+/// Zeros throughout.
 void zeros_(const Tensor& tensor);
+/// Ones throughout.
 void ones_(const Tensor& tensor);
 /// Uniform between `low` and `high`.
 void uniform_(const Tensor& tensor, double low = 0, double high = 1);
 /// Normal, with this mean and standard deviation.
 void normal_(const Tensor& tensor, double mean = 0, double stddev = 1);
-/// Mean 0 and standard deviation gain * sqrt(2 / (fan in + fan out)).
+/// Uniform, with mean 0 and standard deviation gain * sqrt(2 / (fan in + fan out)).
 void xavier_uniform_(const Tensor& tensor, double gain = 1);
+/// Normal, with the same mean and standard deviation.
 void xavier_normal_(const Tensor& tensor, double gain = 1);
-/// Mean 0 and standard deviation sqrt(2 / (1 + a * a) / fan in), for a leaky ReLU of negative slope `a`.
+/// Uniform, with mean 0 and standard deviation sqrt(2 / (1 + a * a) / fan in), for a leaky ReLU of negative slope `a`.
 void kaiming_uniform_(const Tensor& tensor, double a = 0);
+/// Normal, with the same mean and standard deviation.
 void kaiming_normal_(const Tensor& tensor, double a = 0);
 
 }  // namespace warmfuse::nn::init

@@ -18,6 +18,7 @@ namespace warmfuse::nn {
 class Linear : public ModuleOf<Linear> {
  public:
   Linear(std::int64_t in_features, std::int64_t out_features, bool has_bias = true);
+  /// From [..., in_features] to [..., out_features].
   Tensor forward(const Tensor& x) const;
 
   Tensor weight;  ///< [out_features, in_features].
@@ -30,6 +31,7 @@ class Embedding : public ModuleOf<Embedding> {
  public:
   Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim, std::optional<std::int64_t> padding_idx = {},
             bool sparse = false);
+  /// From integers of [...] to [..., embedding_dim].
   Tensor forward(const Tensor& indices) const;
 
   Tensor weight;  ///< [num_embeddings, embedding_dim].
@@ -44,6 +46,7 @@ class LayerNorm : public ModuleOf<LayerNorm> {
  public:
   explicit LayerNorm(const Dims& normalized_shape, double eps = 1e-5, bool elementwise_affine = true,
                      bool has_bias = true);
+  /// The shape of `x` must end in `normalized_shape`.
   Tensor forward(const Tensor& x) const;
 
   Tensor weight;  ///< Starts as ones; undefined without `elementwise_affine`.
@@ -58,6 +61,7 @@ class LayerNorm : public ModuleOf<LayerNorm> {
 class RMSNorm : public ModuleOf<RMSNorm> {
  public:
   explicit RMSNorm(const Dims& normalized_shape, std::optional<double> eps = {}, bool elementwise_affine = true);
+  /// The shape of `x` must end in `normalized_shape`.
   Tensor forward(const Tensor& x) const;
 
   Tensor weight;  ///< Starts as ones; undefined without `elementwise_affine`.
@@ -72,10 +76,12 @@ class Dropout : public ModuleOf<Dropout> {
  public:
   explicit Dropout(double p = 0.5, DropoutMode mode = DropoutMode::UpscaleInTrain);
   ~Dropout() override;
+  /// Draws a new mask on each call.
   Tensor forward(const Tensor& x) const;
 
   /// The probability of dropping an element.
   double p() const;
+  /// Changes it, to a value in [0, 1].
   void set_p(double p);
 
  private:
@@ -86,14 +92,14 @@ class Dropout : public ModuleOf<Dropout> {
 /// `relu` as a module.
 class ReLU : public ModuleOf<ReLU> {
  public:
-  static Tensor forward(const Tensor& x) { return relu(x); }
+  static Tensor forward(const Tensor& x) { return relu(x); }  ///< Elementwise.
 };
 
 /// `gelu` as a module.
 class GELU : public ModuleOf<GELU> {
  public:
   explicit GELU(Approximate approximate = Approximate::None) : approximate_(approximate) {}
-  Tensor forward(const Tensor& x) const { return gelu(x, approximate_); }
+  Tensor forward(const Tensor& x) const { return gelu(x, approximate_); }  ///< Elementwise.
 
  private:
   Approximate approximate_;
@@ -102,13 +108,13 @@ class GELU : public ModuleOf<GELU> {
 /// `silu` as a module.
 class SiLU : public ModuleOf<SiLU> {
  public:
-  static Tensor forward(const Tensor& x) { return silu(x); }
+  static Tensor forward(const Tensor& x) { return silu(x); }  ///< Elementwise.
 };
 
 /// `tanh` as a module.
 class Tanh : public ModuleOf<Tanh> {
  public:
-  static Tensor forward(const Tensor& x) { return tanh(x); }
+  static Tensor forward(const Tensor& x) { return tanh(x); }  ///< Elementwise.
 };
 
 }  // namespace warmfuse::nn

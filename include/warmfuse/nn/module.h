@@ -29,14 +29,16 @@ class Module {
   Module& operator=(const Module&) = delete;
   virtual ~Module();
 
-  /// This module's tensors, then those of its children. A tensor that is tied under several names comes once.
+  /// This module's parameters, then those of its children. One that is tied under several names comes once.
   NamedTensors named_parameters() const;
+  /// The same for buffers.
   NamedTensors named_buffers() const;
   /// The parameters without their names, as an optimizer takes them.
   Tensors parameters() const;
 
   /// Switches this module and all below it between training, in which they start, and evaluation.
   void train(bool training = true);
+  /// `train(false)`.
   void eval() { train(false); }
   /// Whether it is in training.
   bool is_training() const;

@@ -22,8 +22,9 @@ class ProcessGroup {
   /// This process alone.
   static ProcessGroup self() { return ProcessGroup(0); }
 
-  /// This process's number in the group, and how many there are.
+  /// This process's number in the group.
   int rank() const;
+  /// The number of processes in it.
   int size() const;
   /// The group of those that give the same `color`, ordered by `key`, or else as here. Every rank must call it.
   ProcessGroup split(int color, std::optional<int> key = {}) const;

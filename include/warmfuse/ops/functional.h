@@ -34,8 +34,9 @@ Tensor silu(const Tensor& x);
 Tensor softplus(const Tensor& x, double beta = 1, double threshold = 20);
 /// log(sigmoid(x)), without underflow.
 Tensor logsigmoid(const Tensor& x);
-/// exp(x) / sum(exp(x)) along `dim`, and its logarithm.
+/// exp(x) / sum(exp(x)) along `dim`.
 Tensor softmax(const Tensor& x, std::int64_t dim);
+/// Its logarithm, without underflow.
 Tensor log_softmax(const Tensor& x, std::int64_t dim);
 
 // Normalisation and dropout.
@@ -87,13 +88,17 @@ struct NllLossOptions {
   Tensor weight = {};
   /// A target that adds no loss and does not count towards the mean.
   std::int64_t ignore_index = -100;
+  /// What the loss returns.
   Reduction reduction = Reduction::Mean;
 };
 
-/// The options of `cross_entropy`. The first three are as in `NllLossOptions`.
+/// The options of `cross_entropy`.
 struct CrossEntropyOptions {
+  /// One weight per class; the mean over classes as targets then divides by their total weight.
   Tensor weight = {};
+  /// A target that adds no loss and does not count towards the mean.
   std::int64_t ignore_index = -100;
+  /// What the loss returns.
   Reduction reduction = Reduction::Mean;
   /// The share of each target that is spread evenly over all classes.
   double label_smoothing = 0;
@@ -103,6 +108,7 @@ struct CrossEntropyOptions {
 struct BceWithLogitsOptions {
   /// Scales each element's loss.
   Tensor weight = {};
+  /// What the loss returns.
   Reduction reduction = Reduction::Mean;
   /// Scales the loss of positive targets.
   Tensor pos_weight = {};
@@ -115,12 +121,14 @@ Tensor nll_loss(const Tensor& log_probabilities, const Tensor& target, const Nll
 /// The cross entropy of sigmoid(logits) against targets in [0, 1].
 Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& target,
                                         const BceWithLogitsOptions& options = {});
-/// The squared and the absolute difference.
+/// The squared difference.
 Tensor mse_loss(const Tensor& input, const Tensor& target, Reduction reduction = Reduction::Mean);
+/// The absolute difference.
 Tensor l1_loss(const Tensor& input, const Tensor& target, Reduction reduction = Reduction::Mean);
-/// Quadratic for a difference under `beta` or `delta`, and beyond it linear with slope 1 or `delta`.
+/// Quadratic for a difference under `beta`, and beyond it linear with slope 1.
 Tensor smooth_l1_loss(const Tensor& input, const Tensor& target, Reduction reduction = Reduction::Mean,
                       double beta = 1);
+/// Quadratic for a difference under `delta`, and beyond it linear with slope `delta`.
 Tensor huber_loss(const Tensor& input, const Tensor& target, Reduction reduction = Reduction::Mean, double delta = 1);
 
 }  // namespace warmfuse

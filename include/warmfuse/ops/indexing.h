@@ -24,8 +24,9 @@ Tensor index_add(const Tensor& x, std::int64_t dim, const Tensor& index, const T
 Tensor embedding(const Tensor& indices, const Tensor& weight, std::optional<std::int64_t> padding_idx = {},
                  bool sparse = false);
 
-/// The elements in order along `dim` with their positions, or those alone. Sorting is stable, and NaN is largest.
+/// The elements in order along `dim`, with their positions. Sorting is stable, and NaN is largest.
 ValuesAndIndices sort(const Tensor& x, std::int64_t dim = -1, bool descending = false);
+/// Those positions alone.
 Tensor argsort(const Tensor& x, std::int64_t dim = -1, bool descending = false);
 /// The `k` largest or smallest elements along `dim`, in order.
 ValuesAndIndices topk(const Tensor& x, std::int64_t k, std::int64_t dim = -1, bool largest = true);

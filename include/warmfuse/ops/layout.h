@@ -50,13 +50,15 @@ Tensors unbind(const Tensor& x, std::int64_t dim = 0);
 
 /// A dense copy, through which gradients flow.
 Tensor clone(const Tensor& x);
+/// `clone` by another name: no op needs it.
 Tensor contiguous(const Tensor& x);
 /// Reverses the order along each of `dims`.
 Tensor flip(const Tensor& x, const Dims& dims);
 /// Moves elements `shift` places along `dim`; those that leave at one end enter at the other.
 Tensor roll(const Tensor& x, std::int64_t shift, std::int64_t dim);
-/// Joins tensors along an existing dimension, or along a new one.
+/// Joins tensors along an existing dimension.
 Tensor cat(const Tensors& tensors, std::int64_t dim = 0);
+/// Joins tensors of one shape along a new dimension.
 Tensor stack(const Tensors& tensors, std::int64_t dim = 0);
 /// Pads with `value`. `widths` holds (before, after) pairs, the last dimension's first; a negative width crops.
 Tensor pad(const Tensor& x, const std::vector<std::int64_t>& widths, Scalar value = 0);

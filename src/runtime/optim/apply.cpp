@@ -11,41 +11,42 @@ using namespace ops;
 namespace {
 
 /// The parameter and its buffers.
-Tensors arrays_of(const Entry& entry) {
-  Tensors all{entry.parameter};
-  all.insert(all.end(), entry.buffers.begin(), entry.buffers.end());
+Tensors arrays_of(const ParameterState& state) {
+  Tensors all{state.parameter};
+  all.insert(all.end(), state.buffers.begin(), state.buffers.end());
   return all;
 }
 
-Entry entry_of(const Tensors& arrays, const Tensor& step) {
+ParameterState state_of(const Tensors& arrays, const Tensor& step) {
   return {.parameter = arrays.front(), .step = step, .buffers = {arrays.begin() + 1, arrays.end()}};
 }
 
-void update_if_used(std::string_view op, const Entry& entry, const runtime::HeldGradient& gradient, Rule rule) {
-  Tensors targets = arrays_of(entry);
+void update_if_used(std::string_view op, const ParameterState& state, const runtime::HeldGradient& gradient,
+                    Rule rule) {
+  Tensors targets = arrays_of(state);
   Tensors stand_ins;
   for (const Tensor& target : targets) stand_ins.push_back(tensor_of(value_of(op, target)));
-  const Tensor step = tensor_of(value_of(op, entry.step));
-  rule(entry_of(stand_ins, step), gradient.dense);
+  const Tensor step = tensor_of(value_of(op, state.step));
+  rule(state_of(stand_ins, step), gradient.dense);
 
   const auto write_back = [&](const Tensor& target, const Tensor& stand_in) {
     const Value used = broadcast(value_of(op, gradient.used), target.shape());
     runtime::assign(op, target, select(used, value_of(op, stand_in), value_of(op, target)));
   };
-  write_back(entry.step, step);
+  write_back(state.step, step);
   for (std::size_t i = 0; i < targets.size(); ++i) write_back(targets[i], stand_ins[i]);
 }
 
 /// The change of each row is added to it, which needs no pass over the others.
-void update_rows(std::string_view op, const Entry& entry, const Tensor& rows, Rule rule) {
+void update_rows(std::string_view op, const ParameterState& state, const Tensor& rows, Rule rule) {
   const ir::RowEntries merged = merge_repeats(entries_of(value_of(op, rows)));
   const Tensor positions = tensor_of(merged.positions());
   const Tensor valid = tensor_of(merged.valid());
-  const Tensors targets = arrays_of(entry);
+  const Tensors targets = arrays_of(state);
   const auto rows_of = [&](const Tensor& target) { return gather(value_of(op, target), value_of(op, positions), 0); };
   Tensors stand_ins;
   for (const Tensor& target : targets) stand_ins.push_back(tensor_of(rows_of(target)));
-  rule(entry_of(stand_ins, entry.step), tensor_of(cast(merged.values, entry.parameter.dtype())));
+  rule(state_of(stand_ins, state.step), tensor_of(cast(merged.values, state.parameter.dtype())));
 
   std::vector<Value> changes;
   for (std::size_t i = 0; i < targets.size(); ++i) {
@@ -61,10 +62,10 @@ void update_rows(std::string_view op, const Entry& entry, const Tensor& rows, Ru
 
 }  // namespace
 
-void apply_update(std::string_view op, const Entry& entry, const runtime::HeldGradient& gradient, Rule rule) {
-  if (gradient.rows.defined()) return update_rows(op, entry, gradient.rows, rule);
-  if (gradient.used.defined()) return update_if_used(op, entry, gradient, rule);
-  rule(entry, gradient.dense);
+void apply_update(std::string_view op, const ParameterState& state, const runtime::HeldGradient& gradient, Rule rule) {
+  if (gradient.rows.defined()) return update_rows(op, state, gradient.rows, rule);
+  if (gradient.used.defined()) return update_if_used(op, state, gradient, rule);
+  rule(state, gradient.dense);
 }
 
 }  // namespace warmfuse::optim

@@ -6,10 +6,10 @@
 
 namespace warmfuse::optim {
 
-/// An optimizer's update of one entry from a dense gradient.
-using Rule = FunctionRef<void(const Entry& entry, const Tensor& grad)>;
+/// An optimizer's update of one state from a dense gradient.
+using Rule = FunctionRef<void(const ParameterState& state, const Tensor& grad)>;
 
-/// Applies `rule` to as much of `entry` as `gradient` is about: all of it, some rows, or all if a flag is set.
-void apply_update(std::string_view op, const Entry& entry, const runtime::HeldGradient& gradient, Rule rule);
+/// Applies `rule` to as much of `state` as `gradient` is about: all of it, some rows, or all if a flag is set.
+void apply_update(std::string_view op, const ParameterState& state, const runtime::HeldGradient& gradient, Rule rule);
 
 }  // namespace warmfuse::optim

@@ -11,7 +11,7 @@
 namespace warmfuse::optim {
 
 struct Optimizer::Group {
-  std::vector<Entry> entries;
+  std::vector<ParameterState> states;
   std::vector<std::string> buffer_names;
   Tensor lr;
   /// Names and limits; `values` holds what each is now.
@@ -56,7 +56,7 @@ void Optimizer::check_hyperparameters(const Group& group, std::span<const double
 void Optimizer::check_new_parameters(const Tensors& parameters) const {
   std::unordered_set<const void*> seen;
   for (const Group& group : groups_) {
-    for (const Entry& entry : group.entries) seen.insert(entry.parameter.impl().get());
+    for (const ParameterState& state : group.states) seen.insert(state.parameter.impl().get());
   }
   if (seen.empty() && parameters.empty()) fail("{}: there are no parameters", name_);
   for (std::size_t i = 0; i < parameters.size(); ++i) {
@@ -87,11 +87,11 @@ void Optimizer::add_group(const Tensors& parameters, double lr, const std::vecto
   for (const Tensor& parameter : parameters) {
     runtime::pin(parameter);
     const DeviceScope scope(parameter.device());
-    Entry entry = {.parameter = parameter, .step = runtime::make_state({}, DType::Float64, 0), .buffers = {}};
-    while (entry.buffers.size() < buffer_names.size()) {
-      entry.buffers.push_back(runtime::make_state(parameter.shape(), ops::widened(parameter.dtype()), 0));
+    ParameterState state = {.parameter = parameter, .step = runtime::make_state({}, DType::Float64, 0), .buffers = {}};
+    while (state.buffers.size() < buffer_names.size()) {
+      state.buffers.push_back(runtime::make_state(parameter.shape(), ops::widened(parameter.dtype()), 0));
     }
-    group.entries.push_back(std::move(entry));
+    group.states.push_back(std::move(state));
   }
   groups_.push_back(std::move(group));
   group_count_->set(static_cast<double>(groups_.size()));
@@ -114,18 +114,20 @@ void Optimizer::step() {
     // A gradient whose computation failed throws here, before anything is written.
     std::vector<runtime::HeldGradient> grads;
     for (const Group& group : groups()) {
-      for (const Entry& entry : group.entries) {
-        const Tensor& grad = grads.emplace_back(runtime::held_gradient(entry.parameter)).dense;
+      for (const ParameterState& state : group.states) {
+        const Tensor& grad = grads.emplace_back(runtime::held_gradient(state.parameter)).dense;
         if (grad.defined()) runtime::with_recording([&] { runtime::value_of(name_, grad); });
       }
     }
     auto grad = grads.begin();
     for (const Group& group : groups()) {
       const std::vector<double> values = group.read_values();
-      const auto rule = [&](const Entry& entry, const Tensor& dense) { update(entry, dense, group.lr, values); };
-      for (const Entry& entry : group.entries) {
+      const auto rule = [&](const ParameterState& state, const Tensor& dense) {
+        update(state, dense, group.lr, values);
+      };
+      for (const ParameterState& state : group.states) {
         // Each update is an op of its own, on its parameter's device.
-        if (grad->defined()) runtime::with_recording([&] { apply_update(name_, entry, *grad, rule); });
+        if (grad->defined()) runtime::with_recording([&] { apply_update(name_, state, *grad, rule); });
         ++grad;
       }
     }
@@ -134,7 +136,7 @@ void Optimizer::step() {
 
 void Optimizer::zero_grad() const {
   for (const Group& group : groups()) {
-    for (const Entry& entry : group.entries) entry.parameter.set_grad({});
+    for (const ParameterState& state : group.states) state.parameter.set_grad({});
   }
 }
 
@@ -165,26 +167,26 @@ void Optimizer::set_hyperparameter(std::string_view name, double value, std::siz
 
 // First each group's rate and other hyperparameters, then each parameter's state.
 NamedTensors Optimizer::named_state() const {
-  NamedTensors state;
+  NamedTensors named;
   for (std::size_t index = 0; index < groups_.size(); ++index) {
     const Group& group = groups_[index];
-    state.emplace_back(fmt::format("param_groups.{}.lr", index), group.lr);
+    named.emplace_back(fmt::format("param_groups.{}.lr", index), group.lr);
     for (std::size_t i = 0; i < group.values.size(); ++i) {
-      state.emplace_back(fmt::format("param_groups.{}.{}", index, group.hyperparameters[i].name),
+      named.emplace_back(fmt::format("param_groups.{}.{}", index, group.hyperparameters[i].name),
                          runtime::make_state({}, DType::Float64, group.values[i].get(), Device::cpu()));
     }
   }
   std::size_t position = 0;
   for (const Group& group : groups_) {
-    for (const Entry& entry : group.entries) {
-      state.emplace_back(fmt::format("state.{}.step", position), entry.step);
-      for (std::size_t i = 0; i < entry.buffers.size(); ++i) {
-        state.emplace_back(fmt::format("state.{}.{}", position, group.buffer_names[i]), entry.buffers[i]);
+    for (const ParameterState& state : group.states) {
+      named.emplace_back(fmt::format("state.{}.step", position), state.step);
+      for (std::size_t i = 0; i < state.buffers.size(); ++i) {
+        named.emplace_back(fmt::format("state.{}.{}", position, group.buffer_names[i]), state.buffers[i]);
       }
       ++position;
     }
   }
-  return state;
+  return named;
 }
 
 std::vector<std::vector<double>> Optimizer::checked_hyperparameters(const Tensors& sources) const {

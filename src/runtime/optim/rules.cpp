@@ -62,9 +62,9 @@ Value update_average(std::string_view op, const Tensor& buffer, Value x, double 
   return average;
 }
 
-void adam_update(std::string_view op, const Entry& entry, const Tensor& grad, const Tensor& lr,
+void adam_update(std::string_view op, const ParameterState& state, const Tensor& grad, const Tensor& lr,
                  const AdamValues& options, bool decoupled) {
-  const auto& [parameter, step, moments] = entry;
+  const auto& [parameter, step, moments] = state;
   const DType dtype = widened(parameter.dtype());
   const bool decays = options.weight_decay != 0;
   const Value rate = value_of(op, lr);
@@ -109,13 +109,13 @@ void SGD::check_combination(std::span<const double> hyperparameters, std::size_t
   }
 }
 
-void SGD::update(const Entry& entry, const Tensor& grad, const Tensor& lr,
+void SGD::update(const ParameterState& state, const Tensor& grad, const Tensor& lr,
                  std::span<const double> hyperparameters) const {
   const SgdValues options(hyperparameters);
   const std::string_view op = name();
-  const DType dtype = widened(entry.parameter.dtype());
+  const DType dtype = widened(state.parameter.dtype());
   const Value rate = cast(value_of(op, lr), dtype);
-  const Value count = count_step(op, entry.step);
+  const Value count = count_step(op, state.step);
   Value share;
   if (options.momentum != 0 && options.dampening != 0) {
     // The first gradient enters the buffer undampened.
@@ -123,16 +123,16 @@ void SGD::update(const Entry& entry, const Tensor& grad, const Tensor& lr,
     share = cast(select(is_equal(count, 1), one_like(count), dampened), dtype);
   }
 
-  const Value p = widen(value_of(op, entry.parameter));
+  const Value p = widen(value_of(op, state.parameter));
   Value g = cast(value_of(op, grad), dtype);
   if (options.weight_decay != 0) g = g + times(p, options.weight_decay);
   if (options.momentum != 0) {
-    const Value past = times(value_of(op, entry.buffers[0]), options.momentum);
+    const Value past = times(value_of(op, state.buffers[0]), options.momentum);
     const Value velocity = past + (share ? times(g, share) : g);
-    runtime::assign(op, entry.buffers[0], velocity);
+    runtime::assign(op, state.buffers[0], velocity);
     g = options.nesterov ? g + times(velocity, options.momentum) : velocity;
   }
-  runtime::assign(op, entry.parameter, cast(p - times(g, rate), entry.parameter.dtype()));
+  runtime::assign(op, state.parameter, cast(p - times(g, rate), state.parameter.dtype()));
 }
 
 Adam::Adam(const Tensors& parameters, const AdamOptions& options) : Optimizer("Adam") {
@@ -143,9 +143,9 @@ void Adam::add_param_group(const Tensors& parameters, const AdamOptions& options
   add_group(parameters, options.lr, adam_hyperparameters(options), {"exp_avg", "exp_avg_sq"});
 }
 
-void Adam::update(const Entry& entry, const Tensor& grad, const Tensor& lr,
+void Adam::update(const ParameterState& state, const Tensor& grad, const Tensor& lr,
                   std::span<const double> hyperparameters) const {
-  adam_update(name(), entry, grad, lr, AdamValues(hyperparameters), false);
+  adam_update(name(), state, grad, lr, AdamValues(hyperparameters), false);
 }
 
 AdamW::AdamW(const Tensors& parameters, const AdamWOptions& options) : Optimizer("AdamW") {
@@ -156,9 +156,9 @@ void AdamW::add_param_group(const Tensors& parameters, const AdamWOptions& optio
   add_group(parameters, options.lr, adam_hyperparameters(options), {"exp_avg", "exp_avg_sq"});
 }
 
-void AdamW::update(const Entry& entry, const Tensor& grad, const Tensor& lr,
+void AdamW::update(const ParameterState& state, const Tensor& grad, const Tensor& lr,
                    std::span<const double> hyperparameters) const {
-  adam_update(name(), entry, grad, lr, AdamValues(hyperparameters), true);
+  adam_update(name(), state, grad, lr, AdamValues(hyperparameters), true);
 }
 
 }  // namespace warmfuse::optim
