@@ -11,6 +11,8 @@ namespace warmfuse::exec {
 struct Task {
   const codegen::Group* group = nullptr;
   ir::Id anchor = ir::no_id;
+  /// The anchor's op; Copy for a plain loop, which has none.
+  ir::Op op = ir::Op::Copy;
   std::optional<codegen::Loop> loop;
   /// Whether it runs at the same time as the task before it, and so may share no memory with that one.
   bool joins_previous = false;

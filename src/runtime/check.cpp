@@ -2,14 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
-#include <numeric>
 #include <optional>
 
 #include "ir/collective.h"
 #include "ir/layout.h"
 #include "passes/passes.h"
-#include "runtime/compiled.h"
+#include "runtime/oracle.h"
 #include "support/error.h"
 #include "support/log.h"
 
@@ -19,31 +17,6 @@ namespace {
 using ir::Id;
 using ir::Op;
 using Values = ir::PerNode<ir::Elements>;
-
-thread_local int oracle_scopes = 0;
-
-std::vector<Id> all_nodes(const ir::Program& program) {
-  std::vector<Id> all(program.nodes.size());
-  std::iota(all.begin(), all.end(), 0);
-  return all;
-}
-
-Values evaluate(const ir::Program& live, std::span<const exec::Address> inputs, std::span<const Bits> scalars) {
-  std::vector<const void*> pointers;
-  pointers.reserve(inputs.size());
-  for (const exec::Address input : inputs) pointers.push_back(exec::pointer_to<const void>(input));
-  // The oracle knows only primitives. Asking for every node tells where each is in the composition.
-  const ir::Program composed = passes::expand_regions({.nodes = live.nodes, .outputs = all_nodes(live), .updates = {}});
-  const Values computed = ir::evaluate(composed, pointers, scalars);
-  Values values;
-  for (const Id id : composed.outputs) values.push_back(computed[id]);
-  return values;
-}
-
-void write(const ir::Elements& elements, DType dtype, std::byte* to) {
-  const auto size = static_cast<std::size_t>(size_of(dtype));
-  for (std::size_t i = 0; i < elements.size(); ++i) std::memcpy(to + i * size, &elements[i], size);
-}
 
 double real(Bits bits, DType dtype) { return decode(bits, dtype).real(); }
 
@@ -112,27 +85,6 @@ std::string first_difference(const ir::Program& program, const std::vector<Id>& 
 
 }  // namespace
 
-OracleScope::OracleScope() { ++oracle_scopes; }
-OracleScope::~OracleScope() { --oracle_scopes; }
-bool OracleScope::active() { return oracle_scopes > 0; }
-
-std::vector<Array> run_on_oracle(const ir::Program& program, std::span<const exec::Address> inputs,
-                                 std::span<const Bits> scalars) {
-  const ir::Program live = passes::eliminate_dead_code(program);
-  const Values values = evaluate(live, inputs, scalars);
-  std::vector<Array> outputs;
-  for (const Id output : live.outputs) {
-    const ir::Node& node = live[output];
-    write(values[output], node.dtype, outputs.emplace_back(Array::allocate(node.dtype, node.shape)).data());
-  }
-  const std::vector<Id> input_ids = inputs_of(live);
-  for (const auto& [target, value] : live.updates) {
-    const exec::Address address = inputs[std::ranges::lower_bound(input_ids, target) - input_ids.begin()];
-    write(values[value], live[value].dtype, exec::pointer_to<std::byte>(address));
-  }
-  return outputs;
-}
-
 void check_against_oracle(const Compiled& compiled, std::string_view name, std::span<const Array> inputs,
                           std::span<const Bits> scalars) {
   // The oracle has no other ranks, and knows nothing of what the passes leave in a pipeline's jobs.
@@ -143,7 +95,7 @@ void check_against_oracle(const Compiled& compiled, std::string_view name, std::
   addresses.reserve(inputs.size());
   for (const Array& input : inputs)
     addresses.push_back(exec::address_of(on_host.emplace_back(input.on(Device::cpu())).data()));
-  const Values expected = evaluate(live, addresses, scalars);
+  const Values expected = values_by_oracle(live, addresses, scalars);
   if (const std::optional<Id> nan = first_nan(live, expected)) {
     warn(fmt::format("{}: check: the first NaN comes from {}", name, to_string(live, *nan)));
   }

@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "cache/table.h"
-#include "runtime/check.h"
 #include "runtime/events.h"
+#include "runtime/oracle.h"
 #include "runtime/replay.h"
 #include "support/error.h"
 #include "support/log.h"

@@ -5,6 +5,7 @@
 #include "jit/cuda/backend.h"
 #include "runtime/check.h"
 #include "runtime/events.h"
+#include "runtime/oracle.h"
 #include "support/settings.h"
 
 namespace warmfuse::runtime {

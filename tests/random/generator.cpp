@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "runtime/check.h"
+#include "runtime/oracle.h"
 
 namespace warmfuse::test {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "runtime/check.h"
+#include "runtime/oracle.h"
 #include "runtime/record.h"
 #include "support/error.h"
 #include "warmfuse/warmfuse.h"

@@ -61,11 +61,10 @@ struct CpuExecutable final : Executable {
 };
 
 std::unique_ptr<Instruction> instruction_for(const Context& context, const Task& task) {
-  const ir::Op op = task.anchor == ir::no_id ? ir::Op::Copy : context.program[task.anchor].op;
-  if (is_collective(op)) return collective_instruction(context, task.anchor);
+  if (is_collective(task.op)) return collective_instruction(context, task.anchor);
   if (!task.loop) return host_instruction(context, task.anchor);
-  if (op == ir::Op::Matmul) return matmul_instruction(context, task.anchor, *task.loop);
-  if (is_region(op)) return attention_instruction(context, task.anchor, *task.loop);
+  if (task.op == ir::Op::Matmul) return matmul_instruction(context, task.anchor, *task.loop);
+  if (is_region(task.op)) return attention_instruction(context, task.anchor, *task.loop);
   return loop_instruction(context, *task.loop);
 }
 
