@@ -18,7 +18,8 @@ endif()
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/warmfuse)
 install(EXPORT warmfuse NAMESPACE warmfuse:: FILE warmfuse-targets.cmake DESTINATION ${package_folder})
 file(CONFIGURE OUTPUT warmfuse-config.cmake @ONLY CONTENT "include(\"\${CMAKE_CURRENT_LIST_DIR}/warmfuse-targets.cmake\")\n")
-write_basic_package_version_file(warmfuse-config-version.cmake COMPATIBILITY SameMinorVersion)
+# Source that was written for one version compiles with every later one.
+write_basic_package_version_file(warmfuse-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/warmfuse-config.cmake ${PROJECT_BINARY_DIR}/warmfuse-config-version.cmake
         DESTINATION ${package_folder})
 
