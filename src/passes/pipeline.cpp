@@ -11,6 +11,7 @@
 #include "support/error.h"
 #include "support/log.h"
 #include "support/settings.h"
+#include "support/text.h"
 #include "support/trace.h"
 
 namespace warmfuse::passes {
@@ -77,7 +78,7 @@ PassMask disabled_passes(std::span<const std::string> names) {
   PassMask mask = 0;
   for (const std::string& name : names) {
     if (bit_of(name) == 0) {
-      fail("cannot disable the pass '{}': the optional passes are {}", name,
+      fail("cannot disable the pass '{}': the optional passes are {}", excerpt(name),
            fmt::format("{}", fmt::join(optional_passes, ", ")));
     }
     mask |= bit_of(name);

@@ -5,13 +5,15 @@
 #include <utility>
 
 #include "cache/key.h"
+#include "runtime/safetensors.h"
 #include "support/error.h"
+#include "support/text.h"
 #include "warmfuse/random.h"
 
 namespace warmfuse {
 namespace {
 
-using Metadata = std::map<std::string, std::string>;
+using safetensors::Metadata;
 
 constexpr std::uint64_t format_version = 1;
 
@@ -32,6 +34,7 @@ struct Checkpoint {
 };
 
 /// Safetensors itself would not notice a changed element. This covers the content, whatever its order in the file.
+/// It is part of the format, and so are the ways in which it feeds the Hasher.
 std::string checksum_of(const TensorFile& file) {
   cache::Hasher hasher;
   for (const auto& [key, value] : file.metadata) {
@@ -52,14 +55,19 @@ std::uint64_t number_at(const Metadata& metadata, const char* key) {
   const std::string& text = found->second;
   std::uint64_t value = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size()) fail("{} is '{}', not a whole number", key, text);
+  if (error != std::errc() || end != text.data() + text.size())
+    fail("{} is '{}', not a whole number", key, excerpt(text));
   return value;
 }
 
+void check_version(const Metadata& metadata) {
+  const std::uint64_t version = number_at(metadata, version_key);
+  if (version == format_version) return;
+  fail("the checkpoint has format version {}, and this warmfuse reads version {}{}", version, format_version,
+       version > format_version ? "; open it with a later warmfuse" : "");
+}
+
 Checkpoint unpack(const TensorFile& file) {
-  if (const std::uint64_t version = number_at(file.metadata, version_key); version != format_version) {
-    fail("the checkpoint has format version {}, and this warmfuse reads version {}", version, format_version);
-  }
   const auto checksum = file.metadata.find(checksum_key);
   if (checksum != file.metadata.end() && checksum->second != checksum_of(file)) {
     fail("the contents do not match their checksum; if they were edited on purpose, remove {} from the metadata",
@@ -73,7 +81,7 @@ Checkpoint unpack(const TensorFile& file) {
   for (const auto& [name, tensor] : file.tensors) {
     const bool of_model = name.starts_with(model_prefix);
     if (!of_model && !name.starts_with(optimizer_prefix)) {
-      fail("tensor '{}' belongs to neither the model nor the optimizer", name);
+      fail("tensor '{}' belongs to neither the model nor the optimizer", excerpt(name));
     }
     (of_model ? result.model : result.optimizer).emplace_back(name.substr(name.find('.') + 1), tensor);
   }
@@ -82,7 +90,8 @@ Checkpoint unpack(const TensorFile& file) {
 
 /// Reads a checkpoint, and throws unless it fits the model and any optimizer.
 Checkpoint read_checked(const std::filesystem::path& path, const nn::Module& model, const optim::Optimizer* optimizer) {
-  const TensorFile file = load_safetensors(path);
+  const TensorFile file =
+      safetensors::load("load_checkpoint", path, [](const Metadata& metadata) { check_version(metadata); });
   try {
     Checkpoint saved = unpack(file);
     model.check_state_dict(saved.model);

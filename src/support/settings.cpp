@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "support/error.h"
+#include "support/text.h"
 
 namespace warmfuse {
 namespace {
@@ -37,7 +38,7 @@ std::optional<std::int64_t> read_integer(const char* name, std::int64_t low, std
   const std::string_view text = read_text(name);
   if (text.empty()) return std::nullopt;
   const std::optional<std::int64_t> value = parse_integer(text, low, high);
-  if (!value) fail("{}: expected a whole number from {} to {}, got '{}'", name, low, high, text);
+  if (!value) fail("{}: expected a whole number from {} to {}, got '{}'", name, low, high, excerpt(text));
   return value;
 }
 
@@ -50,7 +51,7 @@ void read_megabytes(const char* name, std::int64_t low, std::int64_t& value) {
 void read_flag(const char* name, bool& value) {
   const std::string_view text = read_text(name);
   if (text.empty()) return;
-  if (text != "0" && text != "1") fail("{}: expected 0 or 1, got '{}'", name, text);
+  if (text != "0" && text != "1") fail("{}: expected 0 or 1, got '{}'", name, excerpt(text));
   value = text == "1";
 }
 
@@ -84,7 +85,7 @@ std::string listed(std::span<const std::string_view> choices) { return fmt::to_s
 std::optional<std::size_t> read_choice(const char* name, std::span<const std::string_view> choices) {
   const std::string_view text = read_text(name);
   const std::optional<std::size_t> choice = position(text, choices);
-  if (!choice && !text.empty()) fail("{}: expected one of {}, got '{}'", name, listed(choices), text);
+  if (!choice && !text.empty()) fail("{}: expected one of {}, got '{}'", name, listed(choices), excerpt(text));
   return choice;
 }
 
@@ -101,7 +102,7 @@ LogSettings read_log() {
     const auto level = position(level_name, log_level_names);
     if (!level || (!topic && topic_name != "all")) {
       fail("WARMFUSE_LOG: expected a level ({}), a topic ({}, all) or topic=level, got '{}'", listed(log_level_names),
-           listed(topic_names), item);
+           listed(topic_names), excerpt(item));
     }
     if (topic) {
       own[*topic] = static_cast<LogLevel>(*level);
@@ -119,8 +120,9 @@ int read_device() {
   const std::string_view text = read_text("WARMFUSE_DEVICE");
   if (text.empty() || text == "cpu") return -1;
   if (text == "cuda") return 0;
-  const auto ordinal = text.starts_with(prefix) ? parse_integer(text.substr(prefix.size()), 0, max_int) : std::nullopt;
-  if (!ordinal) fail("WARMFUSE_DEVICE: expected cpu, cuda or cuda:N, got '{}'", text);
+  constexpr std::int64_t last = std::numeric_limits<std::int8_t>::max();  // As a Device holds it.
+  const auto ordinal = text.starts_with(prefix) ? parse_integer(text.substr(prefix.size()), 0, last) : std::nullopt;
+  if (!ordinal) fail("WARMFUSE_DEVICE: expected cpu, cuda or cuda:N, got '{}'", excerpt(text));
   return static_cast<int>(*ordinal);
 }
 

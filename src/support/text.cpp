@@ -68,4 +68,9 @@ std::string printable(std::string_view text) {
   return shown;
 }
 
+std::string excerpt(std::string_view text) {
+  constexpr std::size_t longest = 200;
+  return printable(text.substr(0, longest)) + (text.size() > longest ? "..." : "");
+}
+
 }  // namespace warmfuse

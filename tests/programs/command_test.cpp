@@ -6,8 +6,10 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <string>
+#include <thread>
 #include <vector>
 
+#include "child_process.h"
 #include "command.h"
 #include "locations.h"
 #include "testing.h"
@@ -71,6 +73,38 @@ TEST_F(Demo, ResumesBitForBitWithTheSavedOptions) {
   EXPECT_TRUE(read_bytes(folder / "whole") == read_bytes(folder / "resumed"));
   EXPECT_EQ(resumed.substr(resumed.find("\n\n")), whole.substr(whole.find("\n\n")));
   EXPECT_THAT(run("fox.txt --resume half --width 64", 1), HasSubstr("half"));
+}
+
+TEST_F(Demo, KilledWhileSavingLeavesTheLastCheckpointWhole) {
+  const std::string options = "fox.txt --steps 1000000 --sample 0 --width 128 --layers 2 --length 16 --batch 1";
+  const pid_t demo = start_child([&] {
+    const std::string line = "cd '" + folder.path().string() + "' && exec '" + program_path("warmfuse-train-gpt") +
+                             "' " + options + " --save last --save-every 1 >output";
+    execl("/bin/sh", "sh", "-c", line.c_str(), nullptr);
+  });
+  // Frozen, it cannot finish a save between being seen at one and being killed.
+  const auto is_frozen_in_a_later_save = [&] {
+    int status = 0;
+    if (kill(demo, SIGSTOP) != 0 || waitpid(demo, &status, WUNTRACED) != demo || !WIFSTOPPED(status))
+      throw std::runtime_error("the demo ended by itself");
+    return exists(folder / "last") && std::ranges::any_of(files_in(folder.path()), [&](const auto& file) {
+             return file.extension() == ".tmp" && file_size(file) > 0 &&
+                    file_size(file) < file_size(folder / "last") / 2;
+           });
+  };
+  while (!is_frozen_in_a_later_save()) {
+    kill(demo, SIGCONT);
+    std::this_thread::sleep_for(std::chrono::microseconds(200));
+  }
+  kill(demo, SIGKILL);
+  EXPECT_FALSE(succeeded(demo));
+
+  const int step = std::stoi(load_safetensors(folder / "last").metadata.at("step"));
+  const std::string stop = " --stop-at " + std::to_string(step + 1);
+  EXPECT_THAT(run("fox.txt --sample 0 --resume last --save last" + stop),
+              HasSubstr("after step " + std::to_string(step)));
+  run(options + " --save unbroken" + stop);
+  EXPECT_TRUE(read_bytes(folder / "last") == read_bytes(folder / "unbroken"));
 }
 
 TEST_F(Demo, GivesTheSameBitsOnAnyNumberOfThreads) {

@@ -129,6 +129,37 @@ TEST_F(Safetensors, AMalformedTensorIsAnErrorThatNamesIt) {
   expect_refused(with("BOOL", "[4]", "[0,4]"), "tensor 't' is bool");
 }
 
+TEST_F(Safetensors, AHeaderThatReadersWouldDisagreeOnIsRefused) {
+  const std::string fields = R"("dtype":"U8","shape":[0],"data_offsets":[0,0])";
+  expect_refused(file_bytes(R"({"t":{)" + fields + R"(},"t":{)" + fields + "}}", ""),
+                 "the header has the key 't' twice");
+  expect_refused(file_bytes(R"({"t":{"dtype":"F32",)" + fields + "}}", ""), "the header has the key 'dtype' twice");
+  expect_refused(file_bytes(R"({"__metadata__":{"a":"1","a":"2"}})", ""), "the header has the key 'a' twice");
+  expect_refused(file_bytes("{}\0{}"s, ""), "the header is not a valid JSON object");
+
+  write_bytes(path, file_bytes(R"({"t":{"extra":[{"x":null}],)" + fields + "}}", ""));
+  EXPECT_EQ(load_safetensors(path).at("t").shape(), Shape{0});
+}
+
+TEST_F(Safetensors, AnOversizedFileIsRefusedWithoutBeingHeldOnCpu) {
+  // The rest of each header is not JSON, so these messages show that it was not reached.
+  expect_refused(file_bytes(R"({"t":)" + std::string(100'000, '['), ""),
+                 "tensor 't' is described by more than 64 values");
+  expect_refused(file_bytes(R"({"t":0,)" + std::string(100'000, '?'), ""), "tensor 't' has no dtype");
+  expect_refused(file_bytes(R"({"\u0000\u001b)" + std::string(100'000, 'n') + R"(":0})", ""),
+                 R"(tensor '\x00\x1b)" + std::string(198, 'n') + "...' has no dtype");
+
+  const auto expect_sparse_file_refused = [&](const std::string& start, std::uintmax_t rest, const std::string& cause) {
+    write_bytes(path, start);
+    fs::resize_file(path, start.size() + rest);
+    expect_error([&] { load_safetensors(path); }, cause);
+  };
+  expect_sparse_file_refused("\x01\xe1\xf5\x05\0\0\0\0"s, 100'000'001, "100000001, and the most is 100000000");
+  expect_sparse_file_refused(
+      file_bytes(R"({"t":{"dtype":"U8","shape":[8000000000000],"data_offsets":[0,8000000000000]}})", ""),
+      8'000'000'000'000, "its tensors take 8000000000000 bytes, and this machine has");
+}
+
 TEST_F(Safetensors, AFailedSaveKeepsTheOldFileOnCpu) {
   const Tensor one = tensor({1});
   write_bytes(path, "old");

@@ -109,6 +109,7 @@ TEST_F(Environment, AMalformedValueNamesItsVariable) {
                                     {"WARMFUSE_DEVICE", "gpu"},
                                     {"WARMFUSE_DEVICE", "cuda:"},
                                     {"WARMFUSE_DEVICE", "cuda:-1"},
+                                    {"WARMFUSE_DEVICE", "cuda:128"},
                                     {"WARMFUSE_TRACE_MB", "0"},
                                     {"WARMFUSE_LOG", "cache=loud"},
                                     {"WARMFUSE_LOG", "info=debug"},

@@ -7,6 +7,7 @@
 #include <system_error>
 
 #include "support/error.h"
+#include "support/text.h"
 
 namespace warmfuse::tools {
 namespace {
@@ -56,8 +57,7 @@ class Handler final : public Json::json_sax_t {
   }
   bool parse_error(std::size_t /*position*/, const std::string& /*token*/, const Json::exception& error) override {
     const std::string_view message = error.what();
-    constexpr std::size_t longest = 200;  // It quotes the last token, which may be the whole file.
-    fault = message.substr(message.find("] ") + 2, longest);
+    fault = excerpt(message.substr(message.find("] ") + 2));  // It quotes the last token, which may be the whole file.
     return false;
   }
 
@@ -100,8 +100,8 @@ class Handler final : public Json::json_sax_t {
     char* end = nullptr;
     const long double value = std::strtold(microseconds.c_str(), &end);  // A double would lose nanoseconds.
     if (microseconds.empty() || *end != '\0' || !(value >= 0 && value <= latest)) {
-      fault =
-          fmt::format("event {} has \"{}\": {}, which is not a time in microseconds", events + 1, name, microseconds);
+      fault = fmt::format("event {} has \"{}\": {}, which is not a time in microseconds", events + 1, name,
+                          excerpt(microseconds));
       return false;
     }
     time = std::llround(value * 1000);

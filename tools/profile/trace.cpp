@@ -9,6 +9,7 @@
 #include <unordered_map>
 
 #include "support/error.h"
+#include "support/text.h"
 #include "tools/profile/parse.h"
 
 namespace warmfuse::tools {
@@ -97,7 +98,7 @@ class Collector {
     const bool is_slice = phase == "X" || phase == "i" || phase == "I";
     if (!is_slice && phase != "C" && phase != "s" && phase != "f") return;
     if (!event.time || (phase == "X" && !event.duration)) {
-      fail("{}: the event '{}' has no \"{}\"", path.string(), event.subject.name, event.time ? "dur" : "ts");
+      fail("{}: the event '{}' has no \"{}\"", path.string(), excerpt(event.subject.name), event.time ? "dur" : "ts");
     }
     const Time time = *event.time;
     const Time duration = event.duration.value_or(0);
@@ -160,8 +161,7 @@ std::string_view Subject::text(std::string_view key) const {
   return found == args.end() ? std::string_view() : found->second;
 }
 
-double Subject::number(std::string_view key) const {
-  const std::string_view digits = text(key);
+double number_in(std::string_view digits) {
   double value = 0;
   std::from_chars(digits.data(), digits.data() + digits.size(), value);
   return std::isfinite(value) ? value : 0;

@@ -13,6 +13,9 @@ namespace warmfuse::tools {
 /// Nanoseconds.
 using Time = std::int64_t;
 
+/// 0 unless `digits` start with a finite number.
+double number_in(std::string_view digits);
+
 /// What an event says, apart from when and where. A long run repeats few of these.
 struct Subject {
   std::string category;
@@ -21,7 +24,7 @@ struct Subject {
 
   /// Empty, or 0, if it has none.
   std::string_view text(std::string_view key) const;
-  double number(std::string_view key) const;
+  double number(std::string_view key) const { return number_in(text(key)); }
   /// Whether it says why a core was built, or a body recorded again.
   bool is_miss() const { return category == "cache" && !text("reason").empty(); }
 };

@@ -61,7 +61,7 @@ Shares module_shares(const Subject& subject, const ModuleOptions& options) {
   double rest = total;
   Shares shares;
   for (const auto& [key, value] : subject.args) {
-    const double flops = key.starts_with(prefix) ? std::min(subject.number(key), rest) : 0;
+    const double flops = key.starts_with(prefix) ? std::min(number_in(value), rest) : 0;
     if (flops <= 0) continue;
     shares[{module_label(std::string_view(key).substr(prefix.size()), subject, options)}] += flops / total;
     rest -= flops;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "runtime/ops/common.h"
+#include "support/text.h"
 #include "warmfuse/autograd.h"
 
 namespace warmfuse::runtime {
@@ -29,7 +30,7 @@ Tensors match_state(const NamedTensors& targets, const NamedTensors& state, bool
   for (const auto& [name, source] : state) {
     const auto found = position.find(name);
     if (found == position.end()) {
-      if (strict) fail("{}: unexpected tensor \"{}\"", load_op, name);
+      if (strict) fail("{}: unexpected tensor \"{}\"", load_op, excerpt(name));
       continue;
     }
     const Tensor& target = targets[found->second].second;
@@ -56,7 +57,7 @@ void write_state(const NamedTensors& targets, const Tensors& sources) {
     std::vector<ir::Value> values(sources.size());
     for (std::size_t i = 0; i < sources.size(); ++i) {
       if (!sources[i].defined()) continue;
-      // An load_op of its own, as each source may be on another device.
+      // An op of its own, as each source may be on another device.
       values[i] = record([&] { return cast(value_of(load_op, sources[i]), targets[i].second.dtype()); });
     }
     for (std::size_t i = 0; i < sources.size(); ++i) {

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "runtime/safetensors_header.h"
+
+namespace warmfuse::safetensors {
+
+/// `load_safetensors` for `call`, which errors open with. `check` may refuse the file before any element is read.
+TensorFile load(std::string_view call, const std::filesystem::path& path, MetadataCheck check);
+
+}  // namespace warmfuse::safetensors
