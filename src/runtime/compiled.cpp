@@ -19,6 +19,8 @@ namespace {
 
 using runtime::Compiled;
 
+constexpr auto node_bytes = static_cast<std::int64_t>(sizeof(ir::Node));
+
 cache::Table<Compiled>& cores() {
   static auto* const table = new cache::Table<Compiled>(settings().core_cache_bytes);
   return *table;
@@ -96,8 +98,16 @@ runtime::CompiledPtr runtime::obtain(cache::Hasher& content, Direction direction
   if (forward && account != nullptr)
     remember_miss(*account, keeps_program ? ir::Program(program) : std::exchange(program, {}));
   if (!keeps_program) program = {};
-  constexpr auto node_bytes = static_cast<std::int64_t>(sizeof(ir::Node));
   return cores().insert(id, built, report.bytes + built->program().size() * node_bytes);
+}
+
+runtime::CompiledPtr runtime::obtain_program(const cache::Key& content, FunctionRef<ir::BackwardProgram()> make) {
+  const cache::Key id = cache::Hasher().add(content).finish();  // Fewer words than any core's id is made of.
+  if (CompiledPtr found = cores().find(id)) return found;
+  const auto made = std::make_shared<Compiled>();
+  made->id = id;
+  made->source = make();
+  return cores().insert(id, made, made->program().size() * node_bytes);
 }
 
 runtime::CompiledPtr runtime::find_compiled(const cache::Key& id) { return cores().find(id); }

@@ -52,6 +52,9 @@ using Explain = FunctionRef<std::string(const ir::Program&)>;
 /// Finds the core for what `content` has hashed, or else builds it from the program that `make` returns.
 CompiledPtr obtain(cache::Hasher& content, Direction direction, Device device, Account* account,
                    FunctionRef<ir::BackwardProgram()> make, Explain explain);
+/// The same for a backward program that is to be recorded into others, and so gets no core. The cache's bound and
+/// clearing cover it too.
+CompiledPtr obtain_program(const cache::Key& content, FunctionRef<ir::BackwardProgram()> make);
 /// Null if it has been evicted.
 CompiledPtr find_compiled(const cache::Key& id);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "ir/layout.h"
 #include "ir/row_set.h"
@@ -90,6 +91,11 @@ void write_slot(const TensorPtr& owner, const Tensor& value) {
   }
   if (r.watcher != nullptr) r.watcher->note_grad_write(owner, may_be_undone);
   owner->grad = value;
+}
+
+void refuse_writes_to_slot(const TensorPtr& owner) {
+  if (!owner->grad.defined() || std::exchange(owner->grad.impl()->is_view, true)) return;
+  if (Watcher* const watcher = recording().watcher) watcher->made_views.emplace_back(owner->grad.impl());
 }
 
 void clear_parts(const GradientParts& parts) {

@@ -44,6 +44,8 @@ void carry_marks(const Tensor& from, const Tensor& to);
 TensorPtr slot_owner(std::string_view op, const Tensor& tensor);
 const Tensor& read_slot(const TensorPtr& owner);
 void write_slot(const TensorPtr& owner, const Tensor& value);
+/// Before the gradient moves out of the slot for good: a write through a handle that someone has kept would be lost.
+void refuse_writes_to_slot(const TensorPtr& owner);
 /// Empties every place but the leaf's own slot.
 void clear_parts(const GradientParts& parts);
 

@@ -95,6 +95,13 @@ Replay::Replay(const Segment& segment, const Watcher& watcher, const Tensors& ar
     refs_[index].history = required_before ? History::Leaf : History::None;
     refs_[index].collects_after = static_cast<bool>(leaf->edge);
   }
+  for (const std::weak_ptr<TensorImpl>& made_view : watcher.made_views) {
+    const TensorPtr tensor = made_view.lock();
+    if (!tensor) continue;
+    Ref& ref = refs_[planner.ref_of(tensor)];
+    ref.is_view = false;
+    ref.becomes_view = true;
+  }
   for (const TensorPtr& input : r.input_tensors) ++expected[input.get()];
   for (const Tensor& stand_in : stand_ins) {
     constexpr long own_references = 2;  // In this list, and in the arguments that the body was given.
@@ -202,6 +209,7 @@ std::optional<std::any> Replay::run(std::vector<TensorPtr> tensors, const std::s
     grad = next;
   }
   for (std::size_t i = 0; i < refs_.size(); ++i) {
+    if (refs_[i].becomes_view) tensors[i]->is_view = true;
     if (!refs_[i].collects_after) continue;
     set_collects_gradient(tensors[i], true);  // It may be a source in between, and need its node.
     set_collects_gradient(tensors[i], *refs_[i].collects_after);

@@ -59,6 +59,7 @@ class Replay {
     bool is_view = false;
     bool pinned = false;
     bool written = false;
+    bool becomes_view = false;
     /// What the body's last `requires_grad_` left it with.
     std::optional<bool> collects_after = {};
   };

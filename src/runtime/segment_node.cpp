@@ -3,7 +3,6 @@
 #include <ranges>
 #include <utility>
 
-#include "cache/table.h"
 #include "runtime/events.h"
 #include "runtime/recorder.h"
 #include "runtime/segment.h"
@@ -149,14 +148,9 @@ class SegmentNode final : public GradNode {
   /// Appends the backward program to the open recording.
   Tensors record_backward(const ir::BackwardRequest& request, const std::vector<const TensorImpl*>& seeds,
                           bool releases) {
-    constexpr std::int64_t limit_bytes = std::int64_t{16} << 20;
-    static auto* const programs = new cache::Table<ir::BackwardProgram>(limit_bytes);
-    const cache::Key key = content_of(request).finish();
-    std::shared_ptr<const ir::BackwardProgram> backward = programs->find(key);
-    if (!backward) {
-      backward = std::make_shared<const ir::BackwardProgram>(make_backward(request));
-      programs->insert(key, backward, backward->program.size() * std::int64_t{sizeof(ir::Node)});
-    }
+    const CompiledPtr kept_program =
+        obtain_program(content_of(request).finish(), [&] { return make_backward(request); });
+    const ir::BackwardProgram* const backward = &kept_program->source;
 
     Recording& r = recording();
     if (!r.account) r.account = account_;

@@ -48,6 +48,8 @@ class Watcher {
   std::unordered_map<std::shared_ptr<Tracked::Cell>, double> cells;
   std::vector<Slot> slots;
   std::vector<Toggle> toggles;
+  /// Tensors that refuse writes since the body ran, and did not before.
+  std::vector<std::weak_ptr<TensorImpl>> made_views;
   bool differentiates = false;
   /// The body is a pipeline's, and is watched because it never runs as a whole.
   bool for_pipeline = false;

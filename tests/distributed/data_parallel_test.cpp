@@ -365,15 +365,41 @@ TEST(DataParallel, RefusesWhatWouldLetRanksDrift) {
   if (rank_count() > 1) expect_error([&] { model.q.square().backward(); }, "\"q\" was frozen");
 }
 
+TEST(DataParallel, KeepsItsBackwardProgramsInTheCoreCache) {
+  const TwoNumbers model;
+  const dist::DataParallel parallel(model);
+  const auto loss = jit([&] { return model.p.square(); });
+  const auto entries_without_a_miss = [&] {
+    clear_core_cache();
+    const Stats before = stats();
+    loss().backward();
+    return core_cache_info().cores - (stats().misses - before.misses) -
+           (stats().backward_misses - before.backward_misses);
+  };
+  EXPECT_EQ(entries_without_a_miss(), 1);
+  EXPECT_EQ(entries_without_a_miss(), 1);
+  expect_close(model.p.grad(), 4 * model.p.detach());
+}
+
 TEST(DataParallel, RefusesAWriteToAGradientThatAnExchangeHasReplaced) {
   const TwoNumbers model;
   const dist::DataParallel parallel(model);
-  model.p.square().backward();
-  const Tensor kept = model.p.grad();
-  kept.zero_();
-  model.p.square().backward();
-  expect_error([&] { kept.zero_(); }, "cannot write");
-  expect_close(model.p.grad(), 2 * model.p.detach());
+  const std::function<void()> eager = [&] { model.p.square().backward(); };
+  const auto once = jit(eager, {.capture = Capture::Once});
+  const auto captured_earlier = jit(eager, {.capture = Capture::Once});
+  eager();
+  captured_earlier();
+  model.p.grad().zero_();  // Nobody keeps this handle.
+  captured_earlier();
+  for (const std::function<void()>& pass :
+       std::vector<std::function<void()>>{eager, jit(eager), once, once, once, captured_earlier}) {
+    const Tensor kept = model.p.grad();
+    kept.zero_();
+    pass();
+    expect_error([&] { kept.zero_(); }, "cannot write");
+    expect_close(model.p.grad(), 2 * model.p.detach());
+  }
+  EXPECT_EQ(once.stats().replays, 2);
 }
 
 }  // namespace

@@ -241,9 +241,7 @@ void Reducer::exchange_group(const Flat& flat, const distributed::GradientGroup&
     parts.flat = flat.buffer;
     parts.offset = group.offsets[i] / size;
     parts.flag = group.bytes / size + static_cast<std::int64_t>(i);
-    // A write through a handle that someone has kept would now be lost. A capture's guards must see no change.
-    if (const Tensor& old = parameter.impl()->grad; old.defined() && recording().watcher == nullptr)
-      old.impl()->is_view = true;
+    refuse_writes_to_slot(parameter.impl());
     parameter.set_grad({});
     if (ranks > 1 || held[i].defined()) write_slot(parts.in_flat, marker);
     if (ranks > 1 && (!held[i].defined() || held[i].used.defined())) write_slot(parts.unsure, marker);
