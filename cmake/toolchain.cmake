@@ -15,7 +15,7 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_L
 endif()
 if(WARMFUSE_SANITIZE)
   add_compile_options(-fsanitize=${WARMFUSE_SANITIZE} -fno-sanitize-recover=all -g1)
-  add_compile_definitions(_GLIBCXX_ASSERTIONS)
+  add_compile_definitions(_GLIBCXX_ASSERTIONS WARMFUSE_SANITIZED)
   add_link_options(-fsanitize=${WARMFUSE_SANITIZE})
 endif()
 if(WARMFUSE_WERROR)

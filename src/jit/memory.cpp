@@ -10,8 +10,10 @@
 #include <utility>
 
 #include "jit/cuda/backend.h"
+#include "jit/guarded_block.h"
 #include "jit/page_heap.h"
 #include "jit/size_class.h"
+#include "support/arithmetic.h"
 #include "support/error.h"
 
 namespace warmfuse::exec {
@@ -264,11 +266,19 @@ void Scratch::release_all() noexcept {
 }
 
 void Scratch::release() noexcept {
-  if (data_ != nullptr) LockedPool()->deallocate(std::exchange(data_, nullptr), std::exchange(capacity_, 0));
+  if (capacity_ != 0) LockedPool()->deallocate(data_, std::exchange(capacity_, 0));
+  guarded_ = nullptr;
+  data_ = nullptr;
 }
 
 void Scratch::grow(std::int64_t bytes) {
   check_size(bytes);
+  if (const std::optional<GuardedEnd> end = settings().guard_pages) {
+    const std::int64_t size = round_up(bytes, alignment);
+    if (!guarded_ || std::cmp_not_equal(guarded_->size(), size)) guarded_ = std::make_unique<GuardedBlock>(size, *end);
+    data_ = guarded_->data();
+    return;
+  }
   release();
   data_ = LockedPool()->allocate(bytes);
   capacity_ = capacity_for(bytes);

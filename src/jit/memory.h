@@ -8,6 +8,8 @@
 
 namespace warmfuse::exec {
 
+class GuardedBlock;
+
 /// Counts the runs on a GPU from 1, so that a failure found later can say whose results are void. 0 is none.
 using RunNumber = std::uint64_t;
 
@@ -78,6 +80,8 @@ class Scratch {
 
   std::byte* data_ = nullptr;
   std::int64_t capacity_ = 0;
+  /// Under WARMFUSE_GUARD_PAGES this has the memory. The capacity is then 0, so each new size gets a block of its own.
+  std::unique_ptr<GuardedBlock> guarded_;
   Scratch* older_;
 };
 

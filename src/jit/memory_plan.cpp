@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "support/arithmetic.h"
+#include "support/error.h"
 
 namespace warmfuse::exec {
 namespace {
@@ -21,6 +22,8 @@ class Offsets {
     if (fit == by_size_.end()) {
       const bool free_at_end = !by_offset_.empty() && by_offset_.rbegin()->first + by_offset_.rbegin()->second == size_;
       const std::int64_t growth = bytes - (free_at_end ? by_offset_.rbegin()->second : 0);
+      // One value takes at most 2^60 bytes, so the sum is stopped before it overflows.
+      if (size_ + growth > std::int64_t{1} << 61) fail("out of memory: cannot allocate {} bytes", size_ + growth);
       give_back(size_, growth);
       size_ += growth;
       fit = by_size_.lower_bound({bytes, 0});

@@ -80,6 +80,7 @@ void reset(Recording& r, bool succeeded) {
   r.first_possible_check = 0;
   r.device = Device::cpu();
   r.builder.program.nodes.clear();
+  if (!succeeded) r.builder.program.nodes.shrink_to_fit();  // It may have failed by its length.
   r.builder.program.outputs.clear();
   r.builder.program.updates.clear();
   r.scalars.clear();
@@ -129,6 +130,7 @@ void flush(FunctionRef<void(const Segment&)> before_run) {
   std::exception_ptr refusal;
   try {
     trace::Span finding(trace::Category::Hash, "find core");
+    r.check_length();
     choose_results(r, segment);
     segment.compiled = compile(r);
     // A capture may be replayed in a trace that has yet to begin.

@@ -92,6 +92,7 @@ ir::Value add_scalar(Op op, Bits bits, DType dtype, const Shape& shape) {
   };
   ++r.depth;
   try {
+    r.check_length();
     body();
   } catch (...) {
     close();  // An error of what was recorded earlier replaces the body's, as eagerly it would have come first.
@@ -119,6 +120,12 @@ Recording& recording() {
 Recording::Marks& Recording::marks(Id id) {
   if (id >= std::ssize(all_marks)) all_marks.resize(builder.program.nodes.size());
   return all_marks[id];
+}
+
+void Recording::check_length() const {
+  if (builder.program.size() <= max_recorded_nodes) return;
+  fail("{}: more than {} primitive ops were recorded without running any; compile smaller parts of it",
+       function_name(account.get()), max_recorded_nodes);
 }
 
 bool Recording::may_fail() {

@@ -19,6 +19,9 @@ struct ReplacedGrad {
 };
 void restore(std::span<const ReplacedGrad> grads);
 
+/// So many take most of a gigabyte, and minutes to compile. Their derivatives still fit an ir::Id with ease.
+inline constexpr ir::Id max_recorded_nodes = 1 << 22;
+
 /// What a thread has recorded and not yet run.
 struct Recording {
   struct Source {
@@ -63,6 +66,9 @@ struct Recording {
   std::shared_ptr<Account> account;
   std::span<const TensorImpl* const> arguments;
   Watcher* watcher = nullptr;
+
+  /// Throws if there are more than `max_recorded_nodes`.
+  void check_length() const;
 
   /// Whether an op that can fail, such as the check of an index, has been recorded.
   bool may_fail();

@@ -6,6 +6,7 @@
 #include "cuda/gpu.h"
 #include "ir/collective.h"
 #include "runtime/record.h"
+#include "runtime/tensor_impl.h"
 
 namespace warmfuse::test {
 namespace {
@@ -172,6 +173,28 @@ TEST_F(Execution, AFailureLeavesATensorThatIsUpdatedByHandAsItWas) {
   w.sub_(index_select(w, 0, tensor<std::int64_t>({0, 9})));
   expect_error([] { synchronize(); }, "index 9 is out of range");
   expect_values(w, {1, 2});
+}
+
+// Each is updated in a copy that suits the GPU, which is written back whether or not the run fails.
+TEST_F(Execution, AFailureLeavesAMisalignedTensorAndOneOnTheCpuAsTheyWere) {
+  const Tensor misaligned = tensor({0.0F, 1.0F, 2.0F, 3.0F});
+  runtime::Array& array = misaligned.impl()->array;
+  array.shape = {2};
+  array.byte_offset = sizeof(float);
+  const Tensor on_cpu = misaligned.to(Device::cpu()).clone();
+  const Tensor amounts = tensor({10.0F, 20.0F});
+  for (const Tensor* w : {&misaligned, &on_cpu}) {
+    const auto update = jit([&](const Tensor& index) { w->add_(index_select(amounts, 0, index).to(w->device())); });
+    const auto fail = [&] {
+      update(tensor<std::int64_t>({0, 9}));
+      synchronize();
+    };
+    expect_error(fail, "index 9 is out of range");
+    expect_values(*w, {1, 2});
+    update(tensor<std::int64_t>({1, 0}));
+    expect_values(*w, {21, 12});
+  }
+  EXPECT_FALSE(array.suits(gpu));
 }
 
 TEST_F(Execution, AModuleMadeBehindAFailureIsVoidUntilItIsOverwritten) {

@@ -6,12 +6,12 @@
 
 #include <algorithm>
 #include <cstring>
-#include <fstream>
 #include <random>
 #include <set>
 #include <thread>
 
 #include "child_process.h"
+#include "process_memory.h"
 #include "warmfuse/error.h"
 
 namespace warmfuse::exec {
@@ -45,12 +45,6 @@ std::int64_t page_faults() {
   rusage usage = {};
   getrusage(RUSAGE_THREAD, &usage);
   return usage.ru_minflt;
-}
-
-std::int64_t mapped_bytes() {
-  std::int64_t pages = 0;
-  std::ifstream("/proc/self/statm") >> pages;
-  return pages * sysconf(_SC_PAGESIZE);
 }
 
 /// For what holds only while blocks are pooled, which they are not under AddressSanitizer.
@@ -128,9 +122,7 @@ TEST_F(Pooling, AChildForkedAmidAllocationsCanAllocate) {
 
 TEST_F(Pooling, ARefusalFreesIdleBlocksAndIsOtherwiseAnError) {
   EXPECT_TRUE(passes_in_child([] {
-    const auto bytes = static_cast<rlim_t>(mapped_bytes() + 400 * mb);
-    const rlimit limit = {.rlim_cur = bytes, .rlim_max = bytes};
-    ASSERT_EQ(setrlimit(RLIMIT_AS, &limit), 0);
+    allow_only(400 * mb);
     static_cast<void>(Buffer(256 * mb));
     const Buffer fits_alone(288 * mb);
     EXPECT_THAT([] { return Buffer(256 * mb); }, ::testing::ThrowsMessage<Error>(::testing::HasSubstr("268435456")));

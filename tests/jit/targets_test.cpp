@@ -1,7 +1,9 @@
+#include <elf.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 #include <llvm/Support/TargetSelect.h>
 
+#include <array>
 #include <cstddef>
 #include <cstring>
 #include <vector>
@@ -153,6 +155,31 @@ TEST(Targets, BFloat16TilesUseTheDotInstruction) {
   EXPECT_EQ(bfdot(tile(graviton3, DType::Float32)), 0);
 }
 
+TEST(Targets, EachElementwiseOpCompilesForNeon) {
+  know_all_targets();
+  const Target neon{"aarch64-unknown-linux-gnu", "generic", "+neon", 16, 32};
+  for (const ir::OpInfo& op : ir::op_table::rows) {
+    if (op.kind != ir::OpKind::Elementwise) continue;
+    const bool on_integers = op.domain == ir::Domain::Integer || op.domain == ir::Domain::Bitwise;
+    for (const DType dtype :
+         on_integers ? std::array{DType::UInt8, DType::Int64} : std::array{DType::Float32, DType::Float64}) {
+      const DType result = is_comparison(op.op) ? DType::Bool : op.op == ir::Op::Cast ? DType::Float16 : dtype;
+      const DType first = op.op == ir::Op::Select ? DType::Bool : dtype;
+      codegen::LoopKernel kernel;
+      std::vector<int> arguments;
+      for (int i = 0; i < op.arity; ++i) {
+        kernel.operands.push_back({i == 0 ? first : dtype, Access::Dense});
+        kernel.steps.push_back({.kind = Step::Kind::Load, .dtype = kernel.operands[i].dtype, .operand = i});
+        arguments.push_back(i);
+      }
+      kernel.steps.push_back({.kind = Step::Kind::Compute, .dtype = result, .op = op.op, .args = arguments});
+      kernel.operands.push_back({result, Access::Dense});
+      kernel.stores = {{.operand = op.arity, .value = op.arity}};
+      EXPECT_EQ(static_cast<unsigned char>(compile(kernel, neon).at(18)), EM_AARCH64) << to_string(kernel);
+    }
+  }
+}
+
 TEST(Targets, KernelsCompileForAvx512AndNeon) {
   know_all_targets();
   const codegen::LoopKernel normalise{
@@ -165,7 +192,7 @@ TEST(Targets, KernelsCompileForAvx512AndNeon) {
       .stores = {{.operand = 1, .value = 4}}};
   const Target avx512{"x86_64-unknown-linux-gnu", "x86-64-v4", "", 64, 32};
   const Target neon{"aarch64-unknown-linux-gnu", "generic", "+neon", 16, 32};
-  for (const auto& [target, elf_machine] : {std::pair(avx512, 62), std::pair(neon, 183)}) {
+  for (const auto& [target, elf_machine] : {std::pair(avx512, EM_X86_64), std::pair(neon, EM_AARCH64)}) {
     const int width = panel_width(target, DType::Float32, 100);
     for (const Kernel& kernel : std::vector<Kernel>{
              normalise, TileKernel{DType::Float32, width}, PackKernel{DType::Float32, width, true},

@@ -48,7 +48,7 @@ std::int64_t occurrences(std::string_view text, std::string_view part) {
 
 class DiskCache : public ::testing::Test {
  protected:
-  static constexpr const char* one_test = "*/Keys.ANewScalarGives*/CaptureAlways";
+  static constexpr const char* one_test = "*/Keys.ANewScalarGives*/CaptureAlways:*/Keys.ANewScalarGives*/Eager";
   static constexpr const char* threads_test = "FirstCall.*";
   /// Changes the new process before the program starts in it.
   using Preparation = std::function<void()>;

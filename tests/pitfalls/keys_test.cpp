@@ -175,6 +175,16 @@ TEST_P(Keys, FunctionsThatKeepDifferentValuesGetDifferentKernels) {
   expect_close(from_last, {v});
 }
 
+TEST_P(Keys, AMatmulIsRoundedOnlyUnderAutocast) {
+  const auto f = function([](const Tensor& a, const Tensor& b) { return matmul(a, b); });
+  const auto expect_product = [&](bool mixed, DType dtype, float value) {
+    const Autocast scope(mixed);
+    expect_close(f(tensor({1 + 0x1p-9F}, {1, 1}), tensor({1.0F}, {1, 1})), tensor({value}, {1, 1}).to(dtype), 0);
+  };
+  run({[&] { expect_product(true, DType::BFloat16, 1); },
+       [&] { expect_product(false, DType::Float32, 1.001953125F); }});
+}
+
 TEST_P(Keys, AFunctionInheritsNothingFromOneThatDiedAtItsAddress) {
   std::vector<std::jthread> threads;
   for (const int first : ordered<int>({0, 50, 100, 150})) {

@@ -1,7 +1,6 @@
 // Values that fast but careless arithmetic gets wrong.
 
 #include <bit>
-#include <clocale>
 #include <cmath>
 #include <cstdlib>
 #include <limits>
@@ -9,6 +8,7 @@
 #include <vector>
 
 #include "modes.h"
+#include "temporary_folder.h"
 
 namespace warmfuse::test {
 namespace {
@@ -83,7 +83,7 @@ TEST_P(Numbers, NeitherTimesZeroNorMinusItselfIsAlwaysZero) {
   expect_close(f(tensor<float>({inf, not_a_number, 1})), Tensors(3, tensor<float>({not_a_number, not_a_number, 0})));
 }
 
-TEST_P(Numbers, LongSumsKeepTheirPrecisionAlongEitherAxis) {
+TEST_P(Numbers, LongSumsKeepTheirPrecisionAlongEitherAxisOnCpu) {
   constexpr std::int64_t count = 10'000'000;
   const auto f = function([](const Tensor& x, std::int64_t axis) { return sum(x, axis); });
   const Tensor tenths = clone(full({3 * count}, 0.1));
@@ -144,20 +144,28 @@ TEST_P(Numbers, EachCallDrawsOneMaskForForwardAndBackward) {
   expect_close(forward(x), first, 0);
 }
 
-/// Makes the comma the decimal point of C++ streams, and of the C library where a German locale is installed.
+/// Makes the comma the decimal point of C++ streams and of the C library. Few systems have such a locale installed.
 class DecimalComma {
  public:
-  DecimalComma() : previous_(std::locale::global(std::locale(std::locale::classic(), new Punctuation))) {
-    std::setlocale(LC_NUMERIC, "de_DE.UTF-8");
+  DecimalComma() {
+    write_bytes(folder_ / "source",
+                "LC_NUMERIC\ndecimal_point \",\"\nthousands_sep \"\"\ngrouping -1\nEND LC_NUMERIC\n");
+    write_bytes(folder_ / "characters", "CHARMAP\n<U0000>..<U007F> \\x00\nEND CHARMAP\n");
+    const std::string command =
+        "cd '" + folder_.path().string() + "' && localedef -c -f ./characters -i ./source ./comma 2>log";
+    // NOLINTNEXTLINE(bugprone-command-processor): the test wants a shell. Its status tells of the missing categories.
+    EXPECT_NE(std::system(command.c_str()), -1);
+    setenv("LOCPATH", folder_.path().c_str(), 1);
+    std::locale::global(std::locale(std::locale::classic(), "comma", std::locale::numeric));
+    unsetenv("LOCPATH");
+    EXPECT_EQ(std::to_string(0.5), "0,500000");
   }
   DecimalComma(const DecimalComma&) = delete;
   DecimalComma& operator=(const DecimalComma&) = delete;
   ~DecimalComma() { std::locale::global(previous_); }
 
  private:
-  struct Punctuation : std::numpunct<char> {
-    char do_decimal_point() const override { return ','; }
-  };
+  TemporaryFolder folder_;
   std::locale previous_;
 };
 

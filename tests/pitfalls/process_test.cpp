@@ -1,11 +1,11 @@
 // Threads, forks and long lives.
 
+#include <pthread.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstdint>
-#include <fstream>
 #include <latch>
 #include <stop_token>
 #include <thread>
@@ -13,6 +13,7 @@
 
 #include "child_process.h"
 #include "modes.h"
+#include "process_memory.h"
 #include "temporary_folder.h"
 
 namespace warmfuse::test {
@@ -94,16 +95,45 @@ TEST_P(Process, AForkedChildRunsOldAndNewFunctionsWhileTheParentCompiles) {
   expect_values(old_function(x), {2.0 * size});
 }
 
-INSTANTIATE_TEST_SUITE_P(Each, Process, all_modes(), ::testing::PrintToStringParamName());
-
-std::int64_t mapping_count() { return std::ranges::count(read_bytes("/proc/self/maps"), '\n'); }
-
-std::int64_t resident_bytes() {
-  std::int64_t total_pages = 0;
-  std::int64_t resident_pages = 0;
-  std::ifstream("/proc/self/statm") >> total_pages >> resident_pages;
-  return resident_pages * sysconf(_SC_PAGESIZE);
+/// Runs `body` on a stack that a recursion over a thousand layers would overflow.
+void on_small_stack(std::function<void()> body) {
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, 256 << 10);
+  pthread_t thread = {};
+  const auto start = [](void* function) -> void* {
+    (*static_cast<std::function<void()>*>(function))();
+    return nullptr;
+  };
+  ASSERT_EQ(pthread_create(&thread, &attributes, start, &body), 0);
+  pthread_join(thread, nullptr);
+  pthread_attr_destroy(&attributes);
 }
+
+// benchmarks/dynamic.cpp times the same.
+TEST_P(Process, WorkGrowsWithTheLayersAndTheStackDoesNot) {
+  const auto launches_per_layer = [](int layers) {
+    const auto f = function([=](const Tensor& x, const Tensor& w) {
+      Tensor y = x;
+      for (int i = 0; i < layers; ++i) y = relu(matmul(y, w)) + 1;
+      return sum(y);
+    });
+    const Tensor w = eye(2).requires_grad_();
+    const std::int64_t before = stats().launches;
+    const Tensor total = f(tensor({1.0F, 1.0F}, {1, 2}), w);
+    total.backward();
+    const auto launches = static_cast<double>(stats().launches - before);
+    expect_values(total, {2.0 * (layers + 1)}, 0);
+    expect_close(w.grad(), full({2, 2}, layers * (layers + 1) / 2.0), 0);
+    return launches / layers;
+  };
+  const double of_ten = launches_per_layer(10);
+  on_small_stack([&] {
+    for (const int layers : {100, 1000}) EXPECT_LE(launches_per_layer(layers), 1.25 * of_ten) << layers;
+  });
+}
+
+INSTANTIATE_TEST_SUITE_P(Each, Process, all_modes(), ::testing::PrintToStringParamName());
 
 void compile_and_evict(int kernels) {
   constexpr std::int64_t disk_limit = 1 << 20;

@@ -60,7 +60,7 @@ TEST_P(Shapes, LanesPastTheEndAreNotWritten) {
   }
 }
 
-TEST_P(Shapes, PositionsPastTwoToTheThirtyFirstAreRight) {
+TEST_P(Shapes, PositionsPastTwoToTheThirtyFirstAreRightOnCpu) {
   const auto f = function([](const Tensor& a, const Tensor& b) { return a + b; });
   const auto expect_sums = [&](std::int64_t rows, std::int64_t columns) {
     const Tensor down = (arange(rows) % 101 + 1).to(DType::UInt8);
