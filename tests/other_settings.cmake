@@ -8,6 +8,7 @@ function(guarded_test program filter)
   endforeach()
 endfunction()
 guarded_test(ops *)
+guarded_test(capture -CoreCache.*Workspace*) # That one measures the pool, which guarded blocks are no part of.
 guarded_test(runtime *Primitive*)
 guarded_test(pitfalls */Shapes.*-*OnCpu*)
 

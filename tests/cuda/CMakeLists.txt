@@ -30,6 +30,8 @@ gpu_test(golden programs_tests *Golden* WARMFUSE_DEVICE=cuda)
 set(in_step WARMFUSE_DEVICE=cuda WARMFUSE_CUDA_SYNC=1)
 gpu_test(ops ops_tests -*OnCpu* ${in_step})
 gpu_test(fusions capture_tests -*OnCpu* ${in_step})
+gpu_test(pitfalls pitfalls_tests */Keys.*:*/Numbers.*:*/Shapes.*-*OnCpu* ${in_step})
+gpu_test(second_process pitfalls_tests DiskCache.ASecondProcess* ${in_step})
 # Each kernel takes NVRTC a tenth of a second, so this leaves out what only repeats the primitives in other mixtures.
 gpu_test(primitives runtime_tests -*OnCpu*:*Derivative* ${in_step})
 gpu_test(random_programs random_tests *Agree* WARMFUSE_TEST_PROGRAMS=10 WARMFUSE_TEST_SEED=201 ${in_step})

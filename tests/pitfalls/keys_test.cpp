@@ -166,6 +166,7 @@ TEST_P(Keys, FunctionsThatKeepDifferentValuesGetDifferentKernels) {
   const Tensor x = tensor({-1.0F, 2.0F});
   const Tensor u = tensor({1.0F, 2.0F});
   const Tensor v = tensor({2.0F, 3.0F});
+  mul(x, 2);  // On a GPU, the first core that takes a scalar brings a kernel that all such cores share.
   const std::int64_t before = kernels_made();
   Tensors from_both;
   Tensors from_last;

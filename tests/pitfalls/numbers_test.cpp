@@ -171,7 +171,14 @@ class DecimalComma {
 
 TEST_P(Numbers, ConstantsReachKernelsBitForBitInAnyLocale) {
   const DecimalComma locale;
-  const auto f = function([](const Tensor& one, double k) { return cat({times_constant(one, k), one * k}); });
+  // They are selected and not multiplied, since arithmetic on a GPU gives every NaN the same bits.
+  const auto f = function([](const Tensor& one, double k) {
+    const Tensor from_constant = runtime::record([&] {
+      const ir::Value v = runtime::value_of("select_constant", one);
+      return runtime::tensor_of(select(ir::apply(ir::Op::Equal, {v, v}), constant_like(v, k), v));
+    });
+    return cat({from_constant, masked_fill(one, one > 0, k)});
+  });
   for (const double k : {1.0 / 3, double{not_a_number}, double{inf}, 1e-40}) {
     for (const float y : f(tensor({1.0F}), k).to_vector<float>()) {
       EXPECT_EQ(std::bit_cast<std::uint32_t>(y), std::bit_cast<std::uint32_t>(static_cast<float>(k))) << k;
