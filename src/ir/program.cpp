@@ -1,5 +1,7 @@
 #include "ir/program.h"
 
+#include <fmt/ranges.h>
+
 #include "support/element.h"
 #include "support/error.h"
 

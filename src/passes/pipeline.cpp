@@ -1,5 +1,7 @@
 #include "passes/pipeline.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <chrono>

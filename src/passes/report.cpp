@@ -1,5 +1,7 @@
 #include "passes/report.h"
 
+#include <fmt/ranges.h>
+
 #include "passes/edges.h"
 #include "support/error.h"
 #include "support/log.h"

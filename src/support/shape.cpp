@@ -1,5 +1,7 @@
 #include "warmfuse/shape.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <ostream>
 

@@ -37,7 +37,7 @@ TEST_F(CacheCommand, DescribesTheCacheWithoutUsingIt) {
   EXPECT_THAT(run("cache list"), ContainsRegex(to_string(key(0)) + "  kernel_0\n.*kernel_1\n.*kernel_2\n.*kernel_3\n"));
   EXPECT_EQ(run("cache verify"), "4 entries checked, 0 unusable\n");
   EXPECT_EQ(fs::last_write_time(entry(3)), oldest);
-  EXPECT_THAT(run("info"), ContainsRegex("LLVM 19.*\nprocessor .*\nGPU .*4 entries.*WARMFUSE_CACHE_DIR=cache\n"));
+  EXPECT_THAT(run("info"), ContainsRegex("LLVM [0-9]+.*\nprocessor .*\nGPU .*4 entries.*WARMFUSE_CACHE_DIR=cache\n"));
 }
 
 TEST_F(CacheCommand, VerifyNamesEachFaultAndRemovesOnlyWhenAsked) {

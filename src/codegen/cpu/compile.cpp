@@ -8,6 +8,7 @@
 #include <llvm/Transforms/Utils/Cloning.h>
 
 #include <mutex>
+#include <type_traits>
 
 #include "codegen/cpu/emitter.h"
 #include "codegen/cpu/name.h"
@@ -18,19 +19,22 @@
 namespace warmfuse::codegen::cpu {
 namespace {
 
+/// LLVM 19 takes a triple as text, and LLVM 22 as an object.
+using TripleArgument = std::remove_cvref_t<decltype(std::declval<llvm::Module>().getTargetTriple())>;
+
 std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
   static std::once_flag initialised;
   std::call_once(initialised, [] {
     llvm::InitializeNativeTarget();
     llvm::InitializeNativeTargetAsmPrinter();
   });
+  const TripleArgument triple(target.triple);
   std::string error;
-  const llvm::Target* const backend = llvm::TargetRegistry::lookupTarget(target.triple, error);
+  const llvm::Target* const backend = llvm::TargetRegistry::lookupTarget(triple, error);
   if (backend == nullptr) fail("jit: LLVM cannot generate code for {}: {}", target.triple, error);
   // The emitters write explicit vectors, so higher levels only take longer.
-  return std::unique_ptr<llvm::TargetMachine>(
-      backend->createTargetMachine(target.triple, target.cpu, target.features, {}, llvm::Reloc::PIC_,
-                                   llvm::CodeModel::Small, llvm::CodeGenOptLevel::Less));
+  return std::unique_ptr<llvm::TargetMachine>(backend->createTargetMachine(
+      triple, target.cpu, target.features, {}, llvm::Reloc::PIC_, llvm::CodeModel::Small, llvm::CodeGenOptLevel::Less));
 }
 
 /// A machine takes milliseconds to set up and serves one thread at a time, so each thread keeps its last.
@@ -70,7 +74,7 @@ std::string compile(const Kernel& kernel, const Target& target) {
   llvm::LLVMContext context;
   context.setDiscardValueNames(true);
   llvm::Module module("warmfuse", context);
-  module.setTargetTriple(target.triple);
+  module.setTargetTriple(TripleArgument(target.triple));
   module.setDataLayout(machine.createDataLayout());
   std::visit([&](const auto& alternative) { emit_kernel(module, alternative, target); }, kernel);
   module.getFunction(entry_name)->setUWTableKind(llvm::UWTableKind::Async);  // For a debugger's backtraces.

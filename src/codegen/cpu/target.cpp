@@ -1,5 +1,6 @@
 #include "codegen/cpu/target.h"
 
+#include <fmt/ranges.h>
 #include <llvm/ADT/StringMap.h>
 #include <llvm/Config/llvm-config.h>
 #include <llvm/TargetParser/Host.h>
