@@ -33,19 +33,19 @@ struct fmt::formatter<warmfuse::Device> : fmt::formatter<std::string_view> {
 
 namespace warmfuse {
 
-[[noreturn]] void throw_error(fmt::string_view format, fmt::format_args args);
-[[noreturn]] void throw_internal_error(fmt::string_view format, fmt::format_args args);
+[[noreturn]] void throw_error(const std::string& message);
+[[noreturn]] void throw_internal_error(const std::string& message);
 
 /// Reports the caller's mistake: `fail("matmul: inner sizes {} and {} differ", a, b)`.
 template <class... Args>
 [[noreturn]] void fail(fmt::format_string<const Args&...> format, const Args&... args) {
-  throw_error(format, fmt::make_format_args(args...));
+  throw_error(fmt::format(format, args...));
 }
 
 /// Reports a broken invariant of warmfuse's own.
 template <class... Args>
 [[noreturn]] void internal_error(fmt::format_string<const Args&...> format, const Args&... args) {
-  throw_internal_error(format, fmt::make_format_args(args...));
+  throw_internal_error(fmt::format(format, args...));
 }
 
 }  // namespace warmfuse

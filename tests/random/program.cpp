@@ -1,5 +1,7 @@
 #include "random/program.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 

@@ -1,5 +1,7 @@
 #include "codegen/cuda/elements.h"
 
+#include <fmt/ranges.h>
+
 #include "support/error.h"
 
 namespace warmfuse::codegen::cuda {

@@ -1,5 +1,7 @@
 #include "codegen/cuda/loop_steps.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 #include "codegen/cuda/elements.h"
