@@ -48,9 +48,10 @@ std::vector<Task> tasks_of(const ir::Program& program, const codegen::Schedule& 
   return tasks;
 }
 
-std::int64_t count_matmuls(const ir::Program& program, const std::vector<Task>& tasks) {
-  return std::ranges::count_if(
-      tasks, [&](const Task& task) { return task.anchor != ir::no_id && program[task.anchor].op == Op::Matmul; });
+std::int64_t count_matmuls(std::span<const Task> tasks) { return std::ranges::count(tasks, Op::Matmul, &Task::op); }
+
+std::span<const Task> first_wave(std::span<const Task> tasks) {
+  return {tasks.begin(), std::ranges::find(tasks.begin() + 1, tasks.end(), false, &Task::joins_previous)};
 }
 
 Uses uses_of(const ir::Program& program, const codegen::Schedule& schedule, const Task& task) {

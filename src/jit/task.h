@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "codegen/lower.h"
@@ -20,7 +21,9 @@ struct Task {
 
 /// One for each group, in order.
 std::vector<Task> tasks_of(const ir::Program& program, const codegen::Schedule& schedule);
-std::int64_t count_matmuls(const ir::Program& program, const std::vector<Task>& tasks);
+std::int64_t count_matmuls(std::span<const Task> tasks);
+/// The first of `tasks`, which may not be empty, and those that run at the same time.
+std::span<const Task> first_wave(std::span<const Task> tasks);
 
 /// The nodes whose memory a task reads, and those whose memory it writes.
 struct Uses {

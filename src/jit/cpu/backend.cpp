@@ -97,8 +97,8 @@ Built build(ir::Program&& program, passes::PassMask disabled) {
       continue;
     }
     const bool chained = chain != chains.end() && chain->first == i;
-    const auto wave_end = std::ranges::find(tasks.begin() + i + 1, tasks.end(), false, &Task::joins_previous);
-    const std::span<const Task> own(&tasks[i], chained ? chain->count : wave_end - tasks.begin() - i);
+    const std::span<const Task> rest = std::span(tasks).subspan(i);
+    const std::span<const Task> own = chained ? rest.first(chain->count) : first_wave(rest);
     executable->instructions.push_back(chained ? chain_instruction(context, *chain++, own)
                                                : instruction_for(context, own));
     Description& description =
@@ -114,7 +114,7 @@ Built build(ir::Program&& program, passes::PassMask disabled) {
 
   const std::int64_t launches = std::ranges::count(tasks, false, &Task::joins_previous);
   const CoreReport report{.instructions = launches + std::ssize(plan.late_copies) - std::ssize(plan.idle_tasks),
-                          .matmuls = count_matmuls(optimised, tasks),
+                          .matmuls = count_matmuls(tasks),
                           .workspace_bytes = plan.workspace_bytes,
                           .bytes = outcome.code_bytes,
                           .kernels_compiled = outcome.compiled,

@@ -46,7 +46,7 @@ void fuse_flat_updates(const ir::Program& program, const codegen::Schedule& sche
   form_update_waves(program, schedule, rest);
   const auto is_small = [](const Task& task) { return task.group->numel <= most_elements_in_a_wave; };
   for (auto first = rest.begin(); first != rest.end();) {
-    const auto last = std::find_if_not(first + 1, rest.end(), [](const Task& task) { return task.joins_previous; });
+    const auto last = first + std::ssize(first_wave({first, rest.end()}));
     const auto large = std::stable_partition(first, last, is_small);
     for (auto task = first; task != last; ++task) task->joins_previous = task != first && task < large;
     first = last;

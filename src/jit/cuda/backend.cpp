@@ -173,26 +173,26 @@ class CudaExecutable final : public Executable {
 
 void lower_wave(Lowering& lowering, std::span<const Task> wave) {
   const Task& task = wave.front();
-  const Op op = task.anchor == ir::no_id ? Op::Copy : lowering.program[task.anchor].op;
-  if (is_collective(op)) return lower_collective(lowering, task.anchor);
+  if (is_collective(task.op)) return lower_collective(lowering, task.anchor);
   if (!task.loop) return lower_serial(lowering, task.anchor);
-  if (op == Op::Matmul) return lower_matmul(lowering, task.anchor, *task.loop);
-  if (is_region(op)) return lower_attention(lowering, task.anchor);
+  if (task.op == Op::Matmul) return lower_matmul(lowering, task.anchor, *task.loop);
+  if (is_region(task.op)) return lower_attention(lowering, task.anchor);
   std::vector<PlacedLoop> loops;
   for (const Task& each : wave) loops.push_back(lowering.place(*each.loop));
   lower_loops(lowering, loops);
 }
 
-std::vector<Stretch> lower_all(Lowering& lowering, const std::vector<Task>& tasks, const MemoryPlan& plan) {
+std::vector<Stretch> lower_all(Lowering& lowering, std::span<const Task> tasks, const MemoryPlan& plan) {
   std::vector<Stretch> stretches;
-  for (auto first = tasks.begin(); first != tasks.end();) {
-    const auto last = std::find_if_not(first + 1, tasks.end(), [](const Task& task) { return task.joins_previous; });
-    lower_wave(lowering, {first, last});
+  while (!tasks.empty()) {
+    const std::span<const Task> wave = first_wave(tasks);
+    tasks = tasks.subspan(wave.size());
+    lower_wave(lowering, wave);
     lowering.end_task();
     Stretch& stretch = stretches.emplace_back(Stretch{.end = lowering.launches.size(), .tasks = {}});
-    stretch.role = lowering.program[first->group->nodes.front()].origin.role;
-    for (; first != last; ++first)
-      stretch.tasks.emplace_back(lowering.program, lowering.schedule, *first->group, lowering.kernels.take_latest());
+    stretch.role = lowering.program[wave.front().group->nodes.front()].origin.role;
+    for (const Task& task : wave)
+      stretch.tasks.emplace_back(lowering.program, lowering.schedule, *task.group, lowering.kernels.take_latest());
   }
   if (plan.late_copies.empty()) return stretches;
   std::vector<Move> moves;
@@ -225,7 +225,7 @@ Built build(Device device, ir::Program&& program, passes::PassMask disabled) {
   Lowering lowering(gpu, optimised, schedule, plan);
   std::vector<Stretch> stretches = lower_all(lowering, tasks, plan);
   CoreReport report{.instructions = std::ssize(tasks) + std::ssize(plan.late_copies),
-                    .matmuls = count_matmuls(optimised, tasks),
+                    .matmuls = count_matmuls(tasks),
                     .workspace_bytes = lowering.workspace_bytes()};
   auto executable = std::make_unique<CudaExecutable>(lowering, plan, std::move(stretches));
   const KernelBatch::Outcome outcome = lowering.kernels.load();
