@@ -11,12 +11,12 @@ class Text {
  public:
   template <class... Args>
   void line(fmt::format_string<const Args&...> format, const Args&... args) {
-    add(fmt::vformat(format, fmt::make_format_args(args...)));
+    add(fmt::format(format, args...));
   }
   /// Adds a line that opens a block.
   template <class... Args>
   void open(fmt::format_string<const Args&...> format, const Args&... args) {
-    add(fmt::vformat(format, fmt::make_format_args(args...)) + " {");
+    add(fmt::format(format, args...) + " {");
   }
   void close() { add("}"); }
   void append(const Text& other) { lines_ += other.lines_; }
