@@ -270,7 +270,10 @@ def test_ranks_exchange_tensors_and_gradients():
     assert subprocess.check_output(command, text=True, timeout=120, env=os.environ | permissions) == "[0, 5]\n"
 
 
-def test_the_manuals_samples_run(run_python, tmp_path):
-    samples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
-    assert len(samples) >= 3
+@pytest.mark.parametrize(
+    "page", [page.name for page in sorted(ROOT.glob("docs/*.md")) if "```python" in page.read_text()]
+)
+def test_the_manuals_samples_run(page, run_python, tmp_path):
+    samples = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    assert samples
     run_python(f"import os; os.chdir({str(tmp_path)!r})\n" + "".join(samples), options=())

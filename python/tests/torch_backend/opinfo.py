@@ -1,7 +1,7 @@
 """Runs PyTorch's OpInfo samples forward and backward, against eager PyTorch, and prints how each entry fares.
 
 They go through warmfuse_strict or, with --api, straight to the op of the same name in warmfuse.
-Without names it runs every entry that PyTorch has for the CPU, or with --api every one that warmfuse has an op for.
+Without names it runs every entry for the CPU that is named like an op of warmfuse's, or with --others all the rest.
 """
 
 import argparse
@@ -183,7 +183,9 @@ def outcome_of(entry, check, dtype, limit):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", help="entries, such as nn.functional.gelu")
-    parser.add_argument("--api", action="store_true", help="call warmfuse's ops, and not the back end")
+    route = parser.add_mutually_exclusive_group()
+    route.add_argument("--api", action="store_true", help="call warmfuse's ops, and not the back end")
+    route.add_argument("--others", action="store_true", help="run the entries that warmfuse has no op for")
     parser.add_argument("--samples", type=int, help="at most this many for each entry")
     parser.add_argument("--dtype", default="float32", type=lambda name: getattr(torch, name))
     parser.add_argument("--dynamic", action="store_true", help="compile with symbolic shapes")
@@ -191,8 +193,9 @@ def main():
     warnings.simplefilter("ignore")
     check = check_api if args.api else functools.partial(check_backend, dynamic=args.dynamic)
     verdicts, samples = collections.Counter(), 0
-    for entry in [ENTRIES[name] for name in args.names or ENTRIES]:
-        if (dtype := dtype_for(entry, args.dtype)) and (warmfuse_op(entry) or not args.api):
+    names = args.names or [name for name, entry in ENTRIES.items() if bool(warmfuse_op(entry)) != args.others]
+    for entry in (ENTRIES[name] for name in names):
+        if dtype := dtype_for(entry, args.dtype):
             verdict, cause, passed, count = outcome_of(entry, check, dtype, args.samples)
             print(f"{entry.full_name} {verdict} ({passed} of {count} samples pass){cause and ': '}{cause}", flush=True)
             verdicts[verdict] += 1

@@ -81,6 +81,37 @@ def test_the_strict_back_end_raises(name):
     assert isinstance(failure.value.inner_exception, UnsupportedError)
 
 
+REDEFINITIONS = {
+    "unsqueeze_": lambda y: y.unsqueeze_(0),
+    "t_": lambda y: y.t_(),
+    "detach_": lambda y: y.detach_(),
+    "as_strided_": lambda y: y.as_strided_((3, 2), (1, 3)),
+    "shallow_copy_data_": lambda y: setattr(y, "data", y.detach() + 1),
+}
+
+
+@pytest.mark.parametrize("name", REDEFINITIONS)
+@pytest.mark.parametrize("source", [torch.atan, torch.sin], ids=["PyTorch's", "warmfuse's"])
+def test_a_value_may_change_its_shape_or_history_in_place(source, name):
+    def function(x):
+        y = source(x)
+        before = y.sum(1)
+        REDEFINITIONS[name](y)
+        return before, y.sum(1)
+
+    assert_matches_eager(function, leaf(2, 3), compiled=torch.compile(function, backend="warmfuse"))
+
+
+def test_the_data_of_an_input_may_be_replaced(logged):
+    def function(w, new):
+        before = w + 2
+        w.data = new + 1
+        return before, w * 3
+
+    assert_matches_eager(function, leaf(3), torch.randn(3), compiled=torch.compile(function, backend="warmfuse"))
+    assert len([line for line in logged() if "shallow_copy_data_" in line]) == 1
+
+
 def test_the_ops_around_it_run_in_warmfuse():
     compiled = torch.compile(between_ops("lgamma"), backend="warmfuse")
     x = leaf(3, 3)

@@ -97,6 +97,15 @@ def test_assignments_by_index_and_mask():
     assert_matches_eager(function, leaf(4, 5), torch.tensor([3, -3]), leaf(2, 5))
 
 
+def test_a_fill_takes_negative_and_repeated_indices():
+    assert_matches_eager(lambda x, columns: x.index_fill(1, columns, 2), leaf(2, 4), torch.tensor([0, 0, -1]))
+
+
+def test_an_empty_result_may_grow():
+    out = strict(lambda: torch.empty(0))()
+    assert torch.add(torch.ones(2), 1, out=out).tolist() == [2, 2]
+
+
 def test_a_new_tensor_gains_the_history_of_what_is_written_to_it():
     def function(x):
         y = torch.zeros(3, 4)

@@ -11,8 +11,8 @@ OFFERED = [name for name in NAMES if warmfuse_op(ENTRIES[name])]
 EXCEPTIONS = "allclose equal masked_select narrow nn.functional.one_hot norm.nuc repeat_interleave"
 #: Those with a lowering or a decomposition of the back end's own.
 COMPOSED = """
-    __getitem__ addmm addmv baddbmm diagonal diagonal_scatter fmod index_copy scatter select_scatter sinc
-    slice_scatter std_mean unfold xlogy nn.functional.binary_cross_entropy nn.functional.celu
+    __getitem__ addmm addmv baddbmm diagonal diagonal_scatter fmod index_copy index_fill scatter select_scatter
+    sinc slice_scatter std_mean unfold xlogy nn.functional.binary_cross_entropy nn.functional.celu
     nn.functional.cosine_similarity
 """
 PASSING = sorted({*OFFERED, *COMPOSED.split()} - {*EXCEPTIONS.split()})

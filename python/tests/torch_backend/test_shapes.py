@@ -1,5 +1,7 @@
 """Shapes and numbers that change between calls, or depend on the data."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 import warmfuse as wf
@@ -50,6 +52,17 @@ def test_numbers_that_change():
     compiled = torch.compile(function, backend="warmfuse_strict", fullgraph=True)
     for scale, count in [(0.5, 2), (0.25, 3), (2.0, 4), (0.5, 2)]:
         assert_matches_eager(function, leaf(6), scale, count, compiled=compiled)
+
+
+def test_any_arithmetic_on_sizes():
+    def function(x):
+        n = len(x)
+        numbers = n / 3, -n // 2, -n % 3, math.sqrt(n), n**-0.5, round(n / 2), math.ceil(n / 3), int(-n / 2), max(n, 6)
+        return [x * number for number in numbers]
+
+    compiled = torch.compile(function, backend="warmfuse_strict", dynamic=True, fullgraph=True)
+    for size in (5, 7):
+        assert_matches_eager(function, torch.arange(size), compiled=compiled)
 
 
 def test_sizes_and_numbers_that_depend_on_the_data():

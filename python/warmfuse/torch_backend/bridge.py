@@ -68,10 +68,12 @@ def _borrow(tensors: Sequence[torch.Tensor]) -> list[wf.Tensor]:
 
 
 def _to_torch(results: Sequence[wf.Tensor | None], orders: Sequence[Order]) -> list[Any]:
-    return [
-        None if result is None else torch._C._from_dlpack(native.hand_over(result, order))
-        for result, order in zip(results, orders, strict=True)
-    ]
+    def convert(result: wf.Tensor, order: Order) -> torch.Tensor:
+        tensor: torch.Tensor = torch._C._from_dlpack(native.hand_over(result, order))
+        # Only PyTorch's own storage can grow, as `out=torch.empty(0)` needs.
+        return tensor if tensor.numel() else tensor.clone()
+
+    return [None if result is None else convert(result, order) for result, order in zip(results, orders, strict=True)]
 
 
 def _plain(grad: torch.Tensor) -> torch.Tensor:

@@ -1,14 +1,13 @@
 """The outer graph: what PyTorch runs on each call. It calls the segments, and whatever warmfuse lacks."""
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.fx import Graph, GraphModule, Node, Proxy
-from torch.fx.proxy import GraphAppendingTracer
-from torch.utils._sympy.interp import sympy_interp
-from torch.utils._sympy.reference import PythonReferenceAnalysis
+from torch.fx import Graph, GraphModule, Node
+from torch.utils._sympy.printers import PythonPrinter
 
 Symbolic = torch.SymInt | torch.SymFloat | torch.SymBool
 
@@ -21,7 +20,7 @@ class Outer:
     def __init__(self) -> None:
         self.graph = Graph()
         self._constants: dict[str, Any] = {}
-        self._symbols: dict[Any, Proxy] = {}
+        #: By their symbols and expressions.
         self._numbers: dict[Any, Node] = {}
 
     def finish(self) -> Callable[..., Any]:
@@ -48,8 +47,8 @@ class Outer:
             return
         names: list[Any] = [number.node._expr, number.node.expr]  # The second is after what guards have equated.
         for symbol in names:
-            if symbol.is_Symbol and symbol not in self._symbols:
-                self._symbols[symbol] = Proxy(source(), GraphAppendingTracer(self.graph))
+            if symbol.is_Symbol and symbol not in self._numbers:
+                self._numbers[symbol] = source()
 
     def number(self, value: Any) -> Any:
         """The node that computes a symbolic number. Anything else comes back as it is."""
@@ -59,9 +58,14 @@ class Outer:
         if not expression.free_symbols:
             return value.node.pytype(expression)
         if expression not in self._numbers:
-            if not expression.free_symbols <= self._symbols.keys():
+            symbols = sorted(expression.free_symbols, key=str)
+            if not all(symbol in self._numbers for symbol in symbols):
                 raise Lacking("an op whose sizes or numbers depend on the data")
-            self._numbers[expression] = sympy_interp(PythonReferenceAnalysis, self._symbols, expression).node
+            # This printer also writes Dynamo's guards, so it knows all that an expression can hold.
+            formula = f"{value.node.pytype.__name__}({PythonPrinter().doprint(expression)})"
+            function = eval(f"lambda {', '.join(map(str, symbols))}: {formula}", {"math": math, "torch": torch})
+            operands = [self._numbers[symbol] for symbol in symbols]
+            self._numbers[expression] = self.graph.call_method("__call__", (self.constant(function), *operands))
         return self._numbers[expression]
 
 

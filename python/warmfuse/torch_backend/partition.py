@@ -90,6 +90,18 @@ def _watched_examples(module: GraphModule) -> set[int]:
     return {id(leaf) for leaf in tree_leaves(list(map(_example, nodes))) if _needs_grad(leaf)}
 
 
+def _redefined_examples(module: GraphModule) -> dict[int, str]:
+    """By the id of an example, an op that changes its tensor's shape, strides, storage or history in place."""
+
+    def redefines(name: str) -> bool:
+        packet = getattr(torch.ops.aten, name, None) if name.endswith("_") and not name.startswith("__") else None
+        overloads = [getattr(packet, each) for each in packet.overloads()] if packet else []
+        return name == "shallow_copy_data_" or any(torch.Tag.inplace_view in each.tags for each in overloads)
+
+    calls = (node for node in module.graph.nodes if node.all_input_nodes and redefines(_name(node).partition(".")[0]))
+    return {id(_example(node.all_input_nodes[0])): _name(node) for node in calls}
+
+
 def _needs_grad(example: Any) -> bool:
     return isinstance(example, torch.Tensor) and example.requires_grad
 
@@ -113,7 +125,10 @@ class _Partitioner:
         self._written_inputs: set[int] = set()
         #: Whether two roots may share memory, so that the outer graph must make each write before the next read.
         self._roots_overlap = False
-        #: Dynamo's examples show each tensor as it is at the end. Without these calls it has lost no history by then.
+        #: Dynamo's examples show each tensor as it is at the end, so these tell nothing of how it began.
+        self._redefined = _redefined_examples(module)
+        self._misled_by: str | None = None
+        #: Without these calls a tensor has lost no history by the end.
         self._examples_keep_history = not any(
             _name(node) in ("detach_", "requires_grad_") for node in module.graph.nodes
         )
@@ -136,6 +151,10 @@ class _Partitioner:
             for each in (*node.all_input_nodes, node):
                 if last_user.get(each, each) is node:
                     del self._live[each]
+        if self._misled_by:
+            return Partition(
+                None, [f"a graph with {self._misled_by} on a tensor that PyTorch computes or is given"], []
+            )
         unshared = [] if shared_inputs else sorted(self._written_inputs)
         return Partition(self._outer.finish(), list(self._lacking), unshared)
 
@@ -327,6 +346,7 @@ class _Partitioner:
             return example
         if not isinstance(example, torch.Tensor):
             return Foreign(source, "an object that is not a tensor")
+        self._misled_by = self._misled_by or self._redefined.get(id(example))
         with contextlib.suppress(RuntimeError):  # Nested tensors may have no sizes.
             for dim, size in enumerate(example.shape):
                 self._outer.define(size, lambda dim=dim: self._outer.graph.call_method("size", (source, dim)))  # type: ignore[misc]

@@ -21,6 +21,10 @@ def _flat(x: wf.Tensor) -> wf.Tensor:
     return wf.reshape(x, [math.prod(x.shape)])
 
 
+def _along(vector: wf.Tensor, dim: int, x: wf.Tensor) -> wf.Tensor:
+    return wf.reshape(vector, [size if each == dim % x.ndim else 1 for each, size in enumerate(x.shape)])
+
+
 @lowers(aten.gather.default, when=lambda x, dim, index, sparse_grad: not sparse_grad)
 def _gather(x: wf.Tensor, dim: int, index: wf.Tensor, _sparse_grad: bool, *, out: Out) -> wf.Tensor:
     if 0 in out.shape:  # An empty index may have any rank.
@@ -64,13 +68,22 @@ def overwrite(x: wf.Tensor, dim: int, index: wf.Tensor, source: wf.Tensor) -> wf
     if index.shape[0] == 0:
         return with_zero_gradient(x, wf.sum(source))
     writers = _last_writers([x.shape[dim]], 0, index)
-    written = wf.reshape(writers >= 0, [size if each == dim % x.ndim else 1 for each, size in enumerate(x.shape)])
-    return wf.where(written, wf.index_select(source, dim, wf.clamp_min(writers, 0)), x)
+    return wf.where(_along(writers >= 0, dim, x), wf.index_select(source, dim, wf.clamp_min(writers, 0)), x)
 
 
 @lowers(aten.index_copy.default)
 def _index_copy(x: wf.Tensor, dim: int, index: wf.Tensor, source: wf.Tensor, *, out: Out) -> wf.Tensor:
     return wf.reshape(overwrite(_at_least_1d(x), dim, _flat(index), _at_least_1d(source)), out.shape)
+
+
+@lowers(aten.index_fill.int_Scalar, aten.index_fill.int_Tensor)
+def _index_fill(x: wf.Tensor, dim: int, index: wf.Tensor, value: Any, *, out: Out) -> wf.Tensor:
+    """PyTorch's decomposition takes no negative index, where its kernel does."""
+    x, index = _at_least_1d(x), _flat(index)
+    size = x.shape[dim]
+    positions = wf.where(index < 0, index + size, index)
+    hits = wf.index_add(wf.zeros([size], dtype=wf.int64), 0, positions, wf.ones_like(index))
+    return wf.reshape(wf.masked_fill(x, _along(hits > 0, dim, x), value), out.shape)
 
 
 @lowers(aten.scatter.src, aten.scatter.value)
