@@ -1,6 +1,7 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
+add_library(warmfuse_sanitizers OBJECT sanitizers.cpp)
 add_library(warmfuse_reseed OBJECT reseed.cpp)
 target_link_libraries(warmfuse_reseed PRIVATE GTest::gtest warmfuse_runtime)
 
@@ -12,7 +13,7 @@ function(warmfuse_test_program name folder)
   target_compile_options(${name}_tests PRIVATE -O0)
   target_compile_definitions(${name}_tests PRIVATE WARMFUSE_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
                                                    WARMFUSE_BIN_DIR="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
-  target_link_libraries(${name}_tests PRIVATE GTest::gmock_main ${ARGN})
+  target_link_libraries(${name}_tests PRIVATE GTest::gmock_main warmfuse_sanitizers ${ARGN})
   if(warmfuse_runtime IN_LIST ARGN)
     target_link_libraries(${name}_tests PRIVATE warmfuse_reseed)
   endif()

@@ -1,8 +1,11 @@
 #include "runtime/safetensors_header.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <nlohmann/json.hpp>
+#include <ranges>
 #include <unordered_set>
 #include <utility>
 
@@ -38,7 +41,8 @@ DType parse_dtype(const std::string& name, const Json& fields) {
   for (const auto& [dtype, code] : dtype_codes) {
     if (code == wanted) return dtype;
   }
-  fail("tensor '{}' has the unsupported dtype {}", name, excerpt(wanted));
+  fail("tensor '{}' has the unsupported dtype {}; warmfuse reads {}", name, excerpt(wanted),
+       fmt::to_string(fmt::join(std::views::values(dtype_codes), ", ")));
 }
 
 std::vector<std::int64_t> parse_counts(const std::string& name, const Json& fields, const char* key) {
@@ -104,8 +108,8 @@ class HeaderReader final : public Json::json_sax_t {
     (open_.empty() ? name_ : field_) = std::move(text);
     return true;
   }
-  bool parse_error(std::size_t /*position*/, const std::string& /*token*/, const Json::exception& /*error*/) override {
-    return false;
+  bool parse_error(std::size_t position, const std::string& /*token*/, const Json::exception& /*error*/) override {
+    fail("the header is not a valid JSON object: see its byte {}", position);
   }
 
   Header finish() && {

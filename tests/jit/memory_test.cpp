@@ -131,6 +131,7 @@ TEST_F(Pooling, ARefusalFreesIdleBlocksAndIsOtherwiseAnError) {
 }
 
 TEST_F(Pooling, ASteadyLoopFaultsNoPage) {
+  if (is_sanitized) GTEST_SKIP() << "a sanitizer faults pages of its own";
   const auto step = [] {
     for (const std::int64_t bytes : {std::int64_t{100}, 20 * kb, 300 * kb, 5 * mb, 24 * mb}) {
       const Buffer first = filled(bytes, 1);

@@ -158,10 +158,11 @@ void compile_and_evict(int kernels) {
   churn(kernels - warm_up);
   EXPECT_EQ(stats().kernels_compiled, kernels);
   EXPECT_LE(core_cache_info().kernels, before.kernels + 1);
+  EXPECT_LE(std::ssize(files_in(disk.path())) * 4096, 2 * disk_limit);
+  if (is_sanitized) return;
   EXPECT_LE(mapping_count(), mappings + 16);
   // A kernel that stayed would hold pages, and even its name would be seen.
   EXPECT_LT(resident_bytes() - bytes, kernels * 32);
-  EXPECT_LE(std::ssize(files_in(disk.path())) * 4096, 2 * disk_limit);
 }
 
 TEST(LongLife, TenThousandEvictedKernelsGiveTheirMemoryBack) {

@@ -115,7 +115,8 @@ TEST_F(Safetensors, AMalformedTensorIsAnErrorThatNamesIt) {
     return file_bytes(R"({"t":{"dtype":")" + dtype + R"(","shape":)" + shape + R"(,"data_offsets":)" + offsets + "}}",
                       "wxyz");
   };
-  expect_refused(with("F8_E4M3", "[2]", "[0,4]"), "tensor 't' has the unsupported dtype F8_E4M3");
+  expect_refused(with("F8_E4M3", "[2]", "[0,4]"),
+                 "tensor 't' has the unsupported dtype F8_E4M3; warmfuse reads BOOL, U8, I32");
   for (const char* shape : {"4", "[-4]", "[4.0]", "[[4]]", "[9223372036854775808]"}) {
     expect_refused(with("U8", shape, "[0,4]"), "the shape of tensor 't' must be");
   }
@@ -135,6 +136,7 @@ TEST_F(Safetensors, AHeaderThatReadersWouldDisagreeOnIsRefused) {
                  "the header has the key 't' twice");
   expect_refused(file_bytes(R"({"t":{"dtype":"F32",)" + fields + "}}", ""), "the header has the key 'dtype' twice");
   expect_refused(file_bytes(R"({"__metadata__":{"a":"1","a":"2"}})", ""), "the header has the key 'a' twice");
+  expect_refused(file_bytes(R"({"t":NaN})", ""), "the header is not a valid JSON object: see its byte 6");
   expect_refused(file_bytes("{}\0{}"s, ""), "the header is not a valid JSON object");
 
   write_bytes(path, file_bytes(R"({"t":{"extra":[{"x":null}],)" + fields + "}}", ""));
