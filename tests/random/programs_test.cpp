@@ -25,10 +25,10 @@ std::uint64_t setting(const char* name, std::uint64_t otherwise) {
   return text != nullptr ? std::stoull(text) : otherwise;
 }
 
-using Step = std::function<Tensors(const Tensors& inputs)>;
+using Call = std::function<Tensors(const Tensors& inputs)>;
 
 /// The results of one step on fresh inputs, and then the inputs as it left them.
-Tensors run(const RandomProgram& program, bool precise, const Step& step) {
+Tensors run(const RandomProgram& program, bool precise, const Call& step) {
   const Tensors inputs = program.make_inputs(precise);
   manual_seed(program.seed);
   Tensors results = step(inputs);
@@ -81,7 +81,7 @@ Difference smooth_difference(const Tensor& actual, const Tensor& expected, const
 }
 
 /// The second call of `step` under Capture::Once.
-Tensors replay(const RandomProgram& program, const Step& step, const Tensors& inputs) {
+Tensors replay(const RandomProgram& program, const Call& step, const Tensors& inputs) {
   const Tensors fresh = program.make_inputs();
   // A replayed function may not update its arguments, so an updating step refers to its inputs, as to a module's.
   const auto once = jit([&](const Tensors& arguments) { return step(program.updates ? inputs : arguments); },
@@ -99,9 +99,9 @@ Tensors replay(const RandomProgram& program, const Step& step, const Tensors& in
 
 /// Runs the program in every way, and describes the first that goes wrong.
 std::optional<std::string> find_fault(const RandomProgram& program) {
-  const Step forward = [&](const Tensors& inputs) { return program.forward(inputs); };
-  const Step whole = [&](const Tensors& inputs) { return program.finish(inputs, forward(inputs)); };
-  std::vector<std::pair<const char*, Step>> ways = {
+  const Call forward = [&](const Tensors& inputs) { return program.forward(inputs); };
+  const Call whole = [&](const Tensors& inputs) { return program.finish(inputs, forward(inputs)); };
+  std::vector<std::pair<const char*, Call>> ways = {
       {"eager", whole},
       {"compiled", jit(whole)},
   };
