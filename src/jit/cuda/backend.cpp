@@ -3,13 +3,10 @@
 #include <algorithm>
 
 #include "jit/cuda/compiler.h"
-#include "jit/cuda/graphs.h"
+#include "jit/cuda/executable.h"
 #include "jit/cuda/lowering.h"
-#include "jit/cuda/timeline.h"
-#include "jit/description.h"
 #include "jit/waves.h"
 #include "passes/passes.h"
-#include "support/error.h"
 #include "support/log.h"
 #include "support/settings.h"
 
@@ -17,159 +14,6 @@ namespace warmfuse::exec::cuda {
 namespace {
 
 using ir::Op;
-
-// A graph's launch, with its relays, costs about as much as this many plain ones.
-constexpr std::size_t least_graph_launches = 4;
-
-/// The launches of one task, or of a wave of them.
-struct Stretch {
-  std::size_t end;
-  std::vector<Description> tasks;
-  ir::Role role = ir::Role::Optimizer;
-};
-
-class CudaExecutable final : public Executable {
- public:
-  CudaExecutable(Lowering& lowering, MemoryPlan& plan, std::vector<Stretch> stretches)
-      : gpu_(lowering.gpu),
-        launches_(std::move(lowering.launches)),
-        stretches_(std::move(stretches)),
-        temporary_bytes_(std::move(plan.temporary_bytes)),
-        workspace_bytes_(lowering.workspace_bytes()),
-        bytes_before_workspace_(lowering.bytes_before_workspace()) {
-    std::int64_t scalars = 0;
-    for (const ir::Node& node : lowering.program.nodes) {
-      if (node.op == Op::Scalar || node.op == Op::Random) scalars = std::max(scalars, node.attrs[0] + 1);
-      may_fail_ = may_fail_ || node.op == Op::Check;
-    }
-    if (launches_.empty()) return;
-    table_.resize(static_cast<std::size_t>(scalars) + 1);
-    if (scalars > 0 || may_fail_) {
-      device_table_ = Buffer(std::ssize(table_) * 8, gpu_.device);
-      device_table_.zero();
-    }
-    if (settings().cuda_graphs && !settings().cuda_sync && launches_.size() >= least_graph_launches &&
-        lowering.exchanges.empty()) {
-      graphs_.emplace(gpu_, slots_of(lowering.program, plan));
-    }
-    if (graphs_ || device_table_.size() != 0) relay_ = request(lowering.kernels, gpu_, codegen::cuda::FixedSpec());
-  }
-
-  RunNumber run(std::span<Address> frame, std::span<const Bits> scalars) const override {
-    if (launches_.empty()) return 0;
-    const trace::Span span(trace::Category::Launch, "launch");
-    const Gpu::Use use(gpu_);
-    frame[zero_slot] = 0;
-    frame[scalars_slot] = address_of(device_table_.data()) - run_number_place.offset;
-    if (settings().cuda_sync) return run_in_step(frame, scalars);
-    if (graphs_) graphs_->watch(frame);
-    frame[workspace_slot] = workspace_bytes_ == 0 ? 0 : gpu_.workspace(workspace_bytes_) + bytes_before_workspace_;
-
-    // A trace needs an event after each instruction, which a graph has no place for.
-    std::optional<Graphs::Replay> replay = graphs_ && !span ? graphs_->find(frame, launches_) : std::nullopt;
-    const RunNumber number = begin(frame, scalars, replay ? std::move(replay->before) : std::vector<Move>());
-    if (!replay) {
-      launch_each(frame);
-      return number;
-    }
-    check(driver().cuGraphLaunch(replay->graph, gpu_.stream()), "launching a graph");
-    relay(frame, replay->after);
-    return number;
-  }
-
- private:
-  static std::vector<Graphs::Slot> slots_of(const ir::Program& program, const MemoryPlan& plan) {
-    std::vector<Graphs::Slot> slots(first_input_slot);
-    for (const ir::Id id : inputs_of(program)) {
-      const ir::Node& input = program[id];
-      const ir::Reach reach = ir::reach_of(input.shape, input.attrs);
-      slots.push_back({.bytes = reach.before == 0 ? reach.after * size_of(input.dtype) : 0});
-    }
-    for (const ir::Update& update : program.updates) slots[plan.places[update.target].slot].bytes = 0;
-    for (const std::int64_t bytes : plan.result_bytes) slots.push_back({.bytes = bytes, .is_result = true});
-    return slots;
-  }
-
-  void relay(Frame frame, std::span<const Move> moves) const {
-    for (const auto& launch : relay_launches(relay_, moves)) launch->enqueue(frame, gpu_.stream());
-  }
-
-  /// Makes `moves`, and with them stores the scalars that differ from the last run's. They travel by value, outside any
-  /// graph, so each run has its own random keys and rates.
-  RunNumber begin(Frame frame, std::span<const Bits> scalars, std::vector<Move> moves) const {
-    const RunNumber number = gpu_.begin_run(may_fail_);
-    for (std::size_t i = 0; i < table_.size(); ++i) {
-      const Bits value = i > 0 ? scalars[i - 1] : may_fail_ ? number : 0;
-      if (std::exchange(table_[i], value) == value) continue;
-      moves.push_back({.to = run_number_place + 8 * static_cast<std::int64_t>(i),
-                       .from = {zero_slot, static_cast<Address>(value)}});
-    }
-    relay(frame, moves);
-    return number;
-  }
-
-  void launch_each(Frame frame) const {
-    std::optional<RunTimer> timer;
-    if (trace::enabled()) timer.emplace(gpu_);
-    std::size_t next = 0;
-    for (const Stretch& stretch : stretches_) {
-      for (; next < stretch.end; ++next) {
-        launches_[next]->enqueue(frame, gpu_.stream());
-        if (settings().cuda_sync)
-          check(driver().cuStreamSynchronize(gpu_.stream()), "running " + launches_[next]->name());
-      }
-      if (timer) describe(stretch, *timer);
-    }
-  }
-
-  static void describe(const Stretch& stretch, RunTimer& timer) {
-    const Description& first = stretch.tasks.front();
-    trace::Args args;
-    if (stretch.tasks.size() == 1) {
-      first.add_to(args);
-      return timer.lap(first.category(), first.name(), std::move(args));
-    }
-    std::int64_t flops = 0;
-    std::int64_t bytes = 0;
-    for (const Description& task : stretch.tasks) {
-      flops += task.flops();
-      bytes += task.bytes();
-    }
-    args.add("role", stretch.role == ir::Role::Optimizer ? "optimizer" : "forward");
-    args.add("shapes", fmt::format("{} tensors", stretch.tasks.size())).add("flops", flops).add("bytes", bytes);
-    timer.lap(first.category(), first.name(), std::move(args));
-  }
-
-  /// For WARMFUSE_CUDA_SYNC: a stray access leaves its allocation, and a failure shows before the call returns.
-  RunNumber run_in_step(Frame given, std::span<const Bits> scalars) const {
-    std::vector<Address> frame(given.begin(), given.end());
-    std::vector<Buffer> buffers;
-    const auto allocate = [&](std::int64_t bytes) {
-      return address_of(buffers.emplace_back(bytes, gpu_.device).data());
-    };
-    frame[workspace_slot] = allocate(workspace_bytes_) + bytes_before_workspace_;
-    for (const std::int64_t bytes : temporary_bytes_) frame.push_back(allocate(bytes));
-    const RunNumber number = begin(frame, scalars, {});
-    launch_each(frame);
-    synchronize(gpu_.device);
-    return number;
-  }
-
-  Gpu& gpu_;
-  Launches launches_;
-  std::vector<Stretch> stretches_;
-  std::vector<std::int64_t> temporary_bytes_;
-  std::int64_t workspace_bytes_;
-  std::int64_t bytes_before_workspace_;
-  bool may_fail_ = false;
-  KernelHandle relay_;
-  /// The number of the run, and then the scalars.
-  Buffer device_table_;
-
-  // What a run leaves for the next. The GPU's lock guards it.
-  mutable std::vector<Bits> table_;
-  mutable std::optional<Graphs> graphs_;
-};
 
 void lower_wave(Lowering& lowering, std::span<const Task> wave) {
   const Task& task = wave.front();
@@ -227,7 +71,7 @@ Built build(Device device, ir::Program&& program, passes::PassMask disabled) {
   CoreReport report{.instructions = std::ssize(tasks) + std::ssize(plan.late_copies),
                     .matmuls = count_matmuls(tasks),
                     .workspace_bytes = lowering.workspace_bytes()};
-  auto executable = std::make_unique<CudaExecutable>(lowering, plan, std::move(stretches));
+  auto executable = make_executable(lowering, plan, std::move(stretches));
   const KernelBatch::Outcome outcome = lowering.kernels.load();
   report.bytes = outcome.code_bytes;
   report.kernels_compiled = outcome.compiled;
