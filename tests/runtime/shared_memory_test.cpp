@@ -34,6 +34,7 @@ TEST(SharedMemory, TheOwnerLivesAsLongAsAnyTensorInItsMemory) {
 }
 
 TEST(SharedMemory, AnExportOutlivesItsTensorAndFollowsItsWrites) {
+  const DeviceScope on_cpu(Device::cpu());
   SharedMemory memory;
   {
     const Tensor x = tensor({1.0F, 2.0F});
@@ -48,6 +49,7 @@ TEST(SharedMemory, AnExportOutlivesItsTensorAndFollowsItsWrites) {
 }
 
 TEST(SharedMemory, AParameterMadeOfAViewLeavesItsBasesAddressAlone) {
+  const DeviceScope on_cpu(Device::cpu());
   const Tensor base = tensor({1.0F, 2.0F});
   const optim::SGD pins_base({base});
   const void* const address = share_memory(base.detach()).data;
