@@ -88,7 +88,8 @@ TEST(TooLarge, ARecordingThatNeverEndsIsStoppedAndDropped) {
     count.add_(1);
     // As many nodes as a loop of ops would leave, but sooner.
     runtime::builder().program.nodes.resize(runtime::max_recorded_nodes + (returns ? 1 : -10));
-    while (!returns) count.add_(1);
+    if (returns) return;
+    while (true) count.add_(1);
   });
   for (const bool returns : {false, true}) {
     expect_error([&] { f(returns); }, "endless: more than 4194304 primitive ops were recorded");
