@@ -2,6 +2,7 @@
 
 import math
 
+import pytest
 import torch
 import torch.nn.functional as F
 import warmfuse as wf
@@ -83,3 +84,8 @@ def test_a_branch_on_the_data_breaks_the_graph():
     compiled = torch.compile(function, backend="warmfuse_strict")
     for value in (1.0, -1.0):
         assert_matches_eager(function, torch.full((3,), value, requires_grad=True), compiled=compiled)
+
+
+@pytest.mark.parametrize("order", [0, 1, 2.5])
+def test_a_norm_of_nothing(order):
+    assert_matches_eager(lambda x: torch.linalg.vector_norm(x, order), torch.zeros(0, requires_grad=True))

@@ -60,7 +60,7 @@ _spreads(wf.std, aten.std.correction, aten.std_mean.correction)
 @lowers(aten.linalg_vector_norm, aten.norm.ScalarOpt_dim, aten.norm.ScalarOpt_dim_dtype)
 def _norm(x: wf.Tensor, p: float | None, dims: Dims, keepdim: bool, *, out: Out) -> wf.Tensor:
     x = x.to(out.dtype)
-    if math.prod(x.shape) == 0:
+    if math.prod(x.shape) == 0 and p != 0:
         return wf.sum(x, _dims(dims), keepdim)
     return wf.norm(x, 2 if p is None else p, _dims(dims), keepdim)
 
