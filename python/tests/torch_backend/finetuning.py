@@ -25,11 +25,21 @@ def small_llama(**options):
     return transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes | dict(num_key_value_heads=2) | options))
 
 
-def compare_finetuning(model, batches, lr):
+def in_float64(model):
+    """Hugging Face's loss for language models would round the logits to float32 first."""
+
+    def next_token_loss(logits, labels, **_):
+        return torch.nn.functional.cross_entropy(logits[:, :-1].flatten(0, 1), labels[:, 1:].flatten())
+
+    model.loss_function = next_token_loss
+    return model.double()
+
+
+def compare_finetuning(model, batches, lr, reference=lambda model: model):
     """Trains two copies with SGD, and returns the worst differences: of a loss, relative to it, and of a gradient,
     relative to the largest element of that gradient or a thousandth of the largest of all."""
     model.eval()  # No dropout.
-    ours, theirs = copy.deepcopy(model), model
+    ours, theirs = copy.deepcopy(model), reference(copy.deepcopy(model))
     compiled = torch.compile(ours, backend="warmfuse_strict")
     optimizers = [torch.optim.SGD(each.parameters(), lr=lr) for each in (ours, theirs)]
     worst_loss = worst_gradient = 0.0
@@ -65,15 +75,19 @@ def main():
     torch.manual_seed(0)
     gpt, bert = "distilbert/distilgpt2", "distilbert/distilbert-base-uncased"
     llama = dict(hidden_size=256, intermediate_size=688, num_hidden_layers=4, num_attention_heads=8, vocab_size=50257)
-    for name, model, tokenizer in [
+    for name, make, tokenizer in [
         (gpt, lambda: transformers.AutoModelForCausalLM.from_pretrained(gpt), gpt),
         (bert, lambda: transformers.AutoModelForMaskedLM.from_pretrained(bert), bert),
         ("Llama, from its config", lambda: small_llama(**llama), gpt),
     ]:
         torch._dynamo.reset()
-        loss, gradient = compare_finetuning(model(), text_batches(tokenizer), lr=1e-4)
-        print(f"{name}: losses differ by up to {loss:.1e}, and gradients by up to {gradient:.1e}", flush=True)
-        assert loss < 1e-4 and gradient < 1e-3
+        model, batches = make(), list(text_batches(tokenizer))
+        plain = compare_finetuning(model, batches, lr=1e-4)
+        exact = compare_finetuning(model, batches, lr=1e-4, reference=in_float64)
+        for dtype, (loss, gradient) in dict(float32=plain, float64=exact).items():
+            print(f"{name}, against {dtype}: losses differ by {loss:.1e}, and gradients by {gradient:.1e}", flush=True)
+        # PyTorch's float32 softmax over 50,000 words can cost its own gradients a thousandth, so those are no standard.
+        assert plain[0] < 1e-4 and exact[0] < 1e-4 and exact[1] < 1e-3
 
 
 if __name__ == "__main__":
