@@ -175,7 +175,8 @@ TEST(LongLife, TenThousandEvictedKernelsGiveTheirMemoryBack) {
 }
 
 TEST(LongLife, AChainOfAMillionEagerOpsIsDifferentiatedAndDestroyed) {
-  constexpr int length = 1'000'000;
+  // A sanitizer makes each op and each stack frame far dearer, so a shorter chain overflows a recursion as surely.
+  constexpr int length = is_sanitized ? 100'000 : 1'000'000;
   const Tensor x = tensor({1.0}).requires_grad_();
   Tensor y = x;
   for (int i = 0; i < length; ++i) y = y + x;
