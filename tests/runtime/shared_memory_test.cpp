@@ -5,6 +5,7 @@
 #include "testing.h"
 #include "warmfuse/ops.h"
 #include "warmfuse/optim.h"
+#include "warmfuse/placement.h"
 
 namespace warmfuse::test {
 namespace {
