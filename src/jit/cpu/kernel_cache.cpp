@@ -5,6 +5,7 @@
 #include "jit/cpu/symbols.h"
 #include "support/arithmetic.h"
 #include "support/log.h"
+#include "support/process_mutex.h"
 #include "support/settings.h"
 
 namespace warmfuse::exec::cpu {
@@ -20,10 +21,16 @@ struct NamedObject {
   Symbol symbol;
 };
 
+/// perf's map cannot say that an address has passed to another kernel, so none is given up.
+void keep_for_ever(std::shared_ptr<NamedObject> object) {
+  const std::scoped_lock lock(process_mutex(Lock::Linker));
+  static auto& kept = *new std::vector<std::shared_ptr<NamedObject>>;
+  kept.push_back(std::move(object));
+}
+
 LoadedCode link(std::string_view name, std::string_view object) {
   auto linked = std::make_shared<NamedObject>(name, object);
-  // perf's map cannot say that an address has passed to another kernel, so none is given up.
-  if (settings().perf_map) new std::shared_ptr(linked);
+  if (settings().perf_map) keep_for_ever(linked);
   void* const entry = linked->object.entry();
   // Code and constants lie on pages of their own, and debuggers have a copy.
   return {.entry = entry,
