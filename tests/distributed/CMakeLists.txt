@@ -22,6 +22,8 @@ distributed_test(one_rank 1 -*Job.*:*Peers*)
 if(NOT WARMFUSE_HAVE_MPI OR NOT MPIEXEC_EXECUTABLE)
   return()
 endif()
+# Open MPI leaks, mostly in components that it has unloaded by the end, so that no suppression can name them.
+list(APPEND environment LSAN_OPTIONS=detect_leaks=0)
 distributed_test(two_ranks 2 -*Job.*:*Alone*)
 distributed_test(four_ranks 4 -*Job.*:*Alone*)
 distributed_test(whole_jobs 1 Job.* WARMFUSE_TEST_MPIRUN=${MPIEXEC_EXECUTABLE})

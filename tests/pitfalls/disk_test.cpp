@@ -209,6 +209,8 @@ TEST_F(DiskCache, AFullDiskIsOneWarningAndLeavesNothing) {
   const Run result = run(threads_test, [] {
     leave_root();
     limit_file_size(100);  // Room for an entry's header.
+    // ThreadSanitizer maps a temporary file as it starts, if it can make one, and the limit would cut that short.
+    setenv("TMPDIR", "/nonexistent", 1);
   });
   EXPECT_GT(result.compiled, 1);
   EXPECT_EQ(result.warnings, 1) << result.output;

@@ -87,6 +87,9 @@ TEST_P(Process, AForkedChildRunsOldAndNewFunctionsWhileTheParentCompiles) {
   };
   EXPECT_TRUE(passes_in_child(child));
 
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "GCC's AddressSanitizer may leave its own allocator locked in a child, if another thread allocates";
+#endif
   const std::jthread compiler([](const std::stop_token& stop) {
     for (int i = 0; !stop.stop_requested(); ++i)
       expect_values(times_constant(tensor({1.0}), new_factor(i)), {new_factor(i)}, 0);
