@@ -161,7 +161,8 @@ class Matcher {
     const bool scores_tracked = tracked(in(found.product, 0)) || tracked(in(found.product, 1));
     if (program_[result].shape.numel() == 0 || program_[in(found.product, 1)].shape.numel() == 0) return "it is empty";
     // Its weight is 1, so the gradients of query and key are exactly 0, which the region gives only to rounding.
-    if (program_[found.product].shape.back() == 1) return "it has only one key";
+    const Shape& scores = program_[found.product].shape;
+    if (scores.back() == 1 || (found.form.is_causal() && scores[scores.size() - 2] == 1)) return "it sees only one key";
     if (std::ranges::any_of(found.sides, tracked)) return "a mask or a scale needs a gradient";
     const DType dtype = program_[in(result, 1)].dtype;
     if (program_[in(found.product, 0)].dtype != dtype) return "its two matmuls have different dtypes";

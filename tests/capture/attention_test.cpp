@@ -44,18 +44,21 @@ TEST(Attention, FusesAtEverySizeAroundItsTiles) {
   }
 }
 
-TEST(Attention, TakesASingleQueryOrKey) {
+TEST(Attention, TakesASingleQuery) {
   EXPECT_EQ(matmuls_of_checked(with_options({}), operands({1, 2, 1, 5}, 9, 19)), 0);
+}
 
-  // With one key the weight is 1 whatever the scores. Their gradient is then the difference of two sums of the same
-  // terms in different orders, and so zero only to the rounding of those.
-  const Tensors qkv = operands({1, 2, 1, 5}, 1, 19);
-  const Tensor result = with_options({})(qkv[0], qkv[1], qkv[2]);
-  const Tensors grads = grad({result.sum()}, qkv);
-  expect_close(result, qkv[2], 0);
-  expect_close(grads[2], ones_like(qkv[2]), 0);
-  const float rounding = std::numeric_limits<float>::epsilon() * abs(qkv[2]).sum().item<float>();
-  EXPECT_LE(max(abs(cat({grads[0], grads[1]}))).item<float>(), rounding);
+TEST(Attention, TheOnlyKeyInSightGivesTheScoresNoGradientAtAll) {
+  for (const std::int64_t keys : {1, 3}) {
+    const Tensors qkv = operands({1, 2, 1, 5}, keys, 19);
+    const Tensor result = with_options({.is_causal = keys > 1})(qkv[0], qkv[1], qkv[2]);
+    const Tensor seed = randn(result.shape()) * 1000;
+    const Tensors grads = grad({(result * seed).sum()}, qkv);
+    expect_close(result, qkv[2].slice(2, 0, 1), 0);
+    expect_close(grads[0], zeros_like(qkv[0]), 0);
+    expect_close(grads[1], zeros_like(qkv[1]), 0);
+    expect_close(grads[2].slice(2, 0, 1), seed, 0);
+  }
 }
 
 TEST(Attention, TakesAnyRankAndBothPrecisions) {
