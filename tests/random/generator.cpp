@@ -8,6 +8,17 @@ namespace warmfuse::test {
 
 using std::int64_t;
 
+namespace {
+
+/// An empty tensor counts by its other sizes, since a sum or a concatenation may fill it.
+int64_t extent(const Shape& shape) {
+  int64_t product = 1;
+  for (const int64_t size : shape) product *= std::max<int64_t>(size, 1);
+  return product;
+}
+
+}  // namespace
+
 Generator::Generator(std::uint64_t seed) : engine_(seed) {
   program_.seed = seed;
   // Few distinct sizes make shapes coincide, which is where a fuser can confuse them.
@@ -23,7 +34,7 @@ Generator::Generator(std::uint64_t seed) : engine_(seed) {
 Shape Generator::random_shape(int64_t rank) {
   Shape shape;
   for (int64_t i = 0; i < rank; ++i) shape.push_back(random_size());
-  while (!fits(shape.numel())) *std::ranges::max_element(shape) = 2;
+  while (!fits(extent(shape))) *std::ranges::max_element(shape) = 2;
   return shape;
 }
 
@@ -114,7 +125,7 @@ bool Generator::add(std::string text, const std::vector<Id>& operands, const App
     tensors.push_back(result(operand));
   }
   const Tensor computed = attempt(apply, tensors);
-  if (!computed.defined() || !fits(computed.numel()) || computed.dim() > 5) return false;
+  if (!computed.defined() || !fits(extent(computed.shape())) || computed.dim() > 5) return false;
   keep({.text = std::move(text), .result = computed, .apply = apply, .operands = operands, .reads = reads}, true);
   return true;
 }
