@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "jit/cuda/backend.h"
 #include "jit/cuda/compiler.h"
 #include "jit/cuda/graphs.h"
 #include "jit/cuda/timeline.h"
