@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "command.h"
+#include "process_memory.h"
 #include "tools/profile/trace.h"
 
 namespace warmfuse::test {
@@ -165,8 +166,9 @@ TEST_F(Profile, ATraceOfGptSmallAttributesAStepToItsInstructions) {
     }
   }
   ASSERT_GE(shares.size(), 9U);
-  EXPECT_GE(std::ranges::max(shares), 0.95);  // The step that other processes disturbed least.
   EXPECT_THAT(profile("gpt.json --merge-layers"), AllOf(HasSubstr(" blocks.*.qkv\n"), HasSubstr(" (optimizer)\n")));
+  if (is_sanitized) return;                   // It slows what lies between instructions, and not the generated code.
+  EXPECT_GE(std::ranges::max(shares), 0.95);  // The step that other processes disturbed least.
 }
 
 }  // namespace
