@@ -83,6 +83,16 @@ TEST_P(Numbers, NeitherTimesZeroNorMinusItselfIsAlwaysZero) {
   expect_close(f(tensor<float>({inf, not_a_number, 1})), Tensors(3, tensor<float>({not_a_number, not_a_number, 0})));
 }
 
+TEST_P(Numbers, ZeroOverZeroIsNanThoughTheCompilerKnowsBoth) {
+  const auto f = function([](const Tensor& x) {
+    const Tensor zero = logical_xor(x, x).to(DType::Float32);
+    return Tensors{relu(zero / zero), relu(remainder(zero, zero))};
+  });
+  for (const Shape& shape : {Shape{}, Shape{67}}) {
+    expect_close(f(clone(ones(shape, DType::Int64))), Tensors(2, full(shape, not_a_number)), 0);
+  }
+}
+
 TEST_P(Numbers, LongSumsKeepTheirPrecisionAlongEitherAxisOnCpu) {
   constexpr std::int64_t count = 10'000'000;
   const auto f = function([](const Tensor& x, std::int64_t axis) { return sum(x, axis); });

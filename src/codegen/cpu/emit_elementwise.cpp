@@ -58,9 +58,13 @@ Value* divide_integers(Emitter& emit, Op op, DType dtype, Value* a, Value* b) {
   return emit.CreateSelect(replaced, emit.CreateMul(a, b), floored);
 }
 
+/// LLVM's instruction selection (19 and 22) takes a vector quotient or remainder of two known zeros for zero. The fence
+/// hides what it knows, and is no instruction.
+Value* dividend(Emitter& emit, Value* a) { return emit.CreateArithmeticFence(a, a->getType()); }
+
 Value* real_remainder(Emitter& emit, Value* a, Value* b) {
   Value* const zero = llvm::Constant::getNullValue(a->getType());
-  Value* const rest = emit.CreateFRem(a, b);
+  Value* const rest = emit.CreateFRem(dividend(emit, a), b);
   Value* const signs_differ = emit.CreateXor(emit.CreateFCmpOLT(rest, zero), emit.CreateFCmpOLT(b, zero));
   return emit.CreateSelect(emit.CreateAnd(emit.CreateFCmpONE(rest, zero), signs_differ), emit.CreateFAdd(rest, b),
                            rest);
@@ -92,7 +96,7 @@ Value* unrounded(Emitter& emit, Op op, DType result, DType dtype, const Values& 
     case Op::Add: return real ? emit.CreateFAdd(a, b) : emit.CreateAdd(a, b);
     case Op::Sub: return real ? emit.CreateFSub(a, b) : emit.CreateSub(a, b);
     case Op::Mul: return real ? emit.CreateFMul(a, b) : emit.CreateMul(a, b);
-    case Op::Div: return emit.CreateFDiv(a, b);
+    case Op::Div: return emit.CreateFDiv(dividend(emit, a), b);
     case Op::FloorDiv:
     case Op::Remainder: return real ? real_remainder(emit, a, b) : divide_integers(emit, op, dtype, a, b);
     case Op::Pow: return call_per_lane(emit, "pow", {a, b});
