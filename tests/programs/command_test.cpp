@@ -54,9 +54,13 @@ TEST_F(Demo, LearnsATextAndRecitesIt) {
 TEST_F(Demo, LearnsAsWellInMixedPrecision) {
   const std::string options = "fox.txt --steps 40 --sample 5" + tiny;
   const double mixed = val_loss(run(options + " --dtype bf16 --save mixed"));
-  const double single = val_loss(run(options));
+  const double single = val_loss(run(options + " --save single"));
   EXPECT_NEAR(mixed, single, 0.03);
-  EXPECT_NE(mixed, single);
+  // The printed losses can agree in all four digits, so the weights show that the flag took effect.
+  const auto weights = [&](const char* file) {
+    return load_safetensors(folder / file).at("model.blocks.0.ffn.up.weight").to_vector<double>();
+  };
+  EXPECT_FALSE(all_close(weights("mixed"), weights("single"), default_tolerance));
   EXPECT_EQ(val_loss(run("fox.txt --sample 0 --resume mixed")), mixed);
 }
 
