@@ -1,0 +1,45 @@
+// Safetensors files and checkpoints.
+
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
+
+#include <map>
+
+#include "binding.h"
+#include "members.h"
+#include "warmfuse/checkpoint.h"
+
+namespace warmfuse::python {
+
+void bind_files(nb::module_& core) {
+  using Path = std::filesystem::path;
+  using Metadata = std::map<std::string, std::string>;
+  core.def(
+      "load_safetensors",
+      [](const Path& path) {
+        TensorFile file = load_safetensors(path);
+        return std::pair(std::move(file.tensors), std::move(file.metadata));
+      },
+      waits);
+  core.def(
+      "save_safetensors",
+      [](const Path& path, const NamedTensors& tensors, const Metadata& metadata) {
+        save_safetensors(path, {.tensors = tensors, .metadata = metadata});
+      },
+      waits);
+  core.def(
+      "save_checkpoint",
+      [](const Path& path, const Members& model, const optim::Optimizer& optimizer, const Metadata& metadata) {
+        save_checkpoint(path, model, optimizer, metadata);
+      },
+      waits);
+  core.def(
+      "load_checkpoint",
+      [](const Path& path, Members& model, optim::Optimizer& optimizer) {
+        return load_checkpoint(path, model, optimizer);
+      },
+      waits);
+}
+
+}  // namespace warmfuse::python

@@ -1,0 +1,50 @@
+// What warmfuse.optim needs of the engine.
+
+#include "warmfuse/optim.h"
+
+#include <nanobind/stl/array.h>
+
+#include "binding.h"
+
+namespace warmfuse::python {
+namespace {
+
+template <class Rule, class Options, class... Values>
+void bind_rule(nb::module_& core, const char* name) {
+  nb::class_<Rule, optim::Optimizer>(core, name)
+      .def(
+          "__init__",
+          [](Rule* self, const Tensors& parameters, Values... values) {
+            new (self) Rule(parameters, Options{values...});
+          },
+          waits)
+      .def(
+          "add_param_group",
+          [](Rule& self, const Tensors& parameters, Values... values) {
+            self.add_param_group(parameters, Options{values...});
+          },
+          waits);
+}
+
+}  // namespace
+
+void bind_optimizers(nb::module_& core) {
+  using optim::Optimizer;
+  using Betas = std::array<double, 2>;
+  nb::class_<Optimizer>(core, "Optimizer")
+      .def("step", &Optimizer::step, records)
+      .def("zero_grad", &Optimizer::zero_grad)
+      .def("lr", &Optimizer::lr, waits)
+      .def("set_lr", nb::overload_cast<double, std::size_t>(&Optimizer::set_lr), records)
+      .def("hyperparameter", &Optimizer::hyperparameter)
+      .def("set_hyperparameter", &Optimizer::set_hyperparameter)
+      .def("state_dict", &Optimizer::state_dict, records)
+      .def("load_state_dict", &Optimizer::load_state_dict, waits);
+  bind_rule<optim::SGD, optim::SGDOptions, double, double, double, double, bool>(core, "SGD");
+  bind_rule<optim::Adam, optim::AdamOptions, double, Betas, double, double>(core, "Adam");
+  bind_rule<optim::AdamW, optim::AdamWOptions, double, Betas, double, double>(core, "AdamW");
+  core.def("clip_grad_norm_", &optim::clip_grad_norm_, records);
+  core.def("clip_grad_value_", &optim::clip_grad_value_, records);
+}
+
+}  // namespace warmfuse::python
