@@ -97,6 +97,15 @@ SharedMemory hand_over(const Tensor& tensor, const std::optional<Shape>& given_o
       .data = array.data(), .dtype = array.dtype, .shape = tensor.shape(), .strides = strides, .owner = array.buffer};
 }
 
+/// `tensor`, in a recording, as a value that the backward pass will not look for in the tensor's memory.
+Tensor snapshot(const Tensor& tensor) {
+  return runtime::record([&] {
+    const ir::Value value = runtime::value_of("snapshot", tensor);
+    const runtime::OriginScope keep(ir::Saving::Keep);
+    return runtime::tensor_of(runtime::builder().add(ir::Op::Alias, value.dtype(), value.shape(), {value.id}));
+  });
+}
+
 }  // namespace
 
 void bind_torch_bridge(nb::module_& core) {
@@ -105,6 +114,7 @@ void bind_torch_bridge(nb::module_& core) {
       .def(nb::init<std::uintptr_t, std::uintptr_t>(), "parallel"_a, "thread_number"_a)
       .def("run", &OpenMp::run, "threads"_a, "body"_a,
            nb::sig("def run(self, threads: int, body: object) -> typing.Any"));
+  bridge.def("snapshot", &snapshot, "tensor"_a);
   bridge.def("saved", &saved, "inputs"_a, "outputs"_a);
   bridge.def(
       "hand_over",

@@ -40,6 +40,17 @@ PerNode<bool> read_by_other_chunks(const Program& program) {
   return read;
 }
 
+/// The snapshots, and those views of them that are no larger.
+PerNode<bool> parts_of_snapshots(const Program& program) {
+  PerNode<bool> parts(program.size());
+  for (Id id = 0; id < program.size(); ++id) {
+    const Node& node = program[id];
+    parts[id] =
+        is_snapshot(node) || (kind(node.op) == OpKind::View && node.op != Op::Broadcast && parts[node.inputs[0]]);
+  }
+  return parts;
+}
+
 /// What recomputing a value reads and costs.
 struct Chain {
   Id source = no_id;  ///< The one full-size value, if any.
@@ -51,12 +62,14 @@ struct Chain {
 PerNode<bool> choose_recomputed(const Program& program) {
   const PerNode<bool> stored = stored_by_forward(program);
   const PerNode<bool> crosses = read_by_other_chunks(program);
+  const PerNode<bool> fleeting = parts_of_snapshots(program);
   PerNode<bool> recomputed(program.size());
   PerNode<Chain> chains(program.size());
   for (Id id = 0; id < program.size(); ++id) {
     const Node& node = program[id];
     chains[id] = {.source = id};
     if (node.origin.role != Role::Forward || node.op == Op::Input || node.origin.saving == Saving::Keep) continue;
+    if (fleeting[id]) continue;
 
     if (is_virtual(node) || kind(node.op) == OpKind::View) {
       recomputed[id] = true;
@@ -75,7 +88,8 @@ PerNode<bool> choose_recomputed(const Program& program) {
         chain = {.source = std::max(source, chain.source), .cost = std::max(cost, chain.cost)};
       }
       chain.cost += info(node.op).cost;
-      recomputed[id] = one_source && chain.cost <= max_cost;
+      recomputed[id] = one_source && chain.cost <= max_cost &&
+                       std::ranges::none_of(node.inputs, [&](Id input) { return fleeting[input]; });
       if (recomputed[id]) chains[id] = chain;
     }
   }

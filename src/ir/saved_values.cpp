@@ -107,11 +107,15 @@ BackwardNeeds backward_needs(const Program& forward) {
   const auto must_be_kept = [&](Id id) { return id < forward.size() && !recomputed[id]; };
   const PerNode<bool> read = needed_back_to(joint, forward.size(), must_be_kept);
   const PerNode<bool> involved = needed_back_to(joint, forward.size(), [](Id) { return false; });
+  PerNode<bool> unrepeatable(forward.size());
   for (Id id = 0; id < forward.size(); ++id) {
+    unrepeatable[id] = is_snapshot(forward[id]) ||
+                       std::ranges::any_of(forward[id].inputs, [&](Id input) { return unrepeatable[input]; });
     if (forward[id].op == Op::Input) {
       if (involved[id]) needs.inputs.push_back(id);
     } else if (read[id] && must_be_kept(id)) {
       needs.saved.push_back(id);
+      if (unrepeatable[id]) needs.unrepeatable.push_back(id);
     }
   }
   return needs;
@@ -119,11 +123,14 @@ BackwardNeeds backward_needs(const Program& forward) {
 
 BackwardProgram backward_program(const Program& forward, const BackwardNeeds& needs, const BackwardRequest& request) {
   const Joint joint = join(forward, request);
-  const auto is_saved = [&](Id id) { return request.use_saved && std::ranges::binary_search(needs.saved, id); };
+  const std::vector<Id>& saved = request.create_graph ? needs.unrepeatable : needs.saved;
+  const auto is_saved = [&](Id id) { return request.use_saved && std::ranges::binary_search(saved, id); };
   const PerNode<bool> needed = needed_back_to(joint.program, forward.size(), is_saved);
 
   PerNode<bool> starts_history(joint.program.size());
-  for (const Id output : forward.outputs) starts_history[output] = request.create_graph && forward[output].tracked;
+  for (const std::vector<Id>* values : {&forward.outputs, &saved}) {
+    for (const Id id : *values) starts_history[id] = request.create_graph && forward[id].tracked;
+  }
 
   BackwardProgram result;
   result.spends = spent_outputs(forward, needs, request);
@@ -134,7 +141,7 @@ BackwardProgram backward_program(const Program& forward, const BackwardNeeds& ne
   rewriter.visit([&](Id id, Node&& node) -> Value {
     // If this program is differentiated in turn, a region's derivative will look for its statistics.
     const Id region = node.op == Op::Result ? joint.program[id].inputs[0] : no_id;
-    if (!needed[id] && !(region != no_id && request.create_graph && needed[region])) return {};
+    if (!needed[id] && !(region != no_id && request.create_graph && needed[region] && !is_saved(region))) return {};
     if (region != no_id) node.inputs = {computed[region]};
     if (is_saved(id))
       node = {.op = Op::Input, .dtype = node.dtype, .shape = node.shape, .attrs = dense_strides(node.shape)};

@@ -29,6 +29,8 @@ struct BackwardNeeds {
   std::vector<Id> inputs;
   /// The computed values that the backward program reads.
   std::vector<Id> saved;
+  /// Those of them that come from a snapshot, and so cannot be computed afresh.
+  std::vector<Id> unrepeatable;
 };
 BackwardNeeds backward_needs(const Program& forward);
 
@@ -44,7 +46,7 @@ struct BackwardRequest {
   std::vector<Id> wanted;
   /// Whether the saved values are at hand; else the forward is computed again from the inputs.
   bool use_saved = true;
-  /// Whether the result will be differentiated in turn. Saved values have no history, so it excludes them.
+  /// Whether the result will be differentiated in turn. It then reads only the unrepeatable saved values.
   bool create_graph = false;
 };
 
@@ -53,7 +55,7 @@ struct BackwardProgram {
   /// Per input of `program`: the forward node that it is, or the forward's size plus the index of a seed.
   std::vector<Id> inputs;
   /// Likewise for its gradient sources. The forward's tracked outputs are among them, so that the history of a
-  /// gradient passes through those, as it would from one eager op to the next.
+  /// gradient passes through those, as it would from one eager op to the next. So are unrepeatable values.
   std::vector<Id> sources;
   /// Per wanted node: the position of its gradient among the outputs, or -1 if it has none.
   std::vector<int> gradients;

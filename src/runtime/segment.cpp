@@ -149,7 +149,8 @@ void run_and_assign(Segment& segment) {
 
   arrays.erase(arrays.begin(), arrays.begin() + std::ssize(segment.outputs));
   const std::shared_ptr<GradNode> node = make_segment_node(segment, std::move(arrays));
-  for (int i = 0; i < node->outputs(); ++i) segment.outputs[compiled.needs.outputs[i].position]->edge = {node, i};
+  for (int i = 0; i < std::ssize(compiled.needs.outputs); ++i)
+    segment.outputs[compiled.needs.outputs[i].position]->edge = {node, i};
 }
 
 }  // namespace

@@ -42,20 +42,29 @@ std::vector<Edge> reached_sources(Segment& segment) {
   return std::move(segment.sources);
 }
 
+/// The unrepeatable values count as further outputs, which only the history of a gradient leads to.
+int output_count(const ir::BackwardNeeds& needs) {
+  return static_cast<int>(needs.outputs.size() + needs.unrepeatable.size());
+}
+
 /// A whole compiled call, or one eager op, as a single node of the autograd graph.
 class SegmentNode final : public GradNode {
  public:
   SegmentNode(Segment& segment, std::vector<Array> saved)
-      : GradNode(static_cast<int>(segment.compiled->needs.outputs.size()), reached_sources(segment)),
+      : GradNode(output_count(segment.compiled->needs), reached_sources(segment)),
         forward_(segment.compiled),
         account_(segment.account),
         scalars_(std::move(segment.scalars)),
-        spent_(static_cast<std::size_t>(outputs())),
+        spent_(needs().outputs.size()),
         renames_(segment.renames),
         arrow_(trace::enabled() ? trace::flow_start(arrow_name) : 0) {
-    for (int i = 0; i < outputs(); ++i) {
+    for (int i = 0; i < results(); ++i) {
       const Device home = segment.outputs[needs().outputs[i].position]->array.device;
       if (home != forward_->device) moved_outputs_.emplace(i, home);
+    }
+    for (const ir::Id id : needs().unrepeatable) {
+      Array& value = saved[position_in(needs().saved, id)];
+      if (value.buffer->is_shared()) value = value.copy_to(value.device);
     }
     inputs_.reserve(forward_->kept_inputs.size());
     for (const int input : forward_->kept_inputs) inputs_.push_back(std::move(segment.inputs[input]));
@@ -90,7 +99,11 @@ class SegmentNode final : public GradNode {
 
  private:
   const ir::BackwardNeeds& needs() const { return forward_->needs; }
-  ir::Id output_id(int output) const { return forward_->program().outputs[needs().outputs[output].position]; }
+  int results() const { return static_cast<int>(needs().outputs.size()); }
+  ir::Id output_id(int output) const {
+    if (output >= results()) return needs().unrepeatable[output - results()];
+    return forward_->program().outputs[needs().outputs[output].position];
+  }
 
   /// Ends the lease. While the graph of some output is whole, the inputs stay, to compute it again from.
   void release(const std::vector<bool>& spends) {
@@ -104,12 +117,12 @@ class SegmentNode final : public GradNode {
     end_segment("its backward pass goes on into history from before the call");
     ir::BackwardRequest request{.seeds = {},
                                 .wanted = std::move(wanted),
-                                .use_saved = lease_ && !visit.create_graph,
+                                .use_saved = lease_ && (!visit.create_graph || !needs().unrepeatable.empty()),
                                 .create_graph = visit.create_graph};
     std::vector<const TensorImpl*> seeds;
     for (int i = 0; i < outputs(); ++i) {
       if (!visit.grads[i].defined()) continue;
-      if (spent_[i]) fail_spent();
+      if (i < results() ? spent_[i] : !lease_) fail_spent();
       const Array& grad = array_of("backward", visit.grads[i]);
       seeds.push_back(visit.grads[i].impl().get());
       request.seeds.push_back({.output = output_id(i),
@@ -180,12 +193,13 @@ class SegmentNode final : public GradNode {
     return grads;
   }
 
-  /// Of a gradient source or an output of the forward.
+  /// Of a gradient source, an output of the forward or an unrepeatable value.
   Edge history_of(ir::Id id) {
     if (std::ranges::binary_search(needs().sources, id)) return next()[position_in(needs().sources, id)];
     const int output =
-        *std::ranges::lower_bound(std::views::iota(0, outputs()), id, {}, [&](int i) { return output_id(i); });
-    return {shared_from_this(), output};
+        *std::ranges::lower_bound(std::views::iota(0, results()), id, {}, [&](int i) { return output_id(i); });
+    if (output < results() && output_id(output) == id) return {shared_from_this(), output};
+    return {shared_from_this(), results() + static_cast<int>(position_in(needs().unrepeatable, id))};
   }
 
   const Array& kept(ir::Id id) const {
