@@ -25,12 +25,13 @@ struct TensorFile {
 };
 
 /// Reads a safetensors file; the tensors come in the order of their data. Anything malformed is an Error that names
-/// the file and the cause. The dtypes are BOOL, U8, I32, I64, F16, BF16, F32 and F64, a tensor has at most `max_rank`
-/// dimensions, and the header takes at most 100 MB.
+/// the file and the cause. I8, I16 and U16 load as int32, U32 and U64 as int64, and the F8 dtypes as bfloat16, all
+/// exactly. A tensor has at most `max_rank` dimensions, and the header takes at most 100 MB.
+/// Given an index, such as model.safetensors.index.json, it reads all the shards that this lists.
 TensorFile load_safetensors(const std::filesystem::path& path);
 
 /// Writes a safetensors file atomically: after an error, a crash or a power cut, `path` holds either the old file
-/// or the whole new one. Names must be distinct, and names and metadata must be UTF-8.
+/// or the whole new one. A symbolic link is followed. Names must be distinct, and names and metadata must be UTF-8.
 void save_safetensors(const std::filesystem::path& path, const TensorFile& file);
 
 /// Saves the model, the optimizer and the random generator as one safetensors file, atomically. `metadata` is for

@@ -7,6 +7,8 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 DTYPES = ["bool", "uint8", "int32", "int64", "float16", "bfloat16", "float32", "float64"]
+WIDENED = ["int8", "int16", "uint16", "uint32", "uint64"]
+WIDENED += [f"float8_{kind}" for kind in ["e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu"]]
 METADATA = {"format": "pt", "": "", 'a "kéy"\n': "\0\U0001f642"}
 
 
@@ -42,10 +44,26 @@ def test_it_reads_ours(tmp_path):
         assert file.metadata() == METADATA
 
 
-def test_a_dtype_that_we_lack_is_named(tmp_path):
-    save_file({"weight": torch.zeros(2, dtype=torch.int16)}, tmp_path / "file")
-    with pytest.raises(wf.Error, match="tensor 'weight' has the unsupported dtype I16"):
+@pytest.mark.parametrize("name", WIDENED)
+def test_a_dtype_that_we_lack_is_widened_exactly(tmp_path, name):
+    every_byte = torch.arange(256, dtype=torch.uint8)
+    stored = (every_byte // 2 if name == "uint64" else every_byte).view(getattr(torch, name))
+    save_file({"weight": torch.ones(3), "stored": stored}, tmp_path / "file")
+    tensors, _ = wf.load_safetensors(tmp_path / "file")
+    expected = stored.to(torch.float64 if stored.is_floating_point() else torch.int64)
+    loaded = torch.from_dlpack(tensors["stored"]).to(expected.dtype)
+    torch.testing.assert_close(loaded, expected, rtol=0, atol=0, equal_nan=True)
+    assert tensors["weight"].tolist() == [1, 1, 1]
+
+
+def test_what_cannot_be_loaded_is_named(tmp_path):
+    save_file({"weight": torch.zeros(2, dtype=torch.complex64)}, tmp_path / "file")
+    with pytest.raises(wf.Error, match="tensor 'weight' has the unsupported dtype C64"):
         wf.load_safetensors(tmp_path / "file")
+    for as_zip in [True, False]:
+        torch.save({"weight": torch.zeros(2)}, tmp_path / "file", _use_new_zipfile_serialization=as_zip)
+        with pytest.raises(wf.Error, match=r"load it with torch\.load"):
+            wf.load_safetensors(tmp_path / "file")
 
 
 def test_a_checkpoint_that_it_has_written_again_still_loads(tmp_path):

@@ -188,12 +188,19 @@ Buffer::Buffer(std::int64_t bytes, Device device) : size_(bytes), device_(device
 Buffer::Buffer(std::byte* data, std::int64_t bytes, std::shared_ptr<const void> owner)
     : data_(data), size_(bytes), is_shared_(true), owner_(std::move(owner), data) {}
 
+Buffer Buffer::unpooled(std::int64_t bytes) {
+  Buffer buffer(bytes);
+  buffer.is_pooled_ = false;
+  return buffer;
+}
+
 Buffer::Buffer(Buffer&& other) noexcept
     : data_(std::exchange(other.data_, nullptr)),
       size_(std::exchange(other.size_, 0)),
       origin_(other.origin_),
       device_(other.device_),
       is_shared_(other.is_shared_),
+      is_pooled_(other.is_pooled_),
       owner_(std::move(other.owner_)) {}
 
 Buffer& Buffer::operator=(Buffer&& other) noexcept {
@@ -203,6 +210,7 @@ Buffer& Buffer::operator=(Buffer&& other) noexcept {
   std::swap(origin_, taken.origin_);
   std::swap(device_, taken.device_);
   std::swap(is_shared_, taken.is_shared_);
+  std::swap(is_pooled_, taken.is_pooled_);
   std::swap(owner_, taken.owner_);
   return *this;
 }
@@ -211,8 +219,10 @@ Buffer::~Buffer() {
   if (data_ == nullptr || owner_) return;
   if (device_.is_cuda()) {
     cuda::deallocate(device_, data_, size_);
-  } else {
+  } else if (is_pooled_) {
     LockedPool()->recycle(data_, size_);
+  } else {
+    LockedPool()->deallocate(data_, capacity_for(size_));
   }
 }
 
@@ -240,6 +250,7 @@ std::shared_ptr<const void> Buffer::keep_alive() {
     owner->data_ = data_;
     owner->size_ = size_;
     owner->device_ = device_;
+    owner->is_pooled_ = is_pooled_;
     owner_ = std::move(owner);
   }
   return owner_;

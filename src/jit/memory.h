@@ -24,6 +24,8 @@ class Buffer {
   explicit Buffer(std::int64_t bytes, Device device = {});
   /// Another library's memory on the CPU, at any address, which `owner` keeps alive.
   Buffer(std::byte* data, std::int64_t bytes, std::shared_ptr<const void> owner);
+  /// Memory on the CPU that goes back to the system when it is freed, for what no later call will ask for again.
+  static Buffer unpooled(std::int64_t bytes);
   Buffer(Buffer&& other) noexcept;
   Buffer& operator=(Buffer&& other) noexcept;
   ~Buffer();
@@ -53,6 +55,7 @@ class Buffer {
   RunNumber origin_ = 0;
   Device device_;
   bool is_shared_ = false;
+  bool is_pooled_ = true;
   /// If set, it frees the memory, and this buffer does not.
   std::shared_ptr<const void> owner_;
 };

@@ -3,7 +3,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <array>
 #include <nlohmann/json.hpp>
 #include <ranges>
 #include <unordered_set>
@@ -18,31 +17,18 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr const char* metadata_key = "__metadata__";
-constexpr std::array<std::pair<DType, std::string_view>, 8> dtype_codes = {{{DType::Bool, "BOOL"},
-                                                                            {DType::UInt8, "U8"},
-                                                                            {DType::Int32, "I32"},
-                                                                            {DType::Int64, "I64"},
-                                                                            {DType::Float16, "F16"},
-                                                                            {DType::BFloat16, "BF16"},
-                                                                            {DType::Float32, "F32"},
-                                                                            {DType::Float64, "F64"}}};
 
-std::string_view code_of(DType dtype) {
-  for (const auto& [known, code] : dtype_codes) {
-    if (known == dtype) return code;
-  }
-  internal_error("safetensors has no code for {}", dtype);
-}
+std::string_view code_of(DType dtype) { return std::ranges::find(stored_types(), dtype, &StoredType::dtype)->code; }
 
-DType parse_dtype(const std::string& name, const Json& fields) {
+const StoredType& parse_dtype(const std::string& name, const Json& fields) {
   const auto field = fields.find("dtype");
   if (field == fields.end() || !field->is_string()) fail("tensor '{}' has no dtype", name);
   const auto& wanted = field->get_ref<const std::string&>();
-  for (const auto& [dtype, code] : dtype_codes) {
-    if (code == wanted) return dtype;
+  for (const StoredType& type : stored_types()) {
+    if (type.code == wanted) return type;
   }
   fail("tensor '{}' has the unsupported dtype {}; warmfuse reads {}", name, excerpt(wanted),
-       fmt::to_string(fmt::join(std::views::values(dtype_codes), ", ")));
+       fmt::to_string(fmt::join(std::views::transform(stored_types(), &StoredType::code), ", ")));
 }
 
 std::vector<std::int64_t> parse_counts(const std::string& name, const Json& fields, const char* key) {
@@ -58,7 +44,7 @@ std::vector<std::int64_t> parse_counts(const std::string& name, const Json& fiel
 
 Entry parse_entry(const std::string& whole_name, const Json& fields) {
   const std::string name = excerpt(whole_name);
-  const DType dtype = parse_dtype(name, fields);
+  const StoredType& type = parse_dtype(name, fields);
   const std::vector<std::int64_t> sizes = parse_counts(name, fields, "shape");
   const std::vector<std::int64_t> offsets = parse_counts(name, fields, "data_offsets");
   if (sizes.size() > max_rank) fail("tensor '{}' has {} dimensions; the most is {}", name, sizes.size(), max_rank);
@@ -66,17 +52,17 @@ Entry parse_entry(const std::string& whole_name, const Json& fields) {
 
   const Shape shape(sizes);
   // Zeros are left out, since the strides of an empty tensor must not overflow either.
-  std::int64_t extent = size_of(dtype);
+  std::int64_t extent = size_of(type.dtype);
   for (const std::int64_t size : shape) {
     if (__builtin_mul_overflow(extent, std::max<std::int64_t>(size, 1), &extent)) {
-      fail("tensor '{}' is too large: {}{}", name, dtype, shape);
+      fail("tensor '{}' is too large: {}{}", name, type.code, shape);
     }
   }
-  if (const std::int64_t bytes = shape.numel() * size_of(dtype); offsets[1] - offsets[0] != bytes) {
-    fail("tensor '{}' is {}{}, which takes {} bytes, but its data_offsets are [{}, {}]", name, dtype, shape, bytes,
+  if (const std::int64_t bytes = shape.numel() * type.bytes; offsets[1] - offsets[0] != bytes) {
+    fail("tensor '{}' is {}{}, which takes {} bytes, but its data_offsets are [{}, {}]", name, type.code, shape, bytes,
          offsets[0], offsets[1]);
   }
-  return {.name = whole_name, .dtype = dtype, .shape = shape, .begin = offsets[0], .end = offsets[1]};
+  return {.name = whole_name, .type = &type, .shape = shape, .begin = offsets[0], .end = offsets[1]};
 }
 
 /// Follows the parser, holding one tensor's fields at a time. A whole document could take a hundred times the memory of

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "runtime/safetensors_dtypes.h"
 #include "support/function_ref.h"
 #include "warmfuse/checkpoint.h"
 
@@ -20,10 +21,13 @@ using MetadataCheck = FunctionRef<void(const Metadata&)>;
 /// One tensor. The offsets count from the end of the header.
 struct Entry {
   std::string name;
-  DType dtype;
+  const StoredType* type;
   Shape shape;
   std::int64_t begin;
   std::int64_t end;
+
+  /// The memory that it takes once loaded.
+  std::int64_t bytes() const { return shape.numel() * size_of(type->dtype); }
 };
 
 struct Header {

@@ -34,7 +34,19 @@ void check_size_limit(std::int64_t offset, std::size_t bytes) {
 
 // Thread ids repeat between containers that share a folder, so the time goes in too.
 std::filesystem::path temporary_name(std::filesystem::path path) {
+  constexpr std::size_t longest = 220;  // Leaves room for the suffix in the 255 bytes of a name.
+  path.replace_filename(path.filename().string().substr(0, longest));
   return path += fmt::format(".{:x}-{:x}.tmp", gettid(), std::chrono::system_clock::now().time_since_epoch().count());
+}
+
+/// Where a write to `path` would go, which need not exist yet.
+std::filesystem::path writable_target(std::filesystem::path path) {
+  // The system follows the links first, so that its rules hold: on loops, and on others' links in a shared folder.
+  if (::faccessat(AT_FDCWD, path.c_str(), W_OK, AT_EACCESS) != 0 && errno != ENOENT) {
+    throw std::system_error(errno, std::generic_category());
+  }
+  while (is_symlink(path)) path = path.parent_path() / read_symlink(path);
+  return path;
 }
 
 }  // namespace
@@ -92,6 +104,20 @@ void File::sync() const {
 }
 
 void File::touch() const noexcept { ::futimens(descriptor_, nullptr); }
+
+void File::take_access_of(const struct stat& other) const noexcept {
+  const bool has_group = ::fchown(descriptor_, other.st_uid, other.st_gid) == 0 ||
+                         ::fchown(descriptor_, static_cast<uid_t>(-1), other.st_gid) == 0;
+  // Another group gets no more than everyone had.
+  const mode_t group = has_group ? S_IRWXG : (other.st_mode & S_IRWXO) << 3;
+  ::fchmod(descriptor_, other.st_mode & (S_IRWXU | group | S_IRWXO));
+}
+
+// The successor of a private file must at no time be open to others.
+PendingFile::PendingFile(const std::filesystem::path& path)
+    : PendingFile(writable_target(path), exists(path) ? S_IRUSR | S_IWUSR : DEFFILEMODE) {
+  if (struct stat old = {}; ::stat(path_.c_str(), &old) == 0) file_.take_access_of(old);
+}
 
 PendingFile::PendingFile(std::filesystem::path path, mode_t mode)
     : path_(std::move(path)), temporary_(temporary_name(path_)), file_(temporary_, O_WRONLY | O_CREAT | O_EXCL, mode) {}

@@ -34,6 +34,8 @@ class File {
   void sync() const;
   /// Sets the modification time to now, if this user may.
   void touch() const noexcept;
+  /// Takes the owner, the group and the permissions of another file, as far as this user may.
+  void take_access_of(const struct stat& other) const noexcept;
 
  private:
   int descriptor_;
@@ -42,6 +44,10 @@ class File {
 /// A file that appears whole or not at all. It is written as `<path>.<unique>.tmp`, and removed unless published.
 class PendingFile {
  public:
+  /// For a file of the user's, which ends as if it had been written in place: links are followed, a file that may not
+  /// be written is refused, and the new one has the owner and the permissions of the old.
+  explicit PendingFile(const std::filesystem::path& path);
+  /// For a file of our own, which takes the place of whatever has the name, even of a link.
   PendingFile(std::filesystem::path path, mode_t mode);
   PendingFile(const PendingFile&) = delete;
   PendingFile& operator=(const PendingFile&) = delete;

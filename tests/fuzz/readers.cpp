@@ -95,16 +95,21 @@ bool read_tensor_file(std::string_view input) {
   const std::string bytes = framed(input);
   const std::string path = file_of(bytes);
   return accepts(path, [&] {
-    std::string data;
-    std::set<std::string> names;
-    for (const auto& [name, tensor] : load_safetensors(path).tensors) {
-      require(names.insert(name).second, "a name comes twice");
-      data += elements_of(tensor);
-    }
+    const TensorFile file = load_safetensors(path);
     std::uint64_t length = 0;
     std::memcpy(&length, bytes.data(), sizeof length);
-    require(bytes.substr(sizeof length + length) == data, "the tensors are not the file's data");
-    require(nlohmann::json::accept(bytes.substr(sizeof length, length)), "the header is not JSON");
+    const auto header = nlohmann::json::parse(bytes.substr(sizeof length, length));
+    std::string_view data = std::string_view(bytes).substr(sizeof length + length);
+    std::set<std::string> names;
+    for (const auto& [name, tensor] : file.tensors) {
+      require(names.insert(name).second, "a name comes twice");
+      const auto [begin, end] = header.at(name).at("data_offsets").get<std::array<std::size_t, 2>>();
+      const std::string elements = elements_of(tensor);
+      const bool is_widened = elements.size() > end - begin;
+      require(is_widened || data.starts_with(elements), "a tensor is not the file's data");
+      data.remove_prefix(end - begin);
+    }
+    require(data.empty(), "some of the file's data is in no tensor");
   });
 }
 

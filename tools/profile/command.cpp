@@ -14,8 +14,7 @@ void write_page(const std::filesystem::path& path, const std::string& page) {
   try {
     // Publishing would put a file in the place of a device or a pipe.
     if (exists(path) && !is_regular_file(path)) fail("--html: {} is not a file", path.string());
-    constexpr mode_t anyone = 0666;
-    PendingFile file(weakly_canonical(path), anyone);
+    PendingFile file(path);
     file.write(std::as_bytes(std::span(page)));
     file.publish();
   } catch (const std::system_error& error) {
