@@ -92,7 +92,7 @@ SharedMemory hand_over(const Tensor& tensor, const std::optional<Shape>& given_o
     const GradMode untracked(false);
     array = runtime::record([&] { return tensor.permute(order).clone(); }).impl()->array;
   }
-  array.buffer->mark_shared();
+  array.buffer->set_sharing(exec::Sharing::Steady);
   return {
       .data = array.data(), .dtype = array.dtype, .shape = tensor.shape(), .strides = strides, .owner = array.buffer};
 }

@@ -1,6 +1,7 @@
 #include "ir/builder.h"
 
 #include <algorithm>
+#include <array>
 #include <limits>
 #include <numeric>
 
@@ -63,6 +64,12 @@ Value detach(Value x) {
       {.op = Op::Alias, .dtype = x.dtype(), .shape = x.shape(), .inputs = {x.id}, .origin = x.builder->origin});
 }
 
+Value graft(Value value, Value carrier) {
+  const Value grafted = value.builder->add(Op::Graft, value.dtype(), value.shape(), {detach(value).id, carrier.id});
+  value.builder->program.nodes.back().tracked = true;
+  return grafted;
+}
+
 Value reshape(Value x, const Shape& shape) { return x.node().shape == shape ? x : unary(Op::Reshape, x, shape); }
 
 Value permute(Value x, const Shape& order) {
@@ -98,6 +105,23 @@ Value concat(std::span<const Value> parts, std::int64_t axis) {
     inputs.push_back(part.id);
   }
   return parts[0].builder->add(Op::Concat, parts[0].dtype(), shape, std::move(inputs), {axis});
+}
+
+Value dilate(Value x, std::int64_t axis, std::int64_t step) {
+  const Shape shape = x.shape();
+  const std::int64_t length = shape[axis];
+  const Shape spread{shape.product(0, axis + 1), 1, shape.product(axis + 1, shape.size())};
+  const std::array parts{reshape(x, spread), x.builder->constant(0, x.dtype(), spread.with(1, step - 1))};
+  return slice(reshape(concat(parts, 1), shape.with(axis, length * step)), axis, 0, (length - 1) * step + 1);
+}
+
+Value put(Value x, Value part, std::int64_t axis, std::int64_t start, std::int64_t step) {
+  if (step > 1 && part.shape()[axis] > 1) {
+    const Value is_new = dilate(x.builder->constant(true, DType::Bool, part.shape()), axis, step);
+    const Value spread = dilate(part, axis, step);
+    part = select(is_new, spread, slice(x, axis, start, spread.shape()[axis]));
+  }
+  return x.builder->add(Op::Put, x.dtype(), x.shape(), {x.id, part.id}, {axis, start});
 }
 
 Value reduce(Op op, Value x, const Shape& axes) {

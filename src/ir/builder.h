@@ -73,6 +73,8 @@ inline Value operator/(double a, Value b) { return constant_like(b, a) / b; }
 
 /// The same value, closed to gradients.
 Value detach(Value x);
+/// `value`, with the history of the tracked `carrier` in place of its own.
+Value graft(Value value, Value carrier);
 Value reshape(Value x, const Shape& shape);
 Value permute(Value x, const Shape& order);
 /// Swaps the last two dimensions.
@@ -81,6 +83,10 @@ Value transpose(Value x);
 Value broadcast(Value x, const Shape& shape);
 Value slice(Value x, std::int64_t axis, std::int64_t start, std::int64_t length, std::int64_t step = 1);
 Value concat(std::span<const Value> parts, std::int64_t axis);
+/// Puts `step - 1` zeros between neighbours along `axis`.
+Value dilate(Value x, std::int64_t axis, std::int64_t step);
+/// `x` with `part` in place of the slice that has its length. The step is positive.
+Value put(Value x, Value part, std::int64_t axis, std::int64_t start, std::int64_t step = 1);
 
 // These take any dtype: they compute in the narrowest wide one that holds it, and cast back.
 

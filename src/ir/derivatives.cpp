@@ -92,6 +92,7 @@ Value derivative(Value result, std::size_t operand, Value grad) {
   switch (result.node().op) {
     case Op::Copy:
     case Op::Alias:
+    case Op::Graft:
     case Op::Add: return grad;
     case Op::Cast: return cast(grad, x.dtype());
     case Op::Neg: return -grad;
@@ -125,6 +126,9 @@ Value derivative(Value result, std::size_t operand, Value grad) {
     case Op::Max:
     case Op::Min: return share_of_extreme(x, result, attrs, grad);
     case Op::Concat: return concat_derivative(result, operand, grad);
+    case Op::Put:
+      return operand == 0 ? put(grad, zeros_like(in(1)), attrs[0], attrs[1])
+                          : slice(grad, attrs[0], attrs[1], x.shape()[attrs[0]]);
     case Op::Gather: return scatter_add(zeros_like(x), in(1), grad, attrs[0]);
     case Op::ScatterAdd: return operand == 0 ? grad : gather(grad, in(1), attrs[0]);
     case Op::Matmul: return matmul_derivative(in(0), in(1), operand, grad);

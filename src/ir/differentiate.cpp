@@ -1,7 +1,6 @@
 #include "ir/differentiate.h"
 
 #include <algorithm>
-#include <array>
 #include <unordered_map>
 
 #include "ir/derivatives.h"
@@ -17,15 +16,6 @@ struct Piece {
 
   std::int64_t end() const { return start + grad.shape()[axis]; }
 };
-
-/// Puts `step - 1` zeros between neighbours along `axis`.
-Value dilate(Value x, std::int64_t axis, std::int64_t step) {
-  const Shape shape = x.shape();
-  const std::int64_t length = shape[axis];
-  const Shape spread{shape.product(0, axis + 1), 1, shape.product(axis + 1, shape.size())};
-  const std::array parts{reshape(x, spread), x.builder->constant(0, x.dtype(), spread.with(1, step - 1))};
-  return slice(reshape(concat(parts, 1), shape.with(axis, length * step)), axis, 0, (length - 1) * step + 1);
-}
 
 Piece piece_of(const Shape& slice_attrs, Value grad) {
   const std::int64_t axis = slice_attrs[0];
@@ -64,6 +54,17 @@ Value assemble(std::vector<Piece>& pieces, Value whole) {
   return concat(parts, axis);
 }
 
+/// Adds to a Put by another, so that a chain of writes and reads costs its slices in the backward too.
+Value add_to_put(Value sum, const Piece& piece) {
+  Builder& builder = *sum.builder;
+  const std::int64_t length = piece.end() - piece.start;
+  const Node& part = builder.program[sum.node().inputs[1]];
+  const bool fills_gap =
+      is_constant(part, 0) && sum.node().attrs == Shape{piece.axis, piece.start} && part.shape[piece.axis] == length;
+  if (fills_gap) return put(builder[sum.node().inputs[0]], piece.grad, piece.axis, piece.start);
+  return put(sum, slice(sum, piece.axis, piece.start, length) + piece.grad, piece.axis, piece.start);
+}
+
 /// The contributions to each node's gradient so far.
 class Gradients {
  public:
@@ -77,6 +78,10 @@ class Gradients {
     if (auto entry = pieces_.extract(value.id)) {
       std::vector<Piece>& pieces = entry.mapped();
       std::ranges::stable_sort(pieces, {}, &Piece::start);
+      if (Value& sum = sums_[value.id]; sum && sum.node().op == Op::Put) {
+        for (const Piece& piece : pieces) sum = add_to_put(sum, piece);
+        return sum;
+      }
       while (!pieces.empty()) add(value.id, assemble(pieces, value));
     }
     return sums_[value.id];
@@ -107,7 +112,7 @@ PerNode<bool> leading_to(const Program& program, std::span<const Id> wanted) {
 PerNode<bool> used_up(const Program& program, const PerNode<bool>& reached, std::span<const Id> wanted) {
   const auto saves_nothing = [](Op op) {
     return kind(op) == OpKind::View || op == Op::Add || op == Op::Sub || op == Op::Neg || op == Op::Cast ||
-           op == Op::Copy || op == Op::Sum || op == Op::Concat || is_exchange(op);
+           op == Op::Copy || op == Op::Sum || op == Op::Concat || op == Op::Put || is_exchange(op);
   };
   const PerNode<bool> leads = leading_to(program, wanted);
   PerNode<bool> used(program.size());

@@ -56,6 +56,8 @@ enum class Op : std::uint8_t {
   Replicate,
   /// (rows of a table, carrier, their ids). The first operand. The carrier's gradient is the rows' as a row set.
   TableRows,
+  /// (value, carrier). The first operand, whose gradient goes to the carrier instead.
+  Graft,
   Reshape,    ///< Row-major order is kept.
   Permute,    ///< attrs: for each dimension of the result, the operand's.
   Broadcast,  ///< Stretches dimensions of size 1. The rank stays.
@@ -67,6 +69,7 @@ enum class Op : std::uint8_t {
   Min,
 
   Concat,      ///< attrs: {axis}.
+  Put,         ///< (base, part), attrs: {axis, start}. The base, with the part in place of as long a slice.
   Gather,      ///< (x, i64 index), attrs: {axis}. Shaped as index, which matches x on the other axes.
   ScatterAdd,  ///< (base, i64 index, source), attrs: {axis}. Index and source match, and match base off the axis.
   /// [..., M, K] by [..., K, N] with equal batch dimensions: f32, f64, or bf16 with an f32 result. One that has no
@@ -167,6 +170,7 @@ inline constexpr auto rows = std::to_array<OpInfo>({
     {Op::Alias,      "alias",       View,        1,    Any,      true,          0},
     {Op::Replicate,  "replicate",   View,        1,    Any,      true,          0},
     {Op::TableRows,  "table_rows",  View,        3,    Floating, true,          0},
+    {Op::Graft,      "graft",       View,        2,    Floating, true,          0},
     {Op::Reshape,    "reshape",     View,        1,    Any,      true,          0},
     {Op::Permute,    "permute",     View,        1,    Any,      true,          0},
     {Op::Broadcast,  "broadcast",   View,        1,    Any,      true,          0},
@@ -175,6 +179,7 @@ inline constexpr auto rows = std::to_array<OpInfo>({
     {Op::Max,        "max",         Reduction,   1,    Wide,     true,          3},
     {Op::Min,        "min",         Reduction,   1,    Wide,     true,          3},
     {Op::Concat,     "concat",      Other,       -1,   Any,      true,          1},
+    {Op::Put,        "put",         Other,       2,    Any,      true,          1},
     {Op::Gather,     "gather",      Other,       2,    Any,      true,          4},
     {Op::ScatterAdd, "scatter_add", Other,       3,    Wide,     true,          4},
     {Op::Matmul,     "matmul",      Other,       2,    Floating, true,          0},

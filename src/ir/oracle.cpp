@@ -159,6 +159,14 @@ Elements concat(const Node& node, std::span<const Array> parts) {
   });
 }
 
+Elements put(const Node& node, const Array& base, const Array& part) {
+  const std::int64_t axis = node.attrs[0];
+  return by_coordinates(node, [&](const Shape& at) {
+    const std::int64_t within = at[axis] - node.attrs[1];
+    return within >= 0 && within < part.node.shape[axis] ? part[at.with(axis, within)] : base[at];
+  });
+}
+
 /// An index that generated code would trust.
 std::int64_t trusted_index(const Node& node, Bits bits, std::int64_t bound) {
   const auto index = static_cast<std::int64_t>(bits);
@@ -264,6 +272,7 @@ Elements evaluate_node(const Node& node, std::span<const Array> in, std::span<co
     case Op::Alias:
     case Op::Replicate:
     case Op::TableRows:
+    case Op::Graft:
     case Op::Reshape: return in[0].elements;
     case Op::AllReduce:
     case Op::AllGather:
@@ -280,6 +289,7 @@ Elements evaluate_node(const Node& node, std::span<const Array> in, std::span<co
     case Op::Max: return extreme(node, in[0], Op::Maximum);
     case Op::Min: return extreme(node, in[0], Op::Minimum);
     case Op::Concat: return concat(node, in);
+    case Op::Put: return put(node, in[0], in[1]);
     case Op::Gather: return gather(node, in[0], in[1]);
     case Op::ScatterAdd: return scatter_add(node, in[0], in[1], in[2]);
     case Op::Matmul: return matmul(node, in[0], in[1]);

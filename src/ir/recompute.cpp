@@ -51,6 +51,16 @@ PerNode<bool> parts_of_snapshots(const Program& program) {
   return parts;
 }
 
+/// The Puts, and the views that show all of one.
+PerNode<bool> whole_puts(const Program& program) {
+  PerNode<bool> whole(program.size());
+  for (Id id = 0; id < program.size(); ++id) {
+    const Node& node = program[id];
+    whole[id] = node.op == Op::Put || (kind(node.op) == OpKind::View && node.op != Op::Slice && whole[node.inputs[0]]);
+  }
+  return whole;
+}
+
 /// What recomputing a value reads and costs.
 struct Chain {
   Id source = no_id;  ///< The one full-size value, if any.
@@ -63,13 +73,15 @@ PerNode<bool> choose_recomputed(const Program& program) {
   const PerNode<bool> stored = stored_by_forward(program);
   const PerNode<bool> crosses = read_by_other_chunks(program);
   const PerNode<bool> fleeting = parts_of_snapshots(program);
+  const PerNode<bool> is_put = whole_puts(program);
   PerNode<bool> recomputed(program.size());
   PerNode<Chain> chains(program.size());
   for (Id id = 0; id < program.size(); ++id) {
     const Node& node = program[id];
     chains[id] = {.source = id};
     if (node.origin.role != Role::Forward || node.op == Op::Input || node.origin.saving == Saving::Keep) continue;
-    if (fleeting[id]) continue;
+    // Saving a slice of a Put spares writing out each state of a buffer.
+    if (fleeting[id] || (node.op == Op::Slice && is_put[node.inputs[0]])) continue;
 
     if (is_virtual(node) || kind(node.op) == OpKind::View) {
       recomputed[id] = true;

@@ -61,6 +61,8 @@ struct BackwardProgram {
   std::vector<int> gradients;
   /// Per tracked output of the forward: whether this pass uses up a part of its graph.
   std::vector<bool> spends;
+  /// For a recorded program: the positions, in order, of the outputs that only give a tensor its history.
+  std::vector<int> history_only = {};
 };
 BackwardProgram backward_program(const Program& forward, const BackwardNeeds& needs, const BackwardRequest& request);
 

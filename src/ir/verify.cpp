@@ -79,7 +79,7 @@ class NodeVerifier {
     const Shape& from = in(0).shape;
     require(node_.dtype == in(0).dtype, "a view changes the dtype");
     require(node_.op == Op::Reshape || from.size() == node_.shape.size(), "ranks differ");
-    if (node_.op == Op::Alias || node_.op == Op::Replicate || node_.op == Op::TableRows)
+    if (node_.op == Op::Alias || node_.op == Op::Replicate || node_.op == Op::TableRows || node_.op == Op::Graft)
       require(from == node_.shape, "shapes do not match");
     if (node_.op == Op::Reshape) require(from.numel() == node_.shape.numel(), "element counts differ");
     if (node_.op == Op::Permute) {
@@ -151,6 +151,12 @@ class NodeVerifier {
         total += length;
       }
       require(total == node_.shape[axis()], "lengths do not add up");
+    } else if (node_.op == Op::Put) {
+      const std::int64_t length = in(1).shape[axis()];
+      require_type(in(0), node_.dtype, node_.shape);
+      require_type(in(1), node_.dtype, node_.shape.with(axis(), length));
+      require(node_.attrs.size() == 2 && node_.attrs[1] >= 0 && node_.attrs[1] + length <= node_.shape[axis()],
+              "out of bounds");
     } else if (node_.op == Op::Gather) {
       require_type(in(1), DType::Int64, node_.shape);
       require_type(in(0), node_.dtype, node_.shape.with(axis(), in(0).shape[axis()]));

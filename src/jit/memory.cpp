@@ -186,7 +186,7 @@ Buffer::Buffer(std::int64_t bytes, Device device) : size_(bytes), device_(device
 }
 
 Buffer::Buffer(std::byte* data, std::int64_t bytes, std::shared_ptr<const void> owner)
-    : data_(data), size_(bytes), is_shared_(true), owner_(std::move(owner), data) {}
+    : data_(data), size_(bytes), sharing_(Sharing::Borrowed), owner_(std::move(owner), data) {}
 
 Buffer Buffer::unpooled(std::int64_t bytes) {
   Buffer buffer(bytes);
@@ -199,7 +199,7 @@ Buffer::Buffer(Buffer&& other) noexcept
       size_(std::exchange(other.size_, 0)),
       origin_(other.origin_),
       device_(other.device_),
-      is_shared_(other.is_shared_),
+      sharing_(other.sharing_),
       is_pooled_(other.is_pooled_),
       owner_(std::move(other.owner_)) {}
 
@@ -209,7 +209,7 @@ Buffer& Buffer::operator=(Buffer&& other) noexcept {
   std::swap(size_, taken.size_);
   std::swap(origin_, taken.origin_);
   std::swap(device_, taken.device_);
-  std::swap(is_shared_, taken.is_shared_);
+  std::swap(sharing_, taken.sharing_);
   std::swap(is_pooled_, taken.is_pooled_);
   std::swap(owner_, taken.owner_);
   return *this;

@@ -16,6 +16,14 @@ using RunNumber = std::uint64_t;
 /// A GPU's kernels take this for granted of each input's first element.
 inline constexpr std::int64_t gpu_input_alignment = 16;
 
+/// What another library may do with a buffer's memory.
+enum class Sharing : std::uint8_t {
+  None,
+  Steady,    ///< It leaves the memory alone while that is in use here.
+  Lent,      ///< It may write for as long as it holds what `keep_alive` gave.
+  Borrowed,  ///< The memory is its own.
+};
+
 /// Uninitialised memory, aligned to 64 bytes, from a thread-safe pool that keeps freed blocks: first-touch page
 /// faults cost more than most kernels. A failed allocation is an Error that gives the size.
 class Buffer {
@@ -40,9 +48,13 @@ class Buffer {
 
   /// Keeps the memory alive, whichever buffer has it later.
   std::shared_ptr<const void> keep_alive();
-  /// Whether another library may write to the memory.
-  bool is_shared() const { return is_shared_; }
-  void mark_shared() { is_shared_ = true; }
+  /// Whether another library has been shown the memory.
+  bool is_shared() const { return sharing_ != Sharing::None; }
+  /// Whether it may write there at any time.
+  bool may_change() const {
+    return sharing_ == Sharing::Borrowed || (sharing_ == Sharing::Lent && owner_.use_count() > 1);
+  }
+  void set_sharing(Sharing sharing) { sharing_ = sharing; }
 
   /// Notes the run that computes the contents.
   void set_origin(RunNumber run) { origin_ = run; }
@@ -54,7 +66,7 @@ class Buffer {
   std::int64_t size_ = 0;
   RunNumber origin_ = 0;
   Device device_;
-  bool is_shared_ = false;
+  Sharing sharing_ = Sharing::None;
   bool is_pooled_ = true;
   /// If set, it frees the memory, and this buffer does not.
   std::shared_ptr<const void> owner_;

@@ -26,6 +26,10 @@ ir::Program expand_gradients(ir::Program program);
 /// derivatives. Later passes rely on it.
 ir::Program remove_trivial_shapes(ir::Program program);
 
+/// Replaces each Put, and each slice of one, with the parts that it is made of, so that a chain of writes costs its
+/// slices. Runs after all differentiation, and later passes rely on it.
+ir::Program resolve_writes(ir::Program program);
+
 /// Gives each exchange the one before it as a further operand, so that no later pass merges or reorders them.
 ir::Program order_collectives(ir::Program program);
 

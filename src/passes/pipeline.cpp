@@ -32,6 +32,7 @@ constexpr auto preparation = std::to_array<Pass>({
 
 constexpr auto pipeline = std::to_array<Pass>({
     {"remove_trivial_shapes", remove_trivial_shapes},
+    {"resolve_writes", resolve_writes},
     {"order_collectives", order_collectives},
     {"fold", fold},
     {"eliminate_common_subexpressions", eliminate_common_subexpressions},

@@ -98,7 +98,7 @@ SharedMemory share_memory(const Tensor& tensor) {
     }
     impl.pinned = true;
   }
-  if (!impl.is_view) array.buffer->mark_shared();
+  if (!impl.is_view && !array.buffer->is_shared()) array.buffer->set_sharing(exec::Sharing::Lent);
   return {.data = array.data(),
           .dtype = array.dtype,
           .shape = array.shape,

@@ -27,6 +27,8 @@ class PointerMap {
   /// The key must be there.
   const Value& at(const void* key) const { return entries_.at(slots_.at(slot_of(key)) - std::size_t{1}).value; }
 
+  bool contains(const void* key) const { return !slots_.empty() && slots_[slot_of(key)] != 0; }
+
   void clear() {
     for (const Entry& entry : entries_) slots_[entry.slot] = 0;
     entries_.clear();

@@ -86,6 +86,12 @@ void add_ops_along(int axis, Cases& cases) {
   const std::string suffix = "_axis" + std::to_string(axis);
   cases.push_back({"concat" + suffix, Op::Concat, 2,
                    [axis](Operands x) { return ir::concat(std::array{x[0], x[1], x[0]}, axis); }});
+  for (const int step : {1, 2}) {
+    cases.push_back({"put_step" + std::to_string(step) + suffix, Op::Put, 2, [axis, step](Operands x) {
+                       const std::int64_t size = x[0].shape()[axis];
+                       return ir::put(x[0], ir::slice(x[1], axis, 0, size / 2), axis, size > 1 ? 1 : 0, step);
+                     }});
+  }
   cases.push_back({"gather" + suffix, Op::Gather, 1, [axis](Operands x) {
                      const std::int64_t size = x[0].shape()[axis];
                      return ir::gather(x[0], scrambled_indices(x[0].shape().with(axis, size + (size / 2)), size), axis);
@@ -127,6 +133,9 @@ Cases make_cases() {
   cases.push_back({"table_rows", Op::TableRows, 1, [](Operands x) {
                      const ir::Id unused = ir::constant_like(x[0], 0).id;
                      return x[0].builder->add(Op::TableRows, x[0].dtype(), x[0].shape(), {x[0].id, unused, unused});
+                   }});
+  cases.push_back({"graft", Op::Graft, 1, [](Operands x) {
+                     return x[0].builder->add(Op::Graft, x[0].dtype(), x[0].shape(), {detach(x[0]).id, x[0].id});
                    }});
   cases.push_back({"check", Op::Check, 1, [](Operands x) {
                      const Value index = ir::apply(Op::And, {x[0], ir::constant_like(x[0], 7)});

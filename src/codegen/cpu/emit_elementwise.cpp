@@ -125,10 +125,12 @@ Value* unrounded(Emitter& emit, Op op, DType result, DType dtype, const Values& 
     case Op::Max:
     case Op::Min:
     case Op::Concat:
+    case Op::Put:
     case Op::Gather:
     case Op::ScatterAdd:
     case Op::Matmul:
     case Op::TableRows:
+    case Op::Graft:
     case Op::AllReduce:
     case Op::AllGather:
     case Op::ReduceScatter:
