@@ -59,18 +59,61 @@ Difference exact_difference(const Tensor& actual, const Tensor& expected, bool r
   return std::nullopt;
 }
 
+/// The oracle's results. It runs on the CPU.
+Tensors ask_oracle(const RandomProgram& program, bool precise) {
+  const DeviceScope on_cpu(Device::cpu());
+  const Call whole = [&](const Tensors& inputs) { return program.finish(inputs, program.forward(inputs)); };
+  return by_oracle(run, program, precise, whole);
+}
+
+/// What rounding costs each result of a program, as the oracle's errors against float64 show it.
+///
+/// One run is one sample of that cost. Where many elements are equal they round alike, so a single rounding that
+/// happens to be exact can hide all of a cancellation. Inputs that differ in their last bits have the same
+/// cancellation and other roundings, and give further samples.
+class RoundingCost {
+ public:
+  explicit RoundingCost(const RandomProgram& program) : program_(program) {}
+
+  double operator[](std::size_t result) const { return samples_ > 0 ? largest_.at(result) : 0; }
+
+  /// Takes a sample, at first on the program's own inputs. False once there are enough.
+  bool sample() {
+    // A rounding is exact in about one sample of two.
+    constexpr int enough = 16;
+    if (samples_ == enough) return false;
+    const DeviceScope on_cpu(Device::cpu());
+    RandomProgram nudged = program_;
+    for (RandomProgram::Value& value : nudged.values) {
+      if (!value.apply && is_floating(value.result.dtype()))
+        value.result = by_oracle(mul, value.result, 1 + samples_ * 0x1p-22);
+    }
+    ++samples_;
+    const Tensors rounded = ask_oracle(nudged, false);
+    const Tensors precise = ask_oracle(nudged, true);
+    largest_.resize(rounded.size());
+    for (std::size_t i = 0; i < rounded.size(); ++i) {
+      if (!rounded[i].defined()) continue;
+      const std::vector<double> got = rounded[i].to_vector<double>();
+      const std::vector<double> exact = precise[i].to_vector<double>();
+      for (std::size_t j = 0; j < got.size(); ++j) largest_[i] = std::max(largest_[i], std::abs(got[j] - exact[j]));
+    }
+    return true;
+  }
+
+ private:
+  const RandomProgram& program_;
+  int samples_ = 0;
+  std::vector<double> largest_;
+};
+
 /// A tensor may be off by a share of its largest magnitude (or of 1, as it may be a difference of larger values), plus
-/// a multiple of what rounding cost the oracle itself, which shows against `precise`.
-Difference smooth_difference(const Tensor& actual, const Tensor& expected, const Tensor& precise) {
+/// a multiple of what `rounding` costs the oracle itself.
+Difference smooth_difference(const Tensor& actual, const Tensor& expected, double rounding) {
   const std::vector<double> got = actual.to_vector<double>();
   const std::vector<double> wanted = expected.to_vector<double>();
-  const std::vector<double> exact = precise.to_vector<double>();
   double largest = 1;
-  double rounding = 0;
-  for (std::size_t i = 0; i < wanted.size(); ++i) {
-    largest = std::max(largest, std::abs(wanted[i]));
-    rounding = std::max(rounding, std::abs(wanted[i] - exact[i]));
-  }
+  for (const double value : wanted) largest = std::max(largest, std::abs(value));
   const double allowed = ((expected.dtype() == DType::Float64 ? 1e-9 : 1e-4) * largest) + (30 * rounding);
   for (std::size_t i = 0; i < wanted.size(); ++i) {
     if (std::abs(got[i] - wanted[i]) <= allowed) continue;
@@ -115,20 +158,20 @@ std::optional<std::string> find_fault(const RandomProgram& program) {
 
   const char* current = "by the oracle";
   try {
-    const auto ask_oracle = [&](bool precise) {
-      const DeviceScope on_cpu(Device::cpu());
-      return by_oracle(run, program, precise, whole);
-    };
-    const Tensors expected = ask_oracle(false);
-    const Tensors precise = program.exact ? Tensors() : ask_oracle(true);
+    const Tensors expected = ask_oracle(program, false);
+    RoundingCost rounding(program);
     const auto difference = [&](const Tensor& actual, std::size_t i) {
       if (!are_reals_of_one_type(actual, expected[i])) {
         const auto same = all_close(actual, expected[i], 0);
         return same ? Difference() : same.message();
       }
-      if (!program.exact) return smooth_difference(actual, expected[i], precise[i]);
-      return exact_difference(actual, expected[i],
-                              i < program.outputs.size() && program.values[program.outputs[i]].rounds);
+      if (program.exact) {
+        return exact_difference(actual, expected[i],
+                                i < program.outputs.size() && program.values[program.outputs[i]].rounds);
+      }
+      Difference found = smooth_difference(actual, expected[i], rounding[i]);
+      while (found && rounding.sample()) found = smooth_difference(actual, expected[i], rounding[i]);
+      return found;
     };
     for (const auto& [name, step] : ways) {
       current = name;
@@ -178,6 +221,21 @@ TEST(RandomPrograms, AgreeWithTheOracleEagerAndCompiled) {
     if (!fault) continue;
     const RandomProgram small = shrink(program);
     ADD_FAILURE() << find_fault(small).value_or(*fault) << '\n' << small.to_string();
+  }
+}
+
+// Its attention has equal rows and equal values, so a second derivative is a difference of large terms that cancel.
+TEST(RandomPrograms, ACancellationThatTheOracleHappensToGetRightIsNoFault) {
+  RandomProgram program = generate_program(90031980);
+  EXPECT_EQ(find_fault(program), std::nullopt);
+
+  // With 29 more bits to round to, the same program is held to a bound that is 100,000 times as tight.
+  const Call whole = [&](const Tensors& inputs) { return program.finish(inputs, program.forward(inputs)); };
+  const Tensors precise = run(program, true, jit(whole));
+  const Tensors expected = ask_oracle(program, true);
+  for (std::size_t i = 0; i < expected.size(); ++i) {
+    if (!expected[i].defined()) continue;
+    EXPECT_EQ(smooth_difference(precise.at(i), expected[i], 0), std::nullopt) << "result " << i;
   }
 }
 
