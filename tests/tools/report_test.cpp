@@ -6,7 +6,6 @@
 #include <algorithm>
 
 #include "command.h"
-#include "process_memory.h"
 #include "tools/profile/trace.h"
 
 namespace warmfuse::test {
@@ -149,26 +148,26 @@ TEST_F(Profile, ThePageNeverReplacesATrace) {
   EXPECT_EQ(read_bytes(folder / "t.json"), before);
 }
 
-TEST_F(Profile, ATraceOfGptSmallAttributesAStepToItsInstructions) {
+TEST_F(Profile, ATraceOfGptSmallHasEachStepsWorkInItsInstructions) {
   environment = "WARMFUSE_TRACE=gpt.json WARMFUSE_NUM_THREADS=2 WARMFUSE_DEVICE=cpu";
   run_program("warmfuse-bench", "gpt-small --seconds 0");
   const std::vector<std::filesystem::path> paths = {folder / "gpt.json"};
   const tools::Trace trace = tools::read_traces(paths);
-  std::vector<double> shares;
+  std::vector<double> flops;
   for (const tools::Track& track : trace.tracks) {
-    const tools::Slice* step = nullptr;
+    bool in_step = false;
     for (const tools::Slice& slice : track.slices) {
-      if (slice.depth == 0) step = trace.subject(slice).name == "train_step" ? &slice : nullptr;
-      if (step == &slice) shares.push_back(0);
-      if (step != nullptr && trace.subject(slice).category == "instruction") {
-        shares.back() += static_cast<double>(slice.duration) / static_cast<double>(step->duration);
-      }
+      const tools::Subject& subject = trace.subject(slice);
+      if (slice.depth == 0) in_step = subject.name == "train_step";
+      if (in_step && slice.depth == 0) flops.push_back(0);
+      if (in_step && subject.category == "instruction") flops.back() += subject.number("flops");
     }
   }
-  ASSERT_GE(shares.size(), 9U);
+  // For each of 12 x 64 tokens, the forward and the backward take 6 FLOPs for each weight of a block's matrices.
+  constexpr double in_blocks = 12.0 * 64 * 6 * (4 * 12 * 128 * 128);
+  ASSERT_GE(flops.size(), 9U);
+  EXPECT_THAT(flops, ::testing::Each(AllOf(flops[0], ::testing::Gt(in_blocks), ::testing::Lt(1.2 * in_blocks))));
   EXPECT_THAT(profile("gpt.json --merge-layers"), AllOf(HasSubstr(" blocks.*.qkv\n"), HasSubstr(" (optimizer)\n")));
-  if (is_sanitized) return;                   // It slows what lies between instructions, and not the generated code.
-  EXPECT_GE(std::ranges::max(shares), 0.95);  // The step that other processes disturbed least.
 }
 
 }  // namespace
