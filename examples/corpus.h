@@ -13,6 +13,7 @@
 #include <set>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <vector>
 
 // Text for a language model with one token per distinct byte.
@@ -27,6 +28,29 @@ inline std::string read_file(const std::filesystem::path& path) {
   return {std::istreambuf_iterator<char>(file), {}};
 }
 
+/// A text as it would be had it been saved on Linux: with no byte-order marks, and with plain line ends.
+inline std::string read_text(const std::filesystem::path& path) {
+  const std::string bytes = read_file(path);
+  // Without a mark, these encodings still show by their zeros: in every other byte, or in three of four.
+  const auto is_zero = [&](std::size_t i) { return i < bytes.size() && bytes[i] == '\0'; };
+  const bool has_zeros = (is_zero(0) && is_zero(2)) != (is_zero(1) && is_zero(3));
+  if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF") ||
+      bytes.starts_with(std::string("\0\0\xFE\xFF", 4)) || has_zeros) {
+    throw std::runtime_error(fmt::format("cannot read {}: it is in UTF-16 or UTF-32; save it as UTF-8", path.string()));
+  }
+  std::string text;
+  for (std::string_view rest = bytes; !rest.empty();) {
+    constexpr std::string_view mark = "\xEF\xBB\xBF";
+    if (rest.starts_with(mark)) {
+      rest.remove_prefix(mark.size());
+    } else {
+      text += rest[0] == '\r' ? '\n' : rest[0];
+      rest.remove_prefix(rest.starts_with("\r\n") ? 2 : 1);
+    }
+  }
+  return text;
+}
+
 /// The documents and sources of the project at `root`, in a fixed order.
 inline std::string read_project(const std::filesystem::path& root) {
   std::set<std::filesystem::path> paths;
@@ -39,7 +63,7 @@ inline std::string read_project(const std::filesystem::path& root) {
   }
   if (paths.empty()) throw std::runtime_error(fmt::format("found no text in {}: name a file", root.string()));
   std::string text;
-  for (const std::filesystem::path& path : paths) text += read_file(path);
+  for (const std::filesystem::path& path : paths) text += read_text(path);
   return text;
 }
 

@@ -2,6 +2,7 @@
 // Under mpirun, the ranks divide each batch.
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <warmfuse/warmfuse.h>
 
 #include <CLI/CLI.hpp>
@@ -9,16 +10,17 @@
 #include <clocale>
 #include <cmath>
 #include <cstdint>
-#include <filesystem>
 #include <map>
 #include <numbers>
 #include <optional>
 #include <random>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "corpus.h"
+#include "destination.h"
 #include "gpt.h"
 #include "terminal.h"
 
@@ -44,7 +46,7 @@ struct Settings {
   std::int64_t save_every = 0;
   std::int64_t stop_at = 0;
   std::int64_t sample = 400;
-  /// The options that shape the run, as text: a checkpoint keeps them.
+  /// The options that shape the run, and its alphabet, as text: a checkpoint keeps them.
   Metadata recipe;
 };
 
@@ -114,6 +116,13 @@ void train(Gpt& model, const Corpus& corpus, const Settings& settings) {
     if (reports) fmt::print("resumed from {} after step {}\n", settings.resume, step);
   }
 
+  const auto save = [&] {
+    if (settings.save.empty() || !reports) return;
+    Metadata metadata = settings.recipe;
+    metadata["step"] = std::to_string(step);
+    wf::save_checkpoint(settings.save, model, optimizer, metadata);
+  };
+
   const std::int64_t last = settings.stop_at > 0 ? std::min(settings.stop_at, settings.steps) : settings.steps;
   examples::Progress progress(settings.steps, settings.batch * settings.model.length);
   while (step < last) {
@@ -121,15 +130,10 @@ void train(Gpt& model, const Corpus& corpus, const Settings& settings) {
     const auto [tokens, next] = draw_batch(corpus, settings, step);
     const auto loss = train_step(tokens, next).item<double>();
     ++step;
-    if (!reports) continue;
-    progress.update(step, loss, step == last);
-
-    if (!settings.save.empty() && (step == last || (settings.save_every > 0 && step % settings.save_every == 0))) {
-      Metadata metadata = settings.recipe;
-      metadata["step"] = std::to_string(step);
-      wf::save_checkpoint(settings.save, model, optimizer, metadata);
-    }
+    if (reports) progress.update(step, loss, step == last);
+    if (step < last && settings.save_every > 0 && step % settings.save_every == 0) save();
   }
+  save();
 
   if (!reports) return;
   const wf::Stats stats = train_step.stats();
@@ -177,9 +181,15 @@ double held_out_loss(const Gpt& model, const Corpus& corpus, const Settings& set
 
 void run(Settings settings) {
   const std::string text =
-      settings.file.empty() ? examples::read_project(WARMFUSE_SOURCE_DIR) : examples::read_file(settings.file);
+      settings.file.empty() ? examples::read_project(WARMFUSE_SOURCE_DIR) : examples::read_text(settings.file);
   const Corpus corpus(text, settings.model.length);
   settings.model.vocab = std::ssize(corpus.alphabet);
+  // The weights of a token belong to one byte. In another alphabet they would stand for another.
+  const std::string alphabet = fmt::format("{:02x}", fmt::join(std::as_bytes(std::span(corpus.alphabet)), ""));
+  if (settings.recipe.emplace("alphabet", alphabet).first->second != alphabet) {
+    throw std::runtime_error(
+        fmt::format("cannot resume {}: it was trained on a text of another alphabet; name that text", settings.resume));
+  }
 
   const wf::ProcessGroup world;
   if (settings.batch < world.size())
@@ -233,12 +243,11 @@ Settings parse_settings(CLI::App& app, int argc, char** argv) {
   app.add_option("--sample", settings.sample, "Bytes of text to generate")->check(natural);
   app.parse(argc, argv);
 
-  // Fail now, and not after the training.
-  const std::filesystem::path folder = std::filesystem::path(settings.save).parent_path();
-  if (!folder.empty() && !std::filesystem::is_directory(folder)) {
-    throw std::runtime_error(fmt::format("cannot save to {}: there is no folder {}", settings.save, folder.string()));
-  }
+  if (!save->empty()) examples::check_can_save(settings.save, settings.file);
   const Metadata saved = settings.resume.empty() ? Metadata() : wf::load_safetensors(settings.resume).metadata;
+  if (!settings.resume.empty() && !saved.contains("step"))
+    throw std::runtime_error(fmt::format("cannot resume {}: it was not written by --save", settings.resume));
+  if (saved.contains("alphabet")) settings.recipe["alphabet"] = saved.at("alphabet");
   for (CLI::Option* option : recipe) {
     const std::string name = option->get_name();
     if (option->empty() && saved.contains(name)) option->default_val(saved.at(name));

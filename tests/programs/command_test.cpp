@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <string>
@@ -132,13 +133,63 @@ TEST_F(Demo, TakesAnyBytesAndPrintsNoControlCodes) {
   EXPECT_EQ(val_loss(run("zeros --steps 2" + tiny)), 0);
 }
 
+TEST_F(Demo, ReadsATextHoweverItWasSaved) {
+  const std::string clean = read_bytes(folder / "fox.txt");
+  const auto respelled = [&](const std::string& before, const std::string& after, const std::string& line_end) {
+    std::string text;
+    for (const char c : clean) text += before + (c == '\n' ? line_end : std::string(1, c)) + after;
+    return text;
+  };
+  const std::string options = " --steps 2 --sample 0" + tiny;
+  run("fox.txt --save clean" + options);
+  for (const std::string& text : {"\xEF\xBB\xBF" + respelled("", "", "\r\n"), respelled("", "", "\r")}) {
+    write_bytes(folder / "other.txt", text);
+    run("other.txt --save other" + options);
+    EXPECT_TRUE(read_bytes(folder / "other") == read_bytes(folder / "clean"));
+  }
+  const std::string zero(1, '\0');
+  for (const std::string& text :
+       {"\xFF\xFE" + respelled("", zero, "\n"), "\xFE\xFF" + respelled(zero, "", "\n"), respelled("", zero, "\n"),
+        respelled(zero, "", "\n"), respelled("", zero + zero + zero, "\n"), respelled(zero + zero + zero, "", "\n")}) {
+    write_bytes(folder / "other.txt", text);
+    EXPECT_THAT(run("other.txt" + options, 1), HasSubstr("it is in UTF-16 or UTF-32"));
+  }
+}
+
+TEST_F(Demo, ResumesOnlyOnTheAlphabetThatItLearnt) {
+  run("fox.txt --steps 0 --sample 0 --save untrained" + tiny);
+  std::string text = read_bytes(folder / "fox.txt");
+  std::ranges::reverse(text);
+  write_bytes(folder / "same.txt", text);
+  std::ranges::replace(text, 'q', 'Q');
+  write_bytes(folder / "other.txt", text);
+  EXPECT_THAT(run("same.txt --sample 0 --resume untrained"), HasSubstr("after step 0"));
+  EXPECT_THAT(run("other.txt --resume untrained", 1), HasSubstr("trained on a text of another alphabet"));
+}
+
+TEST_F(Demo, RefusesAtTheStartASaveThatWouldFail) {
+  std::filesystem::create_directory(folder / "runs");
+  std::filesystem::create_symlink("gone/model", folder / "link");
+  for (const auto& [path, cause] : {std::pair("runs/", "name a file"),
+                                    {"runs", "name a file"},
+                                    {"new/", "name a file"},
+                                    {"''", "name a file"},
+                                    {"missing/model", "there is no folder missing"},
+                                    {"link", "there is no folder gone"},
+                                    {"./fox.txt", "that would replace the text"}}) {
+    EXPECT_THAT(run("fox.txt --steps 1 --save " + std::string(path), 1),
+                ::testing::AllOf(HasSubstr(cause), Not(HasSubstr("training"))));
+  }
+}
+
 TEST_F(Demo, ExplainsBadFilesAndOptions) {
   write_bytes(folder / "short", std::string(71, 'a'));
   EXPECT_THAT(run("missing", 1), HasSubstr("cannot read missing: No such file"));
   EXPECT_THAT(run(".", 1), HasSubstr("cannot read .: it is a folder"));
   EXPECT_THAT(run("short", 1), HasSubstr("too short: it has 71 bytes, and sequences of 64 need 72"));
   EXPECT_THAT(run("fox.txt --resume short", 1), HasSubstr("short"));
-  EXPECT_THAT(run("fox.txt --save missing/model", 1), HasSubstr("there is no folder missing"));
+  save_safetensors(folder / "weights", {});
+  EXPECT_THAT(run("fox.txt --resume weights", 1), HasSubstr("cannot resume weights: it was not written by --save"));
   EXPECT_THAT(run("fox.txt --heads 5", 1), HasSubstr("a width of 128 does not split into 5 heads"));
 }
 
