@@ -1,6 +1,7 @@
 #include <utility>
 
 #include "binding.h"
+#include "rounding.h"
 #include "runtime/record.h"
 #include "support/error.h"
 
@@ -11,12 +12,12 @@ using Unary = Tensor (*)(const Tensor&);
 using Binary = Tensor (*)(const Operand&, const Operand&);
 using Update = const Tensor& (Tensor::*)(const Operand&) const;
 
-/// `alpha * other` in the dtype that it has with `input`, as PyTorch scales it.
+/// `alpha * other` in the dtype in which it is added to `input`.
 Operand scaled(const char* op, const Operand& input, const Operand& other, Scalar alpha) {
   if (alpha.real() == 1) return other;
   const DType dtype = result_type(input, other);
   if (!is_floating(dtype) && alpha.kind() == DType::Float64) fail("{}: alpha must be an integer for {}", op, dtype);
-  if (other.is_tensor()) return mul(other.tensor().to(dtype), alpha);
+  if (other.is_tensor()) return mul(widened_for(dtype, other), alpha);
   if (is_floating(dtype)) return other.scalar().real() * alpha.real();
   return static_cast<std::uint64_t>(other.scalar().integer()) * static_cast<std::uint64_t>(alpha.integer());
 }
@@ -25,7 +26,9 @@ void bind_scaled(Ops& ops, const char* name, Binary function, const char* in_pla
   ops.def(
       name,
       [=](const Operand& input, const Operand& other, Scalar alpha) {
-        return runtime::record([&] { return function(input, scaled(name, input, other, alpha)); });
+        if (alpha.real() == 1) return function(input, other);
+        return runtime::record(
+            [&] { return function(input, scaled(name, input, other, alpha)).to(result_type(input, other)); });
       },
       "other"_a, nb::kw_only(), "alpha"_a = 1, records);
   ops.tensor.def(
@@ -37,15 +40,22 @@ void bind_scaled(Ops& ops, const char* name, Binary function, const char* in_pla
       "other"_a, nb::kw_only(), "alpha"_a = 1, records, nb::rv_policy::none);
 }
 
+Tensor truncated_quotient(const Operand& input, const Operand& other) {
+  if (const DType dtype = result_type(input, other); is_floating(dtype)) {
+    return trunc(div(widened_for(dtype, input), widened_for(dtype, other))).to(dtype);
+  }
+  const Tensor floored = floor_divide(input, other);
+  return floored + ((floored < 0) & (remainder(input, other) != 0));
+}
+
 Tensor divide(const Operand& input, const Operand& other, std::optional<std::string_view> rounding_mode) {
   if (!rounding_mode) return div(input, other);
-  if (rounding_mode == "floor") return floor_divide(input, other);
-  if (rounding_mode != "trunc")
+  if (rounding_mode != "floor" && rounding_mode != "trunc")
     fail(R"(div: rounding_mode is "{}", and must be None, "floor" or "trunc")", *rounding_mode);
   return runtime::record([&] {
-    if (is_floating(result_type(input, other))) return trunc(div(input, other));
-    const Tensor floored = floor_divide(input, other);
-    return floored + ((floored < 0) & (remainder(input, other) != 0));
+    const Tensor whole = (rounding_mode == "floor" ? floor_divide : truncated_quotient)(input, other);
+    // Both operands get a gradient of 0, even where the quotient is infinite.
+    return where(zeros_like(whole, DType::Bool), add(input, other), whole.detach());
   });
 }
 

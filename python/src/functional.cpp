@@ -1,5 +1,5 @@
 #include "binding.h"
-#include "runtime/record.h"
+#include "rounding.h"
 #include "support/error.h"
 
 namespace warmfuse::python {
@@ -34,7 +34,7 @@ void bind_activations(nb::module_& m, Ops& ops) {
       "input"_a, "approximate"_a = "none", records);
   for (const auto& [name, normalise] : {std::pair("softmax", &softmax), std::pair("log_softmax", &log_softmax)}) {
     const auto function = [normalise](const Tensor& input, int64_t dim, MaybeDType dtype) {
-      return runtime::record([&] { return normalise(as(input, dtype), dim); });
+      return computed_as(dtype, input, [&](const Tensor& x) { return normalise(x, dim); });
     };
     m.def(name, function, "input"_a, "dim"_a, "dtype"_a = nb::none(), records);
     ops.def(name, function, "dim"_a, "dtype"_a = nb::none(), records);

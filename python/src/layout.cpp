@@ -96,8 +96,10 @@ void bind_indexing(Ops& ops) {
   ops.def(
       "index_add",
       [](const Tensor& input, std::int64_t dim, const Tensor& index, const Tensor& source, Scalar alpha) {
+        if (alpha.real() == 1 || source.dtype() != input.dtype()) return index_add(input, dim, index, source);
+        const DType wide = ir::widened(input.dtype());
         return runtime::record(
-            [&] { return index_add(input, dim, index, alpha.real() == 1 ? source : source * alpha); });
+            [&] { return index_add(input.to(wide), dim, index, source.to(wide) * alpha).to(input.dtype()); });
       },
       "dim"_a, "index"_a, "source"_a, nb::kw_only(), "alpha"_a = 1, records);
   // These are always stable, and always sorted.

@@ -1,7 +1,7 @@
 #include <utility>
 
 #include "binding.h"
-#include "runtime/record.h"
+#include "rounding.h"
 #include "support/error.h"
 
 namespace warmfuse::python {
@@ -14,7 +14,7 @@ void bind_with_dtype(Ops& ops, const char* name, Reduce function) {
   ops.def(
       name,
       [=](const Tensor& input, const Dims& dim, bool keepdim, MaybeDType dtype) {
-        return runtime::record([&] { return as(function(as(input, dtype), dim, keepdim), dtype); });
+        return computed_as(dtype, input, [&](const Tensor& x) { return function(x, dim, keepdim); });
       },
       "dim"_a = nb::none(), "keepdim"_a = false, nb::kw_only(), "dtype"_a = nb::none(), records);
 }
@@ -67,7 +67,7 @@ void bind_reductions(Ops& ops) {
   ops.def(
       "cumsum",
       [](const Tensor& input, std::int64_t dim, MaybeDType dtype) {
-        return runtime::record([&] { return as(cumsum(as(input, dtype), dim), dtype); });
+        return computed_as(dtype, input, [&](const Tensor& x) { return cumsum(x, dim); });
       },
       "dim"_a, nb::kw_only(), "dtype"_a = nb::none(), records);
 }

@@ -70,6 +70,13 @@ EXPRESSIONS = [
     (m.tensor(1), m.tensor([[1.5, 2], [3, 4]]), m.tensor([True]), m.tensor([]), m.tensor([[], []]), m.tensor(range(3)))
     (m.tensor([0.1], dtype=m.float64), m.tensor([2**62 + 1]), m.tensor([1.9, -1.9], dtype=m.int64), m.tensor([True, 2]))
     (m.tensor(np.ones((2, 2))), m.tensor(np.float64(3)), m.as_tensor([1, 2]), m.as_tensor(x, dtype=m.float64))
+    (m.tensor([np.float64(0.1), 1.0]), m.tensor([np.int32(1)]), m.tensor([np.uint8(1), 2]), m.tensor([np.bool_(1)]))
+    (m.tensor([np.float64(1) / 3]), m.tensor([np.float16(1), 1]), m.tensor([np.float16(1), 0.1]))
+    (m.tensor([i.int()[0, 0]]), m.tensor([2**53 + 1, 1.0], dtype=m.int64), m.tensor([2**63], dtype=m.float32))
+    m.tensor([i[0, 0], 0.5])
+    (x.sign(), m.div(x, y * 0, rounding_mode="trunc"), m.div(x, y, rounding_mode="floor"), x.sign().requires_grad)
+    (F.cross_entropy(x, y.softmax(1).double()), F.binary_cross_entropy_with_logits(x, y.sigmoid().double()))
+    (m.nn.Embedding(5, 2, padding_idx=-1).padding_idx, m.nn.Embedding(5, 2, padding_idx=0).padding_idx)
     (x.to(m.float64), x.to("cpu", m.int32), i.to(x), i.type_as(x), x.to(dtype=m.half), x.cpu(), x.size(), x.size(-1))
     (x[0, 0].item(), i[0, 0].item(), b[0, 0].item(), int(i[1, 1]), bool(b[0, 1]), "abcdefghij"[k[0, 0]], 3 in i)
     (i.clone().add_(2, alpha=3).sub_(j).mul_(2), (x * 1).div_(y), i.clone().fill_(3), i.clone().zero_().copy_(j[0]))
@@ -218,6 +225,10 @@ def test_a_view_is_a_value():
         ("wf.tensor([[1], [1, 2]])", ValueError, "differ in length"),
         ("wf.tensor(['a'])", TypeError, "str"),
         ("wf.tensor([300], dtype=wf.uint8)", OverflowError, "300"),
+        ("wf.tensor([1.5, 300.0], dtype=wf.uint8)", OverflowError, "300"),
+        ("wf.tensor([float('nan')], dtype=wf.int64)", ValueError, "NaN"),
+        ("wf.nn.functional.cross_entropy(x, x, ignore_index=0)", wf.Error, "ignore_index needs a target of classes"),
+        ("wf.randperm(258, dtype=wf.bfloat16)", wf.Error, "at most 257"),
         ("a = []; a.append(a); wf.tensor(a)", wf.Error, "at most 8"),
         ("wf.zeros(-1)", wf.Error, "-1"),
         ("wf.Tensor(wf.zeros(2**20, 2**20, 2**6))", wf.Error, "out of memory"),
@@ -228,6 +239,11 @@ def test_bad_input_is_an_error_that_changes_nothing(statement, error, message):
     with pytest.raises(error, match=message):
         exec(statement, {"x": x, "wf": wf, "np": np, "torch": torch})
     assert x.tolist() == [[1] * 3] * 2
+
+
+def test_a_list_of_arrays_keeps_their_precision():
+    thirds = wf.tensor([np.full(2, 1 / 3), [0.1, 2]])
+    assert (thirds.dtype, thirds.tolist()) == (wf.float64, [[1 / 3, 1 / 3], [0.1, 2]])
 
 
 def test_printing():

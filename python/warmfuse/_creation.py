@@ -1,13 +1,11 @@
 """New tensors."""
 
-import array
-import numbers
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from . import _core
 from ._core import Device, DType, Error, Tensor
 from ._dlpack import from_dlpack
+from ._lists import from_lists
 from ._modes import default_device
 
 __all__ = [
@@ -33,6 +31,16 @@ __all__ = [
 Size = Sequence[int]
 Place = Device | str | None
 
+# How many of 0, 1, 2, ... each dtype holds without a gap.
+_LONGEST_COUNT = {
+    DType.bool: 2,
+    DType.uint8: 2**8,
+    DType.int32: 2**31,
+    DType.bfloat16: 2**8 + 1,
+    DType.float16: 2**11 + 1,
+    DType.float32: 2**24 + 1,
+}
+
 
 def _make(device: Place, requires_grad: bool, function: Callable[..., Tensor], *args: object) -> Tensor:
     if device is None:
@@ -51,47 +59,6 @@ def _sizes(sizes: tuple[int | Size, ...], size: Size | None) -> object:
     return sizes[0] if len(sizes) == 1 and isinstance(sizes[0], Sequence) else sizes
 
 
-def _flatten(data: object) -> tuple[list[int], list[Any]]:
-    """The shape of nested lists, and their elements. Tensors and arrays in them count as lists."""
-    shape: list[int] = []
-    level: list[Any] = [data]
-    while level:
-        if not all(type(item) in (float, int, bool, list, tuple) for item in level):
-            level = [item.tolist() if hasattr(item, "tolist") else item for item in level]
-        lengths = {len(item) if isinstance(item, (list, tuple, range)) else None for item in level}
-        if len(lengths) > 1:
-            raise ValueError(f"tensor: the lists at depth {len(shape)} differ in length")
-        length = lengths.pop()
-        if length is None:
-            break
-        if len(shape) == _core.max_rank:
-            raise Error(f"tensor: a tensor has at most {_core.max_rank} dimensions")
-        shape.append(length)
-        level = [element for item in level for element in item]
-    return shape, level
-
-
-def _from_lists(data: object, dtype: DType | None) -> Tensor:
-    shape, values = _flatten(data)
-    kinds = set(map(type, values))
-    for kind in kinds:
-        if not issubclass(kind, numbers.Real):
-            raise TypeError(f"tensor: an element cannot be a {kind.__name__}")
-    if kinds == {bool}:
-        code, stored = "B", DType.bool
-    elif kinds and all(issubclass(kind, numbers.Integral) for kind in kinds):
-        code, stored = "q", DType.int64
-        limits = {DType.uint8: range(256), DType.int32: range(-(2**31), 2**31)}.get(dtype or stored)
-        if limits is not None and (min(values) not in limits or max(values) not in limits):
-            raise OverflowError(f"tensor: the values from {min(values)} to {max(values)} do not fit {dtype}")
-    elif dtype in (None, DType.float32):
-        code, stored = "f", DType.float32
-    else:
-        code, stored = "d", DType.float64
-    result = _core.from_bytes(array.array(code, values).tobytes(), shape, stored)
-    return result._to_dtype(dtype or stored)
-
-
 def _copy(data: object, dtype: DType | None) -> Tensor:
     if isinstance(data, Tensor):
         result = data.detach().clone()
@@ -100,7 +67,7 @@ def _copy(data: object, dtype: DType | None) -> Tensor:
     elif hasattr(data, "__array__"):
         result = from_dlpack(data.__array__(), copy=True)
     else:
-        return _from_lists(data, dtype)
+        return from_lists(data, dtype)
     return result._to_dtype(dtype or result.dtype)._to_device(_core.get_default_device())
 
 
@@ -248,4 +215,6 @@ def randint(
 
 
 def randperm(n: int, *, dtype: DType | None = None, device: Place = None) -> Tensor:
+    if dtype in _LONGEST_COUNT and n > _LONGEST_COUNT[dtype]:
+        raise Error(f"randperm: {dtype} can tell apart at most {_LONGEST_COUNT[dtype]} positions, and n is {n}")
     return _make(device, False, _core.randperm, n)._to_dtype(dtype or DType.int64)

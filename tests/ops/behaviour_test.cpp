@@ -22,6 +22,15 @@ void expect_mean(const Tensor& samples, double expected, double variance) {
 
 void expect_share(const Tensor& flags, double share) { expect_mean(flags, share, share * (1 - share)); }
 
+TEST(Logarithms, AreWholeAtPowersOfTheirBaseOnCpu) {
+  for (const DType dtype : {DType::Float32, DType::Float64}) {
+    const Tensor exponents = arange(-126, 128, 1, dtype);
+    expect_close(log2(exp2(exponents)), exponents, 0);
+    expect_close(log10(tensor({1e-9, 1e-3, 1e3, 1e6, 1e9, 1e15, 1e19}).to(dtype)),
+                 tensor({-9, -3, 3, 6, 9, 15, 19}).to(dtype), 0);
+  }
+}
+
 TEST(Random, UniformValuesFillTheHalfOpenUnitInterval) {
   manual_seed(1);
   for (const DType dtype : {DType::Float16, DType::BFloat16, DType::Float32, DType::Float64}) {

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "modes.h"
 #include "testing.h"
 #include "warmfuse/warmfuse.h"
 
@@ -51,6 +52,41 @@ TEST(Float16, ComputesInFloat32) {
   EXPECT_EQ(cat({x, x.to(BFloat16)}).dtype(), Float32);
   EXPECT_THAT(to_string(full({1}, 0.5, Float16)),
               ::testing::AllOf(::testing::HasSubstr("f16"), ::testing::HasSubstr("0.5")));
+}
+
+class RoundedOnce : public EachMode {};
+INSTANTIATE_TEST_SUITE_P(, RoundedOnce, all_modes(), ::testing::PrintToStringParamName());
+
+TEST_P(RoundedOnce, AnOperandThatTheResultCouldNotHoldCountsInFull) {
+  const Tensor x = tensor({0.125F, 0.0F}).to(Float16);
+  expect_values(function([](const Tensor& a, const Tensor& b) { return a * b; })(x, full({}, 131072.0)), {16384, 0}, 0);
+
+  const Tensor y = tensor({256, 512}).to(BFloat16);
+  const auto in_place = function([](const Tensor& a, const Tensor& b) { return a.clone().div_(b); });
+  expect_values(in_place(y, full({}, 257)), {255 / 256.0, 255 / 128.0}, 0);
+}
+
+TEST_P(RoundedOnce, EachBinaryOpGivesItsFloat32ResultRounded) {
+  const auto each_op = [](const Tensor& x, const Operand& other) {
+    return stack({x + other, other - x, x * other, x / other, other / x, floor_divide(x, other), x % other,
+                  pow(x, other), maximum(x, other), clamp(x, {}, other), lerp(x, zeros_like(x), other)});
+  };
+  for (const DType dtype : {Float16, BFloat16}) {
+    const Tensor x = tensor({0.0F, 0x1p-24F, 0.125F, -1.0F, 3.0F, 128.0F, -65280.0F}).to(dtype);
+    for (const Tensor& other : {full({}, 131072.0), full({}, 1e-9), full({}, 1.0003), full({}, 2049)}) {
+      const auto with_tensor = function([&](const Tensor& a, const Tensor& b) { return each_op(a, b); });
+      const Tensor actual = with_tensor(x, other);
+      const Tensor expected = each_op(x.to(Float32), other).to(dtype);
+      EXPECT_EQ(actual.dtype(), dtype);
+      EXPECT_TRUE(allclose(actual, expected, 0, 0, true)) << other << actual << expected;
+    }
+  }
+}
+
+TEST(HalfPrecision, AutocastGivesLossesInFloat32) {
+  const Autocast mixed;
+  for (const DType dtype : {Float16, BFloat16})
+    EXPECT_EQ(cross_entropy(ones({2, 3}, dtype), tensor<std::int64_t>({0, 1})).dtype(), Float32);
 }
 
 TEST(HalfPrecision, AutocastTakesFloat16Operands) {

@@ -13,7 +13,7 @@ void constant_(const Tensor& tensor, Scalar value);
 void zeros_(const Tensor& tensor);
 /// Ones throughout.
 void ones_(const Tensor& tensor);
-/// Uniform between `low` and `high`.
+/// Uniform on [low, high), with both rounded to the tensor's dtype.
 void uniform_(const Tensor& tensor, double low = 0, double high = 1);
 /// Normal, with this mean and standard deviation.
 void normal_(const Tensor& tensor, double mean = 0, double stddev = 1);

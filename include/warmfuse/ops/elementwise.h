@@ -35,7 +35,7 @@ Tensor maximum(const Operand& a, const Operand& b);
 /// The lesser, likewise.
 Tensor minimum(const Operand& a, const Operand& b);
 /// Limits `x` to [min, max]; either bound may be left out: `clamp(x, {}, 6)`. A value that lies on a bound gets no
-/// gradient if that is a number, and half if it is a tensor.
+/// gradient if that is a number, and half if it is a tensor; all, if it lies on two tensors.
 Tensor clamp(const Tensor& x, const std::optional<Operand>& min, const std::optional<Operand>& max = {});
 /// `clamp` from below.
 Tensor clamp_min(const Tensor& x, const Operand& min);
@@ -50,7 +50,7 @@ Tensor neg(const Tensor& x);     ///< -x.
 Tensor abs(const Tensor& x);     ///< |x|.
 Tensor square(const Tensor& x);  ///< x * x.
 
-// These keep the dtype and pass no gradient.
+// These keep the dtype, and their gradient is 0.
 
 Tensor sign(const Tensor& x);   ///< -1, 0 or 1; 0 for NaN.
 Tensor floor(const Tensor& x);  ///< Rounds down.

@@ -39,9 +39,9 @@ Tensor all(const Tensor& x, const Dims& dims = {}, bool keepdim = false);
 Tensor amax(const Tensor& x, const Dims& dims = {}, bool keepdim = false);
 /// The least value, likewise.
 Tensor amin(const Tensor& x, const Dims& dims = {}, bool keepdim = false);
-/// `amax` over all dimensions.
+/// `amax` over all dimensions, except that NaNs too share the gradient.
 Tensor max(const Tensor& x);
-/// `amin` over all dimensions.
+/// `amin` over all dimensions, likewise.
 Tensor min(const Tensor& x);
 /// The first greatest value along `dim`, which gets the whole gradient, and its position.
 ValuesAndIndices max(const Tensor& x, std::int64_t dim, bool keepdim = false);

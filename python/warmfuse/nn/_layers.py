@@ -58,7 +58,7 @@ class Embedding(Module):
     ) -> None:
         self.num_embeddings = num_embeddings
         self.embedding_dim = embedding_dim
-        self.padding_idx = padding_idx
+        self.padding_idx = padding_idx + num_embeddings if padding_idx and padding_idx < 0 else padding_idx
         self.sparse = sparse
         table = randn(num_embeddings, embedding_dim, device=device, dtype=dtype)
         if padding_idx is not None:

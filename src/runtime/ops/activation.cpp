@@ -73,7 +73,7 @@ Tensor relu(const Tensor& x) {
 
 Tensor leaky_relu(const Tensor& x, double negative_slope) {
   return map_floating("leaky_relu", x, [&](Value v) {
-    return ir::apply(Op::Select, {at_most_zero(v), v * scalar_like(v, negative_slope), v});
+    return ir::apply(Op::Select, {call(Op::Less, zero_like(v), v), v, v * scalar_like(v, negative_slope)});
   });
 }
 

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <utility>
 
 #include "runtime/ops/common.h"
 #include "warmfuse/ops/elementwise.h"
@@ -9,10 +10,9 @@ using namespace ops;
 
 namespace {
 
-/// `operand`, ready for arithmetic whose result is `joint`. In bfloat16 a number keeps the precision of float32.
+/// `operand`, ready for arithmetic whose result is `joint`. It is not rounded to a 16-bit dtype on the way.
 Value widened_operand(std::string_view op, const Operand& operand, const Joint& joint) {
-  if (!operand.is_tensor()) return runtime_scalar(operand.scalar(), widened(joint.dtype), joint.shape);
-  return broadcast(widen(cast(value_of(op, operand.tensor()), joint.dtype)), joint.shape);
+  return operand_value(op, operand, widened(joint.dtype), joint.shape);
 }
 
 Tensor binary(std::string_view op, const Operand& a, const Operand& b, const Joint& joint,
@@ -84,12 +84,26 @@ Value integer_power(Value base, Value exponent) {
 }
 
 /// Applies one bound, by Maximum or Minimum. As in PyTorch, a value that lies on the bound shares its gradient with
-/// a tensor, and gets none beside a number.
+/// a tensor; beside a number it gets none, and neither does NaN.
 Value apply_bound(std::string_view op, Op which, Value x, const Operand& limit, const Joint& joint) {
   const Value bound = widened_operand(op, limit, joint);
-  if (limit.is_tensor() || std::isnan(limit.scalar().real())) return call(which, x, bound);
+  if (limit.is_tensor()) return call(which, x, bound);
+  if (std::isnan(limit.scalar().real())) return select(is_nan(bound), bound, x);
   check_fits(op, limit.scalar(), joint.dtype);
-  return select(which == Op::Maximum ? call(Op::LessEqual, x, bound) : call(Op::LessEqual, bound, x), bound, x);
+  const auto [low, high] = which == Op::Maximum ? std::pair(bound, x) : std::pair(x, bound);
+  const Value held = select(call(Op::LessEqual, high, low), bound, detach(x));
+  return x.node().tracked ? select(call(Op::Less, low, high), x, held) : held;
+}
+
+/// Between two tensors. Where they are equal, or anything is NaN, PyTorch gives one operand the whole gradient.
+Value apply_bounds(Value x, Value low, Value high) {
+  const Value within = call(Op::Minimum, call(Op::Maximum, x, low), high);
+  if (!within.node().tracked) return within;
+  const Value raised = select(call(Op::Less, x, low), low, x);
+  const Value pinched = select(call(Op::Less, high, x), high, raised);
+  const Value number = select(call(Op::Equal, low, high), pinched, within);
+  const Value not_a_number = x + detach(within);
+  return select(is_nan(within), not_a_number, number);
 }
 
 Tensor clamp_between(std::string_view op, const Operand& x, const Operand* min, const Operand* max) {
@@ -97,6 +111,10 @@ Tensor clamp_between(std::string_view op, const Operand& x, const Operand* min, 
   if (joint.dtype == DType::Bool) fail("{}: is not defined on bool; convert the tensor with to()", op);
   return compute([&] {
     Value v = widened_operand(op, x, joint);
+    if (min != nullptr && max != nullptr && min->is_tensor() && max->is_tensor()) {
+      const Value low = widened_operand(op, *min, joint);
+      return cast(apply_bounds(v, low, widened_operand(op, *max, joint)), joint.dtype);
+    }
     if (min != nullptr) v = apply_bound(op, Op::Maximum, v, *min, joint);
     if (max != nullptr) v = apply_bound(op, Op::Minimum, v, *max, joint);
     return cast(v, joint.dtype);
@@ -106,14 +124,14 @@ Tensor clamp_between(std::string_view op, const Operand& x, const Operand* min, 
 }  // namespace
 
 Value ops::real_power(Value x, double exponent) {
-  // The select keeps x as an operand, so that its gradient is zero instead of absent.
-  if (exponent == 0) return select(builder().constant(false, DType::Bool, x.shape()), x, one_like(x));
+  if (exponent == 0) return flat_in(x, one_like(x));
   if (exponent == 1) return x;
   if (exponent == 2) return x * x;
   if (exponent == 3) return x * x * x;
   if (exponent == 4) return real_power(x * x, 2);
   if (exponent == 0.5) return call(Op::Sqrt, x);
-  if (exponent == -0.5 || exponent == -1 || exponent == -2) return 1.0 / real_power(x, -exponent);
+  if (exponent == -2) return real_power(1.0 / x, 2);  // The other order has NaN for a gradient at 0 and at infinity.
+  if (exponent == -0.5 || exponent == -1) return 1.0 / real_power(x, -exponent);
   return call(Op::Pow, x, scalar_like(x, exponent));
 }
 

@@ -22,6 +22,8 @@ Autocast::~Autocast() { enabled_here = previous_; }
 Tensor ops::autocast_down(const Tensor& x) {
   return convert(convert(x, DType::Float16, DType::BFloat16), DType::Float32, DType::BFloat16);
 }
-Tensor ops::autocast_up(const Tensor& x) { return convert(x, DType::BFloat16, DType::Float32); }
+Tensor ops::autocast_up(const Tensor& x) {
+  return convert(convert(x, DType::Float16, DType::Float32), DType::BFloat16, DType::Float32);
+}
 
 }  // namespace warmfuse

@@ -88,6 +88,10 @@ void check_fits(std::string_view op, Scalar value, DType dtype) {
   }
 }
 
+void check_finite(std::string_view op, double value, DType dtype) {
+  if (!std::isfinite(decode(encode(value, dtype), dtype).real())) fail("{}: {} does not fit in {}", op, value, dtype);
+}
+
 void check_probability(std::string_view op, double p) {
   if (std::isnan(p) || p < 0 || p > 1) fail("{}: the probability {} is not between 0 and 1", op, p);
 }

@@ -50,6 +50,8 @@ Value index_value(std::string_view op, const Tensor& index);
 void check_shape(std::string_view op, const Shape& shape);
 /// Refuses a number that a tensor of `dtype` cannot hold.
 void check_fits(std::string_view op, Scalar value, DType dtype);
+/// Refuses a number that a floating `dtype` would make infinite.
+void check_finite(std::string_view op, double value, DType dtype);
 void check_probability(std::string_view op, double p);
 /// `dim` as an axis of `shape`, counted from the front.
 std::int64_t axis_of(std::string_view op, const Shape& shape, std::int64_t dim);
@@ -68,7 +70,8 @@ constexpr int category(DType dtype) {
   return static_cast<int>(dtype != DType::Bool) + static_cast<int>(is_floating(dtype));
 }
 
-/// Under autocast, float32 as bfloat16, and the reverse. Any other tensor comes back as it is.
+/// Under autocast, float32 and float16 as bfloat16, and both 16-bit dtypes as float32. Any other tensor comes back as
+/// it is.
 Tensor autocast_down(const Tensor& x);
 Tensor autocast_up(const Tensor& x);
 
@@ -99,6 +102,10 @@ inline Value is_nan(Value x) { return negation(call(Op::Equal, x, x)); }
 inline Value is_infinite(Value x) { return is_equal(call(Op::Abs, x), infinity); }
 /// Whether each element is not 0.
 inline Value truth(Value x) { return cast(x, DType::Bool); }
+/// `result`, whose gradient with respect to `x` is to be zero instead of absent. The two have one dtype and shape.
+inline Value flat_in(Value x, Value result) {
+  return x.node().tracked ? select(builder().constant(false, DType::Bool, x.shape()), x, result) : result;
+}
 /// A 0-d value as one of a single element, for ops that need an axis.
 inline Value at_least_1d(Value x) { return x.rank() == 0 ? reshape(x, {1}) : x; }
 

@@ -29,13 +29,22 @@ Tensor difference_loss(std::string_view op, const Operand& input, const Operand&
   });
 }
 
+/// A loss of logits. A target of probabilities may give it a wider dtype than theirs.
+Tensor map_logits(std::string_view op, const Tensor& logits, const Tensor& target, FunctionRef<Value(Value)> function) {
+  return compute([&] {
+    const Value v = floating_value(op, autocast_up(logits));
+    const DType dtype = promote_types(v.dtype(), value_of(op, target).dtype());
+    return cast(function(cast(v, widened(dtype))), dtype);
+  });
+}
+
 Value huber(Value difference, double delta) {
   const Value distance = call(Op::Abs, difference);
   const Value limit = scalar_like(distance, delta);
-  const Value is_near = call(Op::Less, distance, limit);
-  // A far difference counts as 0 in the square, or an infinite one would make the gradient NaN.
-  const Value near = select(is_near, difference, zero_like(difference));
-  return ir::apply(Op::Select, {is_near, near * near * 0.5, limit * (distance - limit * 0.5)});
+  const Value is_far = call(Op::LessEqual, limit, distance);
+  // A far difference counts as 0 in the square, or an infinite one would make the gradient NaN. NaN itself must do so.
+  const Value near = select(is_far, zero_like(difference), difference);
+  return ir::apply(Op::Select, {is_far, limit * (distance - limit * 0.5), near * near * 0.5});
 }
 
 std::int64_t class_axis(std::string_view op, const Shape& shape) {
@@ -96,6 +105,7 @@ Value loss_for_probabilities(std::string_view op, Value log_probabilities, const
     fail("{}: the target is {}{}, but must be probabilities of {} or integer classes of {}", op, given.dtype(),
          given.shape(), shape, shape.erased(axis));
   }
+  if (options.ignore_index >= 0) fail("{}: ignore_index needs a target of classes, and not of probabilities", op);
   Value terms = log_probabilities;
   if (options.weight.defined()) terms = terms * class_weights(op, options.weight, terms, axis);
   const Value expected = reduce(Op::Sum, terms * cast(given, terms.dtype()), {axis});
@@ -110,10 +120,10 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& target, const CrossEntr
   if (!(options.label_smoothing >= 0) || options.label_smoothing > 1) {
     fail("{}: label_smoothing {} is not between 0 and 1", op, options.label_smoothing);
   }
-  return map_floating(op, autocast_up(logits), [&](Value v) {
-    const bool soft = is_floating(value_of(op, target).dtype());
+  return map_logits(op, logits, target, [&](Value v) {
     const Value log_probabilities = log_softmax_along(v, class_axis(op, v.shape()));
-    return (soft ? loss_for_probabilities : loss_for_classes)(op, log_probabilities, target, options);
+    return (is_floating(target.dtype()) ? loss_for_probabilities : loss_for_classes)(op, log_probabilities, target,
+                                                                                     options);
   });
 }
 
@@ -128,7 +138,7 @@ Tensor nll_loss(const Tensor& log_probabilities, const Tensor& target, const Nll
 Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& target,
                                         const BceWithLogitsOptions& options) {
   constexpr std::string_view op = "binary_cross_entropy_with_logits";
-  return map_floating(op, autocast_up(logits), [&](Value x) {
+  return map_logits(op, logits, target, [&](Value x) {
     const Shape shape = x.shape();
     if (shape_of(op, target) != shape) fail("{}: the target is {}, but the input is {}", op, target.shape(), shape);
     const auto like_input = [&](const Tensor& tensor) { return operand_value(op, tensor, x.dtype(), shape); };

@@ -1,4 +1,4 @@
-#include <numbers>
+#include <cmath>
 
 #include "runtime/ops/common.h"
 #include "warmfuse/ops/elementwise.h"
@@ -31,6 +31,16 @@ Value round_up(Value x) { return -call(Op::Floor, -x); }
 
 Value is_negative(Value x) { return call(Op::Less, x, zero_like(x)); }
 
+/// A power of the base gives a whole number, which `floor` and `ceil` then keep. The quotient alone may just miss it.
+Tensor logarithm(std::string_view op, const Tensor& x, double base) {
+  return map_real(op, x, [&](Value v) {
+    const Value quotient = call(Op::Log, v) / constant_like(v, std::log(base));
+    const Value whole = call(Op::Round, quotient);
+    const Value is_power = is_equal(v / call(Op::Pow, constant_like(v, base), whole), 1);
+    return quotient + detach(select(is_power, whole - quotient, zero_like(v)));
+  });
+}
+
 }  // namespace
 
 Tensor to(const Tensor& x, DType dtype) {
@@ -53,7 +63,7 @@ Tensor square(const Tensor& x) {
 Tensor sign(const Tensor& x) {
   return map_number("sign", x, [](Value v) {
     const Value positive = cast(call(Op::Less, zero_like(v), v), v.dtype());
-    return positive - cast(is_negative(v), positive.dtype());
+    return flat_in(v, positive - cast(is_negative(v), positive.dtype()));
   });
 }
 
@@ -85,14 +95,9 @@ Tensor exp2(const Tensor& x) {
   return map_real("exp2", x, [](Value v) { return call(Op::Pow, constant_like(v, 2), v); });
 }
 
-// Dividing, rather than multiplying by a rounded reciprocal, gives exact answers at more powers of the base.
-Tensor log2(const Tensor& x) {
-  return map_real("log2", x, [](Value v) { return call(Op::Log, v) / constant_like(v, std::numbers::ln2); });
-}
+Tensor log2(const Tensor& x) { return logarithm("log2", x, 2); }
 
-Tensor log10(const Tensor& x) {
-  return map_real("log10", x, [](Value v) { return call(Op::Log, v) / constant_like(v, std::numbers::ln10); });
-}
+Tensor log10(const Tensor& x) { return logarithm("log10", x, 10); }
 
 Tensor tan(const Tensor& x) {
   return map_real("tan", x, [](Value v) { return call(Op::Sin, v) / call(Op::Cos, v); });

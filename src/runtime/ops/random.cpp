@@ -1,5 +1,8 @@
 #include "warmfuse/random.h"
 
+#include <algorithm>
+#include <bit>
+#include <limits>
 #include <numbers>
 
 #include "runtime/ops/common.h"
@@ -15,6 +18,11 @@ void check_floating(std::string_view op, const Shape& shape, DType dtype) {
   if (!is_floating(dtype)) fail("{}: needs a floating-point dtype, got {}", op, dtype);
 }
 
+int significant_bits(DType floating) {
+  if (is_half(floating)) return floating == DType::BFloat16 ? 8 : 11;
+  return floating == DType::Float32 ? std::numeric_limits<float>::digits : std::numeric_limits<double>::digits;
+}
+
 /// Uniform int64 values in [0, 2^63).
 Value random_integers(const Shape& shape) {
   const auto draw = [&](double range) { return cast(runtime::random_values(shape) * range, DType::Int64); };
@@ -24,6 +32,13 @@ Value random_integers(const Shape& shape) {
     bits = shifted + draw(0x1p24);
   }
   return bits;
+}
+
+/// The distance between the integers near `n` that `dtype` holds.
+std::int64_t spacing_at(std::int64_t n, DType dtype) {
+  if (!is_floating(dtype)) return 1;
+  const auto width = static_cast<int>(std::bit_width(static_cast<std::uint64_t>(n < 0 ? ~n : n)));
+  return std::int64_t{1} << std::max(width - significant_bits(dtype), 0);
 }
 
 /// Makes the program throw `message` unless `condition` holds everywhere.
@@ -41,7 +56,9 @@ Value draw_with_replacement(Value weights, std::int64_t count) {
 /// Each element waits an exponential time at the rate of its weight, and the first to finish are drawn.
 Value draw_without_replacement(Value weights, Value positive, std::int64_t count) {
   const Value wait = -call(Op::Log1p, -uniform_values(weights.shape(), DType::Float64)) / weights;
-  return slice(argsort(select(positive, wait, constant_like(wait, infinity)), 1, false), 1, 0, count);
+  // However long it waits, an element with some weight comes before one with none.
+  const Value finite = call(Op::Minimum, wait, constant_like(wait, std::numeric_limits<double>::max()));
+  return slice(argsort(select(positive, finite, constant_like(wait, infinity)), 1, false), 1, 0, count);
 }
 
 }  // namespace
@@ -49,8 +66,10 @@ Value draw_without_replacement(Value weights, Value positive, std::int64_t count
 Value ops::uniform_values(const Shape& shape, DType dtype) {
   const Value u = runtime::random_values(shape);
   // Rounding to nearest could reach 1, so a 16-bit dtype keeps only the bits that it can hold.
-  const double levels = dtype == DType::BFloat16 ? 0x1p8 : 0x1p11;
-  if (is_half(dtype)) return cast(call(Op::Floor, u * levels) * (1 / levels), dtype);
+  if (is_half(dtype)) {
+    const double levels = 1 << significant_bits(dtype);
+    return cast(call(Op::Floor, u * levels) * (1 / levels), dtype);
+  }
   if (dtype == DType::Float32) return u;
   const Value high = cast(u, dtype);
   return high + cast(runtime::random_values(shape), dtype) * 0x1p-24;
@@ -75,15 +94,22 @@ Tensor randn(const Shape& shape, DType dtype) {
 Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape, DType dtype) {
   check_shape("randint", shape);
   if (low >= high) fail("randint: the range [{}, {}) is empty", low, high);
-  std::int64_t range = 0;
-  if (__builtin_sub_overflow(high, low, &range)) fail("randint: the range [{}, {}) is too wide", low, high);
+  if (std::int64_t range = 0; __builtin_sub_overflow(high, low, &range))
+    fail("randint: the range [{}, {}) is too wide", low, high);
   if (dtype == DType::Bool && (low < 0 || high > 2)) fail("randint: [{}, {}) does not fit in bool", low, high);
   check_fits("randint", low, dtype);
   check_fits("randint", high - 1, dtype);
+  check_finite("randint", static_cast<double>(low), dtype);
+  check_finite("randint", static_cast<double>(high - 1), dtype);
+  // The ends move inwards to integers that the dtype holds, so that rounding cannot leave the range.
+  const std::int64_t last = (high - 1) & -spacing_at(high - 1, dtype);
+  if (last < low) fail("randint: {} holds no integer in [{}, {})", dtype, low, high);
+  const std::int64_t spacing = spacing_at(low, dtype);
+  const std::int64_t first = (low + (spacing - 1)) & -spacing;
   return compute([&] {
     const Value bits = random_integers(shape);
-    const Value offset = call(Op::Remainder, bits, scalar_like(bits, range));
-    return cast(offset + scalar_like(bits, low), dtype);
+    const Value offset = call(Op::Remainder, bits, scalar_like(bits, last - first + 1));
+    return cast(offset + scalar_like(bits, first), dtype);
   });
 }
 
@@ -123,8 +149,10 @@ Tensor multinomial(const Tensor& weights, std::int64_t num_samples, bool replace
     const Value choices = reduce(Op::Sum, cast(positive, DType::Int64), {1});
     require("multinomial: a row has too few positive weights",
             call(Op::LessEqual, scalar_like(choices, replacement ? 1 : num_samples), choices));
+    // The total of float64 weights may overflow, or be too small to divide finely.
+    const Value shares = given.dtype() == DType::Float64 ? w / broadcast(reduce(Op::Max, w, {1}), w.shape()) : w;
     const Value drawn =
-        replacement ? draw_with_replacement(w, num_samples) : draw_without_replacement(w, positive, num_samples);
+        replacement ? draw_with_replacement(shares, num_samples) : draw_without_replacement(w, positive, num_samples);
     return reshape(drawn, shape.with(shape.size() - 1, num_samples));
   });
 }

@@ -57,6 +57,17 @@ Tensor extreme(std::string_view op, Op which, const Tensor& x, const Dims& dims,
                           [&](Value v, const Shape& axes) { return extreme_over(op, which, v, axes); });
 }
 
+/// The same, except that a result of NaN gives each of its elements NaN for a gradient, as in PyTorch.
+Tensor extreme_or_nan(std::string_view op, Op which, const Tensor& x, const Dims& dims, bool keepdim) {
+  return reduce_any_dtype(op, x, dims, keepdim, [&](Value v, const Shape& axes) {
+    const Value result = extreme_over(op, which, v, axes);
+    if (!result.node().tracked) return result;
+    const Value is_lost = is_nan(result);
+    const Value factor = select(is_lost, detach(result), zero_like(result));
+    return select(is_lost, reduce_over(Op::Sum, v, axes) * factor, result);
+  });
+}
+
 /// The first position along `axis` that holds the extreme value. If there is a NaN, nothing else equals that value.
 Value position_of_extreme(std::string_view op, Op which, Value x, std::int64_t axis) {
   const Shape shape = x.shape();
@@ -176,8 +187,12 @@ Tensor all(const Tensor& x, const Dims& dims, bool keepdim) {
                           [](Value v, const Shape& axes) { return negation(any_over(negation(truth(v)), axes)); });
 }
 
-Tensor amax(const Tensor& x, const Dims& dims, bool keepdim) { return extreme("amax", Op::Max, x, dims, keepdim); }
-Tensor amin(const Tensor& x, const Dims& dims, bool keepdim) { return extreme("amin", Op::Min, x, dims, keepdim); }
+Tensor amax(const Tensor& x, const Dims& dims, bool keepdim) {
+  return extreme_or_nan("amax", Op::Max, x, dims, keepdim);
+}
+Tensor amin(const Tensor& x, const Dims& dims, bool keepdim) {
+  return extreme_or_nan("amin", Op::Min, x, dims, keepdim);
+}
 Tensor max(const Tensor& x) { return extreme("max", Op::Max, x, {}, false); }
 Tensor min(const Tensor& x) { return extreme("min", Op::Min, x, {}, false); }
 
