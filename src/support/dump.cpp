@@ -18,7 +18,7 @@ constinit thread_local DumpScope* innermost = nullptr;
 
 /// One harmless part of a path.
 std::string file_name(std::string_view name) {
-  constexpr std::size_t longest = 160;  // Leaves room for an id or an extension.
+  constexpr std::size_t longest = 160;  // Leaves room for a temporary file's suffix.
   std::string safe(name.substr(0, longest));
   for (char& c : safe) {
     const bool plain = (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9');
@@ -32,7 +32,8 @@ void write_file(std::string_view folder, std::string_view stem, std::string_view
   const std::filesystem::path path = settings().dump_dir / folder / fmt::format("{}.{}", stem, extension);
   try {
     std::filesystem::create_directories(path.parent_path());
-    PendingFile file(path);
+    constexpr mode_t anyone = 0666;
+    PendingFile file(path, anyone);
     file.write(std::as_bytes(std::span(text)));
     file.publish();
   } catch (const std::system_error& error) {
