@@ -24,7 +24,7 @@ DIFFERENCES = "mse_loss l1_loss smooth_l1_loss huber_loss"
 POINTWISE = [
     *(f"m.{name}(e)" for name in UNARY.split()),
     *(f"F.{name}(e)" for name in ACTIVATIONS.split()),
-    *(f"m.{name}(x, y)" for name in BINARY.split() if name != "remainder"),
+    *(f"m.{name}(x, y)" for name in BINARY.split()),
     *(f"m.{name}(e, {other})" for name in BINARY.split() for other in ["big", "tiny", "odd", "count"]),
     *(f"{other} {op} e" for op in "+-*/" for other in ["big", "count", "counts", "131072.0", "257"]),
     *(f"e {op} {number}" for op in ["+", "*", "/", "//", "%"] for number in ["70000.0", "1.0003", "257"]),
@@ -35,7 +35,6 @@ POINTWISE = [
     *(f"m.{name}({rows}, 1)" for name in CHOICES.split() for rows in ["r", "m.stack([x, y], 1)"]),
     *(f"F.{name}(x, y, reduction='none')" for name in DIFFERENCES.split()),
     *"""
-    x % y.masked_fill(y.isinf(), 2)
     e.abs() ** -0.5
     e.abs() ** 1e-9
     m.add(x, y, alpha=-0.5)

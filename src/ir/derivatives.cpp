@@ -59,6 +59,12 @@ Value pow_derivative(Value base, Value exponent, Value result, std::size_t opera
   return grad * select(flat, zero, result * apply(Op::Log, {base}));
 }
 
+/// How often `b` goes into `a`, from the remainder that is `left`. That is `b` only if `a` is tiny beside it.
+Value floored_quotient(Value a, Value b, Value left) {
+  const Value whole = select(equal(left, b), constant_like(b, -1), apply(Op::Round, {(a - left) / b}));
+  return select(equal(b, zeros_like(b)), detach(a / b), whole);
+}
+
 bool is_transposed(Value x) {
   const Node& node = x.node();
   return node.op == Op::Permute && node.attrs.back() != node.attrs.size() - 1;
@@ -112,7 +118,7 @@ Value derivative(Value result, std::size_t operand, Value grad) {
     case Op::Sub: return operand == 0 ? grad : -grad;
     case Op::Mul: return grad * other();
     case Op::Div: return operand == 0 ? grad / in(1) : -(grad / x) * result;
-    case Op::Remainder: return operand == 0 ? grad : -grad * apply(Op::Round, {(in(0) - result) / x});
+    case Op::Remainder: return operand == 0 ? grad : -grad * floored_quotient(in(0), x, result);
     case Op::Pow: return pow_derivative(in(0), in(1), result, operand, grad);
     case Op::Maximum: return share_of_winner(less(x, other()), equal(x, other()), grad);
     case Op::Minimum: return share_of_winner(less(other(), x), equal(x, other()), grad);

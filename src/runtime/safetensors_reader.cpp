@@ -76,7 +76,9 @@ class Source {
   /// No text can be taken for a header's length, whose high bytes are 0.
   std::optional<Index> as_index() const {
     if (header_bytes_ <= max_header_bytes || !first_text(start()).starts_with('{')) return std::nullopt;
-    if (std::cmp_greater(size_, max_header_bytes)) return std::nullopt;
+    if (std::cmp_greater(size_, max_header_bytes))
+      fail("not a safetensors file, and as an index of shards it has {} bytes; the most is {}", size_,
+           max_header_bytes);
     return parse_index(text_at(0, size_));
   }
 

@@ -137,7 +137,7 @@ TEST_F(Demo, ReadsATextHoweverItWasSaved) {
   const std::string clean = read_bytes(folder / "fox.txt");
   const auto respelled = [&](const std::string& before, const std::string& after, const std::string& line_end) {
     std::string text;
-    for (const char c : clean) text += before + (c == '\n' ? line_end : std::string(1, c)) + after;
+    for (const char c : clean) text.append(before).append(c == '\n' ? line_end : std::string(1, c)).append(after);
     return text;
   };
   const std::string options = " --steps 2 --sample 0" + tiny;
@@ -148,9 +148,10 @@ TEST_F(Demo, ReadsATextHoweverItWasSaved) {
     EXPECT_TRUE(read_bytes(folder / "other") == read_bytes(folder / "clean"));
   }
   const std::string zero(1, '\0');
+  const std::string zeros(3, '\0');
   for (const std::string& text :
        {"\xFF\xFE" + respelled("", zero, "\n"), "\xFE\xFF" + respelled(zero, "", "\n"), respelled("", zero, "\n"),
-        respelled(zero, "", "\n"), respelled("", zero + zero + zero, "\n"), respelled(zero + zero + zero, "", "\n")}) {
+        respelled(zero, "", "\n"), respelled("", zeros, "\n"), respelled(zeros, "", "\n")}) {
     write_bytes(folder / "other.txt", text);
     EXPECT_THAT(run("other.txt" + options, 1), HasSubstr("it is in UTF-16 or UTF-32"));
   }

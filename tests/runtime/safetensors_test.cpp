@@ -251,6 +251,7 @@ TEST_F(Safetensors, AnOversizedFileIsRefusedWithoutBeingHeldOnCpu) {
     expect_error([&] { load_safetensors(path); }, cause);
   };
   expect_sparse_file_refused("\x01\xe1\xf5\x05\0\0\0\0"s, 100'000'001, "100000001, and the most is 100000000");
+  expect_sparse_file_refused(R"({"weight_map":)", 100'000'000, "as an index of shards it has 100000014 bytes");
   expect_sparse_file_refused(
       file_bytes(R"({"t":{"dtype":"U8","shape":[8000000000000],"data_offsets":[0,8000000000000]}})", ""),
       8'000'000'000'000, "its tensors take 8000000000000 bytes, and this machine has");
