@@ -150,6 +150,7 @@ void run(CLI::App& app, int argc, char** argv) {
 int main(int argc, char** argv) {
   CLI::App app("Times training steps (forward, backward and AdamW) and prints one line of JSON.");
   try {
+    warmfuse::manual_seed(0);
     benchmarks::run(app, argc, argv);
     return 0;
   } catch (const CLI::ParseError& error) {

@@ -84,6 +84,7 @@ int main(int argc, char** argv) {
     return 2;
   }
   try {
+    warmfuse::manual_seed(0);
     (sweep == "shapes" ? benchmarks::sweep_shapes : benchmarks::sweep_depths)();
     return 0;
   } catch (const std::exception& error) {

@@ -61,6 +61,7 @@ void train() {
 }  // namespace
 
 int main() {
+  wf::manual_seed(0);
   train();
   return 0;
 }

@@ -51,6 +51,7 @@ void train() {
 }  // namespace
 
 int main() {
+  wf::manual_seed(0);
   train();
   return 0;
 }

@@ -62,6 +62,7 @@ if(WARMFUSE_HAVE_MPI)
 endif()
 set_source_files_properties(jit/cpu/folds.cpp PROPERTIES COMPILE_OPTIONS -ftree-vectorize) # Its loops are not generated.
 warmfuse_layer(runtime warmfuse_jit nlohmann_json::nlohmann_json)
+target_include_directories(warmfuse_runtime SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 
 # The public headers, and nothing else that the layers see.
 add_library(warmfuse_headers INTERFACE)

@@ -192,6 +192,7 @@ void add_compiles() {
 
 int main(int argc, char** argv) {
   setenv("WARMFUSE_DISK_CACHE_MB", "0", 1);
+  warmfuse::manual_seed(0);
   benchmark::Initialize(&argc, argv);
   if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 1;
   benchmarks::add_matmuls();

@@ -36,11 +36,15 @@ void save_safetensors(const std::filesystem::path& path, const TensorFile& file)
 
 /// Saves the model, the optimizer and the random generator as one safetensors file, atomically. `metadata` is for
 /// the caller's own state, such as the step; keys that start with "warmfuse." are reserved.
+///
+/// The file holds whole tensors. Every rank over which the model is sharded or pipelined must call this, and they
+/// return once it is written. Of data-parallel ranks, one is enough.
 void save_checkpoint(const std::filesystem::path& path, const nn::Module& model, const optim::Optimizer& optimizer,
                      const std::map<std::string, std::string>& metadata = {});
 
 /// Restores what `save_checkpoint` saved, so that training continues bit for bit, and returns the caller's metadata.
-/// If the file is damaged, or does not fit the model or the optimizer, this throws and changes nothing.
+/// If the file is damaged, or does not fit the model or the optimizer, this throws and changes nothing. Each rank takes
+/// its own part, however the job that saved was cut. Every rank over which the model is sharded must call it.
 std::map<std::string, std::string> load_checkpoint(const std::filesystem::path& path, nn::Module& model,
                                                    optim::Optimizer& optimizer);
 /// Restores the model alone, as for inference or for training with a new optimizer. The generator stays as it is.

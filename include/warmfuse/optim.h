@@ -3,10 +3,12 @@
 #include <array>
 #include <cstddef>
 #include <limits>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
 #include <string_view>
+#include <unordered_set>
 #include <vector>
 
 #include "warmfuse/detail/opaque.h"
@@ -37,7 +39,8 @@ struct ParameterState {
   Tensors buffers;
 };
 
-/// Updates groups of parameters from their gradients. Groups are numbered in the order in which they were added.
+/// Updates groups of parameters from their gradients. Groups are numbered in the order in which they were added. When a
+/// parameter is converted or moved, its state follows it.
 ///
 /// For a rule of your own, derive from it, call `add_group` and override `update`.
 class Optimizer {
@@ -53,9 +56,14 @@ class Optimizer {
 
   /// The number of groups.
   std::size_t group_count() const;
+  /// A group's parameters.
+  Tensors parameters(std::size_t group = 0) const;
+  /// Text of your own about a group, such as its first rate. State dicts and checkpoints keep it.
+  std::map<std::string, std::string>& group_keys(std::size_t group = 0);
   /// Reads a group's learning rate, as `item` does.
   double lr(std::size_t group = 0) const;
-  /// Sets the rate of all groups, or of one. Compiled steps read it as they run, so a schedule costs nothing.
+  /// Sets the rate of all groups, which must have had one rate, or of one group. Compiled steps read it as they run, so
+  /// a schedule costs nothing.
   void set_lr(double lr);
   void set_lr(double lr, std::size_t group);
   /// Any other option, by its name; Adam's betas are "beta1" and "beta2".
@@ -63,7 +71,8 @@ class Optimizer {
   /// Changes one. A `Capture::Once` step is then recorded again.
   void set_hyperparameter(std::string_view name, double value, std::size_t group = 0);
 
-  /// The present hyperparameters ("param_groups.0.lr") and state ("state.3.exp_avg", by the parameter's position).
+  /// The present hyperparameters ("param_groups.0.lr") and state ("state.3.exp_avg", by the parameter's position). The
+  /// optimizer's name ("rule") and each group's keys ("param_groups.0.keys.NAME") are there as bytes.
   NamedTensors state_dict() const;
   /// Throws unless `load_state_dict` would succeed.
   void check_state_dict(const NamedTensors& state) const;
@@ -71,7 +80,7 @@ class Optimizer {
   void load_state_dict(const NamedTensors& state);
 
  protected:
-  /// `name` opens messages.
+  /// `name` opens messages. The state of an optimizer with another name is refused.
   explicit Optimizer(std::string name);
   /// That name.
   const std::string& name() const { return name_; }
@@ -88,18 +97,22 @@ class Optimizer {
 
  private:
   struct Group;
+  struct Loaded;
 
   std::span<const Group> groups() const;
   const Group& group_at(std::size_t index) const;
   void check_new_parameters(const Tensors& parameters) const;
   void check_hyperparameters(const Group& group, std::span<const double> values) const;
+  void follow_parameters() const;
   NamedTensors named_state() const;
-  /// Each group's hyperparameters, from tensors in the order of `named_state`.
-  std::vector<std::vector<double>> checked_hyperparameters(const Tensors& sources) const;
+  Loaded checked_state(const NamedTensors& state) const;
 
   std::string name_;
-  std::vector<Group> groups_;
+  mutable std::vector<Group> groups_;
+  std::unordered_set<const void*> held_;
   std::unique_ptr<runtime::Tracked> group_count_;
+  /// For a pipeline, which may outlive this.
+  std::shared_ptr<Optimizer*> self_ = std::make_shared<Optimizer*>(this);
 };
 
 /// The options of one group of `SGD`, with PyTorch's meanings.

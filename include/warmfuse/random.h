@@ -16,7 +16,8 @@ struct RandomState {
   friend bool operator==(const RandomState&, const RandomState&) = default;
 };
 
-/// Restarts the generator from `seed`. A process starts from seed 0.
+/// Restarts the generator from `seed`. Without it, each run has another seed, which the ranks of a job share. A forked
+/// child gets a seed of its own, made from its parent's.
 void manual_seed(std::uint64_t seed);
 /// The generator's present state.
 RandomState get_rng_state();

@@ -40,6 +40,7 @@ void bind_files(nb::module_& core) {
         return load_checkpoint(path, model, optimizer);
       },
       waits);
+  core.def("load_checkpoint", [](const Path& path, Members& model) { return load_checkpoint(path, model); }, waits);
 }
 
 }  // namespace warmfuse::python

@@ -3,6 +3,7 @@
 #include "warmfuse/optim.h"
 
 #include <nanobind/stl/array.h>
+#include <nanobind/stl/map.h>
 
 #include "binding.h"
 
@@ -30,6 +31,7 @@ void bind_rule(nb::module_& core, const char* name) {
 
 void bind_optimizers(nb::module_& core) {
   using optim::Optimizer;
+  using Keys = std::map<std::string, nb::bytes>;
   using Betas = std::array<double, 2>;
   nb::class_<Optimizer>(core, "Optimizer")
       .def("step", &Optimizer::step, records)
@@ -38,7 +40,19 @@ void bind_optimizers(nb::module_& core) {
       .def("set_lr", nb::overload_cast<double, std::size_t>(&Optimizer::set_lr), records)
       .def("hyperparameter", &Optimizer::hyperparameter)
       .def("set_hyperparameter", &Optimizer::set_hyperparameter)
-      .def("state_dict", &Optimizer::state_dict, records)
+      .def("group_keys",
+           [](Optimizer& self, std::size_t group) {
+             Keys keys;
+             for (const auto& [key, text] : self.group_keys(group))
+               keys.emplace(key, nb::bytes(text.data(), text.size()));
+             return keys;
+           })
+      .def("set_group_keys",
+           [](Optimizer& self, std::size_t group, const Keys& keys) {
+             self.group_keys(group).clear();
+             for (const auto& [key, text] : keys) self.group_keys(group)[key].assign(text.c_str(), text.size());
+           })
+      .def("state_dict", &Optimizer::state_dict, waits)
       .def("load_state_dict", &Optimizer::load_state_dict, waits);
   bind_rule<optim::SGD, optim::SGDOptions, double, double, double, double, bool>(core, "SGD");
   bind_rule<optim::Adam, optim::AdamOptions, double, Betas, double, double>(core, "Adam");

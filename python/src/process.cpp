@@ -111,7 +111,7 @@ void bind_process(nb::module_& core) {
   core.def("is_autocast_enabled", &is_autocast_enabled);
 
   using State = std::pair<std::uint64_t, std::uint64_t>;
-  core.def("manual_seed", &manual_seed, "seed"_a, "Restarts the generator. A process starts from seed 0.");
+  core.def("manual_seed", &manual_seed, "seed"_a, "Restarts the generator. Without it, each run draws other numbers.");
   core.def(
       "get_rng_state", [] { return State(get_rng_state().seed, get_rng_state().counter); },
       "The seed, and the count of draws.");

@@ -158,14 +158,6 @@ def test_freezing_survives_loading_and_conversion():
     assert (weight.dtype, weight.requires_grad) == (wf.float64, False)
 
 
-def test_an_optimizer_notices_that_its_module_was_converted():
-    layer = nn.Linear(2, 2)
-    optimizer = wf.optim.SGD(layer.parameters())
-    layer.to(wf.float64)
-    with pytest.raises(wf.Error, match="make a new optimizer"):
-        optimizer.step()
-
-
 def test_gradients_can_be_zeroed_or_cleared():
     layer = nn.Linear(1, 1)
     layer.weight.sum().backward()

@@ -1,6 +1,7 @@
 """A JIT engine for training dynamic models. Names, arguments and defaults follow PyTorch."""
 
 from . import _methods as _methods
+from . import _seed as _seed
 from . import autograd as autograd
 from . import cuda as cuda
 from . import distributed as distributed

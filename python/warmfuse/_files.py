@@ -24,9 +24,17 @@ def load_safetensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
 
 def save_checkpoint(path: Path, model: Module, optimizer: Optimizer, metadata: Mapping[str, str] | None = None) -> None:
     """Saves the model, the optimizer, the random generator and your own strings, such as the step."""
+    optimizer._store_keys()
     _core.save_checkpoint(path, _core.Members(model._state()), optimizer._rule, dict(metadata or {}))
 
 
-def load_checkpoint(path: Path, model: Module, optimizer: Optimizer) -> dict[str, str]:
-    """Restores all that `save_checkpoint` saved, or on an error nothing, and returns the metadata."""
-    return _core.load_checkpoint(path, _core.Members(model._state()), optimizer._rule)
+def load_checkpoint(path: Path, model: Module, optimizer: Optimizer | None = None) -> dict[str, str]:
+    """Restores all that `save_checkpoint` saved, or on an error nothing, and returns the metadata.
+
+    Without an optimizer it restores the model alone, and leaves the random generator as it is.
+    """
+    if optimizer is None:
+        return _core.load_checkpoint(path, _core.Members(model._state()))
+    metadata = _core.load_checkpoint(path, _core.Members(model._state()), optimizer._rule)
+    optimizer._fetch_keys()
+    return metadata

@@ -1,10 +1,10 @@
 """Optimizers. A step inside a compiled function fuses with the backward pass."""
 
-import itertools
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping
-from typing import Any, ClassVar
+import copyreg
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
+from typing import Any, ClassVar, overload
 
-from . import _core
+from . import _core, _group_keys
 from ._core import Error, Tensor
 from .nn._module import zero_gradients
 
@@ -19,11 +19,17 @@ def _check_offered(key: str, value: object) -> None:
         raise Error(f"the optimizers have no option {key}")
 
 
+def _check_ordered(params: object) -> None:
+    if isinstance(params, (set, frozenset)):
+        raise TypeError("an optimizer takes an ordered collection of tensors; a set has another order in each run")
+
+
 class ParamGroup(MutableMapping[str, Any]):
     """A group's parameters and options. Setting "lr" costs nothing; after any other, a capture is made again."""
 
-    def __init__(self, rule: _core.Optimizer, index: int, options: Iterable[str], extra: dict[str, Any]) -> None:
-        self._rule, self._index, self._options, self._extra = rule, index, tuple(options), extra
+    def __init__(self, rule: _core.Optimizer, index: int, options: dict[str, Any], extra: dict[str, Any]) -> None:
+        self._rule, self._index, self._extra = rule, index, extra
+        self._options = options  # With the values that the group began with.
 
     def __getitem__(self, key: str) -> Any:
         if key not in self._options:
@@ -67,6 +73,26 @@ class ParamGroup(MutableMapping[str, Any]):
         return repr({key: f"{len(value)} tensors" if key == "params" else value for key, value in self.items()})
 
 
+class _ParamGroups(Sequence[ParamGroup]):
+    """Only `add_param_group` can add to them."""
+
+    def __init__(self, groups: list[ParamGroup]) -> None:
+        self._groups = groups
+
+    @overload
+    def __getitem__(self, index: int) -> ParamGroup: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[ParamGroup]: ...
+    def __getitem__(self, index: int | slice) -> ParamGroup | list[ParamGroup]:
+        return self._groups[index]
+
+    def __len__(self) -> int:
+        return len(self._groups)
+
+    def __repr__(self) -> str:
+        return repr(self._groups)
+
+
 class Optimizer(_core.Watched):
     """The base of SGD, Adam and AdamW. A parameter without a gradient is skipped, weight decay included."""
 
@@ -75,53 +101,84 @@ class Optimizer(_core.Watched):
 
     def __init__(self, params: Params, defaults: dict[str, Any]) -> None:
         super().__init__()
-        if isinstance(params, (Tensor, set)):
+        if isinstance(params, Tensor):
             raise TypeError("an optimizer takes an ordered collection of tensors, or of dicts")
+        _check_ordered(params)
         self.defaults = defaults
-        self.param_groups: tuple[ParamGroup, ...] = ()
-        self._held: list[tuple[Tensor, Tensor]] = []
+        self._groups: list[ParamGroup] = []
         given: list[Any] = list(params)
         for group in given if given and isinstance(given[0], Mapping) else [{"params": given}]:
             self.add_param_group(group)
 
+    @property
+    def param_groups(self) -> Sequence[ParamGroup]:
+        return _ParamGroups(self._groups)
+
     def add_param_group(self, param_group: Mapping[str, Any]) -> None:
-        """Adds "params" with options of their own."""
+        """Adds "params" with options of their own. Other keys are yours, and are saved unless they hold functions."""
         params = param_group["params"]
+        _check_ordered(params)
         params = (params,) if isinstance(params, Tensor) else tuple(params)
         for parameter in params:
             if not isinstance(parameter, Tensor):
                 raise TypeError(f"{type(self).__name__}: a parameter must be a warmfuse.Tensor, not {type(parameter)}")
         for key, value in param_group.items():
             _check_offered(key, value)
-        options = [param_group.get(key, default) for key, default in self.defaults.items()]
-        if self.param_groups:
-            self._rule.add_param_group(params, *options)
-        else:
-            self._rule = self._RULE(params, *options)
+        options = {key: param_group.get(key, default) for key, default in self.defaults.items()}
         extra = {key: value for key, value in param_group.items() if key not in self.defaults} | {"params": params}
-        self.param_groups += (ParamGroup(self._rule, len(self.param_groups), self.defaults, extra),)
-        self._held += [(p, _core.another_handle(p)) for p in params]  # Module.to points the first elsewhere.
+        self._add_group(options, extra)
+
+    def _add_group(self, options: dict[str, Any], extra: dict[str, Any]) -> None:
+        if self._groups:
+            self._rule.add_param_group(extra["params"], *options.values())
+        else:
+            self._rule = self._RULE(extra["params"], *options.values())
+        self._groups.append(ParamGroup(self._rule, len(self._groups), options, extra))
         self._note_change()
 
     def step(self) -> None:
-        if not all(itertools.starmap(_core.is_same, self._held)):
-            raise Error(f"{type(self).__name__}: the module has been converted or moved since; make a new optimizer")
         self._rule.step()
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         if set_to_none:
             self._rule.zero_grad()
         else:
-            zero_gradients(parameter for parameter, _ in self._held)
+            zero_gradients(parameter for group in self._groups for parameter in group["params"])
 
     def state_dict(self) -> dict[str, Tensor]:
-        """A snapshot of the options ("param_groups.0.lr") and the state ("state.3.exp_avg")."""
+        """A snapshot of the options ("param_groups.0.lr"), your own keys and the state ("state.3.exp_avg")."""
+        self._store_keys()
         state: dict[str, Tensor] = self._rule.state_dict()
         return state
 
     def load_state_dict(self, state_dict: Mapping[str, Tensor]) -> None:
         """Overwrites all of them, or on an error none."""
         self._rule.load_state_dict(dict(state_dict))
+        self._fetch_keys()
+
+    def _store_keys(self) -> None:
+        for index, group in enumerate(self._groups):
+            own = {key: value for key, value in group._extra.items() if key != "params"}
+            self._rule.set_group_keys(index, _group_keys.encode(own))
+
+    def _fetch_keys(self) -> None:
+        for index, group in enumerate(self._groups):
+            texts = self._rule.group_keys(index)
+            group._extra.update({key: _group_keys.decode(text) for key, text in texts.items() if key != "params"})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        attributes = {name: value for name, value in vars(self).items() if name not in ("_rule", "_groups")}
+        groups = [(group._options, group._extra) for group in self._groups]
+        state = attributes, groups, self._rule.state_dict()
+        return copyreg.__newobj__, (type(self),), state  # type: ignore[attr-defined]
+
+    def __setstate__(self, state: tuple[dict[str, Any], list[Any], dict[str, Tensor]]) -> None:
+        attributes, groups, tensors = state
+        _core.Watched.__init__(self)
+        vars(self).update(attributes, _groups=[])
+        for options, extra in groups:
+            self._add_group(options, dict(extra))
+        self._rule.load_state_dict(tensors)
 
 
 class SGD(Optimizer):

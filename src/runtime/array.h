@@ -15,6 +15,8 @@ namespace warmfuse::runtime {
 struct Array {
   DType dtype = DType::Float32;
   Device device = {};
+  /// The group whose other ranks have other parts of this value, or 0; see distributed/splits.h.
+  int split = 0;
   Shape shape = {};
   Shape strides = {};
   std::shared_ptr<exec::Buffer> buffer = {};

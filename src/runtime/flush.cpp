@@ -85,6 +85,8 @@ void reset(Recording& r, bool succeeded) {
   r.builder.program.updates.clear();
   r.scalars.clear();
   r.random_slots.clear();
+  r.random_salts.clear();
+  r.splits = {};
   r.inputs.clear();
   r.input_tensors.clear();
   r.input_of.clear();
@@ -132,6 +134,7 @@ void flush(FunctionRef<void(const Segment&)> before_run) {
     trace::Span finding(trace::Category::Hash, "find core");
     r.check_length();
     choose_results(r, segment);
+    segment.splits = splits_of_outputs(r);
     segment.compiled = compile(r);
     // A capture may be replayed in a trace that has yet to begin.
     if (finding || r.watcher != nullptr)

@@ -58,6 +58,7 @@ cache::Key signature_of(const std::string& name, const detail::Leaves& arguments
     const Edge& edge = argument->impl()->edge;
     hasher.add(array.dtype)
         .add(array.device.index())
+        .add(array.split)
         .add_all(array.shape)
         .add_all(array.strides)
         .add(static_cast<bool>(edge))

@@ -64,6 +64,7 @@ void carry_marks(const Tensor& from, const Tensor& to) {
   const GradientParts* const parts = from.impl()->parts.get();
   if (parts == nullptr) return;
   parts_of(to).spread_over = parts->spread_over;
+  parts_of(to).spread = parts->spread;
   if (parts->rows && to.impl()->own_leaf) accept_rows(to);
 }
 

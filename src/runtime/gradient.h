@@ -8,6 +8,8 @@
 // Where a leaf's gradient is: in its `grad()` slot, in a flat buffer, or in a row set (ir/row_set.h).
 namespace warmfuse::runtime {
 
+struct Spread;
+
 struct GradientParts {
   // Tensors that exist for their own `grad()` slots. So captures guard and replay this state as they do any gradient,
   // and a failed run leaves it as it leaves any gradient. Each is null until needed.
@@ -29,6 +31,7 @@ struct GradientParts {
   /// The ids of the groups whose other ranks hold other parts of the model, and whether one of those counts this leaf.
   std::vector<int> spread_over;
   bool counted_elsewhere = false;
+  std::shared_ptr<Spread> spread;
 };
 
 GradientParts& parts_of(const Tensor& leaf);

@@ -46,8 +46,8 @@ Tensor tensor_of(ir::Value value, Device device);
 Tensor view_of(ir::Value value);
 /// A number that the program id leaves out: a user's scalar, or a size such as the count of a mean.
 ir::Value runtime_scalar(Scalar value, DType dtype, const Shape& shape);
-/// Float32 values in [0, 1) with 24 random bits each; takes the generator's next count.
-ir::Value random_values(const Shape& shape);
+/// Float32 values in [0, 1) with 24 random bits each; takes the generator's next count. Each salt gives others.
+ir::Value random_values(const Shape& shape, std::uint64_t salt = 0);
 /// Makes `value`, which has the same dtype and shape, the contents of `target`. Refuses views, and leaves that
 /// require a gradient while gradients are on.
 void assign(std::string_view op, const Tensor& target, ir::Value value);

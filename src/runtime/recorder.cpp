@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "runtime/distributed/spread.h"
 #include "runtime/events.h"
 #include "runtime/watcher.h"
 #include "support/error.h"
@@ -63,6 +64,12 @@ TensorImpl& usable(std::string_view op, const Tensor& tensor) {
   if (impl.is_pending() && impl.recording != &recording()) {
     fail("{}: this tensor is still being computed by a compiled function on another thread", op);
   }
+  return impl;
+}
+
+TensorImpl& readable(std::string_view op, const Tensor& tensor) {
+  TensorImpl& impl = usable(op, tensor);
+  if (impl.parts) check_current(op, impl);
   return impl;
 }
 
@@ -155,7 +162,7 @@ void end_segment(std::string_view cause) {
 ir::Builder& builder() { return recording().builder; }
 
 ir::Value value_of(std::string_view op, const Tensor& tensor) {
-  TensorImpl& impl = usable(op, tensor);
+  TensorImpl& impl = readable(op, tensor);
   Recording& r = recording();
   note_operand(r, op, impl.array);
   Binding& binding = impl.is_pending() ? impl.binding : input_for(r, tensor.impl()).binding;
@@ -196,7 +203,7 @@ Tensor tensor_of(Array array) {
 
 Tensor new_handle(const Tensor& tensor) {
   if (recording().depth == 0 && !(is_grad_enabled() && tensor.requires_grad())) {
-    const Array& array = usable("detach", tensor).array;
+    const Array& array = readable("detach", tensor).array;
     return make_tensor(array.buffer->is_shared() ? array.copy_to(array.device) : array);
   }
   return record([&] { return tensor_of(value_of("detach", tensor)); });
@@ -208,7 +215,7 @@ bool has_pending_history(const TensorImpl& tensor) {
 }
 
 const Array& array_of(std::string_view op, const Tensor& tensor) {
-  if (usable(op, tensor).is_pending() || recording().watcher != nullptr) {
+  if (readable(op, tensor).is_pending() || recording().watcher != nullptr) {
     end_segment(fmt::format("it reads a tensor's value ({})", op));
   }
   return tensor.impl()->array;
@@ -218,10 +225,11 @@ ir::Value runtime_scalar(Scalar value, DType dtype, const Shape& shape) {
   return add_scalar(Op::Scalar, encode(value, dtype), dtype, shape);
 }
 
-ir::Value random_values(const Shape& shape) {
+ir::Value random_values(const Shape& shape, std::uint64_t salt) {
   Recording& r = recording();
   r.random_slots.push_back(static_cast<int>(r.scalars.size()));
-  return add_scalar(Op::Random, next_random_key(), DType::Float32, shape);
+  r.random_salts.push_back(salt);
+  return add_scalar(Op::Random, next_random_key() ^ salt, DType::Float32, shape);
 }
 
 void assign(std::string_view op, const Tensor& target, ir::Value value) {

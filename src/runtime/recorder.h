@@ -4,6 +4,8 @@
 #include <span>
 #include <vector>
 
+#include "runtime/distributed/splits.h"
+#include "runtime/generator.h"
 #include "runtime/record.h"
 #include "runtime/segment.h"
 #include "support/pointer_map.h"
@@ -53,6 +55,8 @@ struct Recording {
   Operands operands;
   std::vector<Bits> scalars;
   std::vector<int> random_slots;
+  std::vector<std::uint64_t> random_salts;
+  Splits splits;
   std::vector<Array> inputs;
   /// The tensor behind each input; null for data that the body itself supplied.
   std::vector<TensorPtr> input_tensors;
@@ -109,8 +113,5 @@ Tensor tensor_of(Array array);
 Tensor new_handle(const Tensor& tensor);
 /// Whether a tensor's value in a recording was computed there from values that need a gradient.
 bool has_pending_history(const TensorImpl& tensor);
-
-/// The key for the next random op.
-std::uint64_t next_random_key();
 
 }  // namespace warmfuse::runtime

@@ -114,6 +114,8 @@ Replay::Replay(const Segment& segment, const Watcher& watcher, const Tensors& ar
   renames_ = segment.renames;
   scalars_ = segment.scalars;
   random_slots_ = r.random_slots;
+  random_salts_ = r.random_salts;
+  splits_ = segment.splits;
   for (std::size_t i = 0; i < segment.inputs.size(); ++i) {
     inputs_.push_back(
         {.ref = planner.ref_of(r.input_tensors[i]), .data = r.input_tensors[i] ? Array() : segment.inputs[i]});
@@ -219,7 +221,9 @@ std::optional<std::any> Replay::run(std::vector<TensorPtr> tensors, const std::s
     segment.account = account;
     if (trace::enabled()) segment.renames = renames_;
     segment.scalars = scalars_;
-    for (const int slot : random_slots_) segment.scalars[slot] = next_random_key();
+    for (std::size_t i = 0; i < random_slots_.size(); ++i)
+      segment.scalars[random_slots_[i]] = next_random_key() ^ random_salts_[i];
+    segment.splits = splits_;
     segment.inputs.reserve(inputs_.size());
     for (const Input& input : inputs_) segment.inputs.push_back(input.ref < 0 ? input.data : tensors[input.ref]->array);
     for (const int ref : sources_)

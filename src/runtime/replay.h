@@ -86,6 +86,8 @@ class Replay {
   std::vector<Input> inputs_;
   std::vector<Bits> scalars_;
   std::vector<int> random_slots_;
+  std::vector<std::uint64_t> random_salts_;
+  std::vector<int> splits_;
   // Indices into refs_.
   std::vector<int> sources_;
   std::vector<int> outputs_;

@@ -4,6 +4,7 @@
 
 #include "jit/cuda/backend.h"
 #include "runtime/check.h"
+#include "runtime/distributed/spread.h"
 #include "runtime/events.h"
 #include "runtime/oracle.h"
 #include "support/settings.h"
@@ -168,6 +169,7 @@ void unshare(TensorImpl& tensor) {
 }
 
 void run(Segment& segment) {
+  const RunScope scope(segment);
   trace::Span span(trace::Category::Run, "run core");
   if (!span) return run_and_assign(segment);
   const Compiled& compiled = *segment.compiled;

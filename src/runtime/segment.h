@@ -18,6 +18,8 @@ struct Segment {
   /// The tensors that take the outputs, and the pinned ones that the updates overwrite.
   std::vector<TensorPtr> outputs;
   std::vector<TensorPtr> updated;
+  /// `Array::split` of each output, unless all are 0.
+  std::vector<int> splits;
   /// The outputs whose graph a backward pass inside the segment has used up.
   std::vector<TensorImpl*> spent;
   /// For the trace: this call's module paths, and the arrow from the forward that it differentiates.

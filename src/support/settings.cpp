@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "support/error.h"
+#include "support/job_name.h"
 #include "support/text.h"
 
 namespace warmfuse {
@@ -157,6 +158,12 @@ std::filesystem::path read_cache_dir() {
 }
 
 }  // namespace
+
+std::string job_name() {
+  if (read_first({"OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"}, 1).value_or(1) == 1) return {};
+  // The first follows mpirun's process id, which repeats from container to container. It draws the second anew.
+  return std::string(read_text("PMIX_NAMESPACE")).append(read_text("OMPI_MCA_orte_precondition_transports"));
+}
 
 Settings read_settings() {
   Settings result;

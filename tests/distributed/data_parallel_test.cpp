@@ -352,6 +352,60 @@ TEST(DataParallel, ABadLabelChangesNothing) {
   EXPECT_FALSE(all_close(model.weight, before, 1e-3));
 }
 
+TEST(DataParallel, ARankMayCatchAnErrorIfItStillUpdates) {
+  TwoNumbers model;
+  const dist::DataParallel parallel(model);
+  optim::SGD optimizer(model.parameters(), {.lr = 1});
+  const auto twice = jit([&] {
+    for (int i = 0; i < 2; ++i) {
+      optimizer.zero_grad();
+      (model.p + model.q).backward();
+      optimizer.step();
+      if (own_rank() == 0) model.p.item<double>();  // So its work is cut into other runs.
+    }
+  });
+  for (int i = 0; i < 3; ++i) {
+    twice();
+    (model.p + model.q).backward();
+    if (own_rank() == 0) expect_error([] { cross_entropy(ones({1, 2}), tensor({7})); }, "cross_entropy");
+    optimizer.step();
+  }
+  expect_values(model.p, {-11});
+}
+
+struct Counting : TwoNumbers {
+  Counting() {
+    register_buffer("mean", mean);
+    register_buffer("count", count);
+    register_buffer("seen", seen);
+  }
+  Tensor mean = zeros({2});
+  Tensor count = zeros({}, DType::Int64);
+  Tensor seen = zeros({1});
+};
+
+TEST(DataParallel, EachExchangeCopiesTheBuffersOnAnyDevice) {
+  for (const bool copies : {true, false}) {
+    for (const Compiling way : {Compiling::Nothing, Compiling::StepOnce}) {
+      Counting model;
+      const dist::DataParallel parallel(model, {.broadcast_buffers = copies});
+      optim::SGD optimizer(model.parameters());
+      const auto loss_of = [&](const Tensor& x, const Tensor&) {
+        model.mean.add_(x);
+        model.count.add_(own_rank() + 1);
+        model.seen.sub_(x);
+        return model.p * x;
+      };
+      const LossOf step = training_step(way, loss_of, optimizer);
+      for (int i = 0; i < 3; ++i) step(full({}, own_rank() + 1.0), zeros({}));
+      const double sum = 3 * (copies ? 1 : own_rank() + 1);
+      expect_values(model.mean, {sum, sum});
+      expect_values(model.count, {sum});
+      expect_values(model.seen, {-sum});
+    }
+  }
+}
+
 TEST(DataParallel, RefusesWhatWouldLetRanksDrift) {
   TwoNumbers model;
   model.q.requires_grad_(false);

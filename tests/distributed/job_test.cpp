@@ -6,7 +6,7 @@
 #include <csignal>
 
 #include "command.h"
-#include "ranks.h"
+#include "split_blocks.h"
 
 namespace warmfuse::test {
 namespace {
@@ -38,6 +38,60 @@ TEST(FaultyJob, DISABLED_OnGpus) {
   sleep(100);
 }
 
+/// Nor this. Rank 1 catches a bad index before its third update.
+TEST(FaultyJob, DISABLED_Catches) {
+  const std::string way = std::getenv("WARMFUSE_TEST_FAULT");
+  nn::Linear model(3, 2);
+  optim::SGD optimizer(model.parameters());
+  const dist::DataParallel parallel(model);
+  std::function<Tensor(const Tensor&)> step = [&](const Tensor& label) {
+    optimizer.zero_grad();
+    const Tensor logits = model(ones({1, 3}));
+    logits.sum().backward();
+    Tensor metric = cross_entropy(logits.detach(), label);
+    optimizer.step();
+    return metric;
+  };
+  if (way != "eager") step = jit(step, {.capture = Capture::Once});
+  for (int i = 0; i < 4; ++i) {
+    if (i == 2 && own_rank() == 1) {
+      expect_error([&] { step(tensor({7})); }, "cross_entropy");
+    } else {
+      step(tensor({1}));
+    }
+  }
+}
+
+/// Nor this. Only rank 0 saves a model that is cut.
+TEST(FaultyJob, DISABLED_SavesAlone) {
+  const bool pipelined = std::getenv("WARMFUSE_TEST_FAULT") == std::string("pipeline");
+  const SplitBlocks model(pipelined ? ProcessGroup::self() : ProcessGroup());
+  optim::SGD optimizer(model.parameters());
+  if (pipelined) {
+    dist::Pipeline pipeline([&](const Tensors& batch) { return model.loss(batch[0], batch[0]); });
+    pipeline.step(optimizer, {ones({1, 6})});
+  }
+  if (own_rank() == 0) save_checkpoint("checkpoint", model, optimizer);
+}
+
+/// Nor this. The test's own seed hides the job's, so that is the one that the process had at its start.
+const RandomState unseeded = get_rng_state();
+TEST(FaultyJob, DISABLED_Unseeded) {
+  set_rng_state(unseeded);
+  const auto is_shared = [] {
+    const Tensor all = all_gather(rand({1, 8}));
+    return static_cast<bool>(all_close(all[0], all[1], 0));
+  };
+  EXPECT_TRUE(is_shared());
+  {
+    const nn::Linear model(1, 1);
+    const dist::DataParallel parallel(model);
+    EXPECT_FALSE(is_shared());
+  }
+  EXPECT_TRUE(is_shared());
+  if (own_rank() == 0) write_bytes(std::filesystem::absolute("seed"), std::to_string(unseeded.seed));
+}
+
 class Job : public Command {
  protected:
   Job() : Command("warmfuse-train-gpt") {}
@@ -45,6 +99,11 @@ class Job : public Command {
   static std::string mpirun(int ranks) {
     const char* const path = std::getenv("WARMFUSE_TEST_MPIRUN");
     return std::string(path != nullptr ? path : "mpirun") + " -n " + std::to_string(ranks);
+  }
+
+  std::string run_ranks(const std::string& test, const std::string& fault, int status) {
+    environment = "WARMFUSE_TEST_FAULT=" + fault + " OMPI_MCA_odls_base_sigkill_timeout=0 " + mpirun(2);
+    return run_program("distributed_tests", "--gtest_also_run_disabled_tests --gtest_filter=*DISABLED_" + test, status);
   }
 
   void expect_to_end(const std::string& fault, int status, int timeout, const std::string& message) {
@@ -80,6 +139,27 @@ TEST_F(Job, EndsWhenARankDies) {
 TEST_F(Job, EndsWhenARankLeavesEarly) {
   expect_to_end("leaves", 1, 60, "in all_reduce of f32[4]");
   EXPECT_THAT(read_bytes(folder / "output"), HasSubstr("in exit"));
+}
+
+TEST_F(Job, EndsWhenOneRankHasSkippedAnUpdate) {
+  for (const char* way : {"eager", "compiled"}) {
+    EXPECT_THAT(run_ranks("Catches", way, 1),
+                HasSubstr("rank 0 has updated the model since the last exchange of gradients, and rank 1 has not"));
+  }
+}
+
+TEST_F(Job, EndsWhenOneRankSavesAModelThatIsCut) {
+  for (const char* kind : {"shards", "pipeline"}) {
+    EXPECT_THAT(run_ranks("SavesAlone", kind, 1), HasSubstr("save_checkpoint (every rank must call it"));
+    EXPECT_FALSE(std::filesystem::exists(folder / "checkpoint"));
+  }
+}
+
+TEST_F(Job, WithoutASeedItsRanksShareOneAndTheNextJobHasAnother) {
+  run_ranks("Unseeded", "", 0);
+  const std::string first = read_bytes(folder / "seed");
+  run_ranks("Unseeded", "", 0);
+  EXPECT_NE(read_bytes(folder / "seed"), first);
 }
 
 #ifdef WARMFUSE_SIMULATOR_DIR

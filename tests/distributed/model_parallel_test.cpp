@@ -2,43 +2,10 @@
 
 #include "gpt.h"
 #include "ranks.h"
+#include "split_blocks.h"
 
 namespace warmfuse::test {
 namespace {
-
-/// Feed-forward blocks whose layers are split over `group`. Each is a chunk of its own.
-struct SplitBlocks : nn::Module {
-  struct Block : nn::Module {
-    explicit Block(const ProcessGroup& group) : up(6, 16, group), down(16, 6, group) {
-      register_module("norm", norm);
-      register_module("up", up);
-      register_module("down", down);
-    }
-    nn::LayerNorm norm{6};
-    dist::ColumnParallelLinear up;
-    dist::RowParallelLinear down;
-  };
-
-  explicit SplitBlocks(const ProcessGroup& group) : blocks{Block(group), Block(group)} {
-    register_module("0", blocks[0]);
-    register_module("1", blocks[1]);
-  }
-  Tensor loss(Tensor x, const Tensor& y) const {
-    for (int i = 0; i < 2; ++i) {
-      const dist::ChunkScope chunk(i);
-      x = x + blocks[i].down(gelu(blocks[i].up(blocks[i].norm(x))));
-    }
-    return mse_loss(x, y);
-  }
-
-  std::array<Block, 2> blocks;
-};
-
-struct Layout {
-  ProcessGroup tensor = ProcessGroup::self();
-  std::optional<ProcessGroup> data = {};
-  std::optional<ProcessGroup> stages = {};
-};
 
 /// The losses, and then the parameters made whole.
 Tensors train_split_blocks(const Batches& data, const Layout& layout) {

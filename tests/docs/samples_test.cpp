@@ -46,6 +46,7 @@ class Manual : public ::testing::Test {
 
   static double schedule(int i) { return 1e-3 / (i + 1); }
 
+  [[maybe_unused]] bool seeded = (wf::manual_seed(0), true);  // Before the members that draw.
   int steps = 3;
   int layers = 2;
   int chunks = 1;

@@ -130,6 +130,7 @@ struct Trainee {
 
 /// Without the checksum, changes reach the checks that lie behind it.
 Inputs checkpoints() {
+  manual_seed(0);
   const Trainee saved;
   TensorFile file = load_safetensors(file_of(
       written_by([&](const fs::path& path) { save_checkpoint(path, saved.model, saved.optimizer, {{"step", "7"}}); })));

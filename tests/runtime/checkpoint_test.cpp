@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
+
 #include "temporary_folder.h"
 #include "testing.h"
 #include "warmfuse/ops.h"
@@ -133,11 +135,11 @@ TEST_F(CheckpointFile, DamageIsRefused) {
 }
 
 TEST_F(CheckpointFile, OtherFormatsAreRefused) {
-  edit([](TensorFile& file) { file.metadata["warmfuse.checkpoint_version"] = "2"; });
-  expect_refused(fresh, "format version 2, and this warmfuse reads version 1; open it with a later warmfuse");
+  edit([](TensorFile& file) { file.metadata["warmfuse.checkpoint_version"] = "3"; });
+  expect_refused(fresh, "format version 3, and this warmfuse reads versions 1 to 2; open it with a later warmfuse");
   std::string with_new_dtype = read_bytes(path);
   write_bytes(path, with_new_dtype.replace(with_new_dtype.find("F32"), 3, "C64"));
-  expect_refused(fresh, "format version 2");
+  expect_refused(fresh, "format version 3");
   write_bytes(path, with_new_dtype.replace(with_new_dtype.find("C64"), 3, "F32"));
   edit([](TensorFile& file) { file.metadata.clear(); });
   expect_refused(fresh, "not a checkpoint");
@@ -154,6 +156,78 @@ TEST_F(CheckpointFile, MayBeEditedOnceItsChecksumIsRemoved) {
   expect_refused(fresh, "'stray'");
   edit([](TensorFile& file) { file.metadata["warmfuse.random_seed"] = "-1"; });
   expect_refused(fresh, "warmfuse.random_seed is '-1'");
+}
+
+TEST_F(CheckpointFile, AnotherRuleIsRefused) {
+  optim::Adam other(fresh.model.parameters());
+  expect_error([&] { load_checkpoint(path, fresh.model, other); }, "the state of AdamW, and this optimizer is Adam");
+}
+
+TEST_F(CheckpointFile, AnOptimizerWithOtherParametersIsRefused) {
+  const Tensors all = fresh.model.parameters();
+  optim::AdamW fewer({all[0], all[1]});
+  expect_error([&] { load_checkpoint(path, fresh.model, fewer); }, "no place for \"optimizer.model.2.bias");
+  save_checkpoint(path, fresh.model, fewer);
+  expect_refused(fresh, "did not have \"model.2.weight\"");
+}
+
+TEST_F(CheckpointFile, GroupsMayNotBeSplitNorUnlikeOnesJoined) {
+  const Tensors all = fresh.model.parameters();
+  optim::AdamW split({all[0], all[1]}, {.lr = 0.5});
+  split.add_param_group({all[2], all[3]}, {.lr = 0.25});
+  expect_error([&] { load_checkpoint(path, fresh.model, split); }, "were in one group, and are now in groups 0 and 1");
+  save_checkpoint(path, fresh.model, split);
+  expect_refused(fresh, "were in different groups, and are now in one");
+}
+
+/// Weights of one shape, declared in any order. "a" is also called "tied".
+struct Lettered : nn::Module {
+  explicit Lettered(std::string_view order) {
+    for (const char letter : order) {
+      weights[letter] = letter == 't' || letter == 'a' ? shared : zeros({2});
+      register_parameter(letter == 't' ? "tied" : std::string(1, letter), weights[letter]);
+    }
+  }
+  Tensor shared = zeros({2});
+  std::map<char, Tensor> weights;
+};
+
+TEST(Checkpoints, StateOptionsAndKeysFollowTheNamesInEveryOrder) {
+  const TemporaryFolder folder;
+  const auto train = [](const Lettered& model, const Tensor& loose, optim::Optimizer& optimizer) {
+    optimizer.zero_grad();
+    Tensor loss = cos(loose - 1).sum();
+    for (const auto& [letter, weight] : model.weights) loss = loss + sin(weight * (letter - 96)).sum();
+    loss.backward();
+    optimizer.step();
+    Tensors values = {loose.detach().clone()};
+    for (const auto& [letter, weight] : model.weights) values.push_back(weight.detach().clone());
+    return values;
+  };
+  Lettered saved("abct");
+  const Tensor temperature = zeros({}).requires_grad_();  // Only the optimizer has it.
+  optim::Adam first({saved.weights['a'], saved.weights['b']}, {.lr = 0.1});
+  first.add_param_group({saved.weights['c'], temperature}, {.lr = 0.01, .betas = {0.5, 0.6}});
+  first.add_param_group({}, {.lr = 0.75});
+  first.group_keys(1)["initial_lr"] = "0.5";
+  for (int i = 0; i < 3; ++i) train(saved, temperature, first);
+  save_checkpoint(folder / "run", saved, first);
+  const Tensors expected = train(saved, temperature, first);
+
+  std::string order = "abct";
+  do {
+    SCOPED_TRACE(order);
+    Lettered model(order);
+    const Tensor loose = zeros({}).requires_grad_();
+    optim::Adam optimizer({loose, model.weights['c']});
+    optimizer.add_param_group({model.weights['b'], model.weights['a']}, {});
+    optimizer.add_param_group({}, {});
+    load_checkpoint(folder / "run", model, optimizer);
+    test::expect_close(train(model, loose, optimizer), expected, 0);
+    EXPECT_EQ(optimizer.group_keys(0), (Metadata{{"initial_lr", "0.5"}}));
+    EXPECT_TRUE(optimizer.group_keys(1).empty());
+    EXPECT_EQ(optimizer.lr(2), 0.75);
+  } while (std::ranges::next_permutation(order).found);
 }
 
 TEST_F(CheckpointFile, ReservedMetadataIsRefused) {

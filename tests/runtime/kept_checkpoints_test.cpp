@@ -43,10 +43,18 @@ std::vector<double> next_losses(const KeptModel& model, optim::Optimizer& optimi
   return losses;
 }
 
+constexpr int newest_version = 2;
+
+/// The files of one rule hold the same run.
+std::string kept_file(int version, const std::string& rule) {
+  return test::source_path("tests/checkpoints/version_" + std::to_string(version) + "_" + rule + ".safetensors");
+}
+
 /// `losses` are those that the run went on to have when the file was written.
-void expect_resumes(const std::string& name, KeptModel& model, optim::Optimizer& optimizer,
+void expect_resumes(int version, const std::string& rule, KeptModel& model, optim::Optimizer& optimizer,
                     const std::vector<double>& losses) {
-  const std::string path = test::source_path("tests/checkpoints/" + name);
+  const std::string path = kept_file(version, rule);
+  const std::string newest = kept_file(newest_version, rule);
   const std::map<std::string, std::string> metadata = {{"step", "3"}};
   EXPECT_EQ(load_checkpoint(path, model, optimizer), metadata);
   EXPECT_EQ(get_rng_state(), (RandomState{.seed = ~std::uint64_t{0}, .counter = 77}));
@@ -57,20 +65,24 @@ void expect_resumes(const std::string& name, KeptModel& model, optim::Optimizer&
 
   const TemporaryFolder folder;
   save_checkpoint(folder / "again", model, optimizer, metadata);
-  EXPECT_TRUE(read_bytes(folder / "again") == read_bytes(path)) << "the format has changed, and its version has not";
+  EXPECT_TRUE(read_bytes(folder / "again") == read_bytes(newest)) << "the format has changed, and its version has not";
   EXPECT_TRUE(test::all_close(next_losses(model, optimizer), losses, 1e-4));
 }
 
-TEST(KeptCheckpoints, Version1WithAdamW) {
+class KeptCheckpoints : public ::testing::TestWithParam<int> {};
+INSTANTIATE_TEST_SUITE_P(Version, KeptCheckpoints, ::testing::Range(1, newest_version + 1),
+                         ::testing::PrintToStringParamName());
+
+TEST_P(KeptCheckpoints, WithAdamW) {
   KeptModel model;
   optim::AdamW optimizer(model.parameters());
-  expect_resumes("version_1_adamw.safetensors", model, optimizer, {0.5529165, 0.3793555, 0.2383749});
+  expect_resumes(GetParam(), "adamw", model, optimizer, {0.5529165, 0.3793555, 0.2383749});
 }
 
-TEST(KeptCheckpoints, Version1WithSgd) {
+TEST_P(KeptCheckpoints, WithSgd) {
   KeptModel model;
   optim::SGD optimizer(model.parameters(), {.momentum = 0.5});
-  expect_resumes("version_1_sgd.safetensors", model, optimizer, {0.8943878, 0.8301346, 0.7807687});
+  expect_resumes(GetParam(), "sgd", model, optimizer, {0.8943878, 0.8301346, 0.7807687});
 }
 
 }  // namespace

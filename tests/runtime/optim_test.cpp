@@ -137,6 +137,40 @@ TEST(Optimizers, BadStateLoadsNothing) {
   EXPECT_EQ(optimizer.hyperparameter("weight_decay"), 0.01);
 }
 
+TEST(Optimizers, AStateDictKeepsItsRuleAndTheGroupsKeys) {
+  const Tensor p = make_parameter();
+  Adam saved({p});
+  saved.group_keys() = {{"initial_lr", "0.5"}, {"a.b", ""}};
+  Adam same({p});
+  same.load_state_dict(saved.state_dict());
+  EXPECT_EQ(same.group_keys(), saved.group_keys());
+  AdamW other({p});
+  expect_error([&] { other.load_state_dict(saved.state_dict()); }, "AdamW: this is the state of Adam");
+  EXPECT_TRUE(other.group_keys().empty());
+}
+
+TEST(Optimizers, OneRateIsSetOnlyForGroupsThatHaveOne) {
+  AdamW optimizer({make_parameter()}, {.lr = 1e-3});
+  optimizer.add_param_group({make_parameter()}, {.lr = 1e-5});
+  const NamedTensors apart = optimizer.state_dict();
+  expect_error([&] { optimizer.set_lr(5e-4); }, "groups that have 0.001 and 1e-05; call set_lr(lr, group)");
+  EXPECT_EQ(optimizer.lr(0), 1e-3);
+  optimizer.set_lr(1e-3, 1);
+  optimizer.set_lr(5e-4);
+  EXPECT_EQ(optimizer.lr(1), 5e-4);
+  optimizer.load_state_dict(apart);
+  expect_error([&] { optimizer.set_lr(5e-4); }, "call set_lr(lr, group)");
+}
+
+TEST(Optimizers, ARefusedGroupLeavesItsParametersFree) {
+  const Tensor p = make_parameter();
+  const Tensor q = make_parameter();
+  SGD optimizer({p});
+  expect_error([&] { optimizer.add_param_group({q, p}, {}); }, "parameter 1 was given before");
+  optimizer.add_param_group({q}, {});
+  EXPECT_TRUE(optimizer.parameters(1).at(0).is_same(q));
+}
+
 TEST(Optimizers, RefuseBadArguments) {
   const Tensor p = make_parameter();
   expect_error([] { SGD(Tensors{}); }, "SGD: there are no parameters");

@@ -49,10 +49,13 @@ struct DataParallelOptions {
   ProcessGroup group = {};
   /// Which gradients travel together.
   CoalesceOptions coalesce = {};
+  /// Whether each exchange also copies rank 0's buffers to the others, as in PyTorch.
+  bool broadcast_buffers = true;
 };
 
 /// While it lives, every `backward()` ends with the model's gradients averaged over the ranks. So all ranks must call
-/// `backward()` equally often, but each may use other shapes, branches and parameters.
+/// `backward()` equally often, but each may use other shapes, branches and parameters. Each has its own dropout masks,
+/// and unless the program has chosen a seed, its own random numbers of every kind.
 class DataParallel {
  public:
   /// Copies rank 0's parameters and buffers to the others. Every rank must call it.
@@ -75,7 +78,7 @@ class DataParallel {
   /// `auto paused = parallel.no_sync();` opens such a scope.
   [[nodiscard]] NoSync no_sync() const { return NoSync(*this); }
 
-  /// The groups of gradients. Rank 0 fixes them in the first exchange; before that there are none.
+  /// The groups of gradients. Rank 0 fixes them in the first exchange, and again if the model has been converted.
   const std::vector<GradientGroup>& groups() const;
 
  private:

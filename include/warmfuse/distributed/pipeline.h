@@ -59,13 +59,14 @@ struct PipelineOptions {
 };
 
 /// Runs a model's chunks on different ranks. Every rank makes the same model from the same seed, and calls this with
-/// the same batch, but computes and trains only its own chunks.
+/// the same batch, but computes and trains only its own chunks. After an update, reading another stage's parameter
+/// outside a pipeline is an Error.
 class Pipeline {
  public:
   /// From one micro-batch to its loss, a single number. It may not read values or change tensors in place.
   using Loss = std::function<Tensor(const Tensors& micro_batch)>;
 
-  /// Every rank of the group must make one.
+  /// Every rank of the group must make one. If their seeds differ, all take the first stage's generator.
   explicit Pipeline(Loss loss, const PipelineOptions& options = {});
   Pipeline(const Pipeline&) = delete;
   Pipeline& operator=(const Pipeline&) = delete;
@@ -77,7 +78,8 @@ class Pipeline {
   /// `zero_grad`, `run`, and the optimizer's step.
   Tensor step(optim::Optimizer& optimizer, const Tensors& batch);
 
-  /// Copies each trained parameter from its stage to the others, so that any rank can save or run the whole model.
+  /// Copies each trained parameter and its optimizer's state from its stage to the others, so that any rank can save or
+  /// run the whole model.
   void share_parameters() const;
   /// What this stage has done. Each micro-batch holds one lease per chunk, from its forward to its backward.
   Stats stats() const;

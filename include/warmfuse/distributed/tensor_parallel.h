@@ -43,9 +43,9 @@ class RowParallelLinear : public nn::ModuleOf<RowParallelLinear> {
   ProcessGroup group_;
 };
 
-/// Says that each rank of `group` holds another part of this parameter, so that `clip_grad_norm_` counts them all.
-/// The layers above do it for theirs.
-void mark_sharded(const Tensor& parameter, const ProcessGroup& group);
+/// Says that the ranks of `group` hold consecutive parts of this parameter or buffer along `dim`, of any lengths. A
+/// checkpoint then holds it whole, and `clip_grad_norm_` counts all parts. The layers above do it for theirs.
+void mark_sharded(const Tensor& parameter, const ProcessGroup& group, std::int64_t dim = 0);
 
 }  // namespace warmfuse::distributed
 

@@ -53,7 +53,8 @@ class Module {
   void to(Device device);
 
   /// The present values of parameters and buffers, under every name they have. Later updates leave them alone.
-  NamedTensors state_dict() const;
+  /// With `keep_vars`, the tensors themselves.
+  NamedTensors state_dict(bool keep_vars = false) const;
   /// Throws unless `load_state_dict` would succeed. Unless `strict`, names may be missing or unknown.
   void check_state_dict(const NamedTensors& state, bool strict = true) const;
   /// Overwrites parameters and buffers in place: all of them, or on an error none.

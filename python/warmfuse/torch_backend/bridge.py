@@ -38,7 +38,7 @@ def seeded_by_pytorch(function: Callable[..., _T], *args: Any) -> _T:
     seed = int(torch.empty((), dtype=torch.int64, device="cpu").random_())
     with _generator_lock:
         state = wf.get_rng_state()
-        wf.manual_seed(seed)
+        wf.set_rng_state((seed, 0))
         try:
             return function(*args)
         finally:

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <map>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "ir/program.h"
 #include "jit/ranks/group.h"
@@ -35,5 +37,10 @@ std::string describe(const Message& message);
 void agree(Message message);
 /// A FromRoot, Send or Receive of host memory.
 void exchange_bytes(Message message, std::span<std::byte> bytes);
+
+/// Any bytes, by name.
+using Entries = std::map<std::string, std::string>;
+/// Those of each rank of the group, in order.
+std::vector<Entries> gather_entries(const Group& group, const std::string& signature, const Entries& own);
 
 }  // namespace warmfuse::exec::ranks

@@ -36,6 +36,7 @@ Operation::Operation(Message what, const std::byte* from, std::byte* to)
   if (in_one_piece && message.count > std::numeric_limits<int>::max())
     fail("{}: MPI cannot count so many elements", describe(message));
   own_.key = cache::Hasher().add(message.signature).finish();
+  if (!message.is_transfer()) own_.news = news_for(message.group->id);
   message.signature.copy(own_.text.data(), own_.text.size() - 1);
   const auto bytes = static_cast<std::size_t>(message.bytes());
   if (bytes == 0) return;
@@ -59,7 +60,10 @@ bool Operation::advance(MPI_Comm communicator) {
     check(mpi().MPI_Test(&request_, &finished, MPI_STATUS_IGNORE));
     if (finished != 0) check(mpi().MPI_Test(&ring_send_, &finished, MPI_STATUS_IGNORE));
     if (finished == 0) return moved;
-    if (!met_.exchange(true)) compare_signatures();
+    if (!met_.exchange(true)) {
+      compare_signatures();
+      if (!message.is_transfer()) take_news();
+    }
     if (ring_steps_ > 0) finish_ring_step();
     if (ring_steps_ > 0) {
       post_ring_step(communicator);
@@ -90,6 +94,21 @@ void Operation::compare_signatures() const {
   const auto rank = message.op == Op::Receive ? message.peer : other - others_.begin();
   end_job(fmt::format("the ranks disagree: this one is in {}, and rank {} in {}", describe(message),
                       message.group->members[rank], other->text.data()));
+}
+
+void Operation::take_news() const {
+  const std::vector<int>& members = message.group->members;
+  for (std::size_t i = 0; i < members.size(); ++i) {
+    const News& news = others_[i].news;
+    note_meeting(members[i], {.theirs = news.draws, .own = own_.news.draws});
+    if (!news.parts_from(own_.news)) continue;
+    const int own = members[message.group->rank];
+    const bool is_behind = (news.written & ~own_.news.written) != 0;
+    end_job(fmt::format(
+        "the replicas differ: rank {} has updated the model since the last exchange of gradients, and rank {} has not. "
+        "After a backward(), all ranks must take the optimizer's step or none, also if one has caught an error",
+        is_behind ? members[i] : own, is_behind ? own : members[i]));
+  }
 }
 
 void Operation::post_piece(MPI_Comm communicator) {

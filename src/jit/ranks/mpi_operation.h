@@ -9,6 +9,7 @@
 #include "jit/memory.h"
 #include "jit/ranks/mpi_library.h"
 #include "jit/ranks/network.h"
+#include "jit/ranks/news.h"
 
 namespace warmfuse::exec::ranks::network {
 
@@ -29,11 +30,13 @@ struct Operation {
  private:
   struct Signature {
     cache::Key key;
+    News news;
     std::array<char, 176> text;
   };
 
   void post_signatures(MPI_Comm communicator);
   void compare_signatures() const;
+  void take_news() const;
   void post_piece(MPI_Comm communicator);
   void post_ring_step(MPI_Comm communicator);
   void finish_ring_step();

@@ -1,8 +1,10 @@
 #include "warmfuse/distributed/data_parallel.h"
 
+#include <algorithm>
 #include <atomic>
 
 #include "runtime/distributed/reducer.h"
+#include "runtime/generator.h"
 #include "support/process_mutex.h"
 
 namespace warmfuse {
@@ -16,6 +18,14 @@ constinit std::atomic<bool> any_reducer = false;
 std::vector<std::shared_ptr<Reducer>>& all_reducers() {
   static auto* const instance = new std::vector<std::shared_ptr<Reducer>>;
   return *instance;
+}
+
+/// Under the lock, when the list has changed. The largest group tells most ranks apart.
+void note_reducers() {
+  const auto largest =
+      std::ranges::max_element(all_reducers(), {}, [](const auto& reducer) { return reducer->ranks().size(); });
+  any_reducer = largest != all_reducers().end();
+  runtime::set_replica(any_reducer ? (*largest)->ranks().rank : 0);
 }
 
 }  // namespace
@@ -32,15 +42,18 @@ namespace distributed {
 
 DataParallel::DataParallel(const nn::Module& model, const DataParallelOptions& options)
     : reducer_(std::make_shared<Reducer>(model, options)) {
-  const std::scoped_lock lock(process_mutex(Lock::Functions));
-  all_reducers().push_back(reducer_);
-  any_reducer = true;
+  {
+    const std::scoped_lock lock(process_mutex(Lock::Functions));
+    all_reducers().push_back(reducer_);
+    note_reducers();
+  }
+  options.group.barrier();  // The ranks hear of each other's new seeds, which a checkpoint needs.
 }
 
 DataParallel::~DataParallel() {
   const std::scoped_lock lock(process_mutex(Lock::Functions));
   std::erase(all_reducers(), reducer_);
-  any_reducer = !all_reducers().empty();
+  note_reducers();
 }
 
 const std::vector<GradientGroup>& DataParallel::groups() const { return reducer_->groups(); }

@@ -6,6 +6,8 @@
 
 #include "jit/ranks/message.h"
 #include "runtime/backward.h"
+#include "runtime/distributed/share.h"
+#include "runtime/distributed/spread.h"
 #include "runtime/distributed/stage.h"
 #include "runtime/gradient.h"
 #include "runtime/recorder.h"
@@ -92,11 +94,14 @@ class Pipeline::State {
     account->name = pipeline_op;
     account->disabled = passes::disabled_passes(options.disable_passes);
     recorder_.emplace(account, stages() * options.chunks_per_stage, options.micro_batches);
+    share_generator(options.group);
+    outer_stages_ = live_stages.exchange(std::max<int>(stages(), live_stages));
   }
 
   State(const State&) = delete;
   State& operator=(const State&) = delete;
   ~State() {
+    live_stages = outer_stages_;
     for (const Home& home : homes_) {
       if (!home.leaf->parts || std::erase(home.leaf->parts->spread_over, options_.group.id()) == 0) continue;
       home.leaf->parts->counted_elsewhere = false;
@@ -125,6 +130,7 @@ class Pipeline::State {
       if (stages() > 1) exec::ranks::end_job(error.what());
       throw;
     }
+    if (trains && stages() > 1) divide(uses);
     if (trains) hand_over_gradients(uses);
     return all_reduce(loss, options_.group) / options_.micro_batches;
   }
@@ -132,11 +138,11 @@ class Pipeline::State {
   void share_parameters() const {
     if (homes_.empty() && stages() > 1)
       fail("{}: share_parameters needs a run with gradients first, which shows the stage of each", pipeline_op);
-    const GradMode off(false);
-    for (const Home& home : homes_) {
-      const Tensor leaf(home.leaf);
-      with_recording([&] { leaf.copy_(broadcast(leaf, *home.stages.begin(), options_.group)); });
-    }
+    std::vector<Staged> parameters;
+    parameters.reserve(homes_.size());
+    for (const Home& home : homes_)
+      parameters.push_back({.parameter = Tensor(home.leaf), .stage = *home.stages.begin()});
+    if (stages() > 1) share_from_stages(parameters, options_.group);
   }
 
   const std::shared_ptr<Account> account = std::make_shared<Account>();
@@ -169,6 +175,13 @@ class Pipeline::State {
         fail("{}: a parameter {}{} is now used on a stage that has not been updating it; keep it in the same chunks",
              pipeline_op, array.dtype, array.shape);
       }
+      // Only this rank knows, so it cannot throw.
+      if (const Spread* const spread = find_spread(*use.leaf);
+          spread != nullptr && spread->currency == Currency::Stale && home.contains(options_.group.rank())) {
+        exec::ranks::end_job(fmt::format(
+            "{}: an earlier pipeline has trained a parameter {} on another stage; call its share_parameters() first",
+            pipeline_op, Tensor(use.leaf).shape()));
+      }
       if (use.by_rows && home.size() > 1)
         fail("{}: the sparse table {} is used on several stages; leave `sparse` off", pipeline_op, array.shape);
     }
@@ -179,6 +192,27 @@ class Pipeline::State {
       if (stages() == 1) continue;
       add_spread(Tensor(use.leaf), options_.group.id());
       use.leaf->parts->counted_elsewhere = *homes_[home->second].stages.begin() != options_.group.rank();
+    }
+  }
+
+  /// Marks the parameters that have a gradient now as their stages' own. The marks outlast the pipeline.
+  void divide(const LeafUses& uses) {
+    for (const LeafUse& use : uses.all) {
+      if (use.makers.empty()) continue;
+      Spread& spread = spread_of(Tensor(use.leaf));
+      if (!division_) {
+        const bool continues = spread.division && spread.division->group == options_.group.id();
+        division_ = continues ? spread.division : std::make_shared<Division>();
+        division_->group = options_.group.id();
+      }
+      if (std::exchange(spread.division, division_) != division_) use.leaf->touch();
+      spread.stages = homes_[home_of_.at(use.leaf.get())].stages;
+      if (!spread.is_elsewhere()) {
+        spread.currency = Currency::Current;
+      } else if (spread.currency == Currency::Current) {
+        spread.currency = Currency::Awaited;
+        division_->awaited.emplace_back(use.leaf);
+      }
     }
   }
 
@@ -242,6 +276,8 @@ class Pipeline::State {
   std::optional<MicroBatchRecorder> recorder_;
   std::vector<Home> homes_;
   std::unordered_map<const TensorImpl*, std::size_t> home_of_;
+  std::shared_ptr<Division> division_;
+  int outer_stages_ = 1;
 };
 
 Pipeline::Pipeline(Loss loss, const PipelineOptions& options)

@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <unordered_map>
 #include <utility>
 
 #include "ir/row_set.h"
 #include "jit/ranks/message.h"
+#include "jit/ranks/news.h"
 #include "runtime/distributed/ranks.h"
+#include "runtime/distributed/spread.h"
 #include "runtime/recorder.h"
 #include "support/error.h"
 #include "warmfuse/autograd.h"
@@ -101,16 +104,12 @@ Reducer::Reducer(const nn::Module& model, const distributed::DataParallelOptions
   end_segment("it creates a DataParallel");
   distributed::coalesce_gradients({}, options_);  // For its checks.
   if (parameters_.empty()) fail("{}: the model has no parameters", reducer_op);
-  device_ = parameters_[0].second.device();
+  find_device();
   const exec::ranks::Group& ranks = exec::ranks::group(options.group.id());
   for (const auto& [name, parameter] : parameters_) {
     if (is_spread_within(parameter, ranks))
       fail("{}: these ranks hold different parts of \"{}\"; give it a group of ranks that hold the same", reducer_op,
            name);
-    if (parameter.device() != device_) {
-      fail("{}: \"{}\" is on {} and \"{}\" on {}; a rank's model must be on one device", reducer_op,
-           parameters_[0].first, device_, name, parameter.device());
-    }
     if (parts_of(parameter).reduced) fail("{}: \"{}\" belongs to another DataParallel", reducer_op, name);
   }
 
@@ -122,8 +121,12 @@ Reducer::Reducer(const nn::Module& model, const distributed::DataParallelOptions
   if (ranks.size() > 1) {
     copy_from_root(parameters_, ranks.id);
     copy_from_root(buffers, ranks.id);
+    if (options.broadcast_buffers) buffers_ = buffers;
   }
+  const std::uint64_t bit = ranks.size() > 1 ? exec::ranks::add_model(group_) : 0;
   for (const auto& [name, parameter] : parameters_) {
+    spread_of(parameter).replica_group = group_;
+    spread_of(parameter).replica_bit = bit;
     GradientParts& parts = parts_of(parameter);
     parts.reduced = true;
     make_holder(parameter, parts.in_flat);
@@ -136,8 +139,29 @@ Reducer::~Reducer() {
   for (const auto& [name, parameter] : parameters_) {
     GradientParts& parts = parts_of(parameter);
     parts.reduced = false;
+    spread_of(parameter).replica_bit = 0;
     if (!parts.in_flat->grad.defined() && !parts.unsure->grad.defined()) parts.flat = nullptr;
   }
+}
+
+void Reducer::find_device() {
+  device_ = parameters_[0].second.device();
+  for (const auto& [name, parameter] : parameters_) {
+    if (parameter.device() == device_) continue;
+    fail("{}: \"{}\" is on {} and \"{}\" on {}; a rank's model must be on one device", reducer_op, parameters_[0].first,
+         device_, name, parameter.device());
+  }
+}
+
+bool Reducer::is_converted() const {
+  for (std::size_t i = 0; i < flats_.size(); ++i) {
+    const Device device = Tensor(flats_[i].buffer).device();
+    for (const std::size_t member : flats_[i].members) {
+      const Tensor& parameter = parameters_[member].second;
+      if (parameter.dtype() != groups_[i].dtype || parameter.device() != device) return true;
+    }
+  }
+  return false;
 }
 
 /// Those that the pass did not reach come last, as a backward would be likely to finish them.
@@ -158,6 +182,7 @@ std::vector<std::int64_t> Reducer::order_of(std::span<const GradNode* const> fin
 }
 
 void Reducer::fix_groups(std::span<const GradNode* const> finished) {
+  find_device();
   // This waits for the other ranks, which may be waiting for what is pending here. A capture has no such difference.
   if (recording().watcher == nullptr && has_exchange(builder().program)) end_segment("");
   const exec::ranks::Group& ranks = exec::ranks::group(group_);
@@ -168,6 +193,9 @@ void Reducer::fix_groups(std::span<const GradNode* const> finished) {
   exec::ranks::exchange_bytes({.group = &ranks, .op = ir::Op::FromRoot, .signature = signature},
                               std::as_writable_bytes(std::span(order)));
 
+  flats_.clear();
+  frozen_.clear();
+  tables_.clear();
   std::vector<std::size_t> dense;
   std::unordered_map<std::string_view, std::size_t> position_of;
   for (std::size_t i = 0; i < order.size(); ++i) {
@@ -193,7 +221,7 @@ void Reducer::fix_groups(std::span<const GradNode* const> finished) {
 }
 
 void Reducer::exchange(std::span<const GradNode* const> finished) {
-  if (!fixed_) fix_groups(finished);
+  if (!fixed_ || is_converted()) fix_groups(finished);
   const int ranks = exec::ranks::group(group_).size();
   for (const std::size_t i : frozen_) {
     if (ranks > 1 && parameters_[i].second.requires_grad()) {
@@ -206,7 +234,26 @@ void Reducer::exchange(std::span<const GradNode* const> finished) {
     for (std::size_t i = 0; i < flats_.size(); ++i)
       with_recording([&] { exchange_group(flats_[i], groups_[i], marker); });
   }
+  exchange_buffers();
   if (ranks > 1 && !tables_.empty()) exchange_rows();
+}
+
+/// Those of one dtype and device travel together.
+void Reducer::exchange_buffers() const {
+  std::map<std::pair<Device, DType>, Tensors> kinds;
+  for (const auto& [name, buffer] : buffers_) kinds[{buffer.device(), buffer.dtype()}].push_back(buffer);
+  for (const auto& kind : kinds) {
+    with_recording([&] {
+      Packer packer(kind.first.second);
+      for (const Tensor& buffer : kind.second) packer.add(detach(value_of(reducer_op, buffer)));
+      const ir::Value all = early_exchange(ir::Op::FromRoot, packer.finish(), group_, ir::intern("the buffers"));
+      std::int64_t start = 0;
+      for (const Tensor& buffer : kind.second) {
+        if (buffer.is_leaf()) assign(reducer_op, buffer, reshape(slice(all, 0, start, buffer.numel()), buffer.shape()));
+        start += buffer.numel();
+      }
+    });
+  }
 }
 
 void Reducer::exchange_group(const Flat& flat, const distributed::GradientGroup& group, const Tensor& marker) const {

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "jit/ranks/group.h"
 #include "runtime/gradient.h"
 #include "runtime/record.h"
 #include "warmfuse/distributed/data_parallel.h"
@@ -24,6 +25,7 @@ class Reducer {
   void exchange(std::span<const GradNode* const> finished);
 
   const std::vector<distributed::GradientGroup>& groups() const { return groups_; }
+  const exec::ranks::Group& ranks() const { return exec::ranks::group(group_); }
 
   /// Opens (1) or closes (-1) a scope of `no_sync`.
   void pause(int change) {
@@ -40,11 +42,16 @@ class Reducer {
   };
 
   std::vector<std::int64_t> order_of(std::span<const GradNode* const> finished) const;
+  void find_device();
+  bool is_converted() const;
   void fix_groups(std::span<const GradNode* const> finished);
   void exchange_group(const Flat& flat, const distributed::GradientGroup& group, const Tensor& marker) const;
   void exchange_rows() const;
+  void exchange_buffers() const;
 
   NamedTensors parameters_;
+  /// Those that each exchange copies.
+  NamedTensors buffers_;
   distributed::CoalesceOptions options_;
   /// A twin of the user's, so that these all-reduces can start before that one's collectives.
   int group_ = 0;

@@ -1,5 +1,8 @@
 #include "warmfuse/distributed/tensor_parallel.h"
 
+#include <algorithm>
+
+#include "runtime/distributed/spread.h"
 #include "runtime/gradient.h"
 #include "runtime/ops/common.h"
 #include "warmfuse/nn/layers.h"
@@ -15,15 +18,20 @@ void check_splits(std::string_view layer, std::string_view what, std::int64_t si
 Tensor shard_of(const Tensor& whole, std::int64_t dim, const ProcessGroup& group) {
   const std::int64_t length = whole.size(dim) / group.size();
   Tensor shard = whole.detach().slice(dim, group.rank() * length, (group.rank() + 1) * length).clone();
-  mark_sharded(shard, group);
+  mark_sharded(shard, group, dim);
   return shard;
 }
 
 }  // namespace
 
-void mark_sharded(const Tensor& parameter, const ProcessGroup& group) {
+void mark_sharded(const Tensor& parameter, const ProcessGroup& group, std::int64_t dim) {
   runtime::impl_of("mark_sharded", parameter);
-  if (group.size() > 1) runtime::add_spread(parameter, group.id());
+  const std::int64_t axis = ops::axis_of("mark_sharded", parameter.dim() == 0 ? Shape{1} : parameter.shape(), dim);
+  if (group.size() == 1) return;
+  runtime::add_spread(parameter, group.id());
+  std::vector<runtime::Shard>& shards = runtime::spread_of(parameter).shards;
+  std::erase_if(shards, [&](const runtime::Shard& shard) { return shard.group == group.id(); });
+  shards.push_back({.group = group.id(), .axis = axis});
 }
 
 ColumnParallelLinear::ColumnParallelLinear(std::int64_t in_features, std::int64_t out_features,

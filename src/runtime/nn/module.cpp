@@ -177,7 +177,9 @@ void Module::convert(const std::function<Tensor(const Tensor&)>& conversion) {
   }
 }
 
-NamedTensors Module::state_dict() const { return runtime::snapshot(slot_tensors()); }
+NamedTensors Module::state_dict(bool keep_vars) const {
+  return keep_vars ? slot_tensors() : runtime::snapshot(slot_tensors());
+}
 
 void Module::check_state_dict(const NamedTensors& state, bool strict) const {
   runtime::match_state(slot_tensors(), state, strict);

@@ -1,6 +1,7 @@
 #include <numbers>
 
 #include "ir/activations.h"
+#include "runtime/distributed/splits.h"
 #include "runtime/ops/common.h"
 #include "warmfuse/ops/functional.h"
 
@@ -57,7 +58,7 @@ Value ops::log_softmax_along(Value x, std::int64_t axis) {
 }
 
 Value ops::drop(Value x, double p, double scale) {
-  const Value draw = runtime::random_values(x.shape());
+  const Value draw = runtime::dropout_values(x);
   const Value kept = call(Op::LessEqual, scalar_like(draw, p), draw);
   // A product, as in PyTorch: a dropped NaN or infinity gives NaN. At p = 1 the scale is never chosen.
   return x * ir::apply(Op::Select, {kept, scalar_like(x, scale), zero_like(x)});

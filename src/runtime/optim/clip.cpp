@@ -50,7 +50,7 @@ void store(std::string_view op, const Gradient& gradient, Value value) {
 }
 
 /// The groups over which a parameter is spread.
-std::span<const int> spread_of(const Tensor& parameter) {
+std::span<const int> groups_of(const Tensor& parameter) {
   const auto& parts = parameter.impl()->parts;
   return parts ? std::span<const int>(parts->spread_over) : std::span<const int>();
 }
@@ -61,7 +61,7 @@ Value total_of(const std::vector<Gradient>& gradients, std::span<const int> grou
   const bool largest = std::isinf(p);
   Value total = builder().constant(0, dtype, {});
   for (const Gradient& gradient : gradients) {
-    if (!std::ranges::equal(spread_of(gradient.parameter), groups)) continue;
+    if (!std::ranges::equal(groups_of(gradient.parameter), groups)) continue;
     if (!groups.empty() && gradient.parameter.impl()->parts->counted_elsewhere) continue;
     const Value magnitude = p == 2 ? gradient.value : call(Op::Abs, gradient.value);
     if (largest) {
@@ -87,7 +87,7 @@ Value joint_norm(const Tensors& parameters, const std::vector<Gradient>& gradien
   Value total = total_of(gradients, {}, p, dtype);
   std::vector<std::span<const int>> counted(1);
   for (const Tensor& parameter : parameters) {
-    const std::span<const int> groups = spread_of(parameter);
+    const std::span<const int> groups = groups_of(parameter);
     if (std::ranges::any_of(counted, [&](std::span<const int> each) { return std::ranges::equal(each, groups); }))
       continue;
     counted.push_back(groups);

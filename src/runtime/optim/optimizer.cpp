@@ -2,9 +2,13 @@
 #include <cmath>
 #include <unordered_set>
 
+#include "runtime/distributed/spread.h"
 #include "runtime/nn/state.h"
 #include "runtime/ops/common.h"
 #include "runtime/optim/apply.h"
+#include "runtime/optim/state_dict.h"
+#include "runtime/recorder.h"
+#include "support/text.h"
 #include "warmfuse/autograd.h"
 #include "warmfuse/optim.h"
 
@@ -14,6 +18,9 @@ struct Optimizer::Group {
   std::vector<ParameterState> states;
   std::vector<std::string> buffer_names;
   Tensor lr;
+  /// What `lr` was last set to, which can be asked without waiting for a run.
+  double rate = 0;
+  std::map<std::string, std::string> keys;
   /// Names and limits; `values` holds what each is now.
   std::vector<Hyperparameter> hyperparameters;
   std::vector<runtime::Tracked> values;
@@ -32,11 +39,55 @@ struct Optimizer::Group {
   }
 };
 
+/// A state dict that fits.
+struct Optimizer::Loaded {
+  NamedTensors targets;
+  Tensors sources;
+  // These have an item for each group.
+  std::vector<double> rates;
+  std::vector<std::vector<double>> hyperparameters;
+  std::vector<std::map<std::string, std::string>> keys;
+};
+
 namespace {
 
 void check_range(std::string_view optimizer, std::string_view name, double value, double limit = ops::infinity) {
   if (std::isnan(value) || value < 0 || value >= limit)
     fail("{}: {} {} is not in [0, {})", optimizer, name, value, limit);
+}
+
+/// A rate on the CPU goes with parameters anywhere, but is copied for each step.
+Device device_of_rate(std::span<const ParameterState> states) {
+  const auto is_with_first = [&](const ParameterState& state) {
+    return state.parameter.device() == states[0].parameter.device();
+  };
+  return !states.empty() && std::ranges::all_of(states, is_with_first) ? states[0].parameter.device() : Device::cpu();
+}
+
+/// What is recorded within it runs at once, and is no part of a function that is being captured.
+class OutsideCapture {
+ public:
+  OutsideCapture() {
+    if (runtime::recording().watcher != nullptr) std::swap(runtime::recording(), captured_.emplace());
+  }
+  OutsideCapture(const OutsideCapture&) = delete;
+  OutsideCapture& operator=(const OutsideCapture&) = delete;
+  ~OutsideCapture() {
+    if (captured_) std::swap(runtime::recording(), *captured_);
+  }
+
+ private:
+  std::optional<runtime::Recording> captured_;
+};
+
+/// Returns whether it had to.
+bool convert_state(Tensor& state, DType dtype, Device device) {
+  if (state.dtype() == dtype && state.device() == device) return false;
+  const OutsideCapture outside;
+  const Tensor converted = state.to(dtype).to(device);
+  runtime::pin(converted);
+  state = converted;
+  return true;
 }
 
 }  // namespace
@@ -55,16 +106,14 @@ void Optimizer::check_hyperparameters(const Group& group, std::span<const double
 
 void Optimizer::check_new_parameters(const Tensors& parameters) const {
   std::unordered_set<const void*> seen;
-  for (const Group& group : groups_) {
-    for (const ParameterState& state : group.states) seen.insert(state.parameter.impl().get());
-  }
-  if (seen.empty() && parameters.empty()) fail("{}: there are no parameters", name_);
+  if (held_.empty() && parameters.empty()) fail("{}: there are no parameters", name_);
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     const Tensor& p = parameters[i];
     if (!p.defined()) fail("{}: parameter {} is undefined", name_, i);
     if (!is_floating(p.dtype())) fail("{}: parameter {} is {}, not floating-point", name_, i, p.dtype());
     if (!p.is_leaf()) fail("{}: parameter {} is not a leaf", name_, i);
-    if (!seen.insert(p.impl().get()).second) fail("{}: parameter {} was given before", name_, i);
+    if (held_.contains(p.impl().get()) || !seen.insert(p.impl().get()).second)
+      fail("{}: parameter {} was given before", name_, i);
   }
 }
 
@@ -80,10 +129,6 @@ void Optimizer::add_group(const Tensors& parameters, double lr, const std::vecto
   check_hyperparameters(group, group.read_values());
   check_new_parameters(parameters);
 
-  // A rate on the CPU goes with parameters anywhere, but is copied for each step.
-  const bool together = !parameters.empty() && std::ranges::count(parameters, parameters[0].device(),
-                                                                  &Tensor::device) == std::ssize(parameters);
-  group.lr = runtime::make_state({}, DType::Float64, lr, together ? parameters[0].device() : Device::cpu());
   for (const Tensor& parameter : parameters) {
     runtime::pin(parameter);
     const DeviceScope scope(parameter.device());
@@ -93,6 +138,9 @@ void Optimizer::add_group(const Tensors& parameters, double lr, const std::vecto
     }
     group.states.push_back(std::move(state));
   }
+  group.lr = runtime::make_state({}, DType::Float64, lr, device_of_rate(group.states));
+  group.rate = lr;
+  for (const Tensor& parameter : parameters) held_.insert(parameter.impl().get());
   groups_.push_back(std::move(group));
   group_count_->set(static_cast<double>(groups_.size()));
 }
@@ -107,18 +155,48 @@ const Optimizer::Group& Optimizer::group_at(std::size_t index) const {
   return groups_[index];
 }
 
+Tensors Optimizer::parameters(std::size_t group) const {
+  Tensors result;
+  for (const ParameterState& state : group_at(group).states) result.push_back(state.parameter);
+  return result;
+}
+
+std::map<std::string, std::string>& Optimizer::group_keys(std::size_t group) {
+  group_at(group);  // For its check.
+  return groups_[group].keys;
+}
+
+void Optimizer::follow_parameters() const {
+  for (Group& group : groups_) {
+    bool moved = false;
+    for (auto& [parameter, step, buffers] : group.states) {
+      moved = convert_state(step, DType::Float64, parameter.device()) || moved;
+      for (Tensor& buffer : buffers) {
+        if (buffer.shape() != parameter.shape())
+          fail("{}: a parameter {} has become {}; make a new optimizer", name_, buffer.shape(), parameter.shape());
+        convert_state(buffer, ops::widened(parameter.dtype()), parameter.device());
+      }
+    }
+    if (moved) convert_state(group.lr, DType::Float64, device_of_rate(group.states));
+  }
+}
+
 void Optimizer::step() {
+  follow_parameters();
   const GradMode guard = no_grad();
   const runtime::OriginScope origin(ir::Role::Optimizer);
   runtime::with_recording([&] {
     // A gradient whose computation failed throws here, before anything is written.
     std::vector<runtime::HeldGradient> grads;
+    runtime::StagedStep stages;
     for (const Group& group : groups()) {
       for (const ParameterState& state : group.states) {
-        const Tensor& grad = grads.emplace_back(runtime::held_gradient(state.parameter)).dense;
-        if (grad.defined()) runtime::with_recording([&] { runtime::value_of(name_, grad); });
+        runtime::HeldGradient& grad = grads.emplace_back(runtime::held_gradient(state.parameter));
+        if (!stages.updates_here(state.parameter, grad.defined() && !grad.used.defined())) grad = {};
+        if (grad.dense.defined()) runtime::with_recording([&] { runtime::value_of(name_, grad.dense); });
       }
     }
+    stages.begin(self_);
     auto grad = grads.begin();
     for (const Group& group : groups()) {
       const std::vector<double> values = group.read_values();
@@ -143,12 +221,18 @@ void Optimizer::zero_grad() const {
 double Optimizer::lr(std::size_t group) const { return group_at(group).lr.item<double>(); }
 
 void Optimizer::set_lr(double lr) {
+  const auto other = std::ranges::find_if(groups_, [&](const Group& group) { return group.rate != groups_[0].rate; });
+  if (other != groups_.end()) {
+    fail("{}: set_lr(lr) would give one rate to groups that have {} and {}; call set_lr(lr, group) for each", name_,
+         groups_[0].rate, other->rate);
+  }
   for (std::size_t group = 0; group < group_count(); ++group) set_lr(lr, group);
 }
 
 void Optimizer::set_lr(double lr, std::size_t group) {
   check_range(name_, "lr", lr);
   runtime::set_state(group_at(group).lr, lr);
+  groups_[group].rate = lr;
 }
 
 double Optimizer::hyperparameter(std::string_view name, std::size_t group) const {
@@ -167,6 +251,7 @@ void Optimizer::set_hyperparameter(std::string_view name, double value, std::siz
 
 // First each group's rate and other hyperparameters, then each parameter's state.
 NamedTensors Optimizer::named_state() const {
+  follow_parameters();
   NamedTensors named;
   for (std::size_t index = 0; index < groups_.size(); ++index) {
     const Group& group = groups_[index];
@@ -189,31 +274,54 @@ NamedTensors Optimizer::named_state() const {
   return named;
 }
 
-std::vector<std::vector<double>> Optimizer::checked_hyperparameters(const Tensors& sources) const {
-  std::vector<std::vector<double>> result;
-  auto source = sources.begin();
+NamedTensors Optimizer::state_dict() const {
+  NamedTensors state = {{std::string(rule_entry), text_tensor(name_)}};
+  for (std::size_t index = 0; index < groups_.size(); ++index) {
+    for (const auto& [key, text] : groups_[index].keys)
+      state.emplace_back(fmt::format("param_groups.{}.{}{}", index, keys_prefix, key), text_tensor(text));
+  }
+  std::ranges::move(runtime::snapshot(named_state()), std::back_inserter(state));
+  return state;
+}
+
+Optimizer::Loaded Optimizer::checked_state(const NamedTensors& state) const {
+  Loaded loaded;
+  loaded.targets = named_state();
+  loaded.keys.resize(groups_.size());
+  std::string rule = name_;
+  NamedTensors numbers;
+  for (const auto& [name, tensor] : state) {
+    const std::optional<NumberedName> in_group = numbered(name, "param_groups.");
+    if (name == rule_entry) {
+      rule = tensor_text(name, tensor);
+    } else if (in_group && in_group->number < groups_.size() && in_group->rest.starts_with(keys_prefix)) {
+      loaded.keys[in_group->number][in_group->rest.substr(keys_prefix.size())] = tensor_text(name, tensor);
+    } else {
+      numbers.emplace_back(name, tensor);
+    }
+  }
+  loaded.sources = runtime::match_state(loaded.targets, numbers, true);
+  auto source = loaded.sources.begin();
   for (const Group& group : groups_) {
-    check_range(name_, "lr", (source++)->item<double>());
-    std::vector<double>& values = result.emplace_back(group.values.size());
+    check_range(name_, "lr", loaded.rates.emplace_back((source++)->item<double>()));
+    std::vector<double>& values = loaded.hyperparameters.emplace_back(group.values.size());
     for (double& value : values) value = (source++)->item<double>();
     check_hyperparameters(group, values);
   }
-  return result;
+  if (rule != name_) fail("{}: this is the state of {}, which has another rule", name_, excerpt(rule));
+  return loaded;
 }
 
-NamedTensors Optimizer::state_dict() const { return runtime::snapshot(named_state()); }
-
-void Optimizer::check_state_dict(const NamedTensors& state) const {
-  checked_hyperparameters(runtime::match_state(named_state(), state, true));
-}
+void Optimizer::check_state_dict(const NamedTensors& state) const { checked_state(state); }
 
 void Optimizer::load_state_dict(const NamedTensors& state) {
-  const NamedTensors targets = named_state();
-  const Tensors sources = runtime::match_state(targets, state, true);
-  const std::vector<std::vector<double>> values = checked_hyperparameters(sources);
-  runtime::write_state(targets, sources);
-  for (std::size_t group = 0; group < groups_.size(); ++group) {
-    for (std::size_t i = 0; i < values[group].size(); ++i) groups_[group].values[i].set(values[group][i]);
+  Loaded loaded = checked_state(state);
+  runtime::write_state(loaded.targets, loaded.sources);
+  for (std::size_t index = 0; index < groups_.size(); ++index) {
+    Group& group = groups_[index];
+    group.rate = loaded.rates[index];
+    group.keys = std::move(loaded.keys[index]);
+    for (std::size_t i = 0; i < group.values.size(); ++i) group.values[i].set(loaded.hyperparameters[index][i]);
   }
 }
 
