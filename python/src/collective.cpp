@@ -1,4 +1,5 @@
 #include "binding.h"
+#include "warmfuse/distributed/tensor_parallel.h"
 
 namespace warmfuse::python {
 
@@ -33,6 +34,13 @@ void bind_collectives(nb::module_& collective) {
         },
         "tensor"_a, "dim"_a = 0, "group"_a = nb::none(), waits);
   }
+  collective.def(
+      "mark_sharded",
+      [](const Tensor& parameter, const Group& group, std::int64_t dim) {
+        distributed::mark_sharded(parameter, chosen(group), dim);
+      },
+      "parameter"_a, "group"_a = nb::none(), "dim"_a = 0, waits,
+      "Says that the ranks hold consecutive parts along `dim`, so that checkpoints and clipping see the whole.");
   const auto with_peer = [](decltype(&broadcast) exchange) {
     return [=](const Tensor& tensor, int peer, const Group& group) { return exchange(tensor, peer, chosen(group)); };
   };

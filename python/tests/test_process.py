@@ -244,7 +244,7 @@ def test_a_simulated_gpu_trains_as_the_cpu_does(run_python):
     assert run_python(script, LD_LIBRARY_PATH=str(SIMULATOR)) == "tensor([7., 8., 7.], device='cuda:0')\n"
 
 
-def test_ranks_exchange_tensors_and_gradients():
+def test_ranks_exchange_tensors_and_gradients_and_save_their_shards(tmp_path):
     script = """
         import warmfuse as wf
         from warmfuse import distributed as dist
@@ -264,10 +264,17 @@ def test_ranks_exchange_tensors_and_gradients():
         else:
             print(dist.recv(mine, 0).tolist())
         world.barrier()
+        shard, whole = wf.nn.Linear(1, 1, bias=False), wf.nn.Linear(2, 1, bias=False)
+        wf.nn.init.constant_(shard.weight, rank)
+        dist.mark_sharded(shard.weight, dim=1)
+        wf.save_checkpoint("run", shard, wf.optim.Adam(shard.parameters()))
+        wf.load_checkpoint("run", whole, wf.optim.Adam(whole.parameters()))
+        assert whole.weight.tolist() == [[0, 1]]
     """
     permissions = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
     command = ["mpirun", "--oversubscribe", "-n", "2", sys.executable, "-c", textwrap.dedent(script)]
-    assert subprocess.check_output(command, text=True, timeout=120, env=os.environ | permissions) == "[0, 5]\n"
+    output = subprocess.check_output(command, text=True, timeout=120, cwd=tmp_path, env=os.environ | permissions)
+    assert output == "[0, 5]\n"
 
 
 @pytest.mark.parametrize(

@@ -41,18 +41,26 @@ TEST(FaultyJob, DISABLED_OnGpus) {
 /// Nor this. Rank 1 catches a bad index before its third update.
 TEST(FaultyJob, DISABLED_Catches) {
   const std::string way = std::getenv("WARMFUSE_TEST_FAULT");
-  nn::Linear model(3, 2);
+  const SplitBlocks model(way == "shards" ? ProcessGroup() : ProcessGroup::self());
   optim::SGD optimizer(model.parameters());
-  const dist::DataParallel parallel(model);
+  std::optional<dist::DataParallel> parallel;
+  if (way == "eager" || way == "compiled") parallel.emplace(model);
+  dist::Pipeline tied([&](const Tensors& batch) {
+    const dist::ChunkScope first(0);
+    const Tensor hidden = model.blocks[0].norm(batch[0]);
+    const dist::ChunkScope last(1);
+    return model.blocks[0].norm(hidden).sum();
+  });
   std::function<Tensor(const Tensor&)> step = [&](const Tensor& label) {
     optimizer.zero_grad();
-    const Tensor logits = model(ones({1, 3}));
-    logits.sum().backward();
-    Tensor metric = cross_entropy(logits.detach(), label);
+    const Tensor x = ones({1, 6});
+    const Tensor loss = way == "tied" ? tied.run({x}) : model.loss(x, x);
+    if (way != "tied") loss.backward();
+    Tensor metric = cross_entropy(x * loss.detach(), label);
     optimizer.step();
     return metric;
   };
-  if (way != "eager") step = jit(step, {.capture = Capture::Once});
+  if (way == "compiled") step = jit(step, {.capture = Capture::Once});
   for (int i = 0; i < 4; ++i) {
     if (i == 2 && own_rank() == 1) {
       expect_error([&] { step(tensor({7})); }, "cross_entropy");
@@ -142,9 +150,9 @@ TEST_F(Job, EndsWhenARankLeavesEarly) {
 }
 
 TEST_F(Job, EndsWhenOneRankHasSkippedAnUpdate) {
-  for (const char* way : {"eager", "compiled"}) {
+  for (const char* way : {"eager", "compiled", "shards", "tied"}) {
     EXPECT_THAT(run_ranks("Catches", way, 1),
-                HasSubstr("rank 0 has updated the model since the last exchange of gradients, and rank 1 has not"));
+                HasSubstr("rank 0 has updated its parameters since their last exchange, and rank 1 has not"));
   }
 }
 

@@ -101,12 +101,12 @@ void Operation::take_news() const {
   for (std::size_t i = 0; i < members.size(); ++i) {
     const News& news = others_[i].news;
     note_meeting(members[i], {.theirs = news.draws, .own = own_.news.draws});
-    if (!news.parts_from(own_.news)) continue;
+    const bool is_behind = news.is_ahead_of(own_.news);
+    if (!is_behind && !own_.news.is_ahead_of(news)) continue;
     const int own = members[message.group->rank];
-    const bool is_behind = (news.written & ~own_.news.written) != 0;
     end_job(fmt::format(
-        "the replicas differ: rank {} has updated the model since the last exchange of gradients, and rank {} has not. "
-        "After a backward(), all ranks must take the optimizer's step or none, also if one has caught an error",
+        "the ranks' models differ: rank {} has updated its parameters since their last exchange, and rank {} has not. "
+        "After a backward pass, all ranks must take the optimizer's step or none, also if one has caught an error",
         is_behind ? members[i] : own, is_behind ? own : members[i]));
   }
 }

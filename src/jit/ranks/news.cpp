@@ -1,7 +1,6 @@
 #include "jit/ranks/news.h"
 
 #include <atomic>
-#include <bit>
 #include <utility>
 
 #include "support/process_mutex.h"
@@ -14,7 +13,8 @@ struct Pace {
   std::int64_t run = -1;  ///< The last that had any.
   std::int64_t since = 0;
   std::uint64_t written = 0;
-  unsigned models = 0;
+  std::uint64_t held = 0;
+  std::uint64_t bits_given = 0;
 };
 
 struct Hearsay {
@@ -40,22 +40,28 @@ News news_for(int group) {
   Pace& pace = hearsay().paces[group];
   if (const std::int64_t run = runs_ended; std::exchange(pace.run, run) != run) {
     news.since = std::exchange(pace.since, pace.collectives);
+    news.held = pace.held;
     news.written = std::exchange(pace.written, 0);
   }
   ++pace.collectives;
   return news;
 }
 
-std::uint64_t add_model(int group) {
+std::uint64_t new_bit(int group) {
   const std::scoped_lock lock(process_mutex(Lock::Random));
-  Pace& pace = hearsay().paces[group];
-  pace.written = 0;  // A model that is made anew, as after an error, starts from rank 0's values.
-  return std::rotl(std::uint64_t{1}, static_cast<int>(pace.models++));
+  return shards_bit << (1 + hearsay().paces[group].bits_given++ % 63);
 }
 
-void note_written(int group, std::uint64_t model) {
+void note_held(int group, std::uint64_t bit, bool held) {
   const std::scoped_lock lock(process_mutex(Lock::Random));
-  hearsay().paces[group].written |= model;
+  Pace& pace = hearsay().paces[group];
+  pace.held = held ? pace.held | bit : pace.held & ~bit;
+  if (!held) pace.written &= ~bit;
+}
+
+void note_written(int group, std::uint64_t bit) {
+  const std::scoped_lock lock(process_mutex(Lock::Random));
+  hearsay().paces[group].written |= bit;
 }
 
 void note_end_of_run() { runs_ended.fetch_add(1, std::memory_order_relaxed); }

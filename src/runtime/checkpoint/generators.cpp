@@ -28,7 +28,7 @@ void put_generator(Entries& entries, int rank, std::uint64_t seed, std::uint64_t
 
 /// Ranks that hold one copy of the model between them must draw alike.
 std::uint64_t ranks_per_replica(const Groups& shards) {
-  std::uint64_t count = runtime::live_stages;
+  std::uint64_t count = runtime::LiveStages::most();
   for (const exec::ranks::Group* const group : shards) count *= group->members.size();
   return count;
 }

@@ -95,13 +95,11 @@ class Pipeline::State {
     account->disabled = passes::disabled_passes(options.disable_passes);
     recorder_.emplace(account, stages() * options.chunks_per_stage, options.micro_batches);
     share_generator(options.group);
-    outer_stages_ = live_stages.exchange(std::max<int>(stages(), live_stages));
   }
 
   State(const State&) = delete;
   State& operator=(const State&) = delete;
   ~State() {
-    live_stages = outer_stages_;
     for (const Home& home : homes_) {
       if (!home.leaf->parts || std::erase(home.leaf->parts->spread_over, options_.group.id()) == 0) continue;
       home.leaf->parts->counted_elsewhere = false;
@@ -209,6 +207,7 @@ class Pipeline::State {
       spread.stages = homes_[home_of_.at(use.leaf.get())].stages;
       if (!spread.is_elsewhere()) {
         spread.currency = Currency::Current;
+        if (spread.stages.size() > 1) tied_->add(Tensor(use.leaf));
       } else if (spread.currency == Currency::Current) {
         spread.currency = Currency::Awaited;
         division_->awaited.emplace_back(use.leaf);
@@ -277,7 +276,9 @@ class Pipeline::State {
   std::vector<Home> homes_;
   std::unordered_map<const TensorImpl*, std::size_t> home_of_;
   std::shared_ptr<Division> division_;
-  int outer_stages_ = 1;
+  /// Of the parameters that several stages train.
+  std::shared_ptr<Lockstep> tied_ = std::make_shared<Lockstep>(options_.group.id());
+  LiveStages live_{stages()};
 };
 
 Pipeline::Pipeline(Loss loss, const PipelineOptions& options)

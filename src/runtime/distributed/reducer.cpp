@@ -8,9 +8,7 @@
 
 #include "ir/row_set.h"
 #include "jit/ranks/message.h"
-#include "jit/ranks/news.h"
 #include "runtime/distributed/ranks.h"
-#include "runtime/distributed/spread.h"
 #include "runtime/recorder.h"
 #include "support/error.h"
 #include "warmfuse/autograd.h"
@@ -123,10 +121,9 @@ Reducer::Reducer(const nn::Module& model, const distributed::DataParallelOptions
     copy_from_root(buffers, ranks.id);
     if (options.broadcast_buffers) buffers_ = buffers;
   }
-  const std::uint64_t bit = ranks.size() > 1 ? exec::ranks::add_model(group_) : 0;
+  lockstep_ = std::make_shared<Lockstep>(group_);
   for (const auto& [name, parameter] : parameters_) {
-    spread_of(parameter).replica_group = group_;
-    spread_of(parameter).replica_bit = bit;
+    lockstep_->add(parameter);
     GradientParts& parts = parts_of(parameter);
     parts.reduced = true;
     make_holder(parameter, parts.in_flat);
@@ -139,7 +136,6 @@ Reducer::~Reducer() {
   for (const auto& [name, parameter] : parameters_) {
     GradientParts& parts = parts_of(parameter);
     parts.reduced = false;
-    spread_of(parameter).replica_bit = 0;
     if (!parts.in_flat->grad.defined() && !parts.unsure->grad.defined()) parts.flat = nullptr;
   }
 }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "jit/ranks/group.h"
+#include "runtime/distributed/spread.h"
 #include "runtime/gradient.h"
 #include "runtime/record.h"
 #include "warmfuse/distributed/data_parallel.h"
@@ -56,6 +57,7 @@ class Reducer {
   /// A twin of the user's, so that these all-reduces can start before that one's collectives.
   int group_ = 0;
   Device device_;
+  std::shared_ptr<Lockstep> lockstep_;
 
   int pauses_ = 0;
   Tracked watched_pauses_{"whether gradients are exchanged", [this] { return static_cast<double>(pauses_); }};

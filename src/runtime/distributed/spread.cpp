@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <exception>
+#include <map>
 #include <utility>
 
 #include "jit/ranks/group.h"
@@ -10,6 +11,7 @@
 #include "runtime/recorder.h"
 #include "runtime/watcher.h"
 #include "support/error.h"
+#include "support/process_mutex.h"
 #include "support/settings.h"
 
 namespace warmfuse::runtime {
@@ -25,7 +27,34 @@ void outdate_awaited(Division& division) {
   }
 }
 
+std::multiset<int>& stage_counts() {
+  static auto* const instance = new std::multiset<int>{1};
+  return *instance;
+}
+
 }  // namespace
+
+Lockstep::Lockstep(int group) : Lockstep(group, exec::ranks::new_bit(group)) {}
+
+Lockstep::~Lockstep() { exec::ranks::note_held(group_, bit_, false); }
+
+const Lockstep& Lockstep::of_shards(int group) {
+  static auto* const all = new std::map<int, std::shared_ptr<Lockstep>>;
+  const std::scoped_lock lock(process_mutex(Lock::Functions));
+  std::shared_ptr<Lockstep>& found = (*all)[group];
+  if (!found) found = std::shared_ptr<Lockstep>(new Lockstep(group, exec::ranks::shards_bit));
+  return *found;
+}
+
+void Lockstep::add(const Tensor& parameter) const {
+  std::vector<std::weak_ptr<const Lockstep>>& known = spread_of(parameter).locksteps;
+  if (std::ranges::any_of(known, [&](const auto& each) { return each.lock().get() == this; })) return;
+  std::erase_if(known, [](const auto& each) { return each.expired(); });
+  known.push_back(weak_from_this());
+  exec::ranks::note_held(group_, bit_, true);
+}
+
+void Lockstep::note_update() const { exec::ranks::note_written(group_, bit_); }
 
 bool Spread::is_elsewhere() const { return division && !stages.contains(exec::ranks::group(division->group).rank); }
 
@@ -37,7 +66,20 @@ Spread& spread_of(const Tensor& parameter) {
 
 Spread* find_spread(const TensorImpl& tensor) { return tensor.parts ? tensor.parts->spread.get() : nullptr; }
 
-constinit std::atomic<int> live_stages = 1;
+LiveStages::LiveStages(int stages) {
+  const std::scoped_lock lock(process_mutex(Lock::Functions));
+  entry_ = stage_counts().insert(stages);
+}
+
+LiveStages::~LiveStages() {
+  const std::scoped_lock lock(process_mutex(Lock::Functions));
+  stage_counts().erase(entry_);
+}
+
+int LiveStages::most() {
+  const std::scoped_lock lock(process_mutex(Lock::Functions));
+  return *stage_counts().rbegin();
+}
 
 bool StagedStep::updates_here(const Tensor& parameter, bool has_own_gradient) {
   Spread* const spread = find_spread(*parameter.impl());
@@ -82,19 +124,21 @@ void RunScope::finish() const {
   for (std::size_t i = 0; i < segment_->splits.size(); ++i) segment_->outputs[i]->array.split = segment_->splits[i];
 
   std::set<Division*> updated_divisions;
-  std::uint64_t noted = 0;
+  std::set<std::shared_ptr<const Lockstep>> updated_locksteps;
   for (const auto* written : {&segment_->outputs, &segment_->updated}) {
     for (const TensorPtr& tensor : *written) {
       Spread* const spread = find_spread(*tensor);
       if (spread == nullptr) continue;
-      if (spread->replica_bit != 0 && std::exchange(noted, spread->replica_bit) != spread->replica_bit)
-        exec::ranks::note_written(spread->replica_group, spread->replica_bit);
+      for (const auto& lockstep : spread->locksteps) updated_locksteps.insert(lockstep.lock());
       if (spread->is_elsewhere()) {
         spread->currency = Currency::Current;  // Had it been stale, it could only have been overwritten whole.
       } else if (spread->division) {
         updated_divisions.insert(spread->division.get());
       }
     }
+  }
+  for (const auto& lockstep : updated_locksteps) {
+    if (lockstep) lockstep->note_update();
   }
   for (Division* const division : updated_divisions) outdate_awaited(*division);
 }

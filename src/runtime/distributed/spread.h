@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <set>
@@ -38,6 +37,29 @@ enum class Currency : std::uint8_t {
   Stale,
 };
 
+/// Parameters that the ranks of a group must update together, since they hold copies of the same values. If one rank
+/// leaves out an update, the group's next collective ends the job.
+class Lockstep : public std::enable_shared_from_this<Lockstep> {
+ public:
+  /// Every rank of the group makes one.
+  explicit Lockstep(int group);
+  Lockstep(const Lockstep&) = delete;
+  Lockstep& operator=(const Lockstep&) = delete;
+  ~Lockstep();
+
+  /// The one for all tensor-parallel layers of a group.
+  static const Lockstep& of_shards(int group);
+
+  void add(const Tensor& parameter) const;
+  void note_update() const;
+
+ private:
+  Lockstep(int group, std::uint64_t bit) : group_(group), bit_(bit) {}
+
+  int group_;
+  std::uint64_t bit_;
+};
+
 struct Spread {
   /// In the order in which they were cut.
   std::vector<Shard> shards;
@@ -47,9 +69,8 @@ struct Spread {
   std::set<int> stages;
   Currency currency = Currency::Current;
 
-  /// The group in which a DataParallel exchanges its gradient, and that model's bit there; or 0.
-  int replica_group = 0;
-  std::uint64_t replica_bit = 0;
+  /// Each lapses when its owner goes.
+  std::vector<std::weak_ptr<const Lockstep>> locksteps;
 
   /// Whether a pipeline trains it on other ranks only.
   bool is_elsewhere() const;
@@ -59,8 +80,20 @@ Spread& spread_of(const Tensor& parameter);
 /// Null if nothing has been said of it.
 Spread* find_spread(const TensorImpl& tensor);
 
-/// The most stages that a living pipeline has, or 1.
-extern std::atomic<int> live_stages;
+/// Stands for a living pipeline.
+class LiveStages {
+ public:
+  explicit LiveStages(int stages);
+  LiveStages(const LiveStages&) = delete;
+  LiveStages& operator=(const LiveStages&) = delete;
+  ~LiveStages();
+
+  /// The most that any has, or 1.
+  static int most();
+
+ private:
+  std::multiset<int>::iterator entry_;
+};
 
 /// An optimizer's step, as far as it concerns parameters that a pipeline has divided.
 class StagedStep {

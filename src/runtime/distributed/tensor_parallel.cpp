@@ -5,6 +5,7 @@
 #include "runtime/distributed/spread.h"
 #include "runtime/gradient.h"
 #include "runtime/ops/common.h"
+#include "warmfuse/autograd.h"
 #include "warmfuse/nn/layers.h"
 #include "warmfuse/ops.h"
 
@@ -20,6 +21,11 @@ Tensor shard_of(const Tensor& whole, std::int64_t dim, const ProcessGroup& group
   Tensor shard = whole.detach().slice(dim, group.rank() * length, (group.rank() + 1) * length).clone();
   mark_sharded(shard, group, dim);
   return shard;
+}
+
+/// From a layer's first use on, as before that each rank may set up its shard as it likes.
+void keep_in_step(const Tensor& weight, const ProcessGroup& group) {
+  if (group.size() > 1 && is_grad_enabled()) runtime::Lockstep::of_shards(group.id()).add(weight);
 }
 
 }  // namespace
@@ -46,6 +52,7 @@ ColumnParallelLinear::ColumnParallelLinear(std::int64_t in_features, std::int64_
 }
 
 Tensor ColumnParallelLinear::forward(const Tensor& x) const {
+  keep_in_step(weight, group_);
   return runtime::record([&] {
     const Tensor share = linear(replicate(x, group_), weight, bias);
     return gather_output_ ? all_gather(share, -1, group_) : share;
@@ -64,6 +71,7 @@ RowParallelLinear::RowParallelLinear(std::int64_t in_features, std::int64_t out_
 }
 
 Tensor RowParallelLinear::forward(const Tensor& x) const {
+  keep_in_step(weight, group_);
   return runtime::record([&] {
     const Tensor sum = all_reduce(linear(x, weight), group_);
     return bias.defined() ? sum + ops::autocast_down(bias) : sum;
