@@ -112,3 +112,5 @@ def test_the_list_of_groups_grows_in_place():
     for i in range(10_000):
         optimizer.add_param_group({"params": nn.Parameter(wf.zeros(1)), "lr": i})
     assert (len(groups), groups[-1]["lr"]) == (10_001, 9_999)
+    with pytest.raises(wf.Error, match="use add_param_group"):
+        groups.append({"params": []})

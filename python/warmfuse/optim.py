@@ -1,8 +1,8 @@
 """Optimizers. A step inside a compiled function fuses with the backward pass."""
 
 import copyreg
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
-from typing import Any, ClassVar, overload
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
+from typing import Any, ClassVar
 
 from . import _core, _group_keys
 from ._core import Error, Tensor
@@ -73,24 +73,14 @@ class ParamGroup(MutableMapping[str, Any]):
         return repr({key: f"{len(value)} tensors" if key == "params" else value for key, value in self.items()})
 
 
-class _ParamGroups(Sequence[ParamGroup]):
-    """Only `add_param_group` can add to them."""
+class _ParamGroups(list[ParamGroup]):
+    """A list that only its optimizer changes."""
 
-    def __init__(self, groups: list[ParamGroup]) -> None:
-        self._groups = groups
+    def _refuse(self, *args: Any, **kwargs: Any) -> Any:
+        raise Error("an optimizer's groups are fixed; use add_param_group")
 
-    @overload
-    def __getitem__(self, index: int) -> ParamGroup: ...
-    @overload
-    def __getitem__(self, index: slice) -> list[ParamGroup]: ...
-    def __getitem__(self, index: int | slice) -> ParamGroup | list[ParamGroup]:
-        return self._groups[index]
-
-    def __len__(self) -> int:
-        return len(self._groups)
-
-    def __repr__(self) -> str:
-        return repr(self._groups)
+    append = extend = insert = pop = remove = clear = reverse = sort = _refuse
+    __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse
 
 
 class Optimizer(_core.Watched):
@@ -105,14 +95,10 @@ class Optimizer(_core.Watched):
             raise TypeError("an optimizer takes an ordered collection of tensors, or of dicts")
         _check_ordered(params)
         self.defaults = defaults
-        self._groups: list[ParamGroup] = []
+        self.param_groups: list[ParamGroup] = _ParamGroups()
         given: list[Any] = list(params)
         for group in given if given and isinstance(given[0], Mapping) else [{"params": given}]:
             self.add_param_group(group)
-
-    @property
-    def param_groups(self) -> Sequence[ParamGroup]:
-        return _ParamGroups(self._groups)
 
     def add_param_group(self, param_group: Mapping[str, Any]) -> None:
         """Adds "params" with options of their own. Other keys are yours, and are saved unless they hold functions."""
@@ -129,11 +115,11 @@ class Optimizer(_core.Watched):
         self._add_group(options, extra)
 
     def _add_group(self, options: dict[str, Any], extra: dict[str, Any]) -> None:
-        if self._groups:
+        if self.param_groups:
             self._rule.add_param_group(extra["params"], *options.values())
         else:
             self._rule = self._RULE(extra["params"], *options.values())
-        self._groups.append(ParamGroup(self._rule, len(self._groups), options, extra))
+        list.append(self.param_groups, ParamGroup(self._rule, len(self.param_groups), options, extra))
         self._note_change()
 
     def step(self) -> None:
@@ -143,7 +129,7 @@ class Optimizer(_core.Watched):
         if set_to_none:
             self._rule.zero_grad()
         else:
-            zero_gradients(parameter for group in self._groups for parameter in group["params"])
+            zero_gradients(parameter for group in self.param_groups for parameter in group["params"])
 
     def state_dict(self) -> dict[str, Tensor]:
         """A snapshot of the options ("param_groups.0.lr"), your own keys and the state ("state.3.exp_avg")."""
@@ -157,25 +143,25 @@ class Optimizer(_core.Watched):
         self._fetch_keys()
 
     def _store_keys(self) -> None:
-        for index, group in enumerate(self._groups):
+        for index, group in enumerate(self.param_groups):
             own = {key: value for key, value in group._extra.items() if key != "params"}
             self._rule.set_group_keys(index, _group_keys.encode(own))
 
     def _fetch_keys(self) -> None:
-        for index, group in enumerate(self._groups):
+        for index, group in enumerate(self.param_groups):
             texts = self._rule.group_keys(index)
             group._extra.update({key: _group_keys.decode(text) for key, text in texts.items() if key != "params"})
 
     def __reduce__(self) -> tuple[Any, ...]:
-        attributes = {name: value for name, value in vars(self).items() if name not in ("_rule", "_groups")}
-        groups = [(group._options, group._extra) for group in self._groups]
+        attributes = {name: value for name, value in vars(self).items() if name not in ("_rule", "param_groups")}
+        groups = [(group._options, group._extra) for group in self.param_groups]
         state = attributes, groups, self._rule.state_dict()
         return copyreg.__newobj__, (type(self),), state  # type: ignore[attr-defined]
 
     def __setstate__(self, state: tuple[dict[str, Any], list[Any], dict[str, Tensor]]) -> None:
         attributes, groups, tensors = state
         _core.Watched.__init__(self)
-        vars(self).update(attributes, _groups=[])
+        vars(self).update(attributes, param_groups=_ParamGroups())
         for options, extra in groups:
             self._add_group(options, dict(extra))
         self._rule.load_state_dict(tensors)
