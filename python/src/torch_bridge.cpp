@@ -106,6 +106,11 @@ Tensor snapshot(const Tensor& tensor) {
   });
 }
 
+/// Makes the recorded program throw `message` unless `condition` holds everywhere.
+void require(std::string_view message, const Tensor& condition) {
+  runtime::with_recording([&] { ir::check_condition(ir::intern(message), runtime::value_of("require", condition)); });
+}
+
 }  // namespace
 
 void bind_torch_bridge(nb::module_& core) {
@@ -115,6 +120,7 @@ void bind_torch_bridge(nb::module_& core) {
       .def("run", &OpenMp::run, "threads"_a, "body"_a,
            nb::sig("def run(self, threads: int, body: object) -> typing.Any"));
   bridge.def("snapshot", &snapshot, "tensor"_a);
+  bridge.def("require", &require, "message"_a, "condition"_a);
   bridge.def("saved", &saved, "inputs"_a, "outputs"_a);
   bridge.def(
       "hand_over",

@@ -4,6 +4,10 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
 
+def strict(function):
+    return torch.compile(lambda *args: function(*args), backend="warmfuse_strict", fullgraph=True)
+
+
 def tensors_in(tree):
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
@@ -49,6 +53,13 @@ def gradients(outputs, inputs):
     if not outputs or not inputs:
         return [None] * len(inputs)
     return torch.autograd.grad(outputs, inputs, seeds_for(outputs), allow_unused=True)
+
+
+def outcome(function, *args):
+    """The results, and then the gradients."""
+    args = copy_of(args)
+    results = tensors_in(function(*args))
+    return [*results, *gradients(results, args)]
 
 
 def assert_same_structure(actual, expected, actual_inputs, expected_inputs):

@@ -24,7 +24,8 @@ def layers(x, a, b):
 
 def test_a_call_is_one_node():
     args = leaf(4, 5), leaf(5, 6), leaf(6, 2)
-    leaves = [node.variable for node, _ in strict(layers)(*args).grad_fn.next_functions]
+    result = strict(layers)(*args)
+    leaves = [node.variable for node, _ in result.grad_fn.next_functions]
     assert sorted(map(id, leaves)) == sorted(map(id, args))
 
 

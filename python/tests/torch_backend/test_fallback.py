@@ -130,6 +130,28 @@ def test_nothing_is_logged_if_nothing_is_lacking(logged):
     assert logged() == []
 
 
+@pytest.mark.parametrize("backend", ["warmfuse", "warmfuse_strict"])
+def test_arguments_that_a_lowering_refuses_only_when_it_runs(backend, logged):
+    def function(x, w):
+        y = (x * w).t()
+        y[0].add_(1)
+        return F.max_pool1d(y, 2, padding=1, dilation=3).clamp_min(0) + y[:, :1]  # Its window lies in the padding.
+
+    compiled, args = torch.compile(function, backend=backend), (torch.randn(2, 3), torch.randn(3))
+    if backend == "warmfuse_strict":
+        with pytest.raises(UnsupportedError, match="max_pool2d"):
+            compiled(*args)
+        return
+    for _ in range(2):
+        assert_matches_eager(function, *args, compiled=compiled)
+    assert len([line for line in logged() if "max_pool2d" in line]) == 1
+
+
+def test_a_probability_out_of_range_is_an_error():
+    with pytest.raises(RuntimeError, match="between 0 and 1"):
+        torch.compile(lambda p: F.binary_cross_entropy(p, p), backend="warmfuse_strict")(torch.tensor([1.5]))
+
+
 def test_a_bad_index_is_an_error_and_changes_nothing():
     def function(table, rows, columns):
         table.add_(1)

@@ -1,5 +1,6 @@
 """Strides, aliasing and in-place ops."""
 
+import programs
 import pytest
 import torch
 from comparison import assert_matches_eager, copy_of, gradients
@@ -191,6 +192,47 @@ def test_what_the_backward_does_not_read_may_change():
     x.zero_()
     y.mul_(3).sum().backward()
     assert w.grad.tolist() == [6, 6, 6]
+
+
+UNREAD = {
+    "a term": lambda x, w: (x + w[0]).tanh(),
+    "a scaled factor": lambda x, w: ((x - 0.5) / 2 @ w).tanh(),
+    "a target": lambda x, w: (w[0] - x).square(),
+    "a gate": lambda x, w: x * 2 @ w.sigmoid(),
+    "a row": lambda x, w: (x[0] + w).sin(),
+    "a mask": lambda x, w: w.masked_fill(x > 0, 0).exp(),
+    "rounded operands": lambda x, w: (x.bfloat16() @ w.bfloat16()).float().sin(),
+}
+
+
+@pytest.mark.parametrize("order", [1, 2])
+@pytest.mark.parametrize("name", UNREAD)
+def test_an_input_that_eagers_backward_does_not_read_may_be_refilled_unseen(name, order):
+    def run(function, x, w):
+        y = function(x, w)
+        x.numpy()[:] = 5
+        if order == 2:
+            y = torch.autograd.grad(y.square().sum(), w, create_graph=True)
+        return gradients(y, w)
+
+    args, tolerance = (torch.randn(4, 4), leaf(4, 4)), 0.05 if name == "rounded operands" else 1e-4
+    found, expected = (run(function, *copy_of(args)) for function in (strict(UNREAD[name]), UNREAD[name]))
+    torch.testing.assert_close(found, expected, rtol=tolerance, atol=tolerance)
+
+
+def test_an_input_may_change_later_in_the_function_if_only_its_new_value_is_read_again():
+    def function(x, w):
+        y = (x + w).sin().atan()
+        x.mul_(2)
+        return y * x
+
+    assert_matches_eager(function, torch.randn(3), leaf(3), compiled=torch.compile(function, backend="warmfuse"))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("seed", range(40))
+def test_a_random_function_of_views_and_writes(seed):
+    programs.check(seed)
 
 
 def test_gradients_share_no_memory():

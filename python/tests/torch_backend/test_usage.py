@@ -81,6 +81,10 @@ FEEDERS = {
     "a view of a value": lambda x: ((y := x.sin()[1:]), y.exp()),
     "a view of the input": lambda x: ((y := x[1:]), y.exp() + x[:-1]),
     "a result that was changed": lambda x: ((y := x.sin().mul_(2)), y.exp()),
+    "a result of the same checkpoint": lambda x: checkpoint(lambda: ((y := 2 * x), y * y), use_reentrant=False),
+    "a view in the same checkpoint": lambda x: checkpoint(
+        lambda x: ((y := x.sin()[1:]), y * y), x, use_reentrant=False
+    ),
     "a result that is assigned": lambda x: ((y := x.sin()), (z := torch.zeros(3), z.__setitem__(..., y), z.exp())[2]),
 }
 
@@ -98,6 +102,37 @@ def test_a_result_that_feeds_another_shows_its_whole_gradient(name):
         return slope, x.grad, y.grad
 
     scenario()
+
+
+def test_a_hook_can_stop_the_gradient_between_the_results_of_a_checkpoint():
+    w = torch.ones(1, requires_grad=True)
+    first, second = torch.compile(FEEDERS["a result of the same checkpoint"], backend="warmfuse_strict")(w)
+    first.register_hook(torch.zeros_like)
+    second.backward()
+    assert w.grad == 0
+
+
+@matches_eager()
+def test_a_leaf_made_inside_the_function(wrap):
+    layer, x = nn.Linear(6, 6), torch.randn(3, 6)
+    function = wrap(lambda x: layer(layer(x).requires_grad_()))
+    with torch.no_grad():
+        plain = function(x)
+    function(x).sum().backward()
+    return plain, plain.requires_grad, grads(layer)
+
+
+@matches_eager()
+def test_a_detached_tensor_that_gains_a_history(wrap):
+    def function(x, w):
+        y = x.detach()
+        y[0] = w
+        return y * y, x
+
+    w = leaf(2)
+    results = wrap(function)(torch.randn(2, 2), w)
+    results[0].sum().backward()
+    return results, w.grad
 
 
 @matches_eager()
@@ -278,11 +313,17 @@ def test_a_mixture_of_experts(wrap):
     return grads(experts), grads(gate)
 
 
+class OverTokens(nn.Sequential):
+    def forward(self, x):
+        return super().forward(x.view(-1, 6)).view(x.shape)
+
+
 def test_distributed_data_parallel_which_splits_the_graph():
     @matches_eager()
     def scenario(wrap):
         layers = nn.Linear(6, 600), nn.Tanh(), nn.Linear(600, 600), nn.Tanh(), nn.Linear(600, 600), nn.Linear(600, 6)
-        return trained(wrap, nn.parallel.DistributedDataParallel(nn.Sequential(*layers), bucket_cap_mb=1))
+        model, lengths = nn.parallel.DistributedDataParallel(OverTokens(*layers), bucket_cap_mb=1), [5, 4, 3]
+        return trained(wrap, model, lambda: torch.randn(2, lengths.pop(), 6))
 
     dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
     try:

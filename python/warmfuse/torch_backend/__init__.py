@@ -30,7 +30,7 @@ def warmfuse(graph: GraphModule, example_inputs: Sequence[Any], **settings: Any)
         for cause in causes:
             _log.warning("warmfuse: %s runs in PyTorch", cause)
 
-    return _compile(graph, settings, report)
+    return _compile(graph, example_inputs, settings, report)
 
 
 def warmfuse_strict(graph: GraphModule, example_inputs: Sequence[Any], **settings: Any) -> Callable[..., Any]:
@@ -39,13 +39,13 @@ def warmfuse_strict(graph: GraphModule, example_inputs: Sequence[Any], **setting
     def report(causes: Sequence[str]) -> None:
         raise UnsupportedError(f'warmfuse cannot run {"; ".join(causes)}. backend="warmfuse" leaves that to PyTorch')
 
-    return _compile(graph, settings, report)
+    return _compile(graph, example_inputs, settings, report)
 
 
-def _compile(graph: GraphModule, settings: dict[str, Any], report: Report) -> Callable[..., Any]:
+def _compile(graph: GraphModule, inputs: Sequence[Any], settings: dict[str, Any], report: Report) -> Callable[..., Any]:
     for name in settings:
         warnings.warn(f"warmfuse ignores the `{name}` of torch.compile", stacklevel=1)
-    result = partition(graph)
+    result = partition(graph, inputs, report)
     if result.left_to_pytorch:
         report(result.left_to_pytorch)
     if result.run is None:

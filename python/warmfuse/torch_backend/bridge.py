@@ -6,7 +6,7 @@ import ctypes
 import dataclasses
 import itertools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -45,16 +45,29 @@ def seeded_by_pytorch(function: Callable[..., _T], *args: Any) -> _T:
             wf.set_rng_state(state)
 
 
-def call(
-    run: Run, tensors: Sequence[torch.Tensor], orders: Sequence[Order], tracked: Sequence[bool] = ()
-) -> Sequence[Any]:
-    """The results of `run`, each dense in its order and in memory of its own, and with a history if `tracked`."""
-    if any(tracked):
+snapshot = native.snapshot
+
+
+@dataclasses.dataclass
+class Plan:
+    """What PyTorch expects of a call."""
+
+    orders: Sequence[Order]
+    #: Which results get a history; by default, those that have one in warmfuse.
+    tracked: Sequence[bool] = ()
+    #: The positions of those whose memory may change before the backward pass. The inputs are read by `snapshot`.
+    fleeting_inputs: Container[int] = ()
+    fleeting_results: Container[int] = ()
+
+
+def call(run: Run, tensors: Sequence[torch.Tensor], plan: Plan) -> Sequence[Any]:
+    """The results of `run`, each dense in its order and in memory of its own."""
+    if any(plan.tracked):
         # Nothing tells when an inference tensor changes.
         tensors = [tensor.clone() if tensor.is_inference() else tensor for tensor in tensors]
         with torch.enable_grad():
-            return _Node.apply(_Job(run, orders, tracked), *tensors)  # type: ignore[no-any-return]
-    return _on_pytorch_threads(lambda: _to_torch(run(_borrow(tensors)), orders))
+            return _Node.apply(_Job(run, plan), *tensors)  # type: ignore[no-any-return]
+    return _on_pytorch_threads(lambda: _to_torch(run(_borrow(tensors)), plan.orders))
 
 
 def _on_pytorch_threads(body: Callable[[], _T]) -> _T:
@@ -84,6 +97,14 @@ def _plain(grad: torch.Tensor) -> torch.Tensor:
     return torch.zeros(grad.shape, dtype=grad.dtype, device="cpu") if grad._is_zerotensor() else grad
 
 
+def _with_present_history(tensor: torch.Tensor) -> torch.Tensor:
+    """An alias whose history no later write to `tensor` changes."""
+    if tensor.is_leaf:
+        return tensor
+    with torch.enable_grad():
+        return torch.ops.aten._unsafe_view(tensor, tensor.shape)  # type: ignore[no-any-return]
+
+
 class _Loan:
     """Memory of PyTorch's that a backward pass will read where it lies.
 
@@ -111,10 +132,8 @@ class _Loan:
 @dataclasses.dataclass
 class _Job:
     run: Run
-    orders: Sequence[Order]
-    #: Which results get a history; by default, those that have one in warmfuse.
-    tracked: Sequence[bool] = ()
-    #: For a derivative: warmfuse's twins of the first tensors, which are those that the node before has saved.
+    plan: Plan
+    #: For a derivative: warmfuse's twins of the first tensors, which are those that the node before has kept.
     known: Sequence[wf.Tensor] = ()
     loans: Sequence[_Loan] = ()
 
@@ -125,8 +144,10 @@ class _Graph:
 
     inputs: list[wf.Tensor]
     outputs: Sequence[wf.Tensor | None]
-    #: The twins of the node's saved tensors.
-    saved: list[wf.Tensor]
+    #: The twins of the node's saved tensors, and then of `unread`.
+    kept: list[wf.Tensor]
+    #: The inputs that the gradients depend on, and are not computed from. Only their histories matter.
+    unread: list[torch.Tensor]
     loans: list[_Loan]
 
 
@@ -135,7 +156,7 @@ class _Node(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, job: _Job, *tensors: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        first = len(job.known)
+        first, plan = len(job.known), job.plan
         aliases = [tensor.detach() for tensor in tensors[first:]]  # They keep the storages if `.data` is set.
         inputs = _borrow(aliases)
         for twin, needs_grad in zip(inputs, ctx.needs_input_grad[1 + first :], strict=True):
@@ -145,16 +166,28 @@ class _Node(torch.autograd.Function):
         def run() -> tuple[Any, ...]:
             with wf.enable_grad():
                 outputs = job.run(inputs)
-            return outputs, *native.saved(inputs, outputs), _to_torch(outputs, job.orders)
+            return outputs, *native.saved(inputs, outputs), _to_torch(outputs, plan.orders)
 
-        outputs, kept_inputs, kept_outputs, results = _on_pytorch_threads(run)
-        kept_results = [results[index].detach() for index in kept_outputs]  # Warmfuse has their history.
-        ctx.save_for_backward(*tensors[:first], *(tensors[first + index] for index in kept_inputs), *kept_results)
-        saved = [*job.known, *(inputs[index] for index in kept_inputs), *(outputs[index] for index in kept_outputs)]
-        loans = [*job.loans, *(_Loan(aliases[index]) for index in kept_inputs)]
-        loans += [_Loan(result, may_move=True) for result in kept_results]  # Warmfuse owns that memory.
-        ctx.graph = _Graph([*job.known, *inputs], outputs, saved, loans)
-        tracked = job.tracked or [output is None or output.requires_grad for output in outputs]
+        outputs, held_inputs, held_outputs, results = _on_pytorch_threads(run)
+        twins, held = [*job.known, *inputs], [*range(first), *(first + index for index in held_inputs)]
+        read = [index for index in held if index not in plan.fleeting_inputs]
+        unread = [index for index in held if index in plan.fleeting_inputs and ctx.needs_input_grad[1 + index]]
+        lent = {}
+        for index in held_outputs:
+            if index in plan.fleeting_results:
+                results[index] = results[index].clone()
+            else:
+                lent[index] = results[index].detach()  # Warmfuse has its history.
+        ctx.save_for_backward(*(tensors[index] for index in read), *lent.values())
+        loans = [*job.loans, *(_Loan(aliases[index - first]) for index in read if index >= first)]
+        loans += [_Loan(result, may_move=True) for result in lent.values()]  # Warmfuse owns that memory.
+        kept = [
+            *(twins[index] for index in read),
+            *(outputs[index] for index in lent),
+            *(twins[index] for index in unread),
+        ]
+        ctx.graph = _Graph(twins, outputs, kept, [_with_present_history(tensors[index]) for index in unread], loans)
+        tracked = plan.tracked or [output is None or output.requires_grad for output in outputs]
         ctx.mark_non_differentiable(*(result for result, each in zip(results, tracked, strict=True) if not each))
         ctx.set_materialize_grads(False)
         return tuple(results)
@@ -185,9 +218,9 @@ class _Node(torch.autograd.Function):
             # Warmfuse's graph is retained for whichever nodes still hold it.
             return wf.autograd.grad(outputs, inputs, twins, True, create_graph, allow_unused=True)
 
-        orders = [None] * len(inputs)
+        plan = Plan([None] * len(inputs), fleeting_inputs=range(len(saved), len(graph.kept)))
         if create_graph:
-            found = iter(_Node.apply(_Job(derivative, orders, known=graph.saved, loans=graph.loans), *saved, *seeds))
+            found = iter(_Node.apply(_Job(derivative, plan, graph.kept, graph.loans), *saved, *graph.unread, *seeds))
         else:
-            found = iter(call(derivative, seeds, orders))
+            found = iter(call(derivative, seeds, plan))
         return None, *(next(found) if each else None for each in wanted)

@@ -8,17 +8,17 @@ them, so results alias each other and the inputs just as they do in eager mode, 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import optimization_hint
 
 from warmfuse.torch_backend.bridge import Order
+from warmfuse.torch_backend.guards import Report
 from warmfuse.torch_backend.lowering import RESHAPE, Lowering, put_back
 from warmfuse.torch_backend.outer import Lacking, Outer
-from warmfuse.torch_backend.segment import Segment, Step, Value, leaves
+from warmfuse.torch_backend.segment import Segment, Step, Value, leaves, needed_for
 
 
 class Cut(Exception):
@@ -33,6 +33,8 @@ class Root:
     source: Node | None = None
     #: Its value has been changed with gradients off, and so has lost a history that the tensor still has.
     lost_history: bool = False
+    #: Whether eager mode's backward pass reads this memory. If not, it may change, and so ours must not either.
+    read_again: bool = False
 
 
 @dataclasses.dataclass(eq=False)
@@ -56,9 +58,24 @@ def root_of(place: Place) -> Root:
     return place if isinstance(place, Root) else root_of(place.parent)
 
 
+def ancestry(place: Place) -> Iterator[Place]:
+    yield place
+    if isinstance(place, View):
+        yield from ancestry(place.parent)
+
+
+def _hint(size: int | torch.SymInt) -> int:
+    """The size in the call that is being compiled, or a plausible one where it depends on the data. Adds no guard."""
+    if isinstance(size, int):
+        return size
+    expression = size.node.expr
+    known = size.node.hint
+    return int(expression.subs(dict.fromkeys(expression.free_symbols, 1024)) if known is None else known)
+
+
 def order_of(tensor: torch.Tensor) -> Order:
-    strides = [optimization_hint(stride) for stride in tensor.stride()]
-    sizes = [optimization_hint(size) for size in tensor.shape]
+    strides = [_hint(stride) for stride in tensor.stride()]
+    sizes = [_hint(size) for size in tensor.shape]
     order = sorted(range(tensor.dim()), key=lambda dim: (-strides[dim], sizes[dim] == 1))
     moving = [dim for dim in order if sizes[dim] != 1]
     return None if moving == sorted(moving) or 0 in sizes else order
@@ -69,21 +86,25 @@ def _passes_gradient(place: Place) -> bool:
 
 
 class Memory:
-    def __init__(self, outer: Outer, name: str) -> None:
+    def __init__(self, outer: Outer, name: str, report: Report) -> None:
         self._outer = outer
         self._name = name
+        self._report = report
         self._steps: list[Step] = []
         #: Where the outer graph has each value that segments may read.
         self._sources: dict[Value, Node] = {}
+        #: The roots whose memory those values are in.
+        self._homes: dict[Value, Root] = {}
         #: The roots that the open segment has changed, each with what it was before, in order.
         self._writes: list[tuple[Root, Root]] = []
         #: The views that the open segment has taken, by the value that their parent had.
         self._views: dict[tuple[View, Value], Value] = {}
         self.checkpoint: object = None
 
-    def adopt(self, value: Value, source: Node) -> Root:
+    def adopt(self, value: Value, source: Node, read_again: bool) -> Root:
         self._sources[value] = source
-        return Root(value, source=source)
+        self._homes[value] = Root(value, source=source, read_again=read_again)
+        return self._homes[value]
 
     def compute(self, lowering: Lowering, args: Sequence[Any], like: Iterable[Value], tracked: bool) -> list[Value]:
         flows = tracked and any(isinstance(arg, Value) and arg.needs_grad for arg in leaves(args))
@@ -140,10 +161,43 @@ class Memory:
         changed = [root for root in self.written_since(0) if root.source is not None]
         roots = list(dict.fromkeys([*(root for root in map(root_of, live) if root.source is None), *changed]))
         if roots:
-            self._emit(roots)
+            self._emit(self._steps, roots)
         self._steps = []
         self._writes = []
         self._views = {}
+
+    def expose(self, watched: Sequence[Place], results: Sequence[Place], live: Sequence[Place]) -> None:
+        """Where one of `watched` feeds another of `results`, the steps up to it become a segment of their own.
+
+        The later ones read it from the outer graph, so that PyTorch sees its whole gradient.
+        """
+        values = {place: self.read(place, tracked=False) for place in watched}
+        positions = {value: index for index, step in enumerate(self._steps) for value in step.results}
+        for place in sorted(watched, key=lambda place: positions.get(root_of(place).value, -1)):
+            value, root = values[place], root_of(place)
+            others = [each.value for each in map(root_of, results) if each is not root and each.value.needs_grad]
+            if value not in needed_for(self._steps, others)[1]:
+                continue
+            if root.source is None:
+                self._emit_up_to(root.value, live)
+            if isinstance(place, View) and root.value in self._sources:
+                self._steps = [step for step in self._steps if value not in step.results]
+                self._sources[value], self._homes[value] = self.source_of(place), root
+
+    def _emit_up_to(self, last: Value, live: Sequence[Place]) -> None:
+        end = 1 + next(index for index, step in enumerate(self._steps) if last in step.results)
+        earlier, later = self._steps[:end], self._steps[end:]
+        computed = {value for step in earlier for value in step.results}
+        roots = list(dict.fromkeys([*map(root_of, live), *self.written_since(0)]))
+        finished = {root.value: root for root in roots if root.source is None and root.value in computed}
+        self._steps, needed = needed_for(later, [root.value for root in roots])
+        passing = {each: Root(each, read_again=True) for each in needed if isinstance(each, Value) and each in computed}
+        self._writes = [write for write in self._writes if write[0].value not in finished]
+        self._emit(earlier, list((passing | finished).values()))
+        for value, root in (passing | finished).items():
+            self._sources[value], self._homes[value] = self._sources[root.value], root
+        remaining = {value for step in self._steps for value in step.results}
+        self._views = {key: value for key, value in self._views.items() if value in remaining}
 
     def source_of(self, place: Place) -> Node:
         """The outer graph's node for a tensor whose root it has."""
@@ -153,12 +207,18 @@ class Memory:
             place.source = self._outer.call_with_grad(place.tracked, place.op, parent, *place.op_args)
         return place.source
 
-    def _emit(self, roots: Sequence[Root]) -> None:
+    def _emit(self, steps: Sequence[Step], roots: Sequence[Root]) -> None:
         outer = self._outer
         outputs = [root.value for root in roots]
-        segment = Segment(self._name, self._steps, outputs, [root.order for root in roots])
+        steps, needed = needed_for(steps, outputs)
         # The backward pass reads inputs where they lie, so it needs a copy of those that are about to be overwritten.
-        overwritten = {root.source for root in roots} if any(value.needs_grad for value in outputs) else set()
+        tracked = any(value.needs_grad for value in outputs)
+        overwritten = {root.source for root in self.written_since(0)} if tracked else set()
+        homes = {each: self._homes[each] for each in needed if each in self._homes} | {
+            each.value: each for each in roots
+        }
+        fleeting = {value for value, root in homes.items() if tracked and not root.read_again}
+        segment = Segment(self._name, steps, outputs, [root.order for root in roots], fleeting, self._report)
         tensors = [self._sources[value] for value in segment.tensors]
         tensors = [outer.call_with_grad(True, torch.clone, each) if each in overwritten else each for each in tensors]
         results = outer.graph.call_method("run", (outer.constant(segment), tensors, segment.numbers))
@@ -170,4 +230,4 @@ class Memory:
                 outer.call_with_grad(root.value.needs_grad, torch.Tensor.copy_, root.source, result)
             root.value = dataclasses.replace(root.value, needs_grad=root.value.needs_grad or root.lost_history)
             root.lost_history = False
-            self._sources[root.value] = root.source
+            self._sources[root.value], self._homes[root.value] = root.source, root

@@ -16,6 +16,10 @@ class Lacking(Exception):
     """Warmfuse cannot run a node. The message names what it lacks."""
 
 
+def summary(error: BaseException) -> str:
+    return f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
+
+
 class Outer:
     def __init__(self) -> None:
         self.graph = Graph()

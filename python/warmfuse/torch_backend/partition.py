@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -18,16 +19,20 @@ from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves, tree_map
 
-from warmfuse.torch_backend.guards import is_transformed, storages
-from warmfuse.torch_backend.memory import Cut, Memory, Place, Root, root_of
-from warmfuse.torch_backend.outer import Lacking, Outer, Symbolic
+from warmfuse.torch_backend import examples
+from warmfuse.torch_backend.examples import example_of, is_checkpoint, name_of, needs_grad
+from warmfuse.torch_backend.guards import Report, is_transformed, storages
+from warmfuse.torch_backend.memory import Cut, Memory, Place, Root, View, ancestry, root_of
+from warmfuse.torch_backend.outer import Lacking, Outer, Symbolic, summary
 from warmfuse.torch_backend.tracer import Tracer, unsupported_kind
 
 #: Calls that change how later ops are traced. A segment ignores these modes when it runs, so they need not end one.
 _MODES = ("_set_grad_enabled", "_enter_autocast", "_exit_autocast", "set_autocast_", "autocast_", "clear_autocast_")
 _INFERENCE_MODE = ("_enter_inference_mode", "_exit_inference_mode")
+#: Dynamo puts it around each `requires_grad_`, whether or not there is a transform.
+_ALLOW_REQUIRES_GRAD = "set_inplace_requires_grad_allowed"
 #: Calls that no op can tell the effect of.
-_ASIDES = ("_assert_scalar", "_check", "sym_constrain_range", "_log_api_usage_once")
+_ASIDES = ("_assert_scalar", "_check", "sym_constrain_range", "_log_api_usage_once", _ALLOW_REQUIRES_GRAD)
 #: Modules whose functions differentiate inside the graph, or transform it: they must see every op.
 _TRANSFORMS = ("torch._functorch", "torch._C._functorch", "torch.autograd.forward_ad")
 _NUMBER = Symbolic | int | float | bool
@@ -51,19 +56,17 @@ class Foreign:
     kind: str
 
 
-def partition(module: GraphModule) -> Partition:
+def partition(module: GraphModule, inputs: Sequence[Any], report: Report) -> Partition:
+    """`report` hears of what turns out to be lacking only when a call is recorded."""
     if transform := _transform_in(module):
         return Partition(None, [f"a graph with {transform}"], [])
-    with torch.set_grad_enabled(torch.is_grad_enabled()), enable_python_dispatcher():
-        return _Partitioner(module).run()
-
-
-def _name(node: Node) -> str:
-    return str(getattr(node.target, "__name__", node.target))
-
-
-def _example(node: Node) -> Any:
-    return node.meta.get("example_value", node.meta.get("val"))
+    if examples.lack_histories(module, inputs):
+        return Partition(None, ["a graph with an input whose history Dynamo has lost"], [])
+    try:
+        with torch.set_grad_enabled(torch.is_grad_enabled()), enable_python_dispatcher():
+            return _Partitioner(module, report).run()
+    except Exception as error:
+        return Partition(None, [f"a graph that it cannot take apart ({summary(error)})"], [])
 
 
 def _transform_in(module: GraphModule) -> str | None:
@@ -73,79 +76,60 @@ def _transform_in(module: GraphModule) -> str | None:
         return "the ops of compiled autograd"
     for node in module.graph.nodes:
         owner = getattr(node.target, "__module__", None) or ""
-        if owner.startswith(_TRANSFORMS):
+        if owner.startswith(_TRANSFORMS) and name_of(node) != _ALLOW_REQUIRES_GRAD:
             return "a torch.func transform or forward-mode differentiation"
         if node.target in (torch.autograd.grad, torch.autograd.backward, "backward", "register_hook", "retain_grad"):
-            return f"a call of {_name(node)}"
+            return f"a call of {name_of(node)}"
     return None
 
 
-def _watched_examples(module: GraphModule) -> set[int]:
-    """The ids of the examples of the tensors that other code gets to see, and could hook or differentiate by."""
-    nodes = [
-        node
-        for node in module.graph.nodes
-        if node.op == "placeholder" or any(user.op == "output" or _name(user) == "register_hook" for user in node.users)
-    ]
-    return {id(leaf) for leaf in tree_leaves(list(map(_example, nodes))) if _needs_grad(leaf)}
-
-
-def _redefined_examples(module: GraphModule) -> dict[int, str]:
-    """By the id of an example, an op that changes its tensor's shape, strides, storage or history in place."""
-
-    def redefines(name: str) -> bool:
-        packet = getattr(torch.ops.aten, name, None) if name.endswith("_") and not name.startswith("__") else None
-        overloads = [getattr(packet, each) for each in packet.overloads()] if packet else []
-        return name == "shallow_copy_data_" or any(torch.Tag.inplace_view in each.tags for each in overloads)
-
-    calls = (node for node in module.graph.nodes if node.all_input_nodes and redefines(_name(node).partition(".")[0]))
-    return {id(_example(node.all_input_nodes[0])): _name(node) for node in calls}
-
-
-def _needs_grad(example: Any) -> bool:
-    return isinstance(example, torch.Tensor) and example.requires_grad
-
-
 class _Partitioner:
-    def __init__(self, module: GraphModule) -> None:
+    def __init__(self, module: GraphModule, report: Report) -> None:
         context = TracingContext.get()
         assert context.fake_mode is not None
         self._fake_mode: FakeTensorMode = context.fake_mode
         self._module = module
+        examples.complete(module)
         self._outer = Outer()
-        self._memory = Memory(self._outer, context.traced_code[0].co_name if context.traced_code else "graph")
+        self._memory = Memory(self._outer, context.traced_code[0].co_name if context.traced_code else "graph", report)
         self._tracer = Tracer(self._fake_mode, self._outer, self._memory)
         #: The values of the nodes that are still to be used: trees of fake tensors, numbers and `Foreign`s.
         self._live: dict[Node, Any] = {}
         #: The outer graph's twins of the nodes that set modes.
         self._mode_calls: dict[Node, Node] = {}
         self._lacking: dict[str, None] = {}
-        self._watched = _watched_examples(module)
+        self._watched = examples.watched(module)
+        self._watched_places: set[Place] = set()
+        self._read_by_backward = examples.read_by_backward(module)
+        self._last_writers = examples.last_writers(module)
+        #: The nodes that are being visited, or have been.
+        self._reached: set[Node] = set()
         self._inputs: dict[Place, int] = {}
         self._written_inputs: set[int] = set()
         #: Whether two roots may share memory, so that the outer graph must make each write before the next read.
         self._roots_overlap = False
         #: Dynamo's examples show each tensor as it is at the end, so these tell nothing of how it began.
-        self._redefined = _redefined_examples(module)
+        self._redefined = examples.redefined(module)
         self._misled_by: str | None = None
-        #: Without these calls a tensor has lost no history by the end.
-        self._examples_keep_history = not any(
-            _name(node) in ("detach_", "requires_grad_") for node in module.graph.nodes
-        )
+        self._losing_history = examples.losing_history(module)
 
     def run(self) -> Partition:
         nodes = list(self._module.graph.nodes)
         placeholders = [node for node in nodes if node.op == "placeholder"]
         sources = [self._outer.graph.placeholder(f"input_{index}") for index in range(len(placeholders))]
+        # In a part of a graph, as DistributedDataParallel makes them, a size may come before the symbols that it is of.
+        for node, source in zip(placeholders, sources, strict=True):
+            self._define_numbers(example_of(node), source)
         for index, (node, source) in enumerate(zip(placeholders, sources, strict=True)):
-            self._live[node] = value = self._adopt(_example(node), source)
+            self._live[node] = value = self._adopt(example_of(node), source)
             if isinstance(value, torch.Tensor):
                 self._inputs[self._tracer.place_of(value)] = index
-        found = storages([_example(node) for node in placeholders])
+        found = storages([example_of(node) for node in placeholders])
         self._roots_overlap = shared_inputs = len(set(found)) < len(found)
 
         last_user = {used: node for node in nodes for used in node.all_input_nodes}
         for node in nodes:
+            self._reached.add(node)
             if node.op != "placeholder":
                 self._live[node] = self._visit(node)
             for each in (*node.all_input_nodes, node):
@@ -161,7 +145,7 @@ class _Partitioner:
     def _visit(self, node: Node) -> Any:
         if node.op == "get_attr":
             value = operator.attrgetter(str(node.target))(self._module)
-            example = _example(node)
+            example = example_of(node)
             if isinstance(value, torch.Tensor) and example is None:
                 example = self._fake_mode.from_tensor(value, static_shapes=True)
             return self._adopt(example, self._outer.constant(value))
@@ -170,66 +154,84 @@ class _Partitioner:
             return self._copy(node)
         operands = tree_leaves([self._live[each] for each in node.all_input_nodes])
         if node.op == "call_function" and not any(isinstance(each, torch.Tensor | Foreign) for each in operands):
-            if _name(node).startswith(_MODES + _INFERENCE_MODE):
+            if name_of(node).startswith(_MODES + _INFERENCE_MODE):
                 return self._set_mode(node)
-            if _name(node).startswith(_ASIDES):
+            if name_of(node).startswith(_ASIDES):
                 return Foreign(self._copy(node), "nothing")
-            if _example(node) is None and "example_value" not in node.meta and not node.users:
+            if example_of(node) is None and "example_value" not in node.meta and not node.users:
                 return self._run_outside(node)  # It is there for an effect on something other than tensors.
         if node.target == "item":
             # Dynamo passes a float that changes between calls as a tensor, and reads it where it is used.
             (number,) = operands
             return self._run_outside(node, closes=isinstance(number, torch.Tensor) and not self._is_outside(number))
+        if node.target == "requires_grad_" and isinstance(operands[0], torch.Tensor):
+            return self._make_leaf(node, operands[0])
         self._expose_operands(node)
         try:
             return self._trace(node, operands)
         except Lacking as lacking:
-            cause, name = str(lacking), _name(node)
+            cause, name = str(lacking), name_of(node)
             self._lacking[cause if name in cause or "autograd.Function" in cause else f"{cause} (in {name})"] = None
             return self._run_outside(node)
 
     def _expose_operands(self, node: Node) -> None:
         """PyTorch must see the whole gradient of a tensor that other code has, so that is read from the outer graph."""
-        results = [leaf for leaf in tree_leaves(_example(node)) if _needs_grad(leaf)]
-        if not results and _name(node) != "setitem":
+        results = [leaf for leaf in tree_leaves(example_of(node)) if needs_grad(leaf)]
+        if not results and name_of(node) != "setitem":
             return
         for used in node.all_input_nodes:
-            example, fake = _example(used), self._live[used]
-            if id(example) not in self._watched or not isinstance(fake, torch.Tensor):
+            example, fake = example_of(used), self._live[used]
+            if not isinstance(fake, torch.Tensor):
+                continue
+            place = self._tracer.place_of(fake)
+            if self._watched_places.isdisjoint(ancestry(place)) or not root_of(place).value.needs_grad:
                 continue
             if any(example is result for result in results) or (not results and used is node.args[0]):
                 continue  # It is changed in place, and others see only what it becomes.
-            place = self._tracer.place_of(fake)
-            if not root_of(place).value.needs_grad:
-                continue
             if not self._is_outside(fake):
                 self._close()
-            if not isinstance(place, Root):
-                value = dataclasses.replace(place.value, needs_grad=True)
-                self._tracer.bind(fake, self._memory.adopt(value, self._memory.source_of(place)))
-                self._roots_overlap = True
+            if place in self._watched_places and not isinstance(place, Root):
+                self._watched_places.add(self._as_root(fake))
+
+    def _as_root(self, fake: torch.Tensor) -> Root:
+        """From here on a tensor that the outer graph can give is read from there, even if it is a view."""
+        place = self._tracer.place_of(fake)
+        if isinstance(place, Root):
+            return place
+        value = dataclasses.replace(place.value, needs_grad=True)
+        root = self._memory.adopt(value, self._memory.source_of(place), root_of(place).read_again)
+        self._tracer.bind(fake, root)
+        self._roots_overlap = True
+        return root
+
+    def _make_leaf(self, node: Node, fake: torch.Tensor) -> torch.Tensor:
+        """`requires_grad_` computes nothing, but only PyTorch can have a leaf."""
+        self._close()
+        self._copy(node)
+        root = self._as_root(fake)
+        root.value.needs_grad = True
+        return fake
 
     def _set_mode(self, node: Node) -> Any:
-        if _name(node) in _INFERENCE_MODE:
+        if name_of(node) in _INFERENCE_MODE:
             self._close()
         self._mode_calls[node] = self._copy(node)
         return self._evaluate(node)
 
     def _trace(self, node: Node, operands: list[Any]) -> Any:
-        is_checkpoint = node.target is torch.ops.higher_order.tag_activation_checkpoint
-        if isinstance(node.target, HigherOrderOperator) and not is_checkpoint:
-            custom = _name(node) == "autograd_function_apply"
-            raise Lacking("a custom autograd.Function" if custom else _name(node))
+        if isinstance(node.target, HigherOrderOperator) and not is_checkpoint(node):
+            custom = name_of(node) == "autograd_function_apply"
+            raise Lacking("a custom autograd.Function" if custom else name_of(node))
         unpacks = node.target is operator.getitem and isinstance(self._live.get(node.args[0]), list | tuple)  # type: ignore[arg-type]
-        for operand in operands[1:] if is_checkpoint else operands:
+        for operand in operands[1:] if is_checkpoint(node) else operands:
             if isinstance(operand, Foreign) and not unpacks:
-                raise Lacking(f"{_name(node)} on {operand.kind}")
-        if node.target == "requires_grad_" or node.op == "call_module":
-            raise Lacking(_name(node))
+                raise Lacking(f"{name_of(node)} on {operand.kind}")
+        if node.op == "call_module":
+            raise Lacking(name_of(node))
         if node.meta.get("unbacked_bindings"):
             return self._trace_by_data(node)
 
-        self._memory.checkpoint = node if is_checkpoint else None
+        self._memory.checkpoint = node if is_checkpoint(node) else None
         try:
             result, written = self._attempt(node)
         except Cut:
@@ -237,23 +239,51 @@ class _Partitioner:
             try:
                 result, written = self._attempt(node)
             except Cut:
-                raise Lacking(f"{_name(node)}, which changes a tensor behind the back of autograd,") from None
+                raise Lacking(f"{name_of(node)}, which changes a tensor behind the back of autograd,") from None
         self._drop_false_histories(node, result)
+        self._learn(example_of(node), result)
+        self._expose_results(result)
+        self._separate_detached(example_of(node), result)
         self._written_inputs.update(self._inputs[root] for root in written if root in self._inputs)
         if self._roots_overlap and any(root.source is not None for root in written):
             self._close(result)
         return result
 
+    def _paired(self, example: Any, value: Any) -> Iterator[tuple[torch.Tensor, Place]]:
+        for each, fake in zip(tree_leaves(example), tree_leaves(value), strict=False):
+            if isinstance(each, torch.Tensor) and isinstance(fake, torch.Tensor):
+                yield each, self._tracer.place_of(fake)
+
+    def _learn(self, example: Any, value: Any) -> None:
+        """Notes what eager mode would do with the tensors of a node."""
+        for each, place in self._paired(example, value):
+            for storage in self._read_by_backward.intersection(storages(each)):
+                writer = self._last_writers.get(storage)
+                root_of(place).read_again |= writer is None or writer in self._reached
+            if id(each) in self._watched:
+                self._watched_places.add(place)
+
+    def _expose_results(self, result: Any) -> None:
+        """As `_expose_operands`, where one result of a node feeds another, as in a checkpoint or a recurrent cell."""
+        places = self._places(result)
+        watched = [place for place in places if place in self._watched_places]
+        if watched and len(places) > 1:
+            self._memory.expose(watched, places, self._places([list(self._live.values()), result]))
+
+    def _separate_detached(self, example: Any, result: Any) -> None:
+        """A detached tensor that will get a history of its own shares only its memory with what it came from."""
+        if needs_grad(example) and not example._is_view() and isinstance(result, torch.Tensor):
+            place = self._tracer.place_of(result)
+            if isinstance(place, View) and not place.tracked:
+                self._close(result)
+                self._as_root(result).value.needs_grad = False
+
     def _drop_false_histories(self, node: Node, result: Any) -> None:
         """A decomposition may give a history to what has none, such as a batch norm's running statistics."""
-        if not self._examples_keep_history:
-            return
         for each, value in [(node, result), *((used, self._live[used]) for used in node.all_input_nodes)]:
-            for example, fake in zip(tree_leaves(_example(each)), tree_leaves(value), strict=False):
-                if isinstance(example, torch.Tensor) and isinstance(fake, torch.Tensor) and not example.requires_grad:
-                    place = self._tracer.place_of(fake)
-                    if isinstance(place, Root):
-                        self._memory.drop_history(place)
+            for example, place in self._paired(example_of(each), value):
+                if isinstance(place, Root) and not example.requires_grad and id(example) not in self._losing_history:
+                    self._memory.drop_history(place)
 
     def _attempt(self, node: Node) -> tuple[Any, list[Root]]:
         """Traces a node, and returns its result and what it has changed. A failure changes nothing."""
@@ -262,15 +292,14 @@ class _Partitioner:
             result = self._tracer.trace(lambda: self._evaluate(node))
             written = self._memory.written_since(mark)
             if result is None and not written:
-                raise Lacking(_name(node))
+                raise Lacking(name_of(node))
             self._check_result(node, result)
         except Exception as error:
             self._memory.undo(mark)
             if isinstance(error, Lacking | Cut):
                 raise
             # Dynamo has run the node already, so it is a decomposition that cannot take these arguments.
-            message = str(error).partition("\n")[0]
-            raise Lacking(f"{_name(node)} (its decomposition raised {type(error).__name__}: {message})") from error
+            raise Lacking(f"{name_of(node)} (its decomposition raised {summary(error)})") from error
         return result, written
 
     def _check_result(self, node: Node, result: Any) -> None:
@@ -278,7 +307,7 @@ class _Partitioner:
             if isinstance(leaf, torch.Tensor):
                 shape = self._tracer.place_of(leaf).value.shape
                 if shape is None and not node.meta.get("unbacked_bindings"):
-                    raise Lacking(f"{_name(node)}, whose size depends on the data,")
+                    raise Lacking(f"{name_of(node)}, whose size depends on the data,")
             else:
                 self._outer.number(leaf)
 
@@ -290,11 +319,11 @@ class _Partitioner:
             result, _ = self._attempt(node)
         self._close(result)
         # Later nodes go by the symbols that Dynamo gave these sizes.
-        return self._adopt(_example(node), self._outside(result))
+        return self._adopt(example_of(node), self._outside(result))
 
     def _evaluate(self, node: Node) -> Any:
         args, kwargs = map_arg((node.args, node.kwargs), self._live.__getitem__)
-        if node.target is torch.ops.higher_order.tag_activation_checkpoint:
+        if is_checkpoint(node):
             assert isinstance(node.args[0], Node)
             return getattr(self._module, str(node.args[0].target))(*args[1:])
         if isinstance(node.target, str):
@@ -307,11 +336,11 @@ class _Partitioner:
         source = self._copy(node)
         for used in node.all_input_nodes:
             # The node may write to its operands, and return views of them.
-            self._roots_overlap |= not set(storages(_example(node))).isdisjoint(storages(_example(used)))
+            self._roots_overlap |= not set(storages(example_of(node))).isdisjoint(storages(example_of(used)))
             for place in self._places(self._live[used]):
                 root = root_of(place)
-                root.value.needs_grad |= getattr(_example(used), "requires_grad", False)
-        return self._adopt(_example(node), source)
+                root.value.needs_grad |= getattr(example_of(used), "requires_grad", False)
+        return self._adopt(example_of(node), source)
 
     def _copy(self, node: Node) -> Node:
         def source_of(used: Node) -> Any:
@@ -341,15 +370,12 @@ class _Partitioner:
         if isinstance(example, list | tuple):
             items = [self._adopt(item, self._outer.item(source, index)) for index, item in enumerate(example)]
             return type(example)(*items) if hasattr(example, "_fields") else type(example)(items)
+        self._define_numbers(example, source)
         if isinstance(example, _NUMBER):
-            self._outer.define(example, lambda: source)
             return example
         if not isinstance(example, torch.Tensor):
             return Foreign(source, "an object that is not a tensor")
         self._misled_by = self._misled_by or self._redefined.get(id(example))
-        with contextlib.suppress(RuntimeError):  # Nested tensors may have no sizes.
-            for dim, size in enumerate(example.shape):
-                self._outer.define(size, lambda dim=dim: self._outer.graph.call_method("size", (source, dim)))  # type: ignore[misc]
         if kind := unsupported_kind(example):
             return Foreign(source, kind)
         with self._fake_mode:
@@ -358,8 +384,17 @@ class _Partitioner:
         if value.shape is None:
             return Foreign(source, "a tensor whose size depends on the data")
         value.needs_grad = example.requires_grad
-        self._tracer.bind(fake, self._memory.adopt(value, source))
+        self._tracer.bind(fake, self._memory.adopt(value, source, read_again=False))
+        self._learn(example, fake)
         return fake
+
+    def _define_numbers(self, example: Any, source: Node) -> None:
+        if not isinstance(example, torch.Tensor):
+            self._outer.define(example, lambda: source)
+            return
+        with contextlib.suppress(RuntimeError):  # Nested tensors may have no sizes.
+            for dim, size in enumerate(example.shape):
+                self._outer.define(size, functools.partial(self._outer.graph.call_method, "size", (source, dim)))
 
     def _places(self, tree: Any) -> list[Place]:
         return [self._tracer.place_of(leaf) for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]

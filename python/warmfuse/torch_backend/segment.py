@@ -5,15 +5,21 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Container, Iterator, Sequence
+from typing import Any, TypeVar
 
 import torch
 from torch.fx import Node
+from torch.utils._pytree import tree_leaves
 
 import warmfuse as wf
 from warmfuse.torch_backend import bridge
+from warmfuse.torch_backend.guards import Report
 from warmfuse.torch_backend.lowering import DTYPES, Lowering, Out
+from warmfuse.torch_backend.outer import Lacking, summary
+
+Number = int | float | bool
+_Tensor = TypeVar("_Tensor", wf.Tensor, torch.Tensor)
 
 
 @dataclasses.dataclass(eq=False)
@@ -50,23 +56,45 @@ def _reads(step: Step) -> Iterator[Value | Node]:
     return leaves([step.args, [result.shape for result in step.results]])
 
 
-class Segment:
-    """Computes `outputs` by those of `steps` that they need. It is called with `tensors` and then `numbers`."""
+def needed_for(steps: Sequence[Step], outputs: Sequence[Value]) -> tuple[list[Step], dict[Value | Node, None]]:
+    """Those of `steps` that `outputs` need. Then the outputs and all that the steps read, last first."""
+    needed: dict[Value | Node, None] = dict.fromkeys(outputs)
+    found = []
+    for step in reversed(steps):
+        if any(result in needed for result in step.results):
+            found.append(step)
+            needed.update(dict.fromkeys(_reads(step)))
+    return found[::-1], needed
 
-    def __init__(self, name: str, steps: Sequence[Step], outputs: Sequence[Value], orders: Sequence[bridge.Order]):
-        needed: dict[Value | Node, None] = dict.fromkeys(outputs)
-        self._steps: list[Step] = []
-        for step in reversed(steps):
-            if any(result in needed for result in step.results):
-                self._steps.append(step)
-                needed.update(dict.fromkeys(_reads(step)))
-        self._steps.reverse()
+
+class Segment:
+    """Computes `outputs` by `steps`. It is called with `tensors` and then `numbers`.
+
+    The memory of the inputs and outputs in `fleeting` may change before the backward pass.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        steps: Sequence[Step],
+        outputs: Sequence[Value],
+        orders: Sequence[bridge.Order],
+        fleeting: Container[Value],
+        report: Report,
+    ) -> None:
+        self._steps, needed = needed_for(steps, outputs)
         computed = {result for step in self._steps for result in step.results}
         self.tensors = [each for each in reversed(needed) if isinstance(each, Value) and each not in computed]
         self.numbers = [each for each in needed if isinstance(each, Node)]
         self._outputs = outputs
-        self._orders = orders
-        self._tracked = [output.needs_grad for output in outputs]
+        self._plan = bridge.Plan(
+            orders,
+            tracked=[output.needs_grad for output in outputs],
+            fleeting_inputs={index for index, value in enumerate(self.tensors) if value in fleeting},
+            fleeting_results={index for index, value in enumerate(outputs) if value in fleeting},
+        )
+        self._report = report
+        self._refused = False
         self._run: Callable[..., Sequence[wf.Tensor]] = self._record
         if not any(step.lowering.counts for step in self._steps):
             # The steps are then gone through once for each set of shapes, and other calls go straight to the core.
@@ -74,18 +102,46 @@ class Segment:
         if any(step.lowering.random for step in self._steps):
             self._run = functools.partial(bridge.seeded_by_pytorch, self._run)
 
-    def run(self, tensors: Sequence[torch.Tensor], numbers: Sequence[int | float | bool]) -> Sequence[torch.Tensor]:
-        return bridge.call(lambda inputs: self._run(inputs, list(numbers)), tensors, self._orders, self._tracked)
+    def run(self, tensors: Sequence[torch.Tensor], numbers: Sequence[Number]) -> Sequence[torch.Tensor]:
+        if self._refused:
+            return self._run_in_pytorch(tensors, numbers)
+        try:
+            return bridge.call(lambda inputs: self._run(inputs, list(numbers)), tensors, self._plan)
+        except Lacking as lacking:
+            cause = str(lacking)
+        results = self._run_in_pytorch(tensors, numbers)  # If the arguments are at fault, PyTorch now says so.
+        self._report([cause])
+        self._refused = True
+        return results
 
-    def _record(self, tensors: Sequence[wf.Tensor], numbers: Sequence[int | float | bool]) -> list[wf.Tensor]:
-        known: dict[Value | Node, Any] = dict(zip([*self.tensors, *self.numbers], [*tensors, *numbers], strict=True))
+    def _known(self, tensors: Sequence[Any], numbers: Sequence[Number]) -> dict[Value | Node, Any]:
+        return dict(zip([*self.tensors, *self.numbers], [*tensors, *numbers], strict=True))
+
+    def _run_in_pytorch(self, tensors: Sequence[torch.Tensor], numbers: Sequence[Number]) -> list[torch.Tensor]:
+        known = self._known([tensor.contiguous() for tensor in tensors], numbers)
+        with torch.enable_grad(), torch.autocast("cpu", enabled=False):
+            for step in self._steps:
+                first = step.results[0]
+                args, shape = _resolved(step.args, known, step.tracked), _resolved(first.shape or (), known)
+                found = tree_leaves(step.lowering.eager(args, first.dtype, shape))
+                known.update(
+                    (value, each.to(value.dtype).contiguous()) for value, each in zip(step.results, found, strict=True)
+                )
+            return [
+                _laid_out(known[value], order).clone()
+                for value, order in zip(self._outputs, self._plan.orders, strict=True)
+            ]
+
+    def _record(self, tensors: Sequence[wf.Tensor], numbers: Sequence[Number]) -> list[wf.Tensor]:
+        fleeting = self._plan.fleeting_inputs
+        known = self._known([bridge.snapshot(x) if at in fleeting else x for at, x in enumerate(tensors)], numbers)
         with wf.default_device("cpu"), wf.autocast(enabled=False):
             for checkpoint, group in itertools.groupby(self._steps, lambda step: step.checkpoint):
                 if checkpoint is None:
                     _record_steps(list(group), known)
                 else:
                     self._record_checkpoint(list(group), known)
-        return [_laid_out(known[value], order) for value, order in zip(self._outputs, self._orders, strict=True)]
+        return [_laid_out(known[value], order) for value, order in zip(self._outputs, self._plan.orders, strict=True)]
 
     def _record_checkpoint(self, steps: Sequence[Step], known: dict[Value | Node, Any]) -> None:
         outside = (step for step in self._steps if step.checkpoint is not steps[0].checkpoint)
@@ -99,25 +155,29 @@ class Segment:
         known.update(zip(results, wf.checkpoint(block), strict=True))
 
 
-def _record_steps(steps: Sequence[Step], known: dict[Value | Node, Any]) -> None:
-    def resolve(arg: Any, tracked: bool) -> Any:
-        if isinstance(arg, list | tuple):
-            return [resolve(item, tracked) for item in arg]
-        if isinstance(arg, Value) and not tracked:
-            return known[arg].detach()
-        return known[arg] if isinstance(arg, Value | Node) else arg
+def _resolved(arg: Any, known: dict[Value | Node, Any], tracked: bool = False) -> Any:
+    if isinstance(arg, list | tuple):
+        return [_resolved(item, known, tracked) for item in arg]
+    if isinstance(arg, Value) and not tracked:
+        return known[arg].detach()
+    return known[arg] if isinstance(arg, Value | Node) else arg
 
+
+def _record_steps(steps: Sequence[Step], known: dict[Value | Node, Any]) -> None:
     for step in steps:
-        first = step.results[0]
-        out = Out(DTYPES[first.dtype], resolve(first.shape or (), False))
-        found = step.lowering.apply(resolve(step.args, step.tracked), out)
+        first, name = step.results[0], step.lowering.name
+        out = Out(DTYPES[first.dtype], _resolved(first.shape or (), known))
+        try:
+            found = step.lowering.apply(_resolved(step.args, known, step.tracked), out)
+        except Exception as error:
+            raise Lacking(f"{name} on these arguments ({summary(error)})") from error
         for value, tensor in zip(step.results, [found] if isinstance(found, wf.Tensor) else found, strict=True):
-            if value.shape is not None and list(tensor.shape) != (expected := resolve(value.shape, False)):
-                raise AssertionError(f"warmfuse: {step.lowering.name} gave the shape {tensor.shape}, not {expected}")
+            if value.shape is not None and list(tensor.shape) != (expected := _resolved(value.shape, known)):
+                raise Lacking(f"{name} giving the shape {expected}")
             known[value] = tensor.to(DTYPES[value.dtype])
 
 
-def _laid_out(tensor: wf.Tensor, order: bridge.Order) -> wf.Tensor:
+def _laid_out(tensor: _Tensor, order: bridge.Order) -> _Tensor:
     if order is None:
         return tensor
     return tensor.permute(order).contiguous().permute([order.index(dim) for dim in range(len(order))])

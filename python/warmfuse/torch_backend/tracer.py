@@ -21,8 +21,6 @@ from warmfuse.torch_backend.segment import Value
 
 aten = torch.ops.aten
 _MAX_RANK = 8
-#: These say where and how a result is stored, which the fake result tells as well.
-_STORAGE_ARGUMENTS = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking", "generator"}
 #: In-place ops whose functional twin is not the same name less the underscore.
 _TWINS = {
     aten.bernoulli_.float: aten.bernoulli.p,
@@ -106,7 +104,7 @@ class Tracer(TorchDispatchMode):
             return self._constant(args[0])
         if kwargs.get("generator") is not None:
             raise Lacking(f"{op} with a generator")
-        given = _arguments(op, args, kwargs)
+        given = lowering.arguments(op, args, kwargs)
         if found := lowering.find(op, given):
             return self._record(op, found, args, kwargs, given)
         if op in self._decomposing:
@@ -121,7 +119,7 @@ class Tracer(TorchDispatchMode):
         fake: torch.Tensor = aten.lift_fresh.default(data)
         if kind := unsupported_kind(fake):
             raise Lacking(kind)
-        stored = self._memory.adopt(self.value_like(fake), self._outer.constant(getattr(data, "constant", data)))
+        stored = self._memory.adopt(self.value_like(fake), self._outer.constant(getattr(data, "constant", data)), True)
         # A root of its own, which a caller gets a copy of, and may change.
         self.bind(fake, Root(stored.value))
         return fake
@@ -159,6 +157,8 @@ class Tracer(TorchDispatchMode):
         if torch.Tag.pointwise in op.tags and like[0].dtype == torch.float64:
             operands = self._promoted(operands)
         values = self._memory.compute(found, operands, like, tracked)
+        if found.sparse and values[0].needs_grad:
+            raise Lacking(f"the sparse gradient of {op}")
         for tensor, value in zip(tensors, values, strict=True):
             self.bind(tensor, Root(value, order_of(tensor)))
         return result
@@ -192,9 +192,15 @@ class Tracer(TorchDispatchMode):
             result = parts(*args, **kwargs)
         if result is NotImplemented:
             raise Lacking(str(op))
+        if not lowering.has_checked_gradient(op) and self._gives_gradients([result, *_changed(op, args)]):
+            raise Lacking(f"the gradient of {op}")
         if op.namespace == "prims" or any(each.alias_info for each in op._schema.returns):
             return result
         return self._as_the_op_returns(op, result, args, kwargs)
+
+    def _gives_gradients(self, tree: Any) -> bool:
+        tensors = [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+        return torch.is_grad_enabled() and any(value.needs_grad for value in self._operands(tensors))
 
     def _as_the_op_returns(self, op: OpOverload, result: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """A decomposition has the op's values, but may return a view, or other strides."""
@@ -227,12 +233,11 @@ class Tracer(TorchDispatchMode):
         return target
 
 
-def _arguments(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
-    """The arguments in the order of the schema, with its defaults, as lowerings take them."""
+def _changed(op: OpOverload, args: Sequence[Any]) -> list[Any]:
     return [
-        args[index] if index < len(args) else kwargs.get(parameter.name, parameter.default_value)
-        for index, parameter in enumerate(op._schema.arguments)
-        if parameter.name not in _STORAGE_ARGUMENTS
+        arg
+        for arg, each in zip(args, op._schema.arguments, strict=False)
+        if each.alias_info and each.alias_info.is_write
     ]
 
 

@@ -7,8 +7,18 @@ import torch
 from torch._decomp import decomposition_table
 from torch._ops import OpOverload
 
-from warmfuse.torch_backend.lowering import creation, elementwise, indexing, network, reduction, views  # noqa: F401
-from warmfuse.torch_backend.lowering.table import DECOMPOSITIONS, DTYPES, Lowering, Out, aten, find
+from warmfuse.torch_backend.lowering import (  # noqa: F401
+    activation,
+    creation,
+    draws,
+    elementwise,
+    indexing,
+    network,
+    pooling,
+    reduction,
+    views,
+)
+from warmfuse.torch_backend.lowering.table import DECOMPOSITIONS, DTYPES, Lowering, Out, arguments, aten, find
 from warmfuse.torch_backend.lowering.views import RESHAPE, put_back
 
 __all__ = [
@@ -18,7 +28,9 @@ __all__ = [
     "RESHAPE",
     "Lowering",
     "Out",
+    "arguments",
     "find",
+    "has_checked_gradient",
     "put_back",
     "pytorch_decomposition",
 ]
@@ -35,8 +47,28 @@ QUERIES = {
     aten.sym_storage_offset.default,
 }
 
-#: Their decompositions have another derivative than the op's own, or hold only for a back end that checks no divisor.
-_NOT_DECOMPOSED = ("max_unpool", "grid_sampler", "_scaled_dot_product", "tril_indices", "triu_indices")
+#: Their decompositions have other values than the op at its edges, or hold only for a back end that checks no divisor.
+_NOT_DECOMPOSED = (
+    "max_unpool",
+    "grid_sampler",
+    "_scaled_dot_product",
+    "tril_indices",
+    "triu_indices",
+    "multi_margin",
+    "multilabel_margin",
+)
+
+#: A decomposition promises only the op's values. The tests hold these to its gradient too, at ties, bounds and NaN.
+CHECKED_GRADIENTS = """
+    _adaptive_avg_pool2d _batch_norm_with_update _native_batch_norm_legit _native_batch_norm_legit_no_training
+    _unsafe_masked_index _unsafe_masked_index_put_accumulate addcdiv addcmul addr affine_grid_generator alias_copy
+    aminmax block_diag channel_shuffle col2im deg2rad diag_embed diagonal_copy dist expand_copy frac glu hardshrink
+    im2col ldexp linalg_cross logaddexp logaddexp2 mish nan_to_num nansum narrow_copy native_layer_norm norm
+    permute_copy pixel_shuffle pixel_unshuffle rad2deg reflection_pad1d reflection_pad2d reflection_pad3d
+    replication_pad1d replication_pad2d replication_pad3d rot90 round soft_margin_loss softshrink split
+    split_with_sizes_copy squeeze_copy stack t_copy take threshold trace transpose_copy unbind_copy unfold_copy
+    unsqueeze_copy upsample_bicubic2d upsample_bilinear2d upsample_linear1d upsample_trilinear3d vdot view_copy
+"""
 
 
 def pytorch_decomposition(op: OpOverload) -> Callable[..., Any] | None:
@@ -44,3 +76,8 @@ def pytorch_decomposition(op: OpOverload) -> Callable[..., Any] | None:
         return getattr(op, "impl_aten", None)
     name = op.overloadpacket.__name__
     return None if name.startswith(_NOT_DECOMPOSED) or "_backward" in name else decomposition_table.get(op)
+
+
+def has_checked_gradient(op: OpOverload) -> bool:
+    """Prims come from other decompositions, and stand for ops of ATen's."""
+    return op.namespace == "prims" or op.overloadpacket.__name__ in CHECKED_GRADIENTS.split()

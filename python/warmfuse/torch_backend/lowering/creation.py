@@ -1,10 +1,10 @@
-"""New tensors, random ones included."""
+"""New tensors."""
 
 from typing import Any
 
 import warmfuse as wf
 from warmfuse.nn import functional as F
-from warmfuse.torch_backend.lowering.table import Out, aten, lowers, widened, with_zero_gradient
+from warmfuse.torch_backend.lowering.table import Out, aten, lowers
 
 
 @lowers(aten.zeros, aten.zeros_like, aten.new_zeros, aten._efficientzerotensor, reads=False)
@@ -41,47 +41,3 @@ def _eye(*_: Any, out: Out) -> wf.Tensor:
 lowers(aten.one_hot, when=lambda indices, classes: classes != -1)(F.one_hot)
 lowers(aten.tril)(wf.tril)
 lowers(aten.triu)(wf.triu)
-
-
-@lowers(aten.rand, aten.rand_like, random=True, reads=False)
-def _rand(*_: Any, out: Out) -> wf.Tensor:
-    return wf.rand(out.shape, dtype=out.dtype)
-
-
-@lowers(aten.randn, aten.randn_like, random=True, reads=False)
-def _randn(*_: Any, out: Out) -> wf.Tensor:
-    return wf.randn(out.shape, dtype=out.dtype)
-
-
-@lowers(aten.randint, random=True)
-def _randint(*args: Any, out: Out) -> wf.Tensor:
-    low, high = (0, *args[:-1])[-2:]
-    return wf.randint(low, high, out.shape)
-
-
-@lowers(aten.randint_like.default, aten.randint_like.low_dtype, random=True, reads=False)
-def _randint_like(_: None, *bounds: int, out: Out) -> wf.Tensor:
-    return _randint(*bounds, out.shape, out=out)
-
-
-@lowers(aten.uniform, random=True)
-def _uniform(old: wf.Tensor, low: float, high: float, *, out: Out) -> wf.Tensor:
-    return with_zero_gradient(widened(_rand(out=out)) * (high - low) + low, old)
-
-
-@lowers(aten.normal_functional, random=True)
-def _normal(old: wf.Tensor, mean: float, std: float, *, out: Out) -> wf.Tensor:
-    return with_zero_gradient(widened(_randn(out=out)) * std + mean, old)
-
-
-@lowers(aten.bernoulli, random=True)
-def _bernoulli(x: wf.Tensor, p: wf.Tensor | float | None = None, *, out: Out) -> wf.Tensor:
-    if isinstance(p, int | float):
-        p = wf.full([], float(p))
-    chances = x if p is None else wf.broadcast_to(p, out.shape)
-    drawn = with_zero_gradient(wf.bernoulli(chances.detach()), chances)
-    return drawn if p is None else with_zero_gradient(drawn, x)
-
-
-lowers(aten.randperm, random=True)(wf.randperm)
-lowers(aten.multinomial, random=True)(wf.multinomial)

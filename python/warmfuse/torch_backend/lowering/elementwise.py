@@ -1,30 +1,25 @@
-"""Arithmetic, comparisons, conversions and activations."""
+"""Arithmetic, comparisons, bounds and conversions."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 import warmfuse as wf
-from warmfuse.nn import functional as F
-from warmfuse.torch_backend.lowering.table import Out, aten, lowers, widened, with_zero_gradient
+from warmfuse.torch_backend.lowering.table import Out, aten, lowers, widened_as, with_infinite_slope, with_zero_gradient
 
 Operand = wf.Tensor | int | float | bool
 
 _SAME_NAME = """
-    mul floor_divide remainder maximum minimum clamp clamp_min clamp_max lerp neg floor ceil trunc reciprocal sqrt rsqrt
+    mul floor_divide remainder maximum minimum lerp neg floor ceil trunc reciprocal sqrt rsqrt
     exp exp2 expm1 log log2 log10 log1p sin cos tan tanh sigmoid erf eq ne lt le gt ge isnan isinf logical_and
     logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor bitwise_not
 """
 for _name in _SAME_NAME.split():
     lowers(getattr(aten, _name))(getattr(wf, _name))
-lowers(aten.relu)(F.relu)
-lowers(aten.leaky_relu)(F.leaky_relu)
-lowers(aten.silu)(F.silu)
-lowers(aten.softplus)(F.softplus)
 lowers(aten.div.Tensor, aten.div.Scalar)(wf.div)
 lowers(aten.round.default)(wf.round)
-lowers(aten.log_sigmoid)(F.logsigmoid)
 lowers(aten.where.self)(wf.where)
 lowers(aten.masked_fill)(wf.masked_fill)
 lowers(aten.abs)(wf.abs)
@@ -36,7 +31,7 @@ def _scaled(x: Operand, alpha: Any, out: Out) -> Operand:
         return x
     if out.dtype == wf.bool:
         return x if alpha else False
-    return wf.mul(widened(x.to(out.dtype)), alpha) if isinstance(x, wf.Tensor) else x * alpha
+    return wf.mul(widened_as(x, out), alpha) if isinstance(x, wf.Tensor) else x * alpha
 
 
 @lowers(aten.add)
@@ -54,12 +49,8 @@ def _rsub(a: Operand, b: Operand, alpha: Any, *, out: Out) -> wf.Tensor:
     return wf.sub(b, _scaled(a, alpha, out))
 
 
-def _widened_as(x: Operand, out: Out) -> wf.Tensor:
-    return widened(x.to(out.dtype) if isinstance(x, wf.Tensor) else wf.full([], x, dtype=out.dtype))
-
-
 def _truncated_remainder(a: Operand, b: Operand, out: Out) -> wf.Tensor:
-    x, y = _widened_as(a, out), _widened_as(b, out)
+    x, y = widened_as(a, out), widened_as(b, out)
     if out.dtype == wf.uint8:
         return wf.remainder(x, y)
     # With the signs made equal, the floored remainder is the truncated one.
@@ -77,7 +68,7 @@ def _div(a: wf.Tensor, b: Operand, rounding_mode: str | None, *, out: Out) -> wf
         return wf.div(a, b)
     if not out.dtype.is_floating_point:
         return wf.floor_divide(a if rounding_mode == "floor" else a - _truncated_remainder(a, b, out), b)
-    quotient = wf.div(a, b)
+    quotient = widened_as(a, out) / widened_as(b, out)
     return with_zero_gradient(
         wf.floor_divide(a, b) if rounding_mode == "floor" else wf.trunc(quotient).detach(), wf.add(a, b)
     )
@@ -110,23 +101,28 @@ def _zero(old: wf.Tensor, *, out: Out) -> wf.Tensor:
     return _overwrite(old, 0, out=out)
 
 
-@lowers(aten.gelu)
-def _gelu(x: wf.Tensor, approximate: str) -> wf.Tensor:
-    return F.gelu(x, approximate=approximate)
+#: Until PyTorch 2.14, a value that lies on a bound of `clamp` gets the whole gradient.
+_BOUNDS_PASS_GRADIENTS = torch.__version__ < "2.14"
 
 
-@lowers(aten.elu)
-def _elu(x: wf.Tensor, alpha: float, scale: float, input_scale: float) -> wf.Tensor:
-    if scale == input_scale == 1:
-        return F.elu(x, alpha)
-    x = widened(x)
-    negative = x <= 0
-    return wf.where(negative, wf.expm1(wf.where(negative, x, 0) * input_scale) * alpha, x) * scale
+@lowers(aten.clamp, aten.clamp_min)
+def _clamp(x: wf.Tensor, low: Operand | None, high: Operand | None = None, *, out: Out) -> wf.Tensor:
+    result = wf.clamp(x, low, high)
+    if not (_BOUNDS_PASS_GRADIENTS and result.requires_grad):
+        return result
+    result = result.detach()
+    is_number = ~wf.isnan(result)
+    x = widened_as(x, out)
+    floor = widened_as(-math.inf if low is None else low, out)
+    ceiling = widened_as(math.inf if high is None else high, out)
+    result = wf.where(is_number & (x < floor) & (high is None or floor < ceiling), floor, result)
+    result = wf.where(is_number & ((x > ceiling) | (ceiling < floor)), ceiling, result)
+    return wf.where((floor <= x) & (x <= ceiling), x, result)
 
 
-@lowers(aten.celu)
-def _celu(x: wf.Tensor, alpha: float) -> wf.Tensor:
-    return _elu(x, alpha, 1, 1 / alpha)
+@lowers(aten.clamp_max)
+def _clamp_max(x: wf.Tensor, high: Operand, *, out: Out) -> wf.Tensor:
+    return _clamp(x, None, high, out=out)
 
 
 # PyTorch's decompositions of these choose after dividing by zero or taking its logarithm, which spoils the gradient.
@@ -134,17 +130,43 @@ def _celu(x: wf.Tensor, alpha: float) -> wf.Tensor:
 
 @lowers(aten.sinc)
 def _sinc(x: wf.Tensor, *, out: Out) -> wf.Tensor:
-    angle = wf.where(x == 0, 1, widened(x.to(out.dtype))) * math.pi
+    angle = wf.where(x == 0, 1, widened_as(x, out)) * math.pi
     return wf.where(x == 0, 1, wf.sin(angle) / angle)
 
 
-@lowers(aten.xlogy.Tensor)
+def _times_logarithm(x: wf.Tensor, y: wf.Tensor, log: Callable[[wf.Tensor], wf.Tensor], pole: float) -> wf.Tensor:
+    vanishes = x == 0
+    result = x * log(wf.where(vanishes & ((y <= pole) | wf.isinf(y)), pole + 1, y))
+    result = with_infinite_slope(result, x, vanishes & (y == math.inf))
+    return with_infinite_slope(result, y, vanishes & (y == pole), factor=0)
+
+
+@lowers(aten.xlogy)
 def _xlogy(x: Operand, y: Operand, *, out: Out) -> wf.Tensor:
-    x, y = _widened_as(x, out), _widened_as(y, out)
-    return x * wf.log(wf.where((x == 0) & ((y <= 0) | wf.isinf(y)), 1, y))
+    return _times_logarithm(widened_as(x, out), widened_as(y, out), wf.log, 0)
 
 
-@lowers(aten.special_xlog1py.default)
+@lowers(aten.special_xlog1py)
 def _xlog1py(x: Operand, y: Operand, *, out: Out) -> wf.Tensor:
-    x, y = _widened_as(x, out), _widened_as(y, out)
-    return x * wf.log1p(wf.where((x == 0) & ((y <= -1) | wf.isinf(y)), 0, y))
+    return _times_logarithm(widened_as(x, out), widened_as(y, out), wf.log1p, -1)
+
+
+@lowers(aten.special_entr)
+def _entr(x: wf.Tensor, *, out: Out) -> wf.Tensor:
+    x = widened_as(x, out)
+    positive = wf.where(x <= 0, 1, x)
+    result = wf.where(x < 0, -math.inf, 0 - positive * wf.log(positive))
+    return with_infinite_slope(with_infinite_slope(result, x, x == 0), x, x < 0, factor=0)
+
+
+@lowers(aten.logit)
+def _logit(x: wf.Tensor, eps: float | None, *, out: Out) -> wf.Tensor:
+    x = widened_as(x, out)
+    if eps is not None and eps >= 0:
+        high = 1 - widened_as(eps, out)
+        x = wf.where(x < eps, eps, wf.where(x > high, high, x))
+    # The quotient's own derivative would multiply infinity by 0 at both ends.
+    at_end = (x == 0) | (x == 1)
+    inner = wf.where(at_end, 0.5, x)
+    result = wf.where(at_end, (x.detach() - 0.5) * math.inf, wf.log(inner / (1 - inner)))
+    return with_infinite_slope(with_infinite_slope(result, x, at_end), x, (x < 0) | (x > 1), factor=0)

@@ -8,7 +8,16 @@ import torch
 
 import warmfuse as wf
 from warmfuse.nn import functional as F
-from warmfuse.torch_backend.lowering.table import Out, aten, decomposes, lowers, sliced, with_zero_gradient
+from warmfuse.torch_backend.lowering.table import (
+    Out,
+    aten,
+    carrier,
+    decomposes,
+    lowers,
+    sliced,
+    widened,
+    with_zero_gradient,
+)
 
 Indices = Sequence[wf.Tensor | None]
 
@@ -25,6 +34,7 @@ def _along(vector: wf.Tensor, dim: int, x: wf.Tensor) -> wf.Tensor:
     return wf.reshape(vector, [size if each == dim % x.ndim else 1 for each, size in enumerate(x.shape)])
 
 
+@lowers(aten.gather.default, sparse=True)
 @lowers(aten.gather.default, when=lambda x, dim, index, sparse_grad: not sparse_grad)
 def _gather(x: wf.Tensor, dim: int, index: wf.Tensor, _sparse_grad: bool, *, out: Out) -> wf.Tensor:
     if 0 in out.shape:  # An empty index may have any rank.
@@ -37,9 +47,17 @@ def _index_select(x: wf.Tensor, dim: int, index: wf.Tensor, *, out: Out) -> wf.T
     return wf.reshape(wf.index_select(_at_least_1d(x), dim, index), out.shape)
 
 
-@lowers(aten.embedding, when=lambda weight, indices, padding, by_frequency, sparse: not (by_frequency or sparse))
-def _embedding(weight: wf.Tensor, indices: wf.Tensor, padding_idx: int, *_: bool) -> wf.Tensor:
-    return F.embedding(indices, weight, padding_idx=None if padding_idx < 0 else padding_idx)
+@lowers(aten.embedding, sparse=True)
+@lowers(aten.embedding, when=lambda weight, indices, padding, by_frequency, sparse: not sparse)
+def _embedding(weight: wf.Tensor, indices: wf.Tensor, padding_idx: int, by_frequency: bool, _sparse: bool) -> wf.Tensor:
+    rows = F.embedding(indices, weight, padding_idx=None if padding_idx < 0 else padding_idx)
+    if not (by_frequency and rows.requires_grad):
+        return rows
+    ids = _flat(indices)
+    counts = wf.index_add(wf.zeros([weight.shape[0]], dtype=ids.dtype), 0, ids, wf.ones_like(ids))
+    rows, counts = widened(rows), wf.reshape(wf.index_select(counts, 0, ids), [*indices.shape, 1])
+    is_finite = wf.isfinite(rows)
+    return wf.where(is_finite, rows.detach() + carrier(rows, is_finite) / counts, rows / counts)
 
 
 @lowers(aten.scatter_add.default)
@@ -50,7 +68,8 @@ def _scatter_add(x: wf.Tensor, dim: int, index: wf.Tensor, source: wf.Tensor) ->
 @lowers(aten.index_add.default)
 def _index_add(x: wf.Tensor, dim: int, index: wf.Tensor, source: wf.Tensor, alpha: Any, *, out: Out) -> wf.Tensor:
     if alpha != 1:
-        source = (source * alpha).to(out.dtype)
+        x = widened(x)
+        source = (widened(source) * alpha).to(x.dtype)
     return wf.reshape(wf.index_add(_at_least_1d(x), dim, index, _at_least_1d(source)), out.shape)
 
 
@@ -71,9 +90,18 @@ def overwrite(x: wf.Tensor, dim: int, index: wf.Tensor, source: wf.Tensor) -> wf
     return wf.where(_along(writers >= 0, dim, x), wf.index_select(source, dim, wf.clamp_min(writers, 0)), x)
 
 
+def _put(x: wf.Tensor, dim: int, index: wf.Tensor, source: wf.Tensor) -> wf.Tensor:
+    """As `overwrite`. In PyTorch a slice that a later one overwrites has the gradient of its position all the same."""
+    result = overwrite(x, dim, index, source)
+    if not source.requires_grad or index.shape[0] < 2:
+        return result
+    lost = wf.index_select(_last_writers([x.shape[dim]], 0, index), 0, index) != wf.arange(index.shape[0])
+    return wf.index_add(result, dim, index, carrier(source, _along(lost, dim, source)))
+
+
 @lowers(aten.index_copy.default)
 def _index_copy(x: wf.Tensor, dim: int, index: wf.Tensor, source: wf.Tensor, *, out: Out) -> wf.Tensor:
-    return wf.reshape(overwrite(_at_least_1d(x), dim, _flat(index), _at_least_1d(source)), out.shape)
+    return wf.reshape(_put(_at_least_1d(x), dim, _flat(index), _at_least_1d(source)), out.shape)
 
 
 @lowers(aten.index_fill.int_Scalar, aten.index_fill.int_Tensor)
@@ -100,7 +128,11 @@ def _scatter(x: wf.Tensor, dim: int, index: wf.Tensor, source: Any, *, out: Out)
     missing = [0 if each == dim % x.ndim else x.shape[each] - source.shape[each] for each in reversed(range(x.ndim))]
     padded = F.pad(source, [width for size in missing for width in (0, size)])
     values = wf.gather(padded, dim, wf.clamp_min(writers, 0))
-    return wf.reshape(wf.where(writers >= 0, values, x), out.shape)
+    result = wf.where(writers >= 0, values, x)
+    if source.requires_grad:  # As in `_put`.
+        lost = wf.gather(writers, dim, index) != _along(wf.arange(index.shape[dim]), dim, index)
+        result = wf.scatter_add(result, dim, index, carrier(source[tuple(map(slice, index.shape))], lost))
+    return wf.reshape(result, out.shape)
 
 
 class _Rows:
@@ -172,7 +204,7 @@ def _index(x: wf.Tensor, indices: Indices) -> wf.Tensor:
 )
 def _index_put(x: wf.Tensor, indices: Indices, values: wf.Tensor, accumulate: bool) -> wf.Tensor:
     rows = _Rows(x, indices)
-    write = wf.index_add if accumulate else overwrite
+    write = wf.index_add if accumulate else _put
     return rows.as_original(write(rows.matrix, 0, rows.rows, rows.from_result(values.to(x.dtype))))
 
 

@@ -7,7 +7,17 @@ import torch
 
 import warmfuse as wf
 from warmfuse.nn import functional as F
-from warmfuse.torch_backend.lowering.table import Out, aten, decomposes, lowers, widened, with_zero_gradient
+from warmfuse.torch_backend.lowering.table import (
+    Out,
+    aten,
+    decomposes,
+    lowers,
+    require,
+    widened,
+    widened_as,
+    with_infinite_slope,
+    with_zero_gradient,
+)
 
 _REDUCTIONS = ("none", "mean", "sum")
 
@@ -25,7 +35,7 @@ lowers(aten.linear, when=_is_plain_layer)(F.linear)
 def _addmm(term: wf.Tensor, a: wf.Tensor, b: wf.Tensor, beta: Any, alpha: Any, *, out: Out) -> wf.Tensor:
     if beta == alpha == 1 and b.ndim == 2 and term.ndim == 1:
         return F.linear(a, wf.t(b), term)
-    product = widened(wf.matmul(a, b))
+    product = wf.matmul(widened(a), widened(b))
     if not out.dtype.is_floating_point:
         alpha, beta = int(alpha), int(beta)
     if alpha != 1:
@@ -101,6 +111,14 @@ def _group_norm(
     return x if bias is None else x + bias.reshape(per_channel)
 
 
+@lowers(aten._weight_norm_interface)
+def _weight_norm(direction: wf.Tensor, length: wf.Tensor, dim: int) -> list[wf.Tensor]:
+    direction = widened(direction)
+    others = [each for each in range(direction.ndim) if each != dim]
+    norm = wf.norm(direction, 2, others, True) if others else wf.abs(direction)
+    return [direction * (widened(length) / norm), norm.detach()]
+
+
 @lowers(aten.cosine_similarity)
 def _cosine_similarity(a: wf.Tensor, b: wf.Tensor, dim: int, eps: float, *, out: Out) -> wf.Tensor:
     def unit(x: wf.Tensor) -> wf.Tensor:
@@ -108,7 +126,7 @@ def _cosine_similarity(a: wf.Tensor, b: wf.Tensor, dim: int, eps: float, *, out:
         return x / wf.where(norm < eps, norm - norm.detach() + eps, norm)  # The bound does not stop the gradient.
 
     shape = torch.broadcast_shapes(a.shape, b.shape)
-    a, b = (widened(each.to(out.dtype)).expand(shape) for each in (a, b))
+    a, b = (widened_as(each, out).expand(shape) for each in (a, b))
     return wf.sum(unit(a) * unit(b), dim)
 
 
@@ -168,12 +186,14 @@ def _binary_cross_entropy_with_logits(
 @lowers(aten.binary_cross_entropy)
 def _binary_cross_entropy(p: wf.Tensor, target: wf.Tensor, weight: wf.Tensor | None, reduction: int) -> wf.Tensor:
     p, target = widened(p), widened(target)
+    require("binary_cross_entropy: all elements of input should be between 0 and 1", (p >= 0) & (p <= 1))
     # PyTorch bounds the logarithms, and near 0 and 1 takes a slope that is not theirs.
     saturated = p * (1 - p) < 1e-12
     fixed = p.detach()
     chance = wf.where(saturated, fixed, p)
     losses = (target - 1) * wf.log1p(-chance).clamp_min(-100) - target * wf.log(chance).clamp_min(-100)
     losses = losses + wf.where(saturated, (p - fixed) * (fixed - target) * 1e12, 0)
+    losses = with_infinite_slope(with_infinite_slope(losses, target, p == 0), target, p == 1, factor=-1)
     losses = losses if weight is None else losses * weight
     return (losses, losses.mean(), losses.sum())[reduction]
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import warmfuse as wf
-from warmfuse.torch_backend.lowering.table import Out, aten, lowers, widened
+from warmfuse.torch_backend.lowering.table import Out, aten, lowers, widened, widened_as
 
 Dims = int | list[int] | None
 
@@ -22,15 +22,19 @@ def _reduces(function: Callable[..., wf.Tensor], *ops: Any) -> None:
 
 
 _reduces(wf.sum, aten.sum)
-_reduces(wf.mean, aten.mean)
-_reduces(wf.amax, aten.amax, aten.max.default)
-_reduces(wf.amin, aten.amin, aten.min.default)
+_reduces(wf.amax, aten.amax)
+_reduces(wf.amin, aten.amin)
 _reduces(wf.logsumexp, aten.logsumexp)
-lowers(aten.max.dim)(wf.max)
-lowers(aten.min.dim)(wf.min)
+lowers(aten.max.default, aten.max.dim)(wf.max)
+lowers(aten.min.default, aten.min.dim)(wf.min)
 lowers(aten.argmax)(wf.argmax)
 lowers(aten.argmin)(wf.argmin)
 lowers(aten.sort.default)(wf.sort)
+
+
+@lowers(aten.mean)
+def _mean(x: wf.Tensor, dims: Dims = None, keepdim: bool = False, *, out: Out) -> wf.Tensor:
+    return wf.mean(widened_as(x, out), _dims(dims), keepdim)
 
 
 @lowers(aten.any)

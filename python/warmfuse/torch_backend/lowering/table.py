@@ -1,6 +1,7 @@
 """The table that the other modules of this package fill."""
 
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -9,6 +10,7 @@ import torch
 from torch._ops import OpOverload, OpOverloadPacket
 
 import warmfuse as wf
+from warmfuse._core import torch_bridge
 
 aten = torch.ops.aten
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -24,6 +26,28 @@ DTYPES = {
     torch.float32: wf.float32,
     torch.float64: wf.float64,
 }
+_HALVES = (wf.float16, wf.bfloat16)
+
+
+#: These say where and how a result is stored, which the fake result tells as well.
+_STORAGE_ARGUMENTS = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking", "generator"}
+
+
+def arguments(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+    """The arguments in the order of the schema, with its defaults, as lowerings take them."""
+    return [
+        args[index] if index < len(args) else kwargs.get(parameter.name, parameter.default_value)
+        for index, parameter in enumerate(op._schema.arguments)
+        if parameter.name not in _STORAGE_ARGUMENTS
+    ]
+
+
+def _call(op: OpOverload, args: list[Any], dtype: torch.dtype, shape: list[int]) -> Any:
+    names = [parameter.name for parameter in op._schema.arguments]
+    given = dict(zip((name for name in names if name not in _STORAGE_ARGUMENTS), args, strict=True))
+    if given.get("self", 0) is None:  # As the lowering does not read it.
+        given["self"] = torch.empty(shape, device="cpu")
+    return op(**given, **{name: value for name, value in [("dtype", dtype), ("device", "cpu")] if name in names})
 
 
 class Out(NamedTuple):
@@ -40,6 +64,8 @@ class Lowering:
     name: str
     #: Takes the op's arguments in the order of its schema, less those about storage such as `dtype`.
     function: Callable[..., Any]
+    #: The same in PyTorch, from a list of those arguments and the first result's dtype and shape.
+    eager: Callable[[list[Any], torch.dtype, list[int]], Any]
     #: Whether `function` also takes `out`.
     takes_out: bool = False
     #: Whether it serves the same arguments, with fake tensors. If none does, the op is decomposed.
@@ -49,6 +75,8 @@ class Lowering:
     reads: bool = True
     #: Whether the size of its result depends on the elements, so that it cannot be replayed.
     counts: bool = False
+    #: Whether PyTorch's gradient of it is a sparse tensor, which only PyTorch can give.
+    sparse: bool = False
 
     def apply(self, args: Sequence[Any], out: Out) -> Any:
         return self.function(*args, out=out) if self.takes_out else self.function(*args)
@@ -77,7 +105,9 @@ def lowers(*ops: Op, when: Callable[..., Any] | None = None, **traits: bool) -> 
     def register(function: _F) -> _F:
         takes_out = inspect.isfunction(function) and "out" in inspect.signature(function).parameters
         for op in _overloads(ops):
-            _LOWERINGS.setdefault(op, []).append(Lowering(str(op), function, takes_out, when, **traits))
+            _LOWERINGS.setdefault(op, []).append(
+                Lowering(str(op), function, functools.partial(_call, op), takes_out, when, **traits)
+            )
         return function
 
     return register
@@ -96,11 +126,18 @@ def find(op: OpOverload, args: Sequence[Any]) -> Lowering | None:
 
 
 sliced = wf.Tensor._slice
+require = torch_bridge.require
 
 
 def widened(x: wf.Tensor) -> wf.Tensor:
     """In float32 if it has 16 bits, so that a formula of several ops rounds once, as PyTorch's kernels do."""
-    return x.to(wf.float32) if x.dtype in (wf.float16, wf.bfloat16) else x
+    return x.to(wf.float32) if x.dtype in _HALVES else x
+
+
+def widened_as(x: wf.Tensor | float, out: Out) -> wf.Tensor:
+    """An operand in the dtype in which the result is computed. It is not rounded to 16 bits on the way."""
+    dtype = wf.float32 if out.dtype in _HALVES else out.dtype
+    return x.to(dtype) if isinstance(x, wf.Tensor) else wf.full([], x, dtype=dtype)
 
 
 def with_zero_gradient(result: wf.Tensor, x: wf.Tensor) -> wf.Tensor:
@@ -108,3 +145,16 @@ def with_zero_gradient(result: wf.Tensor, x: wf.Tensor) -> wf.Tensor:
     if not x.requires_grad:
         return result
     return wf.where(wf.zeros([], dtype=wf.bool), x.to(result.dtype), result)
+
+
+def carrier(x: wf.Tensor, at: wf.Tensor) -> wf.Tensor:
+    """Zeros that pass their gradient on to `x` where `at` holds and `x` is finite. Adding them changes no bit."""
+    x = wf.where(at & wf.isfinite(x), x, 0)
+    return -(x.detach() - x)
+
+
+def with_infinite_slope(result: wf.Tensor, x: wf.Tensor, at: wf.Tensor, factor: float = 1) -> wf.Tensor:
+    """`result`, with `factor` times infinity added to its slope by `x` where `at` holds."""
+    if not x.requires_grad:
+        return result
+    return result + wf.where(at, wf.sqrt(carrier(x, at) + ~at) * factor, 0)

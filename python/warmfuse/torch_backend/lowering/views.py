@@ -1,6 +1,5 @@
 """Views, how a write to one reaches its parent, and other rearrangements."""
 
-import dataclasses
 import functools
 import math
 from typing import Any
@@ -13,12 +12,17 @@ from warmfuse.torch_backend.lowering.indexing import overwrite
 from warmfuse.torch_backend.lowering.table import Lowering, Out, aten, decomposes, lowers, sliced
 
 
-@lowers(aten.view.default, aten._unsafe_view, aten._reshape_alias, aten.squeeze, aten.unsqueeze)
+@decomposes(aten._reshape_alias)
+def _reshape_alias(x: torch.Tensor, shape: list[int], _strides: list[int]) -> torch.Tensor:
+    return x.view(shape)
+
+
+@lowers(aten.view.default, aten._unsafe_view, aten.squeeze, aten.unsqueeze)
 def _reshape(x: wf.Tensor, *_: Any, out: Out) -> wf.Tensor:
     return x if list(x.shape) == out.shape else wf.reshape(x, out.shape)
 
 
-RESHAPE = Lowering("reshape", _reshape, takes_out=True)
+RESHAPE = Lowering("reshape", _reshape, lambda args, dtype, shape: args[0].reshape(shape), takes_out=True)
 
 
 @lowers(aten.expand)
@@ -140,7 +144,15 @@ def put_back(view: Lowering) -> Lowering:
         flat = [wf.reshape(each, [math.prod(each.shape)]) for each in (parent, positions, new)]
         return wf.reshape(overwrite(flat[0], 0, flat[1], flat[2]), out.shape)
 
-    return dataclasses.replace(RESHAPE, name=f"a write through {view.name}", function=lower)
+    def eager(args: list[Any], dtype: torch.dtype, shape: list[int]) -> torch.Tensor:
+        parent, new, view_args = args
+        if view.name == "aten.detach.default":
+            return new  # type: ignore[no-any-return]
+        result: torch.Tensor = parent.clone()
+        view.eager([result, *view_args], dtype, list(new.shape)).copy_(new)
+        return result
+
+    return Lowering(f"a write through {view.name}", lower, eager, takes_out=True)
 
 
 def _splice(parent: wf.Tensor, part: wf.Tensor, dim: int, start: int) -> wf.Tensor:

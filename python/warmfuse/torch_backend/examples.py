@@ -1,0 +1,136 @@
+"""What Dynamo's graph, and the fake tensors that it ran on, tell of a call in eager mode."""
+
+import contextlib
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch._dynamo.utils import _disable_saved_tensors_hooks_during_tracing
+from torch.fx import GraphModule, Interpreter, Node
+from torch.utils._pytree import tree_leaves
+
+from warmfuse.torch_backend.guards import storages
+
+
+def name_of(node: Node) -> str:
+    return str(getattr(node.target, "__name__", node.target))
+
+
+def example_of(node: Node) -> Any:
+    return node.meta.get("example_value", node.meta.get("val"))
+
+
+def needs_grad(example: Any) -> bool:
+    return isinstance(example, torch.Tensor) and example.requires_grad
+
+
+def tensors_of(tree: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
+def is_checkpoint(node: Node) -> bool:
+    return node.target is torch.ops.higher_order.tag_activation_checkpoint
+
+
+def complete(module: GraphModule) -> None:
+    """Before PyTorch 2.10, Dynamo may leave out `x[i] = y`, and so `x`'s history. This runs the graph again."""
+    nodes = module.graph.nodes
+    assigned = (used for node in nodes if node.target is operator.setitem for used in node.all_input_nodes[1:])
+    tracked = next(filter(needs_grad, map(example_of, assigned)), None)
+    if torch.__version__ >= "2.10" or tracked is None:
+        return
+    interpreter = Interpreter(module, garbage_collect_values=False)
+    with (
+        tracked.fake_mode,
+        torch.set_grad_enabled(torch.is_grad_enabled()),
+        _disable_saved_tensors_hooks_during_tracing(),
+    ):
+        interpreter.run(*(example_of(node) for node in nodes if node.op == "placeholder"))
+    for node in nodes:
+        if example_of(node) is not None:
+            node.meta["example_value"] = interpreter.env[node]
+
+
+def lack_histories(module: GraphModule, inputs: Sequence[Any]) -> bool:
+    """Whether an input needs a gradient although its example does not."""
+    placeholders = (node for node in module.graph.nodes if node.op == "placeholder")
+    return any(
+        needs_grad(given) > needs_grad(example_of(node)) for node, given in zip(placeholders, inputs, strict=True)
+    )
+
+
+def watched(module: GraphModule) -> set[int]:
+    """The ids of the examples of the tensors that other code gets to see, and could hook or differentiate by."""
+    return {id(leaf) for leaf in tree_leaves(list(map(example_of, _ends(module)))) if needs_grad(leaf)}
+
+
+def redefined(module: GraphModule) -> dict[int, str]:
+    """By the id of an example, an op that changes its tensor's shape, strides, storage or history in place."""
+
+    def redefines(name: str) -> bool:
+        packet = getattr(torch.ops.aten, name, None) if name.endswith("_") and not name.startswith("__") else None
+        overloads = [getattr(packet, each) for each in packet.overloads()] if packet else []
+        return name == "shallow_copy_data_" or any(torch.Tag.inplace_view in each.tags for each in overloads)
+
+    calls = (node for node in module.graph.nodes if node.all_input_nodes and redefines(name_of(node).partition(".")[0]))
+    return {id(example_of(node.all_input_nodes[0])): name_of(node) for node in calls}
+
+
+def losing_history(module: GraphModule) -> set[int]:
+    """The ids of the examples that may have had a history, although they have none at the end."""
+    calls = (node for node in module.graph.nodes if name_of(node) in ("detach_", "requires_grad_"))
+    return {id(example_of(node.all_input_nodes[0])) for node in calls}
+
+
+def read_by_backward(module: GraphModule) -> set[int]:
+    """The storages of the examples that eager mode's backward pass would read."""
+    saved: list[Any] = []
+    stack = [leaf.grad_fn for leaf in tree_leaves(list(map(example_of, _ends(module)))) if needs_grad(leaf)]
+    seen = {None}
+    while stack:
+        function = stack.pop()
+        if function in seen:
+            continue
+        seen.add(function)
+        stack += [following for following, _ in function.next_functions]
+        for name in _saved_names(function):
+            with contextlib.suppress(RuntimeError):  # It has been changed since, so eager mode cannot read it either.
+                saved.append(getattr(function, name))
+    # The examples ran a checkpoint as any other code, but it keeps its arguments in place of its results.
+    checkpoints = list(filter(is_checkpoint, module.graph.nodes))
+    results = storages(list(map(example_of, checkpoints)))
+    arguments = storages([example_of(used) for node in checkpoints for used in node.all_input_nodes])
+    return set(storages(saved)).difference(results).union(arguments)
+
+
+def last_writers(module: GraphModule) -> dict[int, Node]:
+    """By the storage of an example, the last node that may change it."""
+    found = {}
+    for node in module.graph.nodes:
+        if node.target is operator.setitem:  # Dynamo may not have run it.
+            found.update(dict.fromkeys(storages(example_of(node.all_input_nodes[0])), node))
+            continue
+        results = tensors_of(example_of(node))
+        declared = getattr(getattr(node.target, "_schema", None), "is_mutable", False)
+        for operand in tensors_of(list(map(example_of, node.all_input_nodes))):
+            returned = any(result is operand for result in results) and node.target is not operator.getitem
+            silent = node.op != "output" and example_of(node) is None
+            if (returned or silent or declared) and not operand.is_inference() and operand._version > 0:
+                found.update(dict.fromkeys(storages(operand), node))
+    return found
+
+
+def _ends(module: GraphModule) -> list[Node]:
+    """The inputs and the outputs."""
+    return [
+        node
+        for node in module.graph.nodes
+        if node.op == "placeholder" or any(user.op == "output" for user in node.users)
+    ]
+
+
+def _saved_names(function: object) -> list[str]:
+    if isinstance(function, torch.autograd.function.BackwardCFunction):
+        return ["saved_tensors"]
+    return [name.removeprefix("_raw") for name in dir(function) if name.startswith("_raw_saved_")]
