@@ -11,7 +11,9 @@
 #include "ir/layout.h"
 #include "jit/cpu/thread_pool.h"
 #include "runtime/record.h"
+#include "runtime/recorder.h"
 #include "runtime/tensor_impl.h"
+#include "support/error.h"
 #include "warmfuse/autograd.h"
 
 namespace warmfuse::python {
@@ -106,6 +108,15 @@ Tensor snapshot(const Tensor& tensor) {
   });
 }
 
+/// Whatever reads the borrowed `tensor`, such as a backward node, now reads the memory of `moved`, which is used up.
+void relocate(const Tensor& tensor, const Tensor& moved) {
+  const Array& from = runtime::array_of("relocate", tensor);
+  const Array& to = runtime::array_of("relocate", moved);
+  if (from.dtype != to.dtype || from.shape != to.shape || from.strides != to.strides)
+    fail("backward: a saved {}{} has become {}{}, or has other strides", from.dtype, from.shape, to.dtype, to.shape);
+  *from.buffer = std::move(*to.buffer);
+}
+
 /// Makes the recorded program throw `message` unless `condition` holds everywhere.
 void require(std::string_view message, const Tensor& condition) {
   runtime::with_recording([&] { ir::check_condition(ir::intern(message), runtime::value_of("require", condition)); });
@@ -120,6 +131,7 @@ void bind_torch_bridge(nb::module_& core) {
       .def("run", &OpenMp::run, "threads"_a, "body"_a,
            nb::sig("def run(self, threads: int, body: object) -> typing.Any"));
   bridge.def("snapshot", &snapshot, "tensor"_a);
+  bridge.def("relocate", &relocate, "tensor"_a, "moved"_a);
   bridge.def("require", &require, "message"_a, "condition"_a);
   bridge.def("saved", &saved, "inputs"_a, "outputs"_a);
   bridge.def(

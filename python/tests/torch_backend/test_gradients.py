@@ -23,7 +23,7 @@ LEFT_OUT |= {
     "lerp": "inf -inf",
     "special_entr": "inf -inf",
 }
-LEFT_OUT |= {"fmod": "0.0 -0.0 inf -inf", "remainder": "0.0 -0.0 inf -inf", "clamp between tensors": "nan"}
+LEFT_OUT |= {"fmod": "inf -inf", "clamp between tensors": "nan"}
 
 
 @pytest.mark.parametrize("name", UNARY | BINARY | TERNARY)

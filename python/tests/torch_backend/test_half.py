@@ -8,42 +8,37 @@ from comparison import strict, tensors_in
 
 HALVES = (torch.float16, torch.bfloat16)
 #: Squares and sums of the large ones overflow in float16, and those of the small ones vanish.
-FILLS = [[6e4, -6e4, 300, -255, 1], [6e-8, 1e-4, -1e-4, 0.3, 0], [-12, -2.7, -0.7, 0.3, 1.3, 11]]
+FILLS = [[6e4, -6e4, 300, -255, 257, 1], [6e-8, 1e-4, -1e-4, 0.01, 0.3, 0], [-12, -2.7, -0.7, 0.3, 1.3, 11]]
 
 
-def assert_rounded_once(got, eager, wide):
+def assert_rounded_once(name, got, eager, wide):
     """Eager mode itself rounds some ops more often, and its result is as good."""
-    assert got.dtype == eager.dtype
+    assert got.dtype == eager.dtype, name
     if not got.is_floating_point():
-        assert torch.equal(got, eager)
+        assert torch.equal(got, eager), name
         return
     info = torch.finfo(got.dtype)
     noise = 1e-6 * wide.nan_to_num(0, 0, 0).abs().max().item() + info.tiny * info.eps
     fits = [torch.isclose(got.double(), each.double(), info.eps, noise, True) for each in (eager, wide.to(got.dtype))]
     wrong = ~(fits[0] | fits[1])
-    assert not wrong.any(), torch.stack([got, eager, wide], -1)[wrong].tolist()
+    assert not wrong.any(), (name, torch.stack([got, eager, wide], -1)[wrong].tolist())
 
 
-def check(function, make_args):
-    both = strict(lambda first, second: [function(*first), function(*second)])
-    for values in FILLS:
-        given = make_args(torch.tensor(values))
-        halves = [[each.to(dtype) for each in given] for dtype in HALVES]
-        for found, args in zip(both(*halves), halves, strict=True):
-            results = found, function(*args), function(*(each.float() for each in args))
-            for got, eager, wide in zip(*map(tensors_in, results), strict=True):
-                assert_rounded_once(got, eager, wide)
+@pytest.mark.parametrize("dtype", HALVES, ids=str)
+@pytest.mark.parametrize(("table", "count"), [(UNARY, 1), (BINARY, 2), (TERNARY, 3), (SHAPED, 2)], ids=range(4))
+def test_every_op_at_the_edges_of_the_range(table, count, dtype):
+    def every_op(*args):
+        return [function(*args) for function in functions]
 
-
-@pytest.mark.parametrize("name", UNARY | BINARY | TERNARY)
-def test_an_elementwise_op(name):
-    count = 1 if name in UNARY else 2 if name in BINARY else 3
-    check((UNARY | BINARY | TERNARY)[name], lambda values: [values[torch.randint(5, [200])] for _ in range(count)])
-
-
-@pytest.mark.parametrize("name", SHAPED)
-def test_an_op_on_whole_tensors(name):
-    check(SHAPED[name], lambda values: [values[torch.randint(len(values), (2, 4, 6))] for _ in range(2)])
+    functions, compiled = list(table.values()), strict(every_op)
+    for values in map(torch.tensor, FILLS):
+        args = [values[torch.randint(len(values), (2, 4, 6))].to(dtype) for _ in range(count)]
+        if table is not SHAPED:
+            args = [each.flatten().to(dtype) for each in torch.meshgrid([values] * count, indexing="ij")]
+        results = compiled(*args), every_op(*args), every_op(*(each.float() for each in args))
+        for name, *outcomes in zip(table, *results, strict=True):
+            for got, eager, wide in zip(*map(tensors_in, outcomes), strict=True):
+                assert_rounded_once(name, got, eager, wide)
 
 
 @pytest.mark.parametrize("dtype", HALVES, ids=str)

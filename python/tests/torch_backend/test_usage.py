@@ -159,18 +159,49 @@ def test_a_parameters_data_may_be_replaced_before_the_backward_pass(wrap):
     return grads(model)
 
 
-def test_a_storage_that_moves_before_the_backward_pass_is_an_error():
-    model = network()
-    y = torch.compile(model, backend="warmfuse_strict")(torch.randn(4, 6))
-    model.share_memory()
-    with pytest.raises(RuntimeError, match="storage moved"):
-        y.sum().backward()
+def test_a_storage_may_move_before_the_backward_pass_but_not_vanish():
+    def run(wrap, comes_back=True):
+        torch.manual_seed(0)
+        model = network(3000)
+        y = wrap(model)(torch.randn(4, 6))
+        values = [parameter.detach().clone() for parameter in model.parameters()]
+        for parameter in model.parameters():  # As FSDP does.
+            parameter.untyped_storage().resize_(0)
+        _in_the_freed_memory = [torch.full_like(value, 7) for value in values]
+        for parameter, value in zip(model.parameters(), values if comes_back else [], strict=False):
+            parameter.untyped_storage().resize_(value.nbytes)
+            parameter.data.copy_(value)
+        y.square().sum().backward()
+        return grads(model)
+
+    compiled = functools.partial(torch.compile, backend="warmfuse_strict")
+    torch.testing.assert_close(run(compiled), run(lambda model: model), rtol=1e-4, atol=1e-4)
+    with pytest.raises(RuntimeError, match="lost its storage"):
+        run(compiled, comes_back=False)
+
+
+@pytest.mark.parametrize("order", [1, 2])
+@pytest.mark.parametrize("view", [lambda x: x, lambda x: x[:, ::2], lambda x: x[:1].expand(3, 4)])
+def test_the_backward_pass_reads_the_copies_that_saved_tensor_hooks_keep(view, order):
+    @matches_eager()
+    def scenario(wrap):
+        x, w = torch.randn(3, 4), leaf(3, 1)
+        with torch.autograd.graph.saved_tensors_hooks(lambda saved: saved.detach().clone(), lambda saved: saved):
+            y = wrap(lambda x, w: (x * w).tanh())(view(x), w)
+            loss = y.sum()
+            x.zero_()
+            y.detach().zero_()
+            if order == 2:
+                loss = torch.autograd.grad(loss, w, create_graph=True)[0].square().sum()
+        return torch.autograd.grad(loss, w)
+
+    scenario()
 
 
 @pytest.mark.parametrize("order", [1, 2])
 def test_a_change_is_detected_under_saved_tensor_hooks(order):
     x, w = torch.randn(3), leaf(3)
-    with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda saved: saved):
+    with torch.autograd.graph.saved_tensors_hooks(torch.detach, lambda saved: saved):
         y = torch.compile(lambda x, w: (x * w).sin(), backend="warmfuse_strict")(x, w)
         if order == 2:
             (y,) = torch.autograd.grad(y.sum(), w, create_graph=True)

@@ -7,7 +7,7 @@ import dataclasses
 import itertools
 import threading
 from collections.abc import Callable, Container, Sequence
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import torch
 
@@ -106,25 +106,43 @@ def _with_present_history(tensor: torch.Tensor) -> torch.Tensor:
 
 
 class _Loan:
-    """Memory of PyTorch's that a backward pass will read where it lies.
+    """A tensor of PyTorch's that a backward pass will read where it lies. Without a `twin`, warmfuse owns the memory."""
 
-    PyTorch's own check of saved tensors is off under hooks such as `save_on_cpu`, and does not see a storage move.
-    """
+    __slots__ = ("_address", "_alias", "_twin", "_version")
 
-    __slots__ = ("_address", "_alias", "_version")
+    def __init__(self, alias: torch.Tensor, twin: wf.Tensor | None = None) -> None:
+        self._twin = twin
+        self._take(alias)
 
-    def __init__(self, alias: torch.Tensor, may_move: bool = False) -> None:
-        self._alias = alias
-        self._version = alias._version
-        self._address = None if may_move else alias.data_ptr()
+    def _take(self, alias: torch.Tensor) -> None:
+        self._alias, self._version, self._address = alias, alias._version, alias.data_ptr()
 
-    def check(self) -> None:
-        if self._alias._version != self._version:
-            event = "been modified by an inplace operation"
-        elif self._address not in (None, self._alias.data_ptr()):
-            event = "had its storage moved or resized"
-        else:
+    def replace(self, unpacked: torch.Tensor) -> None:
+        """Goes over to what a saved-tensor hook has given back."""
+        old = self._alias
+        if unpacked.data_ptr() == old.data_ptr():
             return
+        if unpacked.stride() != old.stride():
+            distinct = tuple(slice(None) if stride else slice(1) for stride in old.stride())
+            copy = torch.empty_strided(old.shape, old.stride(), dtype=old.dtype, device="cpu")
+            copy[distinct] = unpacked.detach()[distinct]
+            unpacked = copy
+        self._alias, self._version = unpacked.detach(), unpacked._version
+
+    def renew(self) -> None:
+        """Follows a storage that has moved, as under FSDP. PyTorch's own check for a change is off under hooks."""
+        alias = self._alias
+        if alias._version != self._version:
+            self._fail("been modified by an inplace operation")
+        if self._twin is None or alias.data_ptr() == self._address or alias.numel() == 0:
+            return
+        last = sum((size - 1) * stride for size, stride in zip(alias.shape, alias.stride(), strict=True))
+        if (alias.storage_offset() + last) * alias.element_size() >= alias.untyped_storage().nbytes():
+            self._fail("lost its storage")
+        native.relocate(self._twin, *_borrow([alias]))
+        self._take(alias)
+
+    def _fail(self, event: str) -> NoReturn:
         shape = list(self._alias.shape)
         raise RuntimeError(f"warmfuse: a tensor of shape {shape} that the backward pass needs has {event}")
 
@@ -149,6 +167,8 @@ class _Graph:
     #: The inputs that the gradients depend on, and are not computed from. Only their histories matter.
     unread: list[torch.Tensor]
     loans: list[_Loan]
+    #: The loans whose tensors went through saved-tensor hooks, by their positions among the saved.
+    packed: dict[int, _Loan]
 
 
 class _Node(torch.autograd.Function):
@@ -172,21 +192,23 @@ class _Node(torch.autograd.Function):
         twins, held = [*job.known, *inputs], [*range(first), *(first + index for index in held_inputs)]
         read = [index for index in held if index not in plan.fleeting_inputs]
         unread = [index for index in held if index in plan.fleeting_inputs and ctx.needs_input_grad[1 + index]]
+        hooked = torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
         lent = {}
         for index in held_outputs:
-            if index in plan.fleeting_results:
+            if hooked or index in plan.fleeting_results:
                 results[index] = results[index].clone()
             else:
                 lent[index] = results[index].detach()  # Warmfuse has its history.
         ctx.save_for_backward(*(tensors[index] for index in read), *lent.values())
-        loans = [*job.loans, *(_Loan(aliases[index - first]) for index in read if index >= first)]
-        loans += [_Loan(result, may_move=True) for result in lent.values()]  # Warmfuse owns that memory.
+        borrowed = {at: _Loan(aliases[index - first], twins[index]) for at, index in enumerate(read) if index >= first}
+        loans = [*job.loans, *borrowed.values(), *map(_Loan, lent.values())]
         kept = [
             *(twins[index] for index in read),
             *(outputs[index] for index in lent),
             *(twins[index] for index in unread),
         ]
-        ctx.graph = _Graph(twins, outputs, kept, [_with_present_history(tensors[index]) for index in unread], loans)
+        histories = [_with_present_history(tensors[index]) for index in unread]
+        ctx.graph = _Graph(twins, outputs, kept, histories, loans, borrowed if hooked else {})
         tracked = plan.tracked or [output is None or output.requires_grad for output in outputs]
         ctx.mark_non_differentiable(*(result for result, each in zip(results, tracked, strict=True) if not each))
         ctx.set_materialize_grads(False)
@@ -199,8 +221,10 @@ class _Node(torch.autograd.Function):
         graph: _Graph | None = ctx.graph
         if graph is None:
             raise RuntimeError("warmfuse: trying to backward through the graph a second time; set retain_graph=True")
+        for at, loan in graph.packed.items():
+            loan.replace(saved[at])
         for loan in graph.loans:
-            loan.check()
+            loan.renew()
         if not torch._C._autograd._get_current_graph_task_keep_graph():
             ctx.graph = None
         outputs, seeds = [], []

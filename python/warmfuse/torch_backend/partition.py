@@ -60,11 +60,9 @@ def partition(module: GraphModule, inputs: Sequence[Any], report: Report) -> Par
     """`report` hears of what turns out to be lacking only when a call is recorded."""
     if transform := _transform_in(module):
         return Partition(None, [f"a graph with {transform}"], [])
-    if examples.lack_histories(module, inputs):
-        return Partition(None, ["a graph with an input whose history Dynamo has lost"], [])
     try:
         with torch.set_grad_enabled(torch.is_grad_enabled()), enable_python_dispatcher():
-            return _Partitioner(module, report).run()
+            return _Partitioner(module, report).run(inputs)
     except Exception as error:
         return Partition(None, [f"a graph that it cannot take apart ({summary(error)})"], [])
 
@@ -113,7 +111,7 @@ class _Partitioner:
         self._misled_by: str | None = None
         self._losing_history = examples.losing_history(module)
 
-    def run(self) -> Partition:
+    def run(self, inputs: Sequence[Any]) -> Partition:
         nodes = list(self._module.graph.nodes)
         placeholders = [node for node in nodes if node.op == "placeholder"]
         sources = [self._outer.graph.placeholder(f"input_{index}") for index in range(len(placeholders))]
@@ -139,6 +137,8 @@ class _Partitioner:
             return Partition(
                 None, [f"a graph with {self._misled_by} on a tensor that PyTorch computes or is given"], []
             )
+        if examples.lack_histories(self._module, inputs):
+            return Partition(None, ["a graph with an input whose history Dynamo has lost"], [])
         unshared = [] if shared_inputs else sorted(self._written_inputs)
         return Partition(self._outer.finish(), list(self._lacking), unshared)
 
