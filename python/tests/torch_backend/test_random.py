@@ -71,6 +71,9 @@ DRAWS = {
     "log_normal_": lambda x: x.clone().log_normal_(1, 0.5),
     "native_dropout": lambda x: torch.native_dropout(x, 0.3, True)[0],
     "bernoulli": lambda x: torch.bernoulli(0.2 * x),
+    "multinomial without replacement": lambda x: (
+        torch.multinomial(x[:, None] * torch.tensor([1.0, 0, 3]), 3) @ torch.tensor([9, 3, 1])
+    ),
     "multinomial": lambda x: torch.multinomial(x[:, None] * torch.tensor([1.0, 0, 3]), 1),
 }
 

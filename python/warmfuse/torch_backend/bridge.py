@@ -106,7 +106,7 @@ def _with_present_history(tensor: torch.Tensor) -> torch.Tensor:
 
 
 class _Loan:
-    """A tensor of PyTorch's that a backward pass will read where it lies. Without a `twin`, warmfuse owns the memory."""
+    """A tensor that a backward pass will read where it lies. Without a `twin`, warmfuse owns the memory."""
 
     __slots__ = ("_address", "_alias", "_twin", "_version")
 

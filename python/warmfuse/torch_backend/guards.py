@@ -7,6 +7,9 @@ import torch
 from torch.autograd import forward_ad
 from torch.utils._pytree import tree_leaves
 
+if torch.__version__ < "2.8":
+    raise ImportError(f"warmfuse's back end needs PyTorch 2.8 or later, and this is {torch.__version__}")
+
 Report = Callable[[Sequence[str]], None]
 
 

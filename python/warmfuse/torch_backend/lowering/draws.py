@@ -124,5 +124,17 @@ def _native_dropout(x: wf.Tensor, p: float, training: bool | None, *, out: Out) 
     return [widened(x) * kept * (0 if p == 1 else 1 / (1 - p)), kept]
 
 
-lowers(aten.randperm, random=True)(wf.randperm)
-lowers(aten.multinomial, random=True)(wf.multinomial)
+@lowers(aten.randperm, random=True)
+def _randperm(count: int, *, out: Out) -> wf.Tensor:
+    return wf.randperm(count, dtype=out.dtype)
+
+
+@lowers(aten.multinomial, random=True)
+def _multinomial(weights: wf.Tensor, count: int, replacement: bool) -> wf.Tensor:
+    if replacement or count < 2:
+        return wf.multinomial(weights, count, replacement)
+    # Once the positive weights have run out, PyTorch goes on to those of 0, where warmfuse's own op refuses.
+    weights = weights.detach().to(wf.float64)
+    require("multinomial: a weight is negative, infinite or NaN", (weights >= 0) & wf.isfinite(weights))
+    require("multinomial: a row has no positive weight", wf.any(weights > 0, -1))
+    return wf.topk(wf.log(weights) - wf.log(_wait(Out(wf.float64, list(weights.shape)))), count)[1]

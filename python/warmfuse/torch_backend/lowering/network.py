@@ -116,7 +116,7 @@ def _weight_norm(direction: wf.Tensor, length: wf.Tensor, dim: int) -> list[wf.T
     direction = widened(direction)
     others = [each for each in range(direction.ndim) if each != dim]
     norm = wf.norm(direction, 2, others, True) if others else wf.abs(direction)
-    return [direction * (widened(length) / norm), norm.detach()]
+    return [direction * (widened(length) / norm), wf.reshape(norm.detach(), length.shape)]
 
 
 @lowers(aten.cosine_similarity)
