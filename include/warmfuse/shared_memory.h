@@ -8,8 +8,8 @@
 
 // Exchanging tensors with other libraries without copies, as DLPack does. Only the CPU's memory can be shared.
 //
-// A tensor that shares its memory is pinned: its in-place ops write there, and it sees what the other side writes.
-// Those writes are outside the promise that views and saved values do not change.
+// A tensor that shares its memory keeps its address: its in-place ops write there, and it and its views see what the
+// other side writes. A backward pass uses the values that its forward saw.
 namespace warmfuse {
 
 /// Elements in the CPU's memory: element `i` is `dot(i, strides)` elements from `data`.
@@ -35,8 +35,9 @@ Tensor from_memory(const SharedMemory& memory);
 /// A dense copy of `memory`, which may lie at any address, on the default device.
 Tensor copy_from_memory(const SharedMemory& memory);
 
-/// The memory of `tensor`, which is read-only for a view. Any other tensor first gets memory of its own, if other
-/// values have the same or its elements overlap or run backwards.
+/// The memory of `tensor`. It first gets memory of its own, if other values have the same or its elements run
+/// backwards. It is read-only where a write could not take effect: for a view that repeats elements or that strides
+/// cannot express, and for an entry of a `state_dict()`.
 SharedMemory share_memory(const Tensor& tensor);
 
 }  // namespace warmfuse

@@ -6,6 +6,7 @@
 #include <iosfwd>
 #include <limits>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -31,7 +32,8 @@ inline constexpr std::int64_t to_end = std::numeric_limits<std::int64_t>::max();
 
 /// A handle to an n-dimensional array. Copies of a handle are the same tensor.
 ///
-/// Views are values: an in-place op changes the tensor that it is called on, and never a view taken earlier.
+/// A view shares its elements with its base, as in PyTorch: each sees what is written to the other. A value that was
+/// saved for a backward pass never changes.
 class Tensor {
  public:
   /// An undefined tensor, such as an absent gradient.
@@ -63,6 +65,8 @@ class Tensor {
   std::int64_t numel() const { return shape().numel(); }
   /// The size of one dimension; a negative one counts from the end.
   std::int64_t size(std::int64_t dim) const;
+  /// Whether `contiguous` would return this tensor. As in PyTorch, that follows from the views that were taken.
+  bool is_contiguous() const;
   /// The same values on `device`; this tensor if it is there already. Gradients flow back through it.
   [[nodiscard]] Tensor to(Device device) const;
 
@@ -97,19 +101,30 @@ class Tensor {
   const Tensor& requires_grad_(bool wanted = true) const;
   /// Whether this tensor was not computed from tensors that require a gradient.
   bool is_leaf() const;
-  /// The accumulated gradient of a leaf; undefined when there is none.
+  /// Makes a tensor that is no leaf collect its gradient in `grad()` too.
+  void retain_grad() const;
+  /// Whether it does.
+  bool retains_grad() const;
+  /// The accumulated gradient; undefined when there is none.
   Tensor grad() const;
   /// Replaces the gradient; an undefined tensor clears it.
   void set_grad(const Tensor& grad) const;
-  /// The same values, without history.
+  /// A view of all the elements, without history. A write through it leaves this tensor's history as it is.
   Tensor detach() const;
+  /// Drops this tensor's own history.
+  const Tensor& detach_() const;
+  /// `detach` by another name.
+  Tensor data() const;
+  /// Makes this tensor show the elements of `data`, and keeps its history, gradient and hooks. A leaf may change its
+  /// dtype, shape and device so. Views that were taken before keep the old elements.
+  void set_data(const Tensor& data) const;
   /// Adds this tensor's derivative to the `grad()` of each leaf. A tensor of several elements needs `gradient`.
   void backward(const Tensor& gradient = {}, bool retain_graph = false, bool create_graph = false) const;
   /// Calls `hook` with each gradient of this tensor. A defined result replaces the gradient.
   /// Returns a function that removes the hook.
   std::function<void()> register_hook(std::function<Tensor(const Tensor&)> hook) const;
 
-  // In-place updates. Each is refused on a view, and on a leaf that requires a gradient unless gradients are off.
+  // In-place updates. While gradients are on, each is refused on a leaf that requires one, and on its views.
 
   /// Overwrites every element. `source` is broadcast and converted.
   const Tensor& copy_(const Tensor& source) const;
@@ -127,6 +142,47 @@ class Tensor {
   const Tensor& div_(const Operand& other) const;
   /// Overwrites [start, end) of `dim` with `value`, broadcast.
   const Tensor& assign_slice_(std::int64_t dim, std::int64_t start, std::int64_t end, const Operand& value) const;
+
+  /// Overwrites every element with a uniform draw from [low, high).
+  const Tensor& uniform_(double low = 0, double high = 1) const;
+  /// Or with a normal one.
+  const Tensor& normal_(double mean = 0, double stddev = 1) const;
+
+  /// The in-place forms of the functions of these names in ops.h.
+  /// @{
+  const Tensor& abs_() const;
+  const Tensor& neg_() const;
+  const Tensor& square_() const;
+  const Tensor& sign_() const;
+  const Tensor& floor_() const;
+  const Tensor& ceil_() const;
+  const Tensor& round_() const;
+  const Tensor& trunc_() const;
+  const Tensor& reciprocal_() const;
+  const Tensor& sqrt_() const;
+  const Tensor& rsqrt_() const;
+  const Tensor& exp_() const;
+  const Tensor& expm1_() const;
+  const Tensor& log_() const;
+  const Tensor& log1p_() const;
+  const Tensor& sin_() const;
+  const Tensor& cos_() const;
+  const Tensor& tanh_() const;
+  const Tensor& sigmoid_() const;
+  const Tensor& erf_() const;
+  const Tensor& relu_() const;
+  const Tensor& pow_(const Operand& other) const;
+  const Tensor& remainder_(const Operand& other) const;
+  const Tensor& clamp_(const std::optional<Operand>& min, const std::optional<Operand>& max) const;
+  const Tensor& clamp_min_(const Operand& min) const;
+  const Tensor& clamp_max_(const Operand& max) const;
+  const Tensor& lerp_(const Tensor& end, const Operand& weight) const;
+  const Tensor& masked_fill_(const Tensor& mask, const Operand& value) const;
+  const Tensor& addcmul_(const Tensor& a, const Tensor& b, Scalar value = 1) const;
+  const Tensor& addcdiv_(const Tensor& a, const Tensor& b, Scalar value = 1) const;
+  const Tensor& scatter_add_(std::int64_t dim, const Tensor& index, const Tensor& source) const;
+  const Tensor& index_add_(std::int64_t dim, const Tensor& index, const Tensor& source) const;
+  /// @}
 
   /// `select(0, index)`.
   Tensor operator[](std::int64_t index) const;

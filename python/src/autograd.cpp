@@ -86,7 +86,8 @@ void bind_autograd(nb::module_& core, TensorClass& tensor) {
           },
           [](const Tensor& self, const MaybeTensor& grad) { self.set_grad(or_undefined(grad)); },
           nb::for_setter("grad"_a.none()))
-      .def("detach", &Tensor::detach)
+      .def("retain_grad", &Tensor::retain_grad, records)
+      .def_prop_ro("retains_grad", &Tensor::retains_grad)
       .def(
           "backward",
           [](const Tensor& self, const MaybeTensor& gradient, std::optional<bool> retain_graph, bool create_graph) {

@@ -58,7 +58,8 @@ bool shape_from(nb::handle object, Shape& shape) noexcept;
 Shape shape_from_arguments(const char* op, const nb::args& sizes);
 
 void bind_values(nb::module_& core);
-void bind_tensor(nb::module_& core, TensorClass& tensor);
+void bind_tensor(TensorClass& tensor);
+void bind_aliasing(nb::module_& core, TensorClass& tensor);
 void bind_elementwise(Ops& ops);
 void bind_layout(Ops& ops);
 void bind_reductions(Ops& ops);

@@ -8,7 +8,7 @@
 #include <array>
 
 #include "binding.h"
-#include "runtime/tensor_impl.h"
+#include "runtime/recorder.h"
 #include "support/error.h"
 #include "warmfuse/placement.h"
 #include "warmfuse/shared_memory.h"
@@ -65,8 +65,10 @@ Tensor from_capsule(const nb::capsule& capsule, std::optional<bool> copy, bool r
   if (copy == false) throw nb::buffer_error("from_dlpack: the elements are not aligned, so they must be copied");
   const Unlocked unlocked;
   const DeviceScope on_host(Device::cpu());
-  const Tensor copied = copy_from_memory(memory);
-  return copy == true ? copied : copied.detach();  // A write that was meant for the other side must not get lost.
+  Tensor copied = copy_from_memory(memory);
+  // A write that was meant for the other side must not get lost.
+  if (copy != true) copied.impl()->storage->unwritable = "a copy of shared memory that is not aligned";
+  return copied;
 }
 
 template <class... Access>
@@ -90,7 +92,7 @@ nb::object exported(const SharedMemory& memory) {
 nb::object share(const Tensor& tensor, std::optional<bool> copy) {
   SharedMemory memory;
   {
-    const Unlocked unlocked(copy == true || tensor.impl()->is_pending());
+    const Unlocked unlocked(copy == true || tensor.impl()->storage->is_pending());
     if (copy != true) memory = share_memory(tensor);
   }
   const bool runs_backwards = std::ranges::any_of(memory.strides, [](std::int64_t stride) { return stride < 0; });
@@ -98,14 +100,20 @@ nb::object share(const Tensor& tensor, std::optional<bool> copy) {
     throw nb::buffer_error("__dlpack__: the elements run backwards, so they must be copied");
   if (copy == true || runs_backwards) {
     const Unlocked unlocked;
-    const DeviceScope on_host(Device::cpu());
-    memory = share_memory(copy_from_memory(share_memory(tensor.detach().to(Device::cpu()))));
+    memory = share_memory(runtime::make_tensor(runtime::array_of("__dlpack__", tensor).on(Device::cpu()).dense_copy()));
     memory.read_only = copy != true;
   }
   return memory.read_only ? exported<nb::ro>(memory) : exported<>(memory);
 }
 
 }  // namespace
+
+Tensor borrow_steady(const nb::capsule& capsule) {
+  Tensor tensor = from_capsule(capsule, std::nullopt, false);
+  exec::Buffer& buffer = *tensor.impl()->storage->array.buffer;
+  if (buffer.is_shared()) buffer.set_sharing(exec::Sharing::Steady);
+  return tensor;
+}
 
 nb::object capsule_of(const SharedMemory& memory) { return exported<>(memory).attr("__dlpack__")(); }
 

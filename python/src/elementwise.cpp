@@ -2,7 +2,7 @@
 
 #include "binding.h"
 #include "rounding.h"
-#include "runtime/record.h"
+#include "runtime/ops/common.h"
 #include "support/error.h"
 
 namespace warmfuse::python {
@@ -71,22 +71,13 @@ void bind_operators(TensorClass& tensor) {
   };
   const auto in_place = [](Binary function, std::string name) {
     return [=](const Tensor& self, const Operand& other) {
-      runtime::with_recording([&] {
-        const Tensor result = function(self, other);
-        if (result.shape() != self.shape() || is_floating(result.dtype()) != is_floating(self.dtype()) ||
-            (self.dtype() == DType::Bool && result.dtype() != DType::Bool)) {
-          fail("{}_: cannot store a result of {}{} in {}{}", name, result.dtype(), result.shape(), self.dtype(),
-               self.shape());
-        }
-        self.copy_(result);
-      });
-      return &self;
+      return &ops::update(name, self, [&] { return function(self, other); });
     };
   };
   for (const auto& [name, function] : arithmetic) {
     tensor.def(("__" + name + "__").c_str(), forward(function), nb::is_operator(), records);
     tensor.def(("__r" + name + "__").c_str(), reflected(function), nb::is_operator(), records);
-    tensor.def(("__i" + name + "__").c_str(), in_place(function, name), nb::is_operator(), records,
+    tensor.def(("__i" + name + "__").c_str(), in_place(function, name + "_"), nb::is_operator(), records,
                nb::rv_policy::none);
   }
   for (const auto& [name, function] : std::initializer_list<std::pair<const char*, Binary>>{
@@ -165,6 +156,8 @@ void bind_elementwise(Ops& ops) {
   ops.def("clamp_min", &clamp_min, "min"_a, records);
   ops.def("clamp_max", &clamp_max, "max"_a, records);
   ops.def("lerp", &lerp, "end"_a, "weight"_a, records);
+  ops.def("addcmul", &addcmul, "tensor1"_a, "tensor2"_a, nb::kw_only(), "value"_a = 1, records);
+  ops.def("addcdiv", &addcdiv, "tensor1"_a, "tensor2"_a, nb::kw_only(), "value"_a = 1, records);
   ops.def("masked_fill", &masked_fill, "mask"_a, "value"_a, records);
   ops.def("isclose", &isclose, "other"_a, "rtol"_a = 1e-5, "atol"_a = 1e-8, "equal_nan"_a = false, records);
   ops.def("allclose", &allclose, "other"_a, "rtol"_a = 1e-5, "atol"_a = 1e-8, "equal_nan"_a = false, waits);

@@ -1,5 +1,6 @@
 #include "binding.h"
 #include "rounding.h"
+#include "runtime/ops/common.h"
 #include "support/error.h"
 
 namespace warmfuse::python {
@@ -15,14 +16,24 @@ Reduction reduction_named(string_view op, string_view name) {
   return Reduction::None;
 }
 
+/// `function` with a last argument that has it overwrite its input.
+template <class... Options>
+auto or_in_place(const char* op, Tensor (*function)(const Tensor&, Options...)) {
+  return [=](const Tensor& input, Options... options, bool inplace) {
+    const auto result = [&] { return function(input, options...); };
+    return inplace ? ops::update(op, input, result) : result();
+  };
+}
+
 void bind_activations(nb::module_& m, Ops& ops) {
-  m.def("relu", &relu, "input"_a, records);
-  m.def("silu", &silu, "input"_a, records);
+  m.def("relu", or_in_place("relu_", relu), "input"_a, "inplace"_a = false, records);
+  m.def("silu", or_in_place("silu_", silu), "input"_a, "inplace"_a = false, records);
   m.def("sigmoid", &sigmoid, "input"_a, records);
   m.def("tanh", &tanh, "input"_a, records);
   m.def("logsigmoid", &logsigmoid, "input"_a, records);
-  m.def("leaky_relu", &leaky_relu, "input"_a, "negative_slope"_a = 0.01, records);
-  m.def("elu", &elu, "input"_a, "alpha"_a = 1.0, records);
+  m.def("leaky_relu", or_in_place("leaky_relu_", leaky_relu), "input"_a, "negative_slope"_a = 0.01, "inplace"_a = false,
+        records);
+  m.def("elu", or_in_place("elu_", elu), "input"_a, "alpha"_a = 1.0, "inplace"_a = false, records);
   m.def("softplus", &softplus, "input"_a, "beta"_a = 1.0, "threshold"_a = 20.0, records);
   m.def(
       "gelu",
@@ -64,8 +75,12 @@ void bind_layers(nb::module_& m) {
       },
       "input"_a, "normalized_shape"_a, "weight"_a = nb::none(), "eps"_a = nb::none(), records);
   m.def(
-      "dropout", [](const Tensor& input, double p, bool training) { return dropout(input, p, training); }, "input"_a,
-      "p"_a = 0.5, "training"_a = true, records);
+      "dropout",
+      [](const Tensor& input, double p, bool training, bool inplace) {
+        const auto dropped = [&] { return dropout(input, p, training); };
+        return inplace && training && p != 0 ? ops::update("dropout_", input, dropped) : dropped();
+      },
+      "input"_a, "p"_a = 0.5, "training"_a = true, "inplace"_a = false, records);
   m.def(
       "pad",
       [](const Tensor& input, const std::vector<int64_t>& widths, string_view mode,

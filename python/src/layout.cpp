@@ -75,7 +75,7 @@ void bind_layout(Ops& ops) {
   ops.def("unbind", &unbind, "dim"_a = 0, records);
 
   ops.def("clone", &clone, records);
-  ops.tensor.def("contiguous", &contiguous, records);
+  ops.tensor.def("_contiguous", &contiguous, records);
   ops.def("roll", &roll_all, "shifts"_a, "dims"_a = nb::none(), records);
   ops.module.def("cat", &cat, "tensors"_a, "dim"_a = 0, records);
   ops.module.def("stack", &stack, "tensors"_a, "dim"_a = 0, records);

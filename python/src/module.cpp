@@ -38,7 +38,7 @@ void bind_all(nb::module_& core) {
   nb::module_::import_("atexit").attr("register")(nb::cpp_function(&Kept::release_all));
 
   bind_values(core);
-  TensorClass tensor(core, "Tensor", "An n-dimensional array. Views of it are values, which refuse in-place ops.",
+  TensorClass tensor(core, "Tensor", "An n-dimensional array, which shares its elements with its views.",
                      nb::is_weak_referenceable());
   Ops ops{.module = core.def_submodule("ops"), .tensor = tensor};
   nb::module_ functional = core.def_submodule("functional");
@@ -52,7 +52,8 @@ void bind_all(nb::module_& core) {
   bind_creation(core);
   bind_dlpack(core, tensor);
   bind_autograd(core, tensor);
-  bind_tensor(core, tensor);
+  bind_tensor(tensor);
+  bind_aliasing(core, tensor);
   bind_jit(core);
   bind_modules(core);
   bind_optimizers(core);

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "binding.h"
-#include "runtime/record.h"
+#include "runtime/ops/common.h"
 #include "support/error.h"
 #include "warmfuse/autograd.h"
 
@@ -84,13 +84,23 @@ void bind_reading(TensorClass& tensor) {
           waits);
 }
 
+const Tensor& update_with(const Tensor& self, const std::string& op, const nb::typed<nb::callable, Tensor()>& body) {
+  const UnlockedToRun unlocked;
+  return ops::update(op, self, [&] {
+    const Locked locked;
+    return Tensor(nb::cast<const Tensor&>(call_python(body, nb::tuple())));
+  });
+}
+
 void bind_in_place(TensorClass& tensor) {
   constexpr auto itself = nb::rv_policy::none;
   tensor.def("copy_", &Tensor::copy_, "src"_a, records, itself)
       .def("fill_", &Tensor::fill_, "value"_a, records, itself)
       .def("zero_", &Tensor::zero_, records, itself)
       .def("mul_", &Tensor::mul_, "other"_a, records, itself)
-      .def("div_", &Tensor::div_, "other"_a, records, itself)
+      .def("uniform_", &Tensor::uniform_, "a"_a = 0, "b"_a = 1, records, itself)
+      .def("normal_", &Tensor::normal_, "mean"_a = 0, "std"_a = 1, records, itself)
+      .def("_update", &update_with, "op"_a, "body"_a, itself)
       .def("assign_slice_", &Tensor::assign_slice_, "dim"_a, "start"_a, "end"_a, "value"_a, records, itself);
 }
 
@@ -101,24 +111,11 @@ void bind_conversion(TensorClass& tensor) {
 
 }  // namespace
 
-void bind_tensor(nb::module_& core, TensorClass& tensor) {
-  tensor.def(
-      "__init__",
-      [](Tensor* self, const Tensor& data) {
-        const Tensor own = data.detach();
-        runtime::pin(own);
-        new (self) Tensor(own);
-      },
-      "data"_a, waits, "A copy of `data` without its history, whose address in-place ops keep.");
+void bind_tensor(TensorClass& tensor) {
   bind_description(tensor);
   bind_reading(tensor);
   bind_in_place(tensor);
   bind_conversion(tensor);
-  core.def("pin", &runtime::pin, "tensor"_a, waits);
-  core.def("another_handle", [](const Tensor& handle) { return handle; }, "tensor"_a);
-  core.def("is_same", &Tensor::is_same, "a"_a, "b"_a);
-  core.def(
-      "rebind", [](Tensor& handle, const Tensor& tensor_to_name) { handle = tensor_to_name; }, "handle"_a, "tensor"_a);
 }
 
 }  // namespace warmfuse::python

@@ -10,9 +10,7 @@
 #include "dlpack.h"
 #include "ir/layout.h"
 #include "jit/cpu/thread_pool.h"
-#include "runtime/record.h"
 #include "runtime/recorder.h"
-#include "runtime/tensor_impl.h"
 #include "support/error.h"
 #include "warmfuse/autograd.h"
 
@@ -55,11 +53,12 @@ class OpenMp {
 /// The positions of the inputs, and of the outputs, whose memory something else holds: that is, the backward node.
 std::tuple<Positions, Positions> saved(const std::vector<MaybeTensor>& inputs,
                                        const std::vector<MaybeTensor>& outputs) {
-  std::unordered_set<const detail::TensorImpl*> seen;
+  std::unordered_set<const runtime::Storage*> seen;
   std::unordered_map<const exec::Buffer*, long> holders;
   for (const auto* tensors : {&inputs, &outputs}) {
     for (const MaybeTensor& tensor : *tensors) {
-      if (tensor && seen.insert(tensor->impl().get()).second) ++holders[tensor->impl()->array.buffer.get()];
+      const runtime::Storage* const storage = tensor ? tensor->impl()->storage.get() : nullptr;
+      if (storage != nullptr && seen.insert(storage).second) ++holders[storage->array.buffer.get()];
     }
   }
   const auto held_in = [&](const std::vector<MaybeTensor>& tensors) {
@@ -67,7 +66,7 @@ std::tuple<Positions, Positions> saved(const std::vector<MaybeTensor>& inputs,
     for (std::size_t i = 0; i < tensors.size(); ++i) {
       const MaybeTensor& tensor = tensors[i];
       if (!tensor) continue;
-      const std::shared_ptr<exec::Buffer>& buffer = tensor->impl()->array.buffer;
+      const std::shared_ptr<exec::Buffer>& buffer = tensor->impl()->storage->array.buffer;
       if (buffer.use_count() > holders[buffer.get()]) held.push_back(i);
     }
     return held;
@@ -87,12 +86,12 @@ SharedMemory hand_over(const Tensor& tensor, const std::optional<Shape>& given_o
     strides[order[i]] = stride;
     stride *= std::max<std::int64_t>(tensor.shape()[order[i]], 1);
   }
-  Array array = tensor.impl()->array;
+  Array array = runtime::array_of("hand_over", tensor);
   if (array.buffer->is_shared() || array.buffer->size() > std::max<std::int64_t>(array.bytes(), 1) ||
       array.strides != ir::normalised_strides(array.shape, strides)) {
     const Unlocked unlocked;
     const GradMode untracked(false);
-    array = runtime::record([&] { return tensor.permute(order).clone(); }).impl()->array;
+    array = runtime::record([&] { return tensor.permute(order).clone(); }).impl()->storage->array;
   }
   array.buffer->set_sharing(exec::Sharing::Steady);
   return {
@@ -133,6 +132,7 @@ void bind_torch_bridge(nb::module_& core) {
   bridge.def("snapshot", &snapshot, "tensor"_a);
   bridge.def("relocate", &relocate, "tensor"_a, "moved"_a);
   bridge.def("require", &require, "message"_a, "condition"_a);
+  bridge.def("borrow", &borrow_steady, "capsule"_a, nb::sig("def borrow(capsule: object) -> warmfuse._core.Tensor"));
   bridge.def("saved", &saved, "inputs"_a, "outputs"_a);
   bridge.def(
       "hand_over",

@@ -58,7 +58,7 @@ def test_an_exported_tensor_keeps_its_address():
     x += wf.ones(4, requires_grad=True)  # It gains a history.
     array[3] = -1
     assert array.tolist() == x.tolist() == [10, 3, 5, -1]
-    assert view.tolist() == [1, 2, 3]
+    assert view.tolist() == [3, 5, -1]
 
 
 def test_exporting_a_result_copies_nothing():
@@ -67,7 +67,7 @@ def test_exporting_a_result_copies_nothing():
     assert address(x.numpy()) == address(np.asarray(x)) == torch.from_dlpack(x).data_ptr() == before
 
 
-COPIES = [wf.clone, wf.tensor, wf.nn.Parameter, lambda x: x.flip(0), lambda x: wf.cat([x]), lambda x: x.repeat(1)]
+COPIES = [wf.clone, wf.tensor, lambda x: x.flip(0), lambda x: wf.cat([x]), lambda x: x.repeat(1)]
 
 
 @pytest.mark.parametrize("copy", COPIES)
@@ -146,7 +146,7 @@ def test_read_only_memory_stays_so():
         with pytest.raises(wf.Error, match="read-only or overlaps"):
             x += 1
         assert not x.numpy().flags.writeable
-    assert not wf.ones(3)[1:].numpy().flags.writeable
+    assert not wf.ones(1).expand(3).numpy().flags.writeable
 
 
 def test_elements_at_odd_addresses_are_copied():
@@ -173,11 +173,11 @@ def test_memory_lives_as_long_as_either_side_needs_it():
     array = np.ones(100_000, "f")
     alive = weakref.ref(array)
     w = wf.ones(100_000, requires_grad=True)
-    loss = (wf.from_numpy(array) * w).sum()
+    w.grad = wf.from_numpy(array)[:]
     del array
     gc.collect()
     assert alive() is not None
-    loss.backward()  # The last use ends without the GIL.
+    wf.optim.SGD([w]).zero_grad()  # The last use ends without the GIL.
     assert alive() is None
 
     exported = (wf.arange(100_000.0) + 1).numpy()

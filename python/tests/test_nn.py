@@ -169,7 +169,7 @@ def test_gradients_can_be_zeroed_or_cleared():
 
 def test_a_sparse_table_updates_only_its_rows():
     table = nn.Embedding(4, 2, sparse=True)
-    before = table.weight.detach()
+    before = table.weight.detach().clone()
     optimizer = wf.optim.AdamW(table.parameters(), lr=0.1)
     table(wf.tensor([1, 1])).sum().backward()
     assert table.weight.grad[:, 0].tolist() == [0, 2, 0, 0]

@@ -31,6 +31,7 @@ EXPRESSIONS = [
     (m.div(i, -j, rounding_mode="trunc"), m.div(i, j, rounding_mode="trunc"), m.div(i, j, rounding_mode="floor"))
     m.div(x.detach(), y.detach(), rounding_mode="trunc")
     (m.pow(input=p, exponent=y), m.pow(2, x), m.lerp(input=x, end=y, weight=0.3), x.lerp(y, p))
+    (m.addcmul(x, y, p), x.addcmul(y, p, value=0.5), m.addcdiv(x, y, p, value=-2))
     (m.clamp(x, min=-0.5), x.clamp(max=0.5), x.clamp(-1, 1), x.clamp_min(min=0), x.clamp_max(max=y))
     (m.where(condition=b, input=x, other=y), m.where(b, 1, 0), x.where(b, 2.0), x.masked_fill(mask=b, value=-1))
     (str(m.result_type(i, 1.0)).split(".")[1], str(m.promote_types(m.int32, m.uint8)).split(".")[1])
@@ -178,13 +179,6 @@ def test_in_place_operators_change_the_tensor_for_every_name():
     assert alias.tolist() == [10, 12]
 
 
-def test_a_view_is_a_value():
-    x = wf.zeros(2, 2)
-    row = x[0]
-    x[0] = 1
-    assert (row.tolist(), x.tolist()) == ([0, 0], [[1, 1], [0, 0]])
-
-
 @pytest.mark.parametrize(
     ("statement", "error", "message"),
     [
@@ -211,12 +205,13 @@ def test_a_view_is_a_value():
         ("x[x]", IndexError, "float32"),
         ("x[::-1]", ValueError, "flip"),
         ("x[[0], [3]]", wf.Error, "3"),
+        ("x[[[0, 1], [1, 0]]]", IndexError, "ambiguous"),
         ("x[[-3]]", wf.Error, "-3"),
         ("x[[2]] = 0", wf.Error, "2"),
         ("x[wf.ones(3) > 0]", IndexError, "mask"),
         ("x[0] = wf.ones(2)", wf.Error, "cannot assign"),
-        ("x[0][0] = 5", wf.Error, "through a view"),
-        ("x[0] += 5", wf.Error, "through a view"),
+        ("x[:1].expand(2, -1).add_(5)", wf.Error, "add_: cannot write to a view that repeats elements"),
+        ("x[0].lerp_(x, 0.5)", wf.Error, "lerp_: cannot store a result of"),
         ("x += wf.ones(2, 2, 3)", wf.Error, "cannot store"),
         ("i = x.long(); i /= 2", wf.Error, "cannot store"),
         ("x.long().add(1, alpha=0.5)", wf.Error, "alpha"),

@@ -60,7 +60,7 @@ def device_of(self: Tensor) -> tuple[int, int]:
 
 
 def to_numpy(self: Tensor) -> Any:
-    """A NumPy array in this tensor's memory. That of a view is read-only."""
+    """A NumPy array in this tensor's memory."""
     return to_array(self)
 
 

@@ -3,11 +3,16 @@
 import operator
 from typing import Any, NamedTuple
 
+from . import _core
 from ._core import DType, Error, Tensor
 from ._core.ops import cat, where
 from ._creation import arange, full, tensor, zeros
 
 Part = int | slice | Tensor | None
+
+
+def _is_number(index: Tensor) -> bool:
+    return index.ndim == 0 and index.dtype is not DType.bool
 
 
 def _part(item: Any, device: Any) -> Part:
@@ -26,7 +31,8 @@ def _part(item: Any, device: Any) -> Part:
     assert isinstance(item, Tensor)
     if item.dtype not in (DType.bool, DType.int32, DType.int64):
         raise IndexError(f"an index must be of int64, int32 or bool, not {item.dtype}")
-    return item
+    # In a compiled function, reading the number would split the program, and make another for each value.
+    return int(item) if _is_number(item) and not _core.is_recording() else item
 
 
 def _width(part: Part) -> int:
@@ -38,6 +44,13 @@ def _width(part: Part) -> int:
 
 def _parts(x: Tensor, index: Any) -> list[Part]:
     """The index without its Ellipsis."""
+    if (
+        isinstance(index, list)
+        and len(index) < 32
+        and any(isinstance(item, (list, tuple, range, Tensor)) for item in index)
+    ):
+        # PyTorch reads one so short as a tuple, and has announced that it will read it as one tensor.
+        raise IndexError("a list of lists is an ambiguous index; write tuple(index) or tensor(index)")
     parts: list[Part] = []
     gap = None
     for item in index if isinstance(index, tuple) else (index,):
@@ -129,7 +142,12 @@ def _get(x: Tensor, parts: list[Part]) -> Tensor:
 
 
 def get_item(self: Tensor, index: Any) -> Tensor:
-    return _get(self, _parts(self, index))
+    parts = _parts(self, index)
+    found = _get(self, parts)
+    tensors = [part for part in parts if isinstance(part, Tensor)]
+    if tensors and all(map(_is_number, tensors)):  # Eagerly it would be a view.
+        _core.refuse_writes_to_lookup(found)
+    return found
 
 
 def _fitted(value: Tensor, shape: tuple[int, ...]) -> Tensor:
@@ -137,17 +155,7 @@ def _fitted(value: Tensor, shape: tuple[int, ...]) -> Tensor:
         value = value.squeeze(0)
     if value.ndim > len(shape) or any(a not in (1, b) for a, b in zip(value.shape[::-1], shape[::-1], strict=False)):
         raise Error(f"cannot assign a value of {list(value.shape)} to elements of {list(shape)}")
-    return value.expand(shape)
-
-
-def _with_block(x: Tensor, spans: list[tuple[int, int]], block: Tensor, dim: int = 0) -> Tensor:
-    """`x` with `block` where the spans of its dimensions from `dim` on meet."""
-    if dim == len(spans):
-        return block
-    start, end = spans[dim]
-    size = x.size(dim)
-    middle = _with_block(x._slice(dim, start, end), spans, block, dim + 1)
-    return middle if end - start == size else cat([x._slice(dim, 0, start), middle, x._slice(dim, end, size)], dim)
+    return value if value.shape == shape else value.expand(shape)
 
 
 def _with_elements(x: Tensor, parts: list[Part], value: Tensor) -> Tensor:
@@ -166,23 +174,22 @@ def _assigned(x: Tensor, parts: list[Part], value: Tensor) -> Tensor:
     mask = parts[0] if len(parts) == 1 else None
     if isinstance(mask, Tensor) and mask.dtype is DType.bool and mask.shape == x.shape[: mask.ndim] and value.ndim == 0:
         return where(mask.reshape(mask.shape + (1,) * (x.ndim - mask.ndim)), value, x)  # This reads no count.
-    spans: list[tuple[int, int]] = []
-    for part in parts:
-        if isinstance(part, int):
-            position = _position(part, x.size(len(spans)))
-            spans.append((position, position + 1))
-        elif isinstance(part, slice) and part.step in (None, 1):
-            spans.append(_bounds(part, x.size(len(spans)))[:2])
-        elif part is not None:
-            return _with_elements(x, parts, value)
-    block = _fitted(value, _view(x, parts)[0].shape)
-    return _with_block(x, spans, block.reshape(*(end - start for start, end in spans), *x.shape[len(spans) :]))
+    return _with_elements(x, parts, value)
 
 
 def set_item(self: Tensor, index: Any, value: Tensor | float) -> None:
     parts = _parts(self, index)
+    looks_up = any(isinstance(part, Tensor) for part in parts)
     if isinstance(value, (int, float)):
+        if not looks_up:
+            _view(self, parts)[0].fill_(value)
+            return
         value = full((), value, dtype=self.dtype, device=self.device)
     elif not isinstance(value, Tensor):
         value = tensor(value, dtype=self.dtype, device=self.device)
-    self.copy_(_assigned(self, parts, value.to(self.device, self.dtype)))
+    source = value.to(self.device, self.dtype)
+    if looks_up:
+        self._update("x[index] = value", lambda: _assigned(self, parts, source))
+    else:
+        target = _view(self, parts)[0]
+        target.copy_(_fitted(source, target.shape))

@@ -2,8 +2,9 @@
 
 import functools
 import inspect
+import sys
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Concatenate, Generic, Literal, ParamSpec, TypeVar, overload
 
 from . import _core
@@ -27,6 +28,7 @@ class CompiledFunction(Generic[P, R]):
         functools.update_wrapper(self, body, updated=())
         self._body = body
         name = name or getattr(body, "__name__", None) or type(body).__name__
+        self._options = (name, capture, tuple(disable_passes))
         self._compiled = _core.Compiled(name, capture == "once", disable_passes)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -41,9 +43,68 @@ class CompiledFunction(Generic[P, R]):
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """A copy compiles the copy of its body. One that a decorator has left under the body's name goes by that."""
+        name: str = getattr(self._body, "__qualname__", "")
+        home: object = sys.modules.get(getattr(self._body, "__module__", ""))
+        for part in name.split("."):
+            home = getattr(home, part, None)
+        return name if home is self else (type(self), (self._body, *self._options))
+
     def stats(self) -> _core.Stats:
         """Calls, hits, misses and the latest miss's reason, kernels, launches and memory."""
         return self._compiled.stats()
+
+
+class CompiledModule(CompiledFunction[P, R]):
+    """A module whose calls are compiled. In all else it is that module, to `isinstance` and to its owner too."""
+
+    _body: Any
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return self._body.__class__  # type: ignore[no-any-return]
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or "_compiled" not in vars(self):
+            raise AttributeError(name)
+        found = getattr(self._body, name)
+        if not inspect.ismethod(found):
+            return found
+
+        @functools.wraps(found)
+        def method(*args: Any, **kwargs: Any) -> Any:
+            result = found(*args, **kwargs)
+            return self if result is self._body else result  # So `jit(model).eval()` is still compiled.
+
+        return method
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "_compiled" in vars(self):
+            setattr(self._body, name, value)
+        else:
+            super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(self._body, name)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._body[index]
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self._body[index] = value
+
+    def __iter__(self) -> Iterator[Any]:
+        yield from self._body
+
+    def __len__(self) -> int:
+        return len(self._body)
+
+    def __bool__(self) -> bool:
+        return bool(self._body)
+
+    def __repr__(self) -> str:
+        return f"jit({self._body!r})"
 
 
 @overload
@@ -68,5 +129,6 @@ def jit(
     once per signature, and may depend only on its arguments, on tensors, and on modules and optimizers.
     """
     if body is None:
-        return lambda given: CompiledFunction(given, name, capture, disable_passes)
-    return CompiledFunction(body, name, capture, disable_passes)
+        return functools.partial(jit, name=name, capture=capture, disable_passes=disable_passes)
+    kind = CompiledModule if isinstance(body, _core.ModuleBase) else CompiledFunction
+    return kind(body, name, capture, disable_passes)

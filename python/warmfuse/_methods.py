@@ -1,5 +1,6 @@
 """The methods of Tensor that are written in Python. Importing this adds them."""
 
+import copy
 import inspect
 import math
 import types
@@ -7,7 +8,7 @@ import typing
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from . import _core, _dlpack, _indexing
+from . import _core, _dlpack, _in_place, _indexing
 from ._core import Device, DType, Tensor
 
 _MOST_PRINTED = 1000
@@ -53,6 +54,15 @@ def cuda(self: Tensor, device: int = 0) -> Tensor:
 
 def type_as(self: Tensor, other: Tensor) -> Tensor:
     return to(self, other)
+
+
+def contiguous(self: Tensor) -> Tensor:
+    """This tensor if it is contiguous, and otherwise a copy that is. No op needs it."""
+    return self if self.is_contiguous() else self._contiguous()
+
+
+def view_as(self: Tensor, other: Tensor) -> Tensor:
+    return self.view(other.shape)
 
 
 def _conversion(dtype: DType) -> Callable[[Tensor], Tensor]:
@@ -141,15 +151,35 @@ def format_with(self: Tensor, format_spec: str) -> str:
 def _restore(
     kind: type[Tensor], data: bytes, shape: tuple[int, ...], dtype: str, device: str, requires_grad: bool
 ) -> Tensor:
-    result = kind.__new__(kind)
-    Tensor.__init__(result, _core.from_bytes(data, shape, DType[dtype]).to(device))
-    return result.requires_grad_(requires_grad)
+    return _in_elements_of(_core.from_bytes(data, shape, DType[dtype]).to(device), kind).requires_grad_(requires_grad)
 
 
 def reduce(self: Tensor) -> tuple[Any, ...]:
-    """For pickle and copy: the values, without a history or a gradient."""
+    """For pickle: the values, without a history or a gradient."""
     state = (type(self), self._bytes(), self.shape, self.dtype.name, str(self.device), self.requires_grad)
     return _restore, state, getattr(self, "__dict__", None)
+
+
+def _in_elements_of(tensor: Tensor, kind: type[Tensor]) -> Tensor:
+    result = kind.__new__(kind)
+    Tensor.__init__(result, tensor)
+    return result
+
+
+def shallow_copy(self: Tensor) -> Tensor:
+    """Another tensor in the same elements, without a history or a gradient."""
+    result = _in_elements_of(self, type(self)).requires_grad_(self.requires_grad)
+    getattr(result, "__dict__", {}).update(getattr(self, "__dict__", {}))
+    return result
+
+
+def deep_copy(self: Tensor, memo: dict[int, Any]) -> Tensor:
+    """Tensors that are copied together share elements as their originals do."""
+    copied = memo.setdefault(id(_core.Copier), _core.Copier()).copy(self)
+    result = memo[id(self)] = _in_elements_of(copied, type(self))
+    _core.rebind(result, copied)
+    getattr(result, "__dict__", {}).update(copy.deepcopy(getattr(self, "__dict__", {}), memo))
+    return result
 
 
 def _spelled_out(annotation: Any) -> Any:
@@ -162,6 +192,8 @@ _METHODS: dict[str, object] = {
     "__array__": _dlpack.to_array,
     "__array_ufunc__": None,  # Or arithmetic with an array would silently give an array.
     "__contains__": contains,
+    "__copy__": shallow_copy,
+    "__deepcopy__": deep_copy,
     "__dlpack__": _dlpack.to_capsule,
     "__dlpack_device__": _dlpack.device_of,
     "__format__": format_with,
@@ -170,12 +202,15 @@ _METHODS: dict[str, object] = {
     "__reduce__": reduce,
     "__repr__": represent,
     "__setitem__": _indexing.set_item,
+    **_in_place.METHODS,
+    "contiguous": contiguous,
     "cpu": cpu,
     "cuda": cuda,
     "numpy": _dlpack.to_numpy,
     "to": to,
     "tolist": tolist,
     "type_as": type_as,
+    "view_as": view_as,
     "bfloat16": _conversion(DType.bfloat16),
     "double": _conversion(DType.float64),
     "half": _conversion(DType.float16),

@@ -132,7 +132,7 @@ class _Call:
             self.function.setup_context(ctx, args, returned)
         outputs = self.results.take(returned)
         positions = {id(tensor): i for i, tensor in reversed(list(enumerate(inputs + outputs)))}
-        self.saved = [None if t is None else positions.get(id(t), t.detach()) for t in ctx.saved_tensors]
+        self.saved = [None if t is None else positions.get(id(t), _core.present_value(t)) for t in ctx.saved_tensors]
         self.is_constant = [any(output is constant for constant in ctx._constant) for output in outputs]
         ctx.saved_tensors = ctx._constant = ()
         return outputs

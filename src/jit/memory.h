@@ -42,6 +42,10 @@ class Buffer {
   /// The bytes asked for.
   std::int64_t size() const { return size_; }
 
+  bool overlaps(const Buffer& other) const {
+    return device_ == other.device_ && data_ < other.data_ + other.size_ && other.data_ < data_ + size_;
+  }
+
   /// Copies between any two devices. On a GPU the copy is queued, unless the CPU is to read it.
   void copy_from(const Buffer& source, std::int64_t from, std::int64_t to, std::int64_t bytes);
   void zero();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 
 #include "jit/instruction.h"
 #include "jit/memory.h"
@@ -10,7 +11,7 @@
 
 namespace warmfuse::runtime {
 
-/// Elements in memory. Whoever holds an Array sees the same values for ever: before a pinned tensor is
+/// Elements in memory. Whoever holds an Array sees the same values for ever: before a pinned storage is
 /// overwritten, the buffer that others share is swapped for a copy. Only another library's writes show.
 struct Array {
   DType dtype = DType::Float32;
@@ -28,9 +29,17 @@ struct Array {
   std::byte* data() const { return buffer->data() + byte_offset; }
   std::int64_t bytes() const { return shape.numel() * size_of(dtype); }
   bool is_dense() const;
+  /// Whether each dimension steps over all the finer ones, so that no two elements have one address.
+  bool elements_are_apart() const;
+  /// The memory from its lowest element to its highest.
+  std::span<const std::byte> extent() const;
+  /// Whether it has the layout and the extent's bytes of `other`. Both are on the CPU.
+  bool is_copy_of(const Array& other) const;
 
   /// A copy with the same strides in a new buffer, whose first element is aligned as a core's inputs must be.
   Array copy_to(Device target) const;
+  /// A dense copy on the same device.
+  Array dense_copy() const;
   /// This array if a core on `target` can read it as it is, or else a copy.
   Array on(Device target) const { return suits(target) ? *this : copy_to(target); }
   bool suits(Device target) const {

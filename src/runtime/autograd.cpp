@@ -16,16 +16,18 @@ using namespace runtime;
 namespace {
 
 Tensor seed_for(std::string_view op, const Tensor& output, const Tensor& given) {
-  const Array& array = impl_of(op, output).array;
+  const DType dtype = impl_of(op, output).dtype();
+  const Shape shape = output.shape();
   if (!output.requires_grad())
-    fail("{}: this {}{} does not depend on any tensor that requires a gradient", op, array.dtype, array.shape);
+    fail("{}: this {}{} does not depend on any tensor that requires a gradient", op, dtype, shape);
+  update_history(output);
   if (given.defined()) {
-    if (given.shape() != array.shape) check_gradient(op, given, array.dtype, array.shape);
-    return given.to(array.dtype).to(array.device);
+    if (given.shape() != shape) check_gradient(op, given, dtype, shape);
+    return given.to(dtype).to(output.device());
   }
-  if (array.shape.numel() != 1)
-    fail("{}: a tensor of shape {} is not a single element, so it needs a gradient to start from", op, array.shape);
-  return record([&] { return tensor_of(builder().constant(1, array.dtype, array.shape), array.device); });
+  if (shape.numel() != 1)
+    fail("{}: a tensor of shape {} is not a single element, so it needs a gradient to start from", op, shape);
+  return record([&] { return tensor_of(builder().constant(1, dtype, shape), output.device()); });
 }
 
 }  // namespace
@@ -34,17 +36,19 @@ bool is_grad_enabled() { return builder().tracking; }
 GradMode::GradMode(bool enabled) : previous_(std::exchange(builder().tracking, enabled)) {}
 GradMode::~GradMode() { builder().tracking = previous_; }
 
-bool Tensor::requires_grad() const { return impl_of("requires_grad", *this).edge || has_pending_history(*impl_); }
+bool Tensor::requires_grad() const { return impl_of("requires_grad", *this).requires_grad(); }
 
 bool Tensor::is_leaf() const { return !requires_grad() || impl_->edge.is_leaf(); }
 
 const Tensor& Tensor::requires_grad_(bool wanted) const {
-  Watcher* const watcher = recording().watcher;
-  if (watcher != nullptr && is_leaf() && impl_->array.buffer && !impl_->stand_in) watcher->note_toggle(impl_);
+  const Recording& r = recording();
+  if (r.watcher != nullptr && is_leaf() && impl_->segment != r.segment && !impl_->stand_in)
+    r.watcher->note_toggle(impl_);
   if (requires_grad() == wanted) return *this;
   if (!is_leaf()) fail("requires_grad_: only a leaf can be frozen; use detach()");
   if (!is_floating(dtype())) fail("requires_grad_: a tensor of {} cannot have a gradient", dtype());
   if (impl_->stand_in) forbid_replay("it calls requires_grad_ on an argument, and not on its detach()");
+  update_history(*this);
   set_collects_gradient(impl_, wanted);
   return *this;
 }
@@ -64,12 +68,17 @@ void Tensor::set_grad(const Tensor& grad) const {
   if (owner->parts) clear_parts(*owner->parts);
 }
 
-Tensor Tensor::detach() const {
-  const GradMode off(false);
-  Tensor detached = recording().depth == 0 ? make_tensor(array_of("detach", *this)) : new_handle(*this);
-  detached.impl_->is_view = true;
-  return detached;
+void Tensor::retain_grad() const {
+  if (!requires_grad()) fail("retain_grad: the tensor does not require a gradient");
+  if (is_leaf() || impl_->retains_grad) return;
+  if (impl_->segment != recording().segment) forbid_replay("it calls retain_grad on a tensor from before the call");
+  update_history(*this);
+  impl_->retains_grad = true;
+  impl_->touch();
+  if (const Edge& edge = impl_->edge) edge.node->retained.push_back({edge.index, impl_});
 }
+
+bool Tensor::retains_grad() const { return impl_of("retains_grad", *this).retains_grad; }
 
 void Tensor::backward(const Tensor& gradient, bool retain_graph, bool create_graph) const {
   run_backward({*this}, {seed_for("backward", *this, gradient)}, nullptr,
@@ -80,7 +89,8 @@ std::function<void()> Tensor::register_hook(std::function<Tensor(const Tensor&)>
   if (!requires_grad()) fail("register_hook: the tensor does not require a gradient");
   if (!hook) fail("register_hook: the hook is empty");
   forbid_replay("it registers a hook");
-  if (has_pending_history(*impl_)) end_segment("");  // A hook needs a node to sit on.
+  update_history(*this);
+  if (impl_->has_pending_history()) end_segment("");  // A hook needs a node to sit on.
   impl_->touch();
   const Edge& edge = impl_->edge;
   const std::weak_ptr entry =
@@ -97,6 +107,7 @@ Tensors grad(const Tensors& outputs, const Tensors& inputs, const GradOptions& o
   }
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (!inputs[i].defined() || !inputs[i].requires_grad()) fail("grad: input {} does not require a gradient", i);
+    update_history(inputs[i]);
   }
   Tensors seeds;
   for (std::size_t i = 0; i < outputs.size(); ++i) {
@@ -123,7 +134,7 @@ Tensors checkpoint(const std::function<Tensors()>& block) {
     Tensors results;
     {
       const OriginScope recompute(ir::Saving::Recompute);
-      results = block();
+      run_users_code([&] { results = block(); });
     }
     const OriginScope keep(ir::Saving::Keep);  // Or the next block would be recomputed from this one's start.
     for (Tensor& result : results) result = tensor_of(ir::apply(ir::Op::Copy, {value_of("checkpoint", result)}));

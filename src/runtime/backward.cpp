@@ -48,7 +48,7 @@ class BackwardPass {
     const bool is_recorded = recording().depth > 0;
     trace::Span span(trace::Category::Autograd, is_recorded ? "record backward" : "backward");
     if (is_recorded) {
-      through_recording(outputs, seeds);
+      with_recording([&] { through_recording(outputs, seeds); });
     } else {
       for (std::size_t i = 0; i < outputs.size(); ++i) send(outputs[i].impl()->edge, seeds[i]);
     }
@@ -144,8 +144,7 @@ class BackwardPass {
       return;
     }
     Tensor& sum = waiting.visit.grads[edge.index];
-    sum = !sum.defined() ? grad
-                         : record([&] { return tensor_of(value_of(options_.op, sum) + value_of(options_.op, grad)); });
+    sum = sum.defined() ? sum_of(sum, grad) : grad;
   }
 
   void visit(GradNode& node, Visit& visit) {
@@ -172,15 +171,17 @@ class BackwardPass {
       visit.grads[0] = densify(std::exchange(visit.rows, {}), table, visit.grads[0]);
   }
 
-  /// Shows the hooks, and then the targets, the whole gradient of each output.
+  /// Shows the hooks, and then the targets or the tensor that retains it, the whole gradient of each output.
   void observe(GradNode& node, Visit& visit) {
     const auto captures = captures_.find(&node);
-    if (node.hooks.empty() && captures == captures_.end()) return;
+    if (node.hooks.empty() && node.retained.empty() && captures == captures_.end()) return;
     const auto all_hooks = node.hooks;  // A hook may remove itself.
     const std::span<const Capture> all_captures =
         captures == captures_.end() ? std::span<const Capture>() : captures->second;
     for (int output = node.outputs() - 1; output >= 0; --output) {
-      if (std::ranges::none_of(all_hooks, [&](const auto& hook) { return hook->output == output; }) &&
+      const Tensor retainer = retainer_of(node, output);
+      if (!retainer.defined() &&
+          std::ranges::none_of(all_hooks, [&](const auto& hook) { return hook->output == output; }) &&
           std::ranges::none_of(all_captures, [&](const Capture& capture) { return capture.edge.index == output; })) {
         continue;
       }
@@ -190,7 +191,9 @@ class BackwardPass {
       for (const auto& hook : all_hooks) {
         if (hook->output != output) continue;
         forbid_replay("its backward pass calls a hook");
-        const Tensor replacement = hook->call(new_handle(grad));
+        grad = new_handle(grad);  // The hook may write to it.
+        const Tensor replacement = hook->call(grad);
+        grad = new_handle(grad);  // Or keep it.
         if (!replacement.defined()) continue;
         check_gradient("a hook's result", replacement, grad.dtype(), grad.shape());
         grad = replacement.to(grad.device());
@@ -198,7 +201,39 @@ class BackwardPass {
       for (const Capture& capture : all_captures) {
         if (capture.edge.index == output) results_[capture.result] = new_handle(grad);
       }
+      if (retainer.defined()) retain(retainer, grad);
     }
+  }
+
+  /// The tensor that is to collect an output's gradient, if any.
+  Tensor retainer_of(const GradNode& node, int output) const {
+    if (targets_ != nullptr) return {};
+    for (const GradNode::Retained& retained : node.retained) {
+      TensorPtr tensor = retained.output == output ? retained.tensor.lock() : nullptr;
+      if (tensor && tensor->edge.node.get() == &node && tensor->edge.index == output && !tensor->is_outdated())
+        return Tensor(std::move(tensor));
+    }
+    return {};
+  }
+
+  static void retain(const Tensor& tensor, const Tensor& grad) {
+    const Tensor earlier = tensor.grad();
+    tensor.set_grad(earlier.defined() ? sum_of(earlier, grad) : new_handle(grad));
+  }
+
+  static Tensor sum_of(const Tensor& a, const Tensor& b) {
+    return record([&] { return tensor_of(value_of("backward", a) + value_of("backward", b), a.device()); });
+  }
+
+  /// The tensors with a pending history that are to be given their gradients: the targets, or those that retain it.
+  Tensors inner_observers(const Recording& r) const {
+    if (targets_ != nullptr) return *targets_;
+    Tensors retainers;
+    for (const Recording::History& history : r.histories) {
+      TensorPtr tensor = history.tensor.lock();
+      if (tensor && tensor->retains_grad && !tensor->is_outdated()) retainers.emplace_back(std::move(tensor));
+    }
+    return retainers;
   }
 
   void through_recording(const Tensors& outputs, const Tensors& seeds) {
@@ -221,12 +256,13 @@ class BackwardPass {
       wanted.push_back(source.value);
       edges.push_back(source.edge);
     }
-    std::vector<std::size_t> inner_targets;
-    for (std::size_t i = 0; i < results_.size(); ++i) {
-      const TensorImpl& target = *(*targets_)[i].impl();
-      if (!has_pending_history(target) || !reached[target.binding.value]) continue;
-      wanted.push_back(target.binding.value);
-      inner_targets.push_back(i);
+    const Tensors observers = inner_observers(r);
+    std::vector<std::size_t> observing;
+    for (std::size_t i = 0; i < observers.size(); ++i) {
+      const TensorImpl& observer = *observers[i].impl();
+      if (!observer.has_pending_history() || !reached[observer.carrier]) continue;
+      wanted.push_back(observer.carrier);
+      observing.push_back(i);
     }
     if (wanted.empty()) return;
     if (!options_.retain_graph) mark_spent(r, reached, wanted);
@@ -234,8 +270,15 @@ class BackwardPass {
     const std::vector<ir::Value> grads = record_derivative(r.builder, starts, wanted);
     for (std::size_t i = 0; i < edges.size(); ++i) send(edges[i], tensor_of(grads[i], edges[i].device()));
     note_finished(0);
-    for (std::size_t i = 0; i < inner_targets.size(); ++i)
-      results_[inner_targets[i]] = tensor_of(grads[edges.size() + i], (*targets_)[inner_targets[i]].device());
+    for (std::size_t i = 0; i < observing.size(); ++i) {
+      const Tensor& observer = observers[observing[i]];
+      const Tensor grad = tensor_of(grads[edges.size() + i], observer.device());
+      if (targets_ == nullptr) {
+        retain(observer, grad);
+      } else {
+        results_[observing[i]] = grad;
+      }
+    }
   }
 
   static void mark_spent(Recording& r, const ir::PerNode<bool>& reached, const std::vector<Id>& wanted) {

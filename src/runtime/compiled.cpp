@@ -65,6 +65,8 @@ std::shared_ptr<Compiled> build(ir::BackwardProgram source, passes::PassMask dis
 
 ir::Program Compiled::saving_program() const {
   ir::Program saving = program();
+  for (const int position : source.history_only) saving.outputs[position] = ir::no_id;
+  std::erase(saving.outputs, ir::no_id);
   saving.outputs.insert(saving.outputs.end(), needs.saved.begin(), needs.saved.end());
   return saving;
 }

@@ -33,13 +33,13 @@ struct Compiled {
   std::vector<int> read_inputs;
   /// Where a recording of this program has its module paths.
   ModuleNodes module_nodes;
-  /// Its outputs are the program's, then the saved values. Empty if the oracle runs the program.
+  /// Its outputs are those of `saving_program`. Empty if the oracle runs the program.
   std::optional<exec::Core> core;
   /// Whether WARMFUSE_CHECK has seen it run.
   mutable std::atomic<bool> checked = false;
 
   const ir::Program& program() const { return source.program; }
-  /// The program with the saved values as further outputs.
+  /// The program with the saved values as further outputs, and without those that only give a history.
   ir::Program saving_program() const;
 };
 using CompiledPtr = std::shared_ptr<const Compiled>;

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "runtime/backward.h"
+#include "runtime/ops/common.h"
 #include "runtime/recorder.h"
 #include "support/error.h"
 #include "warmfuse/autograd.h"
@@ -9,6 +10,21 @@ namespace warmfuse {
 namespace {
 
 using namespace runtime;
+
+/// As in PyTorch, a gradient is summed over the dimensions that its input would be broadcast along, and converted.
+Tensor fitted(std::string_view op, const Tensor& grad, const Array& input) {
+  if (!is_floating(grad.dtype()) || !ops::broadcasts_to(input.shape, grad.shape()))
+    check_gradient(op, grad, input.dtype, input.shape);
+  if (grad.dtype() == input.dtype && grad.shape() == input.shape) return new_handle(grad);
+  return ops::compute([&] {
+    const int added = grad.dim() - input.shape.size();
+    Shape axes;
+    for (int axis = 0; axis < grad.dim(); ++axis) {
+      if (axis < added || input.shape[axis - added] != grad.size(axis)) axes.push_back(axis);
+    }
+    return cast(reshape(ops::reduce_over(ir::Op::Sum, value_of(op, grad), axes), input.shape), input.dtype);
+  });
+}
 
 class CustomNode final : public GradNode {
  public:
@@ -48,7 +64,7 @@ class CustomNode final : public GradNode {
     if (grads.size() != inputs.size())
       fail("{}: backward returned {} gradients for {} inputs", op_.name, grads.size(), inputs.size());
     for (std::size_t i = 0; i < grads.size(); ++i) {
-      if (grads[i].defined() && visit.wanted[i]) check_gradient(op_.name, grads[i], inputs_[i].dtype, inputs_[i].shape);
+      if (grads[i].defined() && visit.wanted[i]) grads[i] = fitted(op_.name, grads[i], inputs_[i]);
     }
     if (!visit.retain_graph) {
       inputs_.clear();
@@ -84,6 +100,7 @@ Tensors CustomOp::operator()(const Tensors& inputs) const {
   }
 
   // The op is a node between segments, so that both its functions can do whatever eager code can.
+  for (const Tensor& input : inputs) update_history(input);
   end_segment(fmt::format("it calls the custom op {}", name));
   std::vector<Array> saved = arrays_of(name, inputs);
   std::vector<Edge> next;

@@ -2,6 +2,7 @@
 #include <ranges>
 
 #include "ir/differentiate.h"
+#include "runtime/alias.h"
 #include "runtime/events.h"
 #include "runtime/miss_reason.h"
 #include "runtime/recorder.h"
@@ -17,86 +18,158 @@ ir::PerNode<bool> behind_spent_nodes(Recording& r) {
   return behind(r.builder.program, std::move(spent));
 }
 
-void sort_outputs(std::vector<Id>& values, std::vector<TensorPtr>& tensors) {
-  std::vector<std::pair<Id, TensorPtr>> both;
-  both.reserve(values.size());
-  for (std::size_t i = 0; i < values.size(); ++i) both.emplace_back(values[i], std::move(tensors[i]));
-  std::ranges::stable_sort(both, {}, &std::pair<Id, TensorPtr>::first);
-  for (std::size_t i = 0; i < values.size(); ++i) std::tie(values[i], tensors[i]) = std::move(both[i]);
+using Results = std::vector<std::pair<Id, Segment::Output>>;
+
+/// Whether an update can write a storage's new value where the old one is.
+bool is_updated(const Storage& storage) {
+  // A GPU reports a failure when it is too late to keep the old buffer, so there every write is an update.
+  return (storage.pinned || (storage.array.device.is_cuda() && storage.array.buffer)) && storage.array.is_dense();
 }
 
-/// Makes each pending tensor that still has a handle an output, or an update if it is pinned.
+/// Makes each pending history that a tensor still has an output. Mostly that is its storage's value too.
+void choose_histories(Recording& r, Segment& segment, Results& results) {
+  const ir::PerNode<bool> spent = r.has_spent_nodes ? behind_spent_nodes(r) : ir::PerNode<bool>();
+  for (const Recording::History& history : r.histories) {
+    TensorPtr tensor = history.tensor.lock();
+    if (!tensor || !tensor->has_pending_history() || tensor->is_outdated()) continue;
+    const Id carrier = tensor->carrier;
+    if (r.has_spent_nodes && spent[carrier]) {
+      segment.spent.push_back(std::move(tensor));
+      continue;
+    }
+    Storage& storage = *tensor->storage;
+    const bool is_value = storage.is_pending() && !storage.is_patched && storage.value == carrier;
+    if (is_value) storage.value = ir::no_id;
+    results.emplace_back(carrier, Segment::Output{.storage = is_value ? tensor->storage : nullptr, .tensor = tensor});
+  }
+}
+
+/// Makes each other pending storage that a tensor still has an output, an update, or the outputs of its patches.
 void choose_results(Recording& r, Segment& segment) {
   ir::Program& program = r.builder.program;
-  const ir::PerNode<bool> spent = r.has_spent_nodes ? behind_spent_nodes(r) : ir::PerNode<bool>();
-  for (const Recording::Pending& pending : r.pending) {
-    TensorPtr tensor = pending.tensor.lock();
-    if (!tensor) continue;
-    ir::Value value = r.builder[tensor->binding.value];
-    const bool has_history = has_pending_history(*tensor);
-    const bool is_spent = has_history && r.has_spent_nodes && spent[value.id];
-    if (is_spent) segment.spent.push_back(tensor.get());
-    if (is_spent || !has_history) value = detach(value);
-    // A GPU reports a failure when it is too late to keep the old buffer, so there every write is an update.
-    const bool in_place = tensor->pinned || (tensor->array.device.is_cuda() && tensor->array.buffer);
-    if (in_place && !has_history && tensor->array.is_dense()) {
-      program.updates.push_back({.target = r.input_of.at(tensor.get()).node, .value = value.id});
-      segment.updated.push_back(std::move(tensor));
-    } else {
-      program.outputs.push_back(value.id);
-      segment.outputs.push_back(std::move(tensor));
+  thread_local Results spare;
+  Results results = std::move(spare);
+  Results patches;
+  choose_histories(r, segment, results);
+  for (const std::weak_ptr<Storage>& written : r.written) {
+    StoragePtr storage = written.lock();
+    if (!storage) continue;
+    if (storage->is_patched) {
+      for (const Recording::Patch& patch : r.patches_of.at(storage.get()).all)
+        patches.emplace_back(detach(r.builder[patch.value]).id,
+                             Segment::Output{.storage = storage, .view = patch.view});
+    } else if (storage->value != ir::no_id) {
+      const Id value = detach(r.builder[storage->value]).id;
+      if (is_updated(*storage)) {
+        program.updates.push_back({.target = r.input_of.at(storage.get()).node, .value = value});
+        segment.updated.push_back(std::move(storage));
+      } else {
+        results.emplace_back(value, Segment::Output{.storage = std::move(storage)});
+      }
     }
   }
-  if (!std::ranges::is_sorted(program.outputs)) sort_outputs(program.outputs, segment.outputs);
+  const auto node = &Results::value_type::first;
+  if (!std::ranges::is_sorted(results, {}, node)) std::ranges::stable_sort(results, {}, node);
+  for (Results* list : {&results, &patches}) {  // Patches stay in the order of their writes.
+    for (auto& [value, output] : *list) {
+      program.outputs.push_back(value);
+      segment.outputs.push_back(std::move(output));
+    }
+  }
+  results.clear();
+  spare = std::move(results);
 }
 
-CompiledPtr compile(const Recording& r) {
+CompiledPtr compile(const Recording& r, const Segment& segment) {
   const auto argument_of = [&](int input) {
-    const auto found = std::ranges::find(r.arguments, r.input_tensors[input].get());
-    return found == r.arguments.end() || *found == nullptr ? -1 : static_cast<int>(found - r.arguments.begin());
+    const int user = r.readings[input].user;
+    const auto found = user < 0 ? r.arguments.end() : std::ranges::find(r.arguments, r.used[user].get());
+    return found == r.arguments.end() ? -1 : static_cast<int>(found - r.arguments.begin());
   };
+  std::vector<int> history_only;
+  for (int i = 0; i < std::ssize(segment.outputs); ++i) {
+    if (!segment.outputs[i].storage) history_only.push_back(i);
+  }
   thread_local cache::Hasher content;
   content.clear();
   hash_into(content, r.builder.program);
+  content.add_all(history_only);
   return obtain(
       content, Direction::Forward, r.device, r.account.get(),
       [&] {
-        return ir::BackwardProgram{
-            .program = r.builder.program, .inputs = {}, .sources = {}, .gradients = {}, .spends = {}};
+        return ir::BackwardProgram{.program = r.builder.program,
+                                   .inputs = {},
+                                   .sources = {},
+                                   .gradients = {},
+                                   .spends = {},
+                                   .history_only = history_only};
       },
       [&](const ir::Program& program) { return miss_reason(program, r.account.get(), argument_of); });
 }
 
-/// Leaves no tensor pending, and the recording empty but with its memory.
-void reset(Recording& r, bool succeeded) {
-  for (Recording::Pending& pending : r.pending) {
-    const TensorPtr tensor = pending.tensor.lock();
-    if (!tensor) continue;
-    tensor->recording = nullptr;
-    if (!succeeded) tensor->edge = std::move(pending.previous_edge);
+void fill_segment(Recording& r, Segment& segment) {
+  trace::Span finding(trace::Category::Hash, "find core");
+  r.check_length();
+  choose_results(r, segment);
+  segment.splits = splits_of_outputs(r);
+  segment.compiled = compile(r, segment);
+  // A capture may be replayed in a trace that has yet to begin.
+  if (finding || r.watcher != nullptr)
+    segment.renames = module_renames(segment.compiled->module_nodes, r.builder.program);
+  finding.end();
+  segment.account = r.account;
+  segment.inputs.swap(r.inputs);
+  segment.scalars = r.scalars;
+  if (!segment.compiled->needs.outputs.empty() || !segment.spent.empty()) {
+    for (const Recording::Source& source : r.sources) segment.sources.push_back(source.edge);
   }
-  if (!succeeded) restore(r.replaced_grads);
-  r.replaced_grads.clear();
-  r.first_possible_check = 0;
-  r.device = Device::cpu();
-  r.builder.program.nodes.clear();
-  if (!succeeded) r.builder.program.nodes.shrink_to_fit();  // It may have failed by its length.
-  r.builder.program.outputs.clear();
-  r.builder.program.updates.clear();
-  r.scalars.clear();
-  r.random_slots.clear();
-  r.random_salts.clear();
-  r.splits = {};
-  r.inputs.clear();
-  r.input_tensors.clear();
-  r.input_of.clear();
-  r.sources.clear();
-  r.pending.clear();
-  r.all_marks.clear();
-  r.has_spent_nodes = false;
+}
+
+void take_back(Recording& r) {
+  for (Recording::History& history : r.histories) {
+    const TensorPtr tensor = history.tensor.lock();
+    if (!tensor) continue;
+    tensor->edge = std::move(history.previous_edge);
+    ++tensor->histories;
+    if (tensor->base) tensor->base_histories = tensor->base->histories - 1;
+  }
+  for (const Recording::Move& move : r.moved | std::views::reverse) {
+    const TensorPtr tensor = move.tensor.lock();
+    if (tensor && tensor->storage->has_failed()) move_to(*tensor, move.storage, move.view);
+  }
+  restore(r.replaced_grads);
+  r.builder.program.nodes = std::vector<ir::Node>();  // It may have failed by its length.
 }
 
 }  // namespace
+
+void reset(Recording& r, bool succeeded) {
+  for (const std::weak_ptr<Storage>& written : r.written) {
+    const StoragePtr storage = written.lock();
+    if (!storage) continue;
+    storage->recording = nullptr;
+    storage->is_patched = false;
+  }
+  for (const Recording::History& history : r.histories) {
+    const TensorPtr tensor = history.tensor.lock();
+    if (!tensor) continue;
+    tensor->recording = nullptr;
+    tensor->carrier = ir::no_id;
+  }
+  if (!succeeded) take_back(r);
+  r.segment = new_segment_number();
+  r.first_possible_check = 0;
+  r.device = Device::cpu();
+  r.has_spent_nodes = false;
+  r.must_run = false;
+  r.splits = {};
+  r.copied_bytes = 0;
+  ir::Program& program = r.builder.program;
+  const auto clear = [](auto&... lists) { (lists.clear(), ...); };
+  clear(program.nodes, program.outputs, program.updates, r.all_marks, r.scalars, r.random_slots, r.inputs, r.readings);
+  clear(r.bindings, r.input_of, r.patches_of, r.copy_of, r.written, r.histories);
+  clear(r.random_salts, r.sources, r.moved, r.replaced_grads, r.used);
+}
 
 ReusedSegment::ReusedSegment() {
   Segment& spare = recording().spare;
@@ -118,6 +191,12 @@ ReusedSegment::~ReusedSegment() {
   hand_on(inputs, spare.inputs);
 }
 
+void note_replaced(const TensorPtr& owner, std::vector<ReplacedGrad>& grads) {
+  const TensorPtr& grad = owner->grad.impl();
+  if (!grad || !grad->storage->array.buffer) return;
+  if (std::optional<Array> window = grad->storage->window(grad->view)) grads.push_back({owner, std::move(*window)});
+}
+
 void restore(std::span<const ReplacedGrad> grads) {
   for (const ReplacedGrad& replaced : grads | std::views::reverse) {
     if (const TensorPtr owner = replaced.owner.lock()) owner->grad = make_tensor(replaced.grad);
@@ -127,31 +206,18 @@ void restore(std::span<const ReplacedGrad> grads) {
 void flush(FunctionRef<void(const Segment&)> before_run) {
   Recording& r = recording();
   ReusedSegment segment;
-  if (r.builder.program.size() == 0) return before_run(segment);
+  const bool has_nodes = r.builder.program.size() > 0;
+  if (!has_nodes && r.used.empty()) return before_run(segment);
 
   std::exception_ptr refusal;
   try {
-    trace::Span finding(trace::Category::Hash, "find core");
-    r.check_length();
-    choose_results(r, segment);
-    segment.splits = splits_of_outputs(r);
-    segment.compiled = compile(r);
-    // A capture may be replayed in a trace that has yet to begin.
-    if (finding || r.watcher != nullptr)
-      segment.renames = module_renames(segment.compiled->module_nodes, r.builder.program);
-    finding.end();
-    segment.account = r.account;
-    segment.inputs.swap(r.inputs);
-    segment.scalars = r.scalars;
-    if (!segment.compiled->needs.outputs.empty() || !segment.spent.empty()) {
-      for (const Recording::Source& source : r.sources) segment.sources.push_back(source.edge);
-    }
+    if (has_nodes) fill_segment(r, segment);
     try {
       before_run(segment);
     } catch (...) {
       refusal = std::current_exception();
     }
-    run(segment);
+    if (has_nodes) run(segment);
   } catch (...) {
     reset(r, false);
     throw;

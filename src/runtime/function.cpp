@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "cache/table.h"
+#include "ir/layout.h"
 #include "runtime/events.h"
 #include "runtime/oracle.h"
 #include "runtime/replay.h"
@@ -43,6 +44,13 @@ class Call {
   Recording& r_;
 };
 
+/// Empty if they are dense, or if none can express it.
+Shape nominal_strides_of(const TensorImpl& tensor) {
+  if (!tensor.view && !tensor.storage->nominal_strides) return {};
+  const std::optional<Placement> placement = tensor.storage->placement_of(tensor.view);
+  return placement && !ir::is_dense(tensor.shape(), placement->strides) ? placement->strides : Shape();
+}
+
 cache::Key signature_of(const std::string& name, const detail::Leaves& arguments) {
   thread_local cache::Hasher hasher;
   hasher.clear();
@@ -54,8 +62,10 @@ cache::Key signature_of(const std::string& name, const detail::Leaves& arguments
       .add(default_device().index())
       .add(origin.role);
   for (const Tensor* argument : arguments.tensors) {
-    const Array& array = array_of(name, *argument);
+    const Array array = array_of(name, *argument);
+    update_history(*argument);
     const Edge& edge = argument->impl()->edge;
+    hasher.add_all(nominal_strides_of(*argument->impl()));
     hasher.add(array.dtype)
         .add(array.device.index())
         .add(array.split)
@@ -70,9 +80,25 @@ cache::Key signature_of(const std::string& name, const detail::Leaves& arguments
 /// The body sees a new tensor for each argument. So the capture can tell an argument from a captured tensor,
 /// and two arguments apart, even if on this call they are the same.
 Tensor stand_in_for(const Tensor& argument) {
-  Tensor stand_in = make_tensor(argument.impl()->array, argument.impl()->edge);
-  stand_in.impl()->stand_in = true;
+  Tensor stand_in = make_tensor(array_of("jit", argument), argument.impl()->edge);
+  Storage& storage = *stand_in.impl()->storage;
+  if (const Shape strides = nominal_strides_of(*argument.impl()); !strides.empty())
+    storage.set_nominal_strides(strides);
+  stand_in.impl()->stand_in = storage.stand_in = true;
   return stand_in;
+}
+
+/// The views that the body has returned of its stand-ins become views of the arguments.
+void replace_stand_ins(const Watcher& watcher, const Tensors& stand_ins, const Tensors& arguments) {
+  for (const std::weak_ptr<TensorImpl>& made : watcher.made) {
+    const TensorPtr view = made.lock();
+    if (!view || !view->storage->stand_in) continue;
+    const auto storage_of = [](const Tensor& tensor) { return tensor.impl()->storage; };
+    const TensorPtr& argument =
+        arguments[std::ranges::find(stand_ins, view->storage, storage_of) - stand_ins.begin()].impl();
+    move_to_argument(*view, argument);
+    if (view->base && view->base->stand_in) set_base(*view, base_or_itself(argument));
+  }
 }
 
 Skeleton skeleton_of(Skeleton result) {
@@ -132,7 +158,7 @@ void detail::FunctionBase::record(std::span<const TensorImpl* const> arguments,
   if (recording().depth > 0) return body();
   const trace::Span span(trace::Category::Call, name());
   const Call call(state_->account, arguments, nullptr);
-  with_recording(body);
+  with_recording([&] { run_users_code(body); });
 }
 
 std::any detail::FunctionBase::replay_or_record(Leaves& arguments, const std::function<Result()>& body) const {
@@ -187,6 +213,7 @@ std::any detail::FunctionBase::replay_or_record(Leaves& arguments, const std::fu
         replay = std::make_shared<Replay>(segment, watcher, originals, stand_ins, results.tensors, std::move(skeleton));
       });
     });
+    replace_stand_ins(watcher, stand_ins, originals);
   }
 
   if (matched && settings().check) {
@@ -198,7 +225,6 @@ std::any detail::FunctionBase::replay_or_record(Leaves& arguments, const std::fu
     const auto returned = std::ranges::find(stand_in_impls, tensor->impl().get());
     if (returned != stand_in_impls.end()) *tensor = originals[returned - stand_in_impls.begin()];
   }
-  for (const Tensor& stand_in : stand_ins) stand_in.impl()->stand_in = false;
   return std::move(result.value);
 }
 

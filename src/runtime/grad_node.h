@@ -45,6 +45,12 @@ class GradNode : public std::enable_shared_from_this<GradNode> {
     std::function<Tensor(const Tensor&)> call;
   };
 
+  /// A tensor that collects the gradient of an output, for as long as that is its history.
+  struct Retained {
+    int output;
+    std::weak_ptr<detail::TensorImpl> tensor;
+  };
+
   GradNode(int outputs, std::vector<Edge> next);
   GradNode(const GradNode&) = delete;
   GradNode& operator=(const GradNode&) = delete;
@@ -68,6 +74,7 @@ class GradNode : public std::enable_shared_from_this<GradNode> {
   virtual const std::weak_ptr<detail::TensorImpl>* leaf() const { return nullptr; }
 
   std::vector<std::shared_ptr<Hook>> hooks;
+  std::vector<Retained> retained;
   /// Whether it is a table's, which may be sent row sets as well as dense gradients.
   bool takes_rows = false;
 
@@ -82,6 +89,8 @@ inline bool Edge::is_leaf() const { return node && node->leaf() != nullptr; }
 
 /// Gives a leaf the history that adds each gradient to its `grad()`, or takes that away.
 void set_collects_gradient(const std::shared_ptr<detail::TensorImpl>& leaf, bool collects);
+/// Tells the history of a leaf that it is on another device now.
+void note_device(const detail::TensorImpl& leaf);
 /// The history of a value whose graph, which led to `sources`, a backward pass has already used up.
 Edge spent_edge(std::vector<Edge> sources, Device device);
 [[noreturn]] void fail_spent();

@@ -18,7 +18,7 @@ constexpr std::string_view grad_op = "grad";
 bool is_filled(const TensorPtr& holder) {
   if (!holder) return false;
   const Tensor& marker = read_slot(holder);
-  if (marker.defined() && !marker.impl()->is_pending()) marker.impl()->array.check_computed();
+  if (marker.defined() && !marker.impl()->storage->is_pending()) marker.impl()->storage->array.check_computed();
   return marker.defined();
 }
 
@@ -27,7 +27,7 @@ Tensor part_of_flat(const TensorPtr& flat, std::int64_t offset, const Shape& sha
     return record(
         [&] { return tensor_of(reshape(slice(value_of(grad_op, Tensor(flat)), 0, offset, shape.numel()), shape)); });
   }
-  Array part = flat->array;
+  Array part = flat->storage->array;
   part.shape = shape;
   part.strides = ir::dense_strides(shape);
   part.byte_offset += offset * size_of(part.dtype);
@@ -60,12 +60,18 @@ void add_spread(const Tensor& leaf, int group) {
   leaf.impl()->touch();
 }
 
-void carry_marks(const Tensor& from, const Tensor& to) {
-  const GradientParts* const parts = from.impl()->parts.get();
-  if (parts == nullptr) return;
-  parts_of(to).spread_over = parts->spread_over;
-  parts_of(to).spread = parts->spread;
-  if (parts->rows && to.impl()->own_leaf) accept_rows(to);
+void convert_gradient(const Tensor& leaf, bool still_fits) {
+  note_device(*leaf.impl());
+  if (!still_fits || !is_floating(leaf.dtype())) return leaf.set_grad({});
+  const GradMode off(false);
+  const HeldGradient held = own_gradient(leaf);
+  if (held.dense.defined()) {
+    const Tensor converted = held.dense.to(leaf.dtype()).to(leaf.device());
+    held.dense.is_leaf() ? held.dense.set_data(converted) : leaf.set_grad(converted);
+  } else if (held.rows.defined()) {
+    const DType dtype = ir::row_set_dtype(leaf.dtype(), leaf.size(0));
+    write_slot(leaf.impl()->parts->rows, held.rows.to(dtype).to(leaf.device()));
+  }
 }
 
 TensorPtr slot_owner(std::string_view op, const Tensor& tensor) {
@@ -79,7 +85,7 @@ TensorPtr slot_owner(std::string_view op, const Tensor& tensor) {
 }
 
 const Tensor& read_slot(const TensorPtr& owner) {
-  if (owner->grad.defined() && owner->grad.impl()->has_failed()) owner->grad = Tensor();
+  if (owner->grad.defined() && owner->grad.impl()->storage->has_failed()) owner->grad = Tensor();
   if (Watcher* const watcher = recording().watcher) watcher->note_grad_read(owner);
   return owner->grad;
 }
@@ -87,16 +93,25 @@ const Tensor& read_slot(const TensorPtr& owner) {
 void write_slot(const TensorPtr& owner, const Tensor& value) {
   Recording& r = recording();
   const bool may_be_undone = r.may_fail();
-  if (may_be_undone && owner->grad.defined() && owner->grad.impl()->array.buffer) {
-    r.replaced_grads.push_back({.owner = owner, .grad = owner->grad.impl()->array});
-  }
+  if (may_be_undone) note_replaced(owner, r.replaced_grads);
   if (r.watcher != nullptr) r.watcher->note_grad_write(owner, may_be_undone);
   owner->grad = value;
 }
 
-void refuse_writes_to_slot(const TensorPtr& owner) {
-  if (!owner->grad.defined() || std::exchange(owner->grad.impl()->is_view, true)) return;
-  if (Watcher* const watcher = recording().watcher) watcher->made_views.emplace_back(owner->grad.impl());
+bool may_be_kept(const TensorPtr& owner) {
+  const TensorPtr& grad = read_slot(owner).impl();
+  if (!grad || !is_writable(*grad)) return false;
+  const Recording& r = recording();
+  // A replay cannot tell who has the gradient that it finds.
+  if (r.watcher != nullptr && grad->segment != r.segment) return true;
+  return grad.use_count() > (r.bindings.contains(grad.get()) ? 2 : 1) || grad->storage.use_count() > 1;
+}
+
+void refill_from_flat(const Tensor& leaf, const Tensor& kept) {
+  const GradientParts& parts = *leaf.impl()->parts;
+  with_recording(
+      [&] { assign(grad_op, kept, value_of(grad_op, part_of_flat(parts.flat, parts.offset, leaf.shape()))); });
+  leaf.set_grad(kept);
 }
 
 void clear_parts(const GradientParts& parts) {
@@ -140,7 +155,7 @@ Tensor visible_gradient(const Tensor& leaf) {
   const HeldGradient held = own_gradient(leaf);
   if (!held.rows.defined()) return held.dense;
   Tensor dense = densify(held.rows, leaf);
-  dense.impl()->is_view = true;  // A write to it would be lost.
+  dense.impl()->storage->unwritable = "the dense form of a sparse gradient";
   return dense;
 }
 

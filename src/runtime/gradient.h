@@ -8,8 +8,6 @@
 // Where a leaf's gradient is: in its `grad()` slot, in a flat buffer, or in a row set (ir/row_set.h).
 namespace warmfuse::runtime {
 
-struct Spread;
-
 struct GradientParts {
   // Tensors that exist for their own `grad()` slots. So captures guard and replay this state as they do any gradient,
   // and a failed run leaves it as it leaves any gradient. Each is null until needed.
@@ -40,15 +38,17 @@ void make_holder(const Tensor& leaf, TensorPtr& holder);
 /// Lets a leaf that has required a gradient collect row sets.
 void accept_rows(const Tensor& table);
 void add_spread(const Tensor& leaf, int group);
-/// Passes what was said of a parameter on to the converted one that takes its place.
-void carry_marks(const Tensor& from, const Tensor& to);
+/// After a leaf's dtype, shape or device has changed. A gradient of the old shape is dropped.
+void convert_gradient(const Tensor& leaf, bool still_fits);
 
 /// The tensor whose `grad()` slot a handle means.
 TensorPtr slot_owner(std::string_view op, const Tensor& tensor);
 const Tensor& read_slot(const TensorPtr& owner);
 void write_slot(const TensorPtr& owner, const Tensor& value);
-/// Before the gradient moves out of the slot for good: a write through a handle that someone has kept would be lost.
-void refuse_writes_to_slot(const TensorPtr& owner);
+/// Whether somebody may have a handle to the gradient in the slot, or a view of it, and so would miss it there.
+bool may_be_kept(const TensorPtr& owner);
+/// After an exchange: writes the leaf's share of its flat buffer to such a gradient, which stays in the slot.
+void refill_from_flat(const Tensor& leaf, const Tensor& kept);
 /// Empties every place but the leaf's own slot.
 void clear_parts(const GradientParts& parts);
 

@@ -1,5 +1,6 @@
 // The node that ends a backward pass at a leaf, by adding to its gradient.
 
+#include "runtime/backward.h"
 #include "runtime/grad_node.h"
 #include "runtime/gradient.h"
 #include "runtime/recorder.h"
@@ -10,7 +11,9 @@ namespace {
 class LeafNode final : public GradNode {
  public:
   explicit LeafNode(const std::shared_ptr<detail::TensorImpl>& tensor)
-      : GradNode(1, {}), tensor_(tensor), device_(tensor->array.device) {}
+      : GradNode(1, {}), tensor_(tensor), device_(tensor->device()) {}
+
+  void set_device(Device device) { device_ = device; }
 
   Device device(int /*output*/) const override { return device_; }
   const std::weak_ptr<detail::TensorImpl>* leaf() const override { return &tensor_; }
@@ -24,7 +27,8 @@ class LeafNode final : public GradNode {
       return {};
     }
     const Tensor earlier = held.rows.defined() ? densify(held.rows, tensor) : held.dense;
-    const Tensor grad = visit.rows.defined() ? densify(visit.rows, tensor) : visit.grads[0];
+    const Tensor grad = visit.rows.defined() ? densify(visit.rows, tensor) : visit.grads[0].to(tensor.dtype());
+    check_gradient("backward", grad, tensor.dtype(), tensor.shape());          // Its data may have been replaced.
     if (held.rows.defined() || held.used.defined()) tensor.set_grad(earlier);  // It is dense and certain from now on.
     if (!earlier.defined()) {
       tensor.set_grad(new_handle(grad));
@@ -32,7 +36,7 @@ class LeafNode final : public GradNode {
     }
     with_recording([&] {
       const ir::Value sum = value_of("backward", earlier) + value_of("backward", grad);
-      if (visit.create_graph || earlier.requires_grad() || earlier.impl()->is_view) {
+      if (visit.create_graph || earlier.requires_grad() || !is_writable(*earlier.impl())) {
         tensor.set_grad(tensor_of(sum));
       } else {
         assign("backward", earlier, sum);
@@ -51,6 +55,12 @@ class LeafNode final : public GradNode {
 void set_collects_gradient(const std::shared_ptr<detail::TensorImpl>& leaf, bool collects) {
   if (collects && !leaf->own_leaf) leaf->own_leaf = {std::make_shared<LeafNode>(leaf), 0};
   leaf->edge = collects ? leaf->own_leaf : Edge();
+  leaf->base = nullptr;
+  ++leaf->histories;
+}
+
+void note_device(const detail::TensorImpl& leaf) {
+  if (leaf.own_leaf) static_cast<LeafNode&>(*leaf.own_leaf.node).set_device(leaf.device());
 }
 
 }  // namespace warmfuse::runtime

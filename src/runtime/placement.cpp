@@ -40,10 +40,10 @@ void synchronize(Device device) {
   exec::cuda::synchronize(device);
 }
 
-Device Tensor::device() const { return runtime::impl_of("device", *this).array.device; }
+Device Tensor::device() const { return runtime::impl_of("device", *this).device(); }
 
 Tensor Tensor::to(Device device) const {
-  if (runtime::impl_of("to", *this).array.device == checked(device)) return *this;
+  if (runtime::impl_of("to", *this).device() == checked(device)) return *this;
   return runtime::record([&] {
     const ir::Value value = runtime::value_of("to", *this);
     return runtime::tensor_of(runtime::builder().add(ir::Op::Alias, value.dtype(), value.shape(), {value.id}), device);

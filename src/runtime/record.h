@@ -42,21 +42,21 @@ ir::Value value_of(std::string_view op, const Tensor& tensor);
 /// A new tensor: on the operands' device, or on the default one if there are none.
 Tensor tensor_of(ir::Value value);
 Tensor tensor_of(ir::Value value, Device device);
-/// A new tensor that refuses in-place writes, because PyTorch would pass them on to its base.
-Tensor view_of(ir::Value value);
 /// A number that the program id leaves out: a user's scalar, or a size such as the count of a mean.
 ir::Value runtime_scalar(Scalar value, DType dtype, const Shape& shape);
 /// Float32 values in [0, 1) with 24 random bits each; takes the generator's next count. Each salt gives others.
 ir::Value random_values(const Shape& shape, std::uint64_t salt = 0);
-/// Makes `value`, which has the same dtype and shape, the contents of `target`. Refuses views, and leaves that
-/// require a gradient while gradients are on.
+/// Before an in-place op reads `target`. Refuses memory that takes no writes, and leaves that require a gradient
+/// while gradients are on. A snapshot catches up with its original.
+void prepare_write(std::string_view op, const Tensor& target);
+/// That, and then makes `value`, which has the same dtype and shape, the contents of `target`.
 void assign(std::string_view op, const Tensor& target, ir::Value value);
 
 // These work with or without an open recording.
 
 /// A dense tensor of `value`s, made at once and outside any recording, as state that compiled functions update.
 Tensor make_state(const Shape& shape, DType dtype, Scalar value, Device device = default_device());
-/// Makes `tensor` dense, with an address that in-place updates keep. For parameters, buffers and optimizer state.
+/// Gives `tensor` a dense storage, whose address in-place updates keep. For parameters, buffers and optimizer state.
 void pin(const Tensor& tensor);
 /// Overwrites the single element of a tensor from `make_state`. Outside a recording this runs no program.
 void set_state(const Tensor& state, Scalar value);

@@ -6,6 +6,7 @@
 
 #include "runtime/distributed/splits.h"
 #include "runtime/generator.h"
+#include "runtime/operands.h"
 #include "runtime/record.h"
 #include "runtime/segment.h"
 #include "support/pointer_map.h"
@@ -19,10 +20,14 @@ struct ReplacedGrad {
   std::weak_ptr<TensorImpl> owner;
   Array grad;
 };
+/// Adds what the slot of `owner` holds, if that has elements yet.
+void note_replaced(const TensorPtr& owner, std::vector<ReplacedGrad>& grads);
 void restore(std::span<const ReplacedGrad> grads);
 
 /// So many take most of a gigabyte, and minutes to compile. Their derivatives still fit an ir::Id with ease.
 inline constexpr ir::Id max_recorded_nodes = 1 << 22;
+
+std::uint64_t new_segment_number();
 
 /// What a thread has recorded and not yet run.
 struct Recording {
@@ -31,22 +36,44 @@ struct Recording {
     Edge edge;
     std::weak_ptr<TensorImpl> tensor;
   };
-  struct Pending {
+  struct History {
     std::weak_ptr<TensorImpl> tensor;
     Edge previous_edge;  ///< To put back if the run fails.
   };
+  /// Likewise, where a tensor was before `set_data`.
+  struct Move {
+    std::weak_ptr<TensorImpl> tensor;
+    StoragePtr storage;
+    View view;
+  };
+  /// Of a storage or a view from before the segment. `user` is the position in `used` of the first tensor that has it.
   struct Input {
-    ir::Id node;
-    Binding binding;
+    ir::Id node = ir::no_id;
+    int user = -1;
+  };
+  /// Where an input is from: a user's storage, or its view of that. Data that the body itself supplied has no user.
+  struct Reading {
+    int user = -1;
+    bool of_view = false;
+  };
+  struct Copy {
+    std::size_t input = 0;
+    ir::Id node = ir::no_id;
+  };
+  /// A write to a part of a storage, which is copied into place after the run.
+  struct Patch {
+    View view;
+    ir::Id value;
+  };
+  struct Patches {
+    std::vector<Patch> all;
+    std::int64_t elements = 0;
+    /// How many of them the storage's `value` has, because something has read that.
+    std::size_t applied = 0;
   };
   struct Marks {
     bool named = false;  ///< A tensor already stands for this node.
     bool spent = false;  ///< A backward pass that did not retain the graph has been through it.
-  };
-  /// The device of an op's operands so far. A 0-d tensor on the CPU goes with any other, as in PyTorch.
-  struct Operands {
-    std::optional<Device> device;
-    bool firm = false;
   };
 
   ir::Builder builder;
@@ -58,18 +85,39 @@ struct Recording {
   std::vector<std::uint64_t> random_salts;
   Splits splits;
   std::vector<Array> inputs;
-  /// The tensor behind each input; null for data that the body itself supplied.
-  std::vector<TensorPtr> input_tensors;
-  PointerMap<Input> input_of;
+  std::vector<Reading> readings;
   std::vector<Source> sources;
-  std::vector<Pending> pending;
+
+  /// Tells this segment from all others, on any thread.
+  std::uint64_t segment = new_segment_number();
+  /// The tensors from before it that it has read, written or viewed.
+  std::vector<TensorPtr> used;
+  PointerMap<Binding> bindings;
+  PointerMap<Input> input_of;
+
+  /// The pending storages, and the tensors whose history is pending.
+  std::vector<std::weak_ptr<Storage>> written;
+  std::vector<History> histories;
+  PointerMap<Patches> patches_of;
+  std::vector<Move> moved;
   std::vector<ReplacedGrad> replaced_grads;
 
+  /// The latest copies of memory that another library may change, and the bytes of it that were read.
+  PointerMap<Copy> copy_of;
+  std::int64_t copied_bytes = 0;
+  /// The segment uses such memory where it lies, and so must run before users' code goes on.
+  bool must_run = false;
+
   int depth = 0;
+  /// The depth at which users' code runs between ops, if any does.
+  int users_depth = 0;
   /// Set by the outermost compiled function.
   std::shared_ptr<Account> account;
   std::span<const TensorImpl* const> arguments;
   Watcher* watcher = nullptr;
+
+  /// A `Capture::Once` body has promised to do nothing between its ops.
+  bool runs_users_code() const { return users_depth > 0 && watcher == nullptr; }
 
   /// Throws if there are more than `max_recorded_nodes`.
   void check_length() const;
@@ -89,6 +137,11 @@ struct Recording {
 /// This thread's.
 Recording& recording();
 
+/// Runs users' code in the open recording.
+void run_users_code(FunctionRef<void()> body);
+/// Leaves nothing pending, and the recording empty but with its memory. Unless it `succeeded`, tensors are as before.
+void reset(Recording& r, bool succeeded);
+
 /// A segment whose lists reuse the memory of this thread's last one.
 struct ReusedSegment : Segment {
   ReusedSegment();
@@ -106,12 +159,14 @@ void end_segment(std::string_view cause);
 void forbid_replay(std::string_view cause);
 
 /// A tensor's elements, after ending the segment if it is pending.
-const Array& array_of(std::string_view op, const Tensor& tensor);
+Array array_of(std::string_view op, const Tensor& tensor);
 /// A tensor made of data from the host.
 Tensor tensor_of(Array array);
-/// Another tensor with the same value, and with the same history if gradients are on.
+/// A tensor with the same value in a storage of its own, and with the same history if gradients are on.
 Tensor new_handle(const Tensor& tensor);
-/// Whether a tensor's value in a recording was computed there from values that need a gradient.
-bool has_pending_history(const TensorImpl& tensor);
+/// Has a view follow its base, before its `edge` or its `carrier` is looked at.
+void update_history(const Tensor& tensor);
+/// Whether its memory takes writes.
+bool is_writable(const TensorImpl& tensor);
 
 }  // namespace warmfuse::runtime

@@ -2,149 +2,49 @@
 
 #include <algorithm>
 #include <cstring>
-#include <unordered_map>
 
 #include "runtime/events.h"
-#include "support/error.h"
 
 namespace warmfuse::runtime {
 namespace {
-
-constexpr std::string_view changes_argument = "it changes a tensor in place that is also an argument";
 
 template <class T>
 bool same_object(const std::weak_ptr<T>& a, const std::weak_ptr<T>& b) {
   return !a.owner_before(b) && !b.owner_before(a);
 }
 
+bool same_steps(const View& a, const View& b) {
+  return std::ranges::equal(steps_of(a), steps_of(b), [](const ViewStep* one, const ViewStep* other) {
+    return one->op == other->op && one->shape == other->shape && one->attrs == other->attrs;
+  });
+}
+
 }  // namespace
 
-/// Gives each tensor of a recorded call its ref.
-class Replay::Planner {
- public:
-  explicit Planner(Replay& replay) : replay_(replay) {}
-
-  int add(const TensorImpl* tensor, Ref ref) {
-    ref.strides = tensor->array.strides;
-    ref.numel = tensor->array.shape.numel();
-    ref.device = tensor->array.device;
-    ref.history = history_of(*tensor);
-    ref.is_view = tensor->is_view;
-    ref.pinned = tensor->pinned;
-    ref.written = tensor->is_pending();
-    replay_.refs_.push_back(std::move(ref));
-    return known_[tensor] = static_cast<int>(replay_.refs_.size()) - 1;
-  }
-
-  int ref_of(const TensorPtr& tensor) {
-    if (!tensor) return -1;
-    if (const auto found = known_.find(tensor.get()); found != known_.end()) return found->second;
-    if (!tensor->array.buffer) return add(tensor.get(), {});
-
-    return add(tensor.get(), {.kind = Ref::Kind::Captured, .captured = tensor, .epoch = tensor->epoch});
-  }
-
-  int known(const TensorImpl* tensor) const { return known_.at(tensor); }
-
- private:
-  Replay& replay_;
-  std::unordered_map<const TensorImpl*, int> known_;
-};
+void move_to_argument(TensorImpl& view, const TensorPtr& argument) {
+  view.storage = argument->storage;
+  if (argument->view) view.view = view.storage->joined(argument->view, view.view);
+}
 
 Replay::History Replay::history_of(const TensorImpl& tensor) {
   return !tensor.edge ? History::None : tensor.edge.is_leaf() ? History::Leaf : History::Computed;
 }
 
-Replay::Replay(const Segment& segment, const Watcher& watcher, const Tensors& arguments, const Tensors& stand_ins,
-               const std::vector<Tensor*>& results, Skeleton skeleton)
-    : cells_(watcher.cells.begin(), watcher.cells.end()), skeleton_(std::move(skeleton)) {
-  const Recording& r = recording();
-
-  Planner planner(*this);
-  for (int i = 0; i < std::ssize(arguments); ++i) {
-    if (arguments[i].impl()->is_pending()) forbid_replay(changes_argument);
-    Ref ref{.kind = Ref::Kind::Argument, .index = i};
-    if (watcher.differentiates && stand_ins[i].impl()->edge) ref.leaf = stand_ins[i].impl()->edge.node;
-    planner.add(stand_ins[i].impl().get(), std::move(ref));
-  }
-
-  // The references to each new tensor that a replay would make too.
-  std::unordered_map<const TensorImpl*, long> expected;
-  for (const Watcher::Slot& slot : watcher.slots) {
-    const TensorPtr owner = slot.owner.lock();
-    if (!owner) continue;
-    SlotUse& use = slots_.emplace_back(
-        SlotUse{.owner = planner.ref_of(owner), .filled_before = {}, .after = {}, .after_check = slot.after_check});
-    if (slot.read && owner->array.buffer) use.filled_before = slot.found != nullptr;
-    if (slot.found) planner.add(slot.found.get(), {.kind = Ref::Kind::Gradient, .index = use.owner});
-  }
-  auto use = slots_.begin();
-  for (const Watcher::Slot& slot : watcher.slots) {
-    const TensorPtr owner = slot.owner.lock();
-    if (!owner) continue;
-    if (slot.written) use->after = planner.ref_of(owner->grad.impl());
-    ++expected[owner->grad.impl().get()];
-    ++use;
-  }
-  for (const Tensor* result : results) {
-    results_.push_back(planner.ref_of(result->impl()));
-    ++expected[result->impl().get()];
-  }
-  for (const auto& [leaf, required_before] : watcher.toggles) {
-    const int index = planner.ref_of(leaf);
-    refs_[index].history = required_before ? History::Leaf : History::None;
-    refs_[index].collects_after = static_cast<bool>(leaf->edge);
-  }
-  for (const std::weak_ptr<TensorImpl>& made_view : watcher.made_views) {
-    const TensorPtr tensor = made_view.lock();
-    if (!tensor) continue;
-    Ref& ref = refs_[planner.ref_of(tensor)];
-    ref.is_view = false;
-    ref.becomes_view = true;
-  }
-  for (const TensorPtr& input : r.input_tensors) ++expected[input.get()];
-  for (const Tensor& stand_in : stand_ins) {
-    constexpr long own_references = 2;  // In this list, and in the arguments that the body was given.
-    if (stand_in.impl().use_count() > own_references + expected[stand_in.impl().get()])
-      forbid_replay("it keeps an argument in an outside variable");
-  }
-  if (!segment.compiled) return;
-
-  program_ = segment.compiled->id;
-  renames_ = segment.renames;
-  scalars_ = segment.scalars;
-  random_slots_ = r.random_slots;
-  random_salts_ = r.random_salts;
-  splits_ = segment.splits;
-  for (std::size_t i = 0; i < segment.inputs.size(); ++i) {
-    inputs_.push_back(
-        {.ref = planner.ref_of(r.input_tensors[i]), .data = r.input_tensors[i] ? Array() : segment.inputs[i]});
-  }
-  for (const TensorPtr& output : segment.outputs) {
-    if (!output->array.buffer && output.use_count() > 1 + expected[output.get()]) {
-      forbid_replay(fmt::format("it keeps a new {}{} in an outside variable; return it, or write it there with copy_",
-                                output->array.dtype, output->array.shape));
-    }
-    outputs_.push_back(planner.ref_of(output));
-  }
-  for (const TensorPtr& tensor : segment.updated) updated_.push_back(planner.ref_of(tensor));
-  for (const TensorImpl* tensor : segment.spent) spent_.push_back(planner.known(tensor));
-  if (!segment.sources.empty()) {
-    for (const Recording::Source& source : r.sources) sources_.push_back(planner.ref_of(source.tensor.lock()));
-  }
-  for (const Recording::Pending& pending : r.pending) {  // A guard is about the history that a call starts with.
-    const TensorPtr tensor = pending.tensor.lock();
-    if (tensor && pending.previous_edge && !pending.previous_edge.is_leaf())
-      refs_[planner.known(tensor.get())].history = History::Computed;
-  }
+bool Replay::holds(const Ref& ref, const TensorImpl& tensor) {
+  if (ref.node && ref.node->lock() != tensor.edge.node) return false;
+  if (ref.kind == Ref::Kind::Argument) return true;
+  if (ref.kind == Ref::Kind::Gradient && ref.numel != tensor.shape().numel()) return false;
+  const Storage& storage = *tensor.storage;
+  return (ref.kind != Ref::Kind::Captured || ref.epoch == tensor.epoch.load(std::memory_order_relaxed)) &&
+         !storage.is_pending() && storage.array.buffer && ref.view == tensor.view &&
+         ref.strides == storage.array.strides && ref.pinned == storage.pinned &&
+         ref.writable == (storage.unwritable == nullptr) && !tensor.is_outdated() && ref.history == history_of(tensor);
 }
 
-bool Replay::holds(const Ref& ref, const TensorImpl& tensor) {
-  if (ref.kind == Ref::Kind::Argument) return !ref.leaf || ref.leaf->lock() == tensor.edge.node;
-  if (ref.kind == Ref::Kind::Gradient && ref.numel != tensor.array.shape.numel()) return false;
-  return (ref.kind != Ref::Kind::Captured || ref.epoch == tensor.epoch.load(std::memory_order_relaxed)) &&
-         !tensor.is_pending() && tensor.array.buffer && ref.strides == tensor.array.strides &&
-         ref.history == history_of(tensor) && ref.pinned == tensor.pinned && ref.is_view == tensor.is_view;
+bool Replay::hides_write(const Storage& written, std::size_t position, const Ref& argument, const Storage& read) {
+  if (position >= argument.last_read) return false;
+  return &written == &read ||
+         (written.shares_memory() && read.shares_memory() && written.array.buffer->overlaps(*read.array.buffer));
 }
 
 std::optional<std::vector<TensorPtr>> Replay::resolve(const std::vector<Tensor*>& arguments,
@@ -172,9 +72,9 @@ std::optional<std::vector<TensorPtr>> Replay::resolve(const std::vector<Tensor*>
                              : ref.kind == Ref::Kind::Captured ? "a captured tensor, or a handle to it"
                                                                : "a gradient";
     if (!tensor || !holds(ref, *tensor)) return differs(what);
-    if (ref.written &&
-        std::ranges::any_of(arguments, [&](const Tensor* argument) { return argument->impl() == tensor; })) {
-      return differs(what);  // Recording again reports it.
+    for (std::size_t i = 0; ref.written && i < arguments.size(); ++i) {
+      if (hides_write(*tensor->storage, *ref.written, refs_[i], *tensors[i]->storage))
+        return differs(what);  // Recording again reports it.
     }
     tensors.push_back(std::move(tensor));
   }
@@ -186,6 +86,41 @@ std::optional<std::vector<TensorPtr>> Replay::resolve(const std::vector<Tensor*>
   return tensors;
 }
 
+TensorPtr Replay::make_fresh(const Ref& ref, const std::vector<TensorPtr>& tensors) const {
+  TensorPtr tensor =
+      make_impl(ref.blank ? std::make_shared<Storage>(*ref.blank) : tensors[ref.index]->storage, ref.view);
+  if (!ref.blank && refs_[ref.index].kind == Ref::Kind::Argument) move_to_argument(*tensor, tensors[ref.index]);
+  if (ref.base >= 0) tensor->base = base_or_itself(tensors[ref.base]);
+  tensor->retains_grad = ref.retains_grad;
+  if (ref.history == History::Leaf) set_collects_gradient(tensor, true);
+  return tensor;
+}
+
+void Replay::fill_segment(Segment& segment, const std::vector<TensorPtr>& tensors) const {
+  if (trace::enabled()) segment.renames = renames_;
+  segment.scalars = scalars_;
+  for (std::size_t i = 0; i < random_slots_.size(); ++i)
+    segment.scalars[random_slots_[i]] = next_random_key() ^ random_salts_[i];
+  segment.splits = splits_;
+  segment.inputs.reserve(inputs_.size());
+  for (const auto& [ref, of_view, data] : inputs_) {
+    if (ref >= 0 && tensors[ref]->view && (of_view || refs_[ref].kind == Ref::Kind::Argument)) {
+      segment.inputs.push_back(array_of("replay", Tensor(tensors[ref])));
+    } else {
+      segment.inputs.push_back(ref < 0 ? data : tensors[ref]->storage->array);
+    }
+  }
+  for (const int ref : sources_)
+    segment.sources.push_back(ref < 0 ? Edge() : tensors[ref]->edge ? tensors[ref]->edge : tensors[ref]->own_leaf);
+  for (const auto& [storage, view, tensor] : outputs_) {
+    segment.outputs.push_back({.storage = storage < 0 ? nullptr : tensors[storage]->storage,
+                               .view = view,
+                               .tensor = tensor < 0 ? nullptr : tensors[tensor]});
+  }
+  for (const int ref : updated_) segment.updated.push_back(tensors[ref]->storage);
+  for (const int ref : spent_) segment.spent.push_back(tensors[ref]);
+}
+
 std::optional<std::any> Replay::run(std::vector<TensorPtr> tensors, const std::shared_ptr<Account>& account) const {
   ReusedSegment segment;
   if (program_) {
@@ -194,49 +129,40 @@ std::optional<std::any> Replay::run(std::vector<TensorPtr> tensors, const std::s
     note_hit(account.get(), &Stats::hits, *program_);
   }
   for (std::size_t i = 0; i < refs_.size(); ++i) {
-    if (refs_[i].kind != Ref::Kind::Fresh) continue;
-    tensors[i] = std::make_shared<TensorImpl>();
-    tensors[i]->array.device = refs_[i].device;
-    tensors[i]->is_view = refs_[i].is_view;
-    if (refs_[i].history == History::Leaf) set_collects_gradient(tensors[i], true);
+    const Ref& ref = refs_[i];
+    if (ref.kind == Ref::Kind::Fresh) tensors[i] = make_fresh(ref, tensors);
+    if (ref.replaces_history) ++tensors[i]->histories;
+    if (!ref.collects_after) continue;
+    set_collects_gradient(tensors[i], true);  // It may be a source in between, and need its node.
+    set_collects_gradient(tensors[i], *ref.collects_after);
   }
   // First, as when recording: the old gradients' memory is then free for the new ones.
   std::vector<ReplacedGrad> replaced;
   for (const SlotUse& slot : slots_) {
     if (!slot.after) continue;
-    Tensor& grad = tensors[slot.owner]->grad;
-    if (slot.after_check && grad.defined() && grad.impl()->array.buffer)
-      replaced.push_back({.owner = tensors[slot.owner], .grad = grad.impl()->array});
+    if (slot.after_check) note_replaced(tensors[slot.owner], replaced);
     const Tensor next(*slot.after < 0 ? nullptr : tensors[*slot.after]);
-    grad = next;
-  }
-  for (std::size_t i = 0; i < refs_.size(); ++i) {
-    if (refs_[i].becomes_view) tensors[i]->is_view = true;
-    if (!refs_[i].collects_after) continue;
-    set_collects_gradient(tensors[i], true);  // It may be a source in between, and need its node.
-    set_collects_gradient(tensors[i], *refs_[i].collects_after);
+    tensors[slot.owner]->grad = next;
   }
 
   if (program_) {
     segment.account = account;
-    if (trace::enabled()) segment.renames = renames_;
-    segment.scalars = scalars_;
-    for (std::size_t i = 0; i < random_slots_.size(); ++i)
-      segment.scalars[random_slots_[i]] = next_random_key() ^ random_salts_[i];
-    segment.splits = splits_;
-    segment.inputs.reserve(inputs_.size());
-    for (const Input& input : inputs_) segment.inputs.push_back(input.ref < 0 ? input.data : tensors[input.ref]->array);
-    for (const int ref : sources_)
-      segment.sources.push_back(ref < 0 ? Edge() : tensors[ref]->edge ? tensors[ref]->edge : tensors[ref]->own_leaf);
-    for (const int ref : outputs_) segment.outputs.push_back(tensors[ref]);
-    for (const int ref : updated_) segment.updated.push_back(tensors[ref]);
-    for (const int ref : spent_) segment.spent.push_back(tensors[ref].get());
     try {
+      fill_segment(segment, tensors);
       runtime::run(segment);
     } catch (...) {
       restore(replaced);
       throw;
     }
+  }
+  for (std::size_t i = 0; i < refs_.size(); ++i) {
+    const Ref& ref = refs_[i];
+    if (ref.base < 0 && !ref.replaces_history) continue;
+    TensorImpl& tensor = *tensors[i];
+    if (ref.loses_history && !tensor.edge.is_leaf()) tensor.edge = {};
+    if (ref.base < 0 && !tensor.has_base()) continue;
+    set_base(tensor, tensor.base);
+    if (ref.ends_outdated) --tensor.base_histories;
   }
 
   std::any result = skeleton_.value;
@@ -257,7 +183,7 @@ std::string Replay::difference_from(const Replay& fresh) const {
     }
   }
   const auto same_ref = [](const Ref& a, const Ref& b) {
-    return a.kind == b.kind && a.index == b.index && same_object(a.captured, b.captured);
+    return a.kind == b.kind && a.index == b.index && same_object(a.captured, b.captured) && same_steps(a.view, b.view);
   };
   const auto same_input = [](const Input& a, const Input& b) {
     return a.ref == b.ref &&
@@ -266,6 +192,8 @@ std::string Replay::difference_from(const Replay& fresh) const {
   };
   if (!std::ranges::equal(refs_, fresh.refs_, same_ref) || results_ != fresh.results_)
     return "the body now uses other tensors";
+  if (!std::ranges::equal(outputs_, fresh.outputs_, same_steps, &Output::view, &Output::view))
+    return "the body now writes other elements";
   if (!std::ranges::equal(inputs_, fresh.inputs_, same_input)) return "the body now makes a tensor of other data";
   const auto structure = [](Skeleton skeleton) {
     detail::Leaves leaves;
@@ -279,7 +207,7 @@ bool Replay::is_dead() const {
   return std::ranges::any_of(cells_, [](const auto& cell) { return cell.first.expired(); }) ||
          std::ranges::any_of(refs_, [](const Ref& ref) {
            const TensorPtr captured = ref.captured.lock();
-           return (ref.leaf && ref.leaf->expired()) ||
+           return (ref.node && ref.node->expired()) ||
                   (ref.kind == Ref::Kind::Captured && (!captured || captured->epoch != ref.epoch));
          });
 }

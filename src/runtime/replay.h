@@ -46,20 +46,31 @@ class Replay {
   struct Ref {
     enum class Kind : std::uint8_t { Argument, Captured, Gradient, Fresh };
     Kind kind = Kind::Fresh;
-    /// The argument's number, or the ref whose gradient it is.
+    /// The argument's number, the ref whose gradient it is, or the first ref in a fresh tensor's storage.
     int index = 0;
     std::weak_ptr<TensorImpl> captured = {};
     std::uint32_t epoch = 0;
-    /// For an argument: the leaf that it must be, if the body differentiates.
-    std::optional<std::weak_ptr<GradNode>> leaf = {};
+    /// The history that it must have, if the body differentiates.
+    std::optional<std::weak_ptr<GradNode>> node = {};
+    View view = {};
     Shape strides = {};
     std::int64_t numel = 0;  ///< Of all that a ref can name, only a sparse gradient varies in it.
-    Device device = {};
     History history = History::None;
-    bool is_view = false;
     bool pinned = false;
-    bool written = false;
-    bool becomes_view = false;
+    bool writable = true;
+
+    /// For a fresh tensor: its storage without elements, unless an earlier ref has that; and the ref of its base.
+    std::shared_ptr<const Storage> blank = {};
+    int base = -1;
+    bool retains_grad = false;
+
+    /// In the order of the pending storages: where its own comes, and for an argument, how many its last read saw.
+    std::optional<std::size_t> written = {};
+    std::size_t last_read = 0;
+    /// What the call does to its history.
+    bool replaces_history = false;
+    bool loses_history = false;
+    bool ends_outdated = false;
     /// What the body's last `requires_grad_` left it with.
     std::optional<bool> collects_after = {};
   };
@@ -72,11 +83,21 @@ class Replay {
   };
   struct Input {
     int ref;  ///< -1 for data that the body supplied.
+    bool of_view;
     Array data;
+  };
+  struct Output {
+    int storage;
+    View view;
+    int tensor;
   };
 
   static History history_of(const TensorImpl& tensor);
   static bool holds(const Ref& ref, const TensorImpl& tensor);
+  /// Whether the body reads an argument after writing its memory, which the stand-in would not show.
+  static bool hides_write(const Storage& written, std::size_t position, const Ref& argument, const Storage& read);
+  TensorPtr make_fresh(const Ref& ref, const std::vector<TensorPtr>& tensors) const;
+  void fill_segment(Segment& segment, const std::vector<TensorPtr>& tensors) const;
 
   std::optional<cache::Key> program_;
   exec::ModuleRenames renames_;
@@ -84,17 +105,20 @@ class Replay {
   std::vector<Ref> refs_;
   std::vector<SlotUse> slots_;
   std::vector<Input> inputs_;
+  std::vector<Output> outputs_;
   std::vector<Bits> scalars_;
   std::vector<int> random_slots_;
   std::vector<std::uint64_t> random_salts_;
   std::vector<int> splits_;
   // Indices into refs_.
   std::vector<int> sources_;
-  std::vector<int> outputs_;
   std::vector<int> updated_;
   std::vector<int> spent_;
   std::vector<int> results_;
   Skeleton skeleton_;
 };
+
+/// Makes a view of a stand-in the same view of the argument that it stood for.
+void move_to_argument(TensorImpl& view, const TensorPtr& argument);
 
 }  // namespace warmfuse::runtime

@@ -12,16 +12,12 @@
 namespace warmfuse::runtime {
 namespace {
 
-constexpr long own_references = 2;  // To the buffer of a tensor that is written: the tensor's and the segment's.
+constexpr long own_references = 2;  // To the buffer of a storage that is updated: its own and the segment's.
 
 /// Tensors that another library gave may lie in the same memory, each with a buffer of its own.
 void part_from_inputs(const exec::Buffer& written, std::vector<Array>& inputs) {
   for (Array& input : inputs) {
-    const exec::Buffer& read = *input.buffer;
-    if (&read != &written && input.device.is_cpu() && read.data() < written.data() + written.size() &&
-        written.data() < read.data() + read.size()) {
-      input = input.copy_to(input.device);
-    }
+    if (input.buffer.get() != &written && input.buffer->overlaps(written)) input = input.copy_to(input.device);
   }
 }
 
@@ -33,7 +29,7 @@ class Arguments {
     for (std::size_t i = 0; i < segment.updated.size(); ++i) {
       if (segment.updated[i]->array.buffer.use_count() > own_references ||
           std::ranges::binary_search(compiled.kept_inputs, compiled.updated_inputs[i])) {
-        unshare(*segment.updated[i]);
+        segment.updated[i]->unshare();
       }
       if (segment.updated[i]->shares_memory()) part_from_inputs(*segment.updated[i]->array.buffer, segment.inputs);
     }
@@ -69,8 +65,8 @@ void queue_on_gpu(const Segment& segment, std::span<exec::Address> frame,
   for (const int input : compiled.read_inputs) segment.inputs[input].check_computed();
   const exec::RunNumber number = compiled.core->run(frame, segment.scalars);
   for (const auto& result : results) result->set_origin(number);
-  for (const TensorPtr& tensor : segment.updated) {
-    if (tensor->array.buffer->is_void()) tensor->array.buffer->set_origin(number);  // It has been overwritten whole.
+  for (const StoragePtr& storage : segment.updated) {
+    if (storage->array.buffer->is_void()) storage->array.buffer->set_origin(number);  // It has been overwritten whole.
   }
 }
 
@@ -107,7 +103,7 @@ std::vector<Array> run_core(const Segment& segment, const exec::Core& core, std:
   return arrays;
 }
 
-/// The outputs, each on the device of its tensor, and then the saved values.
+/// The outputs that storages take, each on the device of its own, and then the saved values.
 std::vector<Array> compute(Segment& segment) {
   const Compiled& compiled = *segment.compiled;
   Arguments arguments(segment, compiled.core ? compiled.core->result_bytes().size() : 0);
@@ -115,57 +111,75 @@ std::vector<Array> compute(Segment& segment) {
       compiled.core ? run_core(segment, *compiled.core, arguments.frame)
                     : run_on_oracle(compiled.saving_program(),
                                     std::span(arguments.frame).subspan(exec::first_input_slot), segment.scalars);
-  for (std::size_t i = 0; i < segment.outputs.size(); ++i) {
-    const Device home = segment.outputs[i]->array.device;
-    // A result such as a clone may be its input as it is, but only a view may change with another library's writes.
-    if (home != compiled.device || (arrays[i].buffer->is_shared() && !segment.outputs[i]->is_view))
-      arrays[i] = arrays[i].copy_to(home);
+  auto array = arrays.begin();
+  for (const Segment::Output& output : segment.outputs) {
+    if (!output.storage) continue;
+    // A result may be its input as it is, and must not change with another library's writes.
+    const Device home = output.storage->array.device;
+    if (home != compiled.device || array->buffer->is_shared()) *array = array->copy_to(home);
+    ++array;
   }
   arguments.write_back();
   return arrays;
 }
 
-void run_and_assign(Segment& segment) {
+void assign_histories(Segment& segment, std::vector<Array> saved) {
   const Compiled& compiled = *segment.compiled;
-  std::vector<Array> arrays = compute(segment);
-  for (std::size_t i = 0; i < segment.outputs.size(); ++i) {
-    TensorImpl& tensor = *segment.outputs[i];
-    if (tensor.shares_memory()) {  // No update could write it, as it is strided or has a history.
-      if (tensor.array.buffer.use_count() > own_references || !compiled.kept_inputs.empty()) unshare(tensor);
-      tensor.array.overwrite_elements(arrays[i]);
-    } else {
-      tensor.array = std::move(arrays[i]);
-    }
-  }
-  for (const auto* written : {&segment.outputs, &segment.updated}) {
-    for (const TensorPtr& tensor : *written) {
-      if (!tensor->edge.is_leaf()) tensor->edge = {};  // That was the history of its old value.
-    }
-  }
   if (!segment.spent.empty()) {
     const Edge spent = spent_edge(segment.sources, compiled.device);
-    for (TensorImpl* const tensor : segment.spent) tensor->edge = spent;
+    for (const TensorPtr& tensor : segment.spent) tensor->edge = spent;
   }
   if (compiled.needs.outputs.empty()) return;
+  const std::shared_ptr<GradNode> node = make_segment_node(segment, std::move(saved));
+  for (int i = 0; i < std::ssize(compiled.needs.outputs); ++i) {
+    const TensorPtr& tensor = segment.outputs[compiled.needs.outputs[i].position].tensor;
+    tensor->edge = {node, i};
+    if (tensor->retains_grad) node->retained.push_back({i, tensor});
+  }
+}
 
-  arrays.erase(arrays.begin(), arrays.begin() + std::ssize(segment.outputs));
-  const std::shared_ptr<GradNode> node = make_segment_node(segment, std::move(arrays));
-  for (int i = 0; i < std::ssize(compiled.needs.outputs); ++i)
-    segment.outputs[compiled.needs.outputs[i].position]->edge = {node, i};
+/// An output that no update could write, and that must go where its storage's elements are.
+struct LateWrite {
+  const Segment::Output* output;
+  Array value;
+};
+
+/// Comes last, so that as few as possible still hold the old values.
+void copy_into_place(std::span<LateWrite> writes) {
+  for (auto& [output, value] : writes) {
+    if (value.buffer == output->storage->array.buffer) value = value.dense_copy();
+  }
+  for (const auto& [output, value] : writes) {
+    if (output->storage->array.buffer.use_count() > 1) output->storage->unshare();
+    output->storage->window(output->view).value().overwrite_elements(value);
+  }
+}
+
+void run_and_assign(Segment& segment) {
+  std::vector<Array> arrays = compute(segment);
+  std::vector<LateWrite> late;
+  auto array = arrays.begin();
+  for (const Segment::Output& output : segment.outputs) {
+    if (!output.storage) continue;
+    if (output.view || output.storage->shares_memory()) {
+      late.push_back({&output, std::move(*array++)});
+    } else {
+      output.storage->array = std::move(*array++);
+    }
+  }
+  arrays.erase(arrays.begin(), array);
+  assign_histories(segment, std::move(arrays));
+  if (late.empty()) return;
+  segment.inputs.clear();
+  copy_into_place(late);
 }
 
 }  // namespace
 
-void unshare(TensorImpl& tensor) {
-  if (!tensor.pinned) {
-    tensor.array = tensor.array.copy_to(tensor.array.device);
-    return;
-  }
-  exec::Buffer& shared = *tensor.array.buffer;
-  auto own = std::make_shared<exec::Buffer>(shared.size(), tensor.array.device);
-  own->copy_from(shared, 0, 0, shared.size());
-  std::swap(*own, shared);
-  tensor.array.buffer = std::move(own);
+Tensor Segment::add_output(Device device) {
+  Tensor tensor = make_tensor({.device = device});
+  outputs.push_back({.storage = tensor.impl()->storage, .tensor = tensor.impl()});
+  return tensor;
 }
 
 void run(Segment& segment) {

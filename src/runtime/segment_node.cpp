@@ -3,6 +3,7 @@
 #include <ranges>
 #include <utility>
 
+#include "ir/layout.h"
 #include "runtime/events.h"
 #include "runtime/recorder.h"
 #include "runtime/segment.h"
@@ -59,7 +60,7 @@ class SegmentNode final : public GradNode {
         renames_(segment.renames),
         arrow_(trace::enabled() ? trace::flow_start(arrow_name) : 0) {
     for (int i = 0; i < results(); ++i) {
-      const Device home = segment.outputs[needs().outputs[i].position]->array.device;
+      const Device home = segment.outputs[needs().outputs[i].position].tensor->device();
       if (home != forward_->device) moved_outputs_.emplace(i, home);
     }
     for (const ir::Id id : needs().unrepeatable) {
@@ -68,6 +69,11 @@ class SegmentNode final : public GradNode {
     }
     inputs_.reserve(forward_->kept_inputs.size());
     for (const int input : forward_->kept_inputs) inputs_.push_back(std::move(segment.inputs[input]));
+    for (std::vector<Array>* arrays : {&inputs_, &saved}) {
+      for (Array& array : *arrays) {
+        if (array.buffer->may_change()) array = array.copy_to(array.device);
+      }
+    }
     if (!inputs_.empty() || !saved.empty()) lease_.emplace(std::move(saved), account_);
   }
 
@@ -105,6 +111,12 @@ class SegmentNode final : public GradNode {
     return forward_->program().outputs[needs().outputs[output].position];
   }
 
+  bool only_takes_views() const {
+    return std::ranges::all_of(forward_->program().nodes, [](const ir::Node& node) {
+      return node.op == ir::Op::Input || (kind(node.op) == ir::OpKind::View && node.op != ir::Op::Replicate);
+    });
+  }
+
   /// Ends the lease. While the graph of some output is whole, the inputs stay, to compute it again from.
   void release(const std::vector<bool>& spends) {
     if (inputs_.empty() && !lease_) return;  // It keeps nothing, so it can run any number of times.
@@ -114,24 +126,30 @@ class SegmentNode final : public GradNode {
   }
 
   Tensors differentiate(const Visit& visit, std::vector<ir::Id> wanted, bool releases) {
-    end_segment("its backward pass goes on into history from before the call");
+    // A view that was taken before the call needs nothing from then, and so becomes a part of the call.
+    const bool joins_call = recording().depth > 0 && !visit.create_graph && only_takes_views();
+    if (!joins_call) end_segment("its backward pass goes on into history from before the call");
+    const bool is_recorded = joins_call || visit.recorded;
     ir::BackwardRequest request{.seeds = {},
                                 .wanted = std::move(wanted),
                                 .use_saved = lease_ && (!visit.create_graph || !needs().unrepeatable.empty()),
                                 .create_graph = visit.create_graph};
-    std::vector<const TensorImpl*> seeds;
+    Tensors seeds;
+    std::vector<Array> seed_arrays;
     for (int i = 0; i < outputs(); ++i) {
       if (!visit.grads[i].defined()) continue;
       if (i < results() ? spent_[i] : !lease_) fail_spent();
-      const Array& grad = array_of("backward", visit.grads[i]);
-      seeds.push_back(visit.grads[i].impl().get());
+      const Tensor& seed = seeds.emplace_back(visit.grads[i]);
+      if (visit.create_graph) update_history(seed);
+      if (!is_recorded) seed_arrays.push_back(array_of("backward", seed));
       request.seeds.push_back({.output = output_id(i),
-                               .strides = grad.strides,
-                               .tracked = visit.create_graph && seeds.back()->edge,
+                               .strides = is_recorded ? ir::dense_strides(seed.shape()) : seed_arrays.back().strides,
+                               .tracked = visit.create_graph && seed.requires_grad(),
                                .whole = visit.whole[i]});
     }
 
-    if (visit.recorded) return record_backward(request, seeds, releases);
+    if (is_recorded) return record([&] { return record_backward(request, seeds, releases); });
+    if (visit.create_graph) end_segment("");  // For the seeds' histories.
     Segment segment;
     segment.compiled = backward_core(request);
     segment.renames = renames_;
@@ -142,25 +160,23 @@ class SegmentNode final : public GradNode {
     const ir::Id first_seed = forward_->program().size();
     segment.inputs.reserve(backward.inputs.size());
     for (const ir::Id id : backward.inputs)
-      segment.inputs.push_back(id >= first_seed ? seeds[id - first_seed]->array : kept(id));
+      segment.inputs.push_back(id >= first_seed ? seed_arrays[id - first_seed] : kept(id));
     if (visit.create_graph) {
       for (const ir::Id id : backward.sources) {
-        segment.sources.push_back(id >= first_seed ? seeds[id - first_seed]->edge : history_of(id));
+        segment.sources.push_back(id >= first_seed ? seeds[id - first_seed].impl()->edge : history_of(id));
       }
     }
     Tensors grads;
-    for (const int position : backward.gradients) {
-      grads.push_back(position < 0 ? Tensor() : Tensor(segment.outputs.emplace_back(std::make_shared<TensorImpl>())));
-    }
-    for (const TensorPtr& output : segment.outputs) output->array.device = forward_->device;
+    grads.reserve(backward.gradients.size());
+    for (const int position : backward.gradients)
+      grads.push_back(position < 0 ? Tensor() : segment.add_output(forward_->device));
     run(segment);
     if (releases) release(backward.spends);
     return grads;
   }
 
   /// Appends the backward program to the open recording.
-  Tensors record_backward(const ir::BackwardRequest& request, const std::vector<const TensorImpl*>& seeds,
-                          bool releases) {
+  Tensors record_backward(const ir::BackwardRequest& request, const Tensors& seeds, bool releases) {
     const CompiledPtr kept_program =
         obtain_program(content_of(request).finish(), [&] { return make_backward(request); });
     const ir::BackwardProgram* const backward = &kept_program->source;
@@ -175,8 +191,8 @@ class SegmentNode final : public GradNode {
     for (ir::Node node : backward->program.nodes) {
       if (node.op == ir::Op::Input) {
         const ir::Id id = *input++;
-        const Tensor tensor = make_tensor(id >= first_seed ? seeds[id - first_seed]->array : kept(id));
-        ids.push_back(record([&] { return value_of("backward", tensor).id; }));
+        const Tensor tensor = id >= first_seed ? seeds[id - first_seed] : make_tensor(kept(id));
+        ids.push_back(record([&] { return detach(value_of("backward", tensor)).id; }));
         continue;
       }
       for (ir::Id& operand : node.inputs) operand = ids[operand];

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <numeric>
 
 #include "ir/layout.h"
 #include "runtime/recorder.h"
@@ -13,21 +12,6 @@ namespace warmfuse {
 using namespace runtime;
 
 namespace {
-
-/// Whether each dimension steps over all the finer ones, so that no two elements have one address.
-bool elements_are_apart(const Array& array) {
-  if (array.shape.numel() == 0) return true;
-  Shape order = Shape::filled(array.shape.size(), 0);
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::sort(order, {}, [&](std::int64_t axis) { return std::abs(array.strides[axis]); });
-  std::int64_t span = 1;
-  for (const std::int64_t axis : order) {
-    if (array.shape[axis] == 1) continue;
-    if (std::abs(array.strides[axis]) < span) return false;
-    span += (array.shape[axis] - 1) * std::abs(array.strides[axis]);
-  }
-  return true;
-}
 
 void check_layout(std::string_view op, const SharedMemory& memory) {
   bool valid = memory.shape.size() == memory.strides.size();
@@ -56,10 +40,19 @@ Array array_in(std::string_view op, const SharedMemory& memory) {
   return array;
 }
 
-Array dense_copy_of(const Array& array) {
-  Array dense = Array::allocate(array.dtype, array.shape);
-  dense.overwrite_elements(array);
-  return dense;
+/// Gives a storage memory that it keeps, and that no other value has.
+void prepare_to_share(Storage& storage, const View& view) {
+  end_segment("");  // The recording may know the old memory.
+  const Array& array = storage.array;
+  const bool is_plain = array.elements_are_apart() && storage.window(view) &&
+                        std::ranges::none_of(array.strides, [](auto stride) { return stride < 0; });
+  if (!storage.pinned && (!is_plain || array.buffer->is_shared())) {
+    storage.array = array.dense_copy();
+  } else if (array.buffer.use_count() > 1) {
+    storage.unshare();
+  }
+  storage.pinned = true;
+  array.buffer->set_sharing(exec::Sharing::Lent);
 }
 
 }  // namespace
@@ -72,38 +65,33 @@ Tensor from_memory(const SharedMemory& memory) {
   forbid_replay("it takes memory from another library; pass that tensor as an argument");
   if (!can_share(memory)) fail("from_memory: the address is not a multiple of the size of {}", memory.dtype);
   Tensor tensor = make_tensor(array_in("from_memory", memory));
-  TensorImpl& impl = *tensor.impl();
-  impl.pinned = true;
-  impl.read_only = memory.read_only || !elements_are_apart(impl.array);
+  Storage& storage = *tensor.impl()->storage;
+  storage.pinned = true;
+  storage.set_nominal_strides(storage.array.strides);
+  if (memory.read_only || !storage.array.elements_are_apart())
+    storage.unwritable = "shared memory that is read-only or overlaps itself";
   return tensor;
 }
 
 Tensor copy_from_memory(const SharedMemory& memory) {
-  return tensor_of(dense_copy_of(array_in("copy_from_memory", memory)).on(default_device()));
+  return tensor_of(array_in("copy_from_memory", memory).dense_copy().on(default_device()));
 }
 
 SharedMemory share_memory(const Tensor& tensor) {
-  const Array& array = array_of("share_memory", tensor);
-  if (!array.device.is_cpu())
-    fail("share_memory: only the CPU's memory can be shared, and this is on {}; move it with to()", array.device);
-  TensorImpl& impl = *tensor.impl();
-  if (!impl.is_view && !impl.shares_memory()) {
-    end_segment("");  // The recording may know the old memory.
-    const bool is_plain =
-        elements_are_apart(array) && std::ranges::none_of(array.strides, [](auto s) { return s < 0; });
-    if (!impl.pinned && (!is_plain || array.buffer->is_shared())) {
-      impl.array = dense_copy_of(array);
-    } else if (array.buffer.use_count() > 1) {
-      unshare(impl);
-    }
-    impl.pinned = true;
-  }
-  if (!impl.is_view && !array.buffer->is_shared()) array.buffer->set_sharing(exec::Sharing::Lent);
+  constexpr std::string_view op = "share_memory";
+  if (const Device device = array_of(op, tensor).device; !device.is_cpu())
+    fail("{}: only the CPU's memory can be shared, and this is on {}; move it with to()", op, device);
+  const TensorImpl& impl = *tensor.impl();
+  Storage& storage = *impl.storage;
+  if (!storage.shares_memory()) prepare_to_share(storage, impl.view);
+  const Array array = array_of(op, tensor);
+  // A write would be lost on a copy, and would not go on from a snapshot to its original.
+  const bool takes_writes = is_writable(impl) && array.buffer == storage.array.buffer && storage.original.expired();
   return {.data = array.data(),
           .dtype = array.dtype,
           .shape = array.shape,
           .strides = array.strides,
-          .read_only = impl.is_view || impl.read_only,
+          .read_only = !takes_writes,
           .owner = array.buffer->keep_alive()};
 }
 

@@ -1,5 +1,6 @@
 #include "jit/cuda/backend.h"
-#include "runtime/recorder.h"
+#include "runtime/alias.h"
+#include "runtime/binding.h"
 #include "runtime/watcher.h"
 #include "support/error.h"
 #include "warmfuse/autograd.h"
@@ -15,12 +16,21 @@ void fill(const Array& array, Scalar value) {
   if (array.device.is_cuda()) array.overwrite_with(on_host);
 }
 
+/// Whether it is a snapshot, or a view that repeats elements or that nobody shares a storage with.
+bool is_better_alone(const TensorImpl& tensor) {
+  if (!tensor.storage->original.expired()) return true;
+  if (!tensor.view) return false;
+  const bool owns_base = tensor.base.use_count() == 1 && tensor.base->storage == tensor.storage;
+  return repeats_elements(tensor.view) ||
+         (tensor.storage.use_count() == (owns_base ? 2 : 1) && !tensor.storage->shares_memory());
+}
+
 }  // namespace
 
 Tensor make_state(const Shape& shape, DType dtype, Scalar value, Device device) {
   forbid_replay("it creates a module or an optimizer");
   Tensor state = make_tensor(Array::allocate(dtype, shape, device));
-  const Array& array = state.impl()->array;
+  const Array& array = state.impl()->storage->array;
   if (encode(value, dtype) == 0) {
     array.buffer->zero();
   } else {
@@ -28,29 +38,33 @@ Tensor make_state(const Shape& shape, DType dtype, Scalar value, Device device) 
   }
   // Behind a failure its first updates would be held back, and it would silently keep this value.
   if (device.is_cuda()) array.buffer->set_origin(exec::cuda::next_run(device));
-  state.impl()->pinned = true;
+  state.impl()->storage->pinned = true;
   return state;
 }
 
 void pin(const Tensor& tensor) {
   forbid_replay("it creates a module or an optimizer");
-  const Array& array = array_of("pin", tensor);
-  TensorImpl& impl = *tensor.impl();
-  // Another tensor may be pinned to the same buffer.
-  const bool is_borrowed = !impl.pinned && (array.buffer.use_count() > 1 || array.buffer->is_shared());
-  if (!impl.shares_memory() && (is_borrowed || !array.is_dense() || array.buffer->size() > array.bytes())) {
-    end_segment("");  // The recording may know the old layout.
-    Array dense = Array::allocate(array.dtype, array.shape);
-    tensor.read(array.dtype, {dense.data(), static_cast<std::size_t>(dense.bytes())});
-    impl.array = dense.on(array.device);
+  TensorImpl& impl = usable("pin", tensor);
+  if (impl.storage->is_pending()) end_segment("");
+  if (is_better_alone(impl)) {
+    end_segment("");
+    update_history(tensor);
+    move_to(impl, std::make_shared<Storage>(array_of("pin", tensor)), nullptr);
   }
-  impl.pinned = true;
-  impl.is_view = false;
+  Storage& storage = *impl.storage;
+  const Array& array = storage.array;
+  // Another storage may be pinned to the same buffer.
+  const bool is_borrowed = !storage.pinned && (array.buffer.use_count() > 1 || array.buffer->is_shared());
+  if (!storage.shares_memory() && (is_borrowed || !array.is_dense() || array.buffer->size() > array.bytes())) {
+    end_segment("");  // The recording may know the old layout.
+    storage.array = array.dense_copy();
+  }
+  storage.pinned = true;
   impl.touch();
 }
 
 void set_state(const Tensor& state, Scalar value) {
-  const Array& array = impl_of("set_state", state).array;
+  const Array& array = impl_of("set_state", state).storage->array;
   if (recording().depth == 0 && array.buffer.use_count() == 1) return fill(array, value);
   const GradMode off(false);
   with_recording([&] { assign("set_state", state, runtime_scalar(value, array.dtype, array.shape)); });

@@ -46,25 +46,24 @@ Tensor& Tensor::operator=(Tensor&& other) & noexcept {
   return *this;
 }
 
-DType Tensor::dtype() const { return impl_of("dtype", *this).array.dtype; }
+DType Tensor::dtype() const { return impl_of("dtype", *this).dtype(); }
 
-const Shape& Tensor::shape() const { return impl_of("shape", *this).array.shape; }
+const Shape& Tensor::shape() const { return impl_of("shape", *this).shape(); }
 
 std::int64_t Tensor::size(std::int64_t dim) const {
-  const Shape& sizes = impl_of("size", *this).array.shape;
+  const Shape& sizes = impl_of("size", *this).shape();
   if (dim < -sizes.size() || dim >= sizes.size()) fail("size: dimension {} is out of range for {}", dim, sizes);
   return sizes[dim < 0 ? dim + sizes.size() : dim];
 }
 
 void Tensor::read_item(DType dtype, void* destination) const {
-  if (impl_of("item", *this).array.shape.numel() != 1)
-    fail("item: a tensor of shape {} is not a single element", shape());
+  if (impl_of("item", *this).shape().numel() != 1) fail("item: a tensor of shape {} is not a single element", shape());
   const Array array = runtime::array_of("item", *this).on(Device::cpu());
   store_element(destination, dtype, load_element(array.data(), array.dtype));
 }
 
 void Tensor::read(DType dtype, std::span<std::byte> destination) const {
-  const std::int64_t count = impl_of("read", *this).array.shape.numel();
+  const std::int64_t count = impl_of("read", *this).shape().numel();
   if (std::ssize(destination) % size_of(dtype) != 0 || std::ssize(destination) / size_of(dtype) != count)
     fail("read: {}{} does not take the {} bytes that were given", dtype, shape(), destination.size());
   const Array array = runtime::array_of("to_vector", *this).on(Device::cpu());

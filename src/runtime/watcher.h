@@ -48,8 +48,10 @@ class Watcher {
   std::unordered_map<std::shared_ptr<Tracked::Cell>, double> cells;
   std::vector<Slot> slots;
   std::vector<Toggle> toggles;
-  /// Tensors that refuse writes since the body ran, and did not before.
-  std::vector<std::weak_ptr<TensorImpl>> made_views;
+  /// The tensors that the body made, views among them.
+  std::vector<std::weak_ptr<TensorImpl>> made;
+  /// For the storage of each stand-in: how many storages were pending when it was last read.
+  std::unordered_map<const Storage*, std::size_t> argument_reads;
   bool differentiates = false;
   /// The body is a pipeline's, and is watched because it never runs as a whole.
   bool for_pipeline = false;

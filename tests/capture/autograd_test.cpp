@@ -126,7 +126,7 @@ TEST_P(Autograd, InPlaceOpsCarryHistory) {
   const Tensor x = tensor({1.0F, 2.0F, 3.0F}).requires_grad_();
   const auto f = function([&] {
     const Tensor y = x * 2;
-    const Tensor before = y.slice(0, 0, 2);
+    const Tensor before = y.slice(0, 0, 2).clone();
     y.mul_(x).assign_slice_(0, 0, 1, 7);
     return cat({y, before, grad(y.sum(), x)});
   });
@@ -238,11 +238,13 @@ TEST(AutogradErrors, NameTheCause) {
   EXPECT_FALSE(grad(x * 2, wide, {.allow_unused = true}).defined());
   expect_error([] { arange(3).requires_grad_(); }, "i64 cannot have a gradient");
   expect_error([&] { x.add_(1); }, "no_grad");
-  expect_error([] { ones({3}).slice(0, 1).zero_(); }, "assign_slice_");
+  expect_error([] { ones({1}).expand({3}).zero_(); }, "a view that repeats elements");
+  expect_error([&] { wide[0].zero_(); }, "a view of a leaf");
 
   CustomOp wrong = custom_cube;
+  wrong.forward = [](const Tensors& inputs) { return inputs; };
   wrong.backward = [](const Tensors&, const Tensors&, const Tensors&) { return Tensors{ones({2})}; };
-  expect_error([&] { wrong({x})[0].backward(); }, "cube: the gradient of f32[1] cannot be f32[2]");
+  expect_error([&] { wrong({wide})[0].sum().backward(); }, "cube: the gradient of f32[3] cannot be f32[2]");
   const Tensor y = x * 2;
   y.register_hook([](const Tensor& g) { return g.to(DType::Float64); });
   expect_error([&] { y.backward(); }, "a hook's result");

@@ -91,7 +91,7 @@ TEST(CaptureOnce, CapturedTensorsAreReadAndWrittenAfresh) {
   Tensor back = full({1}, 10.0);
   const auto f = once([&] { return total.add_(front); });
   EXPECT_TRUE(f().is_same(total));
-  const Tensor earlier = total.detach();
+  const Tensor earlier = total.clone();
   front.mul_(2);
   expect_values(f(), {3});
   expect_values(earlier, {1});

@@ -116,7 +116,7 @@ TEST(Fusion, AnUpdateWaitsForEveryReaderOfTheOldValue) {
   const auto expect_update = [&](const auto& next_of) {
     const Tensor before = w.clone();
     const Tensor old_sum = jit([&] {
-      const Tensor old = w.detach();
+      const Tensor old = runtime::tensor_of(runtime::value_of("old", w));  // Unlike a clone, no copy.
       w.copy_(next_of(old));
       return old.sum(0);
     })();

@@ -54,7 +54,7 @@ TEST_F(Execution, GraphsDrawFreshMasksFollowTheRateAndLeaveHeldResultsAlone) {
       trainer.optimizer->set_lr(0.01 * (i + 1));
       held.push_back(trainer.step_on_new_batch());
       held.push_back(trainer.model.parameters()[0].grad());
-      if (i % 5 == 0) held.push_back(trainer.model.parameters()[0].detach());
+      if (i % 5 == 0) held.push_back(trainer.model.state_dict()[0].second);
     }
     return held;
   };
@@ -178,7 +178,7 @@ TEST_F(Execution, AFailureLeavesATensorThatIsUpdatedByHandAsItWas) {
 // Each is updated in a copy that suits the GPU, which is written back whether or not the run fails.
 TEST_F(Execution, AFailureLeavesAMisalignedTensorAndOneOnTheCpuAsTheyWere) {
   const Tensor misaligned = tensor({0.0F, 1.0F, 2.0F, 3.0F});
-  runtime::Array& array = misaligned.impl()->array;
+  runtime::Array& array = misaligned.impl()->storage->array;
   array.shape = {2};
   array.byte_offset = sizeof(float);
   const Tensor on_cpu = misaligned.to(Device::cpu()).clone();

@@ -250,7 +250,7 @@ TEST(DataParallel, KeepsGradientsInOnePinnedBufferWithZerosBetween) {
   const dist::DataParallel parallel(model, {.coalesce = {.mode = dist::Grouping::Single}});
   optim::SGD optimizer(model.parameters(), {.lr = 0.1});
   const LossOf step = training_step(Compiling::StepOnce, std::cref(model), optimizer);
-  const auto address = [](const Tensor& parameter) { return parameter.grad().impl()->array.data(); };
+  const auto address = [](const Tensor& parameter) { return parameter.grad().impl()->storage->array.data(); };
   step(data.x[0], data.y[0]);
   const std::byte* const start = address(model.second.down.bias);
   const Tensor kept = model.second.down.bias.grad();
@@ -273,7 +273,7 @@ TEST(DataParallel, KeepsGradientsInOnePinnedBufferWithZerosBetween) {
   expect_values(kept, kept_values, 0);
 
   // A write to a gradient reaches the update.
-  const Tensor before = model.first.up.bias.detach();
+  const Tensor before = model.first.up.bias.detach().clone();
   model.first.up.bias.grad().zero_();
   optimizer.step();
   expect_close(model.first.up.bias, before, 0);
@@ -344,7 +344,7 @@ TEST(DataParallel, ABadLabelChangesNothing) {
   const auto loss_of = [&](const Tensor& x, const Tensor& y) { return cross_entropy(model(x), y); };
   const LossOf step = training_step(Compiling::StepOnce, loss_of, optimizer);
   step(ones({1, 3}), tensor({1}));
-  const Tensor before = model.weight.detach();
+  const Tensor before = model.weight.detach().clone();
   expect_error([&] { step(ones({1, 3}), tensor({9})); }, "cross_entropy");
   optimizer.step();
   expect_close(model.weight, before, 0);
@@ -411,7 +411,7 @@ TEST(DataParallel, RefusesWhatWouldLetRanksDrift) {
   model.q.requires_grad_(false);
   const dist::DataParallel parallel(model);
   expect_error([&] { const dist::DataParallel second(model); }, "\"p\" belongs to another DataParallel");
-  expect_error([&] { model.to(DType::Float64); }, "convert the model before");
+  expect_error([&] { model.p.set_data(ones({2, 2})); }, "a DataParallel has this");
   expect_error([&] { model.p.square().backward({}, true, true); }, "gradients with a history cannot be exchanged");
   model.p.square().backward();
   EXPECT_EQ(names_in(parallel.groups()), Names{{"p"}});
@@ -435,7 +435,7 @@ TEST(DataParallel, KeepsItsBackwardProgramsInTheCoreCache) {
   expect_close(model.p.grad(), 4 * model.p.detach());
 }
 
-TEST(DataParallel, RefusesAWriteToAGradientThatAnExchangeHasReplaced) {
+TEST(DataParallel, AGradientThatIsKeptAcrossAnExchangeStaysTheGradient) {
   const TwoNumbers model;
   const dist::DataParallel parallel(model);
   const std::function<void()> eager = [&] { model.p.square().backward(); };
@@ -450,10 +450,43 @@ TEST(DataParallel, RefusesAWriteToAGradientThatAnExchangeHasReplaced) {
     const Tensor kept = model.p.grad();
     kept.zero_();
     pass();
-    expect_error([&] { kept.zero_(); }, "cannot write");
-    expect_close(model.p.grad(), 2 * model.p.detach());
+    expect_close(kept, 2 * model.p.detach());
+    kept.mul_(3);
+    expect_close(model.p.grad(), 6 * model.p.detach());
   }
   EXPECT_EQ(once.stats().replays, 2);
+}
+
+TEST(DataParallel, AKeptViewOfAGradientShowsTheMeanOverTheRanks) {
+  const TwoNumbers model;
+  const dist::DataParallel parallel(model);
+  const auto pass = [&] { (model.p * (own_rank() + 1)).sum().backward(); };
+  const auto step = jit(
+      [&] {
+        model.zero_grad();
+        {
+          const auto paused = parallel.no_sync();
+          pass();
+        }
+        const Tensor kept = model.p.grad().view({-1});
+        pass();
+        kept.mul_(2);
+      },
+      {.capture = Capture::Once});
+  for (int call = 0; call < 3; ++call) {
+    step();
+    expect_values(model.p.grad(), {2.0 * (rank_count() + 1)});
+  }
+}
+
+TEST(DataParallel, GoesOnAfterItsModelIsConverted) {
+  TwoNumbers model;
+  const dist::DataParallel parallel(model);
+  const auto pass = jit([&] { (model.p * (own_rank() + 1)).sum().backward(); }, {.capture = Capture::Once});
+  pass();
+  model.to(DType::Float64);
+  pass();
+  expect_close(model.p.grad(), full(model.p.shape(), rank_count() + 1, DType::Float64));
 }
 
 }  // namespace

@@ -40,7 +40,7 @@ Tensors train_split_blocks(const Batches& data, const Layout& layout) {
     const bool by_columns = name.find(".up.") != std::string::npos;
     const bool is_split = by_columns || name.ends_with("down.weight");
     results.push_back(is_split ? all_gather(parameter.detach(), by_columns ? 0 : 1, layout.tensor)
-                               : parameter.detach());
+                               : parameter.detach().clone());
   }
   return results;
 }
@@ -250,7 +250,7 @@ TEST(Pipeline, EachStageComputesOnlyItsOwnOnAnyDevice) {
 
 TEST(Pipeline, KeepsASparseGradientSparse) {
   const nn::Embedding table(4, 1, {}, true);
-  const Tensor start = table.weight.detach();
+  const Tensor start = table.weight.detach().clone();
   optim::SGD optimizer(table.parameters(), {.lr = 1, .weight_decay = 1});
   dist::Pipeline pipeline([&](const Tensors& batch) { return table(batch[0]).sum(); }, {.micro_batches = 2});
   pipeline.step(optimizer, {tensor({1, 1, 3, 1})});

@@ -26,7 +26,7 @@ inline Tensor own_part(const Tensor& whole, std::int64_t dim = 0, const ProcessG
 inline Tensors train(const nn::Module& model, const std::function<Tensor(int step)>& step) {
   Tensors results;
   for (int i = 0; i < steps; ++i) results.push_back(step(i).detach());
-  for (const Tensor& parameter : model.parameters()) results.push_back(parameter.detach());
+  for (const Tensor& parameter : model.parameters()) results.push_back(parameter.detach().clone());
   return results;
 }
 

@@ -24,7 +24,7 @@ TEST(SparseAlone, HasTheDenseGradientHoweverItIsCompiled) {
       expect_close(table.weight.grad(), expected * times);
     }
   }
-  expect_error([&] { table.weight.grad().zero_(); }, "cannot write through a view");
+  expect_error([&] { table.weight.grad().zero_(); }, "cannot write to the dense form of a sparse gradient");
   expect_close(grad(loss(), table.weight), expected);
 
   const auto second = [&](bool sparse) {
@@ -58,7 +58,7 @@ TEST(SparseAlone, OptimizersUpdateOnlyTheRowsTouched) {
     const nn::Embedding table(6, 4, 5, true);
     const auto optimizer = make(table.parameters());
     // A dense table of just the rows 1 and 3, which every step touches.
-    const Tensor start = table.weight.detach();
+    const Tensor start = table.weight.detach().clone();
     const Tensor dense = index_select(start, 0, tensor({1, 3})).requires_grad_();
     const auto reference = make({dense});
     const auto step = [](optim::Optimizer& own, const Tensor& weight, const Tensor& rows) {
@@ -78,7 +78,7 @@ TEST(SparseAlone, OptimizersUpdateOnlyTheRowsTouched) {
     expect_close(index_select(table.weight, 0, others), index_select(start, 0, others), 0);
 
     // Momentum does not carry on a row that is no longer looked up.
-    const Tensor row = table.weight.detach()[3];
+    const Tensor row = table.weight.detach()[3].clone();
     sparse_step(tensor({0, 0, 0, 0}));
     expect_close(table.weight[3], row, 0);
     expect_error([&] { sparse_step(tensor({3, 6, 0, 0})); }, "embedding");

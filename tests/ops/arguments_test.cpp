@@ -202,8 +202,8 @@ TEST_F(Refusals, InPlaceUpdatesChangeNothing) {
   EXPECT_REFUSED(x.add_(ones({4, 2, 3})), "add_: cannot broadcast [4, 2, 3] to [2, 3]");
   EXPECT_REFUSED(x.copy_(x.t()), "copy_: cannot broadcast [3, 2] to [2, 3]");
   EXPECT_REFUSED(x.assign_slice_(1, 0, 2, x), "assign_slice_: cannot broadcast [2, 3] to [2, 2]");
-  EXPECT_REFUSED(x[0].zero_(), "assign_slice_");
-  EXPECT_REFUSED(ints.div_(2), "div_: cannot store a result of f32 in i64");
+  EXPECT_REFUSED(x[0].expand({2, 3}).zero_(), "zero_: cannot write to a view that repeats elements");
+  EXPECT_REFUSED(ints.div_(2), "div_: cannot store a result of f32[2, 3] in i64[2, 3]");
   EXPECT_REFUSED(ints.fill_(not_a_number), "fill_: nan does not fit in i64");
   expect_values(x, {1, 1, 1, 1, 1, 1});
   expect_values(ints, {1, 1, 1, 1, 1, 1});

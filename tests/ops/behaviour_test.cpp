@@ -118,14 +118,14 @@ TEST(Dropout, AttentionDropsWeightsAfterTheSoftmax) {
   expect_share((weights == 0) | (weights == 0.5), 1);
 }
 
-TEST(InPlace, UpdatesReachEveryHandleAndNoEarlierView) {
+TEST(InPlace, UpdatesReachEveryHandleAndView) {
   const Tensor x = tensor({1.0F, 2.0F, 3.0F});
   const Tensors handles = {x};
   const Tensor view = x.slice(0, 1);
   x.add_(1).mul_(tensor({1.0, 2.0, 3.0})).sub_(x[0]).div_(2);
   EXPECT_EQ(x.dtype(), DType::Float32);
   expect_values(handles[0], {0, 2, 5});
-  expect_values(view, {2, 3});
+  expect_values(view, {2, 5});
   x += 1;
   x *= 4;
   x -= 2;

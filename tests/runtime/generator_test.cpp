@@ -24,7 +24,7 @@ std::vector<std::string> draws_of_a_family() {
   return draws;
 }
 
-TEST(Generator, ForkedChildrenDrawTheirOwnNumbersWhichTheSeedRepeats) {
+TEST(Generator, ForkedChildrenDrawTheirOwnNumbersWhichTheSeedRepeatsOnCpu) {
   manual_seed(3);
   const std::string alone = next_draw();
   manual_seed(3);
@@ -37,7 +37,7 @@ TEST(Generator, ForkedChildrenDrawTheirOwnNumbersWhichTheSeedRepeats) {
   EXPECT_NE(draws_of_a_family().front(), draws.front());
 }
 
-TEST(Generator, TheChildrenOfAResumedRunDrawAsThoseOfAnUnbrokenOne) {
+TEST(Generator, TheChildrenOfAResumedRunDrawAsThoseOfAnUnbrokenOneOnCpu) {
   const TemporaryFolder folder;
   nn::Linear model(1, 1);
   optim::SGD optimizer(model.parameters());

@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <unordered_set>
 #include <utility>
 #include <vector>
 
@@ -18,6 +19,14 @@ namespace warmfuse {
 using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
 
 namespace nn {
+
+/// What a `load_state_dict` that is not strict has left out.
+struct IncompatibleKeys {
+  /// The module's names that the state lacks.
+  std::vector<std::string> missing_keys;
+  /// The state's names that the module lacks.
+  std::vector<std::string> unexpected_keys;
+};
 
 /// A tree of parameters, buffers and other modules. Derive from `ModuleOf`, which makes a module callable.
 ///
@@ -47,18 +56,18 @@ class Module {
   void zero_grad() const;
   /// Freezes or thaws every parameter.
   void requires_grad_(bool wanted = true) const;
-  /// Replaces each floating parameter and buffer with a converted one. Call it before making an optimizer.
+  /// Converts each floating parameter and buffer. It stays the same tensor, with its gradient, hooks and optimizer.
   void to(DType dtype);
   /// Likewise moves every parameter and buffer.
   void to(Device device);
 
-  /// The present values of parameters and buffers, under every name they have. Later updates leave them alone.
-  /// With `keep_vars`, the tensors themselves.
+  /// The present values of parameters and buffers, under every name they have. Later updates leave them alone,
+  /// but an in-place op on an entry writes the module too. With `keep_vars`, the tensors themselves.
   NamedTensors state_dict(bool keep_vars = false) const;
   /// Throws unless `load_state_dict` would succeed. Unless `strict`, names may be missing or unknown.
   void check_state_dict(const NamedTensors& state, bool strict = true) const;
   /// Overwrites parameters and buffers in place: all of them, or on an error none.
-  void load_state_dict(const NamedTensors& state, bool strict = true);
+  IncompatibleKeys load_state_dict(const NamedTensors& state, bool strict = true);
 
   /// The dotted name under the outermost module, whose own path is empty.
   const std::string& path() const { return path_; }
@@ -106,11 +115,12 @@ class Module {
   void check_new_name(const char* op, const std::string& name) const;
   bool contains(const Module& module) const;
   void set_path(std::string path);
-  /// `conversion` returns its argument to leave a slot alone.
+  /// `conversion` returns its argument to leave a tensor alone.
   void convert(const std::function<Tensor(const Tensor&)>& conversion);
 
   std::vector<Slot> slots_;
   std::vector<Child> children_;
+  std::unordered_set<std::string> names_;
   std::unique_ptr<runtime::Tracked> training_;
   std::unique_ptr<runtime::Tracked> members_;
   std::string path_;

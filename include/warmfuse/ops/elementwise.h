@@ -43,6 +43,10 @@ Tensor clamp_min(const Tensor& x, const Operand& min);
 Tensor clamp_max(const Tensor& x, const Operand& max);
 /// start + weight * (end - start).
 Tensor lerp(const Tensor& start, const Tensor& end, const Operand& weight);
+/// x + value * a * b.
+Tensor addcmul(const Tensor& x, const Tensor& a, const Tensor& b, Scalar value = 1);
+/// x + value * a / b.
+Tensor addcdiv(const Tensor& x, const Tensor& a, const Tensor& b, Scalar value = 1);
 
 // These keep the dtype.
 

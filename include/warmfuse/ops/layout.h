@@ -9,13 +9,14 @@
 
 namespace warmfuse {
 
-// Views. A view is a value: it does not see later writes to its base, and refuses writes of its own.
+// Views. A view shares its elements with its base, so each sees what is written to the other.
 
-/// The same elements in row-major order. One size may be -1, and is inferred.
+/// The same elements in row-major order. One size may be -1, and is inferred. It is a copy where PyTorch's is:
+/// when it merges dimensions that an earlier view has parted, as a transpose does.
 Tensor reshape(const Tensor& x, const Shape& shape);
-/// `reshape` by another name: it works on any layout.
+/// `reshape` that is always a view, on any layout.
 Tensor view(const Tensor& x, const Shape& shape);
-/// Merges the dimensions from `start_dim` to `end_dim`, both included.
+/// Merges the dimensions from `start_dim` to `end_dim`, both included, by `reshape`.
 Tensor flatten(const Tensor& x, std::int64_t start_dim = 0, std::int64_t end_dim = -1);
 /// Splits one dimension into `sizes`, of which one may be -1.
 Tensor unflatten(const Tensor& x, std::int64_t dim, const Shape& sizes);
@@ -29,7 +30,8 @@ Tensor permute(const Tensor& x, const Shape& dims);
 Tensor transpose(const Tensor& x, std::int64_t dim0, std::int64_t dim1);
 /// Transposes a matrix; vectors and 0-d tensors stay as they are.
 Tensor t(const Tensor& x);
-/// Stretches dimensions of size 1 and adds leading ones. A size of -1 keeps that dimension.
+/// Stretches dimensions of size 1 and adds leading ones. A size of -1 keeps that dimension. A view that repeats
+/// elements refuses writes.
 Tensor expand(const Tensor& x, const Shape& shape);
 /// Python's `start:end:step` along `dim`: negative bounds count from the end, and all are clipped.
 Tensor slice(const Tensor& x, std::int64_t dim, std::int64_t start, std::int64_t end = to_end, std::int64_t step = 1);
@@ -50,7 +52,7 @@ Tensors unbind(const Tensor& x, std::int64_t dim = 0);
 
 /// A dense copy, through which gradients flow.
 Tensor clone(const Tensor& x);
-/// `clone` by another name: no op needs it.
+/// `x` itself if `x.is_contiguous()`, and otherwise a copy that is. No op needs it.
 Tensor contiguous(const Tensor& x);
 /// Reverses the order along each of `dims`.
 Tensor flip(const Tensor& x, const Dims& dims);

@@ -11,10 +11,36 @@ __all__ = ["ModuleDict", "ModuleList", "Sequential"]
 L = TypeVar("L", bound="_Series")
 
 
-class _Series(Module):
-    def _named(self) -> dict[str, Module]:
-        return dict(self._members(Module))
+class _Container(Module):
+    """Knows the names of its modules without looking through its attributes."""
 
+    def _names(self) -> list[str]:
+        attributes = vars(self)
+        if "_known_names" not in attributes:
+            attributes["_known_names"] = [name for name, _ in self._members(Module)]
+        return attributes["_known_names"]  # type: ignore[no-any-return]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        names, is_new, was_module = self._names(), name not in vars(self), isinstance(vars(self).get(name), Module)
+        super().__setattr__(name, value)
+        if is_new and isinstance(value, Module):
+            names.append(name)
+        elif was_module != isinstance(value, Module):
+            del vars(self)["_known_names"]
+
+    def __delattr__(self, name: str) -> None:
+        super().__delattr__(name)
+        vars(self).pop("_known_names", None)
+
+    def __setstate__(self, state: tuple[dict[str, Any], bool]) -> None:
+        super().__setstate__(state)
+        vars(self).pop("_known_names", None)
+
+    def __len__(self) -> int:
+        return len(self._names())
+
+
+class _Series(_Container):
     def append(self: L, module: Module) -> L:
         self.add_module(str(len(self)), module)
         return self
@@ -24,23 +50,20 @@ class _Series(Module):
             self.append(module)
         return self
 
-    def __len__(self) -> int:
-        return len(self._named())
-
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._named().values())
+        return iter([vars(self)[name] for name in self._names()])
 
     def __getitem__(self, index: int | slice) -> Any:
-        chosen = list(self)[index]
         if not isinstance(index, slice):
-            return chosen
+            return vars(self)[self._names()[index]]
         # A slice only looks at its modules: they keep their paths, and no capture sees a change.
         part = Sequential() if isinstance(self, Sequential) else ModuleList()
-        vars(part).update((str(i), module) for i, module in enumerate(chosen))
+        chosen = {str(i): vars(self)[name] for i, name in enumerate(self._names()[index])}
+        vars(part).update(chosen, _known_names=list(chosen))
         return part
 
     def __setitem__(self, index: int, module: Module) -> None:
-        self.add_module(list(self._named())[operator.index(index)], module)
+        self.add_module(self._names()[operator.index(index)], module)
 
 
 class ModuleList(_Series):
@@ -67,7 +90,7 @@ class Sequential(_Series):
         return input
 
 
-class ModuleDict(Module):
+class ModuleDict(_Container):
     """Modules by name."""
 
     def __init__(self, modules: Mapping[str, Module] | None = None) -> None:
@@ -84,18 +107,20 @@ class ModuleDict(Module):
         return dict(self._members(Module)).items()
 
     def __getitem__(self, name: str) -> Any:
-        return dict(self._members(Module))[name]
+        if name not in self:
+            raise KeyError(name)
+        return vars(self)[name]
+
+    def __contains__(self, name: str) -> bool:
+        return isinstance(vars(self).get(name), Module)
 
     def __setitem__(self, name: str, module: Module) -> None:
         self.add_module(name, module)
 
     def __delitem__(self, name: str) -> None:
-        if name not in self.keys():
+        if name not in self:
             raise KeyError(name)
         delattr(self, name)
-
-    def __len__(self) -> int:
-        return len(self.keys())
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.keys())

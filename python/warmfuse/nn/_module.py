@@ -15,7 +15,7 @@ _ABSENT = object()
 
 
 class Parameter(Tensor):
-    """A tensor that a module trains. It starts as a copy of `data`, and in-place ops keep its address."""
+    """A tensor that a module trains. It shares its elements with `data`, and in-place ops keep its address."""
 
     def __init__(self, data: Tensor, requires_grad: bool = True) -> None:
         super().__init__(data)
@@ -208,7 +208,7 @@ class Module(_core.ModuleBase):
     def to(
         self: M, *args: Device | str | DType | Tensor, device: Device | str | None = None, dtype: DType | None = None
     ) -> M:
-        """Moves parameters and buffers, and converts the floating ones. Call it before making an optimizer."""
+        """Moves parameters and buffers, and converts the floating ones. Each stays the same tensor."""
         device, dtype = parse_target(args, device, dtype)
         tensors = self._tensors(lambda module, name, t: isinstance(t, Parameter) or name in module._persistent)
         members = _core.Members(tensors)
@@ -216,8 +216,6 @@ class Module(_core.ModuleBase):
             members.to(dtype)
         if device is not None:
             members.to(device)
-        for name, converted in members.tensors().items():
-            _core.rebind(tensors[name], converted)
         return self
 
     def cpu(self: M) -> M:
@@ -227,8 +225,11 @@ class Module(_core.ModuleBase):
         return self.to(f"cuda:{device}")
 
     def state_dict(self) -> dict[str, Tensor]:
-        """The present values of parameters and persistent buffers. Later updates leave them alone."""
-        return {name: tensor.detach() for name, tensor in self._state().items()}
+        """The present values of parameters and persistent buffers.
+
+        Later updates leave them alone, but an in-place op on an entry writes the module too.
+        """
+        return {name: _core.snapshot_of(tensor) for name, tensor in self._state().items()}
 
     def load_state_dict(self, state_dict: Mapping[str, Tensor], strict: bool = True) -> IncompatibleKeys:
         """Overwrites parameters and buffers in place: all of them, or on an error none."""

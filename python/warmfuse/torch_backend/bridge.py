@@ -12,7 +12,6 @@ from typing import Any, NoReturn, TypeVar
 import torch
 
 import warmfuse as wf
-from warmfuse._core import from_capsule
 from warmfuse._core import torch_bridge as native
 
 _T = TypeVar("_T")
@@ -77,7 +76,7 @@ def _on_pytorch_threads(body: Callable[[], _T]) -> _T:
 
 
 def _borrow(tensors: Sequence[torch.Tensor]) -> list[wf.Tensor]:
-    return [from_capsule(torch._C._to_dlpack(tensor)) for tensor in tensors]
+    return [native.borrow(torch._C._to_dlpack(tensor)) for tensor in tensors]
 
 
 def _to_torch(results: Sequence[wf.Tensor | None], orders: Sequence[Order]) -> list[Any]:

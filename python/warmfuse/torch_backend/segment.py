@@ -180,4 +180,7 @@ def _record_steps(steps: Sequence[Step], known: dict[Value | Node, Any]) -> None
 def _laid_out(tensor: _Tensor, order: bridge.Order) -> _Tensor:
     if order is None:
         return tensor
-    return tensor.permute(order).contiguous().permute([order.index(dim) for dim in range(len(order))])
+    moved = tensor.permute(order)
+    # In warmfuse only a clone has a say in the layout: `contiguous` goes by the views that were taken.
+    dense = moved.clone() if isinstance(moved, wf.Tensor) else moved.contiguous()
+    return dense.permute([order.index(dim) for dim in range(len(order))])

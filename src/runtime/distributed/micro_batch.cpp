@@ -35,12 +35,7 @@ class DryRecording {
   DryRecording(const DryRecording&) = delete;
   DryRecording& operator=(const DryRecording&) = delete;
   ~DryRecording() {
-    for (Recording::Pending& pending : r_.pending) {
-      const TensorPtr tensor = pending.tensor.lock();
-      if (!tensor) continue;
-      tensor->recording = nullptr;
-      tensor->edge = std::move(pending.previous_edge);
-    }
+    reset(r_, false);
     Recording fresh;
     fresh.builder.tracking = r_.builder.tracking;
     fresh.builder.origin = origin_;
@@ -50,7 +45,8 @@ class DryRecording {
   /// Throws if the body has done what only running it as a whole could do.
   void check_is_pure() const {
     if (std::ranges::any_of(watcher_.slots, &Watcher::Slot::written)) forbid_replay("it changes a grad()");
-    if (!std::ranges::all_of(r_.pending, [](const Recording::Pending& pending) { return pending.tensor.expired(); }))
+    const auto is_gone = [](const auto& weak) { return weak.expired(); };
+    if (!std::ranges::all_of(r_.written, is_gone) || !std::ranges::all_of(watcher_.made, is_gone))
       forbid_replay("it changes a tensor in place, or keeps one in an outside variable");
   }
 
@@ -65,6 +61,19 @@ ir::Id loss_value(const Tensor& loss) {
   if (loss.numel() != 1 || !is_floating(loss.dtype()))
     fail("Pipeline: the loss is {}{}, and must be a single real number", loss.dtype(), loss.shape());
   return value.id;
+}
+
+/// For each input, the leaf in whose storage it lies, if there is one: the body may have read it through a view.
+std::vector<TensorPtr> leaves_behind_inputs(const Recording& r) {
+  std::unordered_map<const Storage*, TensorPtr> leaves;
+  for (const TensorPtr& tensor : r.used) {
+    if (tensor->own_leaf) leaves.try_emplace(tensor->storage.get(), tensor);
+  }
+  std::vector<TensorPtr> behind;
+  behind.reserve(r.readings.size());
+  for (const Recording::Reading& reading : r.readings)
+    behind.push_back(reading.user < 0 ? nullptr : leaves[r.used[reading.user]->storage.get()]);
+  return behind;
 }
 
 /// Adds the marker of a backward pass, and makes its gradients further outputs.
@@ -111,7 +120,7 @@ MicroBatch MicroBatchRecorder::record(const distributed::Pipeline::Loss& loss, c
   batch.program = cut(std::move(r.builder.program), wanted);
   batch.device = r.device;
   batch.inputs = std::move(r.inputs);
-  batch.input_tensors = std::move(r.input_tensors);
+  batch.input_tensors = leaves_behind_inputs(r);
   batch.scalars = std::move(r.scalars);
   return batch;
 }

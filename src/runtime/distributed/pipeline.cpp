@@ -62,7 +62,7 @@ LeafUses leaf_uses(std::span<const MicroBatch> batches, int stages) {
       LeafUse& use = uses[batch.trained[i]];
       use.makers.insert(stage_of(program, gradient.maker, stages));
       use.readers.insert(stage_of(program, gradient.maker, stages));
-      use.by_rows = use.by_rows || gradient.shape.size() != batch.trained[i]->array.shape.size();
+      use.by_rows = use.by_rows || gradient.shape.size() != batch.trained[i]->shape().size();
     }
   }
   return uses;
@@ -166,12 +166,12 @@ class Pipeline::State {
   /// The first batch that trains a parameter gives it a home.
   void place(const LeafUses& uses) {
     for (const LeafUse& use : uses.all) {
-      const Array& array = use.leaf->array;
+      const TensorImpl& leaf = *use.leaf;
       const auto known = home_of_.find(use.leaf.get());
       const std::set<int>& home = known == home_of_.end() ? use.readers : homes_[known->second].stages;
       if (!std::ranges::includes(home, use.readers)) {
         fail("{}: a parameter {}{} is now used on a stage that has not been updating it; keep it in the same chunks",
-             pipeline_op, array.dtype, array.shape);
+             pipeline_op, leaf.dtype(), leaf.shape());
       }
       // Only this rank knows, so it cannot throw.
       if (const Spread* const spread = find_spread(*use.leaf);
@@ -181,7 +181,7 @@ class Pipeline::State {
             pipeline_op, Tensor(use.leaf).shape()));
       }
       if (use.by_rows && home.size() > 1)
-        fail("{}: the sparse table {} is used on several stages; leave `sparse` off", pipeline_op, array.shape);
+        fail("{}: the sparse table {} is used on several stages; leave `sparse` off", pipeline_op, leaf.shape());
     }
     for (const LeafUse& use : uses.all) {
       if (use.makers.empty()) continue;
@@ -226,7 +226,7 @@ class Pipeline::State {
           const auto found = made.find(batch.program->gradients[i]);
           if (found == made.end()) continue;
           LeafUse& use = uses[batch.trained[i]];
-          if (found->second.dim() == use.leaf->array.shape.size()) {
+          if (found->second.dim() == use.leaf->shape().size()) {
             use.dense = plus(use.dense, found->second);
           } else {
             use.rows = join_rows(use.rows, found->second);
@@ -248,10 +248,11 @@ class Pipeline::State {
     for (const int stage : home) {
       if (stage != own && use.makers.contains(own)) send(use.dense, stage, options_.group);
     }
-    const Array& array = use.leaf->array;
+    const TensorImpl& leaf = *use.leaf;
     Tensor sum;
     for (const int stage : use.makers)
-      sum = plus(sum, stage == own ? use.dense : receive_from(stage, options_.group, array.dtype, array.shape, device));
+      sum =
+          plus(sum, stage == own ? use.dense : receive_from(stage, options_.group, leaf.dtype(), leaf.shape(), device));
     use.dense = sum;
   }
 

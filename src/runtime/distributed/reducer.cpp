@@ -209,8 +209,8 @@ void Reducer::fix_groups(std::span<const GradNode* const> finished) {
     Flat& flat = flats_.emplace_back(Flat{.buffer = make_tensor(Array::allocate(group.dtype, {size}, device_)).impl(),
                                           .members = {},
                                           .label = ir::intern("the gradients from " + group.names.front() + " on")});
-    flat.buffer->array.buffer->zero();
-    flat.buffer->pinned = true;
+    flat.buffer->storage->array.buffer->zero();
+    flat.buffer->storage->pinned = true;
     for (const std::string& name : group.names) flat.members.push_back(position_of.at(name));
   }
   fixed_ = true;
@@ -257,9 +257,11 @@ void Reducer::exchange_group(const Flat& flat, const distributed::GradientGroup&
   const std::int64_t size = size_of(group.dtype);
   std::vector<HeldGradient> held;
   held.reserve(flat.members.size());
+  std::vector<bool> is_kept;
   Packer packer(group.dtype);
   for (std::size_t i = 0; i < flat.members.size(); ++i) {
     const Tensor& parameter = parameters_[flat.members[i]].second;
+    is_kept.push_back(may_be_kept(parameter.impl()));
     const HeldGradient& own = held.emplace_back(held_gradient(parameter));
     if (!own.defined()) continue;
     packer.pad_to(group.offsets[i] / size);
@@ -284,9 +286,12 @@ void Reducer::exchange_group(const Flat& flat, const distributed::GradientGroup&
     parts.flat = flat.buffer;
     parts.offset = group.offsets[i] / size;
     parts.flag = group.bytes / size + static_cast<std::int64_t>(i);
-    refuse_writes_to_slot(parameter.impl());
-    parameter.set_grad({});
-    if (ranks > 1 || held[i].defined()) write_slot(parts.in_flat, marker);
+    if (is_kept[i]) {
+      refill_from_flat(parameter, held[i].dense);
+    } else {
+      parameter.set_grad({});
+      if (ranks > 1 || held[i].defined()) write_slot(parts.in_flat, marker);
+    }
     if (ranks > 1 && (!held[i].defined() || held[i].used.defined())) write_slot(parts.unsure, marker);
   }
 }

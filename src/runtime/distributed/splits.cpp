@@ -13,8 +13,12 @@ namespace warmfuse::runtime {
 namespace {
 
 int split_of_input(const Recording& r, std::size_t input) {
-  const Spread* const spread = r.input_tensors[input] ? find_spread(*r.input_tensors[input]) : nullptr;
-  return spread != nullptr && !spread->shards.empty() ? spread->shards.back().group : r.inputs[input].split;
+  if (const int user = r.readings[input].user; user >= 0) {
+    for (const std::shared_ptr<Spread>& spread : r.used[user]->storage->spreads) {
+      if (!spread->shards.empty()) return spread->shards.back().group;
+    }
+  }
+  return r.inputs[input].split;
 }
 
 /// Of two splits only one is kept. That may leave two shards with one mask, but never gives equal values two.

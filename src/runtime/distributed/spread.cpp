@@ -60,7 +60,7 @@ bool Spread::is_elsewhere() const { return division && !stages.contains(exec::ra
 
 Spread& spread_of(const Tensor& parameter) {
   std::shared_ptr<Spread>& spread = parts_of(parameter).spread;
-  if (!spread) spread = std::make_shared<Spread>();
+  if (!spread) spread = parameter.impl()->storage->spreads.emplace_back(std::make_shared<Spread>());
   return *spread;
 }
 
@@ -100,16 +100,18 @@ void StagedStep::begin(const std::shared_ptr<optim::Optimizer*>& optimizer) cons
 }
 
 void check_current(std::string_view op, const TensorImpl& tensor) {
-  const Spread* const spread = find_spread(tensor);
-  if (spread == nullptr || spread->currency != Currency::Stale) return;
+  const Spread* const own = find_spread(tensor);
+  const auto stale = std::ranges::find_if(tensor.storage->spreads, [&](const std::shared_ptr<Spread>& spread) {
+    return spread->currency == Currency::Stale && (own == nullptr || spread.get() == own);
+  });
+  if (stale == tensor.storage->spreads.end()) return;
   // A pipeline sees to it that only the parameter's own stages read it, and pinning only moves the elements.
   if (const Watcher* const watcher = recording().watcher; (watcher != nullptr && watcher->for_pipeline) || op == "pin")
     return;
   fail(
-      "{}: stage {} of a pipeline trains this parameter, and this rank's copy is out of date; use the pipeline's "
-      "run(), "
-      "or call its share_parameters() on every rank first",
-      op, *spread->stages.begin());
+      "{}: stage {} of a pipeline trains this parameter, and this rank's copy is out of date; use the "
+      "pipeline's run(), or call its share_parameters() on every rank first",
+      op, *(*stale)->stages.begin());
 }
 
 RunScope::RunScope(const Segment& segment) {
@@ -121,14 +123,14 @@ RunScope::RunScope(const Segment& segment) {
 void RunScope::finish() const {
   exec::ranks::note_end_of_run();
   if (std::uncaught_exceptions() > exceptions_) return;
-  for (std::size_t i = 0; i < segment_->splits.size(); ++i) segment_->outputs[i]->array.split = segment_->splits[i];
+  for (std::size_t i = 0; i < segment_->splits.size(); ++i) {
+    if (const StoragePtr& storage = segment_->outputs[i].storage) storage->array.split = segment_->splits[i];
+  }
 
   std::set<Division*> updated_divisions;
   std::set<std::shared_ptr<const Lockstep>> updated_locksteps;
-  for (const auto* written : {&segment_->outputs, &segment_->updated}) {
-    for (const TensorPtr& tensor : *written) {
-      Spread* const spread = find_spread(*tensor);
-      if (spread == nullptr) continue;
+  const auto note = [&](const Storage& written) {
+    for (const std::shared_ptr<Spread>& spread : written.spreads) {
       for (const auto& lockstep : spread->locksteps) updated_locksteps.insert(lockstep.lock());
       if (spread->is_elsewhere()) {
         spread->currency = Currency::Current;  // Had it been stale, it could only have been overwritten whole.
@@ -136,6 +138,10 @@ void RunScope::finish() const {
         updated_divisions.insert(spread->division.get());
       }
     }
+  };
+  for (const StoragePtr& storage : segment_->updated) note(*storage);
+  for (const Segment::Output& output : segment_->outputs) {
+    if (output.storage) note(*output.storage);
   }
   for (const auto& lockstep : updated_locksteps) {
     if (lockstep) lockstep->note_update();

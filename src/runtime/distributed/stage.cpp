@@ -6,8 +6,7 @@
 
 #include "runtime/distributed/ranks.h"
 #include "runtime/events.h"
-#include "runtime/record.h"
-#include "runtime/segment.h"
+#include "runtime/recorder.h"
 #include "support/error.h"
 
 namespace warmfuse::runtime {
@@ -58,7 +57,7 @@ class Stage {
     trace::Span span(trace::Category::Call, job.backward ? "backward job" : "forward job");
     if (span) span.args().add("micro_batch", job.micro_batch).add("chunk", job.chunk * stages_ + own_);
 
-    const std::vector<TensorPtr> outputs = compute(job.micro_batch, index);
+    const Tensors outputs = compute(job.micro_batch, index);
     std::unordered_map<ir::Id, Array>& held = held_[job.micro_batch];
     for (const ir::Id value : cut.inputs) {
       if (last_reader(program, value, own_) == index) held.erase(value);
@@ -72,8 +71,8 @@ class Stage {
         if (stage != own_ && last_reader(program, value, stage) >= 0) send(tensor, stage, group_);
       }
       if (last_reader(program, value, own_) < 0) continue;
-      held[value] = outputs[i]->array;
-      kept_bytes += outputs[i]->array.bytes();
+      held[value] = runtime::array_of("Pipeline", tensor);
+      kept_bytes += held[value].bytes();
     }
     if (job.backward) {
       leases_.erase({job.micro_batch, job.chunk});
@@ -108,12 +107,13 @@ class Stage {
       const auto [batch, next] = coming_[stage].front();
       coming_[stage].pop_front();
       const CutProgram::Value& type = batches_[batch].program->values.at(next);
-      held_[batch][next] = receive_from(stage, group_, type.dtype, type.shape, batches_[batch].device).impl()->array;
+      held_[batch][next] =
+          runtime::array_of("Pipeline", receive_from(stage, group_, type.dtype, type.shape, batches_[batch].device));
     }
     return held_[micro_batch].at(value);
   }
 
-  std::vector<TensorPtr> compute(int micro_batch, int index) {
+  Tensors compute(int micro_batch, int index) {
     const MicroBatch& batch = batches_[micro_batch];
     const passes::Job& cut = batch.program->jobs[index];
     if (cut.program.nodes.empty()) return {};
@@ -131,10 +131,10 @@ class Stage {
     segment.account = account_;
     segment.scalars = batch.scalars;
     for (const ir::Id value : cut.inputs) segment.inputs.push_back(array_of(micro_batch, value));
-    while (segment.outputs.size() < cut.outputs.size())
-      segment.outputs.push_back(make_tensor({.device = batch.device}).impl());
+    Tensors outputs;
+    while (outputs.size() < cut.outputs.size()) outputs.push_back(segment.add_output(batch.device));
     runtime::run(segment);
-    return std::move(segment.outputs);
+    return outputs;
   }
 
   std::span<const MicroBatch> batches_;

@@ -4,7 +4,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "runtime/gradient.h"
+#include "runtime/alias.h"
 #include "runtime/nn/state.h"
 #include "runtime/record.h"
 #include "support/error.h"
@@ -15,6 +15,16 @@ namespace {
 
 std::string dotted(const std::string& prefix, const std::string& name) {
   return prefix.empty() ? name : prefix + '.' + name;
+}
+
+std::vector<std::string> names_only_in(const NamedTensors& these, const NamedTensors& others) {
+  std::unordered_set<std::string_view> known;
+  for (const auto& [name, tensor] : others) known.insert(name);
+  std::vector<std::string> names;
+  for (const auto& [name, tensor] : these) {
+    if (!known.contains(name)) names.push_back(name);
+  }
+  return names;
 }
 
 }  // namespace
@@ -40,10 +50,7 @@ Module::Scope::~Scope() = default;
 
 void Module::check_new_name(const char* op, const std::string& name) const {
   if (name.empty() || name.find('.') != std::string::npos) fail("{}: the name \"{}\" is empty or has a dot", op, name);
-  const auto has_name = [&](const auto& member) { return member.name == name; };
-  if (std::ranges::any_of(slots_, has_name) || std::ranges::any_of(children_, has_name)) {
-    fail("{}: the name \"{}\" is taken", op, name);
-  }
+  if (names_.contains(name)) fail("{}: the name \"{}\" is taken", op, name);
 }
 
 void Module::register_parameter(std::string name, Tensor& slot) {
@@ -54,12 +61,14 @@ void Module::register_parameter(std::string name, Tensor& slot) {
     runtime::pin(slot);
     slot.requires_grad_();
   }
+  names_.insert(name);
   slots_.push_back({.name = std::move(name), .tensor = &slot, .is_parameter = true});
 }
 
 void Module::register_buffer(std::string name, Tensor& slot) {
   check_new_name("register_buffer", name);
   if (slot.defined()) runtime::pin(slot);
+  names_.insert(name);
   slots_.push_back({.name = std::move(name), .tensor = &slot, .is_parameter = false});
 }
 
@@ -73,6 +82,7 @@ void Module::register_module(std::string name, std::shared_ptr<Module> child) {
   if (child == nullptr) fail("register_module: \"{}\" is null", name);
   if (child->contains(*this)) fail("register_module: \"{}\" would make the module contain itself", name);
   child->set_path(dotted(path_, name));
+  names_.insert(name);
   children_.push_back({.name = std::move(name), .module = std::move(child)});
 }
 
@@ -158,23 +168,28 @@ void Module::to(Device device) {
 
 void Module::convert(const std::function<Tensor(const Tensor&)>& conversion) {
   const GradMode guard = no_grad();
-  const std::vector<Slot> slots = all_slots();
-  // By the old tensor, so that tied slots stay tied.
-  std::unordered_map<std::shared_ptr<detail::TensorImpl>, Tensor> converted;
-  for (const Slot& slot : slots) {
-    const Tensor& old = *slot.tensor;
-    if (converted.contains(old.impl())) continue;
-    const Tensor fresh = conversion(old);
-    if (fresh.is_same(old)) continue;
-    if (old.impl()->parts && old.impl()->parts->reduced)
-      fail("to: a DataParallel has \"{}\"; convert the model before making that", slot.name);
-    runtime::pin(fresh);
-    converted.emplace(old.impl(), fresh.requires_grad_(old.requires_grad()));
-    runtime::carry_marks(old, fresh);
+  Tensors tensors = parameters();
+  for (const auto& [name, buffer] : named_buffers()) tensors.push_back(buffer);
+  struct Shared {
+    int users = 0;
+    Tensor converted;
+  };
+  std::unordered_map<const runtime::Storage*, Shared> storages;
+  for (const Tensor& tensor : tensors) ++storages[tensor.impl()->storage.get()].users;
+
+  // All are converted before any changes. Those that share a storage go on sharing one.
+  std::vector<std::pair<Tensor, Tensor>> changes;
+  for (const Tensor& tensor : tensors) {
+    Shared& shared = storages[tensor.impl()->storage.get()];
+    if (!shared.converted.defined()) {
+      const Tensor old = shared.users > 1 ? runtime::whole_of(tensor) : tensor;
+      Tensor fresh = conversion(old);
+      if (fresh.is_same(old)) continue;
+      shared.converted = std::move(fresh);
+    }
+    changes.emplace_back(tensor, shared.users > 1 ? runtime::view_like(tensor, shared.converted) : shared.converted);
   }
-  for (const Slot& slot : slots) {
-    if (const auto found = converted.find(slot.tensor->impl()); found != converted.end()) *slot.tensor = found->second;
-  }
+  for (const auto& [tensor, converted] : changes) (tensor.is_leaf() ? tensor : tensor.detach_()).set_data(converted);
 }
 
 NamedTensors Module::state_dict(bool keep_vars) const {
@@ -185,9 +200,10 @@ void Module::check_state_dict(const NamedTensors& state, bool strict) const {
   runtime::match_state(slot_tensors(), state, strict);
 }
 
-void Module::load_state_dict(const NamedTensors& state, bool strict) {
+IncompatibleKeys Module::load_state_dict(const NamedTensors& state, bool strict) {
   const NamedTensors targets = slot_tensors();
   runtime::write_state(targets, runtime::match_state(targets, state, strict));
+  return {.missing_keys = names_only_in(targets, state), .unexpected_keys = names_only_in(state, targets)};
 }
 
 }  // namespace warmfuse::nn

@@ -4,6 +4,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "runtime/alias.h"
 #include "runtime/ops/common.h"
 #include "support/text.h"
 #include "warmfuse/autograd.h"
@@ -18,7 +19,7 @@ constexpr std::string_view load_op = "load_state_dict";
 NamedTensors snapshot(const NamedTensors& tensors) {
   NamedTensors result;
   result.reserve(tensors.size());
-  for (const auto& [name, tensor] : tensors) result.emplace_back(name, tensor.detach());
+  for (const auto& [name, tensor] : tensors) result.emplace_back(name, snapshot_of(tensor));
   return result;
 }
 

@@ -25,10 +25,6 @@ Tensor compute(FunctionRef<Value()> body) {
   return record([&] { return tensor_of(body()); });
 }
 
-Tensor compute_view(FunctionRef<Value()> body) {
-  return record([&] { return runtime::view_of(body()); });
-}
-
 Tensor map_real(std::string_view op, const Tensor& x, FunctionRef<Value(Value)> function) {
   return compute([&] {
     const Value v = value_of(op, x);

@@ -30,9 +30,10 @@ inline constexpr double infinity = std::numeric_limits<double>::infinity();
 
 // Recording.
 
-/// Records `body`, and returns its value as a new tensor, or as a view.
+/// Records `body`, and returns its value as a new tensor.
 Tensor compute(FunctionRef<Value()> body);
-Tensor compute_view(FunctionRef<Value()> body);
+/// The in-place form of an op: overwrites `target` with what `body` computes from it.
+const Tensor& update(std::string_view op, const Tensor& target, FunctionRef<Tensor()> body);
 /// Applies an elementwise function of the reals in at least float32. Integers give float32.
 Tensor map_real(std::string_view op, const Tensor& x, FunctionRef<Value(Value)> function);
 /// The same for a function that refuses integers, or is not elementwise.

@@ -4,6 +4,7 @@
 #include <array>
 #include <vector>
 
+#include "runtime/alias.h"
 #include "runtime/ops/common.h"
 #include "warmfuse/ops/layout.h"
 
@@ -55,7 +56,8 @@ Tensor clone(const Tensor& x) {
 }
 
 Tensor contiguous(const Tensor& x) {
-  return compute([&] { return call(Op::Copy, value_of("contiguous", x)); });
+  shape_of("contiguous", x);
+  return x.is_contiguous() ? x : runtime::as_contiguous(clone(x));
 }
 
 Tensor flip(const Tensor& x, const Dims& dims) {

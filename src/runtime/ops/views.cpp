@@ -2,12 +2,15 @@
 
 #include <algorithm>
 
+#include "ir/layout.h"
+#include "runtime/alias.h"
 #include "runtime/ops/common.h"
 #include "warmfuse/ops/layout.h"
 
 namespace warmfuse {
 
 using namespace ops;
+using runtime::view_of;
 
 namespace {
 
@@ -30,7 +33,27 @@ Shape infer_sizes(std::string_view op, const Shape& from, const Shape& wanted) {
 }
 
 Tensor reshaped(std::string_view op, const Tensor& x, const Shape& shape) {
-  return compute_view([&] { return reshape(value_of(op, x), shape); });
+  return view_of(op, x, {.op = Op::Reshape, .shape = shape});
+}
+
+Tensor reshaped_or_copied(std::string_view op, const Tensor& x, const Shape& shape) {
+  if (runtime::reshapes_in_place(x, shape)) return reshaped(op, x, shape);
+  return runtime::as_contiguous(compute([&] { return reshape(value_of(op, x), shape); }));
+}
+
+Tensor permuted_view(std::string_view op, const Tensor& x, const Shape& order) {
+  return view_of(op, x, {.op = Op::Permute, .shape = ir::permuted(x.shape(), order), .attrs = order});
+}
+
+Tensor sliced(std::string_view op, const Tensor& x, std::int64_t axis, std::int64_t start, std::int64_t length,
+              std::int64_t step = 1) {
+  // A step that is never taken must not overflow a stride.
+  return view_of(
+      op, x, {.op = Op::Slice, .shape = x.shape().with(axis, length), .attrs = {axis, start, length > 1 ? step : 1}});
+}
+
+Tensor selected(std::string_view op, const Tensor& x, std::int64_t axis, std::int64_t position) {
+  return view_of(op, x, {.op = Op::Slice, .shape = x.shape().erased(axis), .attrs = {axis, position, 0}});
 }
 
 /// The dimensions from `first` to `last`, both included, replaced by `middle`.
@@ -41,21 +64,15 @@ Shape spliced(const Shape& shape, std::int64_t first, std::int64_t last, const S
   return result;
 }
 
-Value select_position(Value x, std::int64_t axis, std::int64_t index) {
-  const Shape shape = x.shape().erased(axis);
-  return reshape(slice(x, axis, index, 1), shape);
-}
-
 std::int64_t divide_rounding_up(std::int64_t a, std::int64_t b) { return a == 0 ? 0 : (a - 1) / b + 1; }
 
 Tensors cut(std::string_view op, const Tensor& x, std::int64_t axis, const std::vector<std::int64_t>& sizes) {
   return record([&] {
-    const Value v = value_of(op, x);
     Tensors parts;
     parts.reserve(sizes.size());
     std::int64_t start = 0;
     for (const std::int64_t size : sizes) {
-      parts.push_back(runtime::view_of(slice(v, axis, start, size)));
+      parts.push_back(sliced(op, x, axis, start, size));
       start += size;
     }
     return parts;
@@ -72,7 +89,7 @@ Tensors cut_evenly(std::string_view op, const Tensor& x, std::int64_t axis, std:
 }  // namespace
 
 Tensor reshape(const Tensor& x, const Shape& shape) {
-  return reshaped("reshape", x, infer_sizes("reshape", shape_of("reshape", x), shape));
+  return reshaped_or_copied("reshape", x, infer_sizes("reshape", shape_of("reshape", x), shape));
 }
 
 Tensor view(const Tensor& x, const Shape& shape) {
@@ -84,7 +101,8 @@ Tensor flatten(const Tensor& x, std::int64_t start_dim, std::int64_t end_dim) {
   const std::int64_t first = axis_of("flatten", shape, start_dim);
   const std::int64_t last = axis_of("flatten", shape, end_dim);
   if (first > last) fail("flatten: start_dim {} comes after end_dim {} in {}", start_dim, end_dim, shape);
-  return reshaped("flatten", x, spliced(shape, first, last, {shape.product(first, last + 1)}));
+  if (first == last && x.dim() > 0) return x;
+  return reshaped_or_copied("flatten", x, spliced(shape, first, last, {shape.product(first, last + 1)}));
 }
 
 Tensor unflatten(const Tensor& x, std::int64_t dim, const Shape& sizes) {
@@ -119,7 +137,7 @@ Tensor permute(const Tensor& x, const Shape& dims) {
   axes_of("permute", shape, dims);  // Refuses repeats.
   Shape order;
   for (const std::int64_t dim : dims) order.push_back(axis_of("permute", shape, dim));
-  return compute_view([&] { return permute(value_of("permute", x), order); });
+  return permuted_view("permute", x, order);
 }
 
 Tensor transpose(const Tensor& x, std::int64_t dim0, std::int64_t dim1) {
@@ -128,7 +146,7 @@ Tensor transpose(const Tensor& x, std::int64_t dim0, std::int64_t dim1) {
   const Shape second = axes_of("transpose", shape, dim1);
   Shape order = axes_of("transpose", shape, {});
   if (!shape.empty()) std::swap(order[first[0]], order[second[0]]);
-  return compute_view([&] { return permute(value_of("transpose", x), order); });
+  return permuted_view("transpose", x, order);
 }
 
 Tensor t(const Tensor& x) {
@@ -145,7 +163,7 @@ Tensor expand(const Tensor& x, const Shape& shape) {
   }
   check_shape("expand", result);
   if (!broadcasts_to(from, result)) fail("expand: cannot broadcast {} to {}", from, shape);
-  return compute_view([&] { return broadcast(value_of("expand", x), result); });
+  return view_of("expand", x, {.op = Op::Broadcast, .shape = result});
 }
 
 Tensor slice(const Tensor& x, std::int64_t dim, std::int64_t start, std::int64_t end, std::int64_t step) {
@@ -154,8 +172,7 @@ Tensor slice(const Tensor& x, std::int64_t dim, std::int64_t start, std::int64_t
   if (step < 1) fail("slice: the step {} must be positive; use flip to reverse", step);
   const std::int64_t first = clip_bound(start, shape[axis]);
   const std::int64_t length = divide_rounding_up(std::max(clip_bound(end, shape[axis]), first) - first, step);
-  // A step that is never taken must not overflow a stride.
-  return compute_view([&] { return slice(value_of("slice", x), axis, first, length, length > 1 ? step : 1); });
+  return sliced("slice", x, axis, first, length, step);
 }
 
 Tensor narrow(const Tensor& x, std::int64_t dim, std::int64_t start, std::int64_t length) {
@@ -165,7 +182,7 @@ Tensor narrow(const Tensor& x, std::int64_t dim, std::int64_t start, std::int64_
   if (first < 0 || length < 0 || length > shape[axis] - first) {
     fail("narrow: {} elements from {} do not lie within dimension {} of {}", length, start, dim, shape);
   }
-  return compute_view([&] { return slice(value_of("narrow", x), axis, first, length); });
+  return sliced("narrow", x, axis, first, length);
 }
 
 Tensor select(const Tensor& x, std::int64_t dim, std::int64_t index) {
@@ -174,8 +191,7 @@ Tensor select(const Tensor& x, std::int64_t dim, std::int64_t index) {
   if (index < -shape[axis] || index >= shape[axis]) {
     fail("select: index {} is out of range for dimension {} of {}", index, dim, shape);
   }
-  const std::int64_t position = index < 0 ? index + shape[axis] : index;
-  return compute_view([&] { return select_position(value_of("select", x), axis, position); });
+  return selected("select", x, axis, index < 0 ? index + shape[axis] : index);
 }
 
 Tensors split(const Tensor& x, std::int64_t size, std::int64_t dim) {
@@ -205,13 +221,12 @@ Tensors chunk(const Tensor& x, std::int64_t chunks, std::int64_t dim) {
 }
 
 Tensors unbind(const Tensor& x, std::int64_t dim) {
+  const std::int64_t axis = axis_of("unbind", shape_of("unbind", x), dim);
+  const std::int64_t count = x.shape()[axis];
   return record([&] {
-    const Value v = value_of("unbind", x);
-    const std::int64_t axis = axis_of("unbind", v.shape(), dim);
-    const std::int64_t count = v.shape()[axis];
     Tensors parts;
     parts.reserve(static_cast<std::size_t>(count));
-    for (std::int64_t i = 0; i < count; ++i) parts.push_back(runtime::view_of(select_position(v, axis, i)));
+    for (std::int64_t i = 0; i < count; ++i) parts.push_back(selected("unbind", x, axis, i));
     return parts;
   });
 }

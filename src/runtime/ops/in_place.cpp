@@ -1,0 +1,145 @@
+#include "runtime/alias.h"
+#include "runtime/ops/common.h"
+#include "warmfuse/nn/init.h"
+#include "warmfuse/ops.h"
+
+namespace warmfuse {
+
+using namespace ops;
+
+namespace {
+
+const Tensor& overwrite(std::string_view op, const Tensor& target, const Operand& source) {
+  const Shape shape = shape_of(op, target);
+  if (!source.is_tensor()) check_fits(op, source.scalar(), target.dtype());
+  runtime::with_recording([&] { runtime::assign(op, target, operand_value(op, source, target.dtype(), shape)); });
+  return target;
+}
+
+const Tensor& unary_update(std::string_view op, const Tensor& target, Tensor (*function)(const Tensor&)) {
+  return update(op, target, [&] { return function(target); });
+}
+
+const Tensor& binary_update(std::string_view op, const Tensor& target, const Operand& other,
+                            Tensor (*function)(const Operand&, const Operand&)) {
+  const Operand self = target;
+  if (join(op, {&self, &other}).shape != target.shape())
+    fail("{}: cannot broadcast {} to {}", op, other.tensor().shape(), target.shape());
+  return update(op, target, [&] { return function(self, other); });
+}
+
+/// A draw by a function of nn::init, which would write with gradients off.
+Tensor drawn_like(const Tensor& target, void (*draw)(const Tensor&, double, double), double first, double second) {
+  Tensor values = zeros_like(target);
+  draw(values, first, second);
+  return values;
+}
+
+}  // namespace
+
+const Tensor& ops::update(std::string_view op, const Tensor& target, FunctionRef<Tensor()> body) {
+  runtime::with_recording([&] {
+    runtime::prepare_write(op, target);
+    const Value result = value_of(op, body());
+    if (result.shape() != target.shape() || category(result.dtype()) > category(target.dtype())) {
+      fail("{}: cannot store a result of {}{} in {}{}", op, result.dtype(), result.shape(), target.dtype(),
+           target.shape());
+    }
+    runtime::assign(op, target, cast(result, target.dtype()));
+  });
+  return target;
+}
+
+const Tensor& Tensor::copy_(const Tensor& source) const {
+  // Python's `x[i] += y` ends with such a copy.
+  if (defined() && source.defined() && runtime::is_same_view(*this, source)) return *this;
+  return overwrite("copy_", *this, source);
+}
+
+const Tensor& Tensor::fill_(Scalar value) const { return overwrite("fill_", *this, value); }
+const Tensor& Tensor::zero_() const { return overwrite("zero_", *this, 0); }
+
+const Tensor& Tensor::assign_slice_(std::int64_t dim, std::int64_t start, std::int64_t end,
+                                    const Operand& value) const {
+  constexpr std::string_view op = "assign_slice_";
+  const std::int64_t axis = axis_of(op, shape_of(op, *this), dim);
+  runtime::with_recording([&] { overwrite(op, slice(axis, start, end), value); });
+  return *this;
+}
+
+const Tensor& Tensor::add_(const Operand& other) const { return binary_update("add_", *this, other, add); }
+const Tensor& Tensor::sub_(const Operand& other) const { return binary_update("sub_", *this, other, sub); }
+const Tensor& Tensor::mul_(const Operand& other) const { return binary_update("mul_", *this, other, mul); }
+const Tensor& Tensor::div_(const Operand& other) const { return binary_update("div_", *this, other, div); }
+const Tensor& Tensor::pow_(const Operand& other) const { return binary_update("pow_", *this, other, pow); }
+const Tensor& Tensor::remainder_(const Operand& other) const {
+  return binary_update("remainder_", *this, other, remainder);
+}
+
+const Tensor& Tensor::abs_() const { return unary_update("abs_", *this, warmfuse::abs); }
+const Tensor& Tensor::neg_() const { return unary_update("neg_", *this, warmfuse::neg); }
+const Tensor& Tensor::square_() const { return unary_update("square_", *this, warmfuse::square); }
+const Tensor& Tensor::sign_() const { return unary_update("sign_", *this, warmfuse::sign); }
+const Tensor& Tensor::floor_() const { return unary_update("floor_", *this, warmfuse::floor); }
+const Tensor& Tensor::ceil_() const { return unary_update("ceil_", *this, warmfuse::ceil); }
+const Tensor& Tensor::round_() const { return unary_update("round_", *this, warmfuse::round); }
+const Tensor& Tensor::trunc_() const { return unary_update("trunc_", *this, warmfuse::trunc); }
+const Tensor& Tensor::reciprocal_() const { return unary_update("reciprocal_", *this, warmfuse::reciprocal); }
+const Tensor& Tensor::sqrt_() const { return unary_update("sqrt_", *this, warmfuse::sqrt); }
+const Tensor& Tensor::rsqrt_() const { return unary_update("rsqrt_", *this, warmfuse::rsqrt); }
+const Tensor& Tensor::exp_() const { return unary_update("exp_", *this, warmfuse::exp); }
+const Tensor& Tensor::expm1_() const { return unary_update("expm1_", *this, warmfuse::expm1); }
+const Tensor& Tensor::log_() const { return unary_update("log_", *this, warmfuse::log); }
+const Tensor& Tensor::log1p_() const { return unary_update("log1p_", *this, warmfuse::log1p); }
+const Tensor& Tensor::sin_() const { return unary_update("sin_", *this, warmfuse::sin); }
+const Tensor& Tensor::cos_() const { return unary_update("cos_", *this, warmfuse::cos); }
+const Tensor& Tensor::tanh_() const { return unary_update("tanh_", *this, warmfuse::tanh); }
+const Tensor& Tensor::sigmoid_() const { return unary_update("sigmoid_", *this, warmfuse::sigmoid); }
+const Tensor& Tensor::erf_() const { return unary_update("erf_", *this, warmfuse::erf); }
+const Tensor& Tensor::relu_() const { return unary_update("relu_", *this, warmfuse::relu); }
+
+const Tensor& Tensor::clamp_(const std::optional<Operand>& min, const std::optional<Operand>& max) const {
+  return update("clamp_", *this, [&] { return clamp(*this, min, max); });
+}
+
+const Tensor& Tensor::clamp_min_(const Operand& min) const {
+  return update("clamp_min_", *this, [&] { return clamp_min(*this, min); });
+}
+
+const Tensor& Tensor::clamp_max_(const Operand& max) const {
+  return update("clamp_max_", *this, [&] { return clamp_max(*this, max); });
+}
+
+const Tensor& Tensor::lerp_(const Tensor& end, const Operand& weight) const {
+  return update("lerp_", *this, [&] { return lerp(*this, end, weight); });
+}
+
+const Tensor& Tensor::masked_fill_(const Tensor& mask, const Operand& value) const {
+  return update("masked_fill_", *this, [&] { return masked_fill(*this, mask, value); });
+}
+
+const Tensor& Tensor::addcmul_(const Tensor& a, const Tensor& b, Scalar value) const {
+  return update("addcmul_", *this, [&] { return addcmul(*this, a, b, value); });
+}
+
+const Tensor& Tensor::addcdiv_(const Tensor& a, const Tensor& b, Scalar value) const {
+  return update("addcdiv_", *this, [&] { return addcdiv(*this, a, b, value); });
+}
+
+const Tensor& Tensor::scatter_add_(std::int64_t dim, const Tensor& index, const Tensor& source) const {
+  return update("scatter_add_", *this, [&] { return scatter_add(*this, dim, index, source); });
+}
+
+const Tensor& Tensor::index_add_(std::int64_t dim, const Tensor& index, const Tensor& source) const {
+  return update("index_add_", *this, [&] { return index_add(*this, dim, index, source); });
+}
+
+const Tensor& Tensor::uniform_(double low, double high) const {
+  return update("uniform_", *this, [&] { return drawn_like(*this, nn::init::uniform_, low, high); });
+}
+
+const Tensor& Tensor::normal_(double mean, double stddev) const {
+  return update("normal_", *this, [&] { return drawn_like(*this, nn::init::normal_, mean, stddev); });
+}
+
+}  // namespace warmfuse
