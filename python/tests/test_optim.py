@@ -114,3 +114,23 @@ def test_the_list_of_groups_grows_in_place():
     assert (len(groups), groups[-1]["lr"]) == (10_001, 9_999)
     with pytest.raises(wf.Error, match="use add_param_group"):
         groups.append({"params": []})
+
+
+@pytest.mark.parametrize("capture", ["always", "once"])
+def test_state_follows_a_converted_parameter(capture, tmp_path):
+    model, optimizer = start()
+
+    @wf.jit(capture=capture)
+    def compiled():
+        optimizer.zero_grad()
+        (100 * model["q"].weight.square().sum() - 0.01 * model["k"].weight.sum()).backward()
+        optimizer.step()
+
+    compiled()
+    twin = start()[0].to(wf.float64)
+    made_after = twin, wf.optim.Adam(twin.parameters())
+    by_checkpoint((model, optimizer), made_after, tmp_path / "run")
+    model.to(wf.float64)
+    for _ in range(3):
+        compiled()
+        assert step(*made_after) == {name: model[name].weight.tolist() for name in "qk"}

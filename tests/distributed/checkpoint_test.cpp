@@ -239,7 +239,9 @@ TEST(PipelinedModels, PeersAreRefusedOutsideTheirPipelineWhileTheyAreStale) {
     return run.pipeline->run({data.x[0], data.y[0]});
   };
   const Tensor others = run.model.blocks[1 - own_pair().rank()].norm.weight;
-  const std::vector<std::function<void()>> readers = {loss,
+  const Tensor view = others.detach()[0];
+  const std::vector<std::function<void()>> readers = {[&] { view.item<float>(); },
+                                                      loss,
                                                       jit(loss),
                                                       jit(loss, {.capture = Capture::Once}),
                                                       [&] { run.model.state_dict(); },

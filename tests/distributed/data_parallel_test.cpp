@@ -373,6 +373,31 @@ TEST(DataParallel, ARankMayCatchAnErrorIfItStillUpdates) {
   expect_values(model.p, {-11});
 }
 
+TEST(DataParallel, FollowsAConvertedModelOnAnyDevice) {
+  const Device device = default_device();
+  const double mean = (rank_count() + 1) / 2.0;
+  for (const Compiling way : {Compiling::Nothing, Compiling::StepOnce}) {
+    const DeviceScope on_cpu(Device::cpu());
+    TwoNumbers model;
+    const dist::DataParallel parallel(model);
+    optim::SGD optimizer(model.parameters(), {.lr = 1, .momentum = 0.5});
+    const LossOf step =
+        training_step(way, [&](const Tensor& x, const Tensor&) { return (model.p + model.q) * x; }, optimizer);
+    const Tensor own = full({}, own_rank() + 1.0);
+    step(own, own);
+    model.to(DType::Float64);
+    expect_values(model.p.grad(), {mean});
+    step(own, own);
+    EXPECT_EQ(parallel.groups().at(0).dtype, DType::Float64);
+    model.to(DType::Float32);  // The simulator sums no other dtype.
+    model.to(device);
+    step(own, own);
+    step(own, own);
+    expect_values(model.q, {1 - (1 + 1.5 + 1.75 + 1.875) * mean});
+    EXPECT_EQ(optimizer.state_dict().back().second.device(), device);
+  }
+}
+
 struct Counting : TwoNumbers {
   Counting() {
     register_buffer("mean", mean);

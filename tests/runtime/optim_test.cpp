@@ -171,6 +171,33 @@ TEST(Optimizers, ARefusedGroupLeavesItsParametersFree) {
   EXPECT_TRUE(optimizer.parameters(1).at(0).is_same(q));
 }
 
+TEST(Optimizers, StateFollowsAConvertedParameter) {
+  for (const DType dtype : {DType::Float64, DType::BFloat16}) {
+    for (int mode = 0; mode < 3; ++mode) {
+      nn::Linear model(2, 2);
+      Adam optimizer(model.parameters(), {.lr = 0.1});
+      std::function<void()> step = [&] { descend(optimizer, model.weight); };
+      if (mode > 0) step = jit(step, {.capture = mode == 1 ? Capture::Always : Capture::Once});
+      step();
+      step();
+      nn::Linear twin(2, 2);
+      twin.to(dtype);
+      twin.load_state_dict(model.state_dict());
+      Adam made_after(twin.parameters());
+      made_after.load_state_dict(optimizer.state_dict());
+
+      model.to(dtype);
+      for (int i = 0; i < 3; ++i) {
+        step();
+        descend(made_after, twin.weight);
+      }
+      expect_close(model.weight, twin.weight, 0);
+      const TensorFile state{.tensors = optimizer.state_dict()};
+      for (const auto& [name, tensor] : made_after.state_dict()) expect_close(state.at(name), tensor, 0);
+    }
+  }
+}
+
 TEST(Optimizers, RefuseBadArguments) {
   const Tensor p = make_parameter();
   expect_error([] { SGD(Tensors{}); }, "SGD: there are no parameters");
