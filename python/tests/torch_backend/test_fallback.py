@@ -1,11 +1,13 @@
 """What warmfuse lacks."""
 
+import programs
 import pytest
 import torch
 import torch.nn.functional as F
 import warmfuse as wf
 from comparison import assert_matches_eager
 from warmfuse.torch_backend import UnsupportedError
+from warmfuse.torch_backend.lowering import Lowering
 
 
 def leaf(*shape):
@@ -145,6 +147,16 @@ def test_arguments_that_a_lowering_refuses_only_when_it_runs(backend, logged):
     for _ in range(2):
         assert_matches_eager(function, *args, compiled=compiled)
     assert len([line for line in logged() if "max_pool2d" in line]) == 1
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("seed", range(25))
+def test_pytorch_takes_over_a_random_function_if_every_lowering_refuses(seed, monkeypatch):
+    def refuse(*_):
+        raise wf.Error("refused")
+
+    monkeypatch.setattr(Lowering, "apply", refuse)
+    programs.check(seed)
 
 
 def test_a_probability_out_of_range_is_an_error():

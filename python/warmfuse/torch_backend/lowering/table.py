@@ -42,11 +42,17 @@ def arguments(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> li
     ]
 
 
+#: PyTorch differentiates only their twins.
+_DIFFERENTIABLE_IN_PLACE = {aten.copy.default: aten.copy_.default, aten.normal_functional.default: aten.normal_.default}
+
+
 def _call(op: OpOverload, args: list[Any], dtype: torch.dtype, shape: list[int]) -> Any:
     names = [parameter.name for parameter in op._schema.arguments]
     given = dict(zip((name for name in names if name not in _STORAGE_ARGUMENTS), args, strict=True))
     if given.get("self", 0) is None:  # As the lowering does not read it.
         given["self"] = torch.empty(shape, device="cpu")
+    if op in _DIFFERENTIABLE_IN_PLACE:
+        op, given["self"] = _DIFFERENTIABLE_IN_PLACE[op], given["self"].clone()
     return op(**given, **{name: value for name, value in [("dtype", dtype), ("device", "cpu")] if name in names})
 
 
