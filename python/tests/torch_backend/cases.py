@@ -1,4 +1,4 @@
-"""A call of each lowering, and of each decomposition that is differentiated, with the options that change its formula.
+"""A call of each lowering with a formula, and of each decomposition that is differentiated, with their options.
 
 A name begins with that of the ATen op.
 """

@@ -12,9 +12,8 @@ from warmfuse.torch_backend.lowering import CHECKED_GRADIENTS
 FINITE = [0.0, -0.0, 0.25, 0.5, -0.5, 1.0, -1.0, 2.0, 3.0, -3.0, 6.0, 30.0, -30.0]
 EDGES = [*FINITE, math.inf, -math.inf, math.nan]
 #: PyTorch's scalar and vector loops disagree on their gradients at NaN.
-LEFT_OUT = dict.fromkeys(
-    ["relu6", "elu", "selu", "celu", "hardtanh", "hardswish", "hardshrink", "softshrink", "logit with eps"], "nan"
-)
+UNSETTLED = ["relu6", "elu", "selu", "celu", "hardtanh", "hardswish", "hardshrink", "softshrink", "logit with eps"]
+LEFT_OUT = dict.fromkeys(UNSETTLED, "nan")
 #: Here the sign of an infinite slope, or whether it is NaN, is an accident of the formula.
 LEFT_OUT |= {
     "logit": "-0.0",
@@ -35,6 +34,11 @@ def test_an_elementwise_op_at_every_combination_of_edges(name):
     for got, wanted in zip(outcome(strict(function), *args), outcome(function, *args), strict=True):
         wrong = ~torch.isclose(got, wanted, rtol=1e-5, atol=1e-6, equal_nan=True)
         assert not wrong.any(), torch.stack([*args, got, wanted], 1)[wrong].tolist()
+
+
+@pytest.mark.parametrize("name", UNSETTLED)
+def test_the_gradient_at_nan_is_that_of_the_scalar_loop(name):
+    assert_matches_eager(lambda x: UNARY[name](x), torch.tensor([math.nan], requires_grad=True))
 
 
 FILLS = {

@@ -85,6 +85,7 @@ FEEDERS = {
     "a view in the same checkpoint": lambda x: checkpoint(
         lambda x: ((y := x.sin()[1:]), y * y), x, use_reentrant=False
     ),
+    "a view with an older view": lambda x: ((y := x.sin()[1:]), (z := y[:], y.mul_(2), z.exp())[2]),
     "a result that is assigned": lambda x: ((y := x.sin()), (z := torch.zeros(3), z.__setitem__(..., y), z.exp())[2]),
 }
 
@@ -95,7 +96,7 @@ def test_a_result_that_feeds_another_shows_its_whole_gradient(name):
     def scenario(wrap):
         x = leaf(3)
         y, z = wrap(FEEDERS[name])(x)
-        slope = torch.autograd.grad(z.sum(), y, retain_graph=True)
+        slope = torch.autograd.grad(z.sum(), y, retain_graph=True, materialize_grads=True)
         y.register_hook(lambda grad: grad * 3)
         y.retain_grad()
         (y + z).sum().backward()

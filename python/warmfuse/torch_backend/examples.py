@@ -98,7 +98,11 @@ def read_by_backward(module: GraphModule) -> set[int]:
             with contextlib.suppress(RuntimeError):  # It has been changed since, so eager mode cannot read it either.
                 saved.append(getattr(function, name))
     # The examples ran a checkpoint as any other code, but it keeps its arguments in place of its results.
-    checkpoints = list(filter(is_checkpoint, module.graph.nodes))
+    checkpoints = [
+        node
+        for node in module.graph.nodes
+        if is_checkpoint(node) and any(map(needs_grad, tensors_of(example_of(node))))
+    ]
     results = storages(list(map(example_of, checkpoints)))
     arguments = storages([example_of(used) for node in checkpoints for used in node.all_input_nodes])
     return set(storages(saved)).difference(results).union(arguments)

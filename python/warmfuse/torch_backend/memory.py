@@ -35,6 +35,8 @@ class Root:
     lost_history: bool = False
     #: Whether eager mode's backward pass reads this memory. If not, it may change, and so ours must not either.
     read_again: bool = False
+    #: The view that it is to PyTorch, if it was made a root so that a hook sees its gradient.
+    origin: View | None = None
 
 
 @dataclasses.dataclass(eq=False)
@@ -62,6 +64,21 @@ def ancestry(place: Place) -> Iterator[Place]:
     yield place
     if isinstance(place, View):
         yield from ancestry(place.parent)
+
+
+def _unshared(place: Place) -> Place:
+    """The same elements, by views of their base that nothing else knows."""
+    if isinstance(place, View):
+        return dataclasses.replace(place, parent=_unshared(place.parent), source=None)
+    return place if place.origin is None else _unshared(place.origin)
+
+
+def bypass_parents(places: Iterable[Place], written: Iterable[Root]) -> None:
+    """After a write, PyTorch sends the gradient of an older view straight to its base, past any views between."""
+    bases = {root_of(_unshared(root)) for root in written}
+    for place in places:
+        if isinstance(place, View) and root_of(parent := _unshared(place.parent)) in bases:
+            place.parent = parent
 
 
 def _hint(size: int | torch.SymInt) -> int:

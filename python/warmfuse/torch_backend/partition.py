@@ -22,7 +22,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 from warmfuse.torch_backend import examples
 from warmfuse.torch_backend.examples import example_of, is_checkpoint, name_of, needs_grad
 from warmfuse.torch_backend.guards import Report, is_transformed, storages
-from warmfuse.torch_backend.memory import Cut, Memory, Place, Root, View, ancestry, root_of
+from warmfuse.torch_backend.memory import Cut, Memory, Place, Root, View, ancestry, bypass_parents, root_of
 from warmfuse.torch_backend.outer import Lacking, Outer, Symbolic, summary
 from warmfuse.torch_backend.tracer import Tracer, unsupported_kind
 
@@ -191,7 +191,9 @@ class _Partitioner:
             if not self._is_outside(fake):
                 self._close()
             if place in self._watched_places and not isinstance(place, Root):
-                self._watched_places.add(self._as_root(fake))
+                root = self._as_root(fake)
+                root.origin = place
+                self._watched_places.add(root)
 
     def _as_root(self, fake: torch.Tensor) -> Root:
         """From here on a tensor that the outer graph can give is read from there, even if it is a view."""
@@ -247,6 +249,8 @@ class _Partitioner:
         self._written_inputs.update(self._inputs[root] for root in written if root in self._inputs)
         if self._roots_overlap and any(root.source is not None for root in written):
             self._close(result)
+        if written and any(isinstance(place, View) for place in self._watched_places):
+            bypass_parents(self._places(list(self._live.values())), written)
         return result
 
     def _paired(self, example: Any, value: Any) -> Iterator[tuple[torch.Tensor, Place]]:

@@ -120,7 +120,9 @@ class Segment:
     def _run_in_pytorch(self, tensors: Sequence[torch.Tensor], numbers: Sequence[Number]) -> list[torch.Tensor]:
         with torch.enable_grad(), torch.autocast("cpu", enabled=False):
             fleeting = self._plan.fleeting_inputs
-            known = self._known([(x.clone() if at in fleeting else x).contiguous() for at, x in enumerate(tensors)], numbers)
+            known = self._known(
+                [(x.clone() if at in fleeting else x).contiguous() for at, x in enumerate(tensors)], numbers
+            )
             for step in self._steps:
                 first = step.results[0]
                 args, shape = _resolved(step.args, known, step.tracked), _resolved(first.shape or (), known)

@@ -65,7 +65,7 @@ CHECKED_GRADIENTS = """
     aminmax block_diag channel_shuffle col2im deg2rad diag_embed diagonal_copy dist expand_copy frac glu hardshrink
     im2col ldexp linalg_cross logaddexp logaddexp2 mish nan_to_num nansum narrow_copy native_layer_norm norm
     permute_copy pixel_shuffle pixel_unshuffle rad2deg reflection_pad1d reflection_pad2d reflection_pad3d
-    replication_pad1d replication_pad2d replication_pad3d rot90 round soft_margin_loss softshrink split
+    replication_pad1d replication_pad2d replication_pad3d rot90 round soft_margin_loss split
     split_with_sizes_copy squeeze_copy stack t_copy take threshold trace transpose_copy unbind_copy unfold_copy
     unsqueeze_copy upsample_bicubic2d upsample_bilinear2d upsample_linear1d upsample_trilinear3d vdot view_copy
 """

@@ -9,7 +9,6 @@ lowers(aten.leaky_relu)(F.leaky_relu)
 lowers(aten.silu)(F.silu)
 lowers(aten.softplus)(F.softplus)
 lowers(aten.log_sigmoid)(F.logsigmoid)
-lowers(aten.hardtanh, when=lambda x, low, high: x.is_floating_point())(wf.clamp)
 
 
 @lowers(aten.gelu)
@@ -31,6 +30,18 @@ def _celu(x: wf.Tensor, alpha: float) -> wf.Tensor:
     return _elu(x, alpha, 1, 1 / alpha)
 
 
+@lowers(aten.hardtanh, when=lambda x, low, high: x.is_floating_point() and low <= high)
+def _hardtanh(x: wf.Tensor, low: float, high: float) -> wf.Tensor:
+    x = widened(x)
+    return wf.where(x <= low, low, wf.where(x >= high, high, x))
+
+
+@lowers(aten.softshrink, when=lambda x, bound: bound >= 0)
+def _softshrink(x: wf.Tensor, bound: float) -> wf.Tensor:
+    x = widened(x)
+    return wf.where(wf.abs(x) <= bound, 0, wf.where(x < 0, x + bound, x - bound))
+
+
 @lowers(aten.hardsigmoid)
 def _hardsigmoid(x: wf.Tensor) -> wf.Tensor:
     return (wf.clamp(widened(x), -3, 3) + 3) / 6
@@ -39,7 +50,8 @@ def _hardsigmoid(x: wf.Tensor) -> wf.Tensor:
 @lowers(aten.hardswish)
 def _hardswish(x: wf.Tensor) -> wf.Tensor:
     x = widened(x)
-    return x * (wf.clamp(x, -3, 3) + 3) / 6
+    curved = wf.where(x < 3, x, 0)
+    return wf.where(x < 3, curved * (wf.clamp_min(curved, -3) + 3) / 6, x)
 
 
 @lowers(aten._prelu_kernel)
