@@ -14,7 +14,7 @@ Key hash_bytes(std::string_view bytes) {
 std::string to_string(const Key& key) { return fmt::format("{:016x}{:016x}", key.high, key.low); }
 
 Key Hasher::finish() const {
-  return hash_bytes({reinterpret_cast<const char*>(words_.data()), words_.size() * sizeof(std::uint64_t)});
+  return hash_bytes({reinterpret_cast<const char*>(words_.data()), size_ * sizeof(std::uint64_t)});
 }
 
 }  // namespace warmfuse::cache

@@ -28,12 +28,11 @@ std::string to_string(const Key& key);
 /// Collects fields and hashes them in one go, which is several times faster than streaming small pieces.
 class Hasher {
  public:
-  Hasher() { words_.reserve(64); }
-
   template <class T>
     requires std::is_integral_v<T> || std::is_enum_v<T>
   Hasher& add(T value) {
-    words_.push_back(static_cast<std::uint64_t>(value));
+    *room_for(1) = static_cast<std::uint64_t>(value);
+    keep(1);
     return *this;
   }
   Hasher& add(const Key& key) { return add(key.low).add(key.high); }
@@ -46,12 +45,20 @@ class Hasher {
     return *this;
   }
 
+  /// Where the next `count` words go, for a caller that writes them itself and then says how many to keep.
+  std::uint64_t* room_for(std::size_t count) {
+    if (size_ + count > words_.size()) words_.resize(2 * size_ + count + 32);
+    return words_.data() + size_;
+  }
+  void keep(std::size_t count) { size_ += count; }
+
   Key finish() const;
   /// Starts again, keeping the memory.
-  void clear() { words_.clear(); }
+  void clear() { size_ = 0; }
 
  private:
   std::vector<std::uint64_t> words_;
+  std::size_t size_ = 0;
 };
 
 }  // namespace warmfuse::cache

@@ -53,7 +53,7 @@ Value apply(Op op, std::initializer_list<Value> operands) {
   IdList inputs;
   for (const Value operand : operands) inputs.push_back(operand.id);
   const Value last = *std::prev(operands.end());
-  return last.builder->add(op, is_comparison(op) ? DType::Bool : last.dtype(), last.shape(), std::move(inputs));
+  return last.builder->add(op, is_comparison(op) ? DType::Bool : last.dtype(), last.node().shape, std::move(inputs));
 }
 
 Value cast(Value x, DType dtype) { return x.dtype() == dtype ? x : x.builder->add(Op::Cast, dtype, x.shape(), {x.id}); }

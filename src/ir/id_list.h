@@ -26,8 +26,12 @@ class IdList {
     for (const Id id : ids) push_back(id);
   }
   IdList(const IdList& other) : IdList(std::span(other.begin(), other.end())) {}
-  IdList(IdList&& other) noexcept
-      : many_(std::exchange(other.many_, nullptr)), few_(other.few_), size_(std::exchange(other.size_, 0)) {}
+  IdList(IdList&& other) noexcept : many_(std::exchange(other.many_, nullptr)), size_(std::exchange(other.size_, 0)) {
+    // One at a time, as they have mostly just been stored so: a wider load would wait for those stores.
+    if (size_ > 0) few_[0] = other.few_[0];
+    if (size_ > 1) few_[1] = other.few_[1];
+    if (size_ > 2) few_[2] = other.few_[2];
+  }
   IdList& operator=(IdList other) noexcept {
     std::swap(many_, other.many_);
     few_ = other.few_;

@@ -2,6 +2,8 @@
 
 #include <fmt/ranges.h>
 
+#include <cstring>
+
 #include "support/element.h"
 #include "support/error.h"
 
@@ -47,10 +49,16 @@ void hash_into(cache::Hasher& hasher, const Program& program) {
                             node.attrs.size()}) {
       header = header << 6 | static_cast<std::uint64_t>(field);
     }
-    hasher.add(header << 16 | static_cast<std::uint16_t>(node.origin.chunk));
-    for (const std::int64_t size : node.shape) hasher.add(size);
-    for (const std::int64_t attr : node.attrs) hasher.add(attr);
-    hasher.add_all(node.inputs);
+    std::uint64_t* const first = hasher.room_for(2 + 2 * max_rank + node.inputs.size());
+    std::uint64_t* next = first;
+    *next++ = header << 16 | static_cast<std::uint16_t>(node.origin.chunk);
+    for (const Shape* const list : {&node.shape, &node.attrs}) {
+      std::memcpy(next, list->begin(), max_rank * sizeof(std::int64_t));  // All of it, which takes no loop.
+      next += list->size();
+    }
+    *next++ = node.inputs.size();
+    for (const Id input : node.inputs) *next++ = static_cast<std::uint64_t>(input);
+    hasher.keep(static_cast<std::size_t>(next - first));
   }
   hasher.add_all(program.outputs).add(program.updates.size());
   for (const Update& update : program.updates) hasher.add(update.target).add(update.value);

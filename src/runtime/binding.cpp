@@ -220,7 +220,7 @@ Tensor tensor_of(Value value) {
 Tensor tensor_of(Value value, Device device) {
   Recording& r = recording();
   value = own_node(r, value);
-  TensorPtr tensor = make_impl(std::make_shared<Storage>());
+  TensorPtr tensor = make_impl();
   Storage& storage = *tensor->storage;
   storage.array.dtype = value.dtype();
   storage.array.device = device;

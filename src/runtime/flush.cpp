@@ -40,7 +40,8 @@ void choose_histories(Recording& r, Segment& segment, Results& results) {
     Storage& storage = *tensor->storage;
     const bool is_value = storage.is_pending() && !storage.is_patched && storage.value == carrier;
     if (is_value) storage.value = ir::no_id;
-    results.emplace_back(carrier, Segment::Output{.storage = is_value ? tensor->storage : nullptr, .tensor = tensor});
+    StoragePtr taker = is_value ? tensor->storage : nullptr;
+    results.emplace_back(carrier, Segment::Output{.storage = std::move(taker), .tensor = std::move(tensor)});
   }
 }
 

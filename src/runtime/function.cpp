@@ -2,6 +2,7 @@
 
 #include "cache/table.h"
 #include "ir/layout.h"
+#include "runtime/binding.h"
 #include "runtime/events.h"
 #include "runtime/oracle.h"
 #include "runtime/replay.h"
@@ -62,7 +63,9 @@ cache::Key signature_of(const std::string& name, const detail::Leaves& arguments
       .add(default_device().index())
       .add(origin.role);
   for (const Tensor* argument : arguments.tensors) {
-    const Array array = array_of(name, *argument);
+    const TensorImpl& impl = readable(name, *argument);
+    const std::optional<Array> window = impl.view ? std::optional(array_of(name, *argument)) : std::nullopt;
+    const Array& array = window ? *window : impl.storage->array;
     update_history(*argument);
     const Edge& edge = argument->impl()->edge;
     hasher.add_all(nominal_strides_of(*argument->impl()));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "runtime/events.h"
 
@@ -107,7 +108,7 @@ void Replay::fill_segment(Segment& segment, const std::vector<TensorPtr>& tensor
     if (ref >= 0 && tensors[ref]->view && (of_view || refs_[ref].kind == Ref::Kind::Argument)) {
       segment.inputs.push_back(array_of("replay", Tensor(tensors[ref])));
     } else {
-      segment.inputs.push_back(ref < 0 ? data : tensors[ref]->storage->array);
+      segment.inputs.push_back(ref < 0 ? data : std::as_const(tensors[ref]->storage->array));
     }
   }
   for (const int ref : sources_)

@@ -177,9 +177,11 @@ void run_and_assign(Segment& segment) {
 }  // namespace
 
 Tensor Segment::add_output(Device device) {
-  Tensor tensor = make_tensor({.device = device});
-  outputs.push_back({.storage = tensor.impl()->storage, .tensor = tensor.impl()});
-  return tensor;
+  TensorPtr tensor = make_impl();
+  tensor->storage->array.device = device;
+  const bool has_history = !compiled->needs.outputs.empty();
+  outputs.push_back({.storage = tensor->storage, .tensor = has_history ? tensor : nullptr});
+  return Tensor(std::move(tensor));
 }
 
 void run(Segment& segment) {

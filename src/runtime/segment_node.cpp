@@ -134,12 +134,12 @@ class SegmentNode final : public GradNode {
                                 .wanted = std::move(wanted),
                                 .use_saved = lease_ && (!visit.create_graph || !needs().unrepeatable.empty()),
                                 .create_graph = visit.create_graph};
-    Tensors seeds;
+    std::vector<const Tensor*> seeds;
     std::vector<Array> seed_arrays;
     for (int i = 0; i < outputs(); ++i) {
       if (!visit.grads[i].defined()) continue;
       if (i < results() ? spent_[i] : !lease_) fail_spent();
-      const Tensor& seed = seeds.emplace_back(visit.grads[i]);
+      const Tensor& seed = *seeds.emplace_back(&visit.grads[i]);
       if (visit.create_graph) update_history(seed);
       if (!is_recorded) seed_arrays.push_back(array_of("backward", seed));
       request.seeds.push_back({.output = output_id(i),
@@ -160,10 +160,10 @@ class SegmentNode final : public GradNode {
     const ir::Id first_seed = forward_->program().size();
     segment.inputs.reserve(backward.inputs.size());
     for (const ir::Id id : backward.inputs)
-      segment.inputs.push_back(id >= first_seed ? seed_arrays[id - first_seed] : kept(id));
+      segment.inputs.push_back(id >= first_seed ? std::move(seed_arrays[id - first_seed]) : Array(kept(id)));
     if (visit.create_graph) {
       for (const ir::Id id : backward.sources) {
-        segment.sources.push_back(id >= first_seed ? seeds[id - first_seed].impl()->edge : history_of(id));
+        segment.sources.push_back(id >= first_seed ? seeds[id - first_seed]->impl()->edge : history_of(id));
       }
     }
     Tensors grads;
@@ -176,7 +176,7 @@ class SegmentNode final : public GradNode {
   }
 
   /// Appends the backward program to the open recording.
-  Tensors record_backward(const ir::BackwardRequest& request, const Tensors& seeds, bool releases) {
+  Tensors record_backward(const ir::BackwardRequest& request, std::span<const Tensor* const> seeds, bool releases) {
     const CompiledPtr kept_program =
         obtain_program(content_of(request).finish(), [&] { return make_backward(request); });
     const ir::BackwardProgram* const backward = &kept_program->source;
@@ -191,7 +191,7 @@ class SegmentNode final : public GradNode {
     for (ir::Node node : backward->program.nodes) {
       if (node.op == ir::Op::Input) {
         const ir::Id id = *input++;
-        const Tensor tensor = id >= first_seed ? seeds[id - first_seed] : make_tensor(kept(id));
+        const Tensor tensor = id >= first_seed ? *seeds[id - first_seed] : make_tensor(kept(id));
         ids.push_back(record([&] { return detach(value_of("backward", tensor)).id; }));
         continue;
       }

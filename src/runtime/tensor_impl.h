@@ -83,15 +83,18 @@ using detail::TensorImpl;
 using TensorPtr = std::shared_ptr<TensorImpl>;
 
 inline TensorPtr make_impl(StoragePtr storage, View view = {}) {
-  auto impl = std::make_shared<TensorImpl>();
+  auto impl = std::make_shared_for_overwrite<TensorImpl>();  // Its members set themselves; zeroing all first is slow.
   impl->storage = std::move(storage);
   impl->view = std::move(view);
   return impl;
 }
 
 /// A tensor with a storage of its own.
+inline TensorPtr make_impl() { return make_impl(std::make_shared_for_overwrite<Storage>()); }
+
 inline Tensor make_tensor(Array array, Edge edge = {}) {
-  TensorPtr impl = make_impl(std::make_shared<Storage>(std::move(array)));
+  TensorPtr impl = make_impl();
+  impl->storage->array = std::move(array);
   impl->edge = std::move(edge);
   return Tensor(std::move(impl));
 }
