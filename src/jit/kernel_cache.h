@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -13,6 +14,7 @@
 
 #include "cache/key.h"
 #include "support/function_ref.h"
+#include "support/process_mutex.h"
 
 namespace warmfuse::exec {
 
@@ -34,6 +36,8 @@ struct KernelRecipe {
   std::function<std::string()> compile;
   /// If this throws an Error for bytes from the disk, the kernel is compiled afresh.
   std::function<LoadedCode(std::string_view bytes)> load;
+  /// Ranks the kernels of one back end by how long they are likely to take to compile.
+  std::int64_t effort = 0;
 };
 
 /// A kernel's machine code. All cores that use the kernel share it, and it is freed with the last of them.
@@ -53,17 +57,19 @@ class MachineCode {
  private:
   friend class KernelBatch;
   std::string name_;
+  /// Held by the thread that is compiling or loading it.
+  std::mutex making_;
+  /// Once this is set, `loaded_` no longer changes.
+  std::atomic<bool> ready_ = false;
   LoadedCode loaded_;
 };
 
 using KernelHandle = std::shared_ptr<const MachineCode>;
 
-/// The kernels of one core, gathered so that the missing ones compile in parallel.
+/// The kernels of one core, gathered so that the missing ones compile in parallel. The batches of several threads
+/// work side by side, and a kernel that they have in common is compiled by one of them. A thread may hold only one.
 class KernelBatch {
  public:
-  /// Batches take turns, so that threads which want the same kernel compile it once. A thread may hold only one.
-  KernelBatch();
-
   /// `key` covers everything that changes the loaded code. `recipe` is called only if that is not in memory.
   /// The handle can be called once `load` has returned.
   KernelHandle request(const cache::Key& key, FunctionRef<KernelRecipe()> recipe);
@@ -83,7 +89,7 @@ class KernelBatch {
     std::shared_ptr<MachineCode> code;
     std::optional<KernelRecipe> recipe;
   };
-  std::unique_lock<std::mutex> turn_;
+  DelayFork delay_fork_;
   std::unordered_map<cache::Key, Request, cache::KeyHash> requests_;
   std::vector<KernelHandle> latest_;
 };

@@ -276,6 +276,15 @@ TEST_F(Execution, ThreadsShareACoreWithScalarsOfTheirOwn) {
   }
 }
 
+TEST_F(Execution, ThreadsBuildCoresOfTheirOwnSideBySide) {
+  const auto f = jit([](const Tensor& x, const Tensor& bias) { return relu(matmul(x, x) + bias).sum(); });
+  std::vector<std::jthread> threads;
+  for (int size = 8; size <= 32; size += 8) {
+    threads.emplace_back(
+        [&, size] { EXPECT_EQ(f(ones({size, size}), ones({size})).item<double>(), size * size * (size + 1)); });
+  }
+}
+
 TEST_F(Execution, ACoreMayBeEvictedWhileItsWorkIsQueued) {
   const Trainer trainer(Capture::Once);
   for (int i = 0; i < 8; ++i) trainer.step_on_new_batch();

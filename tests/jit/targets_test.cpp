@@ -6,6 +6,7 @@
 #include <array>
 #include <cstddef>
 #include <cstring>
+#include <future>
 #include <vector>
 
 #include "codegen/cpu/kernels.h"
@@ -115,6 +116,19 @@ TEST(Targets, ThePairDotProductFlushesSubnormals) {
   const Target target = with_registers(16, 16);
   EXPECT_THAT(product.on(target, DType::Float32), ElementsAre(0x1p-30F, 0x1p-130F, _, _, _, _));
   EXPECT_THAT(product.on(target, DType::BFloat16), ElementsAre(0, 0, _, _, _, _));
+}
+
+TEST(Targets, AKernelsCodeDoesNotDependOnWhatItsThreadCompiledBefore) {
+  const int width = panel_width(host_target(), DType::Float32, 100);
+  const codegen::LoopKernel with_constants{.operands = {{DType::Float32, Access::Dense}},
+                                           .steps = {{.kind = Step::Kind::Load, .operand = 0},
+                                                     {.kind = Step::Kind::Compute, .op = ir::Op::Exp, .args = {0}}},
+                                           .stores = {{.operand = 0, .value = 1}}};
+  for (const Kernel& kernel : std::vector<Kernel>{with_constants, TileKernel{DType::Float32, width},
+                                                  PackKernel{DType::Float32, width, true}, with_constants}) {
+    const auto code = [&] { return compile(kernel, host_target()); };
+    EXPECT_EQ(code(), std::async(std::launch::async, code).get()) << to_string(kernel);
+  }
 }
 
 void know_all_targets() {

@@ -1,4 +1,3 @@
-#include <llvm/ExecutionEngine/Orc/CompileUtils.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
@@ -37,16 +36,31 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
       triple, target.cpu, target.features, {}, llvm::Reloc::PIC_, llvm::CodeModel::Small, llvm::CodeGenOptLevel::Less));
 }
 
-/// A machine takes milliseconds to set up and serves one thread at a time, so each thread keeps its last.
-llvm::TargetMachine& machine_for(const Target& target) {
-  thread_local cache::Key key;
-  thread_local std::unique_ptr<llvm::TargetMachine> machine;
-  if (const cache::Key wanted = toolchain_key(target); !machine || key != wanted) {
-    machine = make_machine(target);
-    key = wanted;
+/// LLVM's passes from a module to an object file. They serve one thread at a time.
+class Generator {
+ public:
+  explicit Generator(const Target& target) : key_(toolchain_key(target)), machine_(make_machine(target)) {
+    llvm::MCContext* context = nullptr;
+    if (machine_->addPassesToEmitMC(passes_, context, stream_))
+      fail("jit: LLVM cannot write object files for {}", target.triple);
   }
-  return *machine;
-}
+
+  bool serves(const Target& target) const { return key_ == toolchain_key(target); }
+  llvm::TargetMachine& machine() { return *machine_; }
+
+  std::string object_of(llvm::Module& module) {
+    object_.clear();
+    passes_.run(module);
+    return std::string(object_.str());
+  }
+
+ private:
+  cache::Key key_;
+  std::unique_ptr<llvm::TargetMachine> machine_;
+  llvm::SmallString<0> object_;
+  llvm::raw_svector_ostream stream_{object_};
+  llvm::legacy::PassManager passes_;
+};
 
 void dump_sources(const Kernel& kernel, const Target& target, const llvm::Module& module,
                   llvm::TargetMachine& machine) {
@@ -70,7 +84,11 @@ void dump_sources(const Kernel& kernel, const Target& target, const llvm::Module
 }  // namespace
 
 std::string compile(const Kernel& kernel, const Target& target) {
-  llvm::TargetMachine& machine = machine_for(target);
+  // Setting one up takes longer than a small kernel does, so each thread keeps its last, unless that has thrown.
+  thread_local std::unique_ptr<Generator> kept;
+  std::unique_ptr<Generator> generator = std::move(kept);
+  if (!generator || !generator->serves(target)) generator = std::make_unique<Generator>(target);
+  llvm::TargetMachine& machine = generator->machine();
   llvm::LLVMContext context;
   context.setDiscardValueNames(true);
   llvm::Module module("warmfuse", context);
@@ -85,9 +103,9 @@ std::string compile(const Kernel& kernel, const Target& target) {
     if (llvm::verifyModule(module, &stream)) internal_error("{}in the {}", faults, to_string(kernel));
   }
   if (dump_enabled()) dump_sources(kernel, target, module, machine);
-  auto object = llvm::orc::SimpleCompiler(machine)(module);
-  if (!object) internal_error("{} in the {}", llvm::toString(object.takeError()), to_string(kernel));
-  return (*object)->getBuffer().str();
+  std::string object = generator->object_of(module);
+  kept = std::move(generator);
+  return object;
 }
 
 }  // namespace warmfuse::codegen::cpu

@@ -38,6 +38,12 @@ LoadedCode link(std::string_view name, std::string_view object) {
           .bytes = round_up(std::ssize(object), 4096) + 4096 + std::ssize(object)};
 }
 
+/// In steps of a loop kernel. A matmul's kernels are unrolled, and most take as long as a softmax.
+std::int64_t effort_of(const codegen::cpu::Kernel& kernel) {
+  const auto* const loop = std::get_if<codegen::LoopKernel>(&kernel);
+  return loop != nullptr ? std::ssize(loop->steps) : 30;
+}
+
 }  // namespace
 
 KernelBatch::KernelBatch() {
@@ -53,7 +59,8 @@ KernelHandle KernelBatch::request(const codegen::cpu::Kernel& kernel) {
       return codegen::cpu::compile(kernel, host_target());
     };
     const std::string name = codegen::cpu::name_of(kernel, key);
-    return KernelRecipe{.name = name, .compile = compile, .load = std::bind_front(link, name)};
+    return KernelRecipe{
+        .name = name, .compile = compile, .load = std::bind_front(link, name), .effort = effort_of(kernel)};
   });
 }
 

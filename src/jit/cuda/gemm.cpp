@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <map>
+#include <limits>
 #include <numbers>
 #include <unordered_map>
 
@@ -83,10 +83,10 @@ struct Gemm::Library {
   std::int64_t workspace_bytes = 0;
   std::unordered_map<cache::Key, bool, cache::KeyHash> trials;
 
-  /// Cores are built in turn, so this needs no lock of its own.
+  /// Needs a `Gpu::Use`.
   static Library& of(Gpu& gpu) {
-    static auto* const all = new std::map<Device, Library>;
-    Library& library = (*all)[gpu.device];
+    static auto* const all = new std::array<Library, std::numeric_limits<std::int8_t>::max() + 1>;
+    Library& library = (*all)[gpu.device.index()];
     if (library.handle == nullptr) check(blas().cublasLtCreate(&library.handle), "starting");
     // The sizes that NVIDIA advises.
     library.workspace_bytes = std::int64_t{gpu.properties.architecture >= 90 ? 32 : 4} << 20;
