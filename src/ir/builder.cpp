@@ -51,8 +51,8 @@ Value constant_like(Value like, Scalar value) { return like.builder->constant(va
 
 Value apply(Op op, std::initializer_list<Value> operands) {
   IdList inputs;
-  for (const Value operand : operands) inputs.push_back(operand.id);
-  const Value last = *std::prev(operands.end());
+  for (const Value& operand : operands) inputs.push_back(operand.id);
+  const Value& last = *std::prev(operands.end());
   return last.builder->add(op, is_comparison(op) ? DType::Bool : last.dtype(), last.node().shape, std::move(inputs));
 }
 

@@ -8,6 +8,22 @@
 #include "support/error.h"
 
 namespace warmfuse::ir {
+namespace {
+
+/// Six bits for each field but the first.
+std::uint64_t packed(auto... fields) {
+  std::uint64_t word = 0;
+  ((word = word << 6 | static_cast<std::uint64_t>(fields)), ...);
+  return word;
+}
+
+/// Needs room for `max_rank` words, as copying them all takes no loop. Returns the end of those that count.
+std::uint64_t* append_to(std::uint64_t* words, const Shape& list) {
+  std::memcpy(words, list.begin(), max_rank * sizeof(std::int64_t));
+  return words + list.size();
+}
+
+}  // namespace
 
 bool is_constant(const Node& node, Scalar value) {
   return node.op == Op::Constant && static_cast<Bits>(node.attrs[0]) == encode(value, node.dtype);
@@ -43,19 +59,13 @@ PerNode<bool> live_nodes(const Program& program) {
 void hash_into(cache::Hasher& hasher, const Program& program) {
   hasher.add(program.size());
   for (const Node& node : program.nodes) {
-    std::uint64_t header = 0;  // The small fields share a word: this runs on every recorded call.
-    for (const int field : {static_cast<int>(node.op), static_cast<int>(node.dtype), node.tracked ? 1 : 0,
-                            static_cast<int>(node.origin.role), static_cast<int>(node.origin.saving), node.shape.size(),
-                            node.attrs.size()}) {
-      header = header << 6 | static_cast<std::uint64_t>(field);
-    }
+    // The small fields share a word: this runs on every recorded call.
+    const std::uint64_t header = packed(node.op, node.dtype, node.tracked, node.origin.role, node.origin.saving,
+                                        node.shape.size(), node.attrs.size());
     std::uint64_t* const first = hasher.room_for(2 + 2 * max_rank + node.inputs.size());
     std::uint64_t* next = first;
     *next++ = header << 16 | static_cast<std::uint16_t>(node.origin.chunk);
-    for (const Shape* const list : {&node.shape, &node.attrs}) {
-      std::memcpy(next, list->begin(), max_rank * sizeof(std::int64_t));  // All of it, which takes no loop.
-      next += list->size();
-    }
+    next = append_to(append_to(next, node.shape), node.attrs);
     *next++ = node.inputs.size();
     for (const Id input : node.inputs) *next++ = static_cast<std::uint64_t>(input);
     hasher.keep(static_cast<std::size_t>(next - first));

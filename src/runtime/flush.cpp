@@ -63,7 +63,7 @@ void choose_results(Recording& r, Segment& segment) {
       const Id value = detach(r.builder[storage->value]).id;
       if (is_updated(*storage)) {
         program.updates.push_back({.target = r.input_of.at(storage.get()).node, .value = value});
-        segment.updated.push_back(std::move(storage));
+        segment.updated.push_back(storage.get());
       } else {
         results.emplace_back(value, Segment::Output{.storage = std::move(storage)});
       }

@@ -118,7 +118,7 @@ void Replay::fill_segment(Segment& segment, const std::vector<TensorPtr>& tensor
                                .view = view,
                                .tensor = tensor < 0 ? nullptr : tensors[tensor]});
   }
-  for (const int ref : updated_) segment.updated.push_back(tensors[ref]->storage);
+  for (const int ref : updated_) segment.updated.push_back(tensors[ref]->storage.get());
   for (const int ref : spent_) segment.spent.push_back(tensors[ref]);
 }
 

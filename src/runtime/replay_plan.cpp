@@ -52,7 +52,7 @@ class Replay::Planner {
     for (std::size_t i = 0; i < r_.written.size(); ++i) {
       const StoragePtr storage = r_.written[i].lock();
       if (!storage || !storage->array.buffer) continue;
-      replay_.refs_[ref_in(storage)].written = i;
+      replay_.refs_[ref_in(storage.get())].written = i;
       for (std::size_t argument = 0; argument < arguments.size(); ++argument) {
         if (hides_write(*storage, i, replay_.refs_[argument], *arguments[argument].impl()->storage))
           forbid_replay("it changes a tensor in place that is also an argument");
@@ -83,8 +83,8 @@ class Replay::Planner {
     }
     for (const Segment::Output& output : segment.outputs)
       replay_.outputs_.push_back(
-          {.storage = ref_in(output.storage), .view = output.view, .tensor = ref_of(output.tensor)});
-    for (const StoragePtr& storage : segment.updated) replay_.updated_.push_back(ref_in(storage));
+          {.storage = ref_in(output.storage.get()), .view = output.view, .tensor = ref_of(output.tensor)});
+    for (const Storage* const storage : segment.updated) replay_.updated_.push_back(ref_in(storage));
     for (const TensorPtr& tensor : segment.spent) replay_.spent_.push_back(ref_of(tensor));
     if (segment.sources.empty()) return;
     for (const Recording::Source& source : r_.sources) replay_.sources_.push_back(ref_of(source.tensor.lock()));
@@ -145,7 +145,7 @@ class Replay::Planner {
     Ref ref{.base = tensor->has_base() ? ref_of(tensor->base) : -1, .retains_grad = tensor->retains_grad};
     const Storage& storage = *tensor->storage;
     if (storage.array.buffer || first_in_.contains(&storage)) {
-      ref.index = ref_in(tensor->storage);
+      ref.index = ref_in(&storage);
     } else {
       ref.blank = std::make_shared<const Storage>(Storage{.array = storage.array,
                                                           .nominal_strides = storage.nominal_strides,
@@ -156,10 +156,10 @@ class Replay::Planner {
   }
 
   /// The first ref in a storage, which is from before the call or has one already.
-  int ref_in(const StoragePtr& storage) {
-    if (!storage) return -1;
-    if (!first_in_.contains(storage.get())) ref_of(r_.used[r_.input_of.at(storage.get()).user]);
-    return first_in_.at(storage.get());
+  int ref_in(const Storage* storage) {
+    if (storage == nullptr) return -1;
+    if (!first_in_.contains(storage)) ref_of(r_.used[r_.input_of.at(storage).user]);
+    return first_in_.at(storage);
   }
 
   Replay& replay_;

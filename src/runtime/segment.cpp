@@ -65,7 +65,7 @@ void queue_on_gpu(const Segment& segment, std::span<exec::Address> frame,
   for (const int input : compiled.read_inputs) segment.inputs[input].check_computed();
   const exec::RunNumber number = compiled.core->run(frame, segment.scalars);
   for (const auto& result : results) result->set_origin(number);
-  for (const StoragePtr& storage : segment.updated) {
+  for (Storage* const storage : segment.updated) {
     if (storage->array.buffer->is_void()) storage->array.buffer->set_origin(number);  // It has been overwritten whole.
   }
 }

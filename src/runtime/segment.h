@@ -26,8 +26,8 @@ struct Segment {
   std::vector<Output> outputs;
   /// `Array::split` of each output, unless all are 0.
   std::vector<int> splits;
-  /// What the updates overwrite.
-  std::vector<StoragePtr> updated;
+  /// What the updates overwrite. The tensors that the call uses keep them alive.
+  std::vector<Storage*> updated;
   /// The tensors whose graph a backward pass inside the segment has used up.
   std::vector<TensorPtr> spent;
   /// For the trace: this call's module paths, and the arrow from the forward that it differentiates.

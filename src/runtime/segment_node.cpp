@@ -223,8 +223,10 @@ class SegmentNode final : public GradNode {
     return lease_.value()[position_in(needs().saved, id)];
   }
 
-  cache::Hasher content_of(const ir::BackwardRequest& request) const {
-    cache::Hasher content;
+  /// Valid until this thread's next call.
+  cache::Hasher& content_of(const ir::BackwardRequest& request) const {
+    thread_local cache::Hasher content;
+    content.clear();
     content.add(forward_->id).add_all(request.wanted).add(request.use_saved).add(request.create_graph);
     for (const auto& seed : request.seeds)
       content.add(seed.output).add_all(seed.strides).add(seed.tracked).add(seed.whole);
@@ -244,7 +246,7 @@ class SegmentNode final : public GradNode {
 
   CompiledPtr backward_core(const ir::BackwardRequest& request) const {
     const trace::Span span(trace::Category::Hash, "find core");
-    cache::Hasher content = content_of(request);
+    cache::Hasher& content = content_of(request);
     const auto make = [&] { return make_backward(request); };
     const auto explain = [&](const ir::Program&) {
       return fmt::format("a new backward pass, from {} of {} outputs to {} gradients{}", request.seeds.size(),

@@ -139,7 +139,7 @@ void RunScope::finish() const {
       }
     }
   };
-  for (const StoragePtr& storage : segment_->updated) note(*storage);
+  for (const Storage* const storage : segment_->updated) note(*storage);
   for (const Segment::Output& output : segment_->outputs) {
     if (output.storage) note(*output.storage);
   }
