@@ -9,7 +9,7 @@
 #include <future>
 #include <vector>
 
-#include "codegen/cpu/kernels.h"
+#include "codegen/cpu/matmul_engine.h"
 #include "jit/cpu/linker.h"
 #include "jit/instruction.h"
 
@@ -23,7 +23,7 @@ using codegen::Step;
 using ::testing::_;
 using ::testing::ElementsAre;
 
-/// One strip of A, `rows` by `depth`, times B, with C padded by a row and a column of `untouched`.
+/// A, `rows` by `depth`, times B, with C padded by a row and a column of `untouched`.
 struct Product {
   static constexpr float untouched = 0.5F;
   std::int64_t rows;
@@ -34,11 +34,12 @@ struct Product {
   bool transposed = false;
 
   /// With the target's tiles, in this processor's own instructions.
-  std::vector<float> on(const Target& target, DType dtype) const {
-    const int width = panel_width(target, dtype, columns);
-    const LinkedObject pack(compile(PackKernel{dtype, width, transposed, dtype == DType::BFloat16}, target),
-                            entry_name);
-    const LinkedObject tile(compile(TileKernel{dtype, width}, target), entry_name);
+  std::vector<float> on(const Target& target, DType dtype) const { return on(target, MatmulEngine::of(target, dtype)); }
+  std::vector<float> on(const Target& target, const MatmulEngine& engine) const {
+    const DType dtype = engine.factors;
+    const int width = engine.panel_width(columns);
+    const LinkedObject pack(compile(engine.pack_b(dtype, columns, transposed), target), entry_name);
+    const LinkedObject tile(compile(engine.tile(columns), target), entry_name);
     const std::int64_t size = size_of(dtype);
     const auto stored = [&](const std::vector<float>& values) {
       std::vector<std::byte> bytes(values.size() * size);
@@ -61,7 +62,7 @@ struct Product {
     const TileArgs tile_args{address_of(left.data()),
                              size * depth,
                              size,
-                             size * depth * tile_rows,
+                             size * depth * engine.tile_rows,
                              address_of(panels.data()),
                              panel_stride,
                              address_of(c.data()),
@@ -83,14 +84,13 @@ Target with_registers(int vector_bytes, int vector_registers) {
   return target;
 }
 
-void expect_right_product(const Target& target, DType dtype, bool transposed) {
-  constexpr std::int64_t rows = 5;
+void expect_right_product(const Target& target, const MatmulEngine& engine, bool transposed, std::int64_t rows = 5) {
   constexpr std::int64_t depth = 19;
   constexpr std::int64_t columns = 75;
   Product product{rows, depth, columns, {}, {}, transposed};
   for (int i = 0; i < rows * depth; ++i) product.a.push_back(static_cast<float>(i - 40));
   for (int i = 0; i < depth * columns; ++i) product.b.push_back(static_cast<float>(i * 7 % 251 - 125));
-  const std::vector<float> c = product.on(target, dtype);
+  const std::vector<float> c = product.on(target, engine);
   for (std::int64_t i = 0; i <= rows; ++i) {
     for (std::int64_t j = 0; j <= columns; ++j) {
       float expected = i < rows && j < columns ? 0 : Product::untouched;
@@ -105,9 +105,19 @@ void expect_right_product(const Target& target, DType dtype, bool transposed) {
 TEST(Targets, TheTilesOfEachRegisterFileMultiplyRightly) {
   for (const auto& [bytes, registers] : {std::pair(64, 32), {32, 16}, {16, 32}, {16, 16}}) {
     for (const bool transposed : {false, true}) {
-      expect_right_product(with_registers(bytes, registers), DType::Float32, transposed);
-      if (registers == 32) expect_right_product(with_registers(bytes, registers), DType::BFloat16, transposed);
+      const Target target = with_registers(bytes, registers);
+      expect_right_product(target, MatmulEngine::of(target, DType::Float32), transposed);
+      if (registers == 32) expect_right_product(target, MatmulEngine::of(target, DType::BFloat16), transposed);
     }
+  }
+}
+
+TEST(Targets, ATileOfAnyHeightMultipliesRightly) {
+  MatmulEngine engine = MatmulEngine::of(host_target(), DType::Float32);
+  for (const int height : {3, 8}) {
+    engine.tile_rows = height;
+    // A whole strip, and then each of the smaller tiles.
+    for (int rest = 1; rest < height; rest += 2) expect_right_product(host_target(), engine, false, height + rest);
   }
 }
 
@@ -119,13 +129,13 @@ TEST(Targets, ThePairDotProductFlushesSubnormals) {
 }
 
 TEST(Targets, AKernelsCodeDoesNotDependOnWhatItsThreadCompiledBefore) {
-  const int width = panel_width(host_target(), DType::Float32, 100);
+  const MatmulEngine engine = MatmulEngine::of(host_target(), DType::Float32);
   const codegen::LoopKernel with_constants{.operands = {{DType::Float32, Access::Dense}},
                                            .steps = {{.kind = Step::Kind::Load, .operand = 0},
                                                      {.kind = Step::Kind::Compute, .op = ir::Op::Exp, .args = {0}}},
                                            .stores = {{.operand = 0, .value = 1}}};
-  for (const Kernel& kernel : std::vector<Kernel>{with_constants, TileKernel{DType::Float32, width},
-                                                  PackKernel{DType::Float32, width, true}, with_constants}) {
+  for (const Kernel& kernel : std::vector<Kernel>{with_constants, engine.tile(100),
+                                                  engine.pack_b(DType::Float32, 100, true), with_constants}) {
     const auto code = [&] { return compile(kernel, host_target()); };
     EXPECT_EQ(code(), std::async(std::launch::async, code).get()) << to_string(kernel);
   }
@@ -154,7 +164,7 @@ TEST(Targets, BFloat16TilesUseTheDotInstruction) {
   const Target zen4{"x86_64-unknown-linux-gnu", "znver4", "", 64, 32, PairDot::Native};
   const Target graviton3{"aarch64-unknown-linux-gnu", "neoverse-v1", "+bf16", 16, 32, PairDot::Native};
   const auto tile = [](const Target& target, DType dtype) {
-    return compile(TileKernel{dtype, panel_width(target, dtype, 100)}, target);
+    return compile(MatmulEngine::of(target, dtype).tile(100), target);
   };
   // EVEX.512.F3.0F38.W0 52 is vdpbf16ps; the other is bfdot on whole vectors.
   const auto vdpbf16ps = [](const std::string& code) { return count_words(code, 0x608707FF, 0x40060262, 1, 0x52); };
@@ -162,6 +172,7 @@ TEST(Targets, BFloat16TilesUseTheDotInstruction) {
     return count_words(code, 0xFFE0FC00, 0x6E40FC00, 4) + count_words(code, 0xFFC0F400, 0x4F40F000, 4);
   };
   // A whole tile has an unrolled loop. It and each smaller one have a plain loop and a step for an odd depth.
+  constexpr int tile_rows = 6;
   constexpr int expected = tile_rows * 4 * tile_unroll + (tile_rows * (4 + 3 + 2 + 1) + (4 + 2) * 4) * 2;
   EXPECT_EQ(vdpbf16ps(tile(zen4, DType::BFloat16)), expected);
   EXPECT_EQ(vdpbf16ps(tile(zen4, DType::Float32)), 0);
@@ -207,11 +218,11 @@ TEST(Targets, KernelsCompileForAvx512AndNeon) {
   const Target avx512{"x86_64-unknown-linux-gnu", "x86-64-v4", "", 64, 32};
   const Target neon{"aarch64-unknown-linux-gnu", "generic", "+neon", 16, 32};
   for (const auto& [target, elf_machine] : {std::pair(avx512, EM_X86_64), std::pair(neon, EM_AARCH64)}) {
-    const int width = panel_width(target, DType::Float32, 100);
+    const MatmulEngine engine = MatmulEngine::of(target, DType::Float32);
+    const int width = engine.panel_width(100);
     for (const Kernel& kernel : std::vector<Kernel>{
-             normalise, TileKernel{DType::Float32, width}, PackKernel{DType::Float32, width, true},
-             PackKernel{DType::Float64, tile_rows, false}, PackKernel{DType::BFloat16, width, true, true},
-             PackKernel{DType::BFloat16, width, false, true}}) {
+             normalise, engine.tile(100), PackKernel{DType::Float32, width, true}, engine.pack_a(DType::Float64),
+             PackKernel{DType::BFloat16, width, true, true}, PackKernel{DType::BFloat16, width, false, true}}) {
       EXPECT_EQ(static_cast<unsigned char>(compile(kernel, target).at(18)), elf_machine) << to_string(kernel);
       EXPECT_NE(key_of(kernel, toolchain_key(target)), key_of(kernel, toolchain_key(detect_target("baseline"))));
     }

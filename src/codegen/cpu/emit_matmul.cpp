@@ -17,6 +17,7 @@ class TileEmitter {
         target_(target),
         paired_(kernel.dtype == DType::BFloat16),
         dtype_(ir::widened(kernel.dtype)),
+        rows_(kernel.rows),
         width_(kernel.width),
         vector_bytes_(target.vector_bytes),
         lanes_(static_cast<int>(vector_bytes_ / size_of(dtype_))),
@@ -28,7 +29,7 @@ class TileEmitter {
       // Rows past the last repeat it, and are never stored.
       Value* const last_row = emit_.CreateSub(rows_left(), emit_.index(1));
       Value* const a_row_stride = emit_.integer_field(offsetof(TileArgs, a_row_stride));
-      for (int i = 0; i < tile_rows; ++i) {
+      for (int i = 0; i < rows_; ++i) {
         a_rows_.push_back(emit_.advance(carried[0], emit_.min_index(emit_.index(i), last_row), a_row_stride));
       }
       const Values after = emit_.loop(emit_.index(0), emit_.integer_field(offsetof(TileArgs, columns)), width_,
@@ -37,7 +38,7 @@ class TileEmitter {
       return Values{emit_.CreatePtrAdd(carried[0], emit_.integer_field(offsetof(TileArgs, a_strip_stride))), after[1],
                     after[2]};
     };
-    emit_.loop(emit_.index(0), emit_.integer_field(offsetof(TileArgs, rows)), tile_rows,
+    emit_.loop(emit_.index(0), emit_.integer_field(offsetof(TileArgs, rows)), rows_,
                {emit_.pointer_field(offsetof(TileArgs, a)), emit_.integer_field(offsetof(TileArgs, ahead_period)),
                 emit_.integer_field(offsetof(TileArgs, ahead))},
                strip);
@@ -60,23 +61,25 @@ class TileEmitter {
 
   /// `at` is the panel, the wait and the next address to fetch; it returns them as they are afterwards.
   Values tile(Value* column, const Values& at) {
-    Values start(static_cast<std::size_t>(tile_rows) * vectors_, emit_.constant(0, dtype_, lanes_));
+    Values start(static_cast<std::size_t>(rows_) * vectors_, emit_.constant(0, dtype_, lanes_));
     start.insert(start.end(), {emit_.index(0), at[0], at[1], at[2]});
-    Values sums = multiply_rows(start, emit_.CreateSub(emit_.integer_field(offsetof(TileArgs, columns)), column));
+    Values sums =
+        multiply_rows(start, emit_.CreateSub(emit_.integer_field(offsetof(TileArgs, columns)), column), rows_);
     write_tile(sums, column);
     return {emit_.CreatePtrAdd(at[0], emit_.integer_field(offsetof(TileArgs, panel_stride))), wait(sums), ahead(sums)};
   }
 
   // At the edges of C, smaller tiles leave out the rows or the vectors that would not be stored.
-  Values multiply_rows(const Values& start, Value* columns_left) {
-    const auto with_rows = [&](int rows) { return [&, rows] { return multiply(start, {rows, vectors_}); }; };
-    return emit_.branch(
-        emit_.CreateICmpSGT(rows_left(), emit_.index(4)),
-        [&] { return multiply_vectors(start, columns_left, vectors_); },
-        [&] { return emit_.branch(emit_.CreateICmpSGT(rows_left(), emit_.index(2)), with_rows(4), with_rows(2)); });
+  Values multiply_rows(const Values& start, Value* columns_left, int most) {
+    const auto all = [&] {
+      return most == rows_ ? multiply_vectors(start, columns_left, vectors_) : multiply(start, {most, vectors_});
+    };
+    if (most <= 2) return all();
+    return emit_.branch(emit_.CreateICmpSGT(rows_left(), emit_.index(most - 2)), all,
+                        [&] { return multiply_rows(start, columns_left, most - 2); });
   }
   Values multiply_vectors(const Values& start, Value* columns_left, int most) {
-    const auto all = [&] { return multiply(start, {tile_rows, most}); };
+    const auto all = [&] { return multiply(start, {rows_, most}); };
     if (most == 1) return all();
     return emit_.branch(emit_.CreateICmpSGT(columns_left, emit_.index(std::int64_t{most - 1} * lanes_)), all,
                         [&] { return multiply_vectors(start, columns_left, most - 1); });
@@ -87,7 +90,7 @@ class TileEmitter {
     Value* const stride = emit_.integer_field(offsetof(TileArgs, c_row_stride));
     Value* const first = emit_.advance(emit_.pointer_field(offsetof(TileArgs, c)), row_, stride);
     Values rows{emit_.advance(first, column, emit_.index(size_of(dtype_)))};
-    while (std::ssize(rows) < tile_rows) rows.push_back(emit_.CreatePtrAdd(rows.back(), stride));
+    while (std::ssize(rows) < rows_) rows.push_back(emit_.CreatePtrAdd(rows.back(), stride));
     return rows;
   }
 
@@ -126,7 +129,7 @@ class TileEmitter {
       };
     };
     // The smaller tiles are not worth the time to compile them unrolled.
-    const bool whole = extent.rows == tile_rows && extent.vectors == vectors_;
+    const bool whole = extent.rows == rows_ && extent.vectors == vectors_;
     Value* const unrolled = whole ? emit_.CreateAnd(depth, emit_.index(-tile_unroll)) : emit_.index(0);
     if (whole) state = emit_.loop(emit_.index(0), unrolled, tile_unroll, state, steps(tile_unroll));
     state = emit_.loop(unrolled, depth, 1, state, steps(1));
@@ -169,7 +172,7 @@ class TileEmitter {
     Value* const adds = emit_.CreateIsNotNull(emit_.integer_field(offsetof(TileArgs, accumulate)));
 
     const auto write = [&](bool add, bool masked) {
-      for (int row = 0; row < tile_rows; ++row) {
+      for (int row = 0; row < rows_; ++row) {
         const auto write_row = [&] {
           for (int v = 0; v < vectors_; ++v) {
             Value* const mask =
@@ -201,6 +204,7 @@ class TileEmitter {
   const Target& target_;
   bool paired_;
   DType dtype_;  ///< Of the sums.
+  int rows_;
   int width_;
   std::int64_t vector_bytes_;
   int lanes_;

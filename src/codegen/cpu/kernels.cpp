@@ -1,20 +1,14 @@
 #include "codegen/cpu/kernels.h"
 
-#include "ir/builder.h"
 #include "support/error.h"
 
 namespace warmfuse::codegen::cpu {
-
-int panel_width(const Target& target, DType dtype, std::int64_t columns) {
-  const auto lanes = static_cast<int>(target.vector_bytes / size_of(ir::widened(dtype)));
-  return lanes * (target.vector_registers >= 32 && columns > 2 * lanes ? 4 : 2);
-}
 
 cache::Key key_of(const Kernel& kernel, const cache::Key& toolchain) {
   cache::Hasher hasher;
   hasher.add(toolchain).add(kernel.index());
   if (const auto* loop = std::get_if<LoopKernel>(&kernel)) hash_into(hasher, *loop);
-  if (const auto* tile = std::get_if<TileKernel>(&kernel)) hasher.add(tile->dtype).add(tile->width);
+  if (const auto* tile = std::get_if<TileKernel>(&kernel)) hasher.add(tile->dtype).add(tile->rows).add(tile->width);
   if (const auto* pack = std::get_if<PackKernel>(&kernel))
     hasher.add(pack->dtype).add(pack->width).add(pack->transposed).add(pack->paired);
   return hasher.finish();
@@ -22,7 +16,7 @@ cache::Key key_of(const Kernel& kernel, const cache::Key& toolchain) {
 
 std::string to_string(const Kernel& kernel) {
   if (const auto* tile = std::get_if<TileKernel>(&kernel)) {
-    return fmt::format("{} matmul tile of {} by {}", tile->dtype, tile_rows, tile->width);
+    return fmt::format("{} matmul tile of {} by {}", tile->dtype, tile->rows, tile->width);
   }
   if (const auto* pack = std::get_if<PackKernel>(&kernel)) {
     return fmt::format("{} {} of width {}{}", pack->dtype, pack->transposed ? "transposing pack" : "pack", pack->width,

@@ -26,14 +26,13 @@ using LoopFunction = void (*)(const OperandArgs* operands, std::int64_t rows, st
 inline constexpr std::int64_t interleaved_columns = 1024;
 constexpr std::int64_t stash_bytes(std::int64_t columns) { return std::max(columns, interleaved_columns) * 8; }
 
-/// Multiplies strips of `tile_rows` rows of A by packed panels of B, a tile of registers at a time.
+/// Multiplies strips of A by packed panels of B, a tile of registers at a time.
 /// In bfloat16 it needs the target's pair dot product, the panels and A's rows hold pairs, and C is float32.
 struct TileKernel {
   DType dtype;
+  int rows;   ///< Of a strip.
   int width;  ///< The columns of a panel.
 };
-// 6 x 2 accumulators leave 4 of 16 registers for operands, and 6 x 4 leave 8 of 32.
-inline constexpr int tile_rows = 6;
 /// The rows of a panel that one round of the inner loop takes.
 inline constexpr int tile_unroll = 4;
 /// More at once would fill the buffers through which the panels arrive.
@@ -58,8 +57,6 @@ struct TileArgs {
   std::int64_t ahead_period = 0;
 };
 using TileFunction = void (*)(const TileArgs* args);
-/// The widest panel that the target's registers hold, or a narrower one if that wastes less on `columns`.
-int panel_width(const Target& target, DType dtype, std::int64_t columns);
 
 /// Copies a matrix into panels of `width` columns, each stored row by row. bfloat16 is widened to float32,
 /// unless it is paired.

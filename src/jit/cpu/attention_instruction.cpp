@@ -19,7 +19,6 @@ namespace warmfuse::exec::cpu {
 namespace {
 
 using codegen::TileOperand;
-using codegen::cpu::host_target;
 using ir::AttentionOperand;
 
 // Fewer queries would skip more of a causal mask, but they are the depth of the keys' and values' gradients.
@@ -65,12 +64,11 @@ class AttentionInstruction : public Instruction {
         query_(context, node.inputs[AttentionOperand::query]),
         key_(context, node.inputs[AttentionOperand::key]),
         value_(context, node.inputs[AttentionOperand::value]),
-        pack_transposed_(context.kernels,
-                         {operands_, panel_width(host_target(), dtype_, tile_keys), true, multiplies_pairs(operands_)}),
-        pack_(context.kernels,
-              {operands_, panel_width(host_target(), dtype_, std::max(key_width_, value_width_)), false}),
-        into_scores_(context.kernels, operands_, static_cast<int>(pack_transposed_.width())),
-        from_scores_(context.kernels, dtype_, static_cast<int>(pack_.width())),
+        pack_transposed_(context.kernels, engine_for(operands_).pack_b(operands_, tile_keys, true)),
+        // The scores are wide, so what they multiply is widened too.
+        pack_(context.kernels, engine_for(dtype_).pack_b(operands_, std::max(key_width_, value_width_), false)),
+        into_scores_(context.kernels, engine_for(operands_), operands_, tile_keys),
+        from_scores_(context.kernels, engine_for(dtype_), dtype_, std::max(key_width_, value_width_)),
         loop_(context, loop),
         future_(static_cast<std::size_t>(2 * tile_keys + 2 * tile_queries)) {
     std::iota(future_.begin(), future_.end(), static_cast<std::int32_t>(-tile_keys - tile_queries));

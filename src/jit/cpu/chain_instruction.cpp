@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <map>
+#include <numeric>
 
 #include "jit/cpu/chain_scope.h"
 #include "jit/cpu/thread_pool.h"
@@ -10,16 +11,26 @@ namespace warmfuse::exec::cpu {
 namespace {
 
 // Each block of packed weights is fetched once per tile, so more rows hide that; fewer keep the tile nearer.
-constexpr std::int64_t rows_per_tile = 4 * band_rows;
+constexpr std::int64_t rows_per_tile = 96;
+
+/// The rows of a chain's bands, which divide those of each of its matmuls.
+std::int64_t band_of(const ir::Program& program, std::span<const Task> tasks, std::int64_t rows) {
+  const auto band_for = [&](DType dtype) {
+    const MatmulEngine engine = engine_for(dtype);
+    return rows < 8 * engine.band_rows ? engine.fine_band_rows : engine.band_rows;
+  };
+  std::int64_t band = 0;
+  for (const Task& task : tasks) {
+    if (task.anchor != ir::no_id) band = std::gcd(band, band_for(program[program[task.anchor].inputs[0]].dtype));
+  }
+  return band != 0 ? band : band_for(DType::Float32);
+}
 
 /// Each thread takes a tile of rows through all the stages. Weights are packed once, for all threads.
 class ChainInstruction final : public Instruction {
  public:
   ChainInstruction(const Context& outer, const codegen::Chain& chain, std::span<const Task> tasks)
-      : rows_(chain.rows),
-        // Few rows come in finer bands, so that threads can still share them evenly.
-        band_(rows_ < 8 * band_rows ? band_rows / 3 : band_rows),
-        bands_(divide_up(rows_, band_)) {
+      : rows_(chain.rows), band_(band_of(outer.program, tasks, rows_)), bands_(divide_up(rows_, band_)) {
     // Where the bands do not keep the threads evenly busy, each stage is better split by columns too.
     const std::int64_t threads = thread_count();
     if (8 * rows_ >= 7 * round_up(bands_, threads) * band_ || threads == 1)

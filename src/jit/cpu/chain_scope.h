@@ -31,7 +31,8 @@ class ChainScope {
 
   ChainScope(std::int64_t band, bool packs_weights) : band_(band), packs_weights_(packs_weights) {}
 
-  /// Tiles are made of bands of this many rows, and each band has its own partial sums. It divides `band_rows`.
+  /// Tiles are made of bands of this many rows, and each band has its own partial sums. It divides the band of
+  /// each stage's engine.
   std::int64_t band() const { return band_; }
   bool packs_weights() const { return packs_weights_; }
 

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "ir/builder.h"
 #include "jit/memory.h"
 #include "support/arithmetic.h"
 
@@ -13,11 +12,8 @@ namespace {
 
 using namespace codegen::cpu;
 
-// Six rows of A of this depth stay in the first-level cache while B's panels stream past.
+// A strip of A of this depth stays in the first-level cache while B's panels stream past.
 constexpr std::int64_t max_depth_bytes = 2048;
-// A transposed A is packed this many rows at a time, so that its cache lines are read whole.
-constexpr std::int64_t packed_rows = 4 * band_rows;
-static_assert(band_rows % tile_rows == 0);
 
 /// The size of `total`'s pieces when it is cut evenly into the fewest of at most `limit`.
 std::int64_t even_piece(std::int64_t total, std::int64_t limit, std::int64_t multiple) {
@@ -32,11 +28,10 @@ std::int64_t near_cache_bytes() {
 }
 
 Gemm::Gemm(KernelBatch& kernels, const Form& form)
-    : pack_b_(kernels, {form.dtype, codegen::cpu::panel_width(host_target(), form.dtype, form.columns),
-                        form.b_transposed, multiplies_pairs(form.dtype)}),
-      // Packing has widened a transposed A already.
-      multiplier_(kernels, form.a_transposed && !multiplies_pairs(form.dtype) ? ir::widened(form.dtype) : form.dtype,
-                  static_cast<int>(pack_b_.width())),
+    : engine_(engine_for(form.dtype)),
+      pack_b_(kernels, engine_.pack_b(form.dtype, form.columns, form.b_transposed)),
+      // Packing has converted a transposed A already.
+      multiplier_(kernels, engine_, form.a_transposed ? engine_.factors : form.dtype, form.columns),
       operand_bytes_(size_of(form.dtype)),
       // Packed rows of A share the second-level cache with B, and less depth leaves room for more columns to use them.
       depth_step_(even_piece(form.depth, max_depth_bytes / pack_b_.element_bytes() / (form.a_transposed ? 2 : 1),
@@ -45,8 +40,7 @@ Gemm::Gemm(KernelBatch& kernels, const Form& form)
       max_columns_(
           panel_width() *
           std::max<std::int64_t>(1, near_cache_bytes() / 3 / (depth_step_ * panel_width() * pack_b_.element_bytes()))) {
-  if (form.a_transposed)
-    pack_a_.emplace(kernels, PackKernel{form.dtype, tile_rows, false, multiplies_pairs(form.dtype)});
+  if (form.a_transposed) pack_a_.emplace(kernels, engine_.pack_a(form.dtype));
 }
 
 double Gemm::cost(std::int64_t rows, std::int64_t columns, std::int64_t depth, bool packs_b) const {
@@ -86,7 +80,7 @@ void Gemm::announce(const Job& job, Far far, Regions& regions) const {
 }
 
 void Gemm::announce_part(const Job& job, const Block& part, Far far, Regions& regions) const {
-  const std::int64_t rows = std::min(job.block.rows, pack_a_ ? packed_rows : band_rows);
+  const std::int64_t rows = std::min(job.block.rows, pack_a_ ? packed_rows() : engine_.band_rows);
   if (far.a) regions.add(job.a.from(job.block.row, part.row).region(rows, part.rows, operand_bytes_));
   if (!far.b) return;
   regions.add(job.packed_b.address != 0
@@ -98,13 +92,13 @@ void Gemm::announce_band(const Job& job, const Block& part, const Block& band, F
   if (far.c && job.c.address != 0)
     regions.add(job.c.from(band.row, band.column).region(band.rows, band.columns, pack_b_.lane_bytes()));
   // The bands that are packed together each fetch a share of the next such rows.
-  const std::int64_t together = pack_a_ ? packed_rows : band_rows;
-  const std::int64_t done = pack_a_ ? (band.row - job.block.row) % packed_rows : 0;
+  const std::int64_t together = pack_a_ ? packed_rows() : engine_.band_rows;
+  const std::int64_t done = pack_a_ ? (band.row - job.block.row) % packed_rows() : 0;
   const std::int64_t next = band.row - done + together;
   const std::int64_t rows = std::min(together, job.block.row + job.block.rows - next);
   if (!far.a || rows <= 0) return;
   const Region region = job.a.from(next, part.row).region(rows, part.rows, operand_bytes_);
-  regions.add(pack_a_ ? region.part(done / band_rows, packed_rows / band_rows) : region);
+  regions.add(pack_a_ ? region.part(done / engine_.band_rows, packed_bands) : region);
 }
 
 void Gemm::multiply(const Job& job, const Listener& listener, Far far, const Regions* later) const {
@@ -115,12 +109,13 @@ void Gemm::multiply(const Job& job, const Listener& listener, Far far, const Reg
   const std::int64_t product_stride = padded_stride(first.columns * lane_bytes);
   const std::int64_t b_bytes = job.packed_b.address != 0 ? 0 : pack_b_.bytes(first.rows, first.columns);
   const bool copies_a = packs_a(job);
-  const std::int64_t a_bytes = copies_a ? pack_a_->bytes(first.rows, packed_rows) : 0;
-  const std::int64_t product_bytes = job.c.address != 0 ? 0 : (one_pass ? band_rows : block.rows) * product_stride;
+  const std::int64_t a_bytes = copies_a ? pack_a_->bytes(first.rows, packed_rows()) : 0;
+  const std::int64_t product_bytes =
+      job.c.address != 0 ? 0 : (one_pass ? engine_.band_rows : block.rows) * product_stride;
   thread_local Scratch scratch;
   const Address memory = address_of(scratch.reserve(b_bytes + a_bytes + product_bytes));
   const Matrix own_product{memory + b_bytes + a_bytes, product_stride, lane_bytes};
-  const std::int64_t bands = divide_up(block.rows, band_rows);
+  const std::int64_t bands = divide_up(block.rows, engine_.band_rows);
   Lookahead lookahead;
 
   for (Block part = first, next; part.columns > 0; part = next) {
@@ -135,10 +130,10 @@ void Gemm::multiply(const Job& job, const Listener& listener, Far far, const Reg
 
     Panels packed_a;
     for (std::int64_t index = 0; index < bands; ++index) {
-      const std::int64_t done = index * band_rows;
-      const Block band{block.row + done, std::min(band_rows, block.rows - done), part.column, part.columns};
-      if (pack_a_ && done % packed_rows == 0) {
-        const Block rows{part.row, part.rows, band.row, std::min(packed_rows, block.rows - done)};
+      const std::int64_t done = index * engine_.band_rows;
+      const Block band{block.row + done, std::min(engine_.band_rows, block.rows - done), part.column, part.columns};
+      if (pack_a_ && index % packed_bands == 0) {
+        const Block rows{part.row, part.rows, band.row, std::min(packed_rows(), block.rows - done)};
         if (copies_a)
           packed_a =
               pack_a_->pack(job.a.from(band.row, part.row).transposed(), rows.rows, rows.columns, memory + b_bytes);
@@ -154,8 +149,8 @@ void Gemm::multiply(const Job& job, const Listener& listener, Far far, const Reg
       }
       const Matrix product =
           job.c.address != 0 ? job.c.from(band.row, band.column) : own_product.from(one_pass ? 0 : done, 0);
-      const Strips a = copies_a ? packed_a.from(0, done % packed_rows).as_strips(lane_bytes)
-                                : Strips(job.a.from(band.row, part.row));
+      const Strips a = copies_a ? packed_a.from(0, index % packed_bands * engine_.band_rows).as_strips(lane_bytes)
+                                : multiplier_.strips_of(job.a.from(band.row, part.row));
       multiplier_.multiply(a, packed_b, product, {band.rows, band.columns, part.rows}, part.row > job.first_depth,
                            lookahead.all());
       if (finishes) listener.finished(band, product);

@@ -57,6 +57,7 @@ class Gemm {
 
   Gemm(KernelBatch& kernels, const Form& form);
 
+  const MatmulEngine& engine() const { return engine_; }
   std::int64_t panel_width() const { return pack_b_.width(); }
   const Packer& packer() const { return pack_b_; }
   std::int64_t depth_step() const { return depth_step_; }
@@ -69,6 +70,10 @@ class Gemm {
   void multiply(const Job& job, const Listener& listener, Far far, const Regions* later) const;
 
  private:
+  /// A transposed A is packed this many rows at a time, so that its cache lines are read whole.
+  std::int64_t packed_rows() const { return packed_bands * engine_.band_rows; }
+  static constexpr std::int64_t packed_bands = 4;
+
   /// Whether a transposed A is worth packing, and is not read where it lies.
   bool packs_a(const Job& job) const;
   /// A part of B that is packed at once: its rows are the depth.
@@ -78,6 +83,7 @@ class Gemm {
   void announce_part(const Job& job, const Block& part, Far far, Regions& regions) const;
   void announce_band(const Job& job, const Block& part, const Block& band, Far far, Regions& regions) const;
 
+  MatmulEngine engine_;
   Packer pack_b_;
   std::optional<Packer> pack_a_;  ///< Only if A is transposed.
   Multiplier multiplier_;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "codegen/chain.h"
+#include "codegen/cpu/matmul_engine.h"
 #include "codegen/lower.h"
 #include "jit/cpu/kernel_cache.h"
 #include "jit/cpu/lookahead.h"
@@ -15,8 +16,10 @@ namespace warmfuse::exec::cpu {
 
 class ChainScope;
 
-/// Rows are multiplied in bands of this many.
-inline constexpr std::int64_t band_rows = 24;
+using codegen::cpu::MatmulEngine;
+
+/// How this processor multiplies matrices of `dtype`.
+inline MatmulEngine engine_for(DType dtype) { return MatmulEngine::of(codegen::cpu::host_target(), dtype); }
 
 /// What is known while a core's instructions are made.
 struct Context {

@@ -83,7 +83,8 @@ class MatmulInstruction final : public RowInstruction {
                                        .columns = sizes_.columns});
       far_.b = far_.b || sizes_.depth * sizes_.columns * size_of(dtype_) > near_cache_bytes() / 2;
     }
-    split_ = choose_split(gemm_, sizes_, folds_.empty() ? codegen::cpu::tile_rows : band_rows, !packed_b_);
+    const MatmulEngine& engine = gemm_.engine();
+    split_ = choose_split(gemm_, sizes_, folds_.empty() ? engine.tile_rows : engine.band_rows, !packed_b_);
     const std::int64_t elements = (sizes_.rows + sizes_.columns) * sizes_.depth + sizes_.rows * sizes_.columns;
     fetches_ahead_ = sizes_.batches * elements * size_of(dtype_) >= min_far_bytes;
   }
@@ -160,14 +161,14 @@ class MatmulInstruction final : public RowInstruction {
                .rows = node.shape[node.shape.size() - 2],
                .columns = node.shape.back(),
                .depth = context.program[node.inputs[0]].shape.back()},
-        fold_rows_(context.chain != nullptr ? context.chain->band() : band_rows),
         a_(context, node.inputs[0]),
         b_(context, node.inputs[1]),
         gemm_(context.kernels, {.dtype = context.program[node.inputs[0]].dtype,
                                 .a_transposed = is_transposed(context, node.inputs[0]),
                                 .b_transposed = is_transposed(context, node.inputs[1]),
                                 .columns = sizes_.columns,
-                                .depth = sizes_.depth}) {}
+                                .depth = sizes_.depth}),
+        fold_rows_(context.chain != nullptr ? context.chain->band() : gemm_.engine().band_rows) {}
 
   Block whole_rows(std::int64_t first, std::int64_t end) const { return {first, end - first, 0, sizes_.columns}; }
 
@@ -227,6 +228,7 @@ class MatmulInstruction final : public RowInstruction {
       gemm_.multiply(job_of(slice), Hooks(*this, frame, partials, 0, false), {.a = far_.a, .b = far_.b, .c = true},
                      &later);
     });
+    const std::int64_t band_rows = gemm_.engine().band_rows;
     parallel_for(divide_up(sizes_.rows, band_rows), [&](std::int64_t index) {
       const Block band = whole_rows(index * band_rows, std::min(sizes_.rows, (index + 1) * band_rows));
       const Matrix sum = product_of(0).from(band.row, 0);
@@ -239,11 +241,11 @@ class MatmulInstruction final : public RowInstruction {
 
   DType dtype_;  ///< Of the product.
   MatmulSizes sizes_;
-  std::int64_t fold_rows_;  ///< The rows that share partial sums.
   Stack a_;
   Stack b_;
   std::optional<Stack> c_;  ///< Empty if only the epilogue reads the product.
   Gemm gemm_;
+  std::int64_t fold_rows_;  ///< The rows that share partial sums.
   std::optional<BoundLoop> epilogue_;
   Folds folds_;
   std::optional<OperandSummer> summer_;

@@ -16,7 +16,7 @@ constexpr double task_overhead = 4000;
 constexpr double straggling = 0.1;
 constexpr std::int64_t tasks_per_thread = 8;
 // These bound the scratch memory in which products build up.
-constexpr std::int64_t max_task_rows = 86 * band_rows;
+constexpr std::int64_t max_task_bands = 86;
 constexpr std::int64_t max_sliced_elements = 1 << 20;
 // Cycles to store an element of a slice's product, and to fetch and add it on another thread.
 constexpr double slice_cost = 0.7;
@@ -32,7 +32,7 @@ MatmulSplit choose_split(const Gemm& gemm, const MatmulSizes& sizes, std::int64_
   double best = std::numeric_limits<double>::infinity();
 
   // Each task packs its own operands, so smaller blocks repeat more work.
-  const std::int64_t fewest_down = divide_up(sizes.rows, max_task_rows);
+  const std::int64_t fewest_down = divide_up(sizes.rows, max_task_bands * gemm.engine().band_rows);
   const std::int64_t most_tasks = divide_up(threads == 1 ? 1 : tasks_per_thread * threads, sizes.batches);
   const std::int64_t most_across = std::min(most_tasks, divide_up(sizes.columns, gemm.panel_width()));
   for (std::int64_t across = 1; across <= most_across; ++across) {

@@ -33,8 +33,6 @@ Matrix Stack::at(Frame frame, std::int64_t batch) const {
           strides_[rank - 1]};
 }
 
-bool multiplies_pairs(DType dtype) { return dtype == DType::BFloat16 && host_target().pair_dot != PairDot::None; }
-
 Packer::Packer(KernelBatch& kernels, const PackKernel& kernel)
     : code_(kernels.request(kernel)),
       lane_bytes_(size_of(ir::widened(kernel.dtype))),
@@ -79,10 +77,9 @@ Matrix Packer::pack_plainly(const Matrix& source, std::int64_t rows, std::int64_
   return {memory, plain_stride(columns), element_bytes_};
 }
 
-Multiplier::Multiplier(KernelBatch& kernels, DType dtype, int width)
-    : code_(kernels.request(TileKernel{multiplies_pairs(dtype) ? dtype : ir::widened(dtype), width})),
-      lane_bytes_(size_of(ir::widened(dtype))) {
-  if (is_half(dtype) && !multiplies_pairs(dtype)) widen_.emplace(kernels, PackKernel{dtype, width, false});
+Multiplier::Multiplier(KernelBatch& kernels, const MatmulEngine& engine, DType dtype, std::int64_t columns)
+    : code_(kernels.request(engine.tile(columns))), tile_rows_(engine.tile_rows), lane_bytes_(size_of(engine.sums)) {
+  if (dtype != engine.factors) widen_.emplace(kernels, engine.pack_b(dtype, columns, false));
 }
 
 void Multiplier::multiply(const Strips& a, const Panels& b, const Matrix& c, const Sizes& sizes, bool accumulate,
@@ -91,7 +88,7 @@ void Multiplier::multiply(const Strips& a, const Panels& b, const Matrix& c, con
   if (widen_) {
     thread_local Scratch scratch;
     const Address memory = address_of(scratch.reserve(sizes.rows * widen_->plain_stride(sizes.depth)));
-    strips = widen_->pack_plainly(a.first, sizes.rows, sizes.depth, memory);
+    strips = strips_of(widen_->pack_plainly(a.first, sizes.rows, sizes.depth, memory));
   }
   TileArgs args{.a = strips.first.address,
                 .a_row_stride = strips.first.row_stride,
@@ -106,7 +103,7 @@ void Multiplier::multiply(const Strips& a, const Panels& b, const Matrix& c, con
                 .depth = sizes.depth,
                 .accumulate = accumulate ? 1 : 0};
   if (!ahead.empty()) {
-    const std::int64_t rounds = sizes.rows / tile_rows * (sizes.columns / b.width) *
+    const std::int64_t rounds = sizes.rows / tile_rows_ * (sizes.columns / b.width) *
                                 divide_up(sizes.depth * b.element_bytes, tile_unroll * lane_bytes_);
     args.ahead = address_of(ahead.data());
     args.ahead_end = address_of(ahead.data() + ahead.size());

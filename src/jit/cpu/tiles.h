@@ -31,9 +31,6 @@ void copy_rows(const Matrix& from, const Matrix& to, std::int64_t rows, std::int
 
 /// A left operand, cut into strips of as many rows as a tile has.
 struct Strips {
-  Strips(const Matrix& matrix) : Strips(matrix, codegen::cpu::tile_rows * matrix.row_stride) {}
-  Strips(const Matrix& first_strip, std::int64_t strip_stride) : first(first_strip), stride(strip_stride) {}
-
   Matrix first;
   std::int64_t stride;
 };
@@ -72,9 +69,6 @@ struct Panels {
   Strips as_strips(std::int64_t lane_bytes) const { return {{address, lane_bytes, width * element_bytes}, stride}; }
 };
 
-/// Whether this processor multiplies `dtype` as it is, in pairs along the depth.
-bool multiplies_pairs(DType dtype);
-
 class Packer {
  public:
   Packer(KernelBatch& kernels, const codegen::cpu::PackKernel& kernel);
@@ -111,16 +105,24 @@ class Multiplier {
     std::int64_t depth;
   };
 
-  /// `dtype` is that of A. B is paired if `multiplies_pairs(dtype)`.
-  Multiplier(KernelBatch& kernels, DType dtype, int width);
+  /// For an A of `dtype`, and a B that `engine` has packed for so many `columns`.
+  Multiplier(KernelBatch& kernels, const MatmulEngine& engine, DType dtype, std::int64_t columns);
+
+  /// A matrix where it lies.
+  Strips strips_of(const Matrix& a) const { return {a, tile_rows_ * a.row_stride}; }
 
   /// C = A·B, or C += A·B. The columns of C are neighbours, and so are those of a bfloat16 A, at least in pairs.
   /// Meanwhile it fetches the pieces `ahead`.
   void multiply(const Strips& a, const Panels& b, const Matrix& c, const Sizes& sizes, bool accumulate,
                 std::span<const Address> ahead = {}) const;
+  void multiply(const Matrix& a, const Panels& b, const Matrix& c, const Sizes& sizes, bool accumulate,
+                std::span<const Address> ahead = {}) const {
+    multiply(strips_of(a), b, c, sizes, accumulate, ahead);
+  }
 
  private:
   KernelHandle code_;
+  std::int64_t tile_rows_;
   std::int64_t lane_bytes_;
   std::optional<Packer> widen_;
 };
