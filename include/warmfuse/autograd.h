@@ -57,6 +57,7 @@ struct CustomOp {
   /// Runs with gradients off.
   std::function<Tensors(const Tensors& inputs)> forward;
   /// Returns one gradient per input, undefined where there is none. `grads` has one defined tensor per output.
+  /// `inputs` are as `forward` left them, and a write to one reaches the tensor that was given.
   std::function<Tensors(const Tensors& inputs, const Tensors& outputs, const Tensors& grads)> backward;
 
   /// Calls `forward`, and gives its results a history that leads to `backward`.

@@ -10,7 +10,8 @@
 namespace warmfuse::python {
 namespace {
 
-/// Copies tensors so that the copies share elements and histories with each other as the originals do.
+/// Copies tensors so that the copies share elements as the originals do. A view follows a base that was copied before
+/// it.
 class Copier {
  public:
   Tensor copy(const Tensor& tensor) {
@@ -21,9 +22,8 @@ class Copier {
       storages_.emplace(impl->storage, runtime::new_handle(runtime::whole_of(tensor)));
     }
     const Tensor result = runtime::view_like(tensor, storages_.at(impl->storage));
-    if (impl->has_base()) {
-      runtime::set_base(*result.impl(), copy(Tensor(impl->base)).impl());
-      --result.impl()->base_histories;  // It has yet to take its history from there.
+    if (const auto base = tensors_.find(impl->base); impl->has_base() && base != tensors_.end()) {
+      runtime::follow(*result.impl(), base->second.impl());
     } else {
       result.requires_grad_(tensor.requires_grad());
     }
@@ -50,6 +50,8 @@ void bind_aliasing(nb::module_& core, TensorClass& tensor) {
       .def("detach", &Tensor::detach)
       .def("detach_", &Tensor::detach_, records, nb::rv_policy::none)
       .def("is_contiguous", &Tensor::is_contiguous)
+      .def("_is_writable", [](const Tensor& self) { return runtime::is_writable(*self.impl()); })
+      .def("_has_base", [](const Tensor& self) { return self.impl()->has_base(); })
       .def_prop_rw("data", &Tensor::data, [](const Tensor& self, const Tensor& data) {
         const Unlocked unlocked;
         self.set_data(data);
@@ -57,10 +59,9 @@ void bind_aliasing(nb::module_& core, TensorClass& tensor) {
   nb::class_<Copier>(core, "Copier").def(nb::init<>()).def("copy", &Copier::copy, "tensor"_a, waits);
   core.def("pin", &runtime::pin, "tensor"_a, waits);
   core.def("snapshot_of", &runtime::snapshot_of, "tensor"_a, records);
-  core.def("present_value", [](const Tensor& x) { return runtime::new_handle(x.detach()); }, "tensor"_a, records);
   core.def(
       "rebind", [](Tensor& handle, const Tensor& tensor_to_name) { handle = tensor_to_name; }, "handle"_a, "tensor"_a);
-  core.def("is_recording", [] { return runtime::recording().depth > 0; });
+  core.def("is_compiling", [] { return runtime::recording().account != nullptr; });
   core.def(
       "refuse_writes_to_lookup",
       [](const Tensor& found) {

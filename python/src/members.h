@@ -14,8 +14,9 @@ namespace warmfuse::python {
 class Members : public nn::Module {
  public:
   Members() = default;
-  explicit Members(const NamedTensors& tensors) {
-    for (const auto& [name, tensor] : tensors) add(name, tensor);
+  explicit Members(const NamedTensors& tensors, const NamedTensors& parameters = {}) {
+    for (const auto& [name, tensor] : tensors) add(name, tensor, false);
+    for (const auto& [name, parameter] : parameters) add(name, parameter, true);
   }
 
   /// What each slot holds now.
@@ -26,17 +27,18 @@ class Members : public nn::Module {
   }
 
  private:
-  Tensor* add(const std::string& name, const Tensor& tensor) {
+  Tensor* add(const std::string& name, const Tensor& tensor, bool is_parameter) {
     const std::size_t dot = name.find('.');
     Tensor* slot = nullptr;
     if (dot == std::string::npos) {
       slot = &own_.emplace_back();
-      register_buffer(name, *slot);  // While it is empty, as that would pin it anew.
+      // While it is empty, as that would pin it anew.
+      is_parameter ? register_parameter(name, *slot) : register_buffer(name, *slot);
       *slot = tensor;
     } else {
       const auto [child, is_new] = below_.try_emplace(name.substr(0, dot));
       if (is_new) register_module(child->first, child->second = std::make_shared<Members>());
-      slot = child->second->add(name.substr(dot + 1), tensor);
+      slot = child->second->add(name.substr(dot + 1), tensor, is_parameter);
     }
     return named_.emplace_back(name, slot).second;
   }

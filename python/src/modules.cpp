@@ -47,6 +47,8 @@ void bind_modules(nb::module_& core) {
            nb::sig("def _call(self, forward: object, args: object, kwargs: object, /) -> typing.Any"));
   nb::class_<Members>(core, "Members")
       .def(nb::init<const NamedTensors&>())
+      .def(nb::init<const NamedTensors&, const NamedTensors&>())
+      .def("tensors", &Members::tensors)
       .def(
           "load_state_dict",
           [](Members& self, const NamedTensors& state, bool strict) { self.load_state_dict(state, strict); }, waits)

@@ -96,6 +96,7 @@ void bind_in_place(TensorClass& tensor) {
   constexpr auto itself = nb::rv_policy::none;
   tensor.def("copy_", &Tensor::copy_, "src"_a, records, itself)
       .def("fill_", &Tensor::fill_, "value"_a, records, itself)
+      .def("fill_", &Tensor::copy_, "value"_a, records, itself)
       .def("zero_", &Tensor::zero_, records, itself)
       .def("mul_", &Tensor::mul_, "other"_a, records, itself)
       .def("uniform_", &Tensor::uniform_, "a"_a = 0, "b"_a = 1, records, itself)

@@ -31,6 +31,18 @@ HABITS = [
     "row = x[0]; x.unsqueeze_(0).transpose_(1, 2).squeeze_(0).t_(); row.neg_(); result = x",
     "x -= 4; L.nn.ReLU(inplace=True)(x[0]); L.nn.functional.leaky_relu(x[1], 0.5, inplace=True); result = x",
     "L.nn.Dropout(1.0, inplace=True)(x[0]); L.nn.functional.dropout(x[1], 1.0, False, True); result = x",
+    "layer.bias.grad = x[0]; layer.zero_grad(set_to_none=False); layer(x + 1).sum().backward(); result = x",
+    "state = layer.state_dict()\nfor _ in range(3): state['bias'].data *= 2\nresult = layer.bias",
+    "h = layer.bias * 1; v = h[:1]; h.data *= 1; v.mul_(5); h.sum().backward(); result = layer.bias.grad",
+    "v = x[0]; x += layer.bias; x.detach_(); v.copy_(layer.bias * 3); x.sum().backward(); result = layer.bias.grad",
+    "layer.register_buffer('b', x); x.copy_(layer.bias); x.detach_().numpy(); x[2] = 9; result = x",
+    "layer(x).sum().backward(); layer.weight.grad.t_(); result = layer.weight.grad",
+    "h = layer(x); h.retain_grad(); h.unsqueeze_(0); (h * 3).sum().backward(); result = h.grad",
+    "h = layer(x); v = h[0]; v.retain_grad(); h[1] = v * 2; h.sum().backward(); result = v.grad * 0 + v.grad[0].sign()",
+    "p = layer.bias; p.sum().backward(); old = p.data; p.data = L.zeros(0); p.data = old; result = p.grad",
+    "layer.register_buffer('t', layer.weight.t()); layer.to(L.float64).t[0].sum().backward(); result = layer.weight.grad",
+    "layer.register_buffer('b', x.fill_(L.tensor(7e4))); layer.to(L.float16); result = L.stack([x, layer.b.float()])",
+    "y = x.t(); result = L.tensor([t.is_contiguous() for t in (L.cat([y]), y.repeat(1, 1), y.masked_fill(y > 1, 0))])",
     "y = copy.copy(x); y.zero_(); result = x",
     "a, b = copy.deepcopy([x, x[1]]); b.zero_(); result = L.stack([a, x])",
     "x[1][x[1] > 3] = -1; x[:, 1:][[0, 2], [1, 0]] += 10; result = x",
@@ -139,6 +151,63 @@ def test_a_function_keeps_what_it_saved_whatever_is_written_later():
     scale.zero_()
     y.backward()
     assert (x.grad.dtype, x.grad.item()) == (wf.bfloat16, 3)
+
+
+@pytest.mark.parametrize("library", [wf, torch])
+def test_a_function_may_write_to_what_it_saves(library):
+    class Fused(library.autograd.Function):
+        @staticmethod
+        def forward(ctx, logits, given):
+            ctx.save_for_backward(logits.mul_(3), given, other)
+            return logits.sum()
+
+        @staticmethod
+        def backward(ctx, grad):
+            scaled, *counters = ctx.saved_tensors
+            for counter in counters:
+                counter.add_(1)
+            return grad * scaled, None
+
+    w, given, other = library.ones(2, requires_grad=True), library.zeros(1), library.zeros(1)
+    Fused.apply(w * 1, given).backward()
+    assert (w.grad.tolist(), given.item(), other.item()) == ([3, 3], 1, 1)
+
+
+def test_descent_through_data_is_replayed():
+    p = nn.Parameter(wf.ones(1))
+
+    @wf.jit(capture="once")
+    def step():
+        p.data -= 0.25 * p.data
+
+    for _ in range(3):
+        step()
+    assert (p.item(), step.stats().replays) == (0.75**3, 2)
+
+
+def test_a_copy_of_a_view_alone_is_a_leaf():
+    other = copy.deepcopy(wf.ones(2, requires_grad=True)[:1])
+    (other * 2).sum().backward()
+    assert other.grad.tolist() == [2]
+
+
+def test_writes_that_could_not_take_effect_are_refused():
+    table = nn.Embedding(3, 1, sparse=True)
+    table(wf.tensor([0])).sum().backward()
+    with pytest.raises(wf.Error, match="sparse gradient"):
+        table.weight.grad.data = wf.zeros(3, 1)
+    array = np.zeros(1, "f")
+    first, second = wf.from_numpy(array), wf.from_numpy(array)
+    with pytest.raises(wf.Error, match="second import"):
+        wf.jit(lambda: first.add_(1) * second, capture="once")()
+
+
+def test_compiling_a_part_that_its_owner_has_adds_no_names():
+    model = nn.Sequential(nn.Linear(1, 1))
+    model.others = nn.ModuleList([wf.jit(model[0])])
+    owner = nn.Linear(1, 1)
+    owner.compiled = wf.jit(owner)
+    assert (list(model.state_dict()), list(owner.eval().state_dict())) == (["0.weight", "0.bias"], ["weight", "bias"])
 
 
 class Owner(nn.Module):

@@ -6,6 +6,7 @@ from typing import Any
 from . import _core
 from ._core import DType, Error, Tensor
 from ._creation import full
+from ._modes import enable_grad
 
 # The engine binds those that training loops call most.
 _ELEMENTS = """
@@ -26,20 +27,16 @@ def _changing_elements(name: str) -> Callable[..., Tensor]:
 
 def _changing_shape(name: str) -> Callable[..., Tensor]:
     def method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        if not self.is_leaf:
-            # The object goes on as a view of what it was, whose history is not for `no_grad` to cut.
-            was_enabled = _core.is_grad_enabled()
-            _core.set_grad_enabled(True)
-            try:
-                _core.rebind(self, getattr(self, name)(*args, **kwargs))
-            finally:
-                _core.set_grad_enabled(was_enabled)
-        elif not self.requires_grad:
-            _core.rebind(self, getattr(self, name)(*args, **kwargs))
-        elif _core.is_grad_enabled():
-            raise Error(f"{name}_: cannot change a leaf that requires a gradient; use no_grad()")
-        else:
-            self.data = getattr(self, name)(*args, **kwargs)
+        if self.is_leaf and not self._has_base():
+            if self.requires_grad and _core.is_grad_enabled():
+                raise Error(f"{name}_: cannot change a leaf that requires a gradient; use no_grad()")
+            self.data = getattr(self.data, name)(*args, **kwargs)
+            return self
+        with enable_grad():  # The object goes on as a view of what it was, with that one's history.
+            view = getattr(self, name)(*args, **kwargs)
+        if self.retains_grad:
+            view.retain_grad()
+        _core.rebind(self, view)
         return self
 
     return method

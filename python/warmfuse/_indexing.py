@@ -32,7 +32,7 @@ def _part(item: Any, device: Any) -> Part:
     if item.dtype not in (DType.bool, DType.int32, DType.int64):
         raise IndexError(f"an index must be of int64, int32 or bool, not {item.dtype}")
     # In a compiled function, reading the number would split the program, and make another for each value.
-    return int(item) if _is_number(item) and not _core.is_recording() else item
+    return int(item) if _is_number(item) and not _core.is_compiling() else item
 
 
 def _width(part: Part) -> int:

@@ -121,6 +121,7 @@ class _Call:
         self.ctx = FunctionCtx(tuple(isinstance(argument, Tensor) and argument.requires_grad for argument in args))
         self.results = _Results()
         self.saved: list[Tensor | int | None] = []
+        self.snapshots: list[Tensor | int | None] = []
         self.is_constant: list[bool] = []
 
     def forward(self, args: tuple[Any, ...], inputs: list[Tensor]) -> list[Tensor]:
@@ -132,14 +133,16 @@ class _Call:
             self.function.setup_context(ctx, args, returned)
         outputs = self.results.take(returned)
         positions = {id(tensor): i for i, tensor in reversed(list(enumerate(inputs + outputs)))}
-        self.saved = [None if t is None else positions.get(id(t), _core.present_value(t)) for t in ctx.saved_tensors]
+        self.saved = [None if t is None else positions.get(id(t), t.detach()) for t in ctx.saved_tensors]
+        # The backward reads what they hold now, and its writes go on to those.
+        self.snapshots = [_core.snapshot_of(item) if isinstance(item, Tensor) else item for item in self.saved]
         self.is_constant = [any(output is constant for constant in ctx._constant) for output in outputs]
         ctx.saved_tensors = ctx._constant = ()
         return outputs
 
     def backward(self, inputs: list[Tensor], outputs: list[Tensor], grads: list[Tensor]) -> list[Tensor | None]:
         known = inputs + outputs
-        self.ctx.saved_tensors = tuple(known[item] if isinstance(item, int) else item for item in self.saved)
+        self.ctx.saved_tensors = tuple(known[item] if isinstance(item, int) else item for item in self.snapshots)
         try:
             returned = self.function.backward(self.ctx, *self.results.spread(grads))
         finally:

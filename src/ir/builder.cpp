@@ -1,7 +1,6 @@
 #include "ir/builder.h"
 
 #include <algorithm>
-#include <array>
 #include <limits>
 #include <numeric>
 
@@ -107,21 +106,20 @@ Value concat(std::span<const Value> parts, std::int64_t axis) {
   return parts[0].builder->add(Op::Concat, parts[0].dtype(), shape, std::move(inputs), {axis});
 }
 
-Value dilate(Value x, std::int64_t axis, std::int64_t step) {
-  const Shape shape = x.shape();
-  const std::int64_t length = shape[axis];
-  const Shape spread{shape.product(0, axis + 1), 1, shape.product(axis + 1, shape.size())};
-  const std::array parts{reshape(x, spread), x.builder->constant(0, x.dtype(), spread.with(1, step - 1))};
-  return slice(reshape(concat(parts, 1), shape.with(axis, length * step)), axis, 0, (length - 1) * step + 1);
-}
-
 Value put(Value x, Value part, std::int64_t axis, std::int64_t start, std::int64_t step) {
-  if (step > 1 && part.shape()[axis] > 1) {
-    const Value is_new = dilate(x.builder->constant(true, DType::Bool, part.shape()), axis, step);
-    const Value spread = dilate(part, axis, step);
-    part = select(is_new, spread, slice(x, axis, start, spread.shape()[axis]));
-  }
-  return x.builder->add(Op::Put, x.dtype(), x.shape(), {x.id, part.id}, {axis, start});
+  const Shape shape = x.shape();
+  const std::int64_t length = part.shape()[axis];
+  if (step <= 1 || length <= 1) return x.builder->add(Op::Put, x.dtype(), shape, {x.id, part.id}, {axis, start});
+
+  // In rows of `step` elements the slice is a column, but for its last element if the last row is short.
+  const Shape in_rows{shape.product(0, axis), shape[axis] / step, step, shape.product(axis + 1, shape.size())};
+  const std::int64_t first_row = start / step;
+  const std::int64_t rows = std::min(length, in_rows[1] - first_row);
+  const Value grid = reshape(slice(x, axis, 0, in_rows[1] * step), in_rows);
+  const Value column = reshape(slice(part, axis, 0, rows), in_rows.with(1, rows).with(2, 1));
+  const Value block = put(slice(grid, 1, first_row, rows), column, 2, start % step);
+  x = put(x, reshape(put(grid, block, 1, first_row), shape.with(axis, in_rows[1] * step)), axis, 0);
+  return rows == length ? x : put(x, slice(part, axis, rows, 1), axis, start + rows * step);
 }
 
 Value reduce(Op op, Value x, const Shape& axes) {

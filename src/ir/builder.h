@@ -83,8 +83,6 @@ Value transpose(Value x);
 Value broadcast(Value x, const Shape& shape);
 Value slice(Value x, std::int64_t axis, std::int64_t start, std::int64_t length, std::int64_t step = 1);
 Value concat(std::span<const Value> parts, std::int64_t axis);
-/// Puts `step - 1` zeros between neighbours along `axis`.
-Value dilate(Value x, std::int64_t axis, std::int64_t step);
 /// `x` with `part` in place of the slice that has its length. The step is positive.
 Value put(Value x, Value part, std::int64_t axis, std::int64_t start, std::int64_t step = 1);
 

@@ -1,8 +1,10 @@
 #include "ir/differentiate.h"
 
 #include <algorithm>
+#include <array>
 #include <unordered_map>
 
+#include "ir/buffer_gradient.h"
 #include "ir/derivatives.h"
 
 namespace warmfuse::ir {
@@ -16,6 +18,15 @@ struct Piece {
 
   std::int64_t end() const { return start + grad.shape()[axis]; }
 };
+
+/// Puts `step - 1` zeros between neighbours along `axis`.
+Value dilate(Value x, std::int64_t axis, std::int64_t step) {
+  const Shape shape = x.shape();
+  const std::int64_t length = shape[axis];
+  const Shape spread{shape.product(0, axis + 1), 1, shape.product(axis + 1, shape.size())};
+  const std::array parts{reshape(x, spread), x.builder->constant(0, x.dtype(), spread.with(1, step - 1))};
+  return slice(reshape(concat(parts, 1), shape.with(axis, length * step)), axis, 0, (length - 1) * step + 1);
+}
 
 Piece piece_of(const Shape& slice_attrs, Value grad) {
   const std::int64_t axis = slice_attrs[0];
@@ -54,17 +65,6 @@ Value assemble(std::vector<Piece>& pieces, Value whole) {
   return concat(parts, axis);
 }
 
-/// Adds to a Put by another, so that a chain of writes and reads costs its slices in the backward too.
-Value add_to_put(Value sum, const Piece& piece) {
-  Builder& builder = *sum.builder;
-  const std::int64_t length = piece.end() - piece.start;
-  const Node& part = builder.program[sum.node().inputs[1]];
-  const bool fills_gap =
-      is_constant(part, 0) && sum.node().attrs == Shape{piece.axis, piece.start} && part.shape[piece.axis] == length;
-  if (fills_gap) return put(builder[sum.node().inputs[0]], piece.grad, piece.axis, piece.start);
-  return put(sum, slice(sum, piece.axis, piece.start, length) + piece.grad, piece.axis, piece.start);
-}
-
 /// The contributions to each node's gradient so far.
 class Gradients {
  public:
@@ -73,15 +73,29 @@ class Gradients {
   void add(Id id, Value grad) { sums_[id] = sums_[id] ? sums_[id] + grad : grad; }
   void add(Id id, const Piece& piece) { pieces_[id].push_back(piece); }
 
+  void add(Id id, BufferPart part) { parts_[id].push_back(std::move(part)); }
+
+  /// Passes the gradient of a view of a written buffer on to its operand, as parts of that.
+  void pass_on(Value view) {
+    const Id operand = view.node().inputs[0];
+    std::vector<BufferPart> parts;
+    if (sums_[view.id] || pieces_.contains(view.id)) {
+      parts.push_back({.views = {}, .grad = total(view)});
+    } else if (auto entry = parts_.extract(view.id)) {
+      parts = std::move(entry.mapped());
+    }
+    for (BufferPart& part : parts) {
+      part.views.push_back(view.id);
+      add(operand, std::move(part));
+    }
+  }
+
   /// Call once every user of `value` has contributed.
   Value total(Value value) {
+    if (auto entry = parts_.extract(value.id)) sums_[value.id] = add_parts(value, sums_[value.id], entry.mapped());
     if (auto entry = pieces_.extract(value.id)) {
       std::vector<Piece>& pieces = entry.mapped();
       std::ranges::stable_sort(pieces, {}, &Piece::start);
-      if (Value& sum = sums_[value.id]; sum && sum.node().op == Op::Put) {
-        for (const Piece& piece : pieces) sum = add_to_put(sum, piece);
-        return sum;
-      }
       while (!pieces.empty()) add(value.id, assemble(pieces, value));
     }
     return sums_[value.id];
@@ -90,6 +104,7 @@ class Gradients {
  private:
   PerNode<Value> sums_;
   std::unordered_map<Id, std::vector<Piece>> pieces_;
+  std::unordered_map<Id, std::vector<BufferPart>> parts_;
 };
 
 }  // namespace
@@ -138,6 +153,8 @@ std::vector<Value> differentiate(Builder& builder, std::span<const Seed> seeds, 
   const Origin outer = builder.origin;
   const PerNode<bool> leads = leading_to(builder.program, wanted);
   PerNode<bool> closed(size);
+  PerNode<bool> passes_parts = views_of_buffers(builder.program);
+  for (const Id id : wanted) passes_parts[id] = false;
   Gradients gradients(size);
   for (const Seed& seed : seeds) {
     if (leads[seed.value]) gradients.add(seed.value, builder[seed.grad]);
@@ -148,6 +165,10 @@ std::vector<Value> differentiate(Builder& builder, std::span<const Seed> seeds, 
     if (!leads[id]) continue;
     const Node node = builder.program[id];  // A copy: the rules append.
     builder.origin = {.role = outer.role, .chunk = node.origin.chunk, .module = node.origin.module};
+    if (passes_parts[id]) {
+      if (leads[node.inputs[0]] && !closed[node.inputs[0]]) gradients.pass_on(builder[id]);
+      continue;
+    }
     const Value grad = gradients.total(builder[id]);
     if (!grad) continue;
     // The last operand first: a bias's sum then follows at once on its gradient, and can share that kernel.

@@ -98,6 +98,7 @@ Tensor runtime::snapshot_of(const Tensor& x) {
   const GradMode off(false);
   Tensor snapshot = new_handle(x);
   snapshot.impl()->storage->original = x.impl();
+  std::atomic_ref(x.impl()->storage->has_snapshot).store(true, std::memory_order_relaxed);
   return snapshot;
 }
 
@@ -121,7 +122,6 @@ const Tensor& Tensor::detach_() const {
   with_recording([&] { set_history(recording(), impl_, ir::detach(value_of("detach_", *this))); });
   impl_->base = nullptr;
   impl_->retains_grad = false;
-  ++impl_->moves;  // Its views keep the history that they have.
   return *this;
 }
 
@@ -131,6 +131,10 @@ void Tensor::set_data(const Tensor& data) const {
   constexpr std::string_view op = "set_data";
   TensorImpl& impl = usable(op, *this);
   usable(op, data);
+  if (impl.storage == data.impl()->storage && impl.view == data.impl()->view)
+    return;  // As Python's `t.data += 1` ends.
+  if (const Storage& old = *impl.storage; old.unwritable != nullptr && !old.pinned)
+    fail("{}: cannot write to {}; clone() it", op, old.unwritable);
   Recording& r = recording();
   if (impl.segment != r.segment) forbid_replay("it replaces a tensor's data, and does not write there with copy_");
   const bool converts = data.dtype() != dtype() || data.shape() != shape() || data.device() != device();
@@ -149,10 +153,9 @@ void Tensor::set_data(const Tensor& data) const {
     if (impl.storage->array.buffer) r.moved.push_back({.tensor = impl_, .storage = impl.storage, .view = impl.view});
   }
   const bool stays_pinned = (impl.storage->pinned || impl.own_leaf) && r.watcher == nullptr;
-  const Shape old_shape = shape();
   move_to(impl, source.impl()->storage, source.impl()->view);
   if (stays_pinned && !impl.storage->is_pending()) pin(*this);
-  if (converts) convert_gradient(*this, shape() == old_shape);
+  if (converts) convert_gradient(*this);
 }
 
 }  // namespace warmfuse

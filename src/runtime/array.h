@@ -15,6 +15,8 @@ namespace warmfuse::runtime {
 /// overwritten, the buffer that others share is swapped for a copy. Only another library's writes show.
 struct Array {
   DType dtype = DType::Float32;
+  /// Whether parts of the buffer have been overwritten, so that more may be.
+  bool is_patchwork = false;
   Device device = {};
   /// The group whose other ranks have other parts of this value, or 0; see distributed/splits.h.
   int split = 0;

@@ -210,8 +210,7 @@ class BackwardPass {
     if (targets_ != nullptr) return {};
     for (const GradNode::Retained& retained : node.retained) {
       TensorPtr tensor = retained.output == output ? retained.tensor.lock() : nullptr;
-      if (tensor && tensor->edge.node.get() == &node && tensor->edge.index == output && !tensor->is_outdated())
-        return Tensor(std::move(tensor));
+      if (tensor && tensor->edge.node.get() == &node && tensor->edge.index == output) return Tensor(std::move(tensor));
     }
     return {};
   }
@@ -231,7 +230,7 @@ class BackwardPass {
     Tensors retainers;
     for (const Recording::History& history : r.histories) {
       TensorPtr tensor = history.tensor.lock();
-      if (tensor && tensor->retains_grad && !tensor->is_outdated()) retainers.emplace_back(std::move(tensor));
+      if (tensor && tensor->retains_grad) retainers.emplace_back(std::move(tensor));
     }
     return retainers;
   }

@@ -160,7 +160,8 @@ Value bound_value(Recording& r, const TensorPtr& tensor) {
   if (tensor->is_outdated()) follow_base(r, tensor);
   Binding& binding = binding_of(r, tensor);
   const Storage& storage = *tensor->storage;
-  if (storage.stand_in && r.watcher != nullptr) r.watcher->argument_reads[&storage] = r.written.size();
+  if (r.watcher != nullptr && (storage.stand_in || storage.shares_memory()))
+    r.watcher->last_reads[&storage] = r.written.size();
 
   const Id first_new = r.builder.program.size();
   const bool may_change =

@@ -26,13 +26,24 @@ Tensor fitted(std::string_view op, const Tensor& grad, const Array& input) {
   });
 }
 
+std::vector<Array> saved_values(std::string_view op, const Tensors& tensors) {
+  std::vector<Array> arrays;
+  arrays.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) {
+    Array& array = arrays.emplace_back(array_of(op, tensor));
+    if (array.buffer->is_shared()) array = array.copy_to(array.device);
+  }
+  return arrays;
+}
+
 class CustomNode final : public GradNode {
  public:
-  CustomNode(CustomOp op, std::vector<Edge> next, std::vector<Array> inputs, std::vector<Array> outputs)
+  CustomNode(CustomOp op, std::vector<Edge> next, const Tensors& inputs, const Tensors& outputs)
       : GradNode(static_cast<int>(outputs.size()), std::move(next)),
         op_(std::move(op)),
-        inputs_(std::move(inputs)),
-        outputs_(std::move(outputs)) {
+        inputs_(saved_values(op_.name, inputs)),
+        outputs_(saved_values(op_.name, outputs)) {
+    for (const Tensor& input : inputs) originals_.push_back(input.detach());
     for (const Array& output : outputs_) devices_.push_back(output.device);
   }
 
@@ -52,7 +63,8 @@ class CustomNode final : public GradNode {
     forbid_replay(fmt::format("its backward pass calls the custom op {}", op_.name));
     if (inputs_.empty()) fail_spent();
     Tensors inputs;
-    for (std::size_t i = 0; i < inputs_.size(); ++i) inputs.push_back(make_tensor(inputs_[i], next()[i]));
+    for (std::size_t i = 0; i < inputs_.size(); ++i)
+      inputs.emplace_back(make_tensor(inputs_[i], next()[i])).impl()->storage->original = originals_[i].impl();
     Tensors seeds;
     for (int i = 0; i < outputs(); ++i) {
       seeds.push_back(visit.grads[i].defined() ? new_handle(visit.grads[i]) : record([&] {
@@ -68,6 +80,7 @@ class CustomNode final : public GradNode {
     }
     if (!visit.retain_graph) {
       inputs_.clear();
+      originals_.clear();
       outputs_.clear();
     }
     return grads;
@@ -77,15 +90,10 @@ class CustomNode final : public GradNode {
   CustomOp op_;
   std::vector<Array> inputs_;
   std::vector<Array> outputs_;
+  /// Where a write to an input in the backward goes on to.
+  Tensors originals_;
   std::vector<Device> devices_;
 };
-
-std::vector<Array> arrays_of(std::string_view op, const Tensors& tensors) {
-  std::vector<Array> arrays;
-  arrays.reserve(tensors.size());
-  for (const Tensor& tensor : tensors) arrays.push_back(array_of(op, tensor));
-  return arrays;
-}
 
 }  // namespace
 
@@ -102,12 +110,11 @@ Tensors CustomOp::operator()(const Tensors& inputs) const {
   // The op is a node between segments, so that both its functions can do whatever eager code can.
   for (const Tensor& input : inputs) update_history(input);
   end_segment(fmt::format("it calls the custom op {}", name));
-  std::vector<Array> saved = arrays_of(name, inputs);
   std::vector<Edge> next;
   next.reserve(inputs.size());
-  for (const Tensor& input : inputs) next.push_back(input.impl()->edge);
-  std::vector<Array> outputs = arrays_of(name, forward(inputs));
-  return std::make_shared<CustomNode>(*this, std::move(next), std::move(saved), std::move(outputs))->make_outputs();
+  for (const Tensor& input : inputs) next.push_back(impl_of(name, input).edge);
+  const Tensors outputs = forward(inputs);
+  return std::make_shared<CustomNode>(*this, std::move(next), inputs, outputs)->make_outputs();
 }
 
 }  // namespace warmfuse

@@ -31,7 +31,7 @@ void choose_histories(Recording& r, Segment& segment, Results& results) {
   const ir::PerNode<bool> spent = r.has_spent_nodes ? behind_spent_nodes(r) : ir::PerNode<bool>();
   for (const Recording::History& history : r.histories) {
     TensorPtr tensor = history.tensor.lock();
-    if (!tensor || !tensor->has_pending_history() || tensor->is_outdated()) continue;
+    if (!tensor || !tensor->has_pending_history() || (tensor->is_outdated() && !tensor->retains_grad)) continue;
     const Id carrier = tensor->carrier;
     if (r.has_spent_nodes && spent[carrier]) {
       segment.spent.push_back(std::move(tensor));
@@ -135,8 +135,7 @@ void take_back(Recording& r) {
     if (tensor->base) tensor->base_histories = tensor->base->histories - 1;
   }
   for (const Recording::Move& move : r.moved | std::views::reverse) {
-    const TensorPtr tensor = move.tensor.lock();
-    if (tensor && tensor->storage->has_failed()) move_to(*tensor, move.storage, move.view);
+    if (const TensorPtr tensor = move.tensor.lock()) move_to(*tensor, move.storage, move.view);
   }
   restore(r.replaced_grads);
   r.builder.program.nodes = std::vector<ir::Node>();  // It may have failed by its length.
@@ -194,13 +193,12 @@ ReusedSegment::~ReusedSegment() {
 
 void note_replaced(const TensorPtr& owner, std::vector<ReplacedGrad>& grads) {
   const TensorPtr& grad = owner->grad.impl();
-  if (!grad || !grad->storage->array.buffer) return;
-  if (std::optional<Array> window = grad->storage->window(grad->view)) grads.push_back({owner, std::move(*window)});
+  if (grad && grad->storage->array.buffer && grad->segment != recording().segment) grads.push_back({owner, grad});
 }
 
 void restore(std::span<const ReplacedGrad> grads) {
   for (const ReplacedGrad& replaced : grads | std::views::reverse) {
-    if (const TensorPtr owner = replaced.owner.lock()) owner->grad = make_tensor(replaced.grad);
+    if (const TensorPtr owner = replaced.owner.lock()) owner->grad = Tensor(replaced.grad);
   }
 }
 

@@ -8,6 +8,7 @@
 #include "ir/row_set.h"
 #include "runtime/recorder.h"
 #include "runtime/watcher.h"
+#include "support/error.h"
 #include "warmfuse/autograd.h"
 
 namespace warmfuse::runtime {
@@ -60,17 +61,19 @@ void add_spread(const Tensor& leaf, int group) {
   leaf.impl()->touch();
 }
 
-void convert_gradient(const Tensor& leaf, bool still_fits) {
+void convert_gradient(const Tensor& leaf) {
   note_device(*leaf.impl());
-  if (!still_fits || !is_floating(leaf.dtype())) return leaf.set_grad({});
+  if (!is_floating(leaf.dtype())) return leaf.set_grad({});
   const GradMode off(false);
-  const HeldGradient held = own_gradient(leaf);
-  if (held.dense.defined()) {
-    const Tensor converted = held.dense.to(leaf.dtype()).to(leaf.device());
-    held.dense.is_leaf() ? held.dense.set_data(converted) : leaf.set_grad(converted);
-  } else if (held.rows.defined()) {
-    const DType dtype = ir::row_set_dtype(leaf.dtype(), leaf.size(0));
-    write_slot(leaf.impl()->parts->rows, held.rows.to(dtype).to(leaf.device()));
+  const GradientParts* const parts = leaf.impl()->parts.get();
+  if (parts != nullptr && is_filled(parts->in_flat)) own_gradient(leaf);
+  if (const Tensor dense = read_slot(leaf.impl()); dense.defined()) {
+    const Tensor converted = dense.to(leaf.dtype()).to(leaf.device());
+    dense.is_leaf() && is_writable(*dense.impl()) ? dense.set_data(converted) : write_slot(leaf.impl(), converted);
+  } else if (parts != nullptr && is_filled(parts->rows)) {
+    const Tensor rows = read_slot(parts->rows);
+    const bool fits = leaf.dim() == 2 && rows.size(2) == 1 + leaf.size(1);
+    write_slot(parts->rows, fits ? rows.to(ir::row_set_dtype(leaf.dtype(), leaf.size(0))).to(leaf.device()) : Tensor());
   }
 }
 
@@ -122,6 +125,10 @@ void clear_parts(const GradientParts& parts) {
 
 HeldGradient held_gradient(const Tensor& leaf) {
   const TensorPtr owner = slot_owner(grad_op, leaf);
+  if (owner->grad.defined() && owner->grad.shape() != owner->shape()) {
+    fail("{}: this {}{} still has the gradient {} of its earlier data; clear that", grad_op, owner->dtype(),
+         owner->shape(), owner->grad.shape());
+  }
   const GradientParts* const parts = owner->parts.get();
   if (parts == nullptr) return {.dense = read_slot(owner), .rows = {}, .used = {}};
   return {

@@ -38,8 +38,8 @@ void make_holder(const Tensor& leaf, TensorPtr& holder);
 /// Lets a leaf that has required a gradient collect row sets.
 void accept_rows(const Tensor& table);
 void add_spread(const Tensor& leaf, int group);
-/// After a leaf's dtype, shape or device has changed. A gradient of the old shape is dropped.
-void convert_gradient(const Tensor& leaf, bool still_fits);
+/// After a leaf's dtype, shape or device has changed.
+void convert_gradient(const Tensor& leaf);
 
 /// The tensor whose `grad()` slot a handle means.
 TensorPtr slot_owner(std::string_view op, const Tensor& tensor);

@@ -47,9 +47,9 @@ ir::Value runtime_scalar(Scalar value, DType dtype, const Shape& shape);
 /// Float32 values in [0, 1) with 24 random bits each; takes the generator's next count. Each salt gives others.
 ir::Value random_values(const Shape& shape, std::uint64_t salt = 0);
 /// Before an in-place op reads `target`. Refuses memory that takes no writes, and leaves that require a gradient
-/// while gradients are on. A snapshot catches up with its original.
+/// while gradients are on. In a snapshot, its elements catch up with the original's.
 void prepare_write(std::string_view op, const Tensor& target);
-/// That, and then makes `value`, which has the same dtype and shape, the contents of `target`.
+/// Makes `value`, which has the same dtype and shape, the contents of `target`. It refuses the same.
 void assign(std::string_view op, const Tensor& target, ir::Value value);
 
 // These work with or without an open recording.

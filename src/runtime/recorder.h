@@ -18,9 +18,9 @@ class Watcher;
 /// A gradient that was replaced after an op that can fail. Eagerly, a failure would have left it in its slot.
 struct ReplacedGrad {
   std::weak_ptr<TensorImpl> owner;
-  Array grad;
+  TensorPtr grad;
 };
-/// Adds what the slot of `owner` holds, if that has elements yet.
+/// Adds what the slot of `owner` holds, if that is from before the segment.
 void note_replaced(const TensorPtr& owner, std::vector<ReplacedGrad>& grads);
 void restore(std::span<const ReplacedGrad> grads);
 

@@ -34,7 +34,10 @@ Replay::History Replay::history_of(const TensorImpl& tensor) {
 bool Replay::holds(const Ref& ref, const TensorImpl& tensor) {
   if (ref.node && ref.node->lock() != tensor.edge.node) return false;
   if (ref.kind == Ref::Kind::Argument) return true;
-  if (ref.kind == Ref::Kind::Gradient && ref.numel != tensor.shape().numel()) return false;
+  if (ref.kind == Ref::Kind::Gradient) {
+    const TensorPtr found_then = ref.captured.lock();
+    if (ref.numel != tensor.shape().numel() || (found_then && found_then.get() != &tensor)) return false;
+  }
   const Storage& storage = *tensor.storage;
   return (ref.kind != Ref::Kind::Captured || ref.epoch == tensor.epoch.load(std::memory_order_relaxed)) &&
          !storage.is_pending() && storage.array.buffer && ref.view == tensor.view &&
@@ -42,10 +45,29 @@ bool Replay::holds(const Ref& ref, const TensorImpl& tensor) {
          ref.writable == (storage.unwritable == nullptr) && !tensor.is_outdated() && ref.history == history_of(tensor);
 }
 
-bool Replay::hides_write(const Storage& written, std::size_t position, const Ref& argument, const Storage& read) {
-  if (position >= argument.last_read) return false;
+bool Replay::hides_write(const Storage& written, std::size_t position, std::size_t last_read, const Storage& read) {
+  if (position >= last_read) return false;
   return &written == &read ||
          (written.shares_memory() && read.shares_memory() && written.array.buffer->overlaps(*read.array.buffer));
+}
+
+bool Replay::share_alike(const std::vector<TensorPtr>& tensors) const {
+  for (std::size_t i = 0; i < refs_.size(); ++i) {
+    const Ref& ref = refs_[i];
+    if (ref.kind == Ref::Kind::Argument || ref.kind == Ref::Kind::Fresh) continue;
+    const StoragePtr& storage = tensors[i]->storage;
+    if (storage != tensors[ref.first_in_storage]->storage) return false;
+    constexpr long own_references = 2;  // In its slot, and in this list.
+    if (ref.kind != Ref::Kind::Gradient || (tensors[i].use_count() <= own_references && storage.use_count() == 1))
+      continue;
+    for (std::size_t other = 0; other < refs_.size(); ++other) {
+      if (tensors[other] && refs_[other].kind != Ref::Kind::Argument && tensors[other]->storage == storage &&
+          refs_[other].first_in_storage != ref.first_in_storage) {
+        return false;
+      }
+    }
+  }
+  return true;
 }
 
 std::optional<std::vector<TensorPtr>> Replay::resolve(const std::vector<Tensor*>& arguments,
@@ -74,11 +96,12 @@ std::optional<std::vector<TensorPtr>> Replay::resolve(const std::vector<Tensor*>
                                                                : "a gradient";
     if (!tensor || !holds(ref, *tensor)) return differs(what);
     for (std::size_t i = 0; ref.written && i < arguments.size(); ++i) {
-      if (hides_write(*tensor->storage, *ref.written, refs_[i], *tensors[i]->storage))
+      if (hides_write(*tensor->storage, *ref.written, refs_[i].last_read, *tensors[i]->storage))
         return differs(what);  // Recording again reports it.
     }
     tensors.push_back(std::move(tensor));
   }
+  if (!share_alike(tensors)) return differs("which tensors share a gradient's elements");
   for (const SlotUse& slot : slots_) {
     if (slot.filled_before && *slot.filled_before != tensors[slot.owner]->grad.defined()) {
       return differs("which gradients exist");
@@ -162,8 +185,7 @@ std::optional<std::any> Replay::run(std::vector<TensorPtr> tensors, const std::s
     TensorImpl& tensor = *tensors[i];
     if (ref.loses_history && !tensor.edge.is_leaf()) tensor.edge = {};
     if (ref.base < 0 && !tensor.has_base()) continue;
-    set_base(tensor, tensor.base);
-    if (ref.ends_outdated) --tensor.base_histories;
+    (ref.ends_outdated ? follow : set_base)(tensor, tensor.base);
   }
 
   std::any result = skeleton_.value;
@@ -184,7 +206,8 @@ std::string Replay::difference_from(const Replay& fresh) const {
     }
   }
   const auto same_ref = [](const Ref& a, const Ref& b) {
-    return a.kind == b.kind && a.index == b.index && same_object(a.captured, b.captured) && same_steps(a.view, b.view);
+    return a.kind == b.kind && a.index == b.index &&
+           (a.kind == Ref::Kind::Gradient || same_object(a.captured, b.captured)) && same_steps(a.view, b.view);
   };
   const auto same_input = [](const Input& a, const Input& b) {
     return a.ref == b.ref &&

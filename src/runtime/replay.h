@@ -48,6 +48,8 @@ class Replay {
     Kind kind = Kind::Fresh;
     /// The argument's number, the ref whose gradient it is, or the first ref in a fresh tensor's storage.
     int index = 0;
+    int first_in_storage = 0;
+    /// For a gradient too: the body may have a handle to the one that it found.
     std::weak_ptr<TensorImpl> captured = {};
     std::uint32_t epoch = 0;
     /// The history that it must have, if the body differentiates.
@@ -94,8 +96,10 @@ class Replay {
 
   static History history_of(const TensorImpl& tensor);
   static bool holds(const Ref& ref, const TensorImpl& tensor);
-  /// Whether the body reads an argument after writing its memory, which the stand-in would not show.
-  static bool hides_write(const Storage& written, std::size_t position, const Ref& argument, const Storage& read);
+  /// Whether the body reads a storage after writing its memory through another, which the program would not show.
+  static bool hides_write(const Storage& written, std::size_t position, std::size_t last_read, const Storage& read);
+  /// Whether the same refs share a storage as did then. Only a gradient can have become another tensor.
+  bool share_alike(const std::vector<TensorPtr>& tensors) const;
   TensorPtr make_fresh(const Ref& ref, const std::vector<TensorPtr>& tensors) const;
   void fill_segment(Segment& segment, const std::vector<TensorPtr>& tensors) const;
 

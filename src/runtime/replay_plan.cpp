@@ -17,7 +17,7 @@ class Replay::Planner {
       const TensorImpl& stand_in = *stand_ins[i].impl();
       Ref ref{.kind = Ref::Kind::Argument, .index = i};
       if (watcher_.differentiates && stand_in.edge) ref.node = stand_in.edge.node;
-      if (const auto read = watcher_.argument_reads.find(stand_in.storage.get()); read != watcher_.argument_reads.end())
+      if (const auto read = watcher_.last_reads.find(stand_in.storage.get()); read != watcher_.last_reads.end())
         ref.last_read = read->second;
       add(stand_in, std::move(ref));
     }
@@ -30,7 +30,7 @@ class Replay::Planner {
       SlotUse& use = replay_.slots_.emplace_back(
           SlotUse{.owner = ref_of(owner), .filled_before = {}, .after = {}, .after_check = slot.after_check});
       if (slot.read && owner->segment != r_.segment) use.filled_before = slot.found != nullptr;
-      if (slot.found) add(*slot.found, {.kind = Ref::Kind::Gradient, .index = use.owner});
+      if (slot.found) add(*slot.found, {.kind = Ref::Kind::Gradient, .index = use.owner, .captured = slot.found});
     }
     auto use = replay_.slots_.begin();
     for (const Watcher::Slot& slot : watcher_.slots) {
@@ -54,8 +54,12 @@ class Replay::Planner {
       if (!storage || !storage->array.buffer) continue;
       replay_.refs_[ref_in(storage.get())].written = i;
       for (std::size_t argument = 0; argument < arguments.size(); ++argument) {
-        if (hides_write(*storage, i, replay_.refs_[argument], *arguments[argument].impl()->storage))
+        if (hides_write(*storage, i, replay_.refs_[argument].last_read, *arguments[argument].impl()->storage))
           forbid_replay("it changes a tensor in place that is also an argument");
+      }
+      for (const auto& [other, last_read] : watcher_.last_reads) {
+        if (other != storage.get() && hides_write(*storage, i, last_read, *other))
+          forbid_replay("it writes another library's memory, and then reads that through a second import");
       }
     }
     for (const Recording::History& history : r_.histories) {
@@ -137,7 +141,7 @@ class Replay::Planner {
     ref.ends_outdated = tensor.is_outdated();
     const int index = static_cast<int>(replay_.refs_.size());
     replay_.refs_.push_back(std::move(ref));
-    first_in_.try_emplace(tensor.storage.get(), index);
+    replay_.refs_.back().first_in_storage = first_in_.try_emplace(tensor.storage.get(), index).first->second;
     return known_[&tensor] = index;
   }
 

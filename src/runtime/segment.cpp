@@ -152,6 +152,7 @@ void copy_into_place(std::span<LateWrite> writes) {
   for (const auto& [output, value] : writes) {
     if (output->storage->array.buffer.use_count() > 1) output->storage->unshare();
     output->storage->window(output->view).value().overwrite_elements(value);
+    output->storage->array.is_patchwork = output->view != nullptr;
   }
 }
 
@@ -161,7 +162,7 @@ void run_and_assign(Segment& segment) {
   auto array = arrays.begin();
   for (const Segment::Output& output : segment.outputs) {
     if (!output.storage) continue;
-    if (output.view || output.storage->shares_memory()) {
+    if (output.view || (output.storage->pinned && output.storage->array.device.is_cpu())) {
       late.push_back({&output, std::move(*array++)});
     } else {
       output.storage->array = std::move(*array++);

@@ -71,7 +71,13 @@ class SegmentNode final : public GradNode {
     for (const int input : forward_->kept_inputs) inputs_.push_back(std::move(segment.inputs[input]));
     for (std::vector<Array>* arrays : {&inputs_, &saved}) {
       for (Array& array : *arrays) {
-        if (array.buffer->may_change()) array = array.copy_to(array.device);
+        // Or the next write to another part of that buffer would copy all of it.
+        if (array.is_patchwork && 2 * array.bytes() < array.buffer->size()) {
+          array = array.dense_copy();
+          has_own_strides_ = true;
+        } else if (array.buffer->may_change()) {
+          array = array.copy_to(array.device);
+        }
       }
     }
     if (!inputs_.empty() || !saved.empty()) lease_.emplace(std::move(saved), account_);
@@ -228,6 +234,7 @@ class SegmentNode final : public GradNode {
     thread_local cache::Hasher content;
     content.clear();
     content.add(forward_->id).add_all(request.wanted).add(request.use_saved).add(request.create_graph);
+    for (std::size_t i = 0; has_own_strides_ && i < inputs_.size(); ++i) content.add_all(inputs_[i].strides);
     for (const auto& seed : request.seeds)
       content.add(seed.output).add_all(seed.strides).add(seed.tracked).add(seed.whole);
     return content;
@@ -259,6 +266,7 @@ class SegmentNode final : public GradNode {
   std::shared_ptr<Account> account_;
   std::vector<Bits> scalars_;  ///< With the random keys, so that masks are drawn again and never stored.
   std::vector<Array> inputs_;
+  bool has_own_strides_ = false;  ///< Whether those may differ from the forward's.
   std::optional<Lease> lease_;
   std::vector<bool> spent_;  ///< Per output.
   /// The outputs that live on another device than the program ran on.

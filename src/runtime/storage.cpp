@@ -29,6 +29,7 @@ std::optional<Array> Storage::window(const ViewStep* last) const {
     }
   }
   return Array{.dtype = array.dtype,
+               .is_patchwork = array.is_patchwork,
                .device = array.device,
                .split = array.split,
                .shape = last->shape,
@@ -48,7 +49,8 @@ View Storage::joined(View view, const View& further) const {
 }
 
 void Storage::unshare() {
-  if (!pinned) {
+  // On the CPU, only another library can tell an address.
+  if (!pinned || (std::exchange(has_snapshot, false) && array.device.is_cpu() && !shares_memory())) {
     array = array.copy_to(array.device);
     return;
   }

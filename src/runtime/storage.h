@@ -36,6 +36,8 @@ struct Storage {
   bool is_patched = false;
 
   bool pinned = false;
+  /// Whether a snapshot may have its buffer, which another thread may then be reading.
+  bool has_snapshot = false;
   /// It stands for an argument's while a `Capture::Once` body is recorded.
   bool stand_in = false;
 
@@ -57,7 +59,7 @@ struct Storage {
   /// `view` and the steps of a view of a storage in its shape.
   View joined(View view, const View& further) const;
 
-  /// Before it is overwritten, parts it from whoever else holds its buffer. If it is pinned, they get the copy.
+  /// Before it is overwritten, parts it from whoever else holds its buffer. If its address matters, they get the copy.
   void unshare();
 };
 using StoragePtr = std::shared_ptr<Storage>;

@@ -109,6 +109,12 @@ inline void set_base(TensorImpl& view, const TensorPtr& base) {
   view.base = base;
 }
 
+/// The same for a view that has yet to take its history from there.
+inline void follow(TensorImpl& view, const TensorPtr& base) {
+  set_base(view, base);
+  --view.base_histories;
+}
+
 /// Throws, naming `op`, if the tensor is undefined.
 TensorImpl& impl_of(std::string_view op, const Tensor& tensor);
 

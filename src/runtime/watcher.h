@@ -50,8 +50,8 @@ class Watcher {
   std::vector<Toggle> toggles;
   /// The tensors that the body made, views among them.
   std::vector<std::weak_ptr<TensorImpl>> made;
-  /// For the storage of each stand-in: how many storages were pending when it was last read.
-  std::unordered_map<const Storage*, std::size_t> argument_reads;
+  /// For each stand-in's storage, and each in shared memory: how many storages were pending at its last read.
+  std::unordered_map<const Storage*, std::size_t> last_reads;
   bool differentiates = false;
   /// The body is a pipeline's, and is watched because it never runs as a whole.
   bool for_pipeline = false;

@@ -60,20 +60,32 @@ void write_elements(Recording& r, const TensorImpl& target, ir::Value value, ir:
   write_whole(r, target.storage, whole);
 }
 
-/// The tensor that `storage` is a snapshot of, if that is still there.
-Tensor original_of(const Storage& storage) {
-  TensorPtr original = storage.original.lock();
-  return original && original->shape() == storage.array.shape ? Tensor(std::move(original)) : Tensor();
+/// What `target`, which is a part of a snapshot, shows of the original. Undefined if there is none.
+Tensor part_of_original(std::string_view op, const TensorImpl& target) {
+  const TensorPtr original = target.storage->original.lock();
+  if (!original || original->shape() != target.storage->array.shape) return {};
+  Recording& r = recording();
+  usable(op, Tensor(original));
+  binding_of(r, original);
+  TensorPtr part = make_impl(original->storage, original->storage->joined(original->view, target.view));
+  adopt(r, part);
+  return Tensor(std::move(part));
 }
 
-void write_to_original(std::string_view op, const TensorImpl& target, ir::Value value) {
-  const Tensor original = original_of(*target.storage);
-  if (!original.defined()) return;
-  const GradMode off(false);
-  const StoragePtr& storage = original.impl()->storage;
-  const TensorPtr part = make_impl(storage, storage->joined(original.impl()->view, target.view));
-  adopt(recording(), part);
-  assign(op, Tensor(part), cast(value, original.dtype()));
+void check_write(std::string_view op, const Tensor& target) {
+  const TensorImpl& impl = usable(op, target);
+  Recording& r = recording();
+  if (!is_writable(impl)) {
+    const char* const unwritable = impl.storage->unwritable;
+    fail("{}: cannot write to {}; clone() it", op,
+         unwritable != nullptr ? unwritable : "a view that repeats elements, as expand does");
+  }
+  if (impl.storage->stand_in) forbid_replay(fmt::format("it changes an argument in place ({})", op));
+  if (r.builder.tracking && base_or_itself(target.impl())->edge.is_leaf()) {
+    fail("{}: cannot change {} that requires a gradient; use no_grad()", op,
+         impl.has_base() ? "a view of a leaf" : "a leaf");
+  }
+  binding_of(r, target.impl());
 }
 
 }  // namespace
@@ -83,32 +95,24 @@ bool is_writable(const TensorImpl& tensor) {
 }
 
 void prepare_write(std::string_view op, const Tensor& target) {
-  const TensorImpl& impl = usable(op, target);
+  check_write(op, target);
+  const Tensor original = part_of_original(op, *target.impl());
+  if (!original.defined()) return;
   Recording& r = recording();
-  if (!is_writable(impl)) {
-    fail("{}: cannot write to {}; clone() it", op,
-         impl.storage->unwritable != nullptr ? impl.storage->unwritable
-                                             : "a view that repeats elements, as expand does");
-  }
-  if (impl.storage->stand_in) forbid_replay(fmt::format("it changes an argument in place ({})", op));
-  if (r.builder.tracking && base_or_itself(target.impl())->edge.is_leaf()) {
-    fail("{}: cannot change {} that requires a gradient; use no_grad()", op,
-         impl.has_base() ? "a view of a leaf" : "a leaf");
-  }
-  binding_of(r, target.impl());
-  if (const Tensor original = original_of(*impl.storage); original.defined()) {
-    usable(op, original);
-    write_whole(r, impl.storage, cast(detach(bound_value(r, original.impl())), impl.dtype()));
-  }
+  write_elements(r, *target.impl(), cast(bound_value(r, original.impl()), target.dtype()));
 }
 
 void assign(std::string_view op, const Tensor& target, ir::Value value) {
-  prepare_write(op, target);
+  check_write(op, target);
   Recording& r = recording();
   const TensorImpl& impl = *target.impl();
-  write_to_original(op, impl, value);
+  if (const Tensor original = part_of_original(op, impl); original.defined()) {
+    const GradMode off(false);
+    assign(op, original, cast(value, original.dtype()));
+  }
   const TensorPtr& base = base_or_itself(target.impl());
-  if (!r.builder.tracking || (!value.node().tracked && !base->has_own_history())) return write_elements(r, impl, value);
+  if (!r.builder.tracking || (!value.node().tracked && !base->has_own_history() && !impl.has_own_history()))
+    return write_elements(r, impl, value);
 
   const Steps steps = steps_of(impl.view, length_of(base->view));
   const ir::Value all = own_node(r, steps.empty() ? value : put_through(bound_value(r, base), steps, value));

@@ -151,7 +151,7 @@ TEST_P(Views, AnEntryOfAStateDictIsASnapshotWhoseWritesReachTheModule) {
   const auto halve = function([&] { entry[0].mul_(0.5); });
   for (int call = 0; call < 3; ++call) halve();
   expect_values(layer.bias, {0.25, 2});
-  expect_values(entry, {0.25, 2});
+  expect_values(entry, {0.25, 1});
 }
 
 TEST_P(Views, AFailedCallChangesNoPartOfATensor) {
@@ -211,6 +211,59 @@ TEST(ViewsInCaptures, AnArgumentMayBeAViewOfWhatTheBodyWritesAfterReadingIt) {
   const auto writes_first = jit([&](const Tensor& x) { return rows.add_(1) * x; }, {.capture = Capture::Once});
   writes_first(ones({1}));
   expect_error([&] { writes_first(rows[1]); }, "also an argument");
+}
+
+TEST(ViewsInCaptures, AReplayTellsAGradientFromATensorThatWasOrIsInItsElements) {
+  const Tensor w = leaf(1);
+  w.backward();
+  const Tensor kept = w.grad();
+  const auto read_after_pass = jit([&] { return (w * 3).backward(), kept * 1; }, {.capture = Capture::Once});
+  expect_values(read_after_pass(), {4});
+  w.set_grad(full({1}, 100.0));
+  for (int call = 0; call < 2; ++call) expect_values(read_after_pass(), {4});
+  w.grad().set_data(kept);
+  expect_values(read_after_pass(), {7});
+}
+
+TEST(Snapshots, StayWholeForAThreadThatReadsThemDuringAnUpdateOnCpu) {
+  const nn::Linear layer(512, 512);
+  for (int round = 0; round < 20; ++round) {
+    nn::init::constant_(layer.weight, round);
+    const Tensor snapshot = layer.state_dict()[0].second;
+    const std::jthread reader([&] { expect_values((snapshot != round).sum(), {0}); });
+    layer.weight.data().add_(1);
+  }
+}
+
+TEST(SliceWrites, AlongTwoAxesOrWithAStepTakeMemoryForOneBuffer) {
+  constexpr int steps = 60;
+  const Tensor w = random_leaf({64});
+  const auto gradient = [&] {
+    const Tensor h = zeros({2, steps, 64});
+    const Tensor woven = zeros({64 * steps + 1});
+    for (int t = 1; t < steps; ++t) {
+      h[0][t].copy_(w + h[0][t - 1]);
+      h[1][t].copy_(w + h[0][t]);
+      woven.slice(0, t, to_end, steps).copy_(h[1][t]);
+    }
+    return grad(woven.square().mean(), w);
+  };
+  const auto compiled = jit(gradient);
+  expect_close(compiled(), gradient());
+  EXPECT_LT(compiled.stats().workspace_bytes, 12 * steps * 64 * 4);
+}
+
+TEST(SliceWrites, ThatAreReadBackEagerlyDoNotCopyTheBufferOnCpu) {
+  const Tensor w = random_leaf({8});
+  const Tensor out = ones({50, 8});
+  out[0].zero_();
+  const auto address = [&] { return runtime::array_of("test", out).data(); };
+  const std::byte* const start = address();
+  for (int t = 1; t < 50; ++t) {
+    out[t].copy_(out[t - 1] * w + 1);
+    ASSERT_EQ(address(), start);
+  }
+  expect_close(grad(out[3].sum(), w), 2 * w.detach() + 1);
 }
 
 TEST(SliceWrites, InACompiledLoopTakeMemoryForOneBuffer) {

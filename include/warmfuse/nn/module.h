@@ -56,7 +56,8 @@ class Module {
   void zero_grad() const;
   /// Freezes or thaws every parameter.
   void requires_grad_(bool wanted = true) const;
-  /// Converts each floating parameter and buffer. It stays the same tensor, with its gradient, hooks and optimizer.
+  /// Converts each floating parameter and buffer. A parameter stays the same tensor, with its gradient, hooks and
+  /// optimizer; a buffer is replaced.
   void to(DType dtype);
   /// Likewise moves every parameter and buffer.
   void to(Device device);

@@ -1,6 +1,7 @@
 """Parameter and Module."""
 
 import copyreg
+import functools
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from .. import _core
 from .._core import Device, DType, Error, Tensor
 from .._creation import zeros_like
+from .._jit import CompiledModule
 from .._methods import parse_target
 
 M = TypeVar("M", bound="Module")
@@ -24,7 +26,10 @@ class Parameter(Tensor):
 
 def zero_gradients(parameters: Iterable[Tensor]) -> None:
     for parameter in parameters:
-        if parameter.grad is not None:
+        grad = parameter.grad
+        if grad is not None and grad._is_writable():
+            grad.detach_().zero_()
+        elif grad is not None:
             parameter.grad = zeros_like(parameter)
 
 
@@ -35,6 +40,10 @@ class IncompatibleKeys(NamedTuple):
 
 def _dotted(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
+
+
+def _uncompiled(member: Any) -> Any:
+    return _uncompiled(member._body) if type(member) is CompiledModule else member
 
 
 def _is_unchanged(old: object, new: object) -> bool:
@@ -72,7 +81,7 @@ class Module(_core.ModuleBase):
             if isinstance(value, (Parameter, Module)):
                 self._persistent.pop(name, None)
         super().__setattr__(name, value)
-        if isinstance(value, Module):
+        if isinstance(value, Module) and _uncompiled(value) is not self:
             value._set_path(_dotted(self._path, name))
 
     def __delattr__(self, name: str) -> None:
@@ -97,7 +106,8 @@ class Module(_core.ModuleBase):
             raise TypeError(f'"{name}" is a parameter, so it takes only a Parameter or None; or use copy_')
         if name in self._persistent and value is not None and not isinstance(value, (Tensor, Module)):
             raise TypeError(f'"{name}" is a buffer, so it takes only a tensor or None')
-        if isinstance(value, Module) and any(module is self for module in value.modules()):
+        is_own_call = value is not self and _uncompiled(value) is self
+        if isinstance(value, Module) and not is_own_call and any(module is self for module in value.modules()):
             raise Error(f'"{name}" would make the module contain itself')
 
     def _check_new_name(self, name: str) -> None:
@@ -112,7 +122,8 @@ class Module(_core.ModuleBase):
             child._set_path(_dotted(path, name))
 
     def _members(self, kind: type[Any]) -> Iterator[tuple[str, Any]]:
-        return ((name, value) for name, value in list(vars(self).items()) if isinstance(value, kind))
+        members = list(vars(self).items())
+        return ((name, value) for name, value in members if isinstance(value, kind) and _uncompiled(value) is not self)
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
         self._check_new_name(name)
@@ -135,10 +146,18 @@ class Module(_core.ModuleBase):
         setattr(self, name, module)
 
     def _tree(self, prefix: str = "") -> Iterator[tuple[str, "Module"]]:
-        """This module and all below it, under every name that they have."""
+        """This module and all below it, under every name that they have.
+
+        A compiled module counts only if it is not there uncompiled too, so that compiling a part adds no names.
+        """
+        plain = functools.cache(lambda: {id(module) for _, module in self._walk("", lambda compiled: False)})
+        return self._walk(prefix, lambda compiled: id(_uncompiled(compiled)) not in plain())
+
+    def _walk(self, prefix: str, enters: Callable[["Module"], bool]) -> Iterator[tuple[str, "Module"]]:
         yield prefix, self
         for name, child in self._members(Module):
-            yield from child._tree(_dotted(prefix, name))
+            if _uncompiled(child) is child or enters(child):
+                yield from child._walk(_dotted(prefix, name), enters)
 
     def _tensors(
         self, choose: Callable[["Module", str, Tensor], bool], prefix: str = "", recurse: bool = True
@@ -208,14 +227,20 @@ class Module(_core.ModuleBase):
     def to(
         self: M, *args: Device | str | DType | Tensor, device: Device | str | None = None, dtype: DType | None = None
     ) -> M:
-        """Moves parameters and buffers, and converts the floating ones. Each stays the same tensor."""
+        """Moves parameters and buffers, and converts the floating ones. A parameter stays the same tensor."""
         device, dtype = parse_target(args, device, dtype)
-        tensors = self._tensors(lambda module, name, t: isinstance(t, Parameter) or name in module._persistent)
-        members = _core.Members(tensors)
+        buffers = self._tensors(lambda module, name, tensor: name in module._persistent)
+        members = _core.Members(buffers, self._tensors(lambda module, name, tensor: isinstance(tensor, Parameter)))
         if dtype is not None:
             members.to(dtype)
         if device is not None:
             members.to(device)
+        converted, modules = members.tensors(), dict(self._tree())
+        fresh: dict[int, Tensor] = {}
+        for path, old in buffers.items():
+            owner, _, name = path.rpartition(".")
+            if (converted[path].dtype, converted[path].device) != (old.dtype, old.device):
+                setattr(modules[owner], name, fresh.setdefault(id(old), converted[path]))
         return self
 
     def cpu(self: M) -> M:

@@ -120,6 +120,7 @@ Reducer::Reducer(const nn::Module& model, const distributed::DataParallelOptions
     copy_from_root(parameters_, ranks.id);
     copy_from_root(buffers, ranks.id);
     if (options.broadcast_buffers) buffers_ = buffers;
+    for (const auto& [name, buffer] : buffers_) parts_of(buffer).reduced = true;
   }
   lockstep_ = std::make_shared<Lockstep>(group_);
   for (const auto& [name, parameter] : parameters_) {
@@ -133,6 +134,7 @@ Reducer::Reducer(const nn::Module& model, const distributed::DataParallelOptions
 }
 
 Reducer::~Reducer() {
+  for (const auto& [name, buffer] : buffers_) parts_of(buffer).reduced = false;
   for (const auto& [name, parameter] : parameters_) {
     GradientParts& parts = parts_of(parameter);
     parts.reduced = false;

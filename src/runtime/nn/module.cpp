@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "runtime/alias.h"
+#include "runtime/gradient.h"
 #include "runtime/nn/state.h"
 #include "runtime/record.h"
 #include "support/error.h"
@@ -25,6 +26,39 @@ std::vector<std::string> names_only_in(const NamedTensors& these, const NamedTen
     if (!known.contains(name)) names.push_back(name);
   }
   return names;
+}
+
+struct Converted {
+  Tensor tensor;
+  /// Of the old tensor, if that was a view.
+  runtime::TensorPtr base;
+};
+using Conversions = std::unordered_map<runtime::TensorPtr, Converted>;
+
+/// Those that `conversion` changes. Tensors that share a storage go on sharing one.
+Conversions convert_together(const Tensors& tensors, const std::function<Tensor(const Tensor&)>& conversion) {
+  struct Shared {
+    std::unordered_set<const runtime::TensorImpl*> users;
+    Tensor converted;
+  };
+  std::unordered_map<const runtime::Storage*, Shared> storages;
+  for (const Tensor& tensor : tensors) storages[tensor.impl()->storage.get()].users.insert(tensor.impl().get());
+  Conversions result;
+  for (const Tensor& tensor : tensors) {
+    const runtime::TensorPtr& impl = tensor.impl();
+    Shared& shared = storages[impl->storage.get()];
+    const bool is_tied = shared.users.size() > 1;
+    if (!shared.converted.defined()) {
+      const Tensor old = is_tied ? runtime::whole_of(tensor) : tensor;
+      Tensor fresh = conversion(old);
+      if (fresh.is_same(old)) continue;
+      shared.converted = std::move(fresh);
+    }
+    result.try_emplace(impl,
+                       Converted{.tensor = is_tied ? runtime::view_like(tensor, shared.converted) : shared.converted,
+                                 .base = impl->has_base() ? impl->base : nullptr});
+  }
+  return result;
 }
 
 }  // namespace
@@ -168,28 +202,31 @@ void Module::to(Device device) {
 
 void Module::convert(const std::function<Tensor(const Tensor&)>& conversion) {
   const GradMode guard = no_grad();
-  Tensors tensors = parameters();
-  for (const auto& [name, buffer] : named_buffers()) tensors.push_back(buffer);
-  struct Shared {
-    int users = 0;
-    Tensor converted;
-  };
-  std::unordered_map<const runtime::Storage*, Shared> storages;
-  for (const Tensor& tensor : tensors) ++storages[tensor.impl()->storage.get()].users;
+  const std::vector<Slot> slots = all_slots();
+  Tensors tensors;
+  for (const Slot& slot : slots) tensors.push_back(*slot.tensor);
+  Conversions converted = convert_together(tensors, conversion);
 
-  // All are converted before any changes. Those that share a storage go on sharing one.
-  std::vector<std::pair<Tensor, Tensor>> changes;
-  for (const Tensor& tensor : tensors) {
-    Shared& shared = storages[tensor.impl()->storage.get()];
-    if (!shared.converted.defined()) {
-      const Tensor old = shared.users > 1 ? runtime::whole_of(tensor) : tensor;
-      Tensor fresh = conversion(old);
-      if (fresh.is_same(old)) continue;
-      shared.converted = std::move(fresh);
-    }
-    changes.emplace_back(tensor, shared.users > 1 ? runtime::view_like(tensor, shared.converted) : shared.converted);
+  // As in PyTorch a buffer is replaced, since others may have it too. A DataParallel must go on seeing its own.
+  for (const Slot& slot : slots) {
+    const runtime::TensorPtr& old = slot.tensor->impl();
+    const auto found = converted.find(old);
+    if (found == converted.end() || !(slot.is_parameter || (old->parts && old->parts->reduced))) continue;
+    (slot.tensor->is_leaf() ? *slot.tensor : slot.tensor->detach_()).set_data(found->second.tensor);
+    found->second = {.tensor = *slot.tensor, .base = nullptr};
   }
-  for (const auto& [tensor, converted] : changes) (tensor.is_leaf() ? tensor : tensor.detach_()).set_data(converted);
+  for (const Slot& slot : slots) {
+    const auto found = converted.find(slot.tensor->impl());
+    if (found == converted.end() || found->second.tensor.is_same(*slot.tensor)) continue;
+    const auto& [fresh, base] = found->second;
+    runtime::pin(fresh);
+    if (const auto new_base = converted.find(base); new_base != converted.end()) {
+      runtime::follow(*fresh.impl(), new_base->second.tensor.impl());
+    } else {
+      fresh.requires_grad_(slot.tensor->requires_grad());
+    }
+    *slot.tensor = fresh;
+  }
 }
 
 NamedTensors Module::state_dict(bool keep_vars) const {

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <optional>
 
+#include "runtime/alias.h"
 #include "support/element.h"
 
 namespace warmfuse::ops {
@@ -24,6 +25,8 @@ Shape all_axes(Value x) { return axes_of("reduce", x.shape(), {}); }
 Tensor compute(FunctionRef<Value()> body) {
   return record([&] { return tensor_of(body()); });
 }
+
+Tensor compute_contiguous(FunctionRef<Value()> body) { return runtime::as_contiguous(compute(body)); }
 
 Tensor map_real(std::string_view op, const Tensor& x, FunctionRef<Value(Value)> function) {
   return compute([&] {

@@ -32,6 +32,8 @@ inline constexpr double infinity = std::numeric_limits<double>::infinity();
 
 /// Records `body`, and returns its value as a new tensor.
 Tensor compute(FunctionRef<Value()> body);
+/// The same for an op whose result is contiguous in PyTorch, however its operand lies.
+Tensor compute_contiguous(FunctionRef<Value()> body);
 /// The in-place form of an op: overwrites `target` with what `body` computes from it.
 const Tensor& update(std::string_view op, const Tensor& target, FunctionRef<Tensor()> body);
 /// Applies an elementwise function of the reals in at least float32. Integers give float32.

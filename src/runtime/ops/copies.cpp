@@ -73,7 +73,7 @@ Tensor flip(const Tensor& x, const Dims& dims) {
 }
 
 Tensor roll(const Tensor& x, std::int64_t shift, std::int64_t dim) {
-  return compute([&] {
+  return compute_contiguous([&] {
     const Value v = value_of("roll", x);
     const std::int64_t axis = axis_of("roll", v.shape(), dim);
     const std::int64_t size = v.shape()[axis];
@@ -85,7 +85,7 @@ Tensor roll(const Tensor& x, std::int64_t shift, std::int64_t dim) {
 }
 
 Tensor cat(const Tensors& tensors, std::int64_t dim) {
-  return compute([&] {
+  return compute_contiguous([&] {
     const std::vector<Value> parts = promoted_values("cat", tensors);
     const Shape first = parts[0].shape();
     const std::int64_t axis = axis_of("cat", first, dim);
@@ -117,7 +117,7 @@ Tensor stack(const Tensors& tensors, std::int64_t dim) {
 }
 
 Tensor pad(const Tensor& x, const std::vector<std::int64_t>& widths, Scalar value) {
-  return compute([&] {
+  return compute_contiguous([&] {
     Value v = value_of("pad", x);
     const Shape shape = v.shape();
     if (widths.size() % 2 != 0 || std::ssize(widths) / 2 > shape.size()) {
@@ -144,7 +144,7 @@ Tensor pad(const Tensor& x, const std::vector<std::int64_t>& widths, Scalar valu
 }
 
 Tensor repeat(const Tensor& x, const Shape& repeats) {
-  return compute([&] {
+  return compute_contiguous([&] {
     Value v = value_of("repeat", x);
     Shape shape = v.shape();
     if (repeats.size() < shape.size()) fail("repeat: {} needs a count for each dimension of {}", repeats, shape);
@@ -157,7 +157,7 @@ Tensor repeat(const Tensor& x, const Shape& repeats) {
 
 Tensor repeat_interleave(const Tensor& x, std::int64_t repeats, std::int64_t dim) {
   constexpr std::string_view op = "repeat_interleave";
-  return compute([&] {
+  return compute_contiguous([&] {
     const Value v = value_of(op, x);
     return repeat_axis(op, v, axis_of(op, v.shape(), dim), repeats, true);
   });

@@ -148,7 +148,7 @@ Tensor where(const Tensor& condition, const Operand& a, const Operand& b) {
 }
 
 Tensor masked_fill(const Tensor& x, const Tensor& mask, const Operand& value) {
-  return compute([&] {
+  return compute_contiguous([&] {
     const Value v = value_of("masked_fill", x);
     const Value chosen = mask_value("masked_fill", mask);
     const Shape shape = broadcast_shapes("masked_fill", v.shape(), chosen.shape());

@@ -38,7 +38,7 @@ Tensor reshaped(std::string_view op, const Tensor& x, const Shape& shape) {
 
 Tensor reshaped_or_copied(std::string_view op, const Tensor& x, const Shape& shape) {
   if (runtime::reshapes_in_place(x, shape)) return reshaped(op, x, shape);
-  return runtime::as_contiguous(compute([&] { return reshape(value_of(op, x), shape); }));
+  return compute_contiguous([&] { return reshape(value_of(op, x), shape); });
 }
 
 Tensor permuted_view(std::string_view op, const Tensor& x, const Shape& order) {

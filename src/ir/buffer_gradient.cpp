@@ -1,0 +1,61 @@
+#include "ir/buffer_gradient.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "ir/layout.h"
+
+namespace warmfuse::ir {
+namespace {
+
+/// What `view` shows of `x`. Empty stands for zeros, such as a later write has left in the gradient there.
+Value taken_from(Value x, const Node& view) {
+  if (!x) return x;
+  if (view.op == Op::Permute) return permute(x, view.attrs);
+  if (view.op != Op::Slice) return reshape(x, view.shape);
+  const Node& node = x.node();
+  if (node.op == Op::Put && view.attrs == Shape{node.attrs[0], node.attrs[1], 1}) {
+    const Node& part = x.builder->program[node.inputs[1]];
+    if (is_constant(part, 0) && part.shape == view.shape) return {};
+  }
+  return slice(x, view.attrs[0], view.attrs[1], view.shape[view.attrs[0]], view.attrs[2]);
+}
+
+Value put_back(Value x, const Node& view, Value part) {
+  if (view.op == Op::Permute) return permute(part, inverse_permutation(view.attrs));
+  const Shape shape = part.builder->program[view.inputs[0]].shape;
+  if (view.op != Op::Slice) return reshape(part, shape);
+  return put(x ? x : part.builder->constant(0, part.dtype(), shape), part, view.attrs[0], view.attrs[1], view.attrs[2]);
+}
+
+}  // namespace
+
+PerNode<bool> views_of_buffers(const Program& program) {
+  PerNode<bool> found(program.size());
+  for (Id id = 0; id < program.size(); ++id) {
+    const Node& node = program[id];
+    const bool can_be_undone = node.op == Op::Alias || node.op == Op::Reshape || node.op == Op::Permute ||
+                               (node.op == Op::Slice && node.attrs[2] > 0 && node.shape.numel() > 0);
+    found[id] = can_be_undone && (found[node.inputs[0]] || program[node.inputs[0]].op == Op::Put);
+  }
+  return found;
+}
+
+Value add_parts(Value value, Value sum, std::vector<BufferPart>& parts) {
+  const Program& program = value.builder->program;
+  // The largest is the likeliest to fill the gap that a write has left.
+  std::ranges::stable_sort(parts, std::greater(), [](const BufferPart& part) { return part.grad.shape().numel(); });
+  for (const BufferPart& part : parts) {
+    std::vector<Value> outer;
+    for (const Id view : part.views | std::views::reverse)
+      sum = taken_from(outer.emplace_back(sum), Node(program[view]));
+    sum = sum ? sum + part.grad : part.grad;
+    for (const Id view : part.views) {
+      sum = put_back(outer.back(), Node(program[view]), sum);
+      outer.pop_back();
+    }
+  }
+  return sum;
+}
+
+}  // namespace warmfuse::ir
