@@ -109,6 +109,7 @@ Value concat(std::span<const Value> parts, std::int64_t axis) {
 Value put(Value x, Value part, std::int64_t axis, std::int64_t start, std::int64_t step) {
   const Shape shape = x.shape();
   const std::int64_t length = part.shape()[axis];
+  if (length == shape[axis]) return part;
   if (step <= 1 || length <= 1) return x.builder->add(Op::Put, x.dtype(), shape, {x.id, part.id}, {axis, start});
 
   // In rows of `step` elements the slice is a column, but for its last element if the last row is short.

@@ -118,7 +118,6 @@ class WriteResolver {
   Draft* overwritten(const Node& put, Draft& base, Draft& part) {
     const std::int64_t axis = put.attrs[0];
     const std::int64_t start = put.attrs[1];
-    if (part.shape == put.shape) return &part;
     const bool goes_on = base.op == Op::Put && base.attrs[0] == axis;
     const Tiling* const before = goes_on ? base.tiling : one_tile(base, 0);
     const Tile tile{one_tile(part, start), {start, start + part.shape[axis]}};

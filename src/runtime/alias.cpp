@@ -118,6 +118,7 @@ Tensor Tensor::detach() const { return Tensor(alias_of(impl_, usable("detach", *
 
 const Tensor& Tensor::detach_() const {
   if (is_leaf()) return requires_grad_(false);
+  if (impl_->has_base() && impl_->base.use_count() > 1) fail("detach_: a view has its base's history; use detach()");
   if (impl_->stand_in) forbid_replay("it changes an argument in place (detach_)");
   with_recording([&] { set_history(recording(), impl_, ir::detach(value_of("detach_", *this))); });
   impl_->base = nullptr;

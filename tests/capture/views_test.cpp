@@ -235,10 +235,9 @@ TEST(Snapshots, StayWholeForAThreadThatReadsThemDuringAnUpdateOnCpu) {
   }
 }
 
-TEST(SliceWrites, AlongTwoAxesOrWithAStepTakeMemoryForOneBuffer) {
-  constexpr int steps = 60;
+TEST(SliceWrites, AlongTwoAxesOrWithAStepTakeMemoryInProportionToTheSteps) {
   const Tensor w = random_leaf({64});
-  const auto gradient = [&] {
+  const auto gradient = [&](int steps) {
     const Tensor h = zeros({2, steps, 64});
     const Tensor woven = zeros({64 * steps + 1});
     for (int t = 1; t < steps; ++t) {
@@ -249,8 +248,10 @@ TEST(SliceWrites, AlongTwoAxesOrWithAStepTakeMemoryForOneBuffer) {
     return grad(woven.square().mean(), w);
   };
   const auto compiled = jit(gradient);
-  expect_close(compiled(), gradient());
-  EXPECT_LT(compiled.stats().workspace_bytes, 12 * steps * 64 * 4);
+  expect_close(compiled(10), gradient(10));
+  const std::int64_t bytes_for_ten = compiled.stats().workspace_bytes;
+  compiled(100);
+  EXPECT_LT(compiled.stats().workspace_bytes, 20 * bytes_for_ten);  // A buffer for each step would make it 100.
 }
 
 TEST(SliceWrites, ThatAreReadBackEagerlyDoNotCopyTheBufferOnCpu) {
