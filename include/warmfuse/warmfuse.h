@@ -6,6 +6,7 @@
 #include "warmfuse/autograd.h"
 #include "warmfuse/checkpoint.h"
 #include "warmfuse/distributed.h"
+#include "warmfuse/func.h"
 #include "warmfuse/jit.h"
 #include "warmfuse/nn.h"
 #include "warmfuse/ops.h"

@@ -70,6 +70,7 @@ void bind_collectives(nb::module_& collective);
 void bind_dlpack(nb::module_& core, TensorClass& tensor);
 void bind_autograd(nb::module_& core, TensorClass& tensor);
 void bind_jit(nb::module_& core);
+void bind_func(nb::module_& core);
 void bind_modules(nb::module_& core);
 void bind_optimizers(nb::module_& core);
 void bind_files(nb::module_& core);

@@ -55,6 +55,7 @@ void bind_all(nb::module_& core) {
   bind_tensor(tensor);
   bind_aliasing(core, tensor);
   bind_jit(core);
+  bind_func(core);
   bind_modules(core);
   bind_optimizers(core);
   bind_files(core);

@@ -5,6 +5,7 @@ from . import _seed as _seed
 from . import autograd as autograd
 from . import cuda as cuda
 from . import distributed as distributed
+from . import func as func
 from . import nn as nn
 from . import optim as optim
 from ._core import CoreCacheInfo as CoreCacheInfo
@@ -39,6 +40,12 @@ from ._profiler import Profiler as Profiler
 from ._profiler import trace_span as trace_span
 from ._results import ValuesAndIndices as ValuesAndIndices
 from .autograd import checkpoint as checkpoint
+from .func import hessian as hessian
+from .func import jacfwd as jacfwd
+from .func import jacrev as jacrev
+from .func import jvp as jvp
+from .func import vjp as vjp
+from .func import vmap as vmap
 
 device = Device
 dtype = DType

@@ -24,7 +24,7 @@ Value check(Value x, const Shape& attrs) { return unary(Op::Check, cast(x, DType
 }  // namespace
 
 Value Builder::add(Op op, DType dtype, const Shape& shape, IdList inputs, const Shape& attrs) {
-  const bool tracked = tracking && is_floating(dtype) && info(op).differentiable &&
+  const bool tracked = tracking && is_floating(dtype) && has(op, Differentiable) &&
                        std::ranges::any_of(inputs, [&](Id input) { return program[input].tracked; });
   // In place, as a node is large. The arguments may lie in the old nodes, which emplace_back allows for.
   program.nodes.emplace_back(op, dtype, shape, std::move(inputs), attrs, tracked, false, origin);

@@ -125,14 +125,10 @@ PerNode<bool> leading_to(const Program& program, std::span<const Id> wanted) {
 }
 
 PerNode<bool> used_up(const Program& program, const PerNode<bool>& reached, std::span<const Id> wanted) {
-  const auto saves_nothing = [](Op op) {
-    return kind(op) == OpKind::View || op == Op::Add || op == Op::Sub || op == Op::Neg || op == Op::Cast ||
-           op == Op::Copy || op == Op::Sum || op == Op::Concat || op == Op::Put || is_exchange(op);
-  };
   const PerNode<bool> leads = leading_to(program, wanted);
   PerNode<bool> used(program.size());
   for (Id id = 0; id < program.size(); ++id) {
-    used[id] = reached[id] && !saves_nothing(program[id].op) &&
+    used[id] = reached[id] && !has(program[id].op, Linear) &&
                std::ranges::any_of(program[id].inputs, [&](Id input) { return leads[input]; });
   }
   return used;

@@ -111,6 +111,24 @@ enum class OpKind : std::uint8_t { Source, Elementwise, View, Reduction, Other }
 /// The dtypes that an op takes.
 enum class Domain : std::uint8_t { Any, Number, Floating, Integer, Bitwise, Wide };
 
+/// What passes ask of an op, with `has`.
+enum Trait : std::uint8_t {
+  Differentiable = 1 << 0,
+  /// An elementwise op whose result is specified to the bit, and so the same on the oracle and in every kernel.
+  Exact = 1 << 1,
+  /// Linear in all its operands together, so that its derivative saves nothing.
+  Linear = 1 << 2,
+  /// It runs even if nothing reads its result.
+  HasEffects = 1 << 3,
+  /// It starts a transfer between ranks.
+  Exchanges = 1 << 4,
+  /// It gives bool, whatever its operands are.
+  Compares = 1 << 5,
+  IsRegion = 1 << 6,
+  /// No loop kernel computes it: it works through a dense operand in memory.
+  Serial = 1 << 7,
+};
+
 /// One row of the op table.
 struct OpInfo {
   Op op;
@@ -118,8 +136,8 @@ struct OpInfo {
   OpKind kind;
   int arity;  ///< -1: any number.
   Domain domain;
-  bool differentiable;
   int cost;  ///< Rough vector instructions per element, for choosing between saving and recomputing.
+  int traits;
 };
 
 namespace op_table {
@@ -127,77 +145,79 @@ namespace op_table {
 using enum OpKind;
 using enum Domain;
 
+inline constexpr int exchange = Differentiable | Linear | HasEffects | Exchanges;
+
 // clang-format off
 inline constexpr auto rows = std::to_array<OpInfo>({
-    // op            name           kind         arity domain    differentiable cost
-    {Op::Input,      "input",       Source,      0,    Any,      false,         0},
-    {Op::Scalar,     "scalar",      Source,      0,    Any,      false,         0},
-    {Op::Constant,   "constant",    Source,      0,    Any,      false,         0},
-    {Op::Iota,       "iota",        Source,      0,    Any,      false,         0},
-    {Op::Random,     "random",      Source,      0,    Any,      false,         0},
-    {Op::Copy,       "copy",        Elementwise, 1,    Any,      true,          1},
-    {Op::Cast,       "cast",        Elementwise, 1,    Any,      true,          1},
-    {Op::Neg,        "neg",         Elementwise, 1,    Number,   true,          1},
-    {Op::Abs,        "abs",         Elementwise, 1,    Number,   true,          1},
-    {Op::Floor,      "floor",       Elementwise, 1,    Floating, true,          1},
-    {Op::Round,      "round",       Elementwise, 1,    Floating, true,          1},
-    {Op::Sqrt,       "sqrt",        Elementwise, 1,    Floating, true,          8},
-    {Op::Exp,        "exp",         Elementwise, 1,    Floating, true,          14},
-    {Op::Expm1,      "expm1",       Elementwise, 1,    Floating, true,          18},
-    {Op::Log,        "log",         Elementwise, 1,    Floating, true,          24},
-    {Op::Log1p,      "log1p",       Elementwise, 1,    Floating, true,          28},
-    {Op::Sin,        "sin",         Elementwise, 1,    Floating, true,          28},
-    {Op::Cos,        "cos",         Elementwise, 1,    Floating, true,          28},
-    {Op::Tanh,       "tanh",        Elementwise, 1,    Floating, true,          20},
-    {Op::Sigmoid,    "sigmoid",     Elementwise, 1,    Floating, true,          20},
-    {Op::Erf,        "erf",         Elementwise, 1,    Floating, true,          20},
-    {Op::Add,        "add",         Elementwise, 2,    Number,   true,          1},
-    {Op::Sub,        "sub",         Elementwise, 2,    Number,   true,          1},
-    {Op::Mul,        "mul",         Elementwise, 2,    Number,   true,          1},
-    {Op::Div,        "div",         Elementwise, 2,    Floating, true,          6},
-    {Op::FloorDiv,   "floor_div",   Elementwise, 2,    Integer,  false,         100},
-    {Op::Remainder,  "remainder",   Elementwise, 2,    Number,   true,          100},
-    {Op::Pow,        "pow",         Elementwise, 2,    Floating, true,          200},
-    {Op::Maximum,    "maximum",     Elementwise, 2,    Number,   true,          3},
-    {Op::Minimum,    "minimum",     Elementwise, 2,    Number,   true,          3},
-    {Op::And,        "and",         Elementwise, 2,    Bitwise,  false,         1},
-    {Op::Or,         "or",          Elementwise, 2,    Bitwise,  false,         1},
-    {Op::Xor,        "xor",         Elementwise, 2,    Bitwise,  false,         1},
-    {Op::Equal,      "equal",       Elementwise, 2,    Any,      false,         1},
-    {Op::Less,       "less",        Elementwise, 2,    Any,      false,         1},
-    {Op::LessEqual,  "less_equal",  Elementwise, 2,    Any,      false,         1},
-    {Op::Select,     "select",      Elementwise, 3,    Any,      true,          1},
-    {Op::Alias,      "alias",       View,        1,    Any,      true,          0},
-    {Op::Replicate,  "replicate",   View,        1,    Any,      true,          0},
-    {Op::TableRows,  "table_rows",  View,        3,    Floating, true,          0},
-    {Op::Graft,      "graft",       View,        2,    Floating, true,          0},
-    {Op::Reshape,    "reshape",     View,        1,    Any,      true,          0},
-    {Op::Permute,    "permute",     View,        1,    Any,      true,          0},
-    {Op::Broadcast,  "broadcast",   View,        1,    Any,      true,          0},
-    {Op::Slice,      "slice",       View,        1,    Any,      true,          0},
-    {Op::Sum,        "sum",         Reduction,   1,    Wide,     true,          1},
-    {Op::Max,        "max",         Reduction,   1,    Wide,     true,          3},
-    {Op::Min,        "min",         Reduction,   1,    Wide,     true,          3},
-    {Op::Concat,     "concat",      Other,       -1,   Any,      true,          1},
-    {Op::Put,        "put",         Other,       2,    Any,      true,          1},
-    {Op::Gather,     "gather",      Other,       2,    Any,      true,          4},
-    {Op::ScatterAdd, "scatter_add", Other,       3,    Wide,     true,          4},
-    {Op::Matmul,     "matmul",      Other,       2,    Floating, true,          0},
-    {Op::Cumsum,     "cumsum",      Other,       1,    Wide,     true,          0},
-    {Op::Argsort,    "argsort",     Other,       1,    Wide,     false,         0},
-    {Op::Check,      "check",       Other,       1,    Integer,  false,         0},
-    {Op::AllReduce,  "all_reduce",  Other,       -1,   Number,   true,          0},
-    {Op::AllGather,  "all_gather",  Other,       -1,   Any,      true,          0},
-    {Op::ReduceScatter, "reduce_scatter", Other, -1,   Number,   true,          0},
-    {Op::FromRoot,   "broadcast_from", Other,    -1,   Any,      true,          0},
-    {Op::Send,       "send",        Other,       -1,   Any,      true,          0},
-    {Op::Receive,    "recv",        Other,       -1,   Any,      true,          0},
-    {Op::Await,      "await",       Other,       2,    Any,      false,         0},
-    {Op::Backward,   "backward",    Other,       -1,   Any,      false,         0},
-    {Op::Gradient,   "gradient",    Other,       1,    Any,      false,         0},
-    {Op::Attention,  "attention",   Other,       -1,   Floating, true,          0},
-    {Op::AttentionGradient, "attention_gradient", Other, -1, Floating, false,   0},
-    {Op::Result,     "result",      Other,       1,    Wide,     false,         0},
+    // op            name           kind         arity domain    cost traits
+    {Op::Input,      "input",       Source,      0,    Any,      0,   0},
+    {Op::Scalar,     "scalar",      Source,      0,    Any,      0,   0},
+    {Op::Constant,   "constant",    Source,      0,    Any,      0,   0},
+    {Op::Iota,       "iota",        Source,      0,    Any,      0,   0},
+    {Op::Random,     "random",      Source,      0,    Any,      0,   0},
+    {Op::Copy,       "copy",        Elementwise, 1,    Any,      1,   Differentiable | Exact | Linear},
+    {Op::Cast,       "cast",        Elementwise, 1,    Any,      1,   Differentiable | Exact | Linear},
+    {Op::Neg,        "neg",         Elementwise, 1,    Number,   1,   Differentiable | Exact | Linear},
+    {Op::Abs,        "abs",         Elementwise, 1,    Number,   1,   Differentiable | Exact},
+    {Op::Floor,      "floor",       Elementwise, 1,    Floating, 1,   Differentiable | Exact},
+    {Op::Round,      "round",       Elementwise, 1,    Floating, 1,   Differentiable | Exact},
+    {Op::Sqrt,       "sqrt",        Elementwise, 1,    Floating, 8,   Differentiable | Exact},
+    {Op::Exp,        "exp",         Elementwise, 1,    Floating, 14,  Differentiable},
+    {Op::Expm1,      "expm1",       Elementwise, 1,    Floating, 18,  Differentiable},
+    {Op::Log,        "log",         Elementwise, 1,    Floating, 24,  Differentiable},
+    {Op::Log1p,      "log1p",       Elementwise, 1,    Floating, 28,  Differentiable},
+    {Op::Sin,        "sin",         Elementwise, 1,    Floating, 28,  Differentiable},
+    {Op::Cos,        "cos",         Elementwise, 1,    Floating, 28,  Differentiable},
+    {Op::Tanh,       "tanh",        Elementwise, 1,    Floating, 20,  Differentiable},
+    {Op::Sigmoid,    "sigmoid",     Elementwise, 1,    Floating, 20,  Differentiable},
+    {Op::Erf,        "erf",         Elementwise, 1,    Floating, 20,  Differentiable},
+    {Op::Add,        "add",         Elementwise, 2,    Number,   1,   Differentiable | Exact | Linear},
+    {Op::Sub,        "sub",         Elementwise, 2,    Number,   1,   Differentiable | Exact | Linear},
+    {Op::Mul,        "mul",         Elementwise, 2,    Number,   1,   Differentiable | Exact},
+    {Op::Div,        "div",         Elementwise, 2,    Floating, 6,   Differentiable | Exact},
+    {Op::FloorDiv,   "floor_div",   Elementwise, 2,    Integer,  100, Exact},
+    {Op::Remainder,  "remainder",   Elementwise, 2,    Number,   100, Differentiable | Exact},
+    {Op::Pow,        "pow",         Elementwise, 2,    Floating, 200, Differentiable},
+    {Op::Maximum,    "maximum",     Elementwise, 2,    Number,   3,   Differentiable | Exact},
+    {Op::Minimum,    "minimum",     Elementwise, 2,    Number,   3,   Differentiable | Exact},
+    {Op::And,        "and",         Elementwise, 2,    Bitwise,  1,   Exact},
+    {Op::Or,         "or",          Elementwise, 2,    Bitwise,  1,   Exact},
+    {Op::Xor,        "xor",         Elementwise, 2,    Bitwise,  1,   Exact},
+    {Op::Equal,      "equal",       Elementwise, 2,    Any,      1,   Exact | Compares},
+    {Op::Less,       "less",        Elementwise, 2,    Any,      1,   Exact | Compares},
+    {Op::LessEqual,  "less_equal",  Elementwise, 2,    Any,      1,   Exact | Compares},
+    {Op::Select,     "select",      Elementwise, 3,    Any,      1,   Differentiable | Exact},
+    {Op::Alias,      "alias",       View,        1,    Any,      0,   Differentiable | Linear},
+    {Op::Replicate,  "replicate",   View,        1,    Any,      0,   Differentiable | Linear},
+    {Op::TableRows,  "table_rows",  View,        3,    Floating, 0,   Differentiable | Linear},
+    {Op::Graft,      "graft",       View,        2,    Floating, 0,   Differentiable | Linear},
+    {Op::Reshape,    "reshape",     View,        1,    Any,      0,   Differentiable | Linear},
+    {Op::Permute,    "permute",     View,        1,    Any,      0,   Differentiable | Linear},
+    {Op::Broadcast,  "broadcast",   View,        1,    Any,      0,   Differentiable | Linear},
+    {Op::Slice,      "slice",       View,        1,    Any,      0,   Differentiable | Linear},
+    {Op::Sum,        "sum",         Reduction,   1,    Wide,     1,   Differentiable | Linear},
+    {Op::Max,        "max",         Reduction,   1,    Wide,     3,   Differentiable},
+    {Op::Min,        "min",         Reduction,   1,    Wide,     3,   Differentiable},
+    {Op::Concat,     "concat",      Other,       -1,   Any,      1,   Differentiable | Linear},
+    {Op::Put,        "put",         Other,       2,    Any,      1,   Differentiable | Linear},
+    {Op::Gather,     "gather",      Other,       2,    Any,      4,   Differentiable},
+    {Op::ScatterAdd, "scatter_add", Other,       3,    Wide,     4,   Differentiable},
+    {Op::Matmul,     "matmul",      Other,       2,    Floating, 0,   Differentiable},
+    {Op::Cumsum,     "cumsum",      Other,       1,    Wide,     0,   Differentiable | Serial},
+    {Op::Argsort,    "argsort",     Other,       1,    Wide,     0,   Serial},
+    {Op::Check,      "check",       Other,       1,    Integer,  0,   HasEffects | Serial},
+    {Op::AllReduce,  "all_reduce",  Other,       -1,   Number,   0,   exchange},
+    {Op::AllGather,  "all_gather",  Other,       -1,   Any,      0,   exchange},
+    {Op::ReduceScatter, "reduce_scatter", Other, -1,   Number,   0,   exchange},
+    {Op::FromRoot,   "broadcast_from", Other,    -1,   Any,      0,   exchange},
+    {Op::Send,       "send",        Other,       -1,   Any,      0,   exchange},
+    {Op::Receive,    "recv",        Other,       -1,   Any,      0,   exchange},
+    {Op::Await,      "await",       Other,       2,    Any,      0,   HasEffects},
+    {Op::Backward,   "backward",    Other,       -1,   Any,      0,   0},
+    {Op::Gradient,   "gradient",    Other,       1,    Any,      0,   0},
+    {Op::Attention,  "attention",   Other,       -1,   Floating, 0,   Differentiable | IsRegion},
+    {Op::AttentionGradient, "attention_gradient", Other, -1, Floating, 0, IsRegion},
+    {Op::Result,     "result",      Other,       1,    Wide,     0,   0},
 });
 // clang-format on
 
@@ -213,9 +233,10 @@ static_assert(rows_follow_the_enum());
 
 inline const OpInfo& info(Op op) { return op_table::rows[static_cast<std::size_t>(op)]; }
 inline OpKind kind(Op op) { return info(op).kind; }
-inline bool is_region(Op op) { return op == Op::Attention || op == Op::AttentionGradient; }
-inline bool is_exchange(Op op) { return op >= Op::AllReduce && op <= Op::Receive; }
+inline bool has(Op op, Trait trait) { return (info(op).traits & trait) != 0; }
+inline bool is_region(Op op) { return has(op, IsRegion); }
+inline bool is_exchange(Op op) { return has(op, Exchanges); }
 inline bool is_collective(Op op) { return is_exchange(op) || op == Op::Await; }
-inline bool is_comparison(Op op) { return op == Op::Equal || op == Op::Less || op == Op::LessEqual; }
+inline bool is_comparison(Op op) { return has(op, Compares); }
 
 }  // namespace warmfuse::ir

@@ -51,7 +51,7 @@ PerNode<bool> live_nodes(const Program& program) {
   std::vector<Id> roots = program.outputs;
   for (const Update& update : program.updates) roots.push_back(update.value);
   for (Id id = 0; id < program.size(); ++id) {
-    if (program[id].op == Op::Check || is_collective(program[id].op)) roots.push_back(id);
+    if (has(program[id].op, HasEffects)) roots.push_back(id);
   }
   return ancestors(program, roots);
 }

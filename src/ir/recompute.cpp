@@ -90,7 +90,7 @@ PerNode<bool> choose_recomputed(const Program& program) {
     } else if (crosses[id]) {
       continue;
     } else if (node.origin.saving == Saving::Recompute) {
-      recomputed[id] = node.op != Op::Check && !is_exchange(node.op);
+      recomputed[id] = !has(node.op, HasEffects);
     } else if (kind(node.op) == OpKind::Elementwise && !stored[id]) {
       Chain chain;
       bool one_source = true;

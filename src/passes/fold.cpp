@@ -24,7 +24,7 @@ Value fold_view(Builder& builder, const Node& node) {
 
 /// Only ops whose result is exactly specified: the oracle's exp may differ from a kernel's in the last bit.
 Value fold_constants(Builder& builder, const Node& node) {
-  if (info(node.op).cost > info(Op::Sqrt).cost) return {};
+  if (!has(node.op, Exact)) return {};
   std::vector<Bits> operands;
   for (const Id input : node.inputs) {
     if (builder.program[input].op != Op::Constant) return {};

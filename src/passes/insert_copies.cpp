@@ -79,7 +79,7 @@ class CopyInserter {
     const Shape& strides = layouts_[id].strides;
     if (node.op == Op::Reshape) return restride(shape, strides, node.shape).has_value();
     if (node.op == Op::Gather) return operand == 1 || in_memory(id);
-    if (node.op == Op::Cumsum || node.op == Op::Argsort || node.op == Op::Check) return in_memory(id) && dense(id);
+    if (has(node.op, Serial)) return in_memory(id) && dense(id);
     if (is_exchange(node.op)) return operand > 0 || node.op == Op::Receive || (in_memory(id) && dense(id));
     const auto unit = [&](int axis) { return shape[axis] == 1 || strides[axis] == 1; };
     if (node.op == Op::Matmul) return in_memory(id) && (unit(shape.size() - 1) || unit(shape.size() - 2));

@@ -2,6 +2,7 @@
 
 #include "ir/layout.h"
 #include "runtime/binding.h"
+#include "runtime/func/transform.h"
 #include "runtime/gradient.h"
 #include "support/error.h"
 #include "warmfuse/autograd.h"
@@ -46,7 +47,11 @@ Tensor following_view(const TensorPtr& x, const ViewOp& step) {
 
 Tensor runtime::view_of(std::string_view op, const Tensor& x, const ViewOp& step) {
   if (!usable(op, x).requires_grad()) return following_view(x.impl(), step);
-  if (!is_grad_enabled()) return Tensor(alias_of(x.impl(), after_step(*x.impl(), step, 0)));
+  if (!is_grad_enabled()) {
+    if (Recording& r = recording(); r.transform != nullptr)
+      r.transform->check_untracked_use(op, bound_value(r, x.impl()));
+    return Tensor(alias_of(x.impl(), after_step(*x.impl(), step, 0)));
+  }
   return record([&] {
     Recording& r = recording();
     readable(op, x);
@@ -138,6 +143,8 @@ void Tensor::set_data(const Tensor& data) const {
     fail("{}: cannot write to {}; clone() it", op, old.unwritable);
   Recording& r = recording();
   if (impl.segment != r.segment) forbid_replay("it replaces a tensor's data, and does not write there with copy_");
+  if (r.transform != nullptr && !r.transform->owns(*impl.storage))
+    forbid_transform("it replaces the data of a tensor from outside");
   const bool converts = data.dtype() != dtype() || data.shape() != shape() || data.device() != device();
   if (converts && (!is_leaf() || (requires_grad() && !is_floating(data.dtype())))) {
     fail("{}: this {}{} on {} requires a gradient, so it cannot become {}{} on {}", op, dtype(), shape(), device(),

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "runtime/backward.h"
+#include "runtime/func/transform.h"
 #include "runtime/gradient.h"
 #include "runtime/recorder.h"
 #include "runtime/watcher.h"
@@ -16,6 +17,8 @@ using namespace runtime;
 namespace {
 
 Tensor seed_for(std::string_view op, const Tensor& output, const Tensor& given) {
+  forbid_transform(op == "grad" ? "it calls autograd's grad; use func's grad or vjp"
+                                : "it calls backward; use func's grad or vjp");
   const DType dtype = impl_of(op, output).dtype();
   const Shape shape = output.shape();
   if (!output.requires_grad())
@@ -45,6 +48,7 @@ const Tensor& Tensor::requires_grad_(bool wanted) const {
   if (r.watcher != nullptr && is_leaf() && impl_->segment != r.segment && !impl_->stand_in)
     r.watcher->note_toggle(impl_);
   if (requires_grad() == wanted) return *this;
+  forbid_transform("it calls requires_grad_; use func's grad or vjp");
   if (!is_leaf()) fail("requires_grad_: only a leaf can be frozen; use detach()");
   if (!is_floating(dtype())) fail("requires_grad_: a tensor of {} cannot have a gradient", dtype());
   if (impl_->stand_in) forbid_replay("it calls requires_grad_ on an argument, and not on its detach()");
@@ -60,6 +64,7 @@ Tensor Tensor::grad() const {
 
 void Tensor::set_grad(const Tensor& grad) const {
   const TensorPtr owner = slot_owner("set_grad", *this);
+  if (grad.defined()) forbid_transform("it sets a tensor's gradient");
   if (grad.defined()) check_gradient("set_grad", grad, dtype(), shape());
   if (grad.defined() && grad.device() != device())
     fail("set_grad: the tensor is on {} and the gradient on {}", device(), grad.device());
@@ -71,6 +76,7 @@ void Tensor::set_grad(const Tensor& grad) const {
 void Tensor::retain_grad() const {
   if (!requires_grad()) fail("retain_grad: the tensor does not require a gradient");
   if (is_leaf() || impl_->retains_grad) return;
+  forbid_transform("it calls retain_grad");
   if (impl_->segment != recording().segment) forbid_replay("it calls retain_grad on a tensor from before the call");
   update_history(*this);
   impl_->retains_grad = true;
@@ -88,6 +94,7 @@ void Tensor::backward(const Tensor& gradient, bool retain_graph, bool create_gra
 std::function<void()> Tensor::register_hook(std::function<Tensor(const Tensor&)> hook) const {
   if (!requires_grad()) fail("register_hook: the tensor does not require a gradient");
   if (!hook) fail("register_hook: the hook is empty");
+  forbid_transform("it registers a hook");
   forbid_replay("it registers a hook");
   update_history(*this);
   if (impl_->has_pending_history()) end_segment("");  // A hook needs a node to sit on.

@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "runtime/distributed/spread.h"
+#include "runtime/func/transform.h"
 #include "runtime/watcher.h"
 #include "support/error.h"
 #include "warmfuse/autograd.h"
@@ -65,7 +66,7 @@ Value elements_of(Recording& r, const TensorImpl& tensor) {
 Value copy_of_shared(Recording& r, const TensorImpl& tensor) {
   const std::optional<Array> window = tensor.storage->window(tensor.view);
   r.copied_bytes += window ? std::ssize(window->extent()) : 0;
-  if (!window || r.copied_bytes > max_copied_bytes) {
+  if (!window || (r.copied_bytes > max_copied_bytes && r.transform == nullptr)) {
     r.must_run = true;
     return {};
   }
@@ -108,7 +109,11 @@ void follow_base(Recording& r, const TensorPtr& view) {
 
 TensorImpl& usable(std::string_view op, const Tensor& tensor) {
   TensorImpl& impl = impl_of(op, tensor);
-  if (impl.storage->has_failed()) fail("{}: this tensor has no value, as the call that computes it failed", op);
+  if (impl.storage->has_failed()) {
+    fail("{}: this tensor has no value, as {}", op,
+         impl.storage->was_mapped ? "it stood for one example inside vmap; return it from the function"
+                                  : "the call that computes it failed");
+  }
   for (const Recording* const holder : {impl.storage->recording, impl.recording}) {
     if (holder != nullptr && holder != &recording())
       fail("{}: this tensor is still being computed by a compiled function on another thread", op);
@@ -181,7 +186,9 @@ Value bound_value(Recording& r, const TensorPtr& tensor) {
 Value value_of(std::string_view op, const Tensor& tensor) {
   Recording& r = recording();
   r.operands.add(op, readable(op, tensor));
-  return bound_value(r, tensor.impl());
+  const Value value = bound_value(r, tensor.impl());
+  if (r.transform != nullptr && !r.builder.tracking) r.transform->check_untracked_use(op, value);
+  return value;
 }
 
 void update_history(const Tensor& tensor) {
@@ -228,6 +235,7 @@ Tensor tensor_of(Value value, Device device) {
   storage.array.shape = value.node().shape;
   storage.recording = &r;
   storage.value = value.id;
+  if (r.transform != nullptr) storage.transform = r.transform->number();
   r.written.push_back(tensor->storage);
   r.device = std::max(r.device, device);
   adopt(r, tensor);
@@ -238,9 +246,9 @@ Tensor tensor_of(Value value, Device device) {
 
 Tensor tensor_of(Array array) {
   Recording& r = recording();
-  // Each replay must start from the same data, whatever is done to the tensor.
-  return r.watcher != nullptr ? tensor_of(r.builder[add_input(r, array, {})], array.device)
-                              : make_tensor(std::move(array));
+  // Each replay must start from the same data, whatever is done to the tensor. A transform must know it as its own.
+  return r.watcher != nullptr || r.transform != nullptr ? tensor_of(r.builder[add_input(r, array, {})], array.device)
+                                                        : make_tensor(std::move(array));
 }
 
 Tensor new_handle(const Tensor& tensor) {
@@ -253,8 +261,12 @@ Tensor new_handle(const Tensor& tensor) {
 
 Array array_of(std::string_view op, const Tensor& tensor) {
   const TensorImpl& impl = readable(op, tensor);
-  if (impl.storage->is_pending() || recording().watcher != nullptr)
-    end_segment(fmt::format("it reads a tensor's value ({})", op));
+  if (const Recording& r = recording(); impl.storage->is_pending() || r.watcher != nullptr) {
+    const std::string cause = fmt::format("it reads a tensor's value ({})", op);
+    forbid_replay(cause);
+    if (r.transform != nullptr) return r.transform->peek(op, tensor);
+    end_segment(cause);
+  }
   if (std::optional<Array> window = impl.storage->window(impl.view)) return std::move(*window);
   const GradMode off(false);
   return array_of(op, record([&] { return tensor_of(value_of(op, tensor)); }));

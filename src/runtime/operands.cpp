@@ -60,7 +60,8 @@ void Operands::add(std::string_view op, const TensorImpl& tensor) {
 
 void Operands::reorder(Storage& result, const ir::Program& program) const {
   const auto is_elementwise = [](const ir::Node& node) {
-    return kind(node.op) <= ir::OpKind::View && node.op != ir::Op::Iota;
+    const ir::OpKind its = kind(node.op);
+    return its != ir::OpKind::Reduction && its != ir::OpKind::Other && node.op != ir::Op::Iota;
   };
   const Shape& shape = result.array.shape;
   if (shape != layout_->shape || !std::ranges::all_of(program.nodes | std::views::drop(first_node_), is_elementwise))

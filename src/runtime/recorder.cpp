@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "runtime/events.h"
+#include "runtime/func/transform.h"
 #include "runtime/watcher.h"
 #include "support/error.h"
 
@@ -29,7 +30,9 @@ ir::Value add_scalar(Op op, Bits bits, DType dtype, const Shape& shape) {
 [[gnu::always_inline]] inline void record_and_run(Recording& r, FunctionRef<void()> body) {
   const auto close = [&, outer = std::exchange(r.operands, Operands(r.builder.program.size()))] {
     r.operands = outer;
-    if (--r.depth == 0 || (r.must_run && r.depth == r.users_depth)) flush([](const Segment&) {});
+    --r.depth;
+    if (r.depth == 0 || (r.must_run && r.depth == r.users_depth && r.transform == nullptr))
+      flush([](const Segment&) {});
   };
   ++r.depth;
   try {
@@ -104,6 +107,7 @@ void forbid_replay(std::string_view cause) {
 }
 
 void end_segment(std::string_view cause) {
+  forbid_transform(cause.empty() ? "it pins or shares a tensor's memory, as making a module does" : cause);
   forbid_replay(cause);
   flush([](const Segment&) {});
 }

@@ -13,6 +13,7 @@
 
 namespace warmfuse::runtime {
 
+class Transform;
 class Watcher;
 
 /// A gradient that was replaced after an op that can fail. Eagerly, a failure would have left it in its slot.
@@ -115,6 +116,8 @@ struct Recording {
   std::shared_ptr<Account> account;
   std::span<const TensorImpl* const> arguments;
   Watcher* watcher = nullptr;
+  /// The innermost one whose function is being recorded.
+  Transform* transform = nullptr;
 
   /// A `Capture::Once` body has promised to do nothing between its ops.
   bool runs_users_code() const { return users_depth > 0 && watcher == nullptr; }
@@ -153,7 +156,7 @@ struct ReusedSegment : Segment {
 /// Runs what is pending, and starts a new segment. `before_run` sees the segment first; if it throws, the
 /// segment still runs.
 void flush(FunctionRef<void(const Segment&)> before_run);
-/// As `flush`, in the middle of a body. Under `Capture::Once` that is an error, for the given cause.
+/// As `flush`, in the middle of a body. Under `Capture::Once` or a transform that is an error, for the given cause.
 void end_segment(std::string_view cause);
 /// Under `Capture::Once`, throws that the body cannot be replayed, for the given cause.
 void forbid_replay(std::string_view cause);

@@ -35,6 +35,11 @@ struct Storage {
   std::uint32_t writes = 0;
   bool is_patched = false;
 
+  /// The number of the innermost transform that it was made in, or 0; and whether it had examples of a `vmap` that is
+  /// over.
+  std::uint64_t transform = 0;
+  bool was_mapped = false;
+
   bool pinned = false;
   /// Whether a snapshot may have its buffer, which another thread may then be reading.
   bool has_snapshot = false;

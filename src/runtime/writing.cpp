@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/binding.h"
+#include "runtime/func/transform.h"
 #include "support/error.h"
 #include "warmfuse/autograd.h"
 
@@ -105,6 +106,7 @@ void prepare_write(std::string_view op, const Tensor& target) {
 void assign(std::string_view op, const Tensor& target, ir::Value value) {
   check_write(op, target);
   Recording& r = recording();
+  if (r.transform != nullptr) r.transform->check_write(op, *target.impl(), value);
   const TensorImpl& impl = *target.impl();
   if (const Tensor original = part_of_original(op, impl); original.defined()) {
     const GradMode off(false);

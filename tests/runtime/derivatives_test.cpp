@@ -135,7 +135,7 @@ void expect_derivative(const PrimitiveCase& primitive, int order, const Point& e
 std::vector<PrimitiveCase> differentiable_cases() {
   std::vector<PrimitiveCase> cases = primitive_cases();
   std::erase_if(cases, [](const PrimitiveCase& primitive) {
-    return !ir::info(primitive.op).differentiable || (primitive.op == Op::Cast && primitive.name != "cast_to_f32");
+    return !has(primitive.op, ir::Differentiable) || (primitive.op == Op::Cast && primitive.name != "cast_to_f32");
   });
   return cases;
 }
@@ -164,7 +164,7 @@ TEST(Derivatives, EachDifferentiablePrimitiveHasACase) {
   // The exchanges have their cases in tests/distributed.
   for (int index = 0; index < static_cast<int>(Op::AllReduce); ++index) {
     const ir::OpInfo& row = ir::info(static_cast<Op>(index));
-    EXPECT_EQ(covered.contains(row.op), row.differentiable) << row.name;
+    EXPECT_EQ(covered.contains(row.op), has(row.op, ir::Differentiable)) << row.name;
   }
 }
 

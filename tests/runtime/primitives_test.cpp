@@ -116,7 +116,7 @@ bool accumulates(Op op) {
 
 /// 0 for the ops whose result is exactly specified. Otherwise 4 ULP; 16 bits are rounded from float32, so 1.
 double allowed_error(Op op, DType dtype, double expected) {
-  const bool approximate = (op >= Op::Exp && op <= Op::Erf) || op == Op::Pow;
+  const bool approximate = ir::kind(op) == ir::OpKind::Elementwise && !has(op, ir::Exact);
   if (!approximate || !std::isfinite(expected) || expected == 0) return 0;
   const int exponent = std::max(std::ilogb(expected), dtype == DType::Float64 ? -1022 : -126);
   if (dtype == DType::Float16) return std::ldexp(1, std::max(exponent, -14) - 10);

@@ -70,6 +70,9 @@ class Module {
   /// Overwrites parameters and buffers in place: all of them, or on an error none.
   IncompatibleKeys load_state_dict(const NamedTensors& state, bool strict = true);
 
+  /// Runs `body` with `tensors` in place of the parameters and buffers of those names, as `func::functional_call` does.
+  void with_tensors(const NamedTensors& tensors, const std::function<void()>& body) const;
+
   /// The dotted name under the outermost module, whose own path is empty.
   const std::string& path() const { return path_; }
 

@@ -58,6 +58,7 @@ class Module(_core.ModuleBase):
 
     forward: Callable[..., Any]
     _persistent: dict[str, bool]  # Has a key for each buffer.
+    _lent_parameters: frozenset[str] = frozenset()  # Those in whose places `functional_call` has put other tensors.
 
     def __new__(cls: type[M], *args: Any, **kwargs: Any) -> M:
         module = super().__new__(cls)
@@ -125,6 +126,9 @@ class Module(_core.ModuleBase):
         members = list(vars(self).items())
         return ((name, value) for name, value in members if isinstance(value, kind) and _uncompiled(value) is not self)
 
+    def _is_parameter(self, name: str, tensor: Tensor) -> bool:
+        return isinstance(tensor, Parameter) or name in self._lent_parameters
+
     def register_parameter(self, name: str, param: Parameter | None) -> None:
         self._check_new_name(name)
         if param is not None and not isinstance(param, Parameter):
@@ -170,7 +174,9 @@ class Module(_core.ModuleBase):
         }
 
     def _state(self) -> dict[str, Tensor]:
-        return self._tensors(lambda module, name, t: isinstance(t, Parameter) or module._persistent.get(name, False))
+        return self._tensors(
+            lambda module, name, t: module._is_parameter(name, t) or module._persistent.get(name, False)
+        )
 
     def named_modules(self, *, prefix: str = "") -> Iterator[tuple[str, "Module"]]:
         return _distinct(dict(self._tree(prefix)))
@@ -180,7 +186,7 @@ class Module(_core.ModuleBase):
 
     def named_parameters(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Parameter]]:
         """A parameter that is tied under several names comes once."""
-        return _distinct(self._tensors(lambda module, name, tensor: isinstance(tensor, Parameter), prefix, recurse))
+        return _distinct(self._tensors(Module._is_parameter, prefix, recurse))
 
     def named_buffers(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Tensor]]:
         return _distinct(self._tensors(lambda module, name, tensor: name in module._persistent, prefix, recurse))
