@@ -18,7 +18,7 @@ ir::PerNode<bool> behind_spent_nodes(Recording& r) {
   return behind(r.builder.program, std::move(spent));
 }
 
-using Results = std::vector<std::pair<Id, Segment::Output>>;
+using Results = ReusedList<std::pair<Id, Segment::Output>>;
 
 /// Whether an update can write a storage's new value where the old one is.
 bool is_updated(const Storage& storage) {
@@ -48,8 +48,7 @@ void choose_histories(Recording& r, Segment& segment, Results& results) {
 /// Makes each other pending storage that a tensor still has an output, an update, or the outputs of its patches.
 void choose_results(Recording& r, Segment& segment) {
   ir::Program& program = r.builder.program;
-  thread_local Results spare;
-  Results results = std::move(spare);
+  Results results;
   Results patches;
   choose_histories(r, segment, results);
   for (const std::weak_ptr<Storage>& written : r.written) {
@@ -77,8 +76,6 @@ void choose_results(Recording& r, Segment& segment) {
       segment.outputs.push_back(std::move(output));
     }
   }
-  results.clear();
-  spare = std::move(results);
 }
 
 CompiledPtr compile(const Recording& r, const Segment& segment) {
@@ -171,26 +168,6 @@ void reset(Recording& r, bool succeeded) {
   clear(r.random_salts, r.sources, r.moved, r.replaced_grads, r.used);
 }
 
-ReusedSegment::ReusedSegment() {
-  Segment& spare = recording().spare;
-  inputs.swap(spare.inputs);
-  scalars.swap(spare.scalars);
-  outputs.swap(spare.outputs);
-  updated.swap(spare.updated);
-}
-
-ReusedSegment::~ReusedSegment() {
-  const auto hand_on = [](auto& list, auto& spare) {
-    list.clear();
-    list.swap(spare);
-  };
-  Segment& spare = recording().spare;
-  hand_on(updated, spare.updated);
-  hand_on(outputs, spare.outputs);
-  hand_on(scalars, spare.scalars);
-  hand_on(inputs, spare.inputs);
-}
-
 void note_replaced(const TensorPtr& owner, std::vector<ReplacedGrad>& grads) {
   const TensorPtr& grad = owner->grad.impl();
   if (grad && grad->storage->array.buffer && grad->segment != recording().segment) grads.push_back({owner, grad});
@@ -204,7 +181,7 @@ void restore(std::span<const ReplacedGrad> grads) {
 
 void flush(FunctionRef<void(const Segment&)> before_run) {
   Recording& r = recording();
-  ReusedSegment segment;
+  Segment segment;
   const bool has_nodes = r.builder.program.size() > 0;
   if (!has_nodes && r.used.empty()) return before_run(segment);
 

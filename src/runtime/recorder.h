@@ -132,9 +132,6 @@ struct Recording {
   Marks& marks(ir::Id id);
   bool has_spent_nodes = false;
   std::vector<Marks> all_marks;
-
-  /// Empty, but with the memory of an earlier segment's lists.
-  Segment spare;
 };
 
 /// This thread's.
@@ -144,14 +141,6 @@ Recording& recording();
 void run_users_code(FunctionRef<void()> body);
 /// Leaves nothing pending, and the recording empty but with its memory. Unless it `succeeded`, tensors are as before.
 void reset(Recording& r, bool succeeded);
-
-/// A segment whose lists reuse the memory of this thread's last one.
-struct ReusedSegment : Segment {
-  ReusedSegment();
-  ReusedSegment(const ReusedSegment&) = delete;
-  ReusedSegment& operator=(const ReusedSegment&) = delete;
-  ~ReusedSegment();
-};
 
 /// Runs what is pending, and starts a new segment. `before_run` sees the segment first; if it throws, the
 /// segment still runs.

@@ -24,7 +24,7 @@ void part_from_inputs(const exec::Buffer& written, std::vector<Array>& inputs) {
 /// The addresses of one run. What lives on another device than the program's is copied there, and back if it changes.
 class Arguments {
  public:
-  Arguments(Segment& segment, std::size_t results) {
+  explicit Arguments(Segment& segment) {
     const Compiled& compiled = *segment.compiled;
     for (std::size_t i = 0; i < segment.updated.size(); ++i) {
       if (segment.updated[i]->array.buffer.use_count() > own_references ||
@@ -33,7 +33,6 @@ class Arguments {
       }
       if (segment.updated[i]->shares_memory()) part_from_inputs(*segment.updated[i]->array.buffer, segment.inputs);
     }
-    frame.reserve(exec::first_input_slot + segment.inputs.size() + results);
     frame.resize(exec::first_input_slot);
     for (Array& input : segment.inputs) {
       if (!input.suits(compiled.device)) input = input.copy_to(compiled.device);
@@ -52,7 +51,7 @@ class Arguments {
     for (const auto& [target, stand_in] : stand_ins_) target->overwrite_with(stand_in);
   }
 
-  std::vector<exec::Address> frame;
+  ReusedList<exec::Address> frame;
 
  private:
   std::vector<std::pair<const Array*, Array>> stand_ins_;
@@ -70,13 +69,13 @@ void queue_on_gpu(const Segment& segment, std::span<exec::Address> frame,
   }
 }
 
-std::vector<Array> run_core(const Segment& segment, const exec::Core& core, std::vector<exec::Address>& frame) {
+void run_core(const Segment& segment, const exec::Core& core, std::vector<exec::Address>& frame,
+              std::vector<Array>& arrays) {
   const Compiled& compiled = *segment.compiled;
   if (settings().check && !compiled.checked.exchange(true)) {
     check_against_oracle(compiled, function_name(segment.account.get()), segment.inputs, segment.scalars);
   }
-  std::vector<std::shared_ptr<exec::Buffer>> results;
-  results.reserve(core.result_bytes().size());
+  ReusedList<std::shared_ptr<exec::Buffer>> results;
   for (const std::int64_t bytes : core.result_bytes()) {
     results.push_back(std::make_shared<exec::Buffer>(std::max<std::int64_t>(bytes, 1), compiled.device));
     frame.push_back(exec::address_of(results.back()->data()));
@@ -90,8 +89,6 @@ std::vector<Array> run_core(const Segment& segment, const exec::Core& core, std:
   count(segment.account.get(), &Stats::matmul_launches, core.report().matmuls);
   count_peak(segment.account.get(), &Stats::workspace_bytes, core.report().workspace_bytes);
 
-  std::vector<Array> arrays;
-  arrays.reserve(core.outputs().size());
   for (const exec::OutputView& view : core.outputs()) {
     arrays.push_back({.dtype = view.dtype,
                       .device = compiled.device,
@@ -100,17 +97,18 @@ std::vector<Array> run_core(const Segment& segment, const exec::Core& core, std:
                       .buffer = view.of_input ? segment.inputs[view.index].buffer : results[view.index],
                       .byte_offset = view.byte_offset + (view.of_input ? segment.inputs[view.index].byte_offset : 0)});
   }
-  return arrays;
 }
 
-/// The outputs that storages take, each on the device of its own, and then the saved values.
-std::vector<Array> compute(Segment& segment) {
+/// Lists the outputs that storages take, each on the device of its own, and then the saved values.
+void compute(Segment& segment, std::vector<Array>& arrays) {
   const Compiled& compiled = *segment.compiled;
-  Arguments arguments(segment, compiled.core ? compiled.core->result_bytes().size() : 0);
-  std::vector<Array> arrays =
-      compiled.core ? run_core(segment, *compiled.core, arguments.frame)
-                    : run_on_oracle(compiled.saving_program(),
-                                    std::span(arguments.frame).subspan(exec::first_input_slot), segment.scalars);
+  Arguments arguments(segment);
+  if (compiled.core) {
+    run_core(segment, *compiled.core, arguments.frame, arrays);
+  } else {
+    const std::span<exec::Address> inputs = std::span(arguments.frame).subspan(exec::first_input_slot);
+    std::ranges::move(run_on_oracle(compiled.saving_program(), inputs, segment.scalars), std::back_inserter(arrays));
+  }
   auto array = arrays.begin();
   for (const Segment::Output& output : segment.outputs) {
     if (!output.storage) continue;
@@ -120,7 +118,6 @@ std::vector<Array> compute(Segment& segment) {
     ++array;
   }
   arguments.write_back();
-  return arrays;
 }
 
 void assign_histories(Segment& segment, std::vector<Array> saved) {
@@ -157,7 +154,8 @@ void copy_into_place(std::span<LateWrite> writes) {
 }
 
 void run_and_assign(Segment& segment) {
-  std::vector<Array> arrays = compute(segment);
+  ReusedList<Array> arrays;
+  compute(segment, arrays);
   std::vector<LateWrite> late;
   auto array = arrays.begin();
   for (const Segment::Output& output : segment.outputs) {
@@ -168,8 +166,7 @@ void run_and_assign(Segment& segment) {
       output.storage->array = std::move(*array++);
     }
   }
-  arrays.erase(arrays.begin(), array);
-  assign_histories(segment, std::move(arrays));
+  assign_histories(segment, {std::move_iterator(array), std::move_iterator(arrays.end())});
   if (late.empty()) return;
   segment.inputs.clear();
   copy_into_place(late);

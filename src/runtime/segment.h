@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "runtime/compiled.h"
+#include "runtime/reused_list.h"
 #include "runtime/tensor_impl.h"
 
 namespace warmfuse::runtime {
@@ -19,15 +20,15 @@ struct Segment {
 
   CompiledPtr compiled;
   std::shared_ptr<Account> account;
-  std::vector<Array> inputs;
-  std::vector<Bits> scalars;
+  ReusedList<Array> inputs;
+  ReusedList<Bits> scalars;
   /// The history of each gradient source.
   std::vector<Edge> sources;
-  std::vector<Output> outputs;
+  ReusedList<Output> outputs;
   /// `Array::split` of each output, unless all are 0.
   std::vector<int> splits;
   /// What the updates overwrite. The tensors that the call uses keep them alive.
-  std::vector<Storage*> updated;
+  ReusedList<Storage*> updated;
   /// The tensors whose graph a backward pass inside the segment has used up.
   std::vector<TensorPtr> spent;
   /// For the trace: this call's module paths, and the arrow from the forward that it differentiates.
@@ -43,7 +44,7 @@ inline constexpr std::string_view arrow_name = "forward to backward";
 /// Runs the core, and gives the tracked outputs one backward node. If it throws, no tensor's value has changed.
 void run(Segment& segment);
 
-/// The backward node of a segment that has run. It takes the scalars, the sources and the inputs that it needs.
+/// The backward node of a segment that has run. It takes the sources and the inputs that it needs.
 std::shared_ptr<GradNode> make_segment_node(Segment& segment, std::vector<Array> saved);
 
 }  // namespace warmfuse::runtime

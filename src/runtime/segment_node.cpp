@@ -55,7 +55,7 @@ class SegmentNode final : public GradNode {
       : GradNode(output_count(segment.compiled->needs), reached_sources(segment)),
         forward_(segment.compiled),
         account_(segment.account),
-        scalars_(std::move(segment.scalars)),
+        scalars_(segment.scalars),
         spent_(needs().outputs.size()),
         renames_(segment.renames),
         arrow_(trace::enabled() ? trace::flow_start(arrow_name) : 0) {
@@ -140,8 +140,8 @@ class SegmentNode final : public GradNode {
                                 .wanted = std::move(wanted),
                                 .use_saved = lease_ && (!visit.create_graph || !needs().unrepeatable.empty()),
                                 .create_graph = visit.create_graph};
-    std::vector<const Tensor*> seeds;
-    std::vector<Array> seed_arrays;
+    ReusedList<const Tensor*> seeds;
+    ReusedList<Array> seed_arrays;
     for (int i = 0; i < outputs(); ++i) {
       if (!visit.grads[i].defined()) continue;
       if (i < results() ? spent_[i] : !lease_) fail_spent();

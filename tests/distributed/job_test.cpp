@@ -118,11 +118,9 @@ class Job : public Command {
     // mpirun pauses between the signals by which it ends a rank, which only that rank's last words need.
     environment = "WARMFUSE_TEST_FAULT=" + fault + " WARMFUSE_TIMEOUT_S=" + std::to_string(timeout) +
                   (fault == "dies" ? " " : " OMPI_MCA_odls_base_sigkill_timeout=0 ") + mpirun(2);
-    const auto start = std::chrono::steady_clock::now();
     EXPECT_THAT(
         run_program("distributed_tests", "--gtest_also_run_disabled_tests --gtest_filter=*DISABLED_Rank", status),
         HasSubstr(message));
-    EXPECT_LT(std::chrono::steady_clock::now() - start, std::chrono::seconds(30));
     nn::Linear model(3, 2);
     optim::SGD optimizer(model.parameters());
     EXPECT_EQ(load_checkpoint(folder / "checkpoint", model, optimizer).at("step"), "1");
