@@ -69,7 +69,7 @@ void bind_operators(TensorClass& tensor) {
   const auto reflected = [](Binary function) {
     return [=](const Tensor& self, const Operand& other) { return function(other, self); };
   };
-  const auto in_place = [](Binary function, std::string name) {
+  const auto in_place = [](Binary function, const std::string& name) {
     return [=](const Tensor& self, const Operand& other) {
       return &ops::update(name, self, [&] { return function(self, other); });
     };

@@ -15,7 +15,7 @@ Value at_least_32_bits(Value x) {
   return cast(x, is_floating(x.dtype()) ? DType::Float32 : DType::Int32);
 }
 
-Value unary(Op op, Value x, const Shape& shape, const Shape& attrs = {}) {
+Value unary(Op op, Value x, const Shape& shape, const Shape& attrs = no_attrs) {
   return x.builder->add(op, x.dtype(), shape, {x.id}, attrs);
 }
 

@@ -24,6 +24,9 @@ struct Value {
   int rank() const { return node().shape.size(); }
 };
 
+/// As a default argument it is quicker than a new one, which would be copied just as it has been zeroed.
+inline constexpr Shape no_attrs;
+
 class Builder {
  public:
   Builder() = default;
@@ -31,7 +34,7 @@ class Builder {
   explicit Builder(Program start) : program(std::move(start)) {}
 
   /// Appends a node with the current origin. It is tracked if `tracking` is on and a gradient could pass through.
-  Value add(Op op, DType dtype, const Shape& shape, IdList inputs, const Shape& attrs = {});
+  Value add(Op op, DType dtype, const Shape& shape, IdList inputs, const Shape& attrs = no_attrs);
   /// Appends a node as it is.
   Value append(Node&& node);
   Value operator[](Id id) { return {.builder = this, .id = id}; }

@@ -114,10 +114,9 @@ TensorImpl& usable(std::string_view op, const Tensor& tensor) {
          impl.storage->was_mapped ? "it stood for one example inside vmap; return it from the function"
                                   : "the call that computes it failed");
   }
-  for (const Recording* const holder : {impl.storage->recording, impl.recording}) {
-    if (holder != nullptr && holder != &recording())
-      fail("{}: this tensor is still being computed by a compiled function on another thread", op);
-  }
+  const Recording* const holder = impl.storage->is_pending() ? impl.storage->recording : impl.recording;
+  if (holder != nullptr && holder != &recording())
+    fail("{}: this tensor is still being computed by a compiled function on another thread", op);
   return impl;
 }
 

@@ -67,7 +67,7 @@ Recording& recording() {
 }
 
 Recording::Marks& Recording::marks(Id id) {
-  if (id >= std::ssize(all_marks)) all_marks.resize(builder.program.nodes.size());
+  if (id >= std::ssize(all_marks)) all_marks.resize(2 * builder.program.nodes.size());
   return all_marks[id];
 }
 

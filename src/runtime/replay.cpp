@@ -52,7 +52,7 @@ bool Replay::hides_write(const Storage& written, std::size_t position, std::size
 }
 
 bool Replay::share_alike(const std::vector<TensorPtr>& tensors) const {
-  for (std::size_t i = 0; i < refs_.size(); ++i) {
+  for (std::size_t i = 0; reads_gradients_ && i < refs_.size(); ++i) {
     const Ref& ref = refs_[i];
     if (ref.kind == Ref::Kind::Argument || ref.kind == Ref::Kind::Fresh) continue;
     const StoragePtr& storage = tensors[i]->storage;

@@ -107,6 +107,7 @@ class Replay {
   exec::ModuleRenames renames_;
   std::vector<std::pair<std::weak_ptr<Tracked::Cell>, double>> cells_;
   std::vector<Ref> refs_;
+  bool reads_gradients_ = false;
   std::vector<SlotUse> slots_;
   std::vector<Input> inputs_;
   std::vector<Output> outputs_;

@@ -30,6 +30,7 @@ class Replay::Planner {
       SlotUse& use = replay_.slots_.emplace_back(
           SlotUse{.owner = ref_of(owner), .filled_before = {}, .after = {}, .after_check = slot.after_check});
       if (slot.read && owner->segment != r_.segment) use.filled_before = slot.found != nullptr;
+      replay_.reads_gradients_ = replay_.reads_gradients_ || slot.found;
       if (slot.found) add(*slot.found, {.kind = Ref::Kind::Gradient, .index = use.owner, .captured = slot.found});
     }
     auto use = replay_.slots_.begin();

@@ -151,7 +151,7 @@ Header header_of_shard(const Source& source, const std::string& shard, const Ind
 TensorFile read_shards(const fs::path& folder, const Index& index, MetadataCheck check) {
   std::set<std::string> shards;
   for (const auto& [name, shard] : index.shard_of) shards.insert(shard);
-  const auto for_each_shard = [&](FunctionRef<void(const Source&, Header)> visit) {
+  const auto for_each_shard = [&](const auto& visit) {
     for (const std::string& shard : shards) {
       with_context("shard " + excerpt(shard), [&] {
         const Source source(folder / shard);

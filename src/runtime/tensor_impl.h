@@ -101,6 +101,7 @@ inline Tensor make_tensor(Array array, Edge edge = {}) {
 
 /// The tensor whose history a write to `tensor` replaces.
 inline const TensorPtr& base_or_itself(const TensorPtr& tensor) { return tensor->has_base() ? tensor->base : tensor; }
+const TensorPtr& base_or_itself(TensorPtr&& tensor) = delete;
 
 /// Makes `view` follow the history of `base` from now on. Its own is taken to be up to date.
 inline void set_base(TensorImpl& view, const TensorPtr& base) {

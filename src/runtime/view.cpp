@@ -1,6 +1,7 @@
 #include "runtime/view.h"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "ir/layout.h"
@@ -86,7 +87,7 @@ ViewStep::~ViewStep() {
 Steps steps_of(const View& view, int skipped) {
   Steps steps(static_cast<std::size_t>(length_of(view) - skipped));
   const ViewStep* step = view.get();
-  for (auto place = steps.rbegin(); place != steps.rend(); ++place) *place = std::exchange(step, step->before.get());
+  for (const ViewStep*& place : steps | std::views::reverse) place = std::exchange(step, step->before.get());
   return steps;
 }
 

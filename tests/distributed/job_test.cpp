@@ -2,7 +2,6 @@
 
 #include <gmock/gmock.h>
 
-#include <chrono>
 #include <csignal>
 
 #include "command.h"
@@ -118,9 +117,10 @@ class Job : public Command {
     // mpirun pauses between the signals by which it ends a rank, which only that rank's last words need.
     environment = "WARMFUSE_TEST_FAULT=" + fault + " WARMFUSE_TIMEOUT_S=" + std::to_string(timeout) +
                   (fault == "dies" ? " " : " OMPI_MCA_odls_base_sigkill_timeout=0 ") + mpirun(2);
-    EXPECT_THAT(
-        run_program("distributed_tests", "--gtest_also_run_disabled_tests --gtest_filter=*DISABLED_Rank", status),
-        HasSubstr(message));
+    const std::string output =
+        run_program("distributed_tests", "--gtest_also_run_disabled_tests --gtest_filter=*DISABLED_Rank", status);
+    EXPECT_THAT(output, HasSubstr(message));
+    EXPECT_EQ(output.find("(WARMFUSE_TIMEOUT_S)") != std::string::npos, fault == "stalls");  // The others end at once.
     nn::Linear model(3, 2);
     optim::SGD optimizer(model.parameters());
     EXPECT_EQ(load_checkpoint(folder / "checkpoint", model, optimizer).at("step"), "1");

@@ -36,6 +36,7 @@ Tensor compute(FunctionRef<Value()> body);
 Tensor compute_contiguous(FunctionRef<Value()> body);
 /// The in-place form of an op: overwrites `target` with what `body` computes from it.
 const Tensor& update(std::string_view op, const Tensor& target, FunctionRef<Tensor()> body);
+const Tensor& update(std::string_view op, Tensor&& target, FunctionRef<Tensor()> body) = delete;
 /// Applies an elementwise function of the reals in at least float32. Integers give float32.
 Tensor map_real(std::string_view op, const Tensor& x, FunctionRef<Value(Value)> function);
 /// The same for a function that refuses integers, or is not elementwise.

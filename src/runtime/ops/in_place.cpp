@@ -9,11 +9,10 @@ using namespace ops;
 
 namespace {
 
-const Tensor& overwrite(std::string_view op, const Tensor& target, const Operand& source) {
+void overwrite(std::string_view op, const Tensor& target, const Operand& source) {
   const Shape shape = shape_of(op, target);
   if (!source.is_tensor()) check_fits(op, source.scalar(), target.dtype());
   runtime::with_recording([&] { runtime::assign(op, target, operand_value(op, source, target.dtype(), shape)); });
-  return target;
 }
 
 const Tensor& unary_update(std::string_view op, const Tensor& target, Tensor (*function)(const Tensor&)) {
@@ -52,12 +51,19 @@ const Tensor& ops::update(std::string_view op, const Tensor& target, FunctionRef
 
 const Tensor& Tensor::copy_(const Tensor& source) const {
   // Python's `x[i] += y` ends with such a copy.
-  if (defined() && source.defined() && runtime::is_same_view(*this, source)) return *this;
-  return overwrite("copy_", *this, source);
+  if (!defined() || !source.defined() || !runtime::is_same_view(*this, source)) overwrite("copy_", *this, source);
+  return *this;
 }
 
-const Tensor& Tensor::fill_(Scalar value) const { return overwrite("fill_", *this, value); }
-const Tensor& Tensor::zero_() const { return overwrite("zero_", *this, 0); }
+const Tensor& Tensor::fill_(Scalar value) const {
+  overwrite("fill_", *this, value);
+  return *this;
+}
+
+const Tensor& Tensor::zero_() const {
+  overwrite("zero_", *this, 0);
+  return *this;
+}
 
 const Tensor& Tensor::assign_slice_(std::int64_t dim, std::int64_t start, std::int64_t end,
                                     const Operand& value) const {
