@@ -1,6 +1,7 @@
 #include "runtime/binding.h"
 
 #include <algorithm>
+#include <functional>
 #include <ranges>
 
 #include "runtime/distributed/spread.h"
@@ -18,6 +19,15 @@ using ir::Value;
 
 // Past this, running what has been recorded is likely to cost less than copying and comparing.
 constexpr std::int64_t max_copied_bytes = std::int64_t{32} << 20;
+
+/// A weak pointer keeps the memory of a dead temporary, which is better used for the next while it is in cache.
+template <class Entry, class Projection>
+void release_behind(std::vector<Entry>& entries, Projection weak_of) {
+  constexpr std::size_t distance = 4;  // Most temporaries have died within so many ops.
+  if (entries.size() < distance) return;
+  auto& weak = std::invoke(weak_of, entries[entries.size() - distance]);
+  if (weak.expired()) weak.reset();
+}
 
 Id add_input(Recording& r, const Array& array, Recording::Reading reading) {
   r.inputs.push_back(array);
@@ -209,7 +219,10 @@ Value own_node(Recording& r, Value value) {
 }
 
 void set_history(Recording& r, const TensorPtr& tensor, Value value) {
-  if (tensor->recording == nullptr) r.histories.push_back({.tensor = tensor, .previous_edge = std::move(tensor->edge)});
+  if (tensor->recording == nullptr) {
+    release_behind(r.histories, &Recording::History::tensor);
+    r.histories.push_back({.tensor = tensor, .previous_edge = std::move(tensor->edge)});
+  }
   tensor->recording = &r;
   tensor->edge = {};
   tensor->carrier = value.node().tracked ? value.id : ir::no_id;
@@ -235,6 +248,7 @@ Tensor tensor_of(Value value, Device device) {
   storage.recording = &r;
   storage.value = value.id;
   if (r.transform != nullptr) storage.transform = r.transform->number();
+  release_behind(r.written, std::identity());
   r.written.push_back(tensor->storage);
   r.device = std::max(r.device, device);
   adopt(r, tensor);

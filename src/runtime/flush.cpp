@@ -18,8 +18,6 @@ ir::PerNode<bool> behind_spent_nodes(Recording& r) {
   return behind(r.builder.program, std::move(spent));
 }
 
-using Results = ReusedList<std::pair<Id, Segment::Output>>;
-
 /// Whether an update can write a storage's new value where the old one is.
 bool is_updated(const Storage& storage) {
   // A GPU reports a failure when it is too late to keep the old buffer, so there every write is an update.
@@ -27,7 +25,7 @@ bool is_updated(const Storage& storage) {
 }
 
 /// Makes each pending history that a tensor still has an output. Mostly that is its storage's value too.
-void choose_histories(Recording& r, Segment& segment, Results& results) {
+void choose_histories(Recording& r, Segment& segment) {
   const ir::PerNode<bool> spent = r.has_spent_nodes ? behind_spent_nodes(r) : ir::PerNode<bool>();
   for (const Recording::History& history : r.histories) {
     TensorPtr tensor = history.tensor.lock();
@@ -41,41 +39,36 @@ void choose_histories(Recording& r, Segment& segment, Results& results) {
     const bool is_value = storage.is_pending() && !storage.is_patched && storage.value == carrier;
     if (is_value) storage.value = ir::no_id;
     StoragePtr taker = is_value ? tensor->storage : nullptr;
-    results.emplace_back(carrier, Segment::Output{.storage = std::move(taker), .tensor = std::move(tensor)});
+    segment.outputs.push_back({.storage = std::move(taker), .tensor = std::move(tensor), .node = carrier});
   }
 }
 
 /// Makes each other pending storage that a tensor still has an output, an update, or the outputs of its patches.
 void choose_results(Recording& r, Segment& segment) {
   ir::Program& program = r.builder.program;
-  Results results;
-  Results patches;
-  choose_histories(r, segment, results);
+  std::vector<Segment::Output>& outputs = segment.outputs;
+  std::vector<Segment::Output> patches;
+  if (!r.histories.empty()) choose_histories(r, segment);
   for (const std::weak_ptr<Storage>& written : r.written) {
     StoragePtr storage = written.lock();
     if (!storage) continue;
     if (storage->is_patched) {
       for (const Recording::Patch& patch : r.patches_of.at(storage.get()).all)
-        patches.emplace_back(detach(r.builder[patch.value]).id,
-                             Segment::Output{.storage = storage, .view = patch.view});
+        patches.push_back({.storage = storage, .view = patch.view, .node = detach(r.builder[patch.value]).id});
     } else if (storage->value != ir::no_id) {
       const Id value = detach(r.builder[storage->value]).id;
       if (is_updated(*storage)) {
         program.updates.push_back({.target = r.input_of.at(storage.get()).node, .value = value});
         segment.updated.push_back(storage.get());
       } else {
-        results.emplace_back(value, Segment::Output{.storage = std::move(storage)});
+        outputs.push_back({.storage = std::move(storage), .node = value});
       }
     }
   }
-  const auto node = &Results::value_type::first;
-  if (!std::ranges::is_sorted(results, {}, node)) std::ranges::stable_sort(results, {}, node);
-  for (Results* list : {&results, &patches}) {  // Patches stay in the order of their writes.
-    for (auto& [value, output] : *list) {
-      program.outputs.push_back(value);
-      segment.outputs.push_back(std::move(output));
-    }
-  }
+  const auto node = &Segment::Output::node;
+  if (!std::ranges::is_sorted(outputs, {}, node)) std::ranges::stable_sort(outputs, {}, node);
+  std::ranges::move(patches, std::back_inserter(outputs));  // They stay in the order of their writes.
+  for (const Segment::Output& output : outputs) program.outputs.push_back(output.node);
 }
 
 CompiledPtr compile(const Recording& r, const Segment& segment) {
@@ -154,7 +147,7 @@ void reset(Recording& r, bool succeeded) {
     tensor->carrier = ir::no_id;
   }
   if (!succeeded) take_back(r);
-  r.segment = new_segment_number();
+  if (++r.segment % segment_numbers_at_once == 0) r.segment = new_segment_number();
   r.first_possible_check = 0;
   r.device = Device::cpu();
   r.has_spent_nodes = false;
@@ -166,6 +159,14 @@ void reset(Recording& r, bool succeeded) {
   clear(program.nodes, program.outputs, program.updates, r.all_marks, r.scalars, r.random_slots, r.inputs, r.readings);
   clear(r.bindings, r.input_of, r.patches_of, r.copy_of, r.written, r.histories);
   clear(r.random_salts, r.sources, r.moved, r.replaced_grads, r.used);
+}
+
+SpareSegment::SpareSegment(Recording& r)
+    : r_(r), segment_(r.spare_segment ? std::move(r.spare_segment) : std::make_unique<Segment>()) {}
+
+SpareSegment::~SpareSegment() {
+  segment_->clear();
+  r_.spare_segment = std::move(segment_);
 }
 
 void note_replaced(const TensorPtr& owner, std::vector<ReplacedGrad>& grads) {
@@ -181,7 +182,8 @@ void restore(std::span<const ReplacedGrad> grads) {
 
 void flush(FunctionRef<void(const Segment&)> before_run) {
   Recording& r = recording();
-  Segment segment;
+  const SpareSegment spare(r);
+  Segment& segment = *spare;
   const bool has_nodes = r.builder.program.size() > 0;
   if (!has_nodes && r.used.empty()) return before_run(segment);
 

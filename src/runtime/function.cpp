@@ -47,7 +47,6 @@ class Call {
 
 /// Empty if they are dense, or if none can express it.
 Shape nominal_strides_of(const TensorImpl& tensor) {
-  if (!tensor.view && !tensor.storage->nominal_strides) return {};
   const std::optional<Placement> placement = tensor.storage->placement_of(tensor.view);
   return placement && !ir::is_dense(tensor.shape(), placement->strides) ? placement->strides : Shape();
 }
@@ -64,18 +63,18 @@ cache::Key signature_of(const std::string& name, const detail::Leaves& arguments
       .add(origin.role);
   for (const Tensor* argument : arguments.tensors) {
     const TensorImpl& impl = readable(name, *argument);
-    const std::optional<Array> window = impl.view ? std::optional(array_of(name, *argument)) : std::nullopt;
-    const Array& array = window ? *window : impl.storage->array;
-    update_history(*argument);
-    const Edge& edge = argument->impl()->edge;
-    hasher.add_all(nominal_strides_of(*argument->impl()));
-    hasher.add(array.dtype)
-        .add(array.device.index())
-        .add(array.split)
-        .add_all(array.shape)
-        .add_all(array.strides)
-        .add(static_cast<bool>(edge))
-        .add(edge.is_leaf());
+    const auto add_layout = [&](const Array& array) {
+      hasher.add(array.dtype).add(array.device.index()).add(array.split).add_all(array.shape).add_all(array.strides);
+    };
+    if (impl.view || impl.storage->nominal_strides) {
+      add_layout(array_of(name, *argument));
+      hasher.add_all(nominal_strides_of(impl));
+    } else {
+      add_layout(impl.storage->array);
+      hasher.add(0);
+    }
+    if (impl.base) update_history(*argument);
+    hasher.add(impl.edge ? 1 + static_cast<int>(impl.edge.is_leaf()) : 0);
   }
   return hasher.finish();
 }

@@ -49,6 +49,10 @@ void Operands::add(std::string_view op, const TensorImpl& tensor) {
   is_firm_ = true;
 
   const Shape* const strides = uncommon_strides(tensor);
+  if (strides == nullptr && !layout_) {
+    largest_ = std::max(largest_, shape.numel());
+    return;
+  }
   std::int64_t distinct = 1;
   for (int axis = 0; axis < shape.size(); ++axis)
     distinct *= strides != nullptr && (*strides)[axis] == 0 ? 1 : shape[axis];

@@ -58,7 +58,7 @@ ir::Value add_scalar(Op op, Bits bits, DType dtype, const Shape& shape) {
 
 std::uint64_t new_segment_number() {
   static constinit std::atomic<std::uint64_t> last = 0;
-  return last.fetch_add(1, std::memory_order_relaxed) + 1;
+  return last.fetch_add(segment_numbers_at_once, std::memory_order_relaxed) + 1;
 }
 
 Recording& recording() {

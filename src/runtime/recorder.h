@@ -28,7 +28,9 @@ void restore(std::span<const ReplacedGrad> grads);
 /// So many take most of a gigabyte, and minutes to compile. Their derivatives still fit an ir::Id with ease.
 inline constexpr ir::Id max_recorded_nodes = 1 << 22;
 
+/// Larger than all before it. The numbers up to the next multiple of `segment_numbers_at_once` are the caller's too.
 std::uint64_t new_segment_number();
+inline constexpr std::uint64_t segment_numbers_at_once = 1 << 12;
 
 /// What a thread has recorded and not yet run.
 struct Recording {
@@ -132,6 +134,8 @@ struct Recording {
   Marks& marks(ir::Id id);
   bool has_spent_nodes = false;
   std::vector<Marks> all_marks;
+
+  std::unique_ptr<Segment> spare_segment;
 };
 
 /// This thread's.
@@ -141,6 +145,21 @@ Recording& recording();
 void run_users_code(FunctionRef<void()> body);
 /// Leaves nothing pending, and the recording empty but with its memory. Unless it `succeeded`, tensors are as before.
 void reset(Recording& r, bool succeeded);
+
+/// An empty segment with the memory of an earlier one: allocating its lists would take as long as a small kernel.
+class SpareSegment {
+ public:
+  explicit SpareSegment(Recording& r = recording());
+  SpareSegment(const SpareSegment&) = delete;
+  SpareSegment& operator=(const SpareSegment&) = delete;
+  ~SpareSegment();
+
+  Segment& operator*() const { return *segment_; }
+
+ private:
+  Recording& r_;
+  std::unique_ptr<Segment> segment_;
+};
 
 /// Runs what is pending, and starts a new segment. `before_run` sees the segment first; if it throws, the
 /// segment still runs.

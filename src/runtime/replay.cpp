@@ -146,7 +146,8 @@ void Replay::fill_segment(Segment& segment, const std::vector<TensorPtr>& tensor
 }
 
 std::optional<std::any> Replay::run(std::vector<TensorPtr> tensors, const std::shared_ptr<Account>& account) const {
-  Segment segment;
+  const SpareSegment spare;
+  Segment& segment = *spare;
   if (program_) {
     segment.compiled = find_compiled(*program_);
     if (!segment.compiled) return std::nullopt;

@@ -33,6 +33,7 @@ class Arguments {
       }
       if (segment.updated[i]->shares_memory()) part_from_inputs(*segment.updated[i]->array.buffer, segment.inputs);
     }
+    std::vector<exec::Address>& frame = segment.frame;
     frame.resize(exec::first_input_slot);
     for (Array& input : segment.inputs) {
       if (!input.suits(compiled.device)) input = input.copy_to(compiled.device);
@@ -51,8 +52,6 @@ class Arguments {
     for (const auto& [target, stand_in] : stand_ins_) target->overwrite_with(stand_in);
   }
 
-  ReusedList<exec::Address> frame;
-
  private:
   std::vector<std::pair<const Array*, Array>> stand_ins_;
 };
@@ -69,13 +68,13 @@ void queue_on_gpu(const Segment& segment, std::span<exec::Address> frame,
   }
 }
 
-void run_core(const Segment& segment, const exec::Core& core, std::vector<exec::Address>& frame,
-              std::vector<Array>& arrays) {
+void run_core(Segment& segment, const exec::Core& core) {
   const Compiled& compiled = *segment.compiled;
   if (settings().check && !compiled.checked.exchange(true)) {
     check_against_oracle(compiled, function_name(segment.account.get()), segment.inputs, segment.scalars);
   }
-  ReusedList<std::shared_ptr<exec::Buffer>> results;
+  std::vector<exec::Address>& frame = segment.frame;
+  std::vector<std::shared_ptr<exec::Buffer>>& results = segment.buffers;
   for (const std::int64_t bytes : core.result_bytes()) {
     results.push_back(std::make_shared<exec::Buffer>(std::max<std::int64_t>(bytes, 1), compiled.device));
     frame.push_back(exec::address_of(results.back()->data()));
@@ -90,26 +89,28 @@ void run_core(const Segment& segment, const exec::Core& core, std::vector<exec::
   count_peak(segment.account.get(), &Stats::workspace_bytes, core.report().workspace_bytes);
 
   for (const exec::OutputView& view : core.outputs()) {
-    arrays.push_back({.dtype = view.dtype,
-                      .device = compiled.device,
-                      .shape = view.shape,
-                      .strides = view.strides,
-                      .buffer = view.of_input ? segment.inputs[view.index].buffer : results[view.index],
-                      .byte_offset = view.byte_offset + (view.of_input ? segment.inputs[view.index].byte_offset : 0)});
+    const Array* const input = view.of_input ? &segment.inputs[view.index] : nullptr;
+    segment.results.push_back({.dtype = view.dtype,
+                               .device = compiled.device,
+                               .shape = view.shape,
+                               .strides = view.strides,
+                               .buffer = input != nullptr ? input->buffer : results[view.index],
+                               .byte_offset = view.byte_offset + (input != nullptr ? input->byte_offset : 0)});
   }
+  results.clear();
 }
 
-/// Lists the outputs that storages take, each on the device of its own, and then the saved values.
-void compute(Segment& segment, std::vector<Array>& arrays) {
+/// Its results are then the outputs that storages take, each on the device of its own, and then the saved values.
+void compute(Segment& segment) {
   const Compiled& compiled = *segment.compiled;
-  Arguments arguments(segment);
+  const Arguments arguments(segment);
   if (compiled.core) {
-    run_core(segment, *compiled.core, arguments.frame, arrays);
+    run_core(segment, *compiled.core);
   } else {
-    const std::span<exec::Address> inputs = std::span(arguments.frame).subspan(exec::first_input_slot);
-    std::ranges::move(run_on_oracle(compiled.saving_program(), inputs, segment.scalars), std::back_inserter(arrays));
+    const std::span<exec::Address> inputs = std::span(segment.frame).subspan(exec::first_input_slot);
+    segment.results = run_on_oracle(compiled.saving_program(), inputs, segment.scalars);
   }
-  auto array = arrays.begin();
+  auto array = segment.results.begin();
   for (const Segment::Output& output : segment.outputs) {
     if (!output.storage) continue;
     // A result may be its input as it is, and must not change with another library's writes.
@@ -154,10 +155,9 @@ void copy_into_place(std::span<LateWrite> writes) {
 }
 
 void run_and_assign(Segment& segment) {
-  ReusedList<Array> arrays;
-  compute(segment, arrays);
+  compute(segment);
   std::vector<LateWrite> late;
-  auto array = arrays.begin();
+  auto array = segment.results.begin();
   for (const Segment::Output& output : segment.outputs) {
     if (!output.storage) continue;
     if (output.view || (output.storage->pinned && output.storage->array.device.is_cpu())) {
@@ -166,7 +166,7 @@ void run_and_assign(Segment& segment) {
       output.storage->array = std::move(*array++);
     }
   }
-  assign_histories(segment, {std::move_iterator(array), std::move_iterator(arrays.end())});
+  assign_histories(segment, {std::move_iterator(array), std::move_iterator(segment.results.end())});
   if (late.empty()) return;
   segment.inputs.clear();
   copy_into_place(late);
@@ -180,6 +180,15 @@ Tensor Segment::add_output(Device device) {
   const bool has_history = !compiled->needs.outputs.empty();
   outputs.push_back({.storage = tensor->storage, .tensor = has_history ? tensor : nullptr});
   return Tensor(std::move(tensor));
+}
+
+void Segment::clear() {
+  compiled = nullptr;
+  account = nullptr;
+  arrow = 0;
+  renames = {};
+  [](auto&... lists) { (lists.clear(), ...); }(inputs, scalars, sources, outputs, splits, updated, spent, buffers,
+                                               results);
 }
 
 void run(Segment& segment) {

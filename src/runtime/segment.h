@@ -3,7 +3,6 @@
 #include <vector>
 
 #include "runtime/compiled.h"
-#include "runtime/reused_list.h"
 #include "runtime/tensor_impl.h"
 
 namespace warmfuse::runtime {
@@ -16,27 +15,36 @@ struct Segment {
     /// The part of the storage that the value is.
     View view = {};
     TensorPtr tensor = {};
+    /// In the recording, if it is from one.
+    ir::Id node = ir::no_id;
   };
 
   CompiledPtr compiled;
   std::shared_ptr<Account> account;
-  ReusedList<Array> inputs;
-  ReusedList<Bits> scalars;
+  std::vector<Array> inputs;
+  std::vector<Bits> scalars;
   /// The history of each gradient source.
   std::vector<Edge> sources;
-  ReusedList<Output> outputs;
+  std::vector<Output> outputs;
   /// `Array::split` of each output, unless all are 0.
   std::vector<int> splits;
   /// What the updates overwrite. The tensors that the call uses keep them alive.
-  ReusedList<Storage*> updated;
+  std::vector<Storage*> updated;
   /// The tensors whose graph a backward pass inside the segment has used up.
   std::vector<TensorPtr> spent;
   /// For the trace: this call's module paths, and the arrow from the forward that it differentiates.
   exec::ModuleRenames renames;
   std::uint64_t arrow = 0;
 
+  /// While it runs: the core's addresses, the buffers of its results, and the arrays in those.
+  std::vector<exec::Address> frame;
+  std::vector<std::shared_ptr<exec::Buffer>> buffers;
+  std::vector<Array> results;
+
   /// A new tensor that takes the next output.
   Tensor add_output(Device device);
+  /// Empties it, and keeps its lists' memory.
+  void clear();
 };
 
 inline constexpr std::string_view arrow_name = "forward to backward";

@@ -40,7 +40,7 @@ std::vector<Edge> reached_sources(Segment& segment) {
   for (std::size_t i = 0; i < segment.sources.size(); ++i) {
     if (!segment.compiled->needs.reached[i]) segment.sources[i] = {};
   }
-  return std::move(segment.sources);
+  return {std::move_iterator(segment.sources.begin()), std::move_iterator(segment.sources.end())};
 }
 
 /// The unrepeatable values count as further outputs, which only the history of a gradient leads to.
@@ -140,8 +140,8 @@ class SegmentNode final : public GradNode {
                                 .wanted = std::move(wanted),
                                 .use_saved = lease_ && (!visit.create_graph || !needs().unrepeatable.empty()),
                                 .create_graph = visit.create_graph};
-    ReusedList<const Tensor*> seeds;
-    ReusedList<Array> seed_arrays;
+    std::vector<const Tensor*> seeds;
+    std::vector<Array> seed_arrays;
     for (int i = 0; i < outputs(); ++i) {
       if (!visit.grads[i].defined()) continue;
       if (i < results() ? spent_[i] : !lease_) fail_spent();
@@ -156,7 +156,8 @@ class SegmentNode final : public GradNode {
 
     if (is_recorded) return record([&] { return record_backward(request, seeds, releases); });
     if (visit.create_graph) end_segment("");  // For the seeds' histories.
-    Segment segment;
+    const SpareSegment spare;
+    Segment& segment = *spare;
     segment.compiled = backward_core(request);
     segment.renames = renames_;
     segment.arrow = std::exchange(arrow_, 0);
