@@ -63,18 +63,21 @@ cache::Key signature_of(const std::string& name, const detail::Leaves& arguments
       .add(origin.role);
   for (const Tensor* argument : arguments.tensors) {
     const TensorImpl& impl = readable(name, *argument);
-    const auto add_layout = [&](const Array& array) {
-      hasher.add(array.dtype).add(array.device.index()).add(array.split).add_all(array.shape).add_all(array.strides);
+    if (impl.base) update_history(*argument);
+    const std::int64_t history = impl.edge ? 1 + static_cast<int>(impl.edge.is_leaf()) : 0;
+    const auto add = [&](const Array& array, std::span<const std::int64_t> nominal_strides) {
+      // The small fields share a word, as this runs for each argument of each replay.
+      const std::int64_t small = std::ssize(nominal_strides) << 16 | history << 8 | static_cast<int>(array.dtype);
+      hasher.add(std::int64_t{array.split} << 32 | small).add(array.device.index()).add_all(array.shape);
+      for (const std::int64_t stride : array.strides) hasher.add(stride);
+      for (const std::int64_t stride : nominal_strides) hasher.add(stride);
     };
     if (impl.view || impl.storage->nominal_strides) {
-      add_layout(array_of(name, *argument));
-      hasher.add_all(nominal_strides_of(impl));
+      const Shape nominal_strides = nominal_strides_of(impl);
+      add(array_of(name, *argument), {nominal_strides.begin(), nominal_strides.end()});
     } else {
-      add_layout(impl.storage->array);
-      hasher.add(0);
+      add(impl.storage->array, {});
     }
-    if (impl.base) update_history(*argument);
-    hasher.add(impl.edge ? 1 + static_cast<int>(impl.edge.is_leaf()) : 0);
   }
   return hasher.finish();
 }
