@@ -5,9 +5,10 @@ add_library(warmfuse_sanitizers OBJECT sanitizers.cpp)
 add_library(warmfuse_reseed OBJECT reseed.cpp)
 target_link_libraries(warmfuse_reseed PRIVATE GTest::gtest warmfuse_runtime)
 
-# One program per folder. Tests are not optimised: that would triple their build and gain nothing.
-function(warmfuse_test_program name folder)
-  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+# A program of the tests in a list of folders. Tests are not optimised: that would triple their build and gain nothing.
+function(warmfuse_test_program name folders)
+  list(TRANSFORM folders APPEND /*.cpp)
+  file(GLOB sources CONFIGURE_DEPENDS ${folders})
   add_executable(${name}_tests ${sources})
   target_include_directories(${name}_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_compile_options(${name}_tests PRIVATE -O0)
@@ -19,12 +20,20 @@ function(warmfuse_test_program name folder)
   endif()
 endfunction()
 
-function(warmfuse_tests folder)
-  warmfuse_test_program(${folder} ${folder} ${ARGN})
-  if(folder STREQUAL pitfalls)
+# The folders mirror src/. Each is a program of its name, but for these, which share one as linking is slow.
+set(runtime_folders ir runtime/record runtime/nn runtime/optim runtime/io)
+set(capture_folders fusions runtime/tensor runtime/run runtime/autograd runtime/capture runtime/func)
+set(ops_folders runtime/ops)
+
+function(warmfuse_tests name)
+  if(NOT ${name}_folders)
+    set(${name}_folders ${name})
+  endif()
+  warmfuse_test_program(${name} "${${name}_folders}" ${ARGN})
+  if(name STREQUAL pitfalls)
     set(properties COST 50) # One of them takes a minute, and must not start last.
   endif()
-  gtest_discover_tests(${folder}_tests DISCOVERY_MODE PRE_TEST
+  gtest_discover_tests(${name}_tests DISCOVERY_MODE PRE_TEST
                        PROPERTIES ENVIRONMENT_MODIFICATION WARMFUSE_VERIFY=set:1
                                   ENVIRONMENT WARMFUSE_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache ${properties})
 endfunction()
@@ -57,6 +66,6 @@ if(WARMFUSE_BUILD_PROGRAMS)
   include(process_replay.cmake)
   add_subdirectory(fuzz/libfuzzer)
   add_subdirectory(cuda)
-  add_subdirectory(distributed)
+  add_subdirectory(runtime/distributed)
   add_subdirectory(install)
 endif()

@@ -6,7 +6,7 @@
 #include <ostream>
 #include <utility>
 
-#include "runtime/record.h"
+#include "runtime/record/record.h"
 #include "testing.h"
 #include "warmfuse/warmfuse.h"
 

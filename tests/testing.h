@@ -12,7 +12,7 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/oracle.h"
+#include "runtime/run/oracle.h"
 #include "warmfuse/jit.h"
 #include "warmfuse/random.h"
 #include "warmfuse/tensor.h"

@@ -3,8 +3,8 @@
 #include <unordered_map>
 
 #include "binding.h"
-#include "runtime/alias.h"
-#include "runtime/recorder.h"
+#include "runtime/record/alias.h"
+#include "runtime/record/recorder.h"
 #include "warmfuse/autograd.h"
 
 namespace warmfuse::python {

@@ -1,7 +1,7 @@
 #include "warmfuse/autograd.h"
 
 #include "binding.h"
-#include "runtime/record.h"
+#include "runtime/record/record.h"
 #include "support/error.h"
 
 namespace warmfuse::python {

@@ -1,7 +1,7 @@
 // New tensors, on the default device. warmfuse/_creation.py gives these PyTorch's keywords.
 
 #include "binding.h"
-#include "runtime/record.h"
+#include "runtime/record/record.h"
 #include "warmfuse/nn/init.h"
 #include "warmfuse/random.h"
 

@@ -8,7 +8,7 @@
 #include <array>
 
 #include "binding.h"
-#include "runtime/recorder.h"
+#include "runtime/record/recorder.h"
 #include "support/error.h"
 #include "warmfuse/placement.h"
 #include "warmfuse/shared_memory.h"

@@ -5,7 +5,7 @@
 #include <atomic>
 #include <unordered_set>
 
-#include "runtime/recorder.h"
+#include "runtime/record/recorder.h"
 
 namespace warmfuse::python {
 namespace {

@@ -1,5 +1,5 @@
 #include "binding.h"
-#include "runtime/record.h"
+#include "runtime/record/record.h"
 #include "support/error.h"
 
 namespace warmfuse::python {

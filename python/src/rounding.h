@@ -1,7 +1,7 @@
 #pragma once
 
 #include "binding.h"
-#include "runtime/record.h"
+#include "runtime/record/record.h"
 
 // For ops that the bindings compose of several. In a 16-bit dtype these too compute in float32, and round once.
 namespace warmfuse::python {

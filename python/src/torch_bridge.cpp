@@ -10,7 +10,7 @@
 #include "dlpack.h"
 #include "ir/layout.h"
 #include "jit/cpu/thread_pool.h"
-#include "runtime/recorder.h"
+#include "runtime/record/recorder.h"
 #include "support/error.h"
 #include "warmfuse/autograd.h"
 

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "runtime/record.h"
+#include "runtime/record/record.h"
 
 namespace warmfuse::python {
 

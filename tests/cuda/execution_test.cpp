@@ -5,8 +5,8 @@
 
 #include "cuda/gpu.h"
 #include "ir/collective.h"
-#include "runtime/record.h"
-#include "runtime/tensor_impl.h"
+#include "runtime/record/record.h"
+#include "runtime/tensor/tensor_impl.h"
 
 namespace warmfuse::test {
 namespace {

@@ -3,7 +3,7 @@
 #include "child_process.h"
 #include "modes.h"
 #include "process_memory.h"
-#include "runtime/recorder.h"
+#include "runtime/record/recorder.h"
 #include "temporary_folder.h"
 
 namespace warmfuse::test {

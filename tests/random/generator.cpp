@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "runtime/oracle.h"
+#include "runtime/run/oracle.h"
 
 namespace warmfuse::test {
 

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <array>
 
-#include "runtime/oracle.h"
-#include "runtime/record.h"
+#include "runtime/record/record.h"
+#include "runtime/run/oracle.h"
 #include "support/error.h"
 #include "warmfuse/warmfuse.h"
 

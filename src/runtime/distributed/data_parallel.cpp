@@ -4,7 +4,7 @@
 #include <atomic>
 
 #include "runtime/distributed/reducer.h"
-#include "runtime/generator.h"
+#include "runtime/record/generator.h"
 #include "support/process_mutex.h"
 
 namespace warmfuse {

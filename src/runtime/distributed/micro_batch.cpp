@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "ir/differentiate.h"
-#include "runtime/recorder.h"
-#include "runtime/watcher.h"
+#include "runtime/capture/watcher.h"
+#include "runtime/record/recorder.h"
 #include "support/error.h"
 #include "support/settings.h"
 

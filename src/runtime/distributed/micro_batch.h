@@ -6,8 +6,8 @@
 
 #include "cache/table.h"
 #include "passes/cut_jobs.h"
-#include "runtime/counters.h"
-#include "runtime/tensor_impl.h"
+#include "runtime/run/counters.h"
+#include "runtime/tensor/tensor_impl.h"
 #include "support/element.h"
 #include "warmfuse/distributed/pipeline.h"
 

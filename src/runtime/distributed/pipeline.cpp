@@ -5,12 +5,12 @@
 #include <set>
 
 #include "jit/ranks/message.h"
-#include "runtime/backward.h"
+#include "runtime/autograd/backward.h"
+#include "runtime/autograd/gradient.h"
 #include "runtime/distributed/share.h"
 #include "runtime/distributed/spread.h"
 #include "runtime/distributed/stage.h"
-#include "runtime/gradient.h"
-#include "runtime/recorder.h"
+#include "runtime/record/recorder.h"
 #include "support/error.h"
 #include "warmfuse/autograd.h"
 #include "warmfuse/ops.h"

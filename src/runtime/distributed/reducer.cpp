@@ -9,7 +9,7 @@
 #include "ir/row_set.h"
 #include "jit/ranks/message.h"
 #include "runtime/distributed/ranks.h"
-#include "runtime/recorder.h"
+#include "runtime/record/recorder.h"
 #include "support/error.h"
 #include "warmfuse/autograd.h"
 

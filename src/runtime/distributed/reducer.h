@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "jit/ranks/group.h"
+#include "runtime/autograd/gradient.h"
 #include "runtime/distributed/spread.h"
-#include "runtime/gradient.h"
-#include "runtime/record.h"
+#include "runtime/record/record.h"
 #include "warmfuse/distributed/data_parallel.h"
 
 namespace warmfuse::runtime {

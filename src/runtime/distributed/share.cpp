@@ -6,7 +6,7 @@
 #include "jit/ranks/message.h"
 #include "runtime/distributed/spread.h"
 #include "runtime/optim/state_dict.h"
-#include "runtime/recorder.h"
+#include "runtime/record/recorder.h"
 #include "support/error.h"
 #include "warmfuse/autograd.h"
 #include "warmfuse/ops/creation.h"

@@ -5,8 +5,8 @@
 #include "ir/collective.h"
 #include "jit/ranks/group.h"
 #include "runtime/distributed/spread.h"
-#include "runtime/generator.h"
-#include "runtime/recorder.h"
+#include "runtime/record/generator.h"
+#include "runtime/record/recorder.h"
 #include "support/settings.h"
 
 namespace warmfuse::runtime {

@@ -7,9 +7,9 @@
 
 #include "jit/ranks/group.h"
 #include "jit/ranks/news.h"
-#include "runtime/gradient.h"
-#include "runtime/recorder.h"
-#include "runtime/watcher.h"
+#include "runtime/autograd/gradient.h"
+#include "runtime/capture/watcher.h"
+#include "runtime/record/recorder.h"
 #include "support/error.h"
 #include "support/process_mutex.h"
 #include "support/settings.h"

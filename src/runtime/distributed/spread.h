@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/segment.h"
+#include "runtime/run/segment.h"
 
 namespace warmfuse::optim {
 class Optimizer;

@@ -5,8 +5,8 @@
 #include <map>
 
 #include "runtime/distributed/ranks.h"
-#include "runtime/events.h"
-#include "runtime/recorder.h"
+#include "runtime/record/recorder.h"
+#include "runtime/run/events.h"
 #include "support/error.h"
 
 namespace warmfuse::runtime {

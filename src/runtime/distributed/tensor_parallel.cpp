@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/autograd/gradient.h"
 #include "runtime/distributed/spread.h"
-#include "runtime/gradient.h"
 #include "runtime/ops/common.h"
 #include "warmfuse/autograd.h"
 #include "warmfuse/nn/layers.h"

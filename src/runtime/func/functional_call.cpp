@@ -4,7 +4,7 @@
 #include <memory>
 #include <unordered_map>
 
-#include "runtime/recorder.h"
+#include "runtime/record/recorder.h"
 #include "support/error.h"
 #include "warmfuse/detail/transforms.h"
 #include "warmfuse/nn/module.h"

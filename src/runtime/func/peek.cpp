@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "ir/excerpt.h"
-#include "runtime/binding.h"
 #include "runtime/func/transform.h"
+#include "runtime/record/binding.h"
 #include "support/error.h"
 
 namespace warmfuse::runtime {

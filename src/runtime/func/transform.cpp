@@ -4,7 +4,7 @@
 #include <ranges>
 #include <utility>
 
-#include "runtime/binding.h"
+#include "runtime/record/binding.h"
 #include "support/error.h"
 #include "warmfuse/autograd.h"
 

@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "runtime/recorder.h"
+#include "runtime/record/recorder.h"
 #include "warmfuse/detail/transforms.h"
 
 namespace warmfuse::runtime {

@@ -4,10 +4,10 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "runtime/alias.h"
-#include "runtime/gradient.h"
+#include "runtime/autograd/gradient.h"
 #include "runtime/nn/state.h"
-#include "runtime/record.h"
+#include "runtime/record/alias.h"
+#include "runtime/record/record.h"
 #include "support/error.h"
 #include "warmfuse/autograd.h"
 

@@ -4,8 +4,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "runtime/alias.h"
 #include "runtime/ops/common.h"
+#include "runtime/record/alias.h"
 #include "support/text.h"
 #include "warmfuse/autograd.h"
 

@@ -5,7 +5,7 @@
 #include "jit/ranks/message.h"
 #include "runtime/distributed/ranks.h"
 #include "runtime/ops/common.h"
-#include "runtime/recorder.h"
+#include "runtime/record/recorder.h"
 #include "support/settings.h"
 #include "warmfuse/distributed.h"
 

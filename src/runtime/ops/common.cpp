@@ -5,7 +5,7 @@
 #include <cmath>
 #include <optional>
 
-#include "runtime/alias.h"
+#include "runtime/record/alias.h"
 #include "support/element.h"
 
 namespace warmfuse::ops {

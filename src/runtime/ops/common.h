@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "ir/builder.h"
-#include "runtime/record.h"
+#include "runtime/record/record.h"
 #include "support/error.h"
 #include "support/function_ref.h"
 #include "warmfuse/tensor.h"

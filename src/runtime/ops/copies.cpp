@@ -4,8 +4,8 @@
 #include <array>
 #include <vector>
 
-#include "runtime/alias.h"
 #include "runtime/ops/common.h"
+#include "runtime/record/alias.h"
 #include "warmfuse/ops/layout.h"
 
 namespace warmfuse {

@@ -1,5 +1,5 @@
-#include "runtime/alias.h"
 #include "runtime/ops/common.h"
+#include "runtime/record/alias.h"
 #include "warmfuse/nn/init.h"
 #include "warmfuse/ops.h"
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "ir/layout.h"
-#include "runtime/alias.h"
 #include "runtime/ops/common.h"
+#include "runtime/record/alias.h"
 #include "warmfuse/ops/layout.h"
 
 namespace warmfuse {

@@ -2,8 +2,8 @@
 #include <cmath>
 
 #include "ir/row_set.h"
+#include "runtime/autograd/gradient.h"
 #include "runtime/distributed/ranks.h"
-#include "runtime/gradient.h"
 #include "runtime/ops/common.h"
 #include "warmfuse/autograd.h"
 #include "warmfuse/optim.h"

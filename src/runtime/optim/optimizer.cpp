@@ -7,7 +7,7 @@
 #include "runtime/ops/common.h"
 #include "runtime/optim/apply.h"
 #include "runtime/optim/state_dict.h"
-#include "runtime/recorder.h"
+#include "runtime/record/recorder.h"
 #include "support/text.h"
 #include "warmfuse/autograd.h"
 #include "warmfuse/optim.h"

@@ -15,7 +15,7 @@ target_link_options(warmfuse-fuzz PRIVATE -fsanitize=fuzzer)
 set(steering -O1 -fsanitize=fuzzer-no-link)
 target_compile_options(warmfuse_tools PRIVATE ${steering})
 target_compile_options(warmfuse-fuzz PRIVATE -O1)
-set(parsers cache/disk_entry runtime/checkpoint runtime/nn/state runtime/optim/optimizer runtime/safetensors
-            runtime/safetensors_header support/settings support/text)
+set(parsers cache/disk_entry runtime/io/checkpoint runtime/nn/state runtime/optim/optimizer runtime/io/safetensors
+            runtime/io/safetensors_header support/settings support/text)
 list(TRANSFORM parsers REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0.cpp")
 set_source_files_properties(${parsers} DIRECTORY ${PROJECT_SOURCE_DIR}/src PROPERTIES COMPILE_OPTIONS "${steering}")

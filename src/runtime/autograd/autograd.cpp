@@ -1,0 +1,156 @@
+#include "warmfuse/autograd.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "runtime/autograd/backward.h"
+#include "runtime/autograd/gradient.h"
+#include "runtime/capture/watcher.h"
+#include "runtime/func/transform.h"
+#include "runtime/record/recorder.h"
+#include "support/error.h"
+
+namespace warmfuse {
+
+using namespace runtime;
+
+namespace {
+
+Tensor seed_for(std::string_view op, const Tensor& output, const Tensor& given) {
+  forbid_transform(op == "grad" ? "it calls autograd's grad; use func's grad or vjp"
+                                : "it calls backward; use func's grad or vjp");
+  const DType dtype = impl_of(op, output).dtype();
+  const Shape shape = output.shape();
+  if (!output.requires_grad())
+    fail("{}: this {}{} does not depend on any tensor that requires a gradient", op, dtype, shape);
+  update_history(output);
+  if (given.defined()) {
+    if (given.shape() != shape) check_gradient(op, given, dtype, shape);
+    return given.to(dtype).to(output.device());
+  }
+  if (shape.numel() != 1)
+    fail("{}: a tensor of shape {} is not a single element, so it needs a gradient to start from", op, shape);
+  return record([&] { return tensor_of(builder().constant(1, dtype, shape), output.device()); });
+}
+
+}  // namespace
+
+bool is_grad_enabled() { return builder().tracking; }
+GradMode::GradMode(bool enabled) : previous_(std::exchange(builder().tracking, enabled)) {}
+GradMode::~GradMode() { builder().tracking = previous_; }
+
+bool Tensor::requires_grad() const { return impl_of("requires_grad", *this).requires_grad(); }
+
+bool Tensor::is_leaf() const { return !requires_grad() || impl_->edge.is_leaf(); }
+
+const Tensor& Tensor::requires_grad_(bool wanted) const {
+  const Recording& r = recording();
+  if (r.watcher != nullptr && is_leaf() && impl_->segment != r.segment && !impl_->stand_in)
+    r.watcher->note_toggle(impl_);
+  if (requires_grad() == wanted) return *this;
+  forbid_transform("it calls requires_grad_; use func's grad or vjp");
+  if (!is_leaf()) fail("requires_grad_: only a leaf can be frozen; use detach()");
+  if (!is_floating(dtype())) fail("requires_grad_: a tensor of {} cannot have a gradient", dtype());
+  if (impl_->stand_in) forbid_replay("it calls requires_grad_ on an argument, and not on its detach()");
+  update_history(*this);
+  set_collects_gradient(impl_, wanted);
+  return *this;
+}
+
+Tensor Tensor::grad() const {
+  const TensorPtr owner = slot_owner("grad", *this);
+  return owner->parts ? visible_gradient(Tensor(owner)) : read_slot(owner);
+}
+
+void Tensor::set_grad(const Tensor& grad) const {
+  const TensorPtr owner = slot_owner("set_grad", *this);
+  if (grad.defined()) forbid_transform("it sets a tensor's gradient");
+  if (grad.defined()) check_gradient("set_grad", grad, dtype(), shape());
+  if (grad.defined() && grad.device() != device())
+    fail("set_grad: the tensor is on {} and the gradient on {}", device(), grad.device());
+  if (grad.impl() == owner) fail("set_grad: a tensor cannot be its own gradient");
+  write_slot(owner, grad);
+  if (owner->parts) clear_parts(*owner->parts);
+}
+
+void Tensor::retain_grad() const {
+  if (!requires_grad()) fail("retain_grad: the tensor does not require a gradient");
+  if (is_leaf() || impl_->retains_grad) return;
+  forbid_transform("it calls retain_grad");
+  if (impl_->segment != recording().segment) forbid_replay("it calls retain_grad on a tensor from before the call");
+  update_history(*this);
+  impl_->retains_grad = true;
+  impl_->touch();
+  if (const Edge& edge = impl_->edge) edge.node->retained.push_back({edge.index, impl_});
+}
+
+bool Tensor::retains_grad() const { return impl_of("retains_grad", *this).retains_grad; }
+
+void Tensor::backward(const Tensor& gradient, bool retain_graph, bool create_graph) const {
+  run_backward({*this}, {seed_for("backward", *this, gradient)}, nullptr,
+               {.op = "backward", .retain_graph = retain_graph || create_graph, .create_graph = create_graph});
+}
+
+std::function<void()> Tensor::register_hook(std::function<Tensor(const Tensor&)> hook) const {
+  if (!requires_grad()) fail("register_hook: the tensor does not require a gradient");
+  if (!hook) fail("register_hook: the hook is empty");
+  forbid_transform("it registers a hook");
+  forbid_replay("it registers a hook");
+  update_history(*this);
+  if (impl_->has_pending_history()) end_segment("");  // A hook needs a node to sit on.
+  impl_->touch();
+  const Edge& edge = impl_->edge;
+  const std::weak_ptr entry =
+      edge.node->hooks.emplace_back(std::make_shared<GradNode::Hook>(GradNode::Hook{edge.index, std::move(hook)}));
+  return [weak_node = std::weak_ptr(edge.node), entry] {
+    if (const std::shared_ptr<GradNode> node = weak_node.lock()) std::erase(node->hooks, entry.lock());
+  };
+}
+
+Tensors grad(const Tensors& outputs, const Tensors& inputs, const GradOptions& options) {
+  if (outputs.empty() || inputs.empty()) fail("grad: needs at least one output and one input");
+  if (!options.grad_outputs.empty() && options.grad_outputs.size() != outputs.size()) {
+    fail("grad: {} outputs cannot have {} grad_outputs", outputs.size(), options.grad_outputs.size());
+  }
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (!inputs[i].defined() || !inputs[i].requires_grad()) fail("grad: input {} does not require a gradient", i);
+    update_history(inputs[i]);
+  }
+  Tensors seeds;
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    seeds.push_back(seed_for("grad", outputs[i], options.grad_outputs.empty() ? Tensor() : options.grad_outputs[i]));
+  }
+  Tensors grads = run_backward(outputs, seeds, &inputs,
+                               {.op = "grad",
+                                .retain_graph = options.retain_graph.value_or(options.create_graph),
+                                .create_graph = options.create_graph});
+  const auto absent = std::ranges::find(grads, false, &Tensor::defined);
+  if (absent != grads.end() && !options.allow_unused) {
+    fail("grad: the outputs do not depend on input {}; set allow_unused to get an undefined gradient",
+         absent - grads.begin());
+  }
+  return grads;
+}
+
+Tensor grad(const Tensor& output, const Tensor& input, const GradOptions& options) {
+  return grad(Tensors{output}, Tensors{input}, options)[0];
+}
+
+Tensors checkpoint(const std::function<Tensors()>& block) {
+  return record([&] {
+    Tensors results;
+    {
+      const OriginScope recompute(ir::Saving::Recompute);
+      run_users_code([&] { results = block(); });
+    }
+    const OriginScope keep(ir::Saving::Keep);  // Or the next block would be recomputed from this one's start.
+    for (Tensor& result : results) result = tensor_of(ir::apply(ir::Op::Copy, {value_of("checkpoint", result)}));
+    return results;
+  });
+}
+
+Tensor checkpoint(const std::function<Tensor()>& block) {
+  return checkpoint(std::function<Tensors()>([&] { return Tensors{block()}; }))[0];
+}
+
+}  // namespace warmfuse

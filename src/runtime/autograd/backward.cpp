@@ -1,0 +1,339 @@
+#include "runtime/autograd/backward.h"
+
+#include <algorithm>
+#include <map>
+#include <unordered_map>
+#include <utility>
+
+#include "ir/differentiate.h"
+#include "runtime/autograd/gradient.h"
+#include "runtime/capture/watcher.h"
+#include "runtime/distributed/reducer.h"
+#include "runtime/record/recorder.h"
+#include "support/error.h"
+#include "support/log.h"
+#include "support/trace.h"
+#include "warmfuse/autograd.h"
+
+namespace warmfuse::runtime {
+namespace {
+
+using ir::Id;
+using ir::Op;
+
+/// A hook or a custom op may start a pass within a pass.
+thread_local int open_passes = 0;
+
+/// A pass first goes through what is still being recorded, and then through the nodes of what has run.
+class BackwardPass {
+ public:
+  BackwardPass(const Tensors* targets, const BackwardOptions& options) : targets_(targets), options_(options) {
+    if (targets == nullptr && open_passes == 0) reducers_ = active_reducers();
+    if (options.create_graph && !reducers_.empty())
+      fail("{}: gradients with a history cannot be exchanged; use grad(), or no_sync()", options.op);
+    ++open_passes;
+    if (targets == nullptr) return;
+    results_.resize(targets->size());
+    for (std::size_t i = 0; i < targets->size(); ++i) {
+      if (const Edge& edge = (*targets)[i].impl()->edge) captures_[edge.node.get()].push_back({edge, i});
+    }
+  }
+
+  BackwardPass(const BackwardPass&) = delete;
+  BackwardPass& operator=(const BackwardPass&) = delete;
+  ~BackwardPass() { --open_passes; }
+
+  Tensors run(const Tensors& outputs, const Tensors& seeds) {
+    // In a compiled function, the pass is mostly recorded and runs as part of the call.
+    const bool is_recorded = recording().depth > 0;
+    trace::Span span(trace::Category::Autograd, is_recorded ? "record backward" : "backward");
+    if (is_recorded) {
+      with_recording([&] { through_recording(outputs, seeds); });
+    } else {
+      for (std::size_t i = 0; i < outputs.size(); ++i) send(outputs[i].impl()->edge, seeds[i]);
+    }
+    std::int64_t nodes = 0;
+    std::int64_t leaves = 0;
+    const auto visit_next = [&] {
+      auto entry = queue_.extract(std::prev(queue_.end()));
+      ++(entry.mapped().node->leaf() != nullptr ? leaves : nodes);
+      visit(*entry.mapped().node, entry.mapped().visit);
+    };
+    while (!queue_.empty() && (reducers_.empty() || !is_at_last_node())) visit_next();
+    if (!reducers_.empty()) {
+      // The last node shares a program with the exchange, which so starts while that node's work goes on.
+      const AccountScope account;
+      with_recording([&] {
+        records_nodes_ = true;
+        while (!queue_.empty()) visit_next();
+        for (const std::shared_ptr<Reducer>& reducer : reducers_) reducer->exchange(finished_);
+      });
+    }
+    if (span) span.args().add("nodes", nodes).add("leaves", leaves);
+    if (log_enabled(Topic::Autograd)) {
+      log(Topic::Autograd, fmt::format("{}: {} through {} backward nodes to {} leaves", options_.op,
+                                       is_recorded ? "recorded, and went" : "went", nodes, leaves));
+    }
+    return std::move(results_);
+  }
+
+ private:
+  struct Waiting {
+    std::shared_ptr<GradNode> node;
+    Visit visit;
+  };
+  /// The latest node runs first. Leaves, which share sequence 0, go by arrival, so that programs repeat exactly.
+  using Order = std::pair<std::uint64_t, std::int64_t>;
+  struct Capture {
+    Edge edge;
+    std::size_t result;
+  };
+
+  /// A node that is recorded lends the recording its function's account.
+  struct AccountScope {
+    std::shared_ptr<Account> outer = recording().account;
+    ~AccountScope() { recording().account = outer; }
+  };
+
+  /// Whether only leaves are left after the next node.
+  bool is_at_last_node() const {
+    const auto next = queue_.rbegin();
+    return (queue_.size() == 1 || std::next(next)->first.first == 0) &&
+           std::ranges::all_of(next->second.node->next(), [](const Edge& edge) { return !edge || edge.is_leaf(); });
+  }
+
+  /// A derivative finishes the gradients of its sources from the last to the first.
+  void note_finished(std::size_t count_before) {
+    std::reverse(finished_.begin() + static_cast<std::ptrdiff_t>(count_before), finished_.end());
+  }
+
+  /// Whether a gradient sent along `edge` can matter.
+  bool wants(const Edge& edge) {
+    if (!edge || targets_ == nullptr) return static_cast<bool>(edge);
+    for (std::vector<GradNode*> stack{edge.node.get()}; !stack.empty();) {
+      GradNode* const node = stack.back();
+      const std::size_t depth = stack.size();
+      bool leads = captures_.contains(node);
+      if (!leads_.contains(node)) {
+        for (const Edge& next : node->next()) {
+          const auto known = leads_.find(next.node.get());
+          if (next && known == leads_.end()) stack.push_back(next.node.get());
+          leads = leads || (known != leads_.end() && known->second);
+        }
+      }
+      if (stack.size() > depth) continue;
+      leads_.try_emplace(node, leads);
+      stack.pop_back();
+    }
+    return leads_.at(edge.node.get());
+  }
+
+  void send(const Edge& edge, const Tensor& given) {
+    if (!given.defined() || !wants(edge)) return;
+    const Tensor grad = given.to(edge.device());
+    const std::int64_t arrival =
+        edge.node->sequence() == 0 ? arrivals_.try_emplace(edge.node.get(), std::ssize(arrivals_)).first->second : 0;
+    Waiting& waiting = queue_[{edge.node->sequence(), arrival}];
+    if (!waiting.node) {
+      waiting.node = edge.node;
+      waiting.visit.grads.resize(static_cast<std::size_t>(edge.node->outputs()));
+    }
+    if (!reducers_.empty() && edge.is_leaf()) finished_.push_back(edge.node.get());
+    if (edge.node->takes_rows && grad.dim() == 3) {
+      waiting.visit.rows = join_rows(waiting.visit.rows, grad);
+      return;
+    }
+    Tensor& sum = waiting.visit.grads[edge.index];
+    sum = sum.defined() ? sum_of(sum, grad) : grad;
+  }
+
+  void visit(GradNode& node, Visit& visit) {
+    visit.retain_graph = options_.retain_graph;
+    visit.create_graph = options_.create_graph;
+    visit.recorded = records_nodes_;
+    visit.whole.resize(visit.grads.size());
+    if (visit.rows.defined()) settle_rows(node, visit);
+    observe(node, visit);
+    for (const Edge& next : node.next()) visit.wanted.push_back(wants(next));
+    const bool collects = node.leaf() != nullptr && targets_ == nullptr;
+    if (!collects && std::ranges::find(visit.wanted, true) == visit.wanted.end()) return;
+    const Tensors grads = node.apply(visit);
+    const std::size_t finished = finished_.size();
+    for (std::size_t i = 0; i < grads.size(); ++i) send(node.next()[i], grads[i]);
+    note_finished(finished);
+  }
+
+  /// A row set stays one only if it is the table's whole gradient, and nobody is to see it.
+  void settle_rows(const GradNode& node, Visit& visit) const {
+    const Tensor table(node.leaf()->lock());
+    const bool is_seen = targets_ != nullptr || !node.hooks.empty() || options_.create_graph;
+    if (table.defined() && (is_seen || visit.grads[0].defined()))
+      visit.grads[0] = densify(std::exchange(visit.rows, {}), table, visit.grads[0]);
+  }
+
+  /// Shows the hooks, and then the targets or the tensor that retains it, the whole gradient of each output.
+  void observe(GradNode& node, Visit& visit) {
+    const auto captures = captures_.find(&node);
+    if (node.hooks.empty() && node.retained.empty() && captures == captures_.end()) return;
+    const auto all_hooks = node.hooks;  // A hook may remove itself.
+    const std::span<const Capture> all_captures =
+        captures == captures_.end() ? std::span<const Capture>() : captures->second;
+    for (int output = node.outputs() - 1; output >= 0; --output) {
+      const Tensor retainer = retainer_of(node, output);
+      if (!retainer.defined() &&
+          std::ranges::none_of(all_hooks, [&](const auto& hook) { return hook->output == output; }) &&
+          std::ranges::none_of(all_captures, [&](const Capture& capture) { return capture.edge.index == output; })) {
+        continue;
+      }
+      node.complete(visit, output);
+      Tensor& grad = visit.grads[output];
+      if (!grad.defined()) continue;
+      for (const auto& hook : all_hooks) {
+        if (hook->output != output) continue;
+        forbid_replay("its backward pass calls a hook");
+        grad = new_handle(grad);  // The hook may write to it.
+        const Tensor replacement = hook->call(grad);
+        grad = new_handle(grad);  // Or keep it.
+        if (!replacement.defined()) continue;
+        check_gradient("a hook's result", replacement, grad.dtype(), grad.shape());
+        grad = replacement.to(grad.device());
+      }
+      for (const Capture& capture : all_captures) {
+        if (capture.edge.index == output) results_[capture.result] = new_handle(grad);
+      }
+      if (retainer.defined()) retain(retainer, grad);
+    }
+  }
+
+  /// The tensor that is to collect an output's gradient, if any.
+  Tensor retainer_of(const GradNode& node, int output) const {
+    if (targets_ != nullptr) return {};
+    for (const GradNode::Retained& retained : node.retained) {
+      TensorPtr tensor = retained.output == output ? retained.tensor.lock() : nullptr;
+      if (tensor && tensor->edge.node.get() == &node && tensor->edge.index == output) return Tensor(std::move(tensor));
+    }
+    return {};
+  }
+
+  static void retain(const Tensor& tensor, const Tensor& grad) {
+    const Tensor earlier = tensor.grad();
+    tensor.set_grad(earlier.defined() ? sum_of(earlier, grad) : new_handle(grad));
+  }
+
+  static Tensor sum_of(const Tensor& a, const Tensor& b) {
+    return record([&] { return tensor_of(value_of("backward", a) + value_of("backward", b), a.device()); });
+  }
+
+  /// The tensors with a pending history that are to be given their gradients: the targets, or those that retain it.
+  Tensors inner_observers(const Recording& r) const {
+    if (targets_ != nullptr) return *targets_;
+    Tensors retainers;
+    for (const Recording::History& history : r.histories) {
+      TensorPtr tensor = history.tensor.lock();
+      if (tensor && tensor->retains_grad) retainers.emplace_back(std::move(tensor));
+    }
+    return retainers;
+  }
+
+  void through_recording(const Tensors& outputs, const Tensors& seeds) {
+    Recording& r = recording();
+    if (r.watcher != nullptr) r.watcher->note_differentiation();
+    std::vector<Id> roots;
+    std::vector<ir::Seed> starts;
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      with_recording([&] {  // Each output may be on a device of its own.
+        roots.push_back(value_of(options_.op, outputs[i]).id);
+        starts.push_back({.value = roots.back(), .grad = value_of(options_.op, seeds[i]).id});
+      });
+    }
+    const ir::PerNode<bool> reached = reached_by_gradient(r.builder.program, roots);
+
+    std::vector<Id> wanted;
+    std::vector<Edge> edges;
+    for (const Recording::Source& source : r.sources) {
+      if (!reached[source.value] || !wants(source.edge)) continue;
+      wanted.push_back(source.value);
+      edges.push_back(source.edge);
+    }
+    const Tensors observers = inner_observers(r);
+    std::vector<std::size_t> observing;
+    for (std::size_t i = 0; i < observers.size(); ++i) {
+      const TensorImpl& observer = *observers[i].impl();
+      if (!observer.has_pending_history() || !reached[observer.carrier]) continue;
+      wanted.push_back(observer.carrier);
+      observing.push_back(i);
+    }
+    if (wanted.empty()) return;
+    if (!options_.retain_graph) mark_spent(r, reached, wanted);
+
+    const std::vector<ir::Value> grads = record_derivative(r.builder, starts, wanted);
+    for (std::size_t i = 0; i < edges.size(); ++i) send(edges[i], tensor_of(grads[i], edges[i].device()));
+    note_finished(0);
+    for (std::size_t i = 0; i < observing.size(); ++i) {
+      const Tensor& observer = observers[observing[i]];
+      const Tensor grad = tensor_of(grads[edges.size() + i], observer.device());
+      if (targets_ == nullptr) {
+        retain(observer, grad);
+      } else {
+        results_[observing[i]] = grad;
+      }
+    }
+  }
+
+  static void mark_spent(Recording& r, const ir::PerNode<bool>& reached, const std::vector<Id>& wanted) {
+    const ir::PerNode<bool> used = used_up(r.builder.program, reached, wanted);
+    for (Id id = 0; id < r.builder.program.size(); ++id) {
+      if (used[id]) r.marks(id).spent = true;
+    }
+    r.has_spent_nodes = true;
+  }
+
+  /// A marker leaves the work to a miss. A derivative with a history of its own is written out at once, as which
+  /// leaves it depends on decides which gradients exist later.
+  std::vector<ir::Value> record_derivative(ir::Builder& builder, const std::vector<ir::Seed>& seeds,
+                                           const std::vector<Id>& wanted) const {
+    if (options_.create_graph) return differentiate(builder, seeds, wanted);
+    std::vector<Id> operands;
+    operands.reserve(2 * seeds.size() + wanted.size());
+    for (const ir::Seed& seed : seeds) operands.push_back(seed.value);
+    for (const ir::Seed& seed : seeds) operands.push_back(seed.grad);
+    operands.insert(operands.end(), wanted.begin(), wanted.end());
+    const Id marker = builder.add(Op::Backward, DType::Bool, {}, operands, {std::ssize(seeds)}).id;
+    std::vector<ir::Value> grads;
+    grads.reserve(wanted.size());
+    for (const Id id : wanted)
+      grads.push_back(
+          builder.add(Op::Gradient, builder[id].dtype(), builder[id].shape(), {marker}, {std::ssize(grads)}));
+    return grads;
+  }
+
+  const Tensors* targets_;
+  BackwardOptions options_;
+  Tensors results_;
+  std::unordered_map<const GradNode*, std::vector<Capture>> captures_;
+  std::unordered_map<const GradNode*, bool> leads_;
+  std::unordered_map<const GradNode*, std::int64_t> arrivals_;
+  std::map<Order, Waiting> queue_;
+  std::vector<std::shared_ptr<Reducer>> reducers_;
+  /// For those: the leaves as they are sent gradients.
+  std::vector<const GradNode*> finished_;
+  bool records_nodes_ = false;
+};
+
+}  // namespace
+
+Tensors run_backward(const Tensors& outputs, const Tensors& seeds, const Tensors* targets,
+                     const BackwardOptions& options) {
+  const GradMode mode(options.create_graph);
+  // What the pass records belongs to the backward, so that it fuses with the derivative.
+  const OriginScope role(options.create_graph ? builder().origin.role : ir::Role::Backward);
+  return BackwardPass(targets, options).run(outputs, seeds);
+}
+
+void check_gradient(std::string_view what, const Tensor& grad, DType dtype, const Shape& shape) {
+  if (grad.dtype() != dtype || grad.shape() != shape) {
+    fail("{}: the gradient of {}{} cannot be {}{}", what, dtype, shape, grad.dtype(), grad.shape());
+  }
+}
+
+}  // namespace warmfuse::runtime

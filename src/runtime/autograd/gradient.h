@@ -1,0 +1,79 @@
+#pragma once
+
+#include <vector>
+
+#include "ir/builder.h"
+#include "runtime/tensor/tensor_impl.h"
+
+// Where a leaf's gradient is: in its `grad()` slot, in a flat buffer, or in a row set (ir/row_set.h).
+namespace warmfuse::runtime {
+
+struct GradientParts {
+  // Tensors that exist for their own `grad()` slots. So captures guard and replay this state as they do any gradient,
+  // and a failed run leaves it as it leaves any gradient. Each is null until needed.
+
+  /// Filled while the gradient is this leaf's share of `flat`.
+  TensorPtr in_flat;
+  /// Filled while only its flag in `flat` knows whether any rank had a gradient. If none had, it is zeros.
+  TensorPtr unsure;
+  TensorPtr rows;
+  /// Filled with the first entries of `rows` while those are the ones that all ranks have from an exchange.
+  TensorPtr exchanged_rows;
+
+  TensorPtr flat;
+  std::int64_t offset = 0;  ///< In elements, as is `flag`.
+  std::int64_t flag = 0;
+  /// Whether a DataParallel has it.
+  bool reduced = false;
+
+  /// The ids of the groups whose other ranks hold other parts of the model, and whether one of those counts this leaf.
+  std::vector<int> spread_over;
+  bool counted_elsewhere = false;
+  std::shared_ptr<Spread> spread;
+};
+
+GradientParts& parts_of(const Tensor& leaf);
+/// Gives `holder` a tensor, unless it has one.
+void make_holder(const Tensor& leaf, TensorPtr& holder);
+/// Lets a leaf that has required a gradient collect row sets.
+void accept_rows(const Tensor& table);
+void add_spread(const Tensor& leaf, int group);
+/// After a leaf's dtype, shape or device has changed.
+void convert_gradient(const Tensor& leaf);
+
+/// The tensor whose `grad()` slot a handle means.
+TensorPtr slot_owner(std::string_view op, const Tensor& tensor);
+const Tensor& read_slot(const TensorPtr& owner);
+void write_slot(const TensorPtr& owner, const Tensor& value);
+/// Whether somebody may have a handle to the gradient in the slot, or a view of it, and so would miss it there.
+bool may_be_kept(const TensorPtr& owner);
+/// After an exchange: writes the leaf's share of its flat buffer to such a gradient, which stays in the slot.
+void refill_from_flat(const Tensor& leaf, const Tensor& kept);
+/// Empties every place but the leaf's own slot.
+void clear_parts(const GradientParts& parts);
+
+/// A gradient, as far as it is known without reading a value. At most one of the first two is defined.
+struct HeldGradient {
+  Tensor dense;
+  Tensor rows;
+  /// If defined, a 0-d bool that says whether there is one at all.
+  Tensor used;
+
+  bool defined() const { return dense.defined() || rows.defined(); }
+};
+HeldGradient held_gradient(const Tensor& leaf);
+/// The same after moving it out of any flat buffer, so that writing to `dense` changes it.
+HeldGradient own_gradient(const Tensor& leaf);
+/// Before a row set is written in another order.
+void forget_exchanged_rows(const Tensor& leaf);
+/// What `grad()` gives for a leaf that has parts.
+Tensor visible_gradient(const Tensor& leaf);
+
+/// `first` may be undefined.
+Tensor join_rows(const Tensor& first, const Tensor& second);
+/// The dense gradient of `table`, plus `dense` if that is defined.
+Tensor densify(const Tensor& rows, const Tensor& table, const Tensor& dense = {});
+/// In an open recording: `rows` of the leaf `table`, whose gradient reaches it as a row set with these `ids`.
+ir::Value table_rows(ir::Value rows, ir::Value ids, const Tensor& table);
+
+}  // namespace warmfuse::runtime

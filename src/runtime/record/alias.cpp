@@ -1,0 +1,169 @@
+#include "runtime/record/alias.h"
+
+#include "ir/layout.h"
+#include "runtime/autograd/gradient.h"
+#include "runtime/func/transform.h"
+#include "runtime/record/binding.h"
+#include "support/error.h"
+#include "warmfuse/autograd.h"
+
+namespace warmfuse {
+
+using namespace runtime;
+
+namespace {
+
+/// A tensor without a history in the storage of `x`.
+TensorPtr alias_of(const TensorPtr& x, View view) {
+  TensorPtr alias = make_impl(x->storage, std::move(view));
+  if (Recording& r = recording(); r.depth > 0) {
+    binding_of(r, x);
+    adopt(r, alias);
+  }
+  return alias;
+}
+
+/// Like steps merge, so that a loop such as `x = x[1:]` keeps one. The first `kept` stay, and so do those from before
+/// the segment, which it reads as one input.
+View after_step(const TensorImpl& x, const ViewOp& step, int kept) {
+  if (!step.changes(x.shape())) return x.view;
+  const Recording& r = recording();
+  const std::uint64_t segment = r.depth > 0 ? r.segment : 0;
+  const bool may_merge = length_of(x.view) > kept && (segment == 0 || x.view->segment == segment);
+  const std::optional<ViewOp> both = may_merge ? x.view->then(step) : std::nullopt;
+  if (!both) return x.storage->extended(x.view, step, segment);
+  const View& before = x.view->before;
+  return both->changes(x.storage->shape_of(before)) ? x.storage->extended(before, *both, segment) : before;
+}
+
+Tensor following_view(const TensorPtr& x, const ViewOp& step) {
+  const TensorPtr& base = base_or_itself(x);
+  TensorPtr view = alias_of(x, after_step(*x, step, length_of(base->view)));
+  set_base(*view, base);
+  return Tensor(std::move(view));
+}
+
+}  // namespace
+
+Tensor runtime::view_of(std::string_view op, const Tensor& x, const ViewOp& step) {
+  if (!usable(op, x).requires_grad()) return following_view(x.impl(), step);
+  if (!is_grad_enabled()) {
+    if (Recording& r = recording(); r.transform != nullptr)
+      r.transform->check_untracked_use(op, bound_value(r, x.impl()));
+    return Tensor(alias_of(x.impl(), after_step(*x.impl(), step, 0)));
+  }
+  return record([&] {
+    Recording& r = recording();
+    readable(op, x);
+    const ir::Value value = own_node(r, step(bound_value(r, x.impl())));
+    Tensor view = following_view(x.impl(), step);
+    set_history(r, view.impl(), value);
+    return view;
+  });
+}
+
+bool runtime::reshapes_in_place(const Tensor& x, const Shape& shape) {
+  const TensorImpl& impl = *x.impl();
+  if (!impl.view && !impl.storage->nominal_strides) return true;
+  const std::optional<Placement> placement = impl.storage->placement_of(impl.view);
+  return shape == impl.shape() || (placement && ir::restride(impl.shape(), placement->strides, shape));
+}
+
+bool runtime::is_same_view(const Tensor& a, const Tensor& b) {
+  const View& first = a.impl()->view;
+  const View& second = b.impl()->view;
+  return first && second && base_or_itself(a.impl()) == base_or_itself(b.impl()) && first->shape == second->shape &&
+         first->placement && first->placement == second->placement;
+}
+
+Tensor runtime::as_contiguous(Tensor fresh) {
+  fresh.impl()->storage->nominal_strides = nullptr;
+  return fresh;
+}
+
+Tensor runtime::whole_of(const Tensor& x) { return Tensor(alias_of(x.impl(), nullptr)); }
+
+Tensor runtime::view_like(const Tensor& x, const Tensor& copy) {
+  Storage& storage = *copy.impl()->storage;
+  storage.nominal_strides = x.impl()->storage->nominal_strides;
+  return Tensor(alias_of(copy.impl(), storage.joined(nullptr, x.impl()->view)));
+}
+
+void runtime::move_to(TensorImpl& tensor, StoragePtr storage, View view) {
+  if (tensor.parts && std::erase(tensor.storage->spreads, tensor.parts->spread) > 0)
+    storage->spreads.push_back(tensor.parts->spread);
+  tensor.storage = std::move(storage);
+  tensor.view = std::move(view);
+  tensor.base = nullptr;
+  ++tensor.moves;
+  tensor.touch();
+}
+
+Tensor runtime::snapshot_of(const Tensor& x) {
+  const GradMode off(false);
+  Tensor snapshot = new_handle(x);
+  snapshot.impl()->storage->original = x.impl();
+  std::atomic_ref(x.impl()->storage->has_snapshot).store(true, std::memory_order_relaxed);
+  return snapshot;
+}
+
+Tensor runtime::data_to_adopt(const Tensor& x) {
+  const GradMode off(false);
+  const Tensor data = x.detach();
+  return is_writable(*x.impl()) && x.impl()->storage->original.expired() ? data : as_contiguous(data.clone());
+}
+
+bool Tensor::is_contiguous() const {
+  const TensorImpl& impl = impl_of("is_contiguous", *this);
+  const std::optional<Placement> placement = impl.storage->placement_of(impl.view);
+  return placement && ir::is_dense(impl.shape(), placement->strides);
+}
+
+Tensor Tensor::detach() const { return Tensor(alias_of(impl_, usable("detach", *this).view)); }
+
+const Tensor& Tensor::detach_() const {
+  if (is_leaf()) return requires_grad_(false);
+  if (impl_->has_base() && impl_->base.use_count() > 1) fail("detach_: a view has its base's history; use detach()");
+  if (impl_->stand_in) forbid_replay("it changes an argument in place (detach_)");
+  with_recording([&] { set_history(recording(), impl_, ir::detach(value_of("detach_", *this))); });
+  impl_->base = nullptr;
+  impl_->retains_grad = false;
+  return *this;
+}
+
+Tensor Tensor::data() const { return detach(); }
+
+void Tensor::set_data(const Tensor& data) const {
+  constexpr std::string_view op = "set_data";
+  TensorImpl& impl = usable(op, *this);
+  usable(op, data);
+  if (impl.storage == data.impl()->storage && impl.view == data.impl()->view)
+    return;  // As Python's `t.data += 1` ends.
+  if (const Storage& old = *impl.storage; old.unwritable != nullptr && !old.pinned)
+    fail("{}: cannot write to {}; clone() it", op, old.unwritable);
+  Recording& r = recording();
+  if (impl.segment != r.segment) forbid_replay("it replaces a tensor's data, and does not write there with copy_");
+  if (r.transform != nullptr && !r.transform->owns(*impl.storage))
+    forbid_transform("it replaces the data of a tensor from outside");
+  const bool converts = data.dtype() != dtype() || data.shape() != shape() || data.device() != device();
+  if (converts && (!is_leaf() || (requires_grad() && !is_floating(data.dtype())))) {
+    fail("{}: this {}{} on {} requires a gradient, so it cannot become {}{} on {}", op, dtype(), shape(), device(),
+         data.dtype(), data.shape(), data.device());
+  }
+  if (impl.parts && impl.parts->reduced && data.shape() != shape())
+    fail("{}: a DataParallel has this {}{}, so it cannot become {}", op, dtype(), shape(), data.shape());
+  const Tensor source = data_to_adopt(data);
+  if (converts && impl.segment != r.segment) end_segment("");  // A failure could not take the conversion back.
+  update_history(*this);
+
+  if (r.depth > 0) {
+    binding_of(r, impl_) = {};
+    if (impl.storage->array.buffer) r.moved.push_back({.tensor = impl_, .storage = impl.storage, .view = impl.view});
+  }
+  const bool stays_pinned = (impl.storage->pinned || impl.own_leaf) && r.watcher == nullptr;
+  move_to(impl, source.impl()->storage, source.impl()->view);
+  if (stays_pinned && !impl.storage->is_pending()) pin(*this);
+  if (converts) convert_gradient(*this);
+}
+
+}  // namespace warmfuse

@@ -1,0 +1,207 @@
+#include <algorithm>
+#include <ranges>
+
+#include "ir/differentiate.h"
+#include "runtime/record/alias.h"
+#include "runtime/record/recorder.h"
+#include "runtime/run/events.h"
+#include "runtime/run/miss_reason.h"
+
+namespace warmfuse::runtime {
+namespace {
+
+using ir::Id;
+
+ir::PerNode<bool> behind_spent_nodes(Recording& r) {
+  ir::PerNode<bool> spent(r.builder.program.size());
+  for (Id id = 0; id < r.builder.program.size(); ++id) spent[id] = r.marks(id).spent;
+  return behind(r.builder.program, std::move(spent));
+}
+
+/// Whether an update can write a storage's new value where the old one is.
+bool is_updated(const Storage& storage) {
+  // A GPU reports a failure when it is too late to keep the old buffer, so there every write is an update.
+  return (storage.pinned || (storage.array.device.is_cuda() && storage.array.buffer)) && storage.array.is_dense();
+}
+
+/// Makes each pending history that a tensor still has an output. Mostly that is its storage's value too.
+void choose_histories(Recording& r, Segment& segment) {
+  const ir::PerNode<bool> spent = r.has_spent_nodes ? behind_spent_nodes(r) : ir::PerNode<bool>();
+  for (const Recording::History& history : r.histories) {
+    TensorPtr tensor = history.tensor.lock();
+    if (!tensor || !tensor->has_pending_history() || (tensor->is_outdated() && !tensor->retains_grad)) continue;
+    const Id carrier = tensor->carrier;
+    if (r.has_spent_nodes && spent[carrier]) {
+      segment.spent.push_back(std::move(tensor));
+      continue;
+    }
+    Storage& storage = *tensor->storage;
+    const bool is_value = storage.is_pending() && !storage.is_patched && storage.value == carrier;
+    if (is_value) storage.value = ir::no_id;
+    StoragePtr taker = is_value ? tensor->storage : nullptr;
+    segment.outputs.push_back({.storage = std::move(taker), .tensor = std::move(tensor), .node = carrier});
+  }
+}
+
+/// Makes each other pending storage that a tensor still has an output, an update, or the outputs of its patches.
+void choose_results(Recording& r, Segment& segment) {
+  ir::Program& program = r.builder.program;
+  std::vector<Segment::Output>& outputs = segment.outputs;
+  std::vector<Segment::Output> patches;
+  if (!r.histories.empty()) choose_histories(r, segment);
+  for (const std::weak_ptr<Storage>& written : r.written) {
+    StoragePtr storage = written.lock();
+    if (!storage) continue;
+    if (storage->is_patched) {
+      for (const Recording::Patch& patch : r.patches_of.at(storage.get()).all)
+        patches.push_back({.storage = storage, .view = patch.view, .node = detach(r.builder[patch.value]).id});
+    } else if (storage->value != ir::no_id) {
+      const Id value = detach(r.builder[storage->value]).id;
+      if (is_updated(*storage)) {
+        program.updates.push_back({.target = r.input_of.at(storage.get()).node, .value = value});
+        segment.updated.push_back(storage.get());
+      } else {
+        outputs.push_back({.storage = std::move(storage), .node = value});
+      }
+    }
+  }
+  const auto node = &Segment::Output::node;
+  if (!std::ranges::is_sorted(outputs, {}, node)) std::ranges::stable_sort(outputs, {}, node);
+  std::ranges::move(patches, std::back_inserter(outputs));  // They stay in the order of their writes.
+  for (const Segment::Output& output : outputs) program.outputs.push_back(output.node);
+}
+
+CompiledPtr compile(const Recording& r, const Segment& segment) {
+  const auto argument_of = [&](int input) {
+    const int user = r.readings[input].user;
+    const auto found = user < 0 ? r.arguments.end() : std::ranges::find(r.arguments, r.used[user].get());
+    return found == r.arguments.end() ? -1 : static_cast<int>(found - r.arguments.begin());
+  };
+  std::vector<int> history_only;
+  for (int i = 0; i < std::ssize(segment.outputs); ++i) {
+    if (!segment.outputs[i].storage) history_only.push_back(i);
+  }
+  thread_local cache::Hasher content;
+  content.clear();
+  hash_into(content, r.builder.program);
+  content.add_all(history_only);
+  return obtain(
+      content, Direction::Forward, r.device, r.account.get(),
+      [&] {
+        return ir::BackwardProgram{.program = r.builder.program,
+                                   .inputs = {},
+                                   .sources = {},
+                                   .gradients = {},
+                                   .spends = {},
+                                   .history_only = history_only};
+      },
+      [&](const ir::Program& program) { return miss_reason(program, r.account.get(), argument_of); });
+}
+
+void fill_segment(Recording& r, Segment& segment) {
+  trace::Span finding(trace::Category::Hash, "find core");
+  r.check_length();
+  choose_results(r, segment);
+  segment.splits = splits_of_outputs(r);
+  segment.compiled = compile(r, segment);
+  // A capture may be replayed in a trace that has yet to begin.
+  if (finding || r.watcher != nullptr)
+    segment.renames = module_renames(segment.compiled->module_nodes, r.builder.program);
+  finding.end();
+  segment.account = r.account;
+  segment.inputs.swap(r.inputs);
+  segment.scalars = r.scalars;
+  if (!segment.compiled->needs.outputs.empty() || !segment.spent.empty()) {
+    for (const Recording::Source& source : r.sources) segment.sources.push_back(source.edge);
+  }
+}
+
+void take_back(Recording& r) {
+  for (Recording::History& history : r.histories) {
+    const TensorPtr tensor = history.tensor.lock();
+    if (!tensor) continue;
+    tensor->edge = std::move(history.previous_edge);
+    ++tensor->histories;
+    if (tensor->base) tensor->base_histories = tensor->base->histories - 1;
+  }
+  for (const Recording::Move& move : r.moved | std::views::reverse) {
+    if (const TensorPtr tensor = move.tensor.lock()) move_to(*tensor, move.storage, move.view);
+  }
+  restore(r.replaced_grads);
+  r.builder.program.nodes = std::vector<ir::Node>();  // It may have failed by its length.
+}
+
+}  // namespace
+
+void reset(Recording& r, bool succeeded) {
+  for (const std::weak_ptr<Storage>& written : r.written) {
+    const StoragePtr storage = written.lock();
+    if (!storage) continue;
+    storage->recording = nullptr;
+    storage->is_patched = false;
+  }
+  for (const Recording::History& history : r.histories) {
+    const TensorPtr tensor = history.tensor.lock();
+    if (!tensor) continue;
+    tensor->recording = nullptr;
+    tensor->carrier = ir::no_id;
+  }
+  if (!succeeded) take_back(r);
+  if (++r.segment % segment_numbers_at_once == 0) r.segment = new_segment_number();
+  r.first_possible_check = 0;
+  r.device = Device::cpu();
+  r.has_spent_nodes = false;
+  r.must_run = false;
+  r.splits = {};
+  r.copied_bytes = 0;
+  ir::Program& program = r.builder.program;
+  const auto clear = [](auto&... lists) { (lists.clear(), ...); };
+  clear(program.nodes, program.outputs, program.updates, r.all_marks, r.scalars, r.random_slots, r.inputs, r.readings);
+  clear(r.bindings, r.input_of, r.patches_of, r.copy_of, r.written, r.histories);
+  clear(r.random_salts, r.sources, r.moved, r.replaced_grads, r.used);
+}
+
+SpareSegment::SpareSegment(Recording& r)
+    : r_(r), segment_(r.spare_segment ? std::move(r.spare_segment) : std::make_unique<Segment>()) {}
+
+SpareSegment::~SpareSegment() {
+  segment_->clear();
+  r_.spare_segment = std::move(segment_);
+}
+
+void note_replaced(const TensorPtr& owner, std::vector<ReplacedGrad>& grads) {
+  const TensorPtr& grad = owner->grad.impl();
+  if (grad && grad->storage->array.buffer && grad->segment != recording().segment) grads.push_back({owner, grad});
+}
+
+void restore(std::span<const ReplacedGrad> grads) {
+  for (const ReplacedGrad& replaced : grads | std::views::reverse) {
+    if (const TensorPtr owner = replaced.owner.lock()) owner->grad = Tensor(replaced.grad);
+  }
+}
+
+void flush(FunctionRef<void(const Segment&)> before_run) {
+  Recording& r = recording();
+  const SpareSegment spare(r);
+  Segment& segment = *spare;
+  const bool has_nodes = r.builder.program.size() > 0;
+  if (!has_nodes && r.used.empty()) return before_run(segment);
+
+  std::exception_ptr refusal;
+  try {
+    if (has_nodes) fill_segment(r, segment);
+    try {
+      before_run(segment);
+    } catch (...) {
+      refusal = std::current_exception();
+    }
+    if (has_nodes) run(segment);
+  } catch (...) {
+    reset(r, false);
+    throw;
+  }
+  reset(r, true);
+  if (refusal) std::rethrow_exception(refusal);
+}
+
+}  // namespace warmfuse::runtime

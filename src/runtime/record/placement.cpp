@@ -1,0 +1,53 @@
+#include "warmfuse/placement.h"
+
+#include <atomic>
+#include <utility>
+
+#include "jit/cuda/backend.h"
+#include "runtime/record/recorder.h"
+#include "support/settings.h"
+
+namespace warmfuse {
+namespace {
+
+constinit thread_local std::optional<Device> scoped_default;
+
+Device checked(Device device) {
+  if (device.is_cuda()) exec::cuda::require(device);
+  return device;
+}
+
+std::atomic<Device>& process_default() {
+  static std::atomic<Device> device = settings().device < 0 ? Device::cpu() : Device::cuda(settings().device);
+  return device;
+}
+
+}  // namespace
+
+int cuda_device_count() { return exec::cuda::device_count(); }
+
+Device default_device() { return scoped_default ? *scoped_default : process_default().load(std::memory_order_relaxed); }
+
+void set_default_device(Device device) { process_default() = checked(device); }
+
+DeviceScope::DeviceScope(Device device) : previous_(std::exchange(scoped_default, checked(device))) {}
+
+DeviceScope::~DeviceScope() { scoped_default = previous_; }
+
+void synchronize(Device device) {
+  if (device.is_cpu()) return;
+  if (runtime::recording().depth > 0) runtime::end_segment("it calls synchronize");
+  exec::cuda::synchronize(device);
+}
+
+Device Tensor::device() const { return runtime::impl_of("device", *this).device(); }
+
+Tensor Tensor::to(Device device) const {
+  if (runtime::impl_of("to", *this).device() == checked(device)) return *this;
+  return runtime::record([&] {
+    const ir::Value value = runtime::value_of("to", *this);
+    return runtime::tensor_of(runtime::builder().add(ir::Op::Alias, value.dtype(), value.shape(), {value.id}), device);
+  });
+}
+
+}  // namespace warmfuse

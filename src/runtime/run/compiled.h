@@ -1,0 +1,61 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "ir/saved_values.h"
+#include "jit/core.h"
+#include "jit/description.h"
+#include "runtime/run/counters.h"
+#include "support/function_ref.h"
+
+namespace warmfuse::runtime {
+
+using ModuleNodes = std::vector<std::pair<ir::Label, ir::Id>>;
+
+/// An entry of the core cache: a program, its core, and what its backward node needs.
+struct Compiled {
+  cache::Key id;
+  passes::PassMask disabled = 0;
+  /// Where it runs. The oracle runs on the CPU.
+  Device device;
+  /// For a backward program, with the meaning of its inputs and outputs. The nodes are dropped if there is nothing
+  /// to differentiate, check or interpret.
+  ir::BackwardProgram source;
+  ir::BackwardNeeds needs;
+  /// Positions among the inputs: of `needs.inputs`, and of the updates' targets.
+  std::vector<int> kept_inputs;
+  std::vector<int> updated_inputs;
+  /// On a GPU, the positions of the inputs whose values matter, and so must not be void.
+  std::vector<int> read_inputs;
+  /// Where a recording of this program has its module paths.
+  ModuleNodes module_nodes;
+  /// Its outputs are those of `saving_program`. Empty if the oracle runs the program.
+  std::optional<exec::Core> core;
+  /// Whether WARMFUSE_CHECK has seen it run.
+  mutable std::atomic<bool> checked = false;
+
+  const ir::Program& program() const { return source.program; }
+  /// The program with the saved values as further outputs, and without those that only give a history.
+  ir::Program saving_program() const;
+};
+using CompiledPtr = std::shared_ptr<const Compiled>;
+
+enum class Direction : std::uint8_t { Forward, Backward };
+
+/// Says, on a miss, what sets a program apart.
+using Explain = FunctionRef<std::string(const ir::Program&)>;
+
+/// Finds the core for what `content` has hashed, or else builds it from the program that `make` returns.
+CompiledPtr obtain(cache::Hasher& content, Direction direction, Device device, Account* account,
+                   FunctionRef<ir::BackwardProgram()> make, Explain explain);
+/// The same for a backward program that is to be recorded into others, and so gets no core. The cache's bound and
+/// clearing cover it too.
+CompiledPtr obtain_program(const cache::Key& content, FunctionRef<ir::BackwardProgram()> make);
+/// Null if it has been evicted.
+CompiledPtr find_compiled(const cache::Key& id);
+
+}  // namespace warmfuse::runtime

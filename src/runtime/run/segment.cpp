@@ -1,0 +1,208 @@
+#include "runtime/run/segment.h"
+
+#include <algorithm>
+
+#include "jit/cuda/backend.h"
+#include "runtime/distributed/spread.h"
+#include "runtime/run/check.h"
+#include "runtime/run/events.h"
+#include "runtime/run/oracle.h"
+#include "support/settings.h"
+
+namespace warmfuse::runtime {
+namespace {
+
+constexpr long own_references = 2;  // To the buffer of a storage that is updated: its own and the segment's.
+
+/// Tensors that another library gave may lie in the same memory, each with a buffer of its own.
+void part_from_inputs(const exec::Buffer& written, std::vector<Array>& inputs) {
+  for (Array& input : inputs) {
+    if (input.buffer.get() != &written && input.buffer->overlaps(written)) input = input.copy_to(input.device);
+  }
+}
+
+/// The addresses of one run. What lives on another device than the program's is copied there, and back if it changes.
+class Arguments {
+ public:
+  explicit Arguments(Segment& segment) {
+    const Compiled& compiled = *segment.compiled;
+    for (std::size_t i = 0; i < segment.updated.size(); ++i) {
+      if (segment.updated[i]->array.buffer.use_count() > own_references ||
+          std::ranges::binary_search(compiled.kept_inputs, compiled.updated_inputs[i])) {
+        segment.updated[i]->unshare();
+      }
+      if (segment.updated[i]->shares_memory()) part_from_inputs(*segment.updated[i]->array.buffer, segment.inputs);
+    }
+    std::vector<exec::Address>& frame = segment.frame;
+    frame.resize(exec::first_input_slot);
+    for (Array& input : segment.inputs) {
+      if (!input.suits(compiled.device)) input = input.copy_to(compiled.device);
+      frame.push_back(exec::address_of(input.data()));
+    }
+    for (std::size_t i = 0; i < segment.updated.size(); ++i) {
+      const Array* target = &segment.updated[i]->array;
+      if (!target->suits(compiled.device)) {
+        target = &stand_ins_.emplace_back(target, target->copy_to(compiled.device)).second;
+      }
+      frame[exec::first_input_slot + compiled.updated_inputs[i]] = exec::address_of(target->data());
+    }
+  }
+
+  void write_back() const {
+    for (const auto& [target, stand_in] : stand_ins_) target->overwrite_with(stand_in);
+  }
+
+ private:
+  std::vector<std::pair<const Array*, Array>> stand_ins_;
+};
+
+void queue_on_gpu(const Segment& segment, std::span<exec::Address> frame,
+                  std::span<const std::shared_ptr<exec::Buffer>> results) {
+  const Compiled& compiled = *segment.compiled;
+  const std::unique_lock turn = exec::cuda::hold(compiled.device);
+  for (const int input : compiled.read_inputs) segment.inputs[input].check_computed();
+  const exec::RunNumber number = compiled.core->run(frame, segment.scalars);
+  for (const auto& result : results) result->set_origin(number);
+  for (Storage* const storage : segment.updated) {
+    if (storage->array.buffer->is_void()) storage->array.buffer->set_origin(number);  // It has been overwritten whole.
+  }
+}
+
+void run_core(Segment& segment, const exec::Core& core) {
+  const Compiled& compiled = *segment.compiled;
+  if (settings().check && !compiled.checked.exchange(true)) {
+    check_against_oracle(compiled, function_name(segment.account.get()), segment.inputs, segment.scalars);
+  }
+  std::vector<exec::Address>& frame = segment.frame;
+  std::vector<std::shared_ptr<exec::Buffer>>& results = segment.buffers;
+  for (const std::int64_t bytes : core.result_bytes()) {
+    results.push_back(std::make_shared<exec::Buffer>(std::max<std::int64_t>(bytes, 1), compiled.device));
+    frame.push_back(exec::address_of(results.back()->data()));
+  }
+  if (compiled.device.is_cpu()) {
+    core.run(frame, segment.scalars);
+  } else {
+    queue_on_gpu(segment, frame, results);
+  }
+  count(segment.account.get(), &Stats::launches, core.report().instructions);
+  count(segment.account.get(), &Stats::matmul_launches, core.report().matmuls);
+  count_peak(segment.account.get(), &Stats::workspace_bytes, core.report().workspace_bytes);
+
+  for (const exec::OutputView& view : core.outputs()) {
+    const Array* const input = view.of_input ? &segment.inputs[view.index] : nullptr;
+    segment.results.push_back({.dtype = view.dtype,
+                               .device = compiled.device,
+                               .shape = view.shape,
+                               .strides = view.strides,
+                               .buffer = input != nullptr ? input->buffer : results[view.index],
+                               .byte_offset = view.byte_offset + (input != nullptr ? input->byte_offset : 0)});
+  }
+  results.clear();
+}
+
+/// Its results are then the outputs that storages take, each on the device of its own, and then the saved values.
+void compute(Segment& segment) {
+  const Compiled& compiled = *segment.compiled;
+  const Arguments arguments(segment);
+  if (compiled.core) {
+    run_core(segment, *compiled.core);
+  } else {
+    const std::span<exec::Address> inputs = std::span(segment.frame).subspan(exec::first_input_slot);
+    segment.results = run_on_oracle(compiled.saving_program(), inputs, segment.scalars);
+  }
+  auto array = segment.results.begin();
+  for (const Segment::Output& output : segment.outputs) {
+    if (!output.storage) continue;
+    // A result may be its input as it is, and must not change with another library's writes.
+    const Device home = output.storage->array.device;
+    if (home != compiled.device || array->buffer->is_shared()) *array = array->copy_to(home);
+    ++array;
+  }
+  arguments.write_back();
+}
+
+void assign_histories(Segment& segment, std::vector<Array> saved) {
+  const Compiled& compiled = *segment.compiled;
+  if (!segment.spent.empty()) {
+    const Edge spent = spent_edge(segment.sources, compiled.device);
+    for (const TensorPtr& tensor : segment.spent) tensor->edge = spent;
+  }
+  if (compiled.needs.outputs.empty()) return;
+  const std::shared_ptr<GradNode> node = make_segment_node(segment, std::move(saved));
+  for (int i = 0; i < std::ssize(compiled.needs.outputs); ++i) {
+    const TensorPtr& tensor = segment.outputs[compiled.needs.outputs[i].position].tensor;
+    tensor->edge = {node, i};
+    if (tensor->retains_grad) node->retained.push_back({i, tensor});
+  }
+}
+
+/// An output that no update could write, and that must go where its storage's elements are.
+struct LateWrite {
+  const Segment::Output* output;
+  Array value;
+};
+
+/// Comes last, so that as few as possible still hold the old values.
+void copy_into_place(std::span<LateWrite> writes) {
+  for (auto& [output, value] : writes) {
+    if (value.buffer == output->storage->array.buffer) value = value.dense_copy();
+  }
+  for (const auto& [output, value] : writes) {
+    if (output->storage->array.buffer.use_count() > 1) output->storage->unshare();
+    output->storage->window(output->view).value().overwrite_elements(value);
+    output->storage->array.is_patchwork = output->view != nullptr;
+  }
+}
+
+void run_and_assign(Segment& segment) {
+  compute(segment);
+  std::vector<LateWrite> late;
+  auto array = segment.results.begin();
+  for (const Segment::Output& output : segment.outputs) {
+    if (!output.storage) continue;
+    if (output.view || (output.storage->pinned && output.storage->array.device.is_cpu())) {
+      late.push_back({&output, std::move(*array++)});
+    } else {
+      output.storage->array = std::move(*array++);
+    }
+  }
+  assign_histories(segment, {std::move_iterator(array), std::move_iterator(segment.results.end())});
+  if (late.empty()) return;
+  segment.inputs.clear();
+  copy_into_place(late);
+}
+
+}  // namespace
+
+Tensor Segment::add_output(Device device) {
+  TensorPtr tensor = make_impl();
+  tensor->storage->array.device = device;
+  const bool has_history = !compiled->needs.outputs.empty();
+  outputs.push_back({.storage = tensor->storage, .tensor = has_history ? tensor : nullptr});
+  return Tensor(std::move(tensor));
+}
+
+void Segment::clear() {
+  compiled = nullptr;
+  account = nullptr;
+  arrow = 0;
+  renames = {};
+  [](auto&... lists) { (lists.clear(), ...); }(inputs, scalars, sources, outputs, splits, updated, spent, buffers,
+                                               results);
+}
+
+void run(Segment& segment) {
+  const RunScope scope(segment);
+  trace::Span span(trace::Category::Run, "run core");
+  if (!span) return run_and_assign(segment);
+  const Compiled& compiled = *segment.compiled;
+  span.args().add("function", function_name(segment.account.get())).add("core", short_id(compiled.id));
+  span.args().add("device", compiled.core ? to_string(compiled.device) : "the oracle");
+  if (compiled.core) span.args().add("workspace_bytes", compiled.core->report().workspace_bytes);
+  trace::flow_end(arrow_name, segment.arrow);
+  const exec::RenameScope renames(segment.renames);
+  run_and_assign(segment);
+  note_memory();
+}
+
+}  // namespace warmfuse::runtime
