@@ -1,7 +1,6 @@
 #pragma once
 
-#include "jit/executable.h"
-#include "passes/pipeline.h"
+#include "jit/build.h"
 #include "warmfuse/device.h"
 
 namespace warmfuse::exec {
@@ -18,9 +17,14 @@ class Core {
 
   /// `frame` has `first_input_slot` spare entries, then the address of each input and of each result buffer.
   /// If it throws, no input has changed.
-  RunNumber run(std::span<Address> frame, std::span<const Bits> scalars) const;
+  RunNumber run(std::span<Address> frame, std::span<const Bits> scalars, const RunContext& context) const {
+    return built_.executable->run(frame, scalars, context);
+  }
+  /// In the device's own context.
+  RunNumber run(std::span<Address> frame, std::span<const Bits> scalars) const { return run(frame, scalars, context_); }
 
  private:
+  RunContext context_;
   Built built_;
 };
 

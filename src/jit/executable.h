@@ -1,27 +1,34 @@
 #pragma once
 
-#include <memory>
 #include <span>
-#include <vector>
 
+#include "jit/instruction.h"
 #include "jit/memory.h"
-#include "jit/memory_plan.h"
 #include "support/element.h"
 
 namespace warmfuse::exec {
 
-/// What a core is made of, and what making it took.
-struct CoreReport {
-  std::int64_t instructions = 0;
-  std::int64_t matmuls = 0;
-  std::int64_t workspace_bytes = 0;
-  /// The memory that the core keeps alive, counting shared machine code in full.
-  std::int64_t bytes = 0;
-  std::int64_t kernels_compiled = 0;
-  std::int64_t kernels_loaded = 0;
+/// Where runs get their workspace.
+class Allocator {
+ public:
+  /// At least `bytes`, aligned as the device's plans assume. It is the run's own until the run's work has been done or
+  /// queued.
+  virtual Address workspace(std::int64_t bytes) = 0;
+
+ protected:
+  ~Allocator() = default;
 };
 
-/// A back end's part of a core: its instructions, in order.
+/// What a run takes from its surroundings. A back end has one of its own, and a caller may bring another.
+struct RunContext {
+  /// Where the work is queued, as a CUstream. The CPU has none.
+  void* stream = nullptr;
+  Allocator* allocator = nullptr;
+  /// Where queued work notes a failed check. While that is set, no update is stored. The CPU has none, and throws.
+  Address error_word = 0;
+};
+
+/// A program's instructions, in order. Many threads may run it at once.
 class Executable {
  public:
   Executable() = default;
@@ -29,17 +36,12 @@ class Executable {
   Executable& operator=(const Executable&) = delete;
   virtual ~Executable() = default;
 
-  /// Fills the entries of `frame` that come before the inputs, and runs or queues the instructions.
-  virtual RunNumber run(std::span<Address> frame, std::span<const Bits> scalars) const = 0;
-};
+  /// A whole run: fills the entries of `frame` that come before the inputs, and then executes or replays.
+  virtual RunNumber run(std::span<Address> frame, std::span<const Bits> scalars, const RunContext& context) const = 0;
 
-/// What a back end makes of a scheduled program.
-struct Built {
-  std::unique_ptr<const Executable> executable;
-  std::vector<std::int64_t> result_bytes;
-  std::vector<OutputView> outputs;
-  /// Its `bytes` are those of the machine code alone.
-  CoreReport report;
+  /// Only runs or queues the instructions, so an instruction of a run that is under way may call it. `frame` is
+  /// complete: it has that run's scalar table, and the start of a workspace of the size that the report gives.
+  virtual void execute(Frame frame, const RunContext& context) const = 0;
 };
 
 }  // namespace warmfuse::exec

@@ -5,11 +5,10 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
-#include <cstring>
 #include <new>
 #include <utility>
 
-#include "jit/cuda/backend.h"
+#include "jit/backend.h"
 #include "jit/guarded_block.h"
 #include "jit/page_heap.h"
 #include "jit/size_class.h"
@@ -182,7 +181,7 @@ class LockedPool {
 
 Buffer::Buffer(std::int64_t bytes, Device device) : size_(bytes), device_(device) {
   check_size(bytes);
-  data_ = device.is_cuda() ? cuda::allocate(device, bytes) : LockedPool()->acquire(bytes);
+  data_ = backend_of(device).allocate(bytes);
 }
 
 Buffer::Buffer(std::byte* data, std::int64_t bytes, std::shared_ptr<const void> owner)
@@ -217,10 +216,8 @@ Buffer& Buffer::operator=(Buffer&& other) noexcept {
 
 Buffer::~Buffer() {
   if (data_ == nullptr || owner_) return;
-  if (device_.is_cuda()) {
-    cuda::deallocate(device_, data_, size_);
-  } else if (is_pooled_) {
-    LockedPool()->recycle(data_, size_);
+  if (is_pooled_) {
+    backend_of(device_).deallocate(data_, size_);
   } else {
     LockedPool()->deallocate(data_, capacity_for(size_));
   }
@@ -228,15 +225,13 @@ Buffer::~Buffer() {
 
 void Buffer::copy_from(const Buffer& source, std::int64_t from, std::int64_t to, std::int64_t bytes) {
   if (bytes == 0) return;
-  if (device_.is_cpu() && source.device_.is_cpu()) {
-    std::memcpy(data_ + to, source.data_ + from, static_cast<std::size_t>(bytes));
-  } else if (device_.is_cpu()) {
-    cuda::download(source.device_, data_ + to, source.data_ + from, bytes);
-  } else if (source.device_.is_cpu()) {
-    cuda::upload(device_, data_ + to, source.data_ + from, bytes);
-  } else if (source.device_ == device_) {
-    cuda::copy(device_, data_ + to, source.data_ + from, bytes);
+  if (source.device_ == device_) {
+    backend_of(device_).copy(data_ + to, source.data_ + from, bytes);
     origin_ = source.origin_;
+  } else if (device_.is_cpu()) {
+    backend_of(source.device_).download(data_ + to, source.data_ + from, bytes);
+  } else if (source.device_.is_cpu()) {
+    backend_of(device_).upload(data_ + to, source.data_ + from, bytes);
   } else {
     Buffer on_host(bytes);
     on_host.copy_from(source, from, 0, bytes);
@@ -256,12 +251,9 @@ std::shared_ptr<const void> Buffer::keep_alive() {
   return owner_;
 }
 
-void Buffer::zero() {
-  if (device_.is_cuda()) return cuda::zero(device_, data_, size_);
-  std::memset(data_, 0, static_cast<std::size_t>(size_));
-}
+void Buffer::zero() { backend_of(device_).zero(data_, size_); }
 
-bool Buffer::is_void() const { return origin_ != 0 && cuda::is_void(device_, origin_); }
+bool Buffer::is_void() const { return origin_ != 0 && backend_of(device_).is_void(origin_); }
 
 Scratch::Scratch() : older_(std::exchange(newest_scratch, this)) {}
 
@@ -294,6 +286,10 @@ void Scratch::grow(std::int64_t bytes) {
   data_ = LockedPool()->allocate(bytes);
   capacity_ = capacity_for(bytes);
 }
+
+std::byte* acquire_block(std::int64_t bytes) { return LockedPool()->acquire(bytes); }
+
+void recycle_block(std::byte* block, std::int64_t bytes) { LockedPool()->recycle(block, bytes); }
 
 MemoryUsage memory_usage() { return LockedPool()->usage(); }
 

@@ -104,6 +104,10 @@ class Scratch {
   Scratch* older_;
 };
 
+// The pool behind the CPU's buffers.
+std::byte* acquire_block(std::int64_t bytes);
+void recycle_block(std::byte* block, std::int64_t bytes);
+
 struct MemoryUsage {
   std::int64_t in_use = 0;  ///< In live buffers and scratch memory.
   std::int64_t idle = 0;    ///< Kept by the pool.

@@ -13,6 +13,7 @@ namespace warmfuse::exec {
 namespace {
 
 using namespace ir;
+using codegen::Uses;
 
 /// Best-fit allocation of offsets in a workspace that grows as needed.
 class Offsets {
@@ -74,15 +75,19 @@ struct Lifetime {
 
 class Planner {
  public:
-  Planner(const Program& program, const codegen::Schedule& schedule, const std::vector<Task>& tasks,
-          const PlanOptions& options)
-      : program_(program), schedule_(schedule), tasks_(tasks), options_(options), lifetimes_(program.size()) {
-    plan_.places = Places(program.size());
+  Planner(const passes::Work& work, const PlanOptions& options)
+      : program_(*work.program),
+        schedule_(work.schedule),
+        tasks_(work.tasks),
+        chains_(work.chains),
+        options_(options),
+        lifetimes_(program_.size()) {
+    plan_.places = Places(program_.size());
   }
 
   MemoryPlan run() {
     for (int i = 0; i < std::ssize(tasks_); ++i) note_uses(i);
-    for (const codegen::Chain& chain : options_.chains) note_chain(chain);
+    for (const codegen::Chain& chain : chains_) note_chain(chain);
     int slot = first_input_slot;
     for (Id id = 0; id < program_.size(); ++id) {
       const Node& node = program_[id];
@@ -183,7 +188,7 @@ class Planner {
   /// For a task that is not the last.
   bool runs_alone(int index) const {
     return !tasks_[index].joins_previous && !tasks_[index + 1].joins_previous &&
-           std::ranges::none_of(options_.chains, [&](const codegen::Chain& chain) {
+           std::ranges::none_of(chains_, [&](const codegen::Chain& chain) {
              return index >= chain.first && index < chain.first + chain.count;
            });
   }
@@ -277,6 +282,7 @@ class Planner {
   const Program& program_;
   const codegen::Schedule& schedule_;
   const std::vector<Task>& tasks_;
+  const std::vector<codegen::Chain>& chains_;
   PlanOptions options_;
   PerNode<Lifetime> lifetimes_;
   /// Values that have the place of another.
@@ -287,9 +293,6 @@ class Planner {
 
 }  // namespace
 
-MemoryPlan plan_memory(const Program& program, const codegen::Schedule& schedule, const std::vector<Task>& tasks,
-                       const PlanOptions& options) {
-  return Planner(program, schedule, tasks, options).run();
-}
+MemoryPlan plan_memory(const passes::Work& work, const PlanOptions& options) { return Planner(work, options).run(); }
 
 }  // namespace warmfuse::exec

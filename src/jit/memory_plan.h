@@ -1,13 +1,14 @@
 #pragma once
 
-#include <span>
 #include <vector>
 
-#include "codegen/chain.h"
+#include "codegen/task.h"
 #include "jit/instruction.h"
-#include "jit/task.h"
+#include "passes/work.h"
 
 namespace warmfuse::exec {
+
+using codegen::Task;
 
 /// Where an output is found after a run: a view of an input or of a result buffer.
 struct OutputView {
@@ -45,13 +46,11 @@ struct PlanOptions {
   bool gated = false;
   /// Whether each temporary is moved out of the workspace to a buffer of its own, so that a stray access can be seen.
   bool separate = false;
-  /// The tasks of each run interleaved, and its passing values get no place.
-  std::span<const codegen::Chain> chains = {};
 };
 
 /// Gives every stored value its place. Workspace is reused after its last reader. An update is written in place
-/// only after every check and every other reader of the old value, so a failed run changes no input.
-MemoryPlan plan_memory(const ir::Program& program, const codegen::Schedule& schedule, const std::vector<Task>& tasks,
-                       const PlanOptions& options = {});
+/// only after every check and every other reader of the old value, so a failed run changes no input. A chain's
+/// tasks run interleaved, and its passing values get no place.
+MemoryPlan plan_memory(const passes::Work& work, const PlanOptions& options);
 
 }  // namespace warmfuse::exec

@@ -279,9 +279,10 @@ class Chainer {
 
 }  // namespace
 
-std::vector<codegen::Chain> chain_rows(const Program& program, codegen::Schedule& schedule) {
-  if (std::ranges::count(program.nodes, Op::Matmul, &Node::op) < 2) return {};
-  return Chainer(program, schedule).run();
+void chain_rows(Work& work) {
+  const Program& program = *work.program;
+  if (std::ranges::count(program.nodes, Op::Matmul, &Node::op) >= 2)
+    work.chains = Chainer(program, work.schedule).run();
 }
 
 }  // namespace warmfuse::passes

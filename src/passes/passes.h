@@ -1,8 +1,8 @@
 #pragma once
 
-#include "codegen/chain.h"
 #include "codegen/schedule.h"
 #include "ir/program.h"
+#include "passes/work.h"
 
 // Each pass is one function in a file of its name, and near-linear in the number of nodes.
 // All keep the program's inputs, outputs and updates, in order.
@@ -16,7 +16,7 @@ ir::Program fuse_attention(ir::Program program);
 /// backward compute the activation again from one saved value per projection. Runs before any differentiation.
 ir::Program fuse_feedforward(ir::Program program);
 
-/// Replaces each region with its composition, for the oracle.
+/// Replaces each region with its composition, for the oracle, or for a device that cannot run it.
 ir::Program expand_regions(const ir::Program& program);
 
 /// Replaces the markers that `backward()` and `grad()` recorded with derivatives.
@@ -63,7 +63,15 @@ ir::Program overlap_collectives(ir::Program program);
 /// Without `fuse`, each node is a group of its own.
 codegen::Schedule fuse_loops(const ir::Program& program, bool fuse);
 
-/// Finds the groups through which rows can pass a tile at a time, and moves each set of them together.
-std::vector<codegen::Chain> chain_rows(const ir::Program& program, codegen::Schedule& schedule);
+/// Finds the groups through which rows can pass a tile at a time, and moves each set of them together. The groups
+/// stay right to run one by one. Runs before the tasks are made.
+void chain_rows(Work& work);
+
+/// Reorders the optimizer's loops, and the forward's casts of parameters, into waves: tasks that do not depend on each
+/// other, and so can share a launch.
+void form_waves(Work& work);
+
+/// If the optimizer reads its gradients from flat buffers, makes waves of its small loops. It is in form_waves.cpp.
+void fuse_flat_updates(Work& work);
 
 }  // namespace warmfuse::passes

@@ -44,6 +44,22 @@ constexpr auto pipeline = std::to_array<Pass>({
     {"overlap_collectives", overlap_collectives},
 });
 
+enum class Where : std::uint8_t { Everywhere, WithRows, WithLaunches };
+
+/// A pass that orders the groups or the tasks.
+struct Ordering {
+  std::string_view name;
+  void (*run)(Work&);
+  Where where;
+};
+
+constexpr auto orderings = std::to_array<Ordering>({
+    {"chain_rows", chain_rows, Where::WithRows},
+    {"make_tasks", [](Work& work) { work.tasks = tasks_of(*work.program, work.schedule); }, Where::Everywhere},
+    {"fuse_flat_updates", fuse_flat_updates, Where::WithRows},
+    {"form_waves", form_waves, Where::WithLaunches},
+});
+
 constexpr auto optional_passes =
     std::to_array<std::string_view>({"fold", "eliminate_common_subexpressions", "rematerialise", "fuse_gemm_epilogues",
                                      "fuse_loops", "fuse_attention", "fuse_feedforward", "chain_rows"});
@@ -75,6 +91,13 @@ ir::Program run(std::span<const Pass> passes, ir::Program program, PassMask disa
   return program;
 }
 
+codegen::Schedule group_nodes(const ir::Program& optimised, PassMask disabled) {
+  const trace::Span span(trace::Category::Pass, "fuse_loops");
+  codegen::Schedule groups = fuse_loops(optimised, (disabled & bit_of("fuse_loops")) == 0);
+  if ((disabled & (bit_of("fuse_loops") | bit_of("fuse_gemm_epilogues"))) == 0) report_epilogues(optimised, groups);
+  return groups;
+}
+
 }  // namespace
 
 PassMask disabled_passes(std::span<const std::string> names) {
@@ -96,17 +119,19 @@ ir::Program optimise(ir::Program program, PassMask disabled) {
   return run(std::span(pipeline).first(count), std::move(program), disabled);
 }
 
-codegen::Schedule schedule(const ir::Program& optimised, PassMask disabled) {
-  const trace::Span span(trace::Category::Pass, "fuse_loops");
-  codegen::Schedule groups = fuse_loops(optimised, (disabled & bit_of("fuse_loops")) == 0);
-  if ((disabled & (bit_of("fuse_loops") | bit_of("fuse_gemm_epilogues"))) == 0) report_epilogues(optimised, groups);
-  return groups;
-}
-
-std::vector<codegen::Chain> chains(const ir::Program& optimised, codegen::Schedule& schedule, PassMask disabled) {
-  if ((disabled & (bit_of("chain_rows") | bit_of("fuse_loops"))) != 0) return {};
-  const trace::Span span(trace::Category::Pass, "chain_rows");
-  return chain_rows(optimised, schedule);
+Work schedule(ir::Program program, const Target& target, PassMask disabled) {
+  if (target.fits_regions && !target.fits_regions(program)) program = expand_regions(program);
+  auto optimised = std::make_unique<const ir::Program>(optimise(std::move(program), disabled));
+  codegen::Schedule groups = group_nodes(*optimised, disabled);
+  Work work{.program = std::move(optimised), .schedule = std::move(groups)};
+  if ((disabled & bit_of("fuse_loops")) != 0) disabled |= bit_of("chain_rows");
+  const Where elsewhere = target.walks_rows ? Where::WithLaunches : Where::WithRows;
+  for (const Ordering& pass : orderings) {
+    if (pass.where == elsewhere || (disabled & bit_of(pass.name)) != 0) continue;
+    const trace::Span span(trace::Category::Pass, pass.name);
+    pass.run(work);
+  }
+  return work;
 }
 
 }  // namespace warmfuse::passes

@@ -1,12 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string>
 
-#include "codegen/chain.h"
-#include "codegen/schedule.h"
 #include "ir/program.h"
+#include "passes/work.h"
 
 namespace warmfuse::passes {
 
@@ -24,10 +24,15 @@ ir::Program prepare(ir::Program program, PassMask disabled);
 /// Runs the other passes that rewrite the program. Under WARMFUSE_VERIFY the verifier follows each.
 ir::Program optimise(ir::Program program, PassMask disabled);
 
-/// Groups an optimised program, which must outlive the result, into instructions.
-codegen::Schedule schedule(const ir::Program& optimised, PassMask disabled);
+/// What the passes need to know of a device.
+struct Target {
+  /// Whether threads walk the rows, so that those can pass through a chain. Otherwise each wave is a launch.
+  bool walks_rows = true;
+  /// Whether it can run each region of a program. Unset if it always can.
+  std::function<bool(const ir::Program&)> fits_regions = {};
+};
 
-/// For a back end that can run chains. It reorders the groups, which stay right to run one by one.
-std::vector<codegen::Chain> chains(const ir::Program& optimised, codegen::Schedule& schedule, PassMask disabled);
+/// Optimises a prepared program, groups its nodes into tasks, and orders those.
+Work schedule(ir::Program program, const Target& target, PassMask disabled);
 
 }  // namespace warmfuse::passes

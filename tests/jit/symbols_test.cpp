@@ -47,7 +47,7 @@ TEST(Symbols, ADebuggerKnowsEachKernelForAsLongAsItLives) {
     KernelBatch batch;
     for (const int width : {8, 16, 32}) {
       kernels.push_back(
-          batch.request(codegen::cpu::PackKernel{.dtype = DType::Float32, .width = width, .transposed = false}));
+          request(batch, codegen::cpu::PackKernel{.dtype = DType::Float32, .width = width, .transposed = false}));
     }
     batch.load();
   }

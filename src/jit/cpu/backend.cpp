@@ -1,130 +1,46 @@
-#include "jit/cpu/backend.h"
+#include "jit/backend.h"
 
-#include <algorithm>
 #include <cstring>
-#include <optional>
 
-#include "jit/cpu/exchange_instruction.h"
-#include "jit/cpu/float_mode.h"
-#include "jit/cpu/guarded_run.h"
-#include "jit/cpu/instructions.h"
-#include "jit/cpu/wave_instruction.h"
-#include "jit/description.h"
-#include "jit/memory.h"
+#include "jit/cpu/executable.h"
 #include "support/settings.h"
 
 namespace warmfuse::exec::cpu {
 namespace {
 
-thread_local Scratch workspace;
-
-struct CopyInstruction final : Instruction {
-  explicit CopyInstruction(const LateCopy& late) : copy(late) {}
-
-  void run(Frame frame) const override {
-    std::memcpy(pointer_to<void>(copy.to.in(frame)), pointer_to<void>(copy.from.in(frame)),
-                static_cast<std::size_t>(copy.bytes));
+/// Gives each thread one workspace, which all cores share.
+struct ThreadWorkspaces final : Allocator {
+  Address workspace(std::int64_t bytes) override {
+    thread_local Scratch memory;
+    return address_of(memory.reserve(bytes));
   }
-
-  LateCopy copy;
 };
 
-/// Runs on the calling thread's workspace, which all cores share.
-struct CpuExecutable final : Executable {
-  RunNumber run(std::span<Address> frame, std::span<const Bits> scalars) const override {
-    frame[zero_slot] = 0;
-    frame[scalars_slot] = address_of(scalars.data());
-    frame[workspace_slot] = address_of(workspace.reserve(workspace_bytes));
-    std::optional<FloatModeScope> mode;
-    if (flushes) mode.emplace(FloatMode::current().flushing(true));
-    if (trace::enabled()) {
-      run_traced(frame);
-    } else {
-      for (const auto& instruction : instructions) instruction->run(frame);
-    }
-    return 0;
-  }
+constinit ThreadWorkspaces thread_workspaces;
 
-  void run_traced(Frame frame) const {
-    for (std::size_t i = 0; i < instructions.size(); ++i) {
-      trace::Span span(descriptions[i].category(), descriptions[i].name());
-      instructions[i]->run(frame);
-      span.stop_clock();
-      if (span) descriptions[i].add_to(span.args());
-    }
-  }
+struct CpuBackend final : Backend {
+  constexpr CpuBackend() : Backend(false, 1) {}
 
-  std::vector<std::unique_ptr<const Instruction>> instructions;
-  std::vector<Description> descriptions;
-  std::int64_t workspace_bytes = 0;
-  bool flushes = settings().flush_subnormals;
+  RunContext context() const override { return {.allocator = &thread_workspaces}; }
+
+  passes::Target target() const override { return {.walks_rows = true}; }
+  PlanOptions plan_options() const override { return {.separate = settings().guard_pages.has_value()}; }
+  Built lower(const Planned& planned) const override { return lower_tasks(planned); }
+
+  std::byte* allocate(std::int64_t bytes) const override { return acquire_block(bytes); }
+  void deallocate(std::byte* block, std::int64_t bytes) const noexcept override { recycle_block(block, bytes); }
+  void upload(std::byte* to, const std::byte* from, std::int64_t bytes) const override { copy(to, from, bytes); }
+  void download(std::byte* to, const std::byte* from, std::int64_t bytes) const override { copy(to, from, bytes); }
+  void copy(std::byte* to, const std::byte* from, std::int64_t bytes) const override {
+    std::memcpy(to, from, static_cast<std::size_t>(bytes));
+  }
+  void zero(std::byte* to, std::int64_t bytes) const override { std::memset(to, 0, static_cast<std::size_t>(bytes)); }
 };
 
-std::unique_ptr<Instruction> instruction_for(const Context& context, const Task& task) {
-  if (is_collective(task.op)) return collective_instruction(context, task.anchor);
-  if (!task.loop) return host_instruction(context, task.anchor);
-  if (task.op == ir::Op::Matmul) return matmul_instruction(context, task.anchor, *task.loop);
-  if (is_region(task.op)) return attention_instruction(context, task.anchor, *task.loop);
-  return loop_instruction(context, *task.loop);
-}
-
-std::unique_ptr<Instruction> instruction_for(const Context& context, std::span<const Task> wave) {
-  if (wave.size() == 1) return instruction_for(context, wave[0]);
-  std::vector<std::unique_ptr<Instruction>> members;
-  for (const Task& task : wave) members.push_back(instruction_for(context, task));
-  return wave_instruction(std::move(members));
-}
+constexpr CpuBackend the_cpu;
 
 }  // namespace
 
-Built build(ir::Program&& program, passes::PassMask disabled) {
-  const ir::Program optimised = passes::optimise(std::move(program), disabled);
-  codegen::Schedule schedule = passes::schedule(optimised, disabled);
-  const std::vector<codegen::Chain> chains = passes::chains(optimised, schedule, disabled);
-  std::vector<Task> tasks = tasks_of(optimised, schedule);
-  fuse_flat_updates(optimised, schedule, chains, tasks);
-  const std::optional<GuardedEnd> guarded = settings().guard_pages;
-  MemoryPlan plan = plan_memory(optimised, schedule, tasks, {.separate = guarded.has_value(), .chains = chains});
-
-  KernelBatch kernels;
-  const Context context{.program = optimised, .schedule = schedule, .places = plan.places, .kernels = kernels};
-  auto executable = std::make_unique<CpuExecutable>();
-  executable->descriptions.reserve(tasks.size() + plan.late_copies.size());
-  auto chain = chains.begin();
-  for (int i = 0; i < std::ssize(tasks);) {
-    if (std::ranges::binary_search(plan.idle_tasks, i)) {
-      ++i;
-      continue;
-    }
-    const bool chained = chain != chains.end() && chain->first == i;
-    const std::span<const Task> rest = std::span(tasks).subspan(i);
-    const std::span<const Task> own = chained ? rest.first(chain->count) : first_wave(rest);
-    executable->instructions.push_back(chained ? chain_instruction(context, *chain++, own)
-                                               : instruction_for(context, own));
-    Description& description =
-        executable->descriptions.emplace_back(optimised, schedule, *own[0].group, kernels.take_latest());
-    for (const Task& task : own.subspan(1)) description.append({optimised, schedule, *task.group});
-    i += static_cast<int>(own.size());
-  }
-  for (const LateCopy& copy : plan.late_copies) {
-    executable->instructions.push_back(std::make_unique<CopyInstruction>(copy));
-    executable->descriptions.emplace_back(copy.bytes);
-  }
-  const KernelBatch::Outcome outcome = kernels.load();
-
-  const std::int64_t launches = std::ranges::count(tasks, false, &Task::joins_previous);
-  const CoreReport report{.instructions = launches + std::ssize(plan.late_copies) - std::ssize(plan.idle_tasks),
-                          .matmuls = count_matmuls(tasks),
-                          .workspace_bytes = plan.workspace_bytes,
-                          .bytes = outcome.code_bytes,
-                          .kernels_compiled = outcome.compiled,
-                          .kernels_loaded = outcome.loaded};
-  executable->workspace_bytes = plan.workspace_bytes;
-  return {.executable =
-              guarded ? with_guard_pages(std::move(executable), optimised, plan, *guarded) : std::move(executable),
-          .result_bytes = std::move(plan.result_bytes),
-          .outputs = std::move(plan.outputs),
-          .report = report};
-}
+constinit const Backend& backend = the_cpu;
 
 }  // namespace warmfuse::exec::cpu

@@ -20,7 +20,7 @@ std::int64_t offset_of(std::int64_t index, const Shape& dims, const Shape& strid
 }
 
 BoundLoop::BoundLoop(const Context& context, const codegen::Loop& loop)
-    : code_(context.kernels.request(loop.kernel)), dims_(loop.dims), stashes_(stage(loop.kernel).stash_count) {
+    : code_(request(context.kernels, loop.kernel)), dims_(loop.dims), stashes_(stage(loop.kernel).stash_count) {
   if (loop.bindings.size() > std::tuple_size_v<Args>) internal_error("a kernel has {} operands", loop.bindings.size());
   operands_.reserve(loop.bindings.size());
   for (std::size_t i = 0; i < loop.bindings.size(); ++i) {

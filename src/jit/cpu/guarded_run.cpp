@@ -6,6 +6,7 @@
 #include "ir/layout.h"
 #include "jit/cpu/exchange_instruction.h"
 #include "jit/guarded_block.h"
+#include "support/function_ref.h"
 
 namespace warmfuse::exec::cpu {
 namespace {
@@ -19,15 +20,25 @@ struct GuardedSlot {
 };
 
 struct GuardedExecutable final : Executable {
-  RunNumber run(std::span<Address> frame, std::span<const Bits> scalars) const override {
+  RunNumber run(std::span<Address> frame, std::span<const Bits> scalars, const RunContext& context) const override {
     const GuardedBlock table(std::ssize(std::as_bytes(scalars)), end);
     std::ranges::copy(std::as_bytes(scalars), table.data());
     table.make_read_only();
+    on_guarded_copies(frame, [&](std::span<Address> guarded) {
+      inner->run(guarded, {reinterpret_cast<const Bits*>(table.data()), scalars.size()}, context);
+    });
+    return 0;
+  }
 
+  void execute(Frame frame, const RunContext& context) const override {
+    on_guarded_copies(frame, [&](Frame guarded) { inner->execute(guarded, context); });
+  }
+
+  void on_guarded_copies(Frame frame, FunctionRef<void(std::span<Address>)> body) const {
     const std::span<const Address> originals = frame.subspan(first_input_slot);
     const auto original = [&](std::size_t i) { return pointer_to<std::byte>(originals[i] - slots[i].before); };
     std::deque<GuardedBlock> blocks;
-    std::vector<Address> guarded(first_input_slot);
+    std::vector<Address> guarded(frame.begin(), frame.begin() + first_input_slot);
     for (std::size_t i = 0; i < slots.size(); ++i) {
       const GuardedBlock& block = blocks.emplace_back(slots[i].bytes, end);
       if (slots[i].is_input) std::copy_n(original(i), block.size(), block.data());
@@ -40,14 +51,13 @@ struct GuardedExecutable final : Executable {
       }
     };
     try {
-      inner->run(guarded, {reinterpret_cast<const Bits*>(table.data()), scalars.size()});
+      body(guarded);
     } catch (...) {
       finish_exchanges();  // They use the blocks.
       copy_back();         // Or an update that came too soon would be hidden.
       throw;
     }
     copy_back();
-    return 0;
   }
 
   std::unique_ptr<const Executable> inner;

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "jit/executable.h"
+#include "jit/memory_plan.h"
 #include "support/settings.h"
 
 namespace warmfuse::exec::cpu {

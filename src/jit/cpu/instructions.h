@@ -6,16 +6,16 @@
 
 #include "codegen/chain.h"
 #include "codegen/cpu/matmul_engine.h"
-#include "codegen/lower.h"
+#include "codegen/task.h"
 #include "jit/cpu/kernel_cache.h"
 #include "jit/cpu/lookahead.h"
 #include "jit/instruction.h"
-#include "jit/task.h"
 
 namespace warmfuse::exec::cpu {
 
 class ChainScope;
 
+using codegen::Task;
 using codegen::cpu::MatmulEngine;
 
 /// How this processor multiplies matrices of `dtype`.

@@ -46,14 +46,10 @@ std::int64_t effort_of(const codegen::cpu::Kernel& kernel) {
 
 }  // namespace
 
-KernelBatch::KernelBatch() {
+KernelHandle request(KernelBatch& batch, const codegen::cpu::Kernel& kernel) {
   static const cache::Key toolchain = toolchain_key(host_target());
-  toolchain_ = toolchain;
-}
-
-KernelHandle KernelBatch::request(const codegen::cpu::Kernel& kernel) {
-  const cache::Key key = key_of(kernel, toolchain_);
-  return request(key, [&] {
+  const cache::Key key = key_of(kernel, toolchain);
+  return batch.request(key, [&] {
     const auto compile = [kernel] {
       if (log_enabled(Topic::Kernels, LogLevel::Debug)) log_lines(Topic::Kernels, codegen::cpu::to_string(kernel));
       return codegen::cpu::compile(kernel, host_target());

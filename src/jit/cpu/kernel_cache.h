@@ -5,16 +5,7 @@
 
 namespace warmfuse::exec::cpu {
 
-/// A batch whose kernels LLVM compiles for this machine.
-class KernelBatch : public exec::KernelBatch {
- public:
-  KernelBatch();
-
-  using exec::KernelBatch::request;
-  KernelHandle request(const codegen::cpu::Kernel& kernel);
-
- private:
-  cache::Key toolchain_;
-};
+/// Adds a kernel that LLVM compiles for this machine.
+KernelHandle request(KernelBatch& batch, const codegen::cpu::Kernel& kernel);
 
 }  // namespace warmfuse::exec::cpu

@@ -34,7 +34,7 @@ Matrix Stack::at(Frame frame, std::int64_t batch) const {
 }
 
 Packer::Packer(KernelBatch& kernels, const PackKernel& kernel)
-    : code_(kernels.request(kernel)),
+    : code_(request(kernels, kernel)),
       lane_bytes_(size_of(ir::widened(kernel.dtype))),
       element_bytes_(kernel.paired ? size_of(kernel.dtype) : lane_bytes_),
       width_(kernel.width),
@@ -78,7 +78,7 @@ Matrix Packer::pack_plainly(const Matrix& source, std::int64_t rows, std::int64_
 }
 
 Multiplier::Multiplier(KernelBatch& kernels, const MatmulEngine& engine, DType dtype, std::int64_t columns)
-    : code_(kernels.request(engine.tile(columns))), tile_rows_(engine.tile_rows), lane_bytes_(size_of(engine.sums)) {
+    : code_(request(kernels, engine.tile(columns))), tile_rows_(engine.tile_rows), lane_bytes_(size_of(engine.sums)) {
   if (dtype != engine.factors) widen_.emplace(kernels, engine.pack_b(dtype, columns, false));
 }
 

@@ -1,85 +1,85 @@
-#include "jit/cuda/backend.h"
+#include "jit/backend.h"
 
-#include <algorithm>
+#include <array>
+#include <limits>
+#include <utility>
 
-#include "jit/cuda/compiler.h"
 #include "jit/cuda/executable.h"
-#include "jit/cuda/lowering.h"
-#include "jit/waves.h"
-#include "passes/passes.h"
+#include "jit/cuda/gpu.h"
 #include "support/log.h"
 #include "support/settings.h"
+#include "support/trace.h"
 
 namespace warmfuse::exec::cuda {
 namespace {
 
-using ir::Op;
+/// Queues all its work on the GPU's one stream, in order. Its blocks are aligned to 256 bytes.
+class CudaBackend final : public Backend {
+ public:
+  constexpr explicit CudaBackend(int index) : Backend(true, gpu_input_alignment), index_(index) {}
 
-void lower_wave(Lowering& lowering, std::span<const Task> wave) {
-  const Task& task = wave.front();
-  if (is_collective(task.op)) return lower_collective(lowering, task.anchor);
-  if (!task.loop) return lower_serial(lowering, task.anchor);
-  if (task.op == Op::Matmul) return lower_matmul(lowering, task.anchor, *task.loop);
-  if (is_region(task.op)) return lower_attention(lowering, task.anchor);
-  std::vector<PlacedLoop> loops;
-  for (const Task& each : wave) loops.push_back(lowering.place(*each.loop));
-  lower_loops(lowering, loops);
-}
+  RunContext context() const override { return gpu().run_context(); }
 
-std::vector<Stretch> lower_all(Lowering& lowering, std::span<const Task> tasks, const MemoryPlan& plan) {
-  std::vector<Stretch> stretches;
-  while (!tasks.empty()) {
-    const std::span<const Task> wave = first_wave(tasks);
-    tasks = tasks.subspan(wave.size());
-    lower_wave(lowering, wave);
-    lowering.end_task();
-    Stretch& stretch = stretches.emplace_back(Stretch{.end = lowering.launches.size(), .tasks = {}});
-    stretch.role = lowering.program[wave.front().group->nodes.front()].origin.role;
-    for (const Task& task : wave)
-      stretch.tasks.emplace_back(lowering.program, lowering.schedule, *task.group, lowering.kernels.take_latest());
+  passes::Target target() const override {
+    const auto fits_regions = [this](const ir::Program& program) {
+      if (attention_fits(gpu(), program)) return true;
+      log(Topic::Cuda, "attention's heads are too wide for this GPU's shared memory, so it runs unfused");
+      return false;
+    };
+    return {.walks_rows = false, .fits_regions = fits_regions};
   }
-  if (plan.late_copies.empty()) return stretches;
-  std::vector<Move> moves;
-  std::int64_t bytes = 0;
-  for (const LateCopy& copy : plan.late_copies) {
-    moves.push_back({.to = copy.to, .from = copy.from, .bytes = copy.bytes});
-    bytes += copy.bytes;
+  PlanOptions plan_options() const override {
+    return {.alignment = 256, .gated = true, .separate = settings().cuda_sync};
   }
-  const KernelHandle relay = request(lowering.kernels, lowering.gpu, codegen::cuda::FixedSpec());
-  std::ranges::move(relay_launches(relay, moves, lowering.gpu.failure()), std::back_inserter(lowering.launches));
-  stretches.emplace_back(Stretch{.end = lowering.launches.size(), .tasks = {}}).tasks.emplace_back(bytes);
-  return stretches;
-}
+  Built lower(const Planned& planned) const override { return lower_tasks(gpu(), planned); }
+
+  std::byte* allocate(std::int64_t bytes) const override { return pointer_to<std::byte>(gpu().allocate(bytes)); }
+  void deallocate(std::byte* block, std::int64_t bytes) const noexcept override {
+    if (Gpu* const open = Gpu::if_open(Device::cuda(index_))) open->deallocate(address_of(block), bytes);
+  }
+  void upload(std::byte* to, const std::byte* from, std::int64_t bytes) const override {
+    trace::Span span(trace::Category::Transfer, "copy to the GPU");
+    if (span) span.args().add("bytes", bytes);
+    const Gpu::Use use(gpu());
+    gpu().upload(address_of(to), from, bytes);
+  }
+  void download(std::byte* to, const std::byte* from, std::int64_t bytes) const override {
+    const Gpu::Use use(gpu());
+    gpu().download(to, address_of(from), bytes);
+  }
+  void copy(std::byte* to, const std::byte* from, std::int64_t bytes) const override {
+    const Gpu::Use use(gpu());
+    copy_on(gpu().stream(), address_of(to), address_of(from), bytes);
+  }
+  void zero(std::byte* to, std::int64_t bytes) const override {
+    const Gpu::Use use(gpu());
+    zero_on(gpu().stream(), address_of(to), bytes);
+  }
+
+  void synchronize() const override { download(nullptr, nullptr, 0); }
+  bool is_void(RunNumber run) const override { return gpu().is_void(run); }
+  std::unique_lock<std::recursive_mutex> hold() const override { return std::unique_lock(gpu().mutex()); }
+  RunNumber next_run() const override {
+    const Gpu::Use use(gpu());
+    return gpu().begin_run(false);
+  }
+
+ private:
+  Gpu& gpu() const { return Gpu::of(Device::cuda(index_)); }
+
+  int index_;
+};
+
+constexpr auto backends = []<int... Index>(std::integer_sequence<int, Index...>) {
+  return std::array<CudaBackend, sizeof...(Index)>{CudaBackend(Index)...};
+}(std::make_integer_sequence<int, std::numeric_limits<std::int8_t>::max() + 1>());
 
 }  // namespace
 
-Built build(Device device, ir::Program&& program, passes::PassMask disabled) {
-  Gpu& gpu = Gpu::of(device);
-  if (!attention_fits(gpu, program)) {
-    log(Topic::Cuda, "attention's heads are too wide for this GPU's shared memory, so it runs unfused");
-    program = passes::expand_regions(program);
-  }
-  const ir::Program optimised = passes::optimise(std::move(program), disabled);
-  const codegen::Schedule schedule = passes::schedule(optimised, disabled);
-  std::vector<Task> tasks = tasks_of(optimised, schedule);
-  form_waves(optimised, schedule, tasks);
-  MemoryPlan plan =
-      plan_memory(optimised, schedule, tasks, {.alignment = 256, .gated = true, .separate = settings().cuda_sync});
+const Backend& backend(Device device) { return backends[device.index()]; }
 
-  Lowering lowering(gpu, optimised, schedule, plan);
-  std::vector<Stretch> stretches = lower_all(lowering, tasks, plan);
-  CoreReport report{.instructions = std::ssize(tasks) + std::ssize(plan.late_copies),
-                    .matmuls = count_matmuls(tasks),
-                    .workspace_bytes = lowering.workspace_bytes()};
-  auto executable = make_executable(lowering, plan, std::move(stretches));
-  const KernelBatch::Outcome outcome = lowering.kernels.load();
-  report.bytes = outcome.code_bytes;
-  report.kernels_compiled = outcome.compiled;
-  report.kernels_loaded = outcome.loaded;
-  return {.executable = std::move(executable),
-          .result_bytes = std::move(plan.result_bytes),
-          .outputs = std::move(plan.outputs),
-          .report = report};
+void release_idle_memory() {
+  for (Gpu* const gpu : Gpu::all_open()) gpu->release_idle_memory();
 }
 
 }  // namespace warmfuse::exec::cuda

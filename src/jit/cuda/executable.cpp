@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "jit/cuda/backend.h"
 #include "jit/cuda/compiler.h"
 #include "jit/cuda/graphs.h"
 #include "jit/cuda/timeline.h"
@@ -19,11 +18,11 @@ constexpr std::size_t least_graph_launches = 4;
 
 class CudaExecutable final : public Executable {
  public:
-  CudaExecutable(Lowering& lowering, MemoryPlan& plan, std::vector<Stretch> stretches)
+  CudaExecutable(Lowering& lowering, const MemoryPlan& plan, std::vector<Stretch> stretches)
       : gpu_(lowering.gpu),
         launches_(std::move(lowering.launches)),
         stretches_(std::move(stretches)),
-        temporary_bytes_(std::move(plan.temporary_bytes)),
+        temporary_bytes_(plan.temporary_bytes),
         workspace_bytes_(lowering.workspace_bytes()),
         bytes_before_workspace_(lowering.bytes_before_workspace()) {
     std::int64_t scalars = 0;
@@ -44,26 +43,37 @@ class CudaExecutable final : public Executable {
     if (graphs_ || device_table_.size() != 0) relay_ = request(lowering.kernels, gpu_, codegen::cuda::FixedSpec());
   }
 
-  RunNumber run(std::span<Address> frame, std::span<const Bits> scalars) const override {
+  RunNumber run(std::span<Address> frame, std::span<const Bits> scalars, const RunContext& context) const override {
     if (launches_.empty()) return 0;
     const trace::Span span(trace::Category::Launch, "launch");
     const Gpu::Use use(gpu_);
     frame[zero_slot] = 0;
     frame[scalars_slot] = address_of(device_table_.data()) - run_number_place.offset;
-    if (settings().cuda_sync) return run_in_step(frame, scalars);
+    if (settings().cuda_sync) return run_in_step(frame, scalars, context);
     if (graphs_) graphs_->watch(frame);
-    frame[workspace_slot] = workspace_bytes_ == 0 ? 0 : gpu_.workspace(workspace_bytes_) + bytes_before_workspace_;
+    frame[workspace_slot] =
+        workspace_bytes_ == 0 ? 0 : context.allocator->workspace(workspace_bytes_) + bytes_before_workspace_;
 
     // A trace needs an event after each instruction, which a graph has no place for.
-    std::optional<Graphs::Replay> replay = graphs_ && !span ? graphs_->find(frame, launches_) : std::nullopt;
-    const RunNumber number = begin(frame, scalars, replay ? std::move(replay->before) : std::vector<Move>());
+    std::optional<Graphs::Replay> replay = graphs_ && !span ? graphs_->find(frame, context, launches_) : std::nullopt;
+    const RunNumber number = begin(frame, scalars, context, replay ? std::move(replay->before) : std::vector<Move>());
     if (!replay) {
-      launch_each(frame);
+      launch_each(frame, context);
       return number;
     }
-    check(driver().cuGraphLaunch(replay->graph, gpu_.stream()), "launching a graph");
-    relay(frame, replay->after);
+    check(driver().cuGraphLaunch(replay->graph, stream_of(context)), "launching a graph");
+    relay(frame, context, replay->after);
     return number;
+  }
+
+  void execute(Frame given, const RunContext& context) const override {
+    std::vector<Address> frame(given.begin(), given.end());
+    frame[workspace_slot] += bytes_before_workspace_;
+    std::vector<Buffer> temporaries;  // Only under WARMFUSE_CUDA_SYNC, which captures nothing.
+    temporaries.reserve(temporary_bytes_.size());
+    for (const std::int64_t bytes : temporary_bytes_)
+      frame.push_back(address_of(temporaries.emplace_back(bytes, gpu_.device).data()));
+    launch_each(frame, context);
   }
 
  private:
@@ -79,13 +89,14 @@ class CudaExecutable final : public Executable {
     return slots;
   }
 
-  void relay(Frame frame, std::span<const Move> moves) const {
-    for (const auto& launch : relay_launches(relay_, moves)) launch->enqueue(frame, gpu_.stream());
+  void relay(Frame frame, const RunContext& context, std::span<const Move> moves) const {
+    for (const auto& launch : relay_launches(relay_, moves)) launch->enqueue(frame, context);
   }
 
   /// Makes `moves`, and with them stores the scalars that differ from the last run's. They travel by value, outside any
   /// graph, so each run has its own random keys and rates.
-  RunNumber begin(Frame frame, std::span<const Bits> scalars, std::vector<Move> moves) const {
+  RunNumber begin(Frame frame, std::span<const Bits> scalars, const RunContext& context,
+                  std::vector<Move> moves) const {
     const RunNumber number = gpu_.begin_run(may_fail_);
     for (std::size_t i = 0; i < table_.size(); ++i) {
       const Bits value = i > 0 ? scalars[i - 1] : may_fail_ ? number : 0;
@@ -93,19 +104,19 @@ class CudaExecutable final : public Executable {
       moves.push_back({.to = run_number_place + 8 * static_cast<std::int64_t>(i),
                        .from = {zero_slot, static_cast<Address>(value)}});
     }
-    relay(frame, moves);
+    relay(frame, context, moves);
     return number;
   }
 
-  void launch_each(Frame frame) const {
+  void launch_each(Frame frame, const RunContext& context) const {
     std::optional<RunTimer> timer;
-    if (trace::enabled()) timer.emplace(gpu_);
+    if (trace::enabled() && context.stream != gpu_.capture_stream()) timer.emplace(gpu_, stream_of(context));
     std::size_t next = 0;
     for (const Stretch& stretch : stretches_) {
       for (; next < stretch.end; ++next) {
-        launches_[next]->enqueue(frame, gpu_.stream());
+        launches_[next]->enqueue(frame, context);
         if (settings().cuda_sync)
-          check(driver().cuStreamSynchronize(gpu_.stream()), "running " + launches_[next]->name());
+          check(driver().cuStreamSynchronize(stream_of(context)), "running " + launches_[next]->name());
       }
       if (timer) describe(stretch, *timer);
     }
@@ -130,17 +141,12 @@ class CudaExecutable final : public Executable {
   }
 
   /// For WARMFUSE_CUDA_SYNC: a stray access leaves its allocation, and a failure shows before the call returns.
-  RunNumber run_in_step(Frame given, std::span<const Bits> scalars) const {
-    std::vector<Address> frame(given.begin(), given.end());
-    std::vector<Buffer> buffers;
-    const auto allocate = [&](std::int64_t bytes) {
-      return address_of(buffers.emplace_back(bytes, gpu_.device).data());
-    };
-    frame[workspace_slot] = allocate(workspace_bytes_) + bytes_before_workspace_;
-    for (const std::int64_t bytes : temporary_bytes_) frame.push_back(allocate(bytes));
-    const RunNumber number = begin(frame, scalars, {});
-    launch_each(frame);
-    synchronize(gpu_.device);
+  RunNumber run_in_step(std::span<Address> frame, std::span<const Bits> scalars, const RunContext& context) const {
+    const Buffer workspace(workspace_bytes_, gpu_.device);
+    frame[workspace_slot] = address_of(workspace.data());
+    const RunNumber number = begin(frame, scalars, context, {});
+    execute(frame, context);
+    backend_of(gpu_.device).synchronize();
     return number;
   }
 
@@ -162,7 +168,8 @@ class CudaExecutable final : public Executable {
 
 }  // namespace
 
-std::unique_ptr<Executable> make_executable(Lowering& lowering, MemoryPlan& plan, std::vector<Stretch> stretches) {
+std::unique_ptr<Executable> make_executable(Lowering& lowering, const MemoryPlan& plan,
+                                            std::vector<Stretch> stretches) {
   return std::make_unique<CudaExecutable>(lowering, plan, std::move(stretches));
 }
 

@@ -16,7 +16,10 @@ struct Stretch {
   ir::Role role = ir::Role::Optimizer;
 };
 
+/// Launches for each task or wave, and for the late copies.
+Built lower_tasks(Gpu& gpu, const Planned& planned);
+
 /// Takes the launches of `lowering`, to queue them one by one or as a graph. It may request one more kernel.
-std::unique_ptr<Executable> make_executable(Lowering& lowering, MemoryPlan& plan, std::vector<Stretch> stretches);
+std::unique_ptr<Executable> make_executable(Lowering& lowering, const MemoryPlan& plan, std::vector<Stretch> stretches);
 
 }  // namespace warmfuse::exec::cuda

@@ -202,7 +202,7 @@ bool Gemm::passes_trial(Gpu& gpu) const {
   if (trial.bias) relocate(*trial.bias, std::max(trial.rows, trial.columns) * size_of(trial.d.dtype));
   std::array<Address, first_input_slot> frame{};
   frame[workspace_slot] = gpu.workspace(bytes);
-  gpu.fill(frame[workspace_slot], 0, bytes);
+  zero_on(gpu.stream(), frame[workspace_slot], bytes);
   const auto address = [&](const Matrix& matrix, std::int64_t row) {
     return matrix.place.in(frame) + row * (matrix.transposed ? 1 : matrix.stride) * size_of(matrix.dtype);
   };
@@ -256,8 +256,8 @@ cublasStatus_t Gemm::call(const GemmProblem& places, Frame frame, CUstream strea
       plan.d.get(), &plan.algorithm, pointer_to<void>(plan.library.workspace), plan.library.workspace_bytes, stream);
 }
 
-void Gemm::enqueue(Frame frame, CUstream stream) const {
-  const cublasStatus_t status = call(problem_, frame, stream);
+void Gemm::enqueue(Frame frame, const RunContext& context) const {
+  const cublasStatus_t status = call(problem_, frame, stream_of(context));
   if (status != CUBLAS_STATUS_SUCCESS) check(status, "running " + name());
 }
 

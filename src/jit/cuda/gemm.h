@@ -44,7 +44,7 @@ class Gemm final : public Launch {
   /// Becomes the same call as `other`.
   void replace_with(Gemm&& other);
 
-  void enqueue(Frame frame, CUstream stream) const override;
+  void enqueue(Frame frame, const RunContext& context) const override;
   std::string name() const override;
 
  private:

@@ -61,6 +61,17 @@ GpuProperties properties_of(int ordinal) {
           .most_shared_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)};
 }
 
+void copy_on(CUstream stream, Address to, Address from, std::int64_t bytes) {
+  check(driver().cuMemcpyDtoDAsync(static_cast<CUdeviceptr>(to), static_cast<CUdeviceptr>(from),
+                                   static_cast<std::size_t>(bytes), stream),
+        "copying on the GPU");
+}
+
+void zero_on(CUstream stream, Address to, std::int64_t bytes) {
+  check(driver().cuMemsetD8Async(static_cast<CUdeviceptr>(to), 0, static_cast<std::size_t>(bytes), stream),
+        "filling memory");
+}
+
 Gpu* Gpu::if_open(Device device) { return forked ? nullptr : opened[device.index()].load(); }
 
 std::vector<Gpu*> Gpu::all_open() {
@@ -94,7 +105,7 @@ Gpu::Gpu(Device which)
       staging_(stream_),
       failure_(pool_.acquire(sizeof(Failure))) {
   const CurrentContext current(context_);
-  fill(failure_, 0, sizeof(Failure));
+  zero_on(stream_, failure_, sizeof(Failure));
   mirror_spans_to_nvtx();
 }
 
@@ -133,11 +144,6 @@ void Gpu::release_workspace() {
   if (workspace_ != 0) pool_.discard(std::exchange(workspace_, 0), std::exchange(workspace_bytes_, 0));
 }
 
-void Gpu::fill(Address to, std::uint8_t value, std::int64_t bytes) {
-  check(driver().cuMemsetD8Async(static_cast<CUdeviceptr>(to), value, static_cast<std::size_t>(bytes), stream_),
-        "filling memory");
-}
-
 RunNumber Gpu::begin_run(bool may_fail) {
   unverified_ = unverified_ || may_fail;
   return ++last_run_;
@@ -152,7 +158,7 @@ void Gpu::download(std::byte* to, Address from, std::int64_t bytes) {
   if (failure.run == 0) return;
   void_runs_.emplace_back(failure.run, last_run_);
   any_void_ = true;
-  fill(failure_, 0, sizeof(Failure));
+  zero_on(stream_, failure_, sizeof(Failure));
   try {
     ir::check_element({.op = ir::Op::Check, .attrs = Shape(failure.attrs)}, failure.value);
   } catch (const Error& error) {

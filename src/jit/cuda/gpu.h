@@ -8,7 +8,7 @@
 #include "jit/cuda/libraries.h"
 #include "jit/cuda/pool.h"
 #include "jit/cuda/staging.h"
-#include "jit/memory.h"
+#include "jit/executable.h"
 
 namespace warmfuse::exec::cuda {
 
@@ -19,8 +19,13 @@ struct GpuProperties {
 };
 GpuProperties properties_of(int ordinal);
 
+inline CUstream stream_of(const RunContext& context) { return static_cast<CUstream>(context.stream); }
+// These need their GPU's context to be current.
+void copy_on(CUstream stream, Address to, Address from, std::int64_t bytes);
+void zero_on(CUstream stream, Address to, std::int64_t bytes);
+
 /// What the process holds of one GPU. It lives to the end, so that tensors in statics may be freed at any time.
-class Gpu {
+class Gpu final : public Allocator {
  public:
   /// Opens it at first use. Throws an Error that says why if it cannot be used.
   static Gpu& of(Device device);
@@ -46,8 +51,8 @@ class Gpu {
   CUstream stream() const { return stream_; }
   /// Graphs are captured here, so that an error cannot leave the real stream capturing.
   CUstream capture_stream() const { return capture_stream_; }
-  /// The address of its `codegen::cuda::Failure`.
-  Address failure() const { return failure_; }
+  /// Its error word is a `codegen::cuda::Failure`.
+  RunContext run_context() { return {.stream = stream_, .allocator = this, .error_word = failure_}; }
   bool is_void(RunNumber run);
   Address allocate(std::int64_t bytes);
   void deallocate(Address block, std::int64_t bytes);
@@ -56,14 +61,13 @@ class Gpu {
   // The rest need a `Use`.
 
   /// One block that all cores share, since they run in turn. Growing it loses its contents, and so may any allocation.
-  Address workspace(std::int64_t bytes);
+  Address workspace(std::int64_t bytes) override;
 
   void upload(Address to, const std::byte* from, std::int64_t bytes) { staging_.upload(to, from, bytes); }
   /// Waits for the stream. If a check has failed, it voids every run from that one on, and throws the check's Error.
   void download(std::byte* to, Address from, std::int64_t bytes);
   /// The same, leaving any failure for later.
   void peek(std::byte* to, Address from, std::int64_t bytes) { staging_.download({to, from, bytes}, {}); }
-  void fill(Address to, std::uint8_t value, std::int64_t bytes);
   RunNumber begin_run(bool may_fail);
 
  private:

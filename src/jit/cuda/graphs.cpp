@@ -42,7 +42,7 @@ void Graphs::watch(Frame frame) {
   }
 }
 
-std::optional<Graphs::Replay> Graphs::find(Frame frame, const Launches& launches) {
+std::optional<Graphs::Replay> Graphs::find(Frame frame, const RunContext& context, const Launches& launches) {
   if (refused_) return std::nullopt;
   credit_ = std::min(credit_ + 1, most_credit);
   Replay replay;
@@ -56,6 +56,7 @@ std::optional<Graphs::Replay> Graphs::find(Frame frame, const Launches& launches
     slot.is_result ? replay.after.push_back({outer, inner, slot.bytes})
                    : replay.before.push_back({inner, outer, slot.bytes});
   }
+  fixed.push_back(context.error_word);  // It is frozen too.
   const auto entry = std::ranges::find(entries_, fixed, &Entry::frame);
   if (entry == entries_.end()) {
     entries_.push_front({.frame = std::move(fixed), .graph = {}});
@@ -67,7 +68,7 @@ std::optional<Graphs::Replay> Graphs::find(Frame frame, const Launches& launches
     if (credit_ < capture_cost) return std::nullopt;
     credit_ -= capture_cost;
     try {
-      entries_[0].graph = capture(fixed, launches);
+      entries_[0].graph = capture(fixed, context, launches);
     } catch (const Error& error) {
       give_up(error.what());
       return std::nullopt;
@@ -85,13 +86,14 @@ void Graphs::give_up(std::string_view cause) {
   watches_.clear();
 }
 
-std::shared_ptr<CUgraphExec_st> Graphs::capture(Frame frame, const Launches& launches) const {
+std::shared_ptr<CUgraphExec_st> Graphs::capture(Frame frame, RunContext context, const Launches& launches) const {
   constexpr std::string_view doing = "capturing a graph";
   CUstream stream = gpu_.capture_stream();
+  context.stream = stream;
   check(driver().cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL), doing);
   std::exception_ptr failure;
   try {
-    for (const auto& launch : launches) launch->enqueue(frame, stream);
+    for (const auto& launch : launches) launch->enqueue(frame, context);
   } catch (...) {
     failure = std::current_exception();
   }
@@ -108,7 +110,7 @@ std::shared_ptr<CUgraphExec_st> Graphs::capture(Frame frame, const Launches& lau
   return {executable, [device = gpu_.device](CUgraphExec ended_graph) {
             const Gpu* const gpu = Gpu::if_open(device);
             if (gpu == nullptr) return;
-            const CurrentContext context(gpu->context());
+            const CurrentContext current(gpu->context());
             driver().cuGraphExecDestroy(ended_graph);
           }};
 }

@@ -33,7 +33,7 @@ class Graphs {
     std::vector<Move> after;
   };
   /// Empty while this frame is new: the launches must then be made one by one. The GPU must be in use.
-  std::optional<Replay> find(Frame frame, const Launches& launches);
+  std::optional<Replay> find(Frame frame, const RunContext& context, const Launches& launches);
 
  private:
   struct Watch {
@@ -48,7 +48,7 @@ class Graphs {
   };
 
   void give_up(std::string_view cause);
-  std::shared_ptr<CUgraphExec_st> capture(Frame frame, const Launches& launches) const;
+  std::shared_ptr<CUgraphExec_st> capture(Frame frame, RunContext context, const Launches& launches) const;
 
   Gpu& gpu_;
   std::vector<Watch> watches_;

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "jit/cuda/backend.h"
+#include "jit/backend.h"
 #include "jit/cuda/compiler.h"
 #include "jit/cuda/gpu.h"
 #include "support/error.h"

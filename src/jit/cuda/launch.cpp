@@ -15,18 +15,18 @@ KernelLaunch::KernelLaunch(KernelHandle code, const Geometry& geometry, Words wo
   }
 }
 
-void KernelLaunch::enqueue(Frame frame, CUstream stream) const {
+void KernelLaunch::enqueue(Frame frame, const RunContext& context) const {
   thread_local std::vector<std::int64_t> resolved;
-  words_.resolve(frame, resolved);
+  words_.resolve(frame, context, resolved);
   void* argument = resolved.data();
-  check(
-      driver().cuLaunchKernel(code_->as<CUfunction>(), static_cast<unsigned>(geometry_.blocks),
-                              static_cast<unsigned>(geometry_.block_rows), 1, static_cast<unsigned>(geometry_.threads),
-                              1, 1, static_cast<unsigned>(geometry_.shared_bytes), stream, &argument, nullptr),
-      "launching a kernel");
+  check(driver().cuLaunchKernel(code_->as<CUfunction>(), static_cast<unsigned>(geometry_.blocks),
+                                static_cast<unsigned>(geometry_.block_rows), 1,
+                                static_cast<unsigned>(geometry_.threads), 1, 1,
+                                static_cast<unsigned>(geometry_.shared_bytes), stream_of(context), &argument, nullptr),
+        "launching a kernel");
 }
 
-Launches relay_launches(const KernelHandle& relay, std::span<const Move> moves, Address gate) {
+Launches relay_launches(const KernelHandle& relay, std::span<const Move> moves, Place gate) {
   using codegen::cuda::relay_capacity;
   constexpr std::int64_t block_bytes = 4 * 16 * codegen::cuda::fixed_threads;
   Launches launches;

@@ -20,10 +20,13 @@ class Launch {
   virtual ~Launch() = default;
 
   /// Its GPU must be in use. It neither allocates there nor synchronises, so it can be captured.
-  virtual void enqueue(Frame frame, CUstream stream) const = 0;
+  virtual void enqueue(Frame frame, const RunContext& context) const = 0;
   virtual std::string name() const = 0;
 };
 using Launches = std::vector<std::unique_ptr<Launch>>;
+
+/// Stands, in a kernel's argument, for the error word of the run's context.
+inline constexpr Place error_word_place{-1, 0};
 
 /// A kernel's one argument: words, some of which are places.
 class Words {
@@ -39,9 +42,10 @@ class Words {
   /// Pads with zeros.
   void resize(std::size_t size) { values_.resize(size); }
 
-  void resolve(Frame frame, std::vector<std::int64_t>& resolved) const {
+  void resolve(Frame frame, const RunContext& context, std::vector<std::int64_t>& resolved) const {
     resolved = values_;
-    for (const auto& [word, slot] : slots_) resolved[word] += frame[slot];
+    for (const auto& [word, slot] : slots_)
+      resolved[word] += slot == error_word_place.slot ? context.error_word : frame[slot];
   }
 
  private:
@@ -60,7 +64,7 @@ class KernelLaunch final : public Launch {
  public:
   KernelLaunch(KernelHandle code, const Geometry& geometry, Words words);
 
-  void enqueue(Frame frame, CUstream stream) const override;
+  void enqueue(Frame frame, const RunContext& context) const override;
   std::string name() const override { return code_->name(); }
 
  private:
@@ -75,7 +79,7 @@ struct Move {
   Place from;
   std::int64_t bytes = 0;
 };
-/// Makes many moves in few launches of the relay kernel. `gate` is 0, or the address of a word that must be 0.
-Launches relay_launches(const KernelHandle& relay, std::span<const Move> moves, Address gate = 0);
+/// Makes many moves in few launches of the relay kernel. With a `gate`, only if the word there is 0.
+Launches relay_launches(const KernelHandle& relay, std::span<const Move> moves, Place gate = {});
 
 }  // namespace warmfuse::exec::cuda

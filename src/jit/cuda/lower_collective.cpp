@@ -14,8 +14,8 @@ class ExchangeLaunch final : public Launch {
     message_.signature += " on a GPU";
   }
 
-  void enqueue(Frame frame, CUstream /*stream*/) const override {
-    end = queue_exchange(gpu_, message_, from_.in(frame), to_.in(frame));
+  void enqueue(Frame frame, const RunContext& context) const override {
+    end = queue_exchange(gpu_, stream_of(context), message_, from_.in(frame), to_.in(frame));
   }
   std::string name() const override { return message_.signature; }
 
@@ -33,9 +33,9 @@ class AwaitLaunch final : public Launch {
  public:
   explicit AwaitLaunch(const ExchangeLaunch& exchange) : exchange_(exchange) {}
 
-  void enqueue(Frame /*frame*/, CUstream stream) const override {
+  void enqueue(Frame /*frame*/, const RunContext& context) const override {
     if (const ExchangeEvent end = std::move(exchange_.end))
-      check(driver().cuStreamWaitEvent(stream, end.get(), 0), "ordering streams");
+      check(driver().cuStreamWaitEvent(stream_of(context), end.get(), 0), "ordering streams");
   }
   std::string name() const override { return exchange_.name(); }
 

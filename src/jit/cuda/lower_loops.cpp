@@ -80,7 +80,7 @@ void add_loop(Lowering& lowering, const PlacedLoop& placed, const LoopForm& form
   std::vector<Place> places;
   for (const std::int64_t word : arguments_of(loop, form, grid)) places.push_back({zero_slot, word});
   places[LoopWords::first_block].offset = geometry.blocks;
-  places[LoopWords::gate].offset = lowering.gpu.failure();
+  places[LoopWords::gate] = error_word_place;
   const LoopWords layout(loop.kernel, form);
   for (std::size_t i = 0; i < bases.size(); ++i) {
     Place& address = places[layout.operands[i].address];

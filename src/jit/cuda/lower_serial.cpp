@@ -21,7 +21,7 @@ void lower_serial(Lowering& lowering, ir::Id id) {
   };
   if (node.op == ir::Op::Check) {
     Words words;
-    words.add(result).add(operand).add(count).add(lowering.gpu.failure()).add(run_number_place);
+    words.add(result).add(operand).add(count).add(error_word_place).add(run_number_place);
     for (const std::int64_t attr : node.attrs) words.add(attr);
     words.resize(9);
     return launch(FixedKind::Check, count, words);

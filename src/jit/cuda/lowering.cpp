@@ -15,13 +15,14 @@ int PlacedLoop::add_operand(DType dtype, Place place, const Shape& strides, bool
   return static_cast<int>(bases.size()) - 1;
 }
 
-Lowering::Lowering(Gpu& target, const ir::Program& optimised, const codegen::Schedule& groups, const MemoryPlan& memory)
+Lowering::Lowering(Gpu& target, const Planned& planned)
     : gpu(target),
-      program(optimised),
-      schedule(groups),
-      places_(memory.places),
-      first_result_slot_(first_input_slot + static_cast<int>(inputs_of(optimised).size())),
-      planned_bytes_(memory.workspace_bytes),
+      program(*planned.work.program),
+      schedule(planned.work.schedule),
+      kernels(planned.building.kernels),
+      places_(planned.plan.places),
+      first_result_slot_(first_input_slot + static_cast<int>(inputs_of(program).size())),
+      planned_bytes_(planned.plan.workspace_bytes),
       scratch_end_(planned_bytes_),
       workspace_bytes_(planned_bytes_) {}
 

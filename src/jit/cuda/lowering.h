@@ -3,8 +3,8 @@
 #include <optional>
 #include <unordered_map>
 
+#include "jit/build.h"
 #include "jit/cuda/launch.h"
-#include "jit/memory_plan.h"
 
 // From tasks to launches.
 namespace warmfuse::exec::cuda {
@@ -23,12 +23,12 @@ struct PlacedLoop {
 /// What is known while a core's launches are made.
 class Lowering {
  public:
-  Lowering(Gpu& target, const ir::Program& optimised, const codegen::Schedule& groups, const MemoryPlan& memory);
+  Lowering(Gpu& target, const Planned& planned);
 
   Gpu& gpu;
   const ir::Program& program;
   const codegen::Schedule& schedule;
-  KernelBatch kernels;
+  KernelBatch& kernels;
   Launches launches;
 
   /// A matmul of this core that has applied ReLU, by the node that holds its result.

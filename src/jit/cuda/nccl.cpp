@@ -195,21 +195,19 @@ const Link& link_for(Gpu& gpu, const ranks::Message& message) {
 
 }  // namespace
 
-ExchangeEvent queue_exchange(Gpu& gpu, const ranks::Message& message, Address from, Address to) {
+ExchangeEvent queue_exchange(Gpu& gpu, CUstream stream, const ranks::Message& message, Address from, Address to) {
   const bool sends = message.op == ir::Op::Send;
   Buffer copy;
   if (sends) {
     copy = Buffer(message.bytes(), gpu.device);
-    check(driver().cuMemcpyDtoDAsync(static_cast<CUdeviceptr>(address_of(copy.data())), static_cast<CUdeviceptr>(from),
-                                     static_cast<std::size_t>(message.bytes()), gpu.stream()),
-          "copying what is sent");
+    copy_on(stream, address_of(copy.data()), from, message.bytes());
     from = address_of(copy.data());
-    gpu.fill(to, 0, size_of(message.dtype));
+    zero_on(stream, to, size_of(message.dtype));
   }
   nccl();          // Before the other ranks count on this one.
   agree(message);  // NCCL itself would hang, or mix up the elements.
   const Link& link = link_for(gpu, message);
-  check(driver().cuStreamWaitEvent(link.stream, record_event(gpu, gpu.stream()).get(), 0), "ordering streams");
+  check(driver().cuStreamWaitEvent(link.stream, record_event(gpu, stream).get(), 0), "ordering streams");
   check_nccl(call_nccl(link, message, pointer_to<void>(from), pointer_to<void>(to)), message);
   const ExchangeEvent end = record_event(gpu, link.stream);
   if (message.group->size() > 1) {
@@ -232,7 +230,8 @@ bool has_exchanged() { return any_exchange; }
 
 namespace warmfuse::exec::cuda {
 
-ExchangeEvent queue_exchange(Gpu& /*gpu*/, const ranks::Message& message, Address /*from*/, Address /*to*/) {
+ExchangeEvent queue_exchange(Gpu& /*gpu*/, CUstream /*stream*/, const ranks::Message& message, Address /*from*/,
+                             Address /*to*/) {
   fail("{}: this warmfuse was built without the header of NCCL", describe(message));
 }
 

@@ -13,7 +13,7 @@ using ExchangeEvent = std::shared_ptr<CUevent_st>;
 /// Waits until the other ranks have asked for the same, and queues the exchange on a stream of its own, behind what
 /// the GPU's stream holds now. Returns the event of its end, or null for a send, which takes a copy. The GPU must be
 /// in use.
-ExchangeEvent queue_exchange(Gpu& gpu, const ranks::Message& message, Address from, Address to);
+ExchangeEvent queue_exchange(Gpu& gpu, CUstream stream, const ranks::Message& message, Address from, Address to);
 
 /// Whether this process has exchanged a GPU's memory with another.
 bool has_exchanged();

@@ -20,11 +20,11 @@ constexpr std::size_t most_pending_events = 16384;
 
 using Event = std::unique_ptr<CUevent_st, CUresult (*)(CUevent)>;
 
-Event record(const Gpu& gpu) {
+Event record(CUstream stream) {
   CUevent event = nullptr;
   check(driver().cuEventCreate(&event, CU_EVENT_DEFAULT), doing);
   Event owned(event, driver().cuEventDestroy);
-  check(driver().cuEventRecord(event, gpu.stream()), doing);
+  check(driver().cuEventRecord(event, stream), doing);
   return owned;
 }
 
@@ -66,7 +66,7 @@ void resolve(Gpu& gpu) {
   const Pending pending = std::exchange(pending_on(gpu.device), {});
   if (pending.runs.empty()) return;
   // An event that the host has just waited for ties the two clocks together.
-  const Event last = record(gpu);
+  const Event last = record(gpu.stream());
   check(driver().cuEventSynchronize(last.get()), doing);
   const trace::Time now = trace::now();
   const trace::Track track = trace::track(fmt::format("{} stream", gpu.device));
@@ -93,10 +93,10 @@ void resolve_all() {
 
 }  // namespace
 
-RunTimer::RunTimer(Gpu& gpu) : gpu_(gpu) {
+RunTimer::RunTimer(Gpu& gpu, CUstream stream) : gpu_(gpu), stream_(stream) {
   [[maybe_unused]] static const bool registered = (trace::before_finish(resolve_all), true);
   if (pending_on(gpu.device).events > most_pending_events) resolve(gpu);
-  run_ = std::make_unique<Run>(Run{.start = record(gpu)});
+  run_ = std::make_unique<Run>(Run{.start = record(stream)});
 }
 
 RunTimer::~RunTimer() {
@@ -106,7 +106,7 @@ RunTimer::~RunTimer() {
 }
 
 void RunTimer::lap(trace::Category category, std::string name, trace::Args args) {
-  run_->laps.push_back({record(gpu_), category, std::move(name), std::move(args)});
+  run_->laps.push_back({record(stream_), category, std::move(name), std::move(args)});
 }
 
 void mirror_spans_to_nvtx() {

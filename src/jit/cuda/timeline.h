@@ -13,7 +13,7 @@ namespace warmfuse::exec::cuda {
 /// Its GPU must be in use.
 class RunTimer {
  public:
-  explicit RunTimer(Gpu& gpu);
+  RunTimer(Gpu& gpu, CUstream stream);
   RunTimer(const RunTimer&) = delete;
   RunTimer& operator=(const RunTimer&) = delete;
   ~RunTimer();
@@ -25,6 +25,7 @@ class RunTimer {
 
  private:
   Gpu& gpu_;
+  CUstream stream_;
   std::unique_ptr<Run> run_;
 };
 

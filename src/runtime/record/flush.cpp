@@ -21,7 +21,8 @@ ir::PerNode<bool> behind_spent_nodes(Recording& r) {
 /// Whether an update can write a storage's new value where the old one is.
 bool is_updated(const Storage& storage) {
   // A GPU reports a failure when it is too late to keep the old buffer, so there every write is an update.
-  return (storage.pinned || (storage.array.device.is_cuda() && storage.array.buffer)) && storage.array.is_dense();
+  return (storage.pinned || (exec::backend_of(storage.array.device).queues_work && storage.array.buffer)) &&
+         storage.array.is_dense();
 }
 
 /// Makes each pending history that a tensor still has an output. Mostly that is its storage's value too.

@@ -3,7 +3,8 @@
 #include <atomic>
 #include <utility>
 
-#include "jit/cuda/backend.h"
+#include "jit/backend.h"
+#include "jit/executable.h"
 #include "runtime/record/recorder.h"
 #include "support/settings.h"
 
@@ -13,7 +14,7 @@ namespace {
 constinit thread_local std::optional<Device> scoped_default;
 
 Device checked(Device device) {
-  if (device.is_cuda()) exec::cuda::require(device);
+  exec::backend_of(device).context();  // Which throws if the device cannot be used.
   return device;
 }
 
@@ -35,9 +36,10 @@ DeviceScope::DeviceScope(Device device) : previous_(std::exchange(scoped_default
 DeviceScope::~DeviceScope() { scoped_default = previous_; }
 
 void synchronize(Device device) {
-  if (device.is_cpu()) return;
+  const exec::Backend& backend = exec::backend_of(device);
+  if (!backend.queues_work) return;
   if (runtime::recording().depth > 0) runtime::end_segment("it calls synchronize");
-  exec::cuda::synchronize(device);
+  backend.synchronize();
 }
 
 Device Tensor::device() const { return runtime::impl_of("device", *this).device(); }

@@ -1,4 +1,4 @@
-#include "jit/cuda/backend.h"
+#include "jit/backend.h"
 #include "runtime/capture/watcher.h"
 #include "runtime/record/alias.h"
 #include "runtime/record/binding.h"
@@ -13,7 +13,7 @@ void fill(const Array& array, Scalar value) {
   for (std::int64_t at = 0; at < array.bytes(); at += size_of(array.dtype)) {
     store_element(on_host.data() + at, array.dtype, value);
   }
-  if (array.device.is_cuda()) array.overwrite_with(on_host);
+  if (!array.device.is_cpu()) array.overwrite_with(on_host);
 }
 
 /// Whether it is a snapshot, or a view that repeats elements or that nobody shares a storage with.
@@ -37,7 +37,7 @@ Tensor make_state(const Shape& shape, DType dtype, Scalar value, Device device) 
     fill(array, value);
   }
   // Behind a failure its first updates would be held back, and it would silently keep this value.
-  if (device.is_cuda()) array.buffer->set_origin(exec::cuda::next_run(device));
+  array.buffer->set_origin(exec::backend_of(device).next_run());
   state.impl()->storage->pinned = true;
   return state;
 }

@@ -51,7 +51,7 @@ std::shared_ptr<Compiled> build(ir::BackwardProgram source, passes::PassMask dis
   for (const ir::Id input : compiled->needs.inputs) compiled->kept_inputs.push_back(position(input));
   for (const ir::Update& update : compiled->program().updates)
     compiled->updated_inputs.push_back(position(update.target));
-  if (compiled->device.is_cuda()) {
+  if (exec::backend_of(compiled->device).queues_work) {
     const ir::PerNode<bool> live = live_nodes(compiled->program());
     for (const ir::Id input : inputs) {
       if (live[input]) compiled->read_inputs.push_back(position(input));

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "jit/cuda/backend.h"
+#include "jit/backend.h"
 #include "runtime/distributed/spread.h"
 #include "runtime/run/check.h"
 #include "runtime/run/events.h"
@@ -56,10 +56,10 @@ class Arguments {
   std::vector<std::pair<const Array*, Array>> stand_ins_;
 };
 
-void queue_on_gpu(const Segment& segment, std::span<exec::Address> frame,
-                  std::span<const std::shared_ptr<exec::Buffer>> results) {
+void queue_run(const Segment& segment, std::span<exec::Address> frame,
+               std::span<const std::shared_ptr<exec::Buffer>> results) {
   const Compiled& compiled = *segment.compiled;
-  const std::unique_lock turn = exec::cuda::hold(compiled.device);
+  const std::unique_lock turn = exec::backend_of(compiled.device).hold();
   for (const int input : compiled.read_inputs) segment.inputs[input].check_computed();
   const exec::RunNumber number = compiled.core->run(frame, segment.scalars);
   for (const auto& result : results) result->set_origin(number);
@@ -79,10 +79,10 @@ void run_core(Segment& segment, const exec::Core& core) {
     results.push_back(std::make_shared<exec::Buffer>(std::max<std::int64_t>(bytes, 1), compiled.device));
     frame.push_back(exec::address_of(results.back()->data()));
   }
-  if (compiled.device.is_cpu()) {
-    core.run(frame, segment.scalars);
+  if (exec::backend_of(compiled.device).queues_work) {
+    queue_run(segment, frame, results);
   } else {
-    queue_on_gpu(segment, frame, results);
+    core.run(frame, segment.scalars);
   }
   count(segment.account.get(), &Stats::launches, core.report().instructions);
   count(segment.account.get(), &Stats::matmul_launches, core.report().matmuls);

@@ -3,6 +3,7 @@
 #include <memory>
 #include <span>
 
+#include "jit/backend.h"
 #include "jit/instruction.h"
 #include "jit/memory.h"
 #include "warmfuse/device.h"
@@ -45,7 +46,7 @@ struct Array {
   /// This array if a core on `target` can read it as it is, or else a copy.
   Array on(Device target) const { return suits(target) ? *this : copy_to(target); }
   bool suits(Device target) const {
-    return device == target && (target.is_cpu() || byte_offset % exec::gpu_input_alignment == 0);
+    return device == target && (byte_offset & (exec::backend_of(target).input_alignment - 1)) == 0;
   }
   /// Overwrites this dense array with another of its size, on any device.
   void overwrite_with(const Array& source) const;

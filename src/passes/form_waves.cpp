@@ -1,13 +1,18 @@
-#include "jit/waves.h"
-
 #include <algorithm>
 #include <unordered_map>
 
-namespace warmfuse::exec {
+#include "passes/passes.h"
+
+namespace warmfuse::passes {
 namespace {
 
+using codegen::Task;
+using codegen::Uses;
 using ir::Id;
 using WaveTable = std::unordered_map<Id, int>;
+
+// A larger loop is worth sharing among the CPU's threads by itself.
+constexpr std::int64_t most_elements_in_a_wave = 8192;
 
 /// The input that each updated value overwrites.
 WaveTable update_targets(const ir::Program& program, const codegen::Schedule& schedule) {
@@ -42,9 +47,34 @@ void sort_into_waves(const ir::Program& program, const codegen::Schedule& schedu
   }
 }
 
+/// Of each run of the optimizer's loops.
+void form_update_waves(const ir::Program& program, const codegen::Schedule& schedule, std::span<Task> tasks) {
+  const WaveTable targets = update_targets(program, schedule);
+  const auto of_optimizer = [&](const Task& task) {
+    return task.anchor == ir::no_id && program[task.group->nodes.front()].origin.role == ir::Role::Optimizer;
+  };
+  for (auto first = tasks.begin(); first != tasks.end();) {
+    first = std::find_if(first, tasks.end(), of_optimizer);
+    const auto last = std::find_if_not(first, tasks.end(), of_optimizer);
+    sort_into_waves(program, schedule, targets, {first, last});
+    first = last;
+  }
+}
+
+bool updates_from_flat_buffer(const ir::Program& program, const Task& task) {
+  if (!task.loop || program[task.group->nodes.front()].origin.role != ir::Role::Optimizer) return false;
+  return std::ranges::any_of(task.loop->bindings, [&](const codegen::Binding& binding) {
+    const ir::Id base = binding.layout.base;
+    return base != ir::no_id && binding.layout.offset > 0 && program[base].shape.size() == 1;
+  });
+}
+
 }  // namespace
 
-void form_waves(const ir::Program& program, const codegen::Schedule& schedule, std::vector<Task>& tasks) {
+void form_waves(Work& work) {
+  const ir::Program& program = *work.program;
+  const codegen::Schedule& schedule = work.schedule;
+  std::vector<Task>& tasks = work.tasks;
   const WaveTable targets = update_targets(program, schedule);
   const auto only_casts_inputs = [&](const Task& task) {
     const auto is_cast = [&](Id id) {
@@ -60,17 +90,20 @@ void form_waves(const ir::Program& program, const codegen::Schedule& schedule, s
   form_update_waves(program, schedule, tasks);
 }
 
-void form_update_waves(const ir::Program& program, const codegen::Schedule& schedule, std::span<Task> tasks) {
-  const WaveTable targets = update_targets(program, schedule);
-  const auto of_optimizer = [&](const Task& task) {
-    return task.anchor == ir::no_id && program[task.group->nodes.front()].origin.role == ir::Role::Optimizer;
-  };
-  for (auto first = tasks.begin(); first != tasks.end();) {
-    first = std::find_if(first, tasks.end(), of_optimizer);
-    const auto last = std::find_if_not(first, tasks.end(), of_optimizer);
-    sort_into_waves(program, schedule, targets, {first, last});
+void fuse_flat_updates(Work& work) {
+  const std::vector<codegen::Chain>& chains = work.chains;
+  const std::span<Task> rest =
+      std::span(work.tasks).subspan(chains.empty() ? 0 : chains.back().first + chains.back().count);
+  if (std::ranges::none_of(rest, [&](const Task& task) { return updates_from_flat_buffer(*work.program, task); }))
+    return;
+  form_update_waves(*work.program, work.schedule, rest);
+  const auto is_small = [](const Task& task) { return task.group->numel <= most_elements_in_a_wave; };
+  for (auto first = rest.begin(); first != rest.end();) {
+    const auto last = first + std::ssize(codegen::first_wave({first, rest.end()}));
+    const auto large = std::stable_partition(first, last, is_small);
+    for (auto task = first; task != last; ++task) task->joins_previous = task != first && task < large;
     first = last;
   }
 }
 
-}  // namespace warmfuse::exec
+}  // namespace warmfuse::passes

@@ -1,4 +1,4 @@
-#include "jit/task.h"
+#include "codegen/task.h"
 
 #include <algorithm>
 
@@ -9,12 +9,12 @@
 #include "support/log.h"
 #include "support/settings.h"
 
-namespace warmfuse::exec {
+namespace warmfuse::codegen {
 namespace {
 
 using ir::Op;
 
-void log_instructions(const ir::Program& program, const codegen::Schedule& schedule) {
+void log_instructions(const ir::Program& program, const Schedule& schedule) {
   for (std::size_t i = 0; i < schedule.groups.size(); ++i) {
     for (const ir::Id id : schedule.groups[i].nodes) {
       log(Topic::Passes,
@@ -23,21 +23,21 @@ void log_instructions(const ir::Program& program, const codegen::Schedule& sched
   }
 }
 
-void dump_instructions(const ir::Program& program, const codegen::Schedule& schedule) {
+void dump_instructions(const ir::Program& program, const Schedule& schedule) {
   std::vector<std::vector<ir::Id>> groups;
   groups.reserve(schedule.groups.size());
-  for (const codegen::Group& group : schedule.groups) groups.push_back(group.nodes);
+  for (const Group& group : schedule.groups) groups.push_back(group.nodes);
   ir::dump("instructions", program, groups);
 }
 
 }  // namespace
 
-std::vector<Task> tasks_of(const ir::Program& program, const codegen::Schedule& schedule) {
+std::vector<Task> tasks_of(const ir::Program& program, const Schedule& schedule) {
   if (log_enabled(Topic::Passes)) log_instructions(program, schedule);
   if (dump_enabled()) dump_instructions(program, schedule);
   std::vector<Task> tasks;
   tasks.reserve(schedule.groups.size());
-  for (const codegen::Group& group : schedule.groups) {
+  for (const Group& group : schedule.groups) {
     const Op op = group.anchor == ir::no_id ? Op::Copy : program[group.anchor].op;
     Task& task = tasks.emplace_back(Task{.group = &group, .anchor = group.anchor, .op = op, .loop = {}});
     if (has(op, ir::Serial) || is_collective(op)) continue;
@@ -54,7 +54,7 @@ std::span<const Task> first_wave(std::span<const Task> tasks) {
   return {tasks.begin(), std::ranges::find(tasks.begin() + 1, tasks.end(), false, &Task::joins_previous)};
 }
 
-Uses uses_of(const ir::Program& program, const codegen::Schedule& schedule, const Task& task) {
+Uses uses_of(const ir::Program& program, const Schedule& schedule, const Task& task) {
   Uses uses;
   if (task.anchor != ir::no_id) {
     const ir::Node& anchor = program[task.anchor];
@@ -63,10 +63,10 @@ Uses uses_of(const ir::Program& program, const codegen::Schedule& schedule, cons
     for (const ir::Id result : schedule.placement.results(task.anchor)) uses.writes.push_back(result);
   }
   if (!task.loop) return uses;
-  for (const codegen::Binding& binding : task.loop->bindings) {
+  for (const Binding& binding : task.loop->bindings) {
     if (binding.layout.base != ir::no_id) (binding.written ? uses.writes : uses.reads).push_back(binding.layout.base);
   }
   return uses;
 }
 
-}  // namespace warmfuse::exec
+}  // namespace warmfuse::codegen

@@ -1,0 +1,125 @@
+#include "jit/cpu/executable.h"
+
+#include <algorithm>
+#include <cstring>
+#include <optional>
+
+#include "jit/cpu/exchange_instruction.h"
+#include "jit/cpu/float_mode.h"
+#include "jit/cpu/guarded_run.h"
+#include "jit/cpu/instructions.h"
+#include "jit/cpu/wave_instruction.h"
+#include "jit/description.h"
+#include "support/settings.h"
+
+namespace warmfuse::exec::cpu {
+namespace {
+
+struct CopyInstruction final : Instruction {
+  explicit CopyInstruction(const LateCopy& late) : copy(late) {}
+
+  void run(Frame frame) const override {
+    std::memcpy(pointer_to<void>(copy.to.in(frame)), pointer_to<void>(copy.from.in(frame)),
+                static_cast<std::size_t>(copy.bytes));
+  }
+
+  LateCopy copy;
+};
+
+struct CpuExecutable final : Executable {
+  RunNumber run(std::span<Address> frame, std::span<const Bits> scalars, const RunContext& context) const override {
+    frame[zero_slot] = 0;
+    frame[scalars_slot] = address_of(scalars.data());
+    frame[workspace_slot] = context.allocator->workspace(workspace_bytes);
+    std::optional<FloatModeScope> mode;
+    if (flushes) mode.emplace(FloatMode::current().flushing(true));
+    try {
+      execute(frame, context);
+    } catch (...) {
+      finish_exchanges();  // They use the run's memory.
+      throw;
+    }
+    return 0;
+  }
+
+  void execute(Frame frame, const RunContext& /*context*/) const override {
+    if (trace::enabled()) {
+      run_traced(frame);
+    } else {
+      for (const auto& instruction : instructions) instruction->run(frame);
+    }
+  }
+
+  void run_traced(Frame frame) const {
+    for (std::size_t i = 0; i < instructions.size(); ++i) {
+      trace::Span span(descriptions[i].category(), descriptions[i].name());
+      instructions[i]->run(frame);
+      span.stop_clock();
+      if (span) descriptions[i].add_to(span.args());
+    }
+  }
+
+  std::vector<std::unique_ptr<const Instruction>> instructions;
+  std::vector<Description> descriptions;
+  std::int64_t workspace_bytes = 0;
+  bool flushes = settings().flush_subnormals;
+};
+
+std::unique_ptr<Instruction> instruction_for(const Context& context, const Task& task) {
+  if (is_collective(task.op)) return collective_instruction(context, task.anchor);
+  if (!task.loop) return host_instruction(context, task.anchor);
+  if (task.op == ir::Op::Matmul) return matmul_instruction(context, task.anchor, *task.loop);
+  if (is_region(task.op)) return attention_instruction(context, task.anchor, *task.loop);
+  return loop_instruction(context, *task.loop);
+}
+
+std::unique_ptr<Instruction> instruction_for(const Context& context, std::span<const Task> wave) {
+  if (wave.size() == 1) return instruction_for(context, wave[0]);
+  std::vector<std::unique_ptr<Instruction>> members;
+  for (const Task& task : wave) members.push_back(instruction_for(context, task));
+  return wave_instruction(std::move(members));
+}
+
+}  // namespace
+
+Built lower_tasks(const Planned& planned) {
+  const ir::Program& optimised = *planned.work.program;
+  const codegen::Schedule& schedule = planned.work.schedule;
+  const std::vector<codegen::Chain>& chains = planned.work.chains;
+  const std::vector<Task>& tasks = planned.work.tasks;
+  const MemoryPlan& plan = planned.plan;
+  KernelBatch& kernels = planned.building.kernels;
+  const Context context{.program = optimised, .schedule = schedule, .places = plan.places, .kernels = kernels};
+  auto executable = std::make_unique<CpuExecutable>();
+  executable->descriptions.reserve(tasks.size() + plan.late_copies.size());
+  auto chain = chains.begin();
+  for (int i = 0; i < std::ssize(tasks);) {
+    if (std::ranges::binary_search(plan.idle_tasks, i)) {
+      ++i;
+      continue;
+    }
+    const bool chained = chain != chains.end() && chain->first == i;
+    const std::span<const Task> rest = std::span(tasks).subspan(i);
+    const std::span<const Task> own = chained ? rest.first(chain->count) : first_wave(rest);
+    executable->instructions.push_back(chained ? chain_instruction(context, *chain++, own)
+                                               : instruction_for(context, own));
+    Description& description =
+        executable->descriptions.emplace_back(optimised, schedule, *own[0].group, kernels.take_latest());
+    for (const Task& task : own.subspan(1)) description.append({optimised, schedule, *task.group});
+    i += static_cast<int>(own.size());
+  }
+  for (const LateCopy& copy : plan.late_copies) {
+    executable->instructions.push_back(std::make_unique<CopyInstruction>(copy));
+    executable->descriptions.emplace_back(copy.bytes);
+  }
+  executable->workspace_bytes = plan.workspace_bytes;
+
+  const std::optional<GuardedEnd> guarded = settings().guard_pages;
+  const std::int64_t launches = std::ranges::count(tasks, false, &Task::joins_previous);
+  return {.executable =
+              guarded ? with_guard_pages(std::move(executable), optimised, plan, *guarded) : std::move(executable),
+          .report = {.instructions = launches + std::ssize(plan.late_copies) - std::ssize(plan.idle_tasks),
+                     .workspace_bytes = plan.workspace_bytes}};
+}
+
+}  // namespace warmfuse::exec::cpu
