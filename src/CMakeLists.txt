@@ -31,7 +31,7 @@ warmfuse_layer(codegen warmfuse_ir warmfuse_llvm)
 
 # The kernel key covers the emitters' sources, so machine code from other sources is never loaded.
 function(warmfuse_emitter_version user)
-  file(GLOB sources codegen/loop_kernel.* ir/op.h ir/random.h support/element.* ${ARGN})
+  file(GLOB sources codegen/loop_kernel.* ir/attributes.h ir/op.h ir/random.h support/element.* ${ARGN})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${sources})
   foreach(source ${sources})
     file(SHA1 ${source} digest)

@@ -49,8 +49,8 @@ int LoopBuilder::load(int operand) {
 
 int LoopBuilder::read(const Layout& layout) {
   const Node& base = program_[layout.base];
-  if (base.op == Op::Constant) return add({.dtype = base.dtype, .bits = static_cast<Bits>(base.attrs[0])});
-  if (base.op != Op::Iota && base.op != Op::Random) return load(add_operand({.layout = layout}, base.dtype));
+  if (base.op == Op::Constant) return add({.dtype = base.dtype, .bits = base.attrs.as<ir::attr::Constant>().bits});
+  if (!has(base.op, ir::Positional)) return load(add_operand({.layout = layout}, base.dtype));
 
   const int position = add_operand({.layout = layout, .position = true}, DType::UInt8);
   if (base.op == Op::Iota) return add({.kind = Step::Kind::Position, .dtype = base.dtype, .operand = position});

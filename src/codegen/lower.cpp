@@ -70,8 +70,9 @@ class Lowering {
 
     Step step{.kind = Step::Kind::Compute, .dtype = node.dtype, .op = node.op};
     if (node.op == Op::Gather) {
-      const Binding source{.layout = over_loop(placement_.read_layout(id, 0), node.shape),
-                           .index_stride = placement_.layout(node.inputs[0]).strides[node.attrs[0]]};
+      const Binding source{
+          .layout = over_loop(placement_.read_layout(id, 0), node.shape),
+          .index_stride = placement_.layout(node.inputs[0]).strides[node.attrs.as<ir::attr::Axis>().axis]};
       step.kind = Step::Kind::Gather;
       step.args = {read(id, 1)};
       step.operand = builder_.add_operand(source, node.dtype);
@@ -111,7 +112,7 @@ class Lowering {
     const int index = read(id, 0);
     const int value = read(id, 1);
     const Binding binding{.layout = over_loop(placement_.write_layout(id), placement_.domain(id)),
-                          .index_stride = placement_.layout(id).strides[node.attrs[0]],
+                          .index_stride = placement_.layout(id).strides[node.attrs.as<ir::attr::Axis>().axis],
                           .written = true};
     loop_.kernel.stores.push_back(
         {.operand = builder_.add_operand(binding, node.dtype), .value = value, .op = Op::Add, .index = index});

@@ -5,9 +5,9 @@ namespace warmfuse::codegen {
 using namespace ir;
 
 ReductionForm reduction_form(const Node& node, const Shape& operand) {
-  const std::int64_t first = node.attrs[0];
-  const std::int64_t length = operand.product(first, node.attrs[1]);
-  const std::int64_t inner = operand.product(node.attrs[1], operand.size());
+  const auto [first, last] = node.attrs.as<attr::Axes>();
+  const std::int64_t length = operand.product(first, last);
+  const std::int64_t inner = operand.product(last, operand.size());
   if (inner > 1) return {.kind = ReductionForm::Kind::Column, .row = inner, .span = length * inner};
   if (first > 0) return {.kind = ReductionForm::Kind::Row, .row = length};
   return {};
@@ -20,7 +20,7 @@ Placement::Placement(const Program& program)
   for (Id id = 0; id < program.size(); ++id) {
     layouts_.push_back(layout_of(program, id, layouts_).value());
     writes_.push_back(layouts_[id]);
-    if (program[id].op == Op::Concat || program[id].op == Op::ScatterAdd) place_parts(id);
+    if (!placed_operands(program[id]).empty()) place_parts(id);
   }
   for (Id id = 0; id < program.size(); ++id) {
     if (program[id].op == Op::Copy) hoist_copy(id);
@@ -30,9 +30,9 @@ Placement::Placement(const Program& program)
 
 void Placement::place_parts(Id id) {
   const Node& node = (*program_)[id];
-  const std::int64_t axis = node.attrs[0];
+  const std::int64_t axis = node.attrs.as<attr::Axis>().axis;
   Layout part = layouts_[id];
-  for (const Id input : std::span(node.inputs).first(node.op == Op::Concat ? node.inputs.size() : 1)) {
+  for (const Id input : placed_operands(node)) {
     const Id copy = layouts_[input].base;
     const Shape& shape = (*program_)[input].shape;
     writes_[copy] = part;
@@ -46,11 +46,11 @@ void Placement::hoist_copy(Id id) {
   const Program& program = *program_;
   Id source = copy_sources_[id] = program[id].inputs[0];
   Shape strides = writes_[id].strides;
-  for (; program[source].op == Op::Permute || program[source].op == Op::Reshape; source = program[source].inputs[0]) {
+  for (; has(program[source].op, Rearranges); source = program[source].inputs[0]) {
     const Node& view = program[source];
-    const std::optional<Shape> before = view.op == Op::Permute
-                                            ? permuted(strides, inverse_permutation(view.attrs))
-                                            : restride(view.shape, strides, program[view.inputs[0]].shape);
+    const std::optional<Shape> before =
+        view.op == Op::Permute ? permuted(strides, inverse_permutation(view.attrs.as<attr::Order>().values))
+                               : restride(view.shape, strides, program[view.inputs[0]].shape);
     if (!before) return;
     strides = *before;
   }
@@ -76,14 +76,15 @@ std::span<const Id> Placement::operands(Id id) const {
 Layout Placement::read_layout(Id id, std::size_t operand) const {
   const Node& node = (*program_)[id];
   Layout layout = layouts_[operands(id)[operand]];
-  if (node.op == Op::Gather && operand == 0) layout.strides[node.attrs[0]] = 0;
+  if (node.op == Op::Gather && operand == 0) layout.strides[node.attrs.as<attr::Axis>().axis] = 0;
   return layout;
 }
 
 std::optional<OperandSum> Placement::operand_sum(Id matmul) const {
   if (results_[matmul].empty()) return std::nullopt;
   const Id result = results_[matmul].front();
-  return OperandSum{.result = result, .operand = static_cast<int>((*program_)[result].attrs[0]) - 1};
+  return OperandSum{.result = result,
+                    .operand = static_cast<int>((*program_)[result].attrs.as<attr::Number>().number) - 1};
 }
 
 bool Placement::writes_plainly(Id id) const {

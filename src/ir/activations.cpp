@@ -13,7 +13,7 @@ bool is_relu(const Program& program, Id id) {
   if (node.op != Op::Select) return false;
   const Node& condition = program[node.inputs[0]];
   const auto is_zero = [&](Id operand) {
-    return program[operand].op == Op::Constant && program[operand].attrs[0] == 0;
+    return program[operand].op == Op::Constant && program[operand].attrs.as<attr::Constant>().bits == 0;
   };
   return condition.op == Op::LessEqual && condition.inputs[0] == node.inputs[2] && is_zero(condition.inputs[1]) &&
          is_zero(node.inputs[1]);

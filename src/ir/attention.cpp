@@ -93,7 +93,7 @@ Value replace(Value x, double from, double to) {
 }
 
 Value result_of(Value region, std::int64_t index, const Shape& shape) {
-  return region.builder->add(Op::Result, region.dtype(), shape, {region.id}, {index});
+  return region.builder->add(Op::Result, region.dtype(), shape, {region.id}, attr::Number{index});
 }
 
 Value swap_heads(Value x) { return permute(x, heads_inside(x.rank())); }
@@ -107,16 +107,17 @@ AttentionForm AttentionForm::of(const Node& node) {
     for (; digits != 0; digits >>= 4) steps.push_back(static_cast<AttentionStep>(digits & 15));
     return steps;
   };
-  return {.before = unpack(node.attrs[0]), .after = unpack(node.attrs[1]), .zero_empty_rows = node.attrs[2] != 0};
+  const auto [before, after, zero_empty_rows] = node.attrs.as<attr::Attention>();
+  return {.before = unpack(before), .after = unpack(after), .zero_empty_rows = zero_empty_rows};
 }
 
-Shape AttentionForm::attrs() const {
+Attributes AttentionForm::attrs() const {
   const auto pack = [](const Steps& steps) {
     std::int64_t digits = 0;
     for (const AttentionStep step : steps | std::views::reverse) digits = digits << 4 | static_cast<std::int64_t>(step);
     return digits;
   };
-  return {pack(before), pack(after), zero_empty_rows ? 1 : 0};
+  return attr::Attention{pack(before), pack(after), zero_empty_rows};
 }
 
 int AttentionForm::side_count() const { return sides_taken(before) + sides_taken(after); }
@@ -148,8 +149,7 @@ Value attention(const AttentionForm& form, Value query, Value key, Value value, 
   const int last = query.rank() - 1;
   std::vector<Id> operands{query.id, key.id, value.id};
   operands.insert(operands.end(), sides.begin(), sides.end());
-  const Shape shape = swap_heads(query.shape().with(last, value.shape().back()));
-  const Value region = query.builder->add(Op::Attention, widened(query.dtype()), shape, operands, form.attrs());
+  const Value region = query.builder->add(Op::Attention, operands, form.attrs());
   result_of(region, 1, query.shape().with(last, 2));
   return swap_heads(region);
 }
@@ -168,10 +168,9 @@ Value attention_derivative(Value result, std::size_t operand, Value grad) {
   if (builder.tracking) return swap_heads(cast(attention_composition(builder, node)[operand], dtype));
 
   // One node per operand; they are equal, and merge later.
-  const auto shape_of = [&](std::size_t index) { return swap_heads(builder[node.inputs[index]].shape()); };
-  const Value region = builder.add(node.op, node.dtype, shape_of(0), node.inputs, node.attrs);
-  return swap_heads(
-      cast(operand == 0 ? region : result_of(region, static_cast<std::int64_t>(operand), shape_of(operand)), dtype));
+  const Value region = builder.add(node.op, node.inputs, node.attrs);
+  const Shape shape = swap_heads(builder[node.inputs[operand]].shape());
+  return swap_heads(cast(operand == 0 ? region : result_of(region, static_cast<std::int64_t>(operand), shape), dtype));
 }
 
 std::vector<Value> attention_composition(Builder& builder, const Node& node) {

@@ -49,7 +49,7 @@ struct AttentionForm {
   bool zero_empty_rows = false;
 
   static AttentionForm of(const Node& node);
-  Shape attrs() const;
+  Attributes attrs() const;
 
   bool is_causal() const { return !before.empty() && before.back() == AttentionStep::Causal; }
   int side_count() const;

@@ -5,10 +5,26 @@
 namespace warmfuse::ir {
 namespace {
 
-/// `attrs`, whose first `count` are axes, with each of those one further on.
-Shape behind_batch_axis(Shape attrs, int count) {
-  for (int i = 0; i < count; ++i) ++attrs[i];
-  return attrs;
+/// `attrs`, with each axis that they name one further on.
+Attributes behind_batch_axis(const Attributes& attrs) {
+  const auto next_axis = [](auto fields) {
+    ++fields.axis;
+    return Attributes(fields);
+  };
+  switch (attrs.tag()) {
+    case attr::Tag::Axis: return next_axis(attrs.as<attr::Axis>());
+    case attr::Tag::Slice: return next_axis(attrs.as<attr::Slice>());
+    case attr::Tag::Put: return next_axis(attrs.as<attr::Put>());
+    case attr::Tag::Sort: return next_axis(attrs.as<attr::Sort>());
+    case attr::Tag::Axes: return attr::Axes{attrs.as<attr::Axes>().first + 1, attrs.as<attr::Axes>().last + 1};
+    case attr::Tag::Order: {
+      Shape order{0};
+      for (const attr::Order example = attrs.as<attr::Order>(); const std::int64_t axis : example.values)
+        order.push_back(axis + 1);
+      return attr::Order{order};
+    }
+    default: return attrs;
+  }
 }
 
 /// The examples of a stack of matrices as the rows of one, times a matrix that they share.
@@ -54,38 +70,37 @@ Value stacked(const BatchOperand& operand, std::int64_t size) {
   const Shape shape = x.shape().inserted(0, size);
   // Passes and derivatives recognise a number only as such, and not behind views.
   const Op op = x.node().op;
-  if ((op == Op::Constant || op == Op::Scalar) && !x.node().tracked)
-    return x.builder->add(op, x.dtype(), shape, {}, x.node().attrs);
+  if (has(op, Uniform) && !x.node().tracked) return x.builder->add(op, x.dtype(), shape, {}, x.node().attrs);
   return broadcast(x, shape);
 }
 
 Value batch(Builder& builder, const Node& node, std::span<const BatchOperand> operands, std::int64_t size) {
-  const auto same_op = [&](const Shape& attrs) {
+  const auto same_op = [&] {
     IdList inputs;
     for (const BatchOperand& operand : operands) inputs.push_back(stacked(operand, size).id);
-    return builder.add(node.op, node.dtype, node.shape.inserted(0, size), std::move(inputs), attrs);
+    return builder.add(node.op, node.dtype, node.shape.inserted(0, size), std::move(inputs),
+                       behind_batch_axis(node.attrs));
   };
-  if (kind(node.op) == OpKind::Elementwise) return same_op(node.attrs);
-  if (kind(node.op) == OpKind::Reduction) return same_op(behind_batch_axis(node.attrs, 2));
+  if (kind(node.op) == OpKind::Elementwise || kind(node.op) == OpKind::Reduction) return same_op();
 
   switch (node.op) {
+    case Op::Gather:
+      if (!operands[0].is_stacked)
+        return gather_from_shared(operands[0].value, stacked(operands[1], size), node.attrs.as<attr::Axis>().axis);
+      [[fallthrough]];
     case Op::Random:
     case Op::Alias:
     case Op::Graft:
     case Op::Reshape:
+    case Op::Permute:
     case Op::Broadcast:
-    case Op::Check: return same_op(node.attrs);
-    case Op::Permute: return same_op(behind_batch_axis(node.attrs, node.attrs.size()).inserted(0, 0));
-    case Op::Gather:
-      if (!operands[0].is_stacked)
-        return gather_from_shared(operands[0].value, stacked(operands[1], size), node.attrs[0]);
-      [[fallthrough]];
     case Op::Slice:
     case Op::Concat:
     case Op::Put:
     case Op::ScatterAdd:
     case Op::Cumsum:
-    case Op::Argsort: return same_op(behind_batch_axis(node.attrs, 1));
+    case Op::Argsort:
+    case Op::Check: return same_op();
     case Op::Matmul: return batch_matmul(node, operands[0], operands[1], size);
     default: return {};  // Other sources are the same for all examples; and what ranks exchange has a fixed shape.
   }

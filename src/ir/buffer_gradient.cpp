@@ -11,21 +11,23 @@ namespace {
 /// What `view` shows of `x`. Empty stands for zeros, such as a later write has left in the gradient there.
 Value taken_from(Value x, const Node& view) {
   if (!x) return x;
-  if (view.op == Op::Permute) return permute(x, view.attrs);
+  if (view.op == Op::Permute) return permute(x, view.attrs.as<attr::Order>().values);
   if (view.op != Op::Slice) return reshape(x, view.shape);
+  const auto [axis, start, step] = view.attrs.as<attr::Slice>();
   const Node& node = x.node();
-  if (node.op == Op::Put && view.attrs == Shape{node.attrs[0], node.attrs[1], 1}) {
+  if (node.op == Op::Put && step == 1 && node.attrs == attr::Put{axis, start}) {
     const Node& part = x.builder->program[node.inputs[1]];
     if (is_constant(part, 0) && part.shape == view.shape) return {};
   }
-  return slice(x, view.attrs[0], view.attrs[1], view.shape[view.attrs[0]], view.attrs[2]);
+  return slice(x, axis, start, view.shape[axis], step);
 }
 
 Value put_back(Value x, const Node& view, Value part) {
-  if (view.op == Op::Permute) return permute(part, inverse_permutation(view.attrs));
+  if (view.op == Op::Permute) return permute(part, inverse_permutation(view.attrs.as<attr::Order>().values));
   const Shape shape = part.builder->program[view.inputs[0]].shape;
   if (view.op != Op::Slice) return reshape(part, shape);
-  return put(x ? x : part.builder->constant(0, part.dtype(), shape), part, view.attrs[0], view.attrs[1], view.attrs[2]);
+  const auto [axis, start, step] = view.attrs.as<attr::Slice>();
+  return put(x ? x : part.builder->constant(0, part.dtype(), shape), part, axis, start, step);
 }
 
 }  // namespace
@@ -34,8 +36,9 @@ PerNode<bool> views_of_buffers(const Program& program) {
   PerNode<bool> found(program.size());
   for (Id id = 0; id < program.size(); ++id) {
     const Node& node = program[id];
-    const bool can_be_undone = node.op == Op::Alias || node.op == Op::Reshape || node.op == Op::Permute ||
-                               (node.op == Op::Slice && node.attrs[2] > 0 && node.shape.numel() > 0);
+    const bool can_be_undone =
+        has(node.op, KeepsOrder) || has(node.op, Rearranges) ||
+        (node.op == Op::Slice && node.attrs.as<attr::Slice>().step > 0 && node.shape.numel() > 0);
     found[id] = can_be_undone && (found[node.inputs[0]] || program[node.inputs[0]].op == Op::Put);
   }
   return found;

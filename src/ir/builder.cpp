@@ -4,7 +4,6 @@
 #include <limits>
 #include <numeric>
 
-#include "ir/layout.h"
 #include "support/element.h"
 
 namespace warmfuse::ir {
@@ -15,15 +14,22 @@ Value at_least_32_bits(Value x) {
   return cast(x, is_floating(x.dtype()) ? DType::Float32 : DType::Int32);
 }
 
-Value unary(Op op, Value x, const Shape& shape, const Shape& attrs = no_attrs) {
+Value with_shape(Op op, Value x, const Shape& shape, const Attributes& attrs = no_attrs) {
   return x.builder->add(op, x.dtype(), shape, {x.id}, attrs);
 }
 
-Value check(Value x, const Shape& attrs) { return unary(Op::Check, cast(x, DType::Int64), x.shape(), attrs); }
+Value unary(Op op, Value x, const Attributes& attrs) { return x.builder->add(op, {x.id}, attrs); }
+
+Value check(Value x, const attr::Check& attrs) { return unary(Op::Check, cast(x, DType::Int64), attrs); }
 
 }  // namespace
 
-Value Builder::add(Op op, DType dtype, const Shape& shape, IdList inputs, const Shape& attrs) {
+Value Builder::add(Op op, IdList inputs, const Attributes& attrs) {
+  const ValueType type = result_type(program, op, inputs, attrs);
+  return add(op, type.dtype, type.shape, std::move(inputs), attrs);
+}
+
+Value Builder::add(Op op, DType dtype, const Shape& shape, IdList inputs, const Attributes& attrs) {
   const bool tracked = tracking && is_floating(dtype) && has(op, Differentiable) &&
                        std::ranges::any_of(inputs, [&](Id input) { return program[input].tracked; });
   // In place, as a node is large. The arguments may lie in the old nodes, which emplace_back allows for.
@@ -37,11 +43,11 @@ Value Builder::append(Node&& node) {
 }
 
 Value Builder::input(DType dtype, const Shape& shape, const Shape& strides) {
-  return add(Op::Input, dtype, shape, {}, strides);
+  return add(Op::Input, dtype, shape, {}, attr::Strides{strides});
 }
 
 Value Builder::constant(Scalar value, DType dtype, const Shape& shape) {
-  return add(Op::Constant, dtype, shape, {}, {static_cast<std::int64_t>(encode(value, dtype))});
+  return add(Op::Constant, dtype, shape, {}, attr::Constant{encode(value, dtype)});
 }
 
 Value Builder::iota(const Shape& shape) { return add(Op::Iota, DType::Int64, shape, {}); }
@@ -52,7 +58,7 @@ Value apply(Op op, std::initializer_list<Value> operands) {
   IdList inputs;
   for (const Value& operand : operands) inputs.push_back(operand.id);
   const Value& last = *std::prev(operands.end());
-  return last.builder->add(op, is_comparison(op) ? DType::Bool : last.dtype(), last.node().shape, std::move(inputs));
+  return last.builder->add(op, elementwise_dtype(op, last.dtype()), last.node().shape, std::move(inputs));
 }
 
 Value cast(Value x, DType dtype) { return x.dtype() == dtype ? x : x.builder->add(Op::Cast, dtype, x.shape(), {x.id}); }
@@ -64,15 +70,15 @@ Value detach(Value x) {
 }
 
 Value graft(Value value, Value carrier) {
-  const Value grafted = value.builder->add(Op::Graft, value.dtype(), value.shape(), {detach(value).id, carrier.id});
+  const Value grafted = value.builder->add(Op::Graft, {detach(value).id, carrier.id});
   value.builder->program.nodes.back().tracked = true;
   return grafted;
 }
 
-Value reshape(Value x, const Shape& shape) { return x.node().shape == shape ? x : unary(Op::Reshape, x, shape); }
+Value reshape(Value x, const Shape& shape) { return x.node().shape == shape ? x : with_shape(Op::Reshape, x, shape); }
 
 Value permute(Value x, const Shape& order) {
-  return std::ranges::is_sorted(order) ? x : unary(Op::Permute, x, permuted(x.shape(), order), order);
+  return std::ranges::is_sorted(order) ? x : unary(Op::Permute, x, attr::Order{order});
 }
 
 Value transpose(Value x) {
@@ -86,31 +92,27 @@ Value broadcast(Value x, const Shape& shape) {
   Shape padded = x.shape();
   while (padded.size() < shape.size()) padded = padded.inserted(0, 1);
   x = reshape(x, padded);
-  return padded == shape ? x : unary(Op::Broadcast, x, shape);
+  return padded == shape ? x : with_shape(Op::Broadcast, x, shape);
 }
 
 Value slice(Value x, std::int64_t axis, std::int64_t start, std::int64_t length, std::int64_t step) {
   if (length <= 1) step = 1;
   if (length == x.node().shape[axis] && step == 1) return x;
-  return unary(Op::Slice, x, x.shape().with(axis, length), {axis, start, step});
+  return with_shape(Op::Slice, x, x.shape().with(axis, length), attr::Slice{axis, start, step});
 }
 
 Value concat(std::span<const Value> parts, std::int64_t axis) {
   if (parts.size() == 1) return parts[0];
-  Shape shape = parts[0].shape().with(axis, 0);
   IdList inputs;
-  for (const Value part : parts) {
-    shape[axis] += part.node().shape[axis];
-    inputs.push_back(part.id);
-  }
-  return parts[0].builder->add(Op::Concat, parts[0].dtype(), shape, std::move(inputs), {axis});
+  for (const Value part : parts) inputs.push_back(part.id);
+  return parts[0].builder->add(Op::Concat, std::move(inputs), attr::Axis{axis});
 }
 
 Value put(Value x, Value part, std::int64_t axis, std::int64_t start, std::int64_t step) {
   const Shape shape = x.shape();
   const std::int64_t length = part.shape()[axis];
   if (length == shape[axis]) return part;
-  if (step <= 1 || length <= 1) return x.builder->add(Op::Put, x.dtype(), shape, {x.id, part.id}, {axis, start});
+  if (step <= 1 || length <= 1) return x.builder->add(Op::Put, {x.id, part.id}, attr::Put{axis, start});
 
   // In rows of `step` elements the slice is a column, but for its last element if the last row is short.
   const Shape in_rows{shape.product(0, axis), shape[axis] / step, step, shape.product(axis + 1, shape.size())};
@@ -131,28 +133,24 @@ Value reduce(Op op, Value x, const Shape& axes) {
     int first = last;
     while (reduced(first - 1)) --first;
     if (first == last) continue;
-    Shape shape = x.shape();
-    std::fill(shape.begin() + first, shape.begin() + last, 1);
-    x = unary(op, at_least_32_bits(x), shape, {first, last});
+    x = unary(op, at_least_32_bits(x), attr::Axes{first, last});
     last = first;
   }
   return cast(x, dtype);
 }
 
 Value cumsum(Value x, std::int64_t axis) {
-  return cast(unary(Op::Cumsum, at_least_32_bits(x), x.shape(), {axis}), x.dtype());
+  return cast(unary(Op::Cumsum, at_least_32_bits(x), attr::Axis{axis}), x.dtype());
 }
 
 Value argsort(Value x, std::int64_t axis, bool descending) {
-  const Value wide = at_least_32_bits(x);
-  return x.builder->add(Op::Argsort, DType::Int64, x.shape(), {wide.id}, {axis, descending ? 1 : 0});
+  return unary(Op::Argsort, at_least_32_bits(x), attr::Sort{axis, descending});
 }
 
 Value scatter_add(Value base, Value index, Value source, std::int64_t axis) {
   const Value wide_base = at_least_32_bits(base);
   const Value wide_source = at_least_32_bits(source);
-  return cast(base.builder->add(Op::ScatterAdd, wide_base.dtype(), base.shape(),
-                                {wide_base.id, index.id, wide_source.id}, {axis}),
+  return cast(base.builder->add(Op::ScatterAdd, {wide_base.id, index.id, wide_source.id}, attr::Axis{axis}),
               base.dtype());
 }
 
@@ -163,25 +161,23 @@ Value wide_matmul(Value a, Value b) {
     a = at_least_32_bits(a);
     b = at_least_32_bits(b);
   }
-  return a.builder->add(Op::Matmul, widened(a.dtype()), a.shape().with(a.rank() - 1, b.shape().back()), {a.id, b.id});
+  return a.builder->add(Op::Matmul, {a.id, b.id});
 }
 
 Value gather(Value x, Value index, std::int64_t axis) {
-  return x.builder->add(Op::Gather, x.dtype(), index.shape(), {x.id, index.id}, {axis});
+  return x.builder->add(Op::Gather, {x.id, index.id}, attr::Axis{axis});
 }
 
 Value check_index(Label op, Value index, std::int64_t bound, std::optional<std::int64_t> exempt) {
   // Without an exempt value, 0 stands in; under a bound of 0 the least integer does, as no index may pass.
   const std::int64_t none = bound > 0 ? 0 : std::numeric_limits<std::int64_t>::min();
-  return check(index, {op, static_cast<std::int64_t>(CheckKind::Index), bound, exempt.value_or(none)});
+  return check(index, {op, attr::Check::Kind::Index, bound, exempt.value_or(none)});
 }
 
-void check_condition(Label message, Value condition) {
-  check(condition, {message, static_cast<std::int64_t>(CheckKind::Condition), 0, 0});
-}
+void check_condition(Label message, Value condition) { check(condition, {message, attr::Check::Kind::Condition}); }
 
 Value check_divisor(Label op, Value divisor) {
-  return cast(check(divisor, {op, static_cast<std::int64_t>(CheckKind::Divisor), 0, 0}), divisor.dtype());
+  return cast(check(divisor, {op, attr::Check::Kind::Divisor}), divisor.dtype());
 }
 
 }  // namespace warmfuse::ir

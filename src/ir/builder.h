@@ -5,6 +5,7 @@
 #include <span>
 
 #include "ir/program.h"
+#include "ir/shape_rule.h"
 
 namespace warmfuse::ir {
 
@@ -25,7 +26,7 @@ struct Value {
 };
 
 /// As a default argument it is quicker than a new one, which would be copied just as it has been zeroed.
-inline constexpr Shape no_attrs;
+inline constexpr Attributes no_attrs;
 
 class Builder {
  public:
@@ -34,7 +35,10 @@ class Builder {
   explicit Builder(Program start) : program(std::move(start)) {}
 
   /// Appends a node with the current origin. It is tracked if `tracking` is on and a gradient could pass through.
-  Value add(Op op, DType dtype, const Shape& shape, IdList inputs, const Shape& attrs = no_attrs);
+  /// Its dtype and shape come from the shape rule.
+  Value add(Op op, IdList inputs, const Attributes& attrs = no_attrs);
+  /// The same for an op whose rule leaves a part of those open, or where they are known already.
+  Value add(Op op, DType dtype, const Shape& shape, IdList inputs, const Attributes& attrs = no_attrs);
   /// Appends a node as it is.
   Value append(Node&& node);
   Value operator[](Id id) { return {.builder = this, .id = id}; }
@@ -49,9 +53,6 @@ class Builder {
 };
 
 inline const Node& Value::node() const { return builder->program[id]; }
-
-/// The dtype in which sums and composites of `dtype` are computed.
-constexpr DType widened(DType dtype) { return is_half(dtype) ? DType::Float32 : dtype; }
 
 /// A constant with the dtype and shape of `like`.
 Value constant_like(Value like, Scalar value);

@@ -2,11 +2,11 @@
 
 #include <cstdint>
 
-#include "ir/program.h"
+#include "ir/attributes.h"
 
 namespace warmfuse::ir {
 
 /// Throws the Error of a Check node if `value`, one element of its operand, fails it.
-void check_element(const Node& check, std::int64_t value);
+void check_element(const attr::Check& check, std::int64_t value);
 
 }  // namespace warmfuse::ir

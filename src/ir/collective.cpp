@@ -6,20 +6,9 @@
 
 namespace warmfuse::ir {
 
-Ranks Ranks::of(const Node& node) {
-  const Shape& a = node.attrs;
-  return {.group = a[0], .size = a[1], .rank = a[2], .peer = a[3], .label = a[4], .early = a[5] != 0};
-}
-
-Shape exchanged_shape(Op op, const Shape& operand, const Ranks& ranks) {
-  if (op == Op::AllGather) return operand.with(0, operand[0] * ranks.size);
-  if (op == Op::ReduceScatter) return operand.with(0, operand[0] / ranks.size);
-  return op == Op::Send ? Shape() : operand;
-}
-
-Value collective(Op op, Value x, Ranks ranks) {
-  const Shape shape = exchanged_shape(op, x.shape(), ranks);
-  if (op == Op::Replicate || x.shape().numel() > 0) return x.builder->add(op, x.dtype(), shape, {x.id}, ranks.attrs());
+Value collective(Op op, Value x, attr::Ranks ranks) {
+  if (op == Op::Replicate || x.shape().numel() > 0) return x.builder->add(op, {x.id}, ranks);
+  const Shape shape = result_type(x.builder->program, op, {x.id}, ranks).shape;
   // The ranks still have to agree, so zeros travel in its place, and the gradient passes through those.
   ranks.label = intern("in place of an empty tensor");
   const Value zero = reduce(Op::Sum, reshape(x, {0}), {0});
@@ -29,7 +18,7 @@ Value collective(Op op, Value x, Ranks ranks) {
 
 Value collective_derivative(Value result, Value grad) {
   const Op op = result.node().op;
-  const Ranks ranks = Ranks::of(result.node());
+  const auto ranks = result.node().attrs.as<attr::Ranks>();
   const Shape operand = result.builder->program[result.node().inputs[0]].shape;
   const auto through = [&](Op next, Value x) { return collective(next, x, ranks); };
   switch (op) {

@@ -41,11 +41,11 @@ Value share_of_winner(Value lost, Value tied, Value grad) {
 }
 
 /// For Max and Min: equal shares for the elements that attain the result.
-Value share_of_extreme(Value x, Value result, const Shape& range, Value grad) {
+Value share_of_extreme(Value x, Value result, const Attributes& axes, Value grad) {
   const Value is_number = equal(x, x);
   const Value is_result = equal(x, broadcast(result, x.shape()));
   const Value attains = select(is_number, is_result, constant_like(is_result, true));
-  const Value count = x.builder->add(Op::Sum, x.dtype(), result.shape(), {cast(attains, x.dtype()).id}, range);
+  const Value count = x.builder->add(Op::Sum, {cast(attains, x.dtype()).id}, axes);
   return masked(attains, broadcast(grad / count, x.shape()));
 }
 
@@ -67,7 +67,7 @@ Value floored_quotient(Value a, Value b, Value left) {
 
 bool is_transposed(Value x) {
   const Node& node = x.node();
-  return node.op == Op::Permute && node.attrs.back() != node.attrs.size() - 1;
+  return node.op == Op::Permute && node.attrs.as<attr::Order>().values.back() != node.shape.size() - 1;
 }
 
 /// The gradient of a transposed operand is computed transposed, which makes it dense where it is used.
@@ -79,7 +79,7 @@ Value matmul_derivative(Value a, Value b, std::size_t operand, Value grad) {
 
 Value concat_derivative(Value result, std::size_t operand, Value grad) {
   const Node& node = result.node();
-  const std::int64_t axis = node.attrs[0];
+  const std::int64_t axis = node.attrs.as<attr::Axis>().axis;
   const auto length = [&](std::size_t part) { return result.builder->program[node.inputs[part]].shape[axis]; };
   std::int64_t start = 0;
   for (std::size_t part = 0; part < operand; ++part) start += length(part);
@@ -90,7 +90,8 @@ Value concat_derivative(Value result, std::size_t operand, Value grad) {
 
 Value derivative(Value result, std::size_t operand, Value grad) {
   Builder& builder = *result.builder;
-  const Shape attrs = result.node().attrs;
+  const Attributes attrs = result.node().attrs;
+  const auto axis = [&] { return attrs.as<attr::Axis>().axis; };
   const auto in = [&](std::size_t index) { return builder[result.node().inputs[index]]; };
   const Value x = in(operand);
   const auto other = [&] { return in(1 - operand); };
@@ -126,17 +127,19 @@ Value derivative(Value result, std::size_t operand, Value grad) {
       if (is_relu(builder.program, result.id)) return unless_at_most_zero(result, grad);
       return operand == 1 ? masked(in(0), grad) : select(in(0), zeros_like(grad), grad);
     case Op::Reshape: return reshape(grad, x.shape());
-    case Op::Permute: return permute(grad, inverse_permutation(attrs));
+    case Op::Permute: return permute(grad, inverse_permutation(attrs.as<attr::Order>().values));
     case Op::Broadcast: return sum_to(grad, x.shape());
     case Op::Sum: return broadcast(grad, x.shape());
     case Op::Max:
     case Op::Min: return share_of_extreme(x, result, attrs, grad);
     case Op::Concat: return concat_derivative(result, operand, grad);
-    case Op::Put:
-      return operand == 0 ? put(grad, zeros_like(in(1)), attrs[0], attrs[1])
-                          : slice(grad, attrs[0], attrs[1], x.shape()[attrs[0]]);
-    case Op::Gather: return scatter_add(zeros_like(x), in(1), grad, attrs[0]);
-    case Op::ScatterAdd: return operand == 0 ? grad : gather(grad, in(1), attrs[0]);
+    case Op::Put: {
+      const auto at = attrs.as<attr::Put>();
+      return operand == 0 ? put(grad, zeros_like(in(1)), at.axis, at.start)
+                          : slice(grad, at.axis, at.start, x.shape()[at.axis]);
+    }
+    case Op::Gather: return scatter_add(zeros_like(x), in(1), grad, axis());
+    case Op::ScatterAdd: return operand == 0 ? grad : gather(grad, in(1), axis());
     case Op::Matmul: return matmul_derivative(in(0), in(1), operand, grad);
     case Op::TableRows: return operand == 0 ? grad : row_set(in(2), grad, x.dtype());
     case Op::Replicate:
@@ -147,7 +150,7 @@ Value derivative(Value result, std::size_t operand, Value grad) {
     case Op::Send:
     case Op::Receive: return collective_derivative(result, grad);
     case Op::Attention: return attention_derivative(result, operand, grad);
-    case Op::Cumsum: return flip(cumsum(flip(grad, attrs[0]), attrs[0]), attrs[0]);
+    case Op::Cumsum: return flip(cumsum(flip(grad, axis()), axis()), axis());
 
     case Op::Input:
     case Op::Scalar:

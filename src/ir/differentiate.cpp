@@ -28,11 +28,10 @@ Value dilate(Value x, std::int64_t axis, std::int64_t step) {
   return slice(reshape(concat(parts, 1), shape.with(axis, length * step)), axis, 0, (length - 1) * step + 1);
 }
 
-Piece piece_of(const Shape& slice_attrs, Value grad) {
-  const std::int64_t axis = slice_attrs[0];
-  const std::int64_t step = slice_attrs[2];
+Piece piece_of(attr::Slice taken, Value grad) {
+  const auto [axis, start, step] = taken;
   const std::int64_t length = grad.shape()[axis];
-  Piece piece{.axis = axis, .start = length == 0 ? 0 : slice_attrs[1], .grad = grad};
+  Piece piece{.axis = axis, .start = length == 0 ? 0 : start, .grad = grad};
   if (step < 0) {
     piece.start += (length - 1) * step;
     piece.grad = slice(grad, axis, length - 1, length, -1);
@@ -172,7 +171,7 @@ std::vector<Value> differentiate(Builder& builder, std::span<const Seed> seeds, 
       const Id input = node.inputs[operand];
       if (!leads[input] || closed[input]) continue;
       if (node.op == Op::Slice) {
-        gradients.add(input, piece_of(node.attrs, grad));
+        gradients.add(input, piece_of(node.attrs.as<attr::Slice>(), grad));
       } else {
         gradients.add(input, derivative(builder[id], operand, grad));
       }

@@ -21,7 +21,7 @@ Excerpt excerpt_of(const Program& whole, std::span<const Id> outputs, FunctionRe
     if (node.op == Op::Input || is_input(id)) {
       node.op = Op::Input;
       node.inputs = {};
-      node.attrs = dense_strides(node.shape);
+      node.attrs = attr::Strides{dense_strides(node.shape)};
       part.inputs.push_back(id);
     }
     for (Id& operand : node.inputs) operand = place[operand];

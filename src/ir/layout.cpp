@@ -92,8 +92,9 @@ std::optional<Shape> restride(const Shape& from, const Shape& strides, const Sha
 
 std::optional<Layout> layout_of(const Program& program, Id id, const PerNode<Layout>& layouts) {
   const Node& node = program[id];
-  if (node.op == Op::Input) return Layout{.base = id, .strides = normalised_strides(node.shape, node.attrs)};
-  if (node.op == Op::Constant || node.op == Op::Scalar) {
+  if (node.op == Op::Input)
+    return Layout{.base = id, .strides = normalised_strides(node.shape, node.attrs.as<attr::Strides>().values)};
+  if (has(node.op, Uniform)) {
     return Layout{.base = id, .strides = Shape::filled(node.shape.size(), 0)};
   }
   if (kind(node.op) != OpKind::View) return Layout{.base = id, .strides = dense_strides(node.shape)};
@@ -104,11 +105,11 @@ std::optional<Layout> layout_of(const Program& program, Id id, const PerNode<Lay
     if (!strides) return std::nullopt;
     layout.strides = *strides;
   } else if (node.op == Op::Permute) {
-    layout.strides = permuted(layout.strides, node.attrs);
+    layout.strides = permuted(layout.strides, node.attrs.as<attr::Order>().values);
   } else if (node.op == Op::Slice) {
-    const std::int64_t axis = node.attrs[0];
-    layout.offset += node.attrs[1] * layout.strides[axis];
-    layout.strides[axis] = node.shape[axis] == 1 ? 0 : layout.strides[axis] * node.attrs[2];
+    const auto [axis, start, step] = node.attrs.as<attr::Slice>();
+    layout.offset += start * layout.strides[axis];
+    layout.strides[axis] = node.shape[axis] == 1 ? 0 : layout.strides[axis] * step;
   }
   return layout;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 
 #include "ir/program.h"
 
@@ -13,6 +14,11 @@ struct Layout {
   std::int64_t offset = 0;
   Shape strides = {};
 };
+
+/// The operands that are computed straight into the node's own buffer.
+inline std::span<const Id> placed_operands(const Node& node) {
+  return std::span(node.inputs).first(node.op == Op::Concat ? node.inputs.size() : node.op == Op::ScatterAdd ? 1 : 0);
+}
 
 /// Row-major strides. Dimensions of size 1 get 0, so that equal layouts have equal strides.
 Shape dense_strides(const Shape& shape);

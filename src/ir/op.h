@@ -5,16 +5,19 @@
 #include <cstdint>
 #include <string_view>
 
+#include "ir/attributes.h"
+
 namespace warmfuse::ir {
 
 /// The primitives. Operands of an elementwise op have the result's shape, and one dtype unless stated.
+/// The table below names each op's attributes.
 enum class Op : std::uint8_t {
   // Sources.
-  Input,     ///< attrs: strides. The program's inputs are these nodes, in order.
-  Scalar,    ///< attrs: {slot}. Every element is that slot of the call's scalar table.
-  Constant,  ///< attrs: {bits}. Every element is that value.
+  Input,     ///< The program's inputs are these nodes, in order.
+  Scalar,    ///< Every element is one slot of the call's scalar table.
+  Constant,  ///< Every element is one value.
   Iota,      ///< i64. Each element is its own row-major position.
-  Random,    ///< attrs: {slot of the 64-bit key}. f32 in [0, 1): `random_uniform(key, position)`.
+  Random,    ///< f32 in [0, 1): `random_uniform(key, position)`. The 64-bit key is in the scalar table.
 
   // Elementwise.
   Copy,  ///< The operand, in a dense buffer of its own.
@@ -52,35 +55,35 @@ enum class Op : std::uint8_t {
 
   // Views.
   Alias,  ///< The operand under another identity: a detached value, or a new leaf.
-  /// attrs: `Ranks`. The operand, which is equal on all ranks. Its derivative is an AllReduce.
+  /// The operand, which is equal on all ranks. Its derivative is an AllReduce.
   Replicate,
   /// (rows of a table, carrier, their ids). The first operand. The carrier's gradient is the rows' as a row set.
   TableRows,
   /// (value, carrier). The first operand, whose gradient goes to the carrier instead.
   Graft,
-  Reshape,    ///< Row-major order is kept.
-  Permute,    ///< attrs: for each dimension of the result, the operand's.
+  Reshape,  ///< Row-major order is kept.
+  Permute,
   Broadcast,  ///< Stretches dimensions of size 1. The rank stays.
-  Slice,      ///< attrs: {axis, start, step}. The step may be negative.
+  Slice,
 
-  // Reductions. attrs: {first, last}: the axes in [first, last) shrink to size 1. On i32, i64, f32 and f64.
+  // Reductions: a run of axes shrinks to size 1. On i32, i64, f32 and f64.
   Sum,
   Max,  ///< NaN if any element is. Never over zero elements.
   Min,
 
-  Concat,      ///< attrs: {axis}.
-  Put,         ///< (base, part), attrs: {axis, start}. The base, with the part in place of as long a slice.
-  Gather,      ///< (x, i64 index), attrs: {axis}. Shaped as index, which matches x on the other axes.
-  ScatterAdd,  ///< (base, i64 index, source), attrs: {axis}. Index and source match, and match base off the axis.
+  Concat,
+  Put,         ///< (base, part). The base, with the part in place of as long a slice.
+  Gather,      ///< (x, i64 index). Shaped as index, which matches x on the other axes.
+  ScatterAdd,  ///< (base, i64 index, source). Index and source match, and match base off the axis.
   /// [..., M, K] by [..., K, N] with equal batch dimensions: f32, f64, or bf16 with an f32 result. One that has no
   /// batch may have one Result, of K values summed: number 1 sums the first operand's rows, 2 the second's columns.
   Matmul,
-  Cumsum,   ///< attrs: {axis}. On i32, i64, f32 and f64.
-  Argsort,  ///< attrs: {axis, descending}. i64; stable; NaN is the largest. On i32, i64, f32 and f64.
-  /// attrs: {label, CheckKind, bound, exempt}. Passes an i64 operand on, or throws an Error that opens with the label.
+  Cumsum,   ///< On i32, i64, f32 and f64.
+  Argsort,  ///< i64; stable; NaN is the largest. On i32, i64, f32 and f64.
+  /// Passes an i64 operand on, or throws an Error that opens with the label.
   Check,
 
-  // Exchanges between ranks; see collective.h. attrs: `Ranks`.
+  // Exchanges between ranks; see collective.h.
   AllReduce,      ///< The sum over the ranks.
   AllGather,      ///< The ranks' operands, joined along the first axis.
   ReduceScatter,  ///< This rank's share, along the first axis, of the sum.
@@ -91,19 +94,13 @@ enum class Op : std::uint8_t {
   Await,
 
   // Markers, which the first pass replaces with derivatives.
-  Backward,  ///< Inputs: n outputs, their n seeds, then the values to differentiate by. attrs: {n}.
-  Gradient,  ///< (Backward marker), attrs: {which of its values}.
+  Backward,  ///< Inputs: n outputs, their n seeds, then the values to differentiate by.
+  Gradient,  ///< (Backward marker). The gradient by one of its values.
 
   // Regions: blocks of primitives that a pass has found, with a derivative and a lowering of their own.
   Attention,          ///< See attention.h. Result 1 is each row's shift and the reciprocal of its total.
   AttentionGradient,  ///< The query's gradient. Results 1 and 2 are the key's and the value's.
-  Result,             ///< (region or Matmul), attrs: {number}. A further result, which that node writes.
-};
-
-enum class CheckKind : std::uint8_t {
-  Index,      ///< Each element is in [0, bound), or equals `exempt`.
-  Divisor,    ///< No element is 0.
-  Condition,  ///< No element is 0, and the label is the whole message.
+  Result,             ///< (region or Matmul). A further result, which that node writes.
 };
 
 enum class OpKind : std::uint8_t { Source, Elementwise, View, Reduction, Other };
@@ -112,7 +109,7 @@ enum class OpKind : std::uint8_t { Source, Elementwise, View, Reduction, Other }
 enum class Domain : std::uint8_t { Any, Number, Floating, Integer, Bitwise, Wide };
 
 /// What passes ask of an op, with `has`.
-enum Trait : std::uint8_t {
+enum Trait : std::uint32_t {
   Differentiable = 1 << 0,
   /// An elementwise op whose result is specified to the bit, and so the same on the oracle and in every kernel.
   Exact = 1 << 1,
@@ -127,6 +124,24 @@ enum Trait : std::uint8_t {
   IsRegion = 1 << 6,
   /// No loop kernel computes it: it works through a dense operand in memory.
   Serial = 1 << 7,
+  /// It reads a slot of the call's scalar table.
+  ReadsSlot = 1 << 8,
+  /// A source whose elements are all the same.
+  Uniform = 1 << 9,
+  /// A source that computes each element from its position, and so is never in memory.
+  Positional = 1 << 10,
+  /// Its value is that of its first operand; only the gradient may go another way.
+  KeepsValue = 1 << 11,
+  /// It passes the elements on in their order, and their gradient back likewise.
+  KeepsOrder = 1 << 12,
+  /// It shows each element of its operand once, under another shape.
+  Rearranges = 1 << 13,
+  /// Elementwise work on its result may run as its epilogue.
+  AnchorsEpilogue = 1 << 14,
+  /// Its derivative reads its result, and not its operand.
+  DerivativeFromResult = 1 << 15,
+  /// An exchange between two ranks only.
+  PointToPoint = 1 << 16,
 };
 
 /// One row of the op table.
@@ -137,42 +152,45 @@ struct OpInfo {
   int arity;  ///< -1: any number.
   Domain domain;
   int cost;  ///< Rough vector instructions per element, for choosing between saving and recomputing.
-  int traits;
+  std::uint32_t traits;
+  attr::Tag attrs = attr::Tag::None;
 };
 
 namespace op_table {
 
+using attr::Tag;
 using enum OpKind;
 using enum Domain;
 
-inline constexpr int exchange = Differentiable | Linear | HasEffects | Exchanges;
+inline constexpr std::uint32_t linear = Differentiable | Linear;
+inline constexpr std::uint32_t exchange = linear | HasEffects | Exchanges;
 
 // clang-format off
 inline constexpr auto rows = std::to_array<OpInfo>({
-    // op            name           kind         arity domain    cost traits
-    {Op::Input,      "input",       Source,      0,    Any,      0,   0},
-    {Op::Scalar,     "scalar",      Source,      0,    Any,      0,   0},
-    {Op::Constant,   "constant",    Source,      0,    Any,      0,   0},
-    {Op::Iota,       "iota",        Source,      0,    Any,      0,   0},
-    {Op::Random,     "random",      Source,      0,    Any,      0,   0},
-    {Op::Copy,       "copy",        Elementwise, 1,    Any,      1,   Differentiable | Exact | Linear},
-    {Op::Cast,       "cast",        Elementwise, 1,    Any,      1,   Differentiable | Exact | Linear},
-    {Op::Neg,        "neg",         Elementwise, 1,    Number,   1,   Differentiable | Exact | Linear},
+    // op            name           kind         arity domain    cost traits, attributes
+    {Op::Input,      "input",       Source,      0,    Any,      0,   0, Tag::Strides},
+    {Op::Scalar,     "scalar",      Source,      0,    Any,      0,   ReadsSlot | Uniform, Tag::Slot},
+    {Op::Constant,   "constant",    Source,      0,    Any,      0,   Uniform, Tag::Constant},
+    {Op::Iota,       "iota",        Source,      0,    Any,      0,   Positional},
+    {Op::Random,     "random",      Source,      0,    Any,      0,   ReadsSlot | Positional, Tag::Slot},
+    {Op::Copy,       "copy",        Elementwise, 1,    Any,      1,   linear | Exact},
+    {Op::Cast,       "cast",        Elementwise, 1,    Any,      1,   linear | Exact},
+    {Op::Neg,        "neg",         Elementwise, 1,    Number,   1,   linear | Exact},
     {Op::Abs,        "abs",         Elementwise, 1,    Number,   1,   Differentiable | Exact},
     {Op::Floor,      "floor",       Elementwise, 1,    Floating, 1,   Differentiable | Exact},
     {Op::Round,      "round",       Elementwise, 1,    Floating, 1,   Differentiable | Exact},
-    {Op::Sqrt,       "sqrt",        Elementwise, 1,    Floating, 8,   Differentiable | Exact},
-    {Op::Exp,        "exp",         Elementwise, 1,    Floating, 14,  Differentiable},
-    {Op::Expm1,      "expm1",       Elementwise, 1,    Floating, 18,  Differentiable},
+    {Op::Sqrt,       "sqrt",        Elementwise, 1,    Floating, 8,   Differentiable | Exact | DerivativeFromResult},
+    {Op::Exp,        "exp",         Elementwise, 1,    Floating, 14,  Differentiable | DerivativeFromResult},
+    {Op::Expm1,      "expm1",       Elementwise, 1,    Floating, 18,  Differentiable | DerivativeFromResult},
     {Op::Log,        "log",         Elementwise, 1,    Floating, 24,  Differentiable},
     {Op::Log1p,      "log1p",       Elementwise, 1,    Floating, 28,  Differentiable},
     {Op::Sin,        "sin",         Elementwise, 1,    Floating, 28,  Differentiable},
     {Op::Cos,        "cos",         Elementwise, 1,    Floating, 28,  Differentiable},
-    {Op::Tanh,       "tanh",        Elementwise, 1,    Floating, 20,  Differentiable},
-    {Op::Sigmoid,    "sigmoid",     Elementwise, 1,    Floating, 20,  Differentiable},
+    {Op::Tanh,       "tanh",        Elementwise, 1,    Floating, 20,  Differentiable | DerivativeFromResult},
+    {Op::Sigmoid,    "sigmoid",     Elementwise, 1,    Floating, 20,  Differentiable | DerivativeFromResult},
     {Op::Erf,        "erf",         Elementwise, 1,    Floating, 20,  Differentiable},
-    {Op::Add,        "add",         Elementwise, 2,    Number,   1,   Differentiable | Exact | Linear},
-    {Op::Sub,        "sub",         Elementwise, 2,    Number,   1,   Differentiable | Exact | Linear},
+    {Op::Add,        "add",         Elementwise, 2,    Number,   1,   linear | Exact},
+    {Op::Sub,        "sub",         Elementwise, 2,    Number,   1,   linear | Exact},
     {Op::Mul,        "mul",         Elementwise, 2,    Number,   1,   Differentiable | Exact},
     {Op::Div,        "div",         Elementwise, 2,    Floating, 6,   Differentiable | Exact},
     {Op::FloorDiv,   "floor_div",   Elementwise, 2,    Integer,  100, Exact},
@@ -187,37 +205,37 @@ inline constexpr auto rows = std::to_array<OpInfo>({
     {Op::Less,       "less",        Elementwise, 2,    Any,      1,   Exact | Compares},
     {Op::LessEqual,  "less_equal",  Elementwise, 2,    Any,      1,   Exact | Compares},
     {Op::Select,     "select",      Elementwise, 3,    Any,      1,   Differentiable | Exact},
-    {Op::Alias,      "alias",       View,        1,    Any,      0,   Differentiable | Linear},
-    {Op::Replicate,  "replicate",   View,        1,    Any,      0,   Differentiable | Linear},
-    {Op::TableRows,  "table_rows",  View,        3,    Floating, 0,   Differentiable | Linear},
-    {Op::Graft,      "graft",       View,        2,    Floating, 0,   Differentiable | Linear},
-    {Op::Reshape,    "reshape",     View,        1,    Any,      0,   Differentiable | Linear},
-    {Op::Permute,    "permute",     View,        1,    Any,      0,   Differentiable | Linear},
-    {Op::Broadcast,  "broadcast",   View,        1,    Any,      0,   Differentiable | Linear},
-    {Op::Slice,      "slice",       View,        1,    Any,      0,   Differentiable | Linear},
-    {Op::Sum,        "sum",         Reduction,   1,    Wide,     1,   Differentiable | Linear},
-    {Op::Max,        "max",         Reduction,   1,    Wide,     3,   Differentiable},
-    {Op::Min,        "min",         Reduction,   1,    Wide,     3,   Differentiable},
-    {Op::Concat,     "concat",      Other,       -1,   Any,      1,   Differentiable | Linear},
-    {Op::Put,        "put",         Other,       2,    Any,      1,   Differentiable | Linear},
-    {Op::Gather,     "gather",      Other,       2,    Any,      4,   Differentiable},
-    {Op::ScatterAdd, "scatter_add", Other,       3,    Wide,     4,   Differentiable},
-    {Op::Matmul,     "matmul",      Other,       2,    Floating, 0,   Differentiable},
-    {Op::Cumsum,     "cumsum",      Other,       1,    Wide,     0,   Differentiable | Serial},
-    {Op::Argsort,    "argsort",     Other,       1,    Wide,     0,   Serial},
-    {Op::Check,      "check",       Other,       1,    Integer,  0,   HasEffects | Serial},
-    {Op::AllReduce,  "all_reduce",  Other,       -1,   Number,   0,   exchange},
-    {Op::AllGather,  "all_gather",  Other,       -1,   Any,      0,   exchange},
-    {Op::ReduceScatter, "reduce_scatter", Other, -1,   Number,   0,   exchange},
-    {Op::FromRoot,   "broadcast_from", Other,    -1,   Any,      0,   exchange},
-    {Op::Send,       "send",        Other,       -1,   Any,      0,   exchange},
-    {Op::Receive,    "recv",        Other,       -1,   Any,      0,   exchange},
+    {Op::Alias,      "alias",       View,        1,    Any,      0,   linear | KeepsValue | KeepsOrder},
+    {Op::Replicate,  "replicate",   View,        1,    Any,      0,   linear | KeepsValue, Tag::Ranks},
+    {Op::TableRows,  "table_rows",  View,        3,    Floating, 0,   linear | KeepsValue},
+    {Op::Graft,      "graft",       View,        2,    Floating, 0,   linear | KeepsValue},
+    {Op::Reshape,    "reshape",     View,        1,    Any,      0,   linear | KeepsOrder | Rearranges},
+    {Op::Permute,    "permute",     View,        1,    Any,      0,   linear | Rearranges, Tag::Order},
+    {Op::Broadcast,  "broadcast",   View,        1,    Any,      0,   linear},
+    {Op::Slice,      "slice",       View,        1,    Any,      0,   linear, Tag::Slice},
+    {Op::Sum,        "sum",         Reduction,   1,    Wide,     1,   linear, Tag::Axes},
+    {Op::Max,        "max",         Reduction,   1,    Wide,     3,   Differentiable, Tag::Axes},
+    {Op::Min,        "min",         Reduction,   1,    Wide,     3,   Differentiable, Tag::Axes},
+    {Op::Concat,     "concat",      Other,       -1,   Any,      1,   linear, Tag::Axis},
+    {Op::Put,        "put",         Other,       2,    Any,      1,   linear, Tag::Put},
+    {Op::Gather,     "gather",      Other,       2,    Any,      4,   Differentiable, Tag::Axis},
+    {Op::ScatterAdd, "scatter_add", Other,       3,    Wide,     4,   Differentiable, Tag::Axis},
+    {Op::Matmul,     "matmul",      Other,       2,    Floating, 0,   Differentiable | AnchorsEpilogue},
+    {Op::Cumsum,     "cumsum",      Other,       1,    Wide,     0,   Differentiable | Serial, Tag::Axis},
+    {Op::Argsort,    "argsort",     Other,       1,    Wide,     0,   Serial, Tag::Sort},
+    {Op::Check,      "check",       Other,       1,    Integer,  0,   HasEffects | Serial, Tag::Check},
+    {Op::AllReduce,  "all_reduce",  Other,       -1,   Number,   0,   exchange, Tag::Ranks},
+    {Op::AllGather,  "all_gather",  Other,       -1,   Any,      0,   exchange, Tag::Ranks},
+    {Op::ReduceScatter, "reduce_scatter", Other, -1,   Number,   0,   exchange, Tag::Ranks},
+    {Op::FromRoot,   "broadcast_from", Other,    -1,   Any,      0,   exchange, Tag::Ranks},
+    {Op::Send,       "send",        Other,       -1,   Any,      0,   exchange | PointToPoint, Tag::Ranks},
+    {Op::Receive,    "recv",        Other,       -1,   Any,      0,   exchange | PointToPoint, Tag::Ranks},
     {Op::Await,      "await",       Other,       2,    Any,      0,   HasEffects},
-    {Op::Backward,   "backward",    Other,       -1,   Any,      0,   0},
-    {Op::Gradient,   "gradient",    Other,       1,    Any,      0,   0},
-    {Op::Attention,  "attention",   Other,       -1,   Floating, 0,   Differentiable | IsRegion},
-    {Op::AttentionGradient, "attention_gradient", Other, -1, Floating, 0, IsRegion},
-    {Op::Result,     "result",      Other,       1,    Wide,     0,   0},
+    {Op::Backward,   "backward",    Other,       -1,   Any,      0,   0, Tag::Backward},
+    {Op::Gradient,   "gradient",    Other,       1,    Any,      0,   0, Tag::Number},
+    {Op::Attention,  "attention",   Other,       -1,   Floating, 0,   Differentiable | IsRegion, Tag::Attention},
+    {Op::AttentionGradient, "attention_gradient", Other, -1, Floating, 0, IsRegion, Tag::Attention},
+    {Op::Result,     "result",      Other,       1,    Wide,     0,   0, Tag::Number},
 });
 // clang-format on
 

@@ -8,7 +8,6 @@
 #include <numeric>
 
 #include "ir/check.h"
-#include "ir/collective.h"
 #include "ir/random.h"
 #include "support/error.h"
 
@@ -90,8 +89,9 @@ Elements by_coordinates(const Node& node, const Element& element) {
 
 Elements input(const Node& node, const void* first) {
   const std::int64_t size = size_of(node.dtype);
+  const Shape strides = node.attrs.as<attr::Strides>().values;
   return by_coordinates(node, [&](const Shape& at) {
-    const std::int64_t offset = std::inner_product(at.begin(), at.end(), node.attrs.begin(), std::int64_t{0});
+    const std::int64_t offset = std::inner_product(at.begin(), at.end(), strides.begin(), std::int64_t{0});
     Bits bits = 0;
     std::memcpy(&bits, static_cast<const std::byte*>(first) + (offset * size), static_cast<std::size_t>(size));
     return bits;
@@ -107,9 +107,10 @@ Elements elementwise(const Node& node, std::span<const Array> operands) {
 }
 
 Elements permute(const Node& node, const Array& x) {
+  const Shape order = node.attrs.as<attr::Order>().values;
   return by_coordinates(node, [&](const Shape& at) {
     Shape from = at;
-    for (int axis = 0; axis < at.size(); ++axis) from[node.attrs[axis]] = at[axis];
+    for (int axis = 0; axis < at.size(); ++axis) from[order[axis]] = at[axis];
     return x[from];
   });
 }
@@ -122,14 +123,14 @@ Elements broadcast(const Node& node, const Array& x) {
 }
 
 Elements slice(const Node& node, const Array& x) {
-  const std::int64_t axis = node.attrs[0];
-  const std::int64_t start = node.attrs[1];
-  const std::int64_t step = node.attrs[2];
-  return by_coordinates(node, [&](const Shape& at) { return x[at.with(axis, start + (at[axis] * step))]; });
+  const auto taken = node.attrs.as<attr::Slice>();
+  return by_coordinates(
+      node, [&](const Shape& at) { return x[at.with(taken.axis, taken.start + (at[taken.axis] * taken.step))]; });
 }
 
 Elements sum(const Node& node, const Array& x) {
-  const Lines lines(x.node.shape, node.attrs[0], node.attrs[1]);
+  const auto [first, last] = node.attrs.as<attr::Axes>();
+  const Lines lines(x.node.shape, first, last);
   return by_position(node, [&](std::size_t line) {
     Total total(node.dtype);
     for (std::int64_t k = 0; k < lines.length; ++k)
@@ -140,7 +141,8 @@ Elements sum(const Node& node, const Array& x) {
 
 /// Folds with Maximum or Minimum.
 Elements extreme(const Node& node, const Array& x, Op choose) {
-  const Lines lines(x.node.shape, node.attrs[0], node.attrs[1]);
+  const auto [first, last] = node.attrs.as<attr::Axes>();
+  const Lines lines(x.node.shape, first, last);
   return by_position(node, [&](std::size_t line) {
     const auto at = [&](std::int64_t k) { return x.elements.at(lines.position(static_cast<std::int64_t>(line), k)); };
     Bits best = at(0);
@@ -151,7 +153,7 @@ Elements extreme(const Node& node, const Array& x, Op choose) {
 }
 
 Elements concat(const Node& node, std::span<const Array> parts) {
-  const std::int64_t axis = node.attrs[0];
+  const std::int64_t axis = node.attrs.as<attr::Axis>().axis;
   return by_coordinates(node, [&](Shape at) {
     std::size_t part = 0;
     while (at[axis] >= parts[part].node.shape[axis]) at[axis] -= parts[part++].node.shape[axis];
@@ -160,9 +162,9 @@ Elements concat(const Node& node, std::span<const Array> parts) {
 }
 
 Elements put(const Node& node, const Array& base, const Array& part) {
-  const std::int64_t axis = node.attrs[0];
+  const std::int64_t axis = node.attrs.as<attr::Put>().axis;
   return by_coordinates(node, [&](const Shape& at) {
-    const std::int64_t within = at[axis] - node.attrs[1];
+    const std::int64_t within = at[axis] - node.attrs.as<attr::Put>().start;
     return within >= 0 && within < part.node.shape[axis] ? part[at.with(axis, within)] : base[at];
   });
 }
@@ -177,14 +179,14 @@ std::int64_t trusted_index(const Node& node, Bits bits, std::int64_t bound) {
 }
 
 Elements gather(const Node& node, const Array& x, const Array& index) {
-  const std::int64_t axis = node.attrs[0];
+  const std::int64_t axis = node.attrs.as<attr::Axis>().axis;
   return by_coordinates(
       node, [&](const Shape& at) { return x[at.with(axis, trusted_index(node, index[at], x.node.shape[axis]))]; });
 }
 
 Elements scatter_add(const Node& node, const Array& base, const Array& index, const Array& source) {
-  const Lines to(node.shape, node.attrs[0]);
-  const Lines from(source.node.shape, node.attrs[0]);
+  const Lines to(node.shape, node.attrs.as<attr::Axis>().axis);
+  const Lines from(source.node.shape, node.attrs.as<attr::Axis>().axis);
   std::vector<Total> totals(count_of(node), Total(node.dtype));
   for (std::size_t position = 0; position < totals.size(); ++position) totals[position].add(base.elements[position]);
   for (std::int64_t line = 0; line < from.count; ++line) {
@@ -219,7 +221,7 @@ Elements matmul(const Node& node, const Array& a, const Array& b) {
 }
 
 Elements cumsum(const Node& node, const Array& x) {
-  const Lines lines(node.shape, node.attrs[0]);
+  const Lines lines(node.shape, node.attrs.as<attr::Axis>().axis);
   Elements result(count_of(node));
   for (std::int64_t line = 0; line < lines.count; ++line) {
     Total total(node.dtype);
@@ -237,8 +239,8 @@ bool sorts_before(Scalar a, Scalar b) {
 }
 
 Elements argsort(const Node& node, const Array& x) {
-  const Lines lines(node.shape, node.attrs[0]);
-  const bool descending = node.attrs[1] != 0;
+  const Lines lines(node.shape, node.attrs.as<attr::Sort>().axis);
+  const bool descending = node.attrs.as<attr::Sort>().descending;
   Elements result(count_of(node));
   std::vector<std::int64_t> order(static_cast<std::size_t>(lines.length));
   for (std::int64_t line = 0; line < lines.count; ++line) {
@@ -254,17 +256,17 @@ Elements argsort(const Node& node, const Array& x) {
 }
 
 Elements check(const Node& node, const Array& x) {
-  for (const Bits bits : x.elements) check_element(node, static_cast<std::int64_t>(bits));
+  for (const Bits bits : x.elements) check_element(node.attrs.as<attr::Check>(), static_cast<std::int64_t>(bits));
   return x.elements;
 }
 
 /// Any node but an Input.
 Elements evaluate_node(const Node& node, std::span<const Array> in, std::span<const Bits> scalars) {
   if (kind(node.op) == OpKind::Elementwise) return elementwise(node, in);
-  const auto slot = [&] { return scalars[static_cast<std::size_t>(node.attrs[0])]; };
+  const auto slot = [&] { return scalars[static_cast<std::size_t>(node.attrs.as<attr::Slot>().index)]; };
   switch (node.op) {
     case Op::Scalar: return by_position(node, [&](std::size_t) { return slot(); });
-    case Op::Constant: return by_position(node, [&](std::size_t) { return static_cast<Bits>(node.attrs[0]); });
+    case Op::Constant: return by_position(node, [&](std::size_t) { return node.attrs.as<attr::Constant>().bits; });
     case Op::Iota: return by_position(node, [](std::size_t position) { return position; });
     case Op::Random:
       return by_position(node,
@@ -280,7 +282,7 @@ Elements evaluate_node(const Node& node, std::span<const Array> in, std::span<co
     case Op::FromRoot:
     case Op::Send:
     case Op::Receive:
-      if (Ranks::of(node).size > 1) fail("{}: the oracle cannot reach other ranks", info(node.op).name);
+      if (node.attrs.as<attr::Ranks>().size > 1) fail("{}: the oracle cannot reach other ranks", info(node.op).name);
       return in[0].elements;
     case Op::Permute: return permute(node, in[0]);
     case Op::Broadcast: return broadcast(node, in[0]);

@@ -26,7 +26,7 @@ std::uint64_t* append_to(std::uint64_t* words, const Shape& list) {
 }  // namespace
 
 bool is_constant(const Node& node, Scalar value) {
-  return node.op == Op::Constant && static_cast<Bits>(node.attrs[0]) == encode(value, node.dtype);
+  return node.op == Op::Constant && node.attrs.as<attr::Constant>().bits == encode(value, node.dtype);
 }
 
 std::vector<Id> inputs_of(const Program& program) {
@@ -65,7 +65,7 @@ void hash_into(cache::Hasher& hasher, const Program& program) {
     std::uint64_t* const first = hasher.room_for(2 + 2 * max_rank + node.inputs.size());
     std::uint64_t* next = first;
     *next++ = header << 16 | static_cast<std::uint16_t>(node.origin.chunk);
-    next = append_to(append_to(next, node.shape), node.attrs);
+    next = node.attrs.append_to(append_to(next, node.shape));
     *next++ = node.inputs.size();
     for (const Id input : node.inputs) *next++ = static_cast<std::uint64_t>(input);
     hasher.keep(static_cast<std::size_t>(next - first));
@@ -85,12 +85,12 @@ std::string to_string(const Program& program, Id id) {
   std::string text = fmt::format("%{} = {} {}{}", id, info(node.op).name, node.dtype, node.shape);
   if (!node.inputs.empty()) text += fmt::format(" (%{})", fmt::join(node.inputs, ", %"));
   if (node.op == Op::Constant) {
-    const Scalar value = decode(static_cast<Bits>(node.attrs[0]), node.dtype);
+    const Scalar value = decode(node.attrs.as<attr::Constant>().bits, node.dtype);
     text += is_floating(node.dtype) ? fmt::format(" {}", value.real()) : fmt::format(" {}", value.integer());
   } else if (node.op == Op::Check) {
-    text += fmt::format(" for {}", text_of(node.attrs[0]));
-  } else if (!node.attrs.empty()) {
-    text += fmt::format(" {}", node.attrs);
+    text += fmt::format(" for {}", text_of(node.attrs.as<attr::Check>().label));
+  } else if (node.attrs.size() > 0) {
+    text += fmt::format(" {}", to_string(node.attrs));
   }
   if (node.origin.role != Role::Forward) text += node.origin.role == Role::Backward ? " backward" : " optimizer";
   if (node.origin.module != 0) text += fmt::format(" in {}", text_of(node.origin.module));

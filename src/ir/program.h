@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cache/key.h"
+#include "ir/attributes.h"
 #include "ir/id_list.h"
 #include "ir/label.h"
 #include "ir/op.h"
@@ -32,7 +33,7 @@ struct Node {
   DType dtype = DType::Float32;
   Shape shape = {};
   IdList inputs = {};
-  Shape attrs = {};
+  Attributes attrs = {};
   /// Whether gradients flow into this value.
   bool tracked = false;
   /// Whether it may run in a matmul's epilogue.

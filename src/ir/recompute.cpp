@@ -17,7 +17,7 @@ PerNode<bool> stored_by_forward(const Program& program) {
   for (Id id = program.size() - 1; id >= 0; --id) {
     const Node& node = program[id];
     if (node.origin.role != Role::Forward) continue;
-    const bool passes_on = node.op == Op::Reshape || node.op == Op::Alias;
+    const bool passes_on = has(node.op, KeepsOrder);
     const bool fuses =
         kind(node.op) == OpKind::Elementwise || kind(node.op) == OpKind::Reduction || node.op == Op::Concat;
     if (passes_on ? stored[id] : !fuses) {
@@ -86,7 +86,7 @@ PerNode<bool> choose_recomputed(const Program& program) {
     if (is_virtual(node) || kind(node.op) == OpKind::View) {
       recomputed[id] = true;
       if (is_virtual(node) || node.op == Op::Broadcast) chains[id] = {};
-      if (node.op == Op::Reshape || node.op == Op::Alias) chains[id] = chains[node.inputs[0]];
+      if (has(node.op, KeepsOrder)) chains[id] = chains[node.inputs[0]];
     } else if (crosses[id]) {
       continue;
     } else if (node.origin.saving == Saving::Recompute) {

@@ -27,7 +27,7 @@ Joint join(const Program& forward, const BackwardRequest& request) {
     const Value grad = builder.append({.op = Op::Input,
                                        .dtype = output.dtype,
                                        .shape = output.shape,
-                                       .attrs = seed.strides,
+                                       .attrs = attr::Strides{seed.strides},
                                        .tracked = seed.tracked});
     seeds.push_back({.value = seed.output, .grad = grad.id, .whole = seed.whole});
   }
@@ -144,8 +144,9 @@ BackwardProgram backward_program(const Program& forward, const BackwardNeeds& ne
     if (!needed[id] && !(region != no_id && request.create_graph && needed[region] && !is_saved(region))) return {};
     if (region != no_id) node.inputs = {computed[region]};
     if (is_saved(id))
-      node = {.op = Op::Input, .dtype = node.dtype, .shape = node.shape, .attrs = dense_strides(node.shape)};
-    if (id < forward.size() && (node.op == Op::Send || node.op == Op::Receive)) {
+      node = {
+          .op = Op::Input, .dtype = node.dtype, .shape = node.shape, .attrs = attr::Strides{dense_strides(node.shape)}};
+    if (id < forward.size() && has(node.op, PointToPoint)) {
       fail("backward: this pass would have to repeat a compiled function's {}; call that outside the function",
            info(node.op).name);
     }
@@ -155,7 +156,7 @@ BackwardProgram backward_program(const Program& forward, const BackwardNeeds& ne
     Value value = builder.append(std::move(node));
     computed[id] = value.id;
     if (starts_history[id]) {
-      value = builder.add(Op::Alias, value.dtype(), value.shape(), {detach(value).id});
+      value = builder.add(Op::Alias, {detach(value).id});
       builder.program.nodes.back().tracked = true;
     }
     origins.resize(builder.program.nodes.size(), id);
@@ -166,7 +167,7 @@ BackwardProgram backward_program(const Program& forward, const BackwardNeeds& ne
   builder.tracking = request.create_graph;
   for (Id& output : builder.program.outputs) {
     const Value value = builder[output];
-    output = builder.add(Op::Alias, value.dtype(), value.shape(), {output}).id;
+    output = builder.add(Op::Alias, {value.id}).id;
   }
   result.program = rewriter.finish();
   for (const Id source : gradient_sources(result.program)) result.sources.push_back(origins[source]);

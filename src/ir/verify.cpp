@@ -2,9 +2,9 @@
 #include <numeric>
 
 #include "ir/attention.h"
-#include "ir/collective.h"
 #include "ir/layout.h"
 #include "ir/program.h"
+#include "ir/shape_rule.h"
 #include "support/error.h"
 
 namespace warmfuse::ir {
@@ -22,6 +22,7 @@ bool in_domain(DType dtype, Domain domain) {
   return false;
 }
 
+/// Checks what each op asks of its operands and attributes, and then the result against the shape rule.
 class NodeVerifier {
  public:
   NodeVerifier(const Program& program, Id id) : program_(program), id_(id), node_(program[id]) {}
@@ -33,8 +34,7 @@ class NodeVerifier {
     require(std::ranges::all_of(node_.shape, [](std::int64_t size) { return size >= 0; }), "negative size");
     require(!node_.tracked || is_floating(node_.dtype), "only reals have gradients");
     if (!node_.inputs.empty()) require(in_domain(in(0).dtype, op.domain), "the op does not take this dtype");
-    if (is_exchange(node_.op) || node_.op == Op::Replicate)
-      require(node_.attrs.size() == Ranks().attrs().size(), "wrong attribute count");
+    require(node_.attrs.tag() == op.attrs, "wrong attributes");
     switch (op.kind) {
       case OpKind::Source: source(); break;
       case OpKind::Elementwise: elementwise(); break;
@@ -42,6 +42,8 @@ class NodeVerifier {
       case OpKind::Reduction: reduction(); break;
       case OpKind::Other: other(); break;
     }
+    const ValueType type = result_type(program_, node_.op, node_.inputs, node_.attrs, {node_.dtype, node_.shape});
+    require_type(node_, type.dtype, type.shape);
   }
 
  private:
@@ -54,17 +56,21 @@ class NodeVerifier {
     require(node.dtype == dtype, "dtypes do not match");
     require(node.shape == shape, "shapes do not match");
   }
-  std::int64_t axis() const {
-    require(!node_.attrs.empty() && node_.attrs[0] >= 0 && node_.attrs[0] < node_.shape.size(), "bad axis");
+  /// The attributes, once their axis is known to be one of the result and of every operand.
+  template <class T>
+  T along_axis() const {
+    const T attrs = node_.attrs.as<T>();
+    require(attrs.axis >= 0 && attrs.axis < node_.shape.size(), "bad axis");
     for (const Id input : node_.inputs) require(program_[input].shape.size() == node_.shape.size(), "ranks differ");
-    return node_.attrs[0];
+    return attrs;
+  }
+  /// That `part` has `dtype`, and the result's shape off the axis.
+  void require_part(const Node& part, DType dtype, std::int64_t axis) const {
+    require_type(part, dtype, node_.shape.with(axis, part.shape[axis]));
   }
 
   void source() const {
-    const int attrs = node_.op == Op::Input ? node_.shape.size() : node_.op == Op::Iota ? 0 : 1;
-    require(node_.attrs.size() == attrs, "wrong attribute count");
-    require(node_.op != Op::Iota || node_.dtype == DType::Int64, "iota is i64");
-    require(node_.op != Op::Random || node_.dtype == DType::Float32, "random is f32");
+    require(node_.op != Op::Input || node_.attrs.size() == node_.shape.size(), "not one stride for each dimension");
   }
 
   void elementwise() const {
@@ -72,58 +78,49 @@ class NodeVerifier {
     for (std::size_t i = 0; i < node_.inputs.size(); ++i) {
       require_type(in(i), node_.op == Op::Select && i == 0 ? DType::Bool : operand, node_.shape);
     }
-    require(node_.op == Op::Cast || node_.dtype == (is_comparison(node_.op) ? DType::Bool : operand), "wrong dtype");
   }
 
   void view() const {
     const Shape& from = in(0).shape;
-    require(node_.dtype == in(0).dtype, "a view changes the dtype");
     require(node_.op == Op::Reshape || from.size() == node_.shape.size(), "ranks differ");
-    if (node_.op == Op::Alias || node_.op == Op::Replicate || node_.op == Op::TableRows || node_.op == Op::Graft)
-      require(from == node_.shape, "shapes do not match");
     if (node_.op == Op::Reshape) require(from.numel() == node_.shape.numel(), "element counts differ");
     if (node_.op == Op::Permute) {
       Shape identity = from;
       std::iota(identity.begin(), identity.end(), 0);
-      require(std::ranges::is_permutation(node_.attrs, identity), "not a permutation");
-      require(permuted(from, node_.attrs) == node_.shape, "shapes do not match");
+      require(std::ranges::is_permutation(node_.attrs.as<attr::Order>().values, identity), "not a permutation");
     }
     if (node_.op == Op::Broadcast) {
       for (int i = 0; i < from.size(); ++i) require(from[i] == 1 || from[i] == node_.shape[i], "cannot stretch");
     }
     if (node_.op == Op::Slice) {
-      const std::int64_t length = node_.shape[axis()];
-      require(node_.attrs.size() == 3 && from.with(axis(), length) == node_.shape, "shapes do not match");
-      const auto [low, high] = std::minmax({node_.attrs[1], node_.attrs[1] + (length - 1) * node_.attrs[2]});
-      require(length == 0 || (low >= 0 && high < from[axis()]), "out of bounds");
+      const auto [axis, start, step] = along_axis<attr::Slice>();
+      const std::int64_t length = node_.shape[axis];
+      const auto [low, high] = std::minmax({start, start + (length - 1) * step});
+      require(length == 0 || (low >= 0 && high < from[axis]), "out of bounds");
     }
   }
 
   void reduction() const {
-    Shape shape = in(0).shape;
-    const Shape& range = node_.attrs;
-    require(range.size() == 2 && 0 <= range[0] && range[0] < range[1] && range[1] <= shape.size(), "bad axes");
-    std::fill(shape.begin() + range[0], shape.begin() + range[1], 1);
-    require_type(node_, in(0).dtype, shape);
+    const auto [first, last] = node_.attrs.as<attr::Axes>();
+    require(0 <= first && first < last && last <= in(0).shape.size(), "bad axes");
   }
 
   void matmul() const {
     const Shape& a = in(0).shape;
-    const int rank = a.size();
-    require(rank >= 2 && node_.shape.size() == rank && is_floating(node_.dtype), "not matrices of reals");
-    require_type(in(1), in(0).dtype, node_.shape.with(rank - 2, a.back()));
-    require_type(node_, product_dtype(), a.with(rank - 1, in(1).shape.back()));
+    require(a.size() >= 2 && node_.shape.size() == a.size(), "not matrices");
+    require_type(in(1), factor_dtype(), node_.shape.with(-2, a.back()));
   }
 
-  DType product_dtype() const {
+  DType factor_dtype() const {
     require(in(0).dtype != DType::Float16, "the op does not take this dtype");
-    return widened(in(0).dtype);
+    return in(0).dtype;
   }
 
   void operand_sum() const {
     const Shape& product = in(0).shape;
-    require(product.size() == 2 && (node_.attrs == Shape{1} || node_.attrs == Shape{2}), "no such result");
-    require(node_.dtype == in(0).dtype && node_.shape.numel() == product[node_.attrs[0] - 1], "shapes do not match");
+    const std::int64_t number = node_.attrs.as<attr::Number>().number;
+    require(product.size() == 2 && (number == 1 || number == 2), "no such result");
+    require(node_.shape.numel() == product[number - 1], "shapes do not match");
   }
 
   void attention() const {
@@ -132,54 +129,42 @@ class NodeVerifier {
     const Shape scores = query.with(last, in(AttentionOperand::key).shape[last - 1]);
     const Shape keys = query.with(last - 1, scores.back());
     const std::int64_t value_width = in(AttentionOperand::value).shape.back();
-    require_type(in(AttentionOperand::key), in(0).dtype, keys);
-    require_type(in(AttentionOperand::value), in(0).dtype, keys.with(last, value_width));
-    const Shape result = node_.op == Op::Attention ? query.with(last, value_width) : query;
+    require_type(in(AttentionOperand::key), factor_dtype(), keys);
+    require_type(in(AttentionOperand::value), factor_dtype(), keys.with(last, value_width));
     if (node_.op == Op::AttentionGradient)
-      require_type(in(AttentionOperand::gradient), in(0).dtype, query.with(last, value_width));
-    require_type(node_, product_dtype(), permuted(result, heads_inside(last + 1)));
+      require_type(in(AttentionOperand::gradient), factor_dtype(), query.with(last, value_width));
     require(std::ssize(sides_of(node_)) == AttentionForm::of(node_).side_count(), "wrong operand count");
     for (const Id side : sides_of(node_)) require(program_[side].shape == scores, "shapes do not match");
   }
 
   void other() const {
     if (node_.op == Op::Concat) {
-      std::int64_t total = 0;
-      for (const Id input : node_.inputs) {
-        const std::int64_t length = program_[input].shape[node_.attrs[0]];
-        require_type(program_[input], node_.dtype, node_.shape.with(node_.attrs[0], length));
-        total += length;
-      }
-      require(total == node_.shape[axis()], "lengths do not add up");
+      const std::int64_t axis = along_axis<attr::Axis>().axis;
+      for (const Id input : node_.inputs) require_part(program_[input], node_.dtype, axis);
     } else if (node_.op == Op::Put) {
-      const std::int64_t length = in(1).shape[axis()];
-      require_type(in(0), node_.dtype, node_.shape);
-      require_type(in(1), node_.dtype, node_.shape.with(axis(), length));
-      require(node_.attrs.size() == 2 && node_.attrs[1] >= 0 && node_.attrs[1] + length <= node_.shape[axis()],
-              "out of bounds");
+      const auto [axis, start] = along_axis<attr::Put>();
+      require_part(in(1), node_.dtype, axis);
+      require(start >= 0 && start + in(1).shape[axis] <= node_.shape[axis], "out of bounds");
     } else if (node_.op == Op::Gather) {
-      require_type(in(1), DType::Int64, node_.shape);
-      require_type(in(0), node_.dtype, node_.shape.with(axis(), in(0).shape[axis()]));
+      require(in(1).dtype == DType::Int64, "the index is not i64");
+      require_part(in(0), node_.dtype, along_axis<attr::Axis>().axis);
     } else if (node_.op == Op::ScatterAdd) {
-      require_type(in(0), node_.dtype, node_.shape);
-      require_type(in(1), DType::Int64, node_.shape.with(axis(), in(1).shape[axis()]));
+      require_part(in(1), DType::Int64, along_axis<attr::Axis>().axis);
       require_type(in(2), node_.dtype, in(1).shape);
     } else if (node_.op == Op::Matmul) {
       matmul();
-    } else if (node_.op == Op::Cumsum || node_.op == Op::Argsort) {
-      axis();
-      require_type(node_, node_.op == Op::Cumsum ? in(0).dtype : DType::Int64, in(0).shape);
+    } else if (node_.op == Op::Cumsum) {
+      along_axis<attr::Axis>();
+    } else if (node_.op == Op::Argsort) {
+      along_axis<attr::Sort>();
     } else if (node_.op == Op::Check) {
-      require(node_.attrs.size() == 4, "wrong attribute count");
-      require_type(in(0), DType::Int64, node_.shape);
+      require(in(0).dtype == DType::Int64, "the operand is not i64");
     } else if (node_.op == Op::Gradient) {
       require(in(0).op == Op::Backward, "not a marker's gradient");
     } else if (is_exchange(node_.op)) {
       require(in(0).shape.numel() > 0, "there is nothing to exchange");
-      require_type(node_, in(0).dtype, exchanged_shape(node_.op, in(0).shape, Ranks::of(node_)));
     } else if (node_.op == Op::Await) {
       require(is_exchange(in(0).op) && in(0).inputs[0] == node_.inputs[1], "not an exchange and its operand");
-      require_type(in(0), node_.dtype, node_.shape);
     } else if (node_.op == Op::Result && in(0).op == Op::Matmul) {
       operand_sum();
     } else if (node_.op == Op::Result) {
@@ -203,8 +188,8 @@ void verify(const Program& program) {
   for (const auto& [target, value] : program.updates) {
     if (!exists(target) || !exists(value)) internal_error("an update is not of nodes");
     const Node& input = program[target];
-    if (input.op != Op::Input || !is_dense(input.shape, input.attrs) || input.dtype != program[value].dtype ||
-        input.shape != program[value].shape) {
+    if (input.op != Op::Input || !is_dense(input.shape, input.attrs.as<attr::Strides>().values) ||
+        input.dtype != program[value].dtype || input.shape != program[value].shape) {
       internal_error("{} cannot be updated with {}", to_string(program, target), to_string(program, value));
     }
   }

@@ -92,7 +92,7 @@ class Planner {
     for (Id id = 0; id < program_.size(); ++id) {
       const Node& node = program_[id];
       if (node.op == Op::Input) plan_.places[id].slot = slot++;
-      if (node.op == Op::Scalar || node.op == Op::Random) plan_.places[id] = {scalars_slot, node.attrs[0] * 8};
+      if (has(node.op, ir::ReadsSlot)) plan_.places[id] = {scalars_slot, node.attrs.as<ir::attr::Slot>().index * 8};
     }
     place_outputs(slot);
     merge_exchanges();

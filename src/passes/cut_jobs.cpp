@@ -49,9 +49,7 @@ class Cutter {
         node.origin.role == Role::Forward ? node.origin.chunk : static_cast<int>(jobs_.size()) - 1 - node.origin.chunk;
     for (const Id input : node.inputs) job = std::max(job, job_of_[bases_[input]]);
     job_of_[id] = job;
-    // These operands are written straight into the node's buffer.
-    const std::size_t parts = node.op == Op::Concat ? node.inputs.size() : node.op == Op::ScatterAdd ? 1 : 0;
-    for (const Id part : std::span(node.inputs).first(parts)) job_of_[bases_[part]] = job;
+    for (const Id part : placed_operands(node)) job_of_[bases_[part]] = job;
   }
 
   Id append(int job, Id id, Node node) {
@@ -73,8 +71,9 @@ class Cutter {
     jobs_[job].inputs.push_back(id);
     if (node.op == Op::Input) return append(job, id, node);
     make_output(job_of_[id], id);
-    return append(job, id,
-                  {.op = Op::Input, .dtype = node.dtype, .shape = node.shape, .attrs = dense_strides(node.shape)});
+    return append(
+        job, id,
+        {.op = Op::Input, .dtype = node.dtype, .shape = node.shape, .attrs = attr::Strides{dense_strides(node.shape)}});
   }
 
   void make_output(int job, Id id) {

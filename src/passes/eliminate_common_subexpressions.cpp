@@ -19,7 +19,8 @@ Program eliminate_common_subexpressions(Program program) {
     if (node.op == Op::Input) return builder.append(std::move(node));
     hasher.clear();
     hasher.add(node.op).add(node.dtype).add(node.origin.chunk);
-    Value& first = seen[hasher.add_all(node.shape).add_all(node.attrs).add_all(node.inputs).finish()];
+    node.attrs.hash_into(hasher);
+    Value& first = seen[hasher.add_all(node.shape).add_all(node.inputs).finish()];
     if (!first) first = builder.append(std::move(node));
     return first;
   });

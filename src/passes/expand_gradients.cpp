@@ -14,10 +14,11 @@ Program expand_gradients(Program program) {
   Builder& builder = rewriter.builder();
   std::vector<Value> gradients;  // Of the latest marker, which its Gradient nodes follow directly.
   rewriter.visit([&](Id, Node&& node) -> Value {
-    if (node.op == Op::Gradient) return detach(gradients.at(static_cast<std::size_t>(node.attrs[0])));
+    if (node.op == Op::Gradient)
+      return detach(gradients.at(static_cast<std::size_t>(node.attrs.as<attr::Number>().number)));
     if (node.op != Op::Backward) return builder.append(std::move(node));
 
-    const auto count = static_cast<std::size_t>(node.attrs[0]);
+    const auto count = static_cast<std::size_t>(node.attrs.as<attr::Backward>().outputs);
     std::vector<Seed> seeds;
     seeds.reserve(count);
     for (std::size_t i = 0; i < count; ++i) seeds.push_back({.value = node.inputs[i], .grad = node.inputs[count + i]});

@@ -12,7 +12,8 @@ Program expand_regions(const Program& program) {
   Rewriter rewriter(program);
   std::unordered_map<Id, std::vector<Value>> results;
   rewriter.visit([&](Id id, Node&& node) {
-    if (node.op == Op::Result) return results.at(program[id].inputs[0]).at(static_cast<std::size_t>(node.attrs[0]));
+    if (node.op == Op::Result)
+      return results.at(program[id].inputs[0]).at(static_cast<std::size_t>(node.attrs.as<attr::Number>().number));
     if (!is_region(node.op)) return rewriter.builder().append(std::move(node));
     return (results[id] = attention_composition(rewriter.builder(), node)).front();
   });

@@ -14,11 +14,11 @@ Value fold_view(Builder& builder, const Node& node) {
   const Value x = builder[node.inputs[0]];
   const Node& from = x.node();
   if (node.op == Op::Alias) return x;
-  if (from.op == Op::Constant || from.op == Op::Scalar)
-    return builder.add(from.op, from.dtype, node.shape, {}, from.attrs);
+  if (has(from.op, Uniform)) return builder.add(from.op, from.dtype, node.shape, {}, from.attrs);
   if (node.op != from.op || node.op == Op::Slice) return {};
   const Value start = builder[from.inputs[0]];
-  if (node.op == Op::Permute) return permute(start, permuted(from.attrs, node.attrs));
+  if (node.op == Op::Permute)
+    return permute(start, permuted(from.attrs.as<attr::Order>().values, node.attrs.as<attr::Order>().values));
   return node.op == Op::Reshape ? reshape(start, node.shape) : broadcast(start, node.shape);
 }
 
@@ -28,17 +28,17 @@ Value fold_constants(Builder& builder, const Node& node) {
   std::vector<Bits> operands;
   for (const Id input : node.inputs) {
     if (builder.program[input].op != Op::Constant) return {};
-    operands.push_back(static_cast<Bits>(builder.program[input].attrs[0]));
+    operands.push_back(builder.program[input].attrs.as<attr::Constant>().bits);
   }
   const Bits result = evaluate_element(node.op, node.dtype, builder.program[node.inputs.back()].dtype, operands);
-  return builder.add(Op::Constant, node.dtype, node.shape, {}, {static_cast<std::int64_t>(result)});
+  return builder.add(Op::Constant, node.dtype, node.shape, {}, attr::Constant{result});
 }
 
 /// Converts to or from 16 bits before the reshapes and permutes of a computed value. The cast then shares that
 /// value's kernel, or undoes its widening.
 Value cast_early(Value x, DType dtype, int views_left = 4) {
   const Node node = x.node();  // NOLINT(performance-unnecessary-copy-initialization): adding nodes moves it.
-  if (node.op == Op::Reshape || node.op == Op::Permute) {
+  if (has(node.op, Rearranges)) {
     const Value early = views_left > 0 ? cast_early((*x.builder)[node.inputs[0]], dtype, views_left - 1) : Value();
     if (!early) return {};
     const Node view{.op = node.op, .dtype = dtype, .shape = node.shape, .inputs = {early.id}, .attrs = node.attrs};

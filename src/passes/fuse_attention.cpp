@@ -74,7 +74,7 @@ class Matcher {
   bool is_constant(Id id, double value) const { return ir::is_constant(program_[id], value); }
   bool is_row_reduction(Id id, Op op) const {
     const int rank = program_[id].shape.size();
-    return is(id, op) && program_[id].attrs == Shape{rank - 1, rank};
+    return is(id, op) && program_[id].attrs == attr::Axes{rank - 1, rank};
   }
   bool is_position(Id id, int from_end) const {
     const Shape& shape = program_[id].shape;
@@ -204,7 +204,7 @@ Value widened_side(Value side) {
   if (!is_half(node.dtype)) return side;
   Builder& builder = *side.builder;
   if (node.op == Op::Broadcast) side = builder[node.inputs[0]];
-  if (node.op == Op::Scalar || node.op == Op::Constant) side = builder.add(node.op, node.dtype, {}, {}, node.attrs);
+  if (has(node.op, Uniform)) side = builder.add(node.op, node.dtype, {}, {}, node.attrs);
   return broadcast(cast(side, DType::Float32), node.shape);
 }
 

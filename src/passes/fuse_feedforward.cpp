@@ -15,7 +15,7 @@ using namespace ir;
 constexpr std::size_t max_hidden_nodes = 64;
 
 bool is_projection(const Node& node) { return node.op == Op::Matmul && node.shape.size() == 2; }
-bool passes_on(const Node& node) { return node.op == Op::Reshape || node.op == Op::Alias || node.op == Op::Slice; }
+bool passes_on(const Node& node) { return has(node.op, KeepsOrder) || node.op == Op::Slice; }
 
 /// What lies between the projections and the matmul that ends a block.
 struct Block {
@@ -115,17 +115,15 @@ class BlockMatcher {
     Id id = program_[projection].inputs[0];
     for (;; id = program_[id].inputs[0]) {
       const Op op = program_[id].op;
-      if (op != Op::Reshape && op != Op::Alias && op != Op::Cast && op != Op::Replicate) return id;
+      if (!has(op, KeepsOrder) && op != Op::Cast && op != Op::Replicate) return id;
     }
   }
 
   bool needs_saved_value(Id id, bool is_last) const {
     const Op op = program_[id].op;
-    if (passes_on(program_[id]) || op == Op::Add || op == Op::Sub || op == Op::Neg || op == Op::Cast || op == Op::Copy)
-      return false;
+    if (passes_on(program_[id]) || (kind(op) == OpKind::Elementwise && has(op, Linear))) return false;
     if (op == Op::Mul) return hidden_operands(id) == 2;
-    const bool needs_only_result = op == Op::Tanh || op == Op::Sigmoid || op == Op::Exp || op == Op::Sqrt;
-    return !needs_only_result || !is_last;
+    return !has(op, DerivativeFromResult) || !is_last;
   }
 
   const Program& program_;

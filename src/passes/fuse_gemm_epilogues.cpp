@@ -24,7 +24,8 @@ PerNode<bool> near_row_reductions(const Program& program, const Placement& place
     if (!is_loop_node(program[id])) continue;
     for (std::size_t i = 0; i < placement.operands(id).size(); ++i) {
       const Edge edge = edge_of(program, placement, id, i);
-      if (edge.kind != Edge::Kind::Memory && program[edge.producer].op != Op::Matmul) kernels.merge(edge.producer, id);
+      if (edge.kind != Edge::Kind::Memory && !has(program[edge.producer].op, AnchorsEpilogue))
+        kernels.merge(edge.producer, id);
     }
   }
   PerNode<bool> near(program.size());
@@ -51,7 +52,7 @@ void mark_epilogues(Program& program, const Placement& placement) {
 
   PerNode<bool> in_chain(program.size());  // A matmul, or the only reader of a value in the chain.
   for (Id id = 0; id < program.size(); ++id) {
-    in_chain[id] = program[id].op == Op::Matmul;
+    in_chain[id] = has(program[id].op, AnchorsEpilogue);
     if (!is_loop_node(program[id]) || needs_whole_rows(program, placement, id)) continue;
     for (std::size_t i = 0; i < placement.operands(id).size(); ++i) {
       const Edge edge = edge_of(program, placement, id, i);
@@ -86,7 +87,7 @@ Program finish_recomputation_first(Program program) {
   }
   std::vector<Delay> delays;
   for (Id id = 0; id < program.size(); ++id) {
-    if (program[id].op != Op::Matmul || recomputes(id)) continue;
+    if (!has(program[id].op, AnchorsEpilogue) || recomputes(id)) continue;
     for (const Id input : program[id].inputs) {
       const Id piece = pieces.find(input);
       if (has_recomputed[piece] && last[piece] > id && last[piece] <= id + max_delay)
@@ -200,7 +201,7 @@ Program fuse_gemm_epilogues(Program program) {
     Node& node = program.nodes[static_cast<std::size_t>(sum)];
     node.op = Op::Result;
     node.inputs = {matmul};
-    node.attrs = {operand + 1};
+    node.attrs = attr::Number{operand + 1};
     delays.push_back({.node = sum, .after = after});
   }
   if (delays.empty()) return program;

@@ -109,8 +109,8 @@ class Fuser {
     Group& group = result.group;
     if (!is_loop_node(node)) {
       group.anchor = id;
-      result.open = result.epilogue = node.op == Op::Matmul;
-      if (node.op == Op::Matmul) group.row = domain.back();
+      result.open = result.epilogue = has(node.op, AnchorsEpilogue);
+      if (result.epilogue) group.row = domain.back();
       if (node.op != Op::ScatterAdd) return result;
     }
     for (std::size_t i = 0; i < placement_.operands(id).size(); ++i) {

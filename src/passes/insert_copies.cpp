@@ -70,7 +70,7 @@ class CopyInserter {
 
   /// Such an operand is a Copy, or a reshape of one, that has no buffer of its own.
   static bool writes_into_result(const Node& node, std::size_t operand) {
-    return node.op == Op::Concat || (node.op == Op::ScatterAdd && operand == 0);
+    return operand < placed_operands(node).size();
   }
 
   bool readable(const Node& node, std::size_t operand) const {

@@ -1,7 +1,6 @@
 #include <map>
 #include <utility>
 
-#include "ir/collective.h"
 #include "passes/passes.h"
 
 namespace warmfuse::passes {
@@ -14,7 +13,7 @@ Program order_collectives(Program program) {
   for (Id id = 0; id < program.size(); ++id) {
     Node& node = program.nodes[static_cast<std::size_t>(id)];
     if (!is_exchange(node.op)) continue;
-    const Ranks ranks = Ranks::of(node);
+    const auto ranks = node.attrs.as<attr::Ranks>();
     const auto [before, is_first] = latest.try_emplace(ranks.early ? ranks.group : not_early, id);
     if (!is_first) node.inputs.push_back(std::exchange(before->second, id));
   }

@@ -22,7 +22,7 @@ PerNode<bool> feeders_of_exchanges(const Program& program) {
     const bool only_passes_on =
         kind(node.op) == OpKind::Elementwise || kind(node.op) == OpKind::View || node.op == Op::Concat;
     feeds[id] = is_exchange(node.op)
-                    ? Ranks::of(node).early
+                    ? static_cast<bool>(node.attrs.as<attr::Ranks>().early)
                     : feeds[id] && !has_other_use[id] && only_passes_on && node.origin.role == Role::Backward;
     for (const Id input : node.inputs) (feeds[id] ? feeds : has_other_use)[input] = true;
   }

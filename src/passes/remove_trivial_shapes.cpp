@@ -12,13 +12,13 @@ Program remove_trivial_shapes(Program program) {
   rewriter.visit([&](Id, Node&& node) {
     if (node.op == Op::Input) return builder.append(std::move(node));
     if (node.shape.numel() == 0) return builder.constant(0, node.dtype, node.shape);
-    if (node.op == Op::Replicate || node.op == Op::TableRows || node.op == Op::Graft) return builder[node.inputs[0]];
+    if (has(node.op, KeepsValue)) return builder[node.inputs[0]];
     if (node.op == Op::Concat) {
       std::vector<Value> parts;
       for (const Id input : node.inputs) {
         if (!is_empty(input)) parts.push_back(builder[input]);
       }
-      return concat(parts, node.attrs[0]);
+      return concat(parts, node.attrs.as<attr::Axis>().axis);
     }
     if ((node.op == Op::ScatterAdd || node.op == Op::Put) && is_empty(node.inputs[1])) return builder[node.inputs[0]];
     // A sum of nothing, a product with inner size 0, or a gather whose check is bound to fail.

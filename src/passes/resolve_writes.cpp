@@ -26,7 +26,10 @@ struct Tiling {
 struct Draft {
   Op op = Op::Input;
   Shape shape = {};
-  Shape attrs = {};
+  /// Of a Put.
+  std::int64_t axis = 0;
+  /// Of a Permute.
+  Shape order = {};
   Origin origin = {};
   Draft* source = nullptr;
   const Tiling* tiling = nullptr;
@@ -91,9 +94,10 @@ class WriteResolver {
     Draft* const operand = node.inputs.empty() ? nullptr : drafts_of_[node.inputs[0]];
     if (operand == nullptr || operand->op == Op::Input) return nullptr;
     if (node.op == Op::Alias) return operand;
-    if (node.op == Op::Reshape || node.op == Op::Permute) return rearranged(node, *operand);
-    if (node.op != Op::Slice || node.attrs[2] != 1) return nullptr;
-    return sliced(*operand, node.attrs[0], {node.attrs[1], node.attrs[1] + node.shape[node.attrs[0]]});
+    if (has(node.op, Rearranges)) return rearranged(node, *operand);
+    if (node.op != Op::Slice) return nullptr;
+    const auto [axis, start, step] = node.attrs.as<attr::Slice>();
+    return step == 1 ? sliced(*operand, axis, {start, start + node.shape[axis]}) : nullptr;
   }
 
   Draft* add(const Draft& draft) {
@@ -116,14 +120,13 @@ class WriteResolver {
   }
 
   Draft* overwritten(const Node& put, Draft& base, Draft& part) {
-    const std::int64_t axis = put.attrs[0];
-    const std::int64_t start = put.attrs[1];
-    const bool goes_on = base.op == Op::Put && base.attrs[0] == axis;
+    const auto [axis, start] = put.attrs.as<attr::Put>();
+    const bool goes_on = base.op == Op::Put && base.axis == axis;
     const Tiling* const before = goes_on ? base.tiling : one_tile(base, 0);
     const Tile tile{one_tile(part, start), {start, start + part.shape[axis]}};
     return add({.op = Op::Put,
                 .shape = put.shape,
-                .attrs = put.attrs,
+                .axis = axis,
                 .origin = put.origin,
                 .tiling = retiled(before, {0, put.shape[axis]}, tile),
                 .depth = std::max(base.depth + (goes_on ? 0 : 1), part.depth + 1)});
@@ -133,11 +136,13 @@ class WriteResolver {
   Draft* rearranged(const Node& node, Draft& operand) {
     const bool merges = operand.op == node.op;
     Draft& source = merges ? *operand.source : operand;
-    const Shape order = merges && node.op == Op::Permute ? permuted(operand.attrs, node.attrs) : node.attrs;
+    Shape order;
+    if (node.op == Op::Permute) order = node.attrs.as<attr::Order>().values;
+    if (merges) order = permuted(operand.order, order);
     if (node.shape == source.shape && std::ranges::is_sorted(order)) return &source;
     return add({.op = node.op,
                 .shape = node.shape,
-                .attrs = order,
+                .order = order,
                 .origin = node.origin,
                 .source = &source,
                 .depth = source.depth + 1});
@@ -145,13 +150,13 @@ class WriteResolver {
 
   Draft* sliced(Draft& draft, std::int64_t axis, Range range) {
     if (range.length() == draft.shape[axis]) return &draft;
-    if (draft.op == Op::Put && draft.attrs[0] == axis) return joined(draft, range);
+    if (draft.op == Op::Put && draft.axis == axis) return joined(draft, range);
     return finished(slice(write_out(draft), axis, range.first, range.length()));
   }
 
   /// A range of a Put. If that takes a concatenation, later reads start from it.
   Draft* joined(Draft& put, Range range) {
-    const std::int64_t axis = put.attrs[0];
+    const std::int64_t axis = put.axis;
     const auto part_of = [&](const Tile& tile) {
       return sliced(*tile.leaf->source, axis,
                     {tile.range.first - tile.leaf->shift, tile.range.last - tile.leaf->shift});
@@ -169,10 +174,10 @@ class WriteResolver {
 
   Value write_out(Draft& draft) {
     if (draft.value) return draft.value;
-    if (draft.op == Op::Put) return draft.value = write_out(*joined(draft, {0, draft.shape[draft.attrs[0]]}));
+    if (draft.op == Op::Put) return draft.value = write_out(*joined(draft, {0, draft.shape[draft.axis]}));
     const Value source = write_out(*draft.source);
     return draft.value = with_origin(draft.origin, [&] {
-             return draft.op == Op::Reshape ? reshape(source, draft.shape) : permute(source, draft.attrs);
+             return draft.op == Op::Reshape ? reshape(source, draft.shape) : permute(source, draft.order);
            });
   }
 

@@ -22,7 +22,8 @@ class FusionPasses : public ::testing::Test {
   FusionPasses() { builder.tracking = true; }
 
   Value leaf(const Shape& shape) {
-    return builder.append({.op = Op::Input, .shape = shape, .attrs = dense_strides(shape), .tracked = true});
+    return builder.append(
+        {.op = Op::Input, .shape = shape, .attrs = attr::Strides{dense_strides(shape)}, .tracked = true});
   }
   Value project(Value input, std::int64_t width) { return matmul(input, leaf({input.shape().back(), width})); }
   Value add_bias(Value product) { return product + broadcast(leaf({product.shape().back()}), product.shape()); }
@@ -35,11 +36,12 @@ class FusionPasses : public ::testing::Test {
                              builder.input(output.dtype(), output.shape(), dense_strides(output.shape())).id};
     operands.insert(operands.end(), leaves.begin(), leaves.end());
     builder.origin = {.role = Role::Backward};
-    const Value marker = builder.add(Op::Backward, output.dtype(), {}, operands, {1});
+    const Value marker = builder.add(Op::Backward, output.dtype(), {}, operands, attr::Backward{1});
     builder.program.outputs = {output.id};
     for (int i = 0; i < std::ssize(leaves); ++i) {
       const Shape shape = builder[leaves[i]].shape();
-      builder.program.outputs.push_back(builder.add(Op::Gradient, output.dtype(), shape, {marker.id}, {i}).id);
+      builder.program.outputs.push_back(
+          builder.add(Op::Gradient, output.dtype(), shape, {marker.id}, attr::Number{i}).id);
     }
     return prepare(builder.program, 0);
   }
@@ -108,7 +110,7 @@ TEST_F(FusionPasses, AModelParallelBlockKeepsItsCommunicatorBothWays) {
   for (const Node& node : program.nodes) {
     if (node.op != Op::AllReduce) continue;
     reduced.push_back(node.origin.role);
-    EXPECT_EQ(Ranks::of(node).group, 7);
+    EXPECT_EQ(node.attrs.as<attr::Ranks>().group, 7);
     // Before the bias in the forward, and before the gradient of what precedes the block in the backward.
     EXPECT_EQ(program[node.inputs[0]].op, Op::Matmul);
     EXPECT_EQ(node.shape, x.shape());

@@ -114,8 +114,23 @@ TEST_F(Passes, TheVerifierRejectsMalformedNodes) {
   rejects({.op = Op::Neg, .dtype = DType::Float64, .shape = {2, 3}, .inputs = {0}});
   rejects({.op = Op::And, .shape = {2, 3}, .inputs = {0, 0}});
   rejects({.op = Op::Broadcast, .shape = {4, 3}, .inputs = {0}});
-  rejects({.op = Op::Slice, .shape = {2, 2}, .inputs = {0}, .attrs = {1, 1, 2}});
+  rejects({.op = Op::Slice, .shape = {2, 2}, .inputs = {0}, .attrs = attr::Slice{1, 1, 2}});
+  rejects({.op = Op::Slice, .shape = {2, 2}, .inputs = {0}, .attrs = attr::Put{1, 1}});
+  rejects({.op = Op::Neg, .shape = {2, 3}, .inputs = {0}, .attrs = attr::Axis{0}});
+  rejects({.op = Op::Permute, .shape = {2, 3}, .inputs = {0}, .attrs = attr::Order{{1, 0}}});
+  rejects({.op = Op::Sum, .shape = {2, 1}, .inputs = {0}, .attrs = attr::Axes{0, 1}});
+  rejects({.op = Op::Concat, .shape = {2, 5}, .inputs = {0, 0}, .attrs = attr::Axis{1}});
+  rejects({.op = Op::Argsort, .shape = {2, 3}, .inputs = {0}, .attrs = attr::Sort{1, true}});
   rejects({.op = Op::Matmul, .shape = {2, 3}, .inputs = {0, 0}});
+}
+
+TEST_F(Passes, AttributesAreReadOnlyAsWhatTheyWereMadeOf) {
+  const Attributes attrs = slice(x, 1, 2, 2, -1).node().attrs;
+  const auto [axis, start, step] = attrs.as<attr::Slice>();
+  EXPECT_EQ((Shape{axis, start, step}), (Shape{1, 2, -1}));
+  EXPECT_EQ(to_string(attrs), "[1, 2, -1]");
+  EXPECT_THROW(attrs.as<attr::Axis>(), InternalError);
+  EXPECT_FALSE(attrs == (attr::Order{{1, 2, -1}}));
 }
 
 TEST_F(Passes, TheProgramIdIgnoresModuleNamesAndNothingElse) {
@@ -128,9 +143,9 @@ TEST_F(Passes, TheProgramIdIgnoresModuleNamesAndNothingElse) {
     change(changed);
     EXPECT_NE(hash(changed), hash(program));
   };
-  differs([](Program& p) { p.nodes[0].attrs = {1, 2}; });
+  differs([](Program& p) { p.nodes[0].attrs = attr::Strides{{1, 2}}; });
   differs([](Program& p) { p.nodes[0].tracked = true; });
-  differs([](Program& p) { p.nodes[1].attrs[0] ^= 1; });
+  differs([](Program& p) { p.nodes[1].attrs = attr::Constant{p.nodes[1].attrs.as<attr::Constant>().bits ^ 1}; });
   differs([](Program& p) { p.nodes[2].origin.role = Role::Backward; });
   differs([](Program& p) { p.nodes[2].inputs = {1, 0}; });
   differs([](Program& p) { p.outputs.push_back(0); });

@@ -35,7 +35,8 @@ std::optional<AttentionTiling> choose_tiling(AttentionPass pass, DType dtype, st
 }
 
 void hash_into(cache::Hasher& hasher, const AttentionSpec& spec) {
-  hasher.add(spec.pass).add_all(spec.form.attrs()).add(spec.dtype).add(spec.batch_rank).add(spec.aligned);
+  spec.form.attrs().hash_into(hasher.add(spec.pass));
+  hasher.add(spec.dtype).add(spec.batch_rank).add(spec.aligned);
   for (const AttentionSide& side : spec.sides) hasher.add(side.kind).add(side.dtype).add(side.bits);
   const AttentionTiling& tiling = spec.tiling;
   hasher.add(tiling.warps).add(tiling.tile).add(tiling.key_width).add(tiling.value_width).add(tiling.splits);

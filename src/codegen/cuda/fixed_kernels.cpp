@@ -1,7 +1,6 @@
 #include "codegen/cuda/fixed_kernels.h"
 
 #include "codegen/cuda/elements.h"
-#include "ir/op.h"
 #include "support/error.h"
 
 namespace warmfuse::codegen::cuda {
@@ -133,7 +132,7 @@ std::string emit(const FixedSpec& spec, std::string_view name) {
       "{}#define NAME {}\ntypedef {} T;\ntypedef {} Sum;\nconstexpr int THREADS = {}, CAPACITY = {}, INDEX_CHECK = "
       "{};{}{}",
       prelude(), name, value_type(spec.dtype), is_floating(spec.dtype) ? "double" : "u64", fixed_threads,
-      relay_capacity, static_cast<int>(ir::CheckKind::Index), common, source_of(spec.kind));
+      relay_capacity, static_cast<int>(ir::attr::Check::Kind::Index), common, source_of(spec.kind));
 }
 
 }  // namespace warmfuse::codegen::cuda

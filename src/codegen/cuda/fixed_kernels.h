@@ -4,6 +4,7 @@
 #include <string>
 
 #include "cache/key.h"
+#include "ir/attributes.h"
 #include "warmfuse/dtype.h"
 
 // The kernels that depend on nothing but a dtype. Each takes one struct of 64-bit words, in the order listed.
@@ -32,7 +33,7 @@ inline constexpr int relay_capacity = 64;
 struct Failure {
   std::uint64_t run = 0;  ///< 0 while there is none.
   std::int64_t value = 0;
-  std::int64_t attrs[4] = {};
+  ir::attr::Check check = {};
 };
 
 struct FixedSpec {

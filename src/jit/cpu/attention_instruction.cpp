@@ -227,7 +227,7 @@ class Backward final : public AttentionInstruction {
         grad_(context, context.program[id].inputs[AttentionOperand::gradient]),
         query_grad_(result_stack(context, id)) {
     for (const ir::Id result : context.schedule.placement.results(id)) {
-      const bool of_key = context.program[result].attrs[0] == AttentionOperand::key;
+      const bool of_key = context.program[result].attrs.as<ir::attr::Number>().number == AttentionOperand::key;
       (of_key ? key_grads_ : value_grads_).push_back(result_stack(context, result));
     }
   }

@@ -75,7 +75,7 @@ std::unique_ptr<const Executable> with_guard_pages(std::unique_ptr<const Executa
   ir::PerNode<bool> updated(program.size());
   for (const ir::Update& update : program.updates) updated[update.target] = true;
   for (const ir::Id id : inputs_of(program)) {
-    const ir::Reach reach = ir::reach_of(program[id].shape, program[id].attrs);
+    const ir::Reach reach = ir::reach_of(program[id].shape, program[id].attrs.as<ir::attr::Strides>().values);
     const std::int64_t element = size_of(program[id].dtype);
     guarded->slots.push_back({.bytes = (reach.before + reach.after) * element,
                               .before = reach.before * element,

@@ -49,17 +49,19 @@ class HostInstruction final : public Instruction {
 
  private:
   void check(const std::int64_t* from, std::int64_t* to) const {
-    const bool of_index = node_.attrs[1] == static_cast<std::int64_t>(ir::CheckKind::Index);
+    const auto rule = node_.attrs.as<ir::attr::Check>();
+    const bool of_index = rule.kind == ir::attr::Check::Kind::Index;
     for (std::int64_t i = 0, count = node_.shape.numel(); i < count; ++i) {
       to[i] = from[i];
-      const bool plainly_good = of_index ? to[i] >= 0 && to[i] < node_.attrs[2] : to[i] != 0;
-      if (!plainly_good) ir::check_element(node_, to[i]);
+      const bool plainly_good = of_index ? to[i] >= 0 && to[i] < rule.bound : to[i] != 0;
+      if (!plainly_good) ir::check_element(rule, to[i]);
     }
   }
 
   template <class T>
   void along_axis(const T* from, Address to) const {
-    const std::int64_t axis = node_.attrs[0];
+    const std::int64_t axis =
+        node_.op == Op::Cumsum ? node_.attrs.as<ir::attr::Axis>().axis : node_.attrs.as<ir::attr::Sort>().axis;
     const std::int64_t length = node_.shape[axis];
     const std::int64_t stride = node_.shape.product(axis + 1, node_.shape.size());
     const std::int64_t lines = node_.shape.numel() / length;
@@ -70,7 +72,8 @@ class HostInstruction final : public Instruction {
         if (node_.op == Op::Cumsum) {
           cumsum(from + first, pointer_to<T>(to) + first, length, stride);
         } else {
-          argsort(from + first, pointer_to<std::int64_t>(to) + first, length, stride, node_.attrs[1] != 0);
+          argsort(from + first, pointer_to<std::int64_t>(to) + first, length, stride,
+                  node_.attrs.as<ir::attr::Sort>().descending);
         }
       }
     });

@@ -98,7 +98,7 @@ class Parser {
     if (node.op == Op::Constant) {
       const bool same = step.kind == Step::Kind::Constant &&
                         encode(decode(step.bits, step.dtype), DType::Float64) ==
-                            encode(decode(static_cast<Bits>(node.attrs[0]), node.dtype), DType::Float64);
+                            encode(decode(node.attrs.as<ir::attr::Constant>().bits, node.dtype), DType::Float64);
       return same ? match(pattern, std::move(pairs), inputs) : std::nullopt;
     }
     if (step.kind != Step::Kind::Compute || step.op != node.op) return std::nullopt;

@@ -27,7 +27,7 @@ class CudaExecutable final : public Executable {
         bytes_before_workspace_(lowering.bytes_before_workspace()) {
     std::int64_t scalars = 0;
     for (const ir::Node& node : lowering.program.nodes) {
-      if (node.op == Op::Scalar || node.op == Op::Random) scalars = std::max(scalars, node.attrs[0] + 1);
+      if (has(node.op, ir::ReadsSlot)) scalars = std::max(scalars, node.attrs.as<ir::attr::Slot>().index + 1);
       may_fail_ = may_fail_ || node.op == Op::Check;
     }
     if (launches_.empty()) return;
@@ -81,7 +81,7 @@ class CudaExecutable final : public Executable {
     std::vector<Graphs::Slot> slots(first_input_slot);
     for (const ir::Id id : inputs_of(program)) {
       const ir::Node& input = program[id];
-      const ir::Reach reach = ir::reach_of(input.shape, input.attrs);
+      const ir::Reach reach = ir::reach_of(input.shape, input.attrs.as<ir::attr::Strides>().values);
       slots.push_back({.bytes = reach.before == 0 ? reach.after * size_of(input.dtype) : 0});
     }
     for (const ir::Update& update : program.updates) slots[plan.places[update.target].slot].bytes = 0;

@@ -160,7 +160,7 @@ void Gpu::download(std::byte* to, Address from, std::int64_t bytes) {
   any_void_ = true;
   zero_on(stream_, failure_, sizeof(Failure));
   try {
-    ir::check_element({.op = ir::Op::Check, .attrs = Shape(failure.attrs)}, failure.value);
+    ir::check_element(failure.check, failure.value);
   } catch (const Error& error) {
     // Only this rank's updates were held back, and the others have used what it computed since.
     if (has_exchanged()) ranks::end_job(error.what());

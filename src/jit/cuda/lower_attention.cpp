@@ -96,8 +96,8 @@ class AttentionLowering {
         operands_.emplace_back(Operand{.place = {zero_slot, side.offset}, .key = {}, .strides = side.strides});
     AttentionSide& spec = spec_.sides.emplace_back(AttentionSide{.dtype = base.dtype});
     if (base.op == Op::Constant) {
-      spec.bits = static_cast<Bits>(base.attrs[0]);
-    } else if (base.op == Op::Iota || base.op == Op::Random) {
+      spec.bits = base.attrs.as<ir::attr::Constant>().bits;
+    } else if (has(base.op, ir::Positional)) {
       spec.kind = base.op == Op::Iota ? Kind::Position : Kind::Random;
       operand.key = lowering_.place_of({.base = side.base});
     } else {
@@ -139,7 +139,7 @@ void lower_attention(Lowering& lowering, ir::Id region) {
   // Without the pass that merges equal nodes, a result may be asked for more than once.
   std::array<std::vector<ir::Id>, 3> results;
   for (const ir::Id id : lowering.schedule.placement.results(region))
-    results[lowering.program[id].attrs[0]].push_back(id);
+    results[lowering.program[id].attrs.as<ir::attr::Number>().number].push_back(id);
   const auto nth = [&](std::size_t number, std::size_t i) {
     return i < results[number].size() ? results[number][i] : ir::no_id;
   };

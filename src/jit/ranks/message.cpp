@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "ir/collective.h"
 #include "jit/ranks/network.h"
 #include "support/error.h"
 
@@ -43,7 +42,7 @@ std::string take_field(std::string_view& bytes) {
 Message message_of(const ir::Program& program, ir::Id exchange) {
   const ir::Op op = program[exchange].op;
   const ir::Node& operand = program[program[exchange].inputs[0]];
-  const ir::Ranks attrs = ir::Ranks::of(program[exchange]);
+  const auto attrs = program[exchange].attrs.as<ir::attr::Ranks>();
   Message message{.group = &group(static_cast<int>(attrs.group)),
                   .op = op,
                   .peer = static_cast<int>(attrs.peer),

@@ -23,7 +23,7 @@ struct Message {
   /// Transfers between two ranks keep their order within a channel, 0 or 1.
   int channel = 0;
 
-  bool is_transfer() const { return op == ir::Op::Send || op == ir::Op::Receive; }
+  bool is_transfer() const { return has(op, ir::PointToPoint); }
   std::int64_t bytes() const { return count * size_of(dtype); }
 };
 

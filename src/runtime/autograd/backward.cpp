@@ -298,12 +298,12 @@ class BackwardPass {
     for (const ir::Seed& seed : seeds) operands.push_back(seed.value);
     for (const ir::Seed& seed : seeds) operands.push_back(seed.grad);
     operands.insert(operands.end(), wanted.begin(), wanted.end());
-    const Id marker = builder.add(Op::Backward, DType::Bool, {}, operands, {std::ssize(seeds)}).id;
+    const Id marker = builder.add(Op::Backward, DType::Bool, {}, operands, ir::attr::Backward{std::ssize(seeds)}).id;
     std::vector<ir::Value> grads;
     grads.reserve(wanted.size());
     for (const Id id : wanted)
-      grads.push_back(
-          builder.add(Op::Gradient, builder[id].dtype(), builder[id].shape(), {marker}, {std::ssize(grads)}));
+      grads.push_back(builder.add(Op::Gradient, builder[id].dtype(), builder[id].shape(), {marker},
+                                  ir::attr::Number{std::ssize(grads)}));
     return grads;
   }
 

@@ -203,7 +203,8 @@ class SegmentNode final : public GradNode {
         continue;
       }
       for (ir::Id& operand : node.inputs) operand = ids[operand];
-      if (node.op == ir::Op::Scalar || node.op == ir::Op::Random) node.attrs[0] += first_scalar;
+      if (has(node.op, ir::ReadsSlot))
+        node.attrs = ir::attr::Slot{node.attrs.as<ir::attr::Slot>().index + first_scalar};
       node.tracked = false;
       ids.push_back(r.builder.append(std::move(node)).id);
     }
@@ -247,7 +248,7 @@ class SegmentNode final : public GradNode {
     const std::vector<ir::Id> inputs = inputs_of(backward.program);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       if (backward.inputs[i] < forward_->program().size())
-        backward.program.nodes[inputs[i]].attrs = kept(backward.inputs[i]).strides;
+        backward.program.nodes[inputs[i]].attrs = ir::attr::Strides{kept(backward.inputs[i]).strides};
     }
     return backward;
   }

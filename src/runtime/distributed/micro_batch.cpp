@@ -84,10 +84,11 @@ ir::Program with_backward(ir::Program forward, const std::vector<ir::Id>& wanted
   const ir::Value loss = joint[joint.program.outputs[0]];
   std::vector<ir::Id> operands{loss.id, constant_like(loss, seed).id};
   operands.insert(operands.end(), wanted.begin(), wanted.end());
-  const ir::Id marker = joint.add(ir::Op::Backward, DType::Bool, {}, operands, {1}).id;
+  const ir::Id marker = joint.add(ir::Op::Backward, DType::Bool, {}, operands, ir::attr::Backward{1}).id;
   for (std::int64_t i = 0; i < std::ssize(wanted); ++i) {
     const ir::Value source = joint[wanted[i]];
-    joint.program.outputs.push_back(joint.add(ir::Op::Gradient, source.dtype(), source.shape(), {marker}, {i}).id);
+    joint.program.outputs.push_back(
+        joint.add(ir::Op::Gradient, source.dtype(), source.shape(), {marker}, ir::attr::Number{i}).id);
   }
   return std::move(joint.program);
 }

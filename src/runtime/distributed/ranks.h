@@ -6,7 +6,7 @@
 namespace warmfuse::runtime {
 
 /// The attributes of a collective on the group of that id.
-inline ir::Ranks ranks_of(int group, int peer = 0, ir::Label label = 0) {
+inline ir::attr::Ranks ranks_of(int group, int peer = 0, ir::Label label = 0) {
   const exec::ranks::Group& found = exec::ranks::group(group);
   return {.group = group, .size = found.size(), .rank = found.rank, .peer = peer, .label = label};
 }

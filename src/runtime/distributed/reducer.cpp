@@ -59,7 +59,7 @@ class Packer {
 };
 
 ir::Value early_exchange(ir::Op op, ir::Value x, int group, ir::Label label) {
-  ir::Ranks ranks = ranks_of(group, 0, label);
+  ir::attr::Ranks ranks = ranks_of(group, 0, label);
   ranks.early = true;
   return collective(op, x, ranks);
 }

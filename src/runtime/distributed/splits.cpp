@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "ir/collective.h"
 #include "jit/ranks/group.h"
 #include "runtime/distributed/spread.h"
 #include "runtime/record/generator.h"
@@ -27,10 +26,10 @@ int split_of_result(const ir::Node& node, const std::vector<int>& known) {
   int split = 0;
   for (const ir::Id input : node.inputs) split = std::max(split, known[input]);
   if (node.op == ir::Op::Replicate || node.op == ir::Op::ReduceScatter)
-    return std::max(split, static_cast<int>(ir::Ranks::of(node).group));
+    return std::max(split, static_cast<int>(node.attrs.as<ir::attr::Ranks>().group));
   if (split == 0 || (node.op != ir::Op::AllReduce && node.op != ir::Op::AllGather && node.op != ir::Op::FromRoot))
     return split;
-  const exec::ranks::Group& joined = exec::ranks::group(static_cast<int>(ir::Ranks::of(node).group));
+  const exec::ranks::Group& joined = exec::ranks::group(static_cast<int>(node.attrs.as<ir::attr::Ranks>().group));
   const auto is_joined = [&](int member) { return std::ranges::count(joined.members, member) != 0; };
   return std::ranges::count_if(exec::ranks::group(split).members, is_joined) > 1 ? 0 : split;
 }

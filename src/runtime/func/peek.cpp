@@ -31,10 +31,10 @@ std::vector<Array> run_aside(std::string_view op, ir::Program program, std::vect
     Recording& r = recording();
     auto input = inputs.begin();
     for (ir::Node& node : program.nodes) {
-      if (node.op == ir::Op::Input) node.attrs = (input++)->strides;
-      if (node.op != ir::Op::Scalar && node.op != ir::Op::Random) continue;
-      r.scalars.push_back(aside.paused().scalars[node.attrs[0]]);
-      node.attrs[0] = std::ssize(r.scalars) - 1;
+      if (node.op == ir::Op::Input) node.attrs = ir::attr::Strides{(input++)->strides};
+      if (!has(node.op, ir::ReadsSlot)) continue;
+      r.scalars.push_back(aside.paused().scalars[node.attrs.as<ir::attr::Slot>().index]);
+      node.attrs = ir::attr::Slot{std::ssize(r.scalars) - 1};
     }
     const std::vector<ir::Id> outputs = std::exchange(program.outputs, {});
     r.builder.program = std::move(program);

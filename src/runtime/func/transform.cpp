@@ -49,7 +49,8 @@ void Transform::drop_examples() {
   }
   for (ir::Id id = first_node_; id < r_.builder.program.size(); ++id) {
     ir::Node& node = r_.builder.program.nodes[id];
-    if (depends(id)) node = {.dtype = node.dtype, .shape = node.shape, .attrs = {0}, .origin = node.origin};
+    if (depends(id))
+      node = {.dtype = node.dtype, .shape = node.shape, .attrs = ir::attr::Constant{0}, .origin = node.origin};
   }
 }
 

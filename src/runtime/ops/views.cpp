@@ -42,18 +42,21 @@ Tensor reshaped_or_copied(std::string_view op, const Tensor& x, const Shape& sha
 }
 
 Tensor permuted_view(std::string_view op, const Tensor& x, const Shape& order) {
-  return view_of(op, x, {.op = Op::Permute, .shape = ir::permuted(x.shape(), order), .attrs = order});
+  return view_of(op, x, {.op = Op::Permute, .shape = ir::permuted(x.shape(), order), .attrs = ir::attr::Order{order}});
 }
 
 Tensor sliced(std::string_view op, const Tensor& x, std::int64_t axis, std::int64_t start, std::int64_t length,
               std::int64_t step = 1) {
   // A step that is never taken must not overflow a stride.
-  return view_of(
-      op, x, {.op = Op::Slice, .shape = x.shape().with(axis, length), .attrs = {axis, start, length > 1 ? step : 1}});
+  return view_of(op, x,
+                 {.op = Op::Slice,
+                  .shape = x.shape().with(axis, length),
+                  .attrs = ir::attr::Slice{axis, start, length > 1 ? step : 1}});
 }
 
 Tensor selected(std::string_view op, const Tensor& x, std::int64_t axis, std::int64_t position) {
-  return view_of(op, x, {.op = Op::Slice, .shape = x.shape().erased(axis), .attrs = {axis, position, 0}});
+  return view_of(op, x,
+                 {.op = Op::Slice, .shape = x.shape().erased(axis), .attrs = ir::attr::Slice{axis, position, 0}});
 }
 
 /// The dimensions from `first` to `last`, both included, replaced by `middle`.

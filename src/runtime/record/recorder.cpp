@@ -24,7 +24,7 @@ Recording new_recording() {
 ir::Value add_scalar(Op op, Bits bits, DType dtype, const Shape& shape) {
   Recording& r = recording();
   r.scalars.push_back(bits);
-  return r.builder.add(op, dtype, shape, {}, {std::ssize(r.scalars) - 1});
+  return r.builder.add(op, dtype, shape, {}, ir::attr::Slot{std::ssize(r.scalars) - 1});
 }
 
 [[gnu::always_inline]] inline void record_and_run(Recording& r, FunctionRef<void()> body) {

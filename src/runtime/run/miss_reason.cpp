@@ -37,10 +37,11 @@ std::string describe(const Node& node) {
   if (node.op != ir::Op::Input) {
     text = fmt::format("{} {}", info(node.op).name, text);
     if (node.op == ir::Op::Constant)
-      text += fmt::format(" of {}", decode(static_cast<Bits>(node.attrs[0]), node.dtype).real());
-    if (kind(node.op) != ir::OpKind::Source && !node.attrs.empty()) text += fmt::format(" with {}", node.attrs);
-  } else if (!ir::is_dense(node.shape, node.attrs)) {
-    text += fmt::format(" with strides {}", node.attrs);
+      text += fmt::format(" of {}", decode(node.attrs.as<ir::attr::Constant>().bits, node.dtype).real());
+    if (kind(node.op) != ir::OpKind::Source && node.attrs.size() > 0)
+      text += fmt::format(" with {}", to_string(node.attrs));
+  } else if (!ir::is_dense(node.shape, node.attrs.as<ir::attr::Strides>().values)) {
+    text += fmt::format(" with strides {}", to_string(node.attrs));
   }
   return node.tracked ? text + " needing a gradient" : text;
 }

@@ -12,9 +12,11 @@ namespace {
 using ir::Op;
 using ir::Value;
 
+Shape order_of(const ViewOp& step) { return step.attrs.as<ir::attr::Order>().values; }
+
 /// A Slice's result before its axis is dropped.
 Shape with_its_axis(const ViewOp& slice, const Shape& from) {
-  return slice.shape.size() == from.size() ? slice.shape : from.with(slice.attrs[0], 1);
+  return slice.shape.size() == from.size() ? slice.shape : from.with(slice.attrs.as<ir::attr::Slice>().axis, 1);
 }
 
 bool stretches(const ViewStep* step) {
@@ -38,23 +40,26 @@ Value put_by_position(Value whole, const Steps& steps, Value part) {
 }  // namespace
 
 bool ViewOp::changes(const Shape& from) const {
-  return op == Op::Permute ? !std::ranges::is_sorted(attrs) : shape != from;
+  return op == Op::Permute ? !std::ranges::is_sorted(order_of(*this)) : shape != from;
 }
 
 std::optional<ViewOp> ViewOp::then(const ViewOp& next) const {
   if (op != next.op || op == Op::Broadcast) return std::nullopt;
   if (op == Op::Reshape) return next;
-  if (op == Op::Permute) return ViewOp{op, next.shape, ir::permuted(attrs, next.attrs)};
-  const bool keeps_axis = attrs[2] != 0;
-  if (!keeps_axis || attrs[0] != next.attrs[0] || next.shape.numel() == 0) return std::nullopt;
-  return ViewOp{op, next.shape, {attrs[0], attrs[1] + next.attrs[1] * attrs[2], attrs[2] * next.attrs[2]}};
+  if (op == Op::Permute) return ViewOp{op, next.shape, ir::attr::Order{ir::permuted(order_of(*this), order_of(next))}};
+  const auto [axis, start, step] = attrs.as<ir::attr::Slice>();
+  const auto inner = next.attrs.as<ir::attr::Slice>();
+  const bool keeps_axis = step != 0;
+  if (!keeps_axis || axis != inner.axis || next.shape.numel() == 0) return std::nullopt;
+  return ViewOp{op, next.shape, ir::attr::Slice{axis, start + inner.start * step, step * inner.step}};
 }
 
 Value ViewOp::operator()(Value x) const {
   if (op == Op::Reshape) return reshape(x, shape);
-  if (op == Op::Permute) return permute(x, attrs);
+  if (op == Op::Permute) return permute(x, order_of(*this));
   if (op == Op::Broadcast) return broadcast(x, shape);
-  return reshape(slice(x, attrs[0], attrs[1], with_its_axis(*this, x.shape())[attrs[0]], attrs[2]), shape);
+  const auto [axis, start, step] = attrs.as<ir::attr::Slice>();
+  return reshape(slice(x, axis, start, with_its_axis(*this, x.shape())[axis], step), shape);
 }
 
 std::optional<Placement> ViewOp::operator()(const Shape& from, Placement placement) const {
@@ -65,14 +70,14 @@ std::optional<Placement> ViewOp::operator()(const Shape& from, Placement placeme
     if (!found) return std::nullopt;
     strides = *found;
   } else if (op == Op::Permute) {
-    strides = ir::permuted(strides, attrs);
+    strides = ir::permuted(strides, order_of(*this));
   } else if (op == Op::Broadcast) {
     while (strides.size() < shape.size()) strides = strides.inserted(0, 0);
   } else {
-    const std::int64_t axis = attrs[0];
-    placement.offset += attrs[1] * strides[axis];
+    const auto [axis, start, step] = attrs.as<ir::attr::Slice>();
+    placement.offset += start * strides[axis];
     strides = shape.size() < from.size() ? strides.erased(axis)
-                                         : strides.with(axis, shape[axis] == 1 ? 0 : strides[axis] * attrs[2]);
+                                         : strides.with(axis, shape[axis] == 1 ? 0 : strides[axis] * step);
   }
   return placement;
 }
@@ -112,9 +117,10 @@ Value put_through(Value whole, const Steps& steps, Value part) {
     const ViewOp& step = *steps[i];
     const Shape from = operands[i].shape();
     if (step.op == Op::Slice) {
-      part = put(operands[i], reshape(part, with_its_axis(step, from)), step.attrs[0], step.attrs[1], step.attrs[2]);
+      const auto at = step.attrs.as<ir::attr::Slice>();
+      part = put(operands[i], reshape(part, with_its_axis(step, from)), at.axis, at.start, at.step);
     } else {
-      part = step.op == Op::Permute ? permute(part, ir::inverse_permutation(step.attrs)) : reshape(part, from);
+      part = step.op == Op::Permute ? permute(part, ir::inverse_permutation(order_of(step))) : reshape(part, from);
     }
   }
   return part;

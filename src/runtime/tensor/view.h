@@ -22,7 +22,7 @@ struct Placement {
 struct ViewOp {
   ir::Op op;
   Shape shape;
-  Shape attrs = {};
+  ir::Attributes attrs = {};
 
   bool changes(const Shape& from) const;
   /// One op that does this and then `next`, if there is one.
