@@ -17,3 +17,5 @@
 #include "warmfuse/shared_memory.h"
 #include "warmfuse/tensor.h"
 #include "warmfuse/version.h"
+#include "warmfuse/stats.h"
+#include "warmfuse/grad_mode.h"

@@ -10,7 +10,7 @@ DType row_set_dtype(DType table, std::int64_t rows) {
 
 Value row_set(Value ids, Value values, DType dtype) {
   const std::array parts{cast(ids, dtype), cast(values, dtype)};
-  return reshape(concat(parts, 1), row_set_shape(values.shape()[0], values.shape()[1]));
+  return concat(parts, 1);
 }
 
 Value RowEntries::valid() const {
@@ -22,9 +22,7 @@ Value RowEntries::positions() const {
 }
 
 RowEntries entries_of(Value set) {
-  const Shape shape = set.shape().erased(0);
-  const Value matrix = reshape(set, shape);
-  return {.ids = cast(slice(matrix, 1, 0, 1), DType::Int64), .values = slice(matrix, 1, 1, shape[1] - 1)};
+  return {.ids = cast(slice(set, 1, 0, 1), DType::Int64), .values = slice(set, 1, 1, set.shape()[1] - 1)};
 }
 
 RowEntries merge_repeats(const RowEntries& entries) {

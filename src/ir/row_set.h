@@ -2,14 +2,13 @@
 
 #include "ir/builder.h"
 
-// A row set is the sparse gradient of a table, as one tensor of shape [1, entries, 1 + width]. Each entry is a row's
-// id and then its gradient. Ids may repeat, and an entry whose id is -1 counts for nothing. The third dimension is what
-// tells it from a dense gradient.
+// A row set is the sparse gradient of a table, as one tensor of shape [entries, 1 + width]. Each entry is a row's
+// id and then its gradient. Ids may repeat, and an entry whose id is -1 counts for nothing.
 namespace warmfuse::ir {
 
 /// A dtype that holds the table's elements and its ids exactly.
 DType row_set_dtype(DType table, std::int64_t rows);
-inline Shape row_set_shape(std::int64_t entries, std::int64_t width) { return {1, entries, 1 + width}; }
+inline Shape row_set_shape(std::int64_t entries, std::int64_t width) { return {entries, 1 + width}; }
 /// From i64 [entries, 1] and [entries, width].
 Value row_set(Value ids, Value values, DType dtype);
 

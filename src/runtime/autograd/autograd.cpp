@@ -4,11 +4,9 @@
 #include <utility>
 
 #include "runtime/autograd/backward.h"
-#include "runtime/autograd/gradient.h"
-#include "runtime/capture/watcher.h"
-#include "runtime/func/transform.h"
 #include "runtime/record/recorder.h"
 #include "support/error.h"
+#include "runtime/gradient/gradient.h"
 
 namespace warmfuse {
 
@@ -34,44 +32,6 @@ Tensor seed_for(std::string_view op, const Tensor& output, const Tensor& given) 
 }
 
 }  // namespace
-
-bool is_grad_enabled() { return builder().tracking; }
-GradMode::GradMode(bool enabled) : previous_(std::exchange(builder().tracking, enabled)) {}
-GradMode::~GradMode() { builder().tracking = previous_; }
-
-bool Tensor::requires_grad() const { return impl_of("requires_grad", *this).requires_grad(); }
-
-bool Tensor::is_leaf() const { return !requires_grad() || impl_->edge.is_leaf(); }
-
-const Tensor& Tensor::requires_grad_(bool wanted) const {
-  const Recording& r = recording();
-  if (r.watcher != nullptr && is_leaf() && impl_->segment != r.segment && !impl_->stand_in)
-    r.watcher->note_toggle(impl_);
-  if (requires_grad() == wanted) return *this;
-  forbid_transform("it calls requires_grad_; use func's grad or vjp");
-  if (!is_leaf()) fail("requires_grad_: only a leaf can be frozen; use detach()");
-  if (!is_floating(dtype())) fail("requires_grad_: a tensor of {} cannot have a gradient", dtype());
-  if (impl_->stand_in) forbid_replay("it calls requires_grad_ on an argument, and not on its detach()");
-  update_history(*this);
-  set_collects_gradient(impl_, wanted);
-  return *this;
-}
-
-Tensor Tensor::grad() const {
-  const TensorPtr owner = slot_owner("grad", *this);
-  return owner->parts ? visible_gradient(Tensor(owner)) : read_slot(owner);
-}
-
-void Tensor::set_grad(const Tensor& grad) const {
-  const TensorPtr owner = slot_owner("set_grad", *this);
-  if (grad.defined()) forbid_transform("it sets a tensor's gradient");
-  if (grad.defined()) check_gradient("set_grad", grad, dtype(), shape());
-  if (grad.defined() && grad.device() != device())
-    fail("set_grad: the tensor is on {} and the gradient on {}", device(), grad.device());
-  if (grad.impl() == owner) fail("set_grad: a tensor cannot be its own gradient");
-  write_slot(owner, grad);
-  if (owner->parts) clear_parts(*owner->parts);
-}
 
 void Tensor::retain_grad() const {
   if (!requires_grad()) fail("retain_grad: the tensor does not require a gradient");

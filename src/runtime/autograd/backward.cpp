@@ -4,16 +4,15 @@
 #include <map>
 #include <unordered_map>
 #include <utility>
+#include <atomic>
 
 #include "ir/differentiate.h"
-#include "runtime/autograd/gradient.h"
-#include "runtime/capture/watcher.h"
-#include "runtime/distributed/reducer.h"
+#include "runtime/gradient/gradient.h"
 #include "runtime/record/recorder.h"
-#include "support/error.h"
 #include "support/log.h"
 #include "support/trace.h"
 #include "warmfuse/autograd.h"
+#include "support/process_mutex.h"
 
 namespace warmfuse::runtime {
 namespace {
@@ -24,13 +23,29 @@ using ir::Op;
 /// A hook or a custom op may start a pass within a pass.
 thread_local int open_passes = 0;
 
+using Listeners = std::vector<std::shared_ptr<BackwardListener>>;
+
+/// Lets a process that has none take no lock.
+constinit std::atomic<bool> any_listener = false;
+
+Listeners& all_listeners() {
+  static auto* const instance = new Listeners;
+  return *instance;
+}
+
+Listeners joining_listeners(const BackwardOptions& options) {
+  if (!any_listener.load(std::memory_order_relaxed)) return {};
+  const std::scoped_lock lock(process_mutex(Lock::Functions));
+  Listeners joining = all_listeners();
+  std::erase_if(joining, [&](const auto& listener) { return !listener->joins(options); });
+  return joining;
+}
+
 /// A pass first goes through what is still being recorded, and then through the nodes of what has run.
 class BackwardPass {
  public:
   BackwardPass(const Tensors* targets, const BackwardOptions& options) : targets_(targets), options_(options) {
-    if (targets == nullptr && open_passes == 0) reducers_ = active_reducers();
-    if (options.create_graph && !reducers_.empty())
-      fail("{}: gradients with a history cannot be exchanged; use grad(), or no_sync()", options.op);
+    if (targets == nullptr && open_passes == 0) listeners_ = joining_listeners(options);
     ++open_passes;
     if (targets == nullptr) return;
     results_.resize(targets->size());
@@ -43,7 +58,7 @@ class BackwardPass {
   BackwardPass& operator=(const BackwardPass&) = delete;
   ~BackwardPass() { --open_passes; }
 
-  Tensors run(const Tensors& outputs, const Tensors& seeds) {
+  Tensors run(const Tensors& outputs, const Tensors& seeds, std::span<const Start> starts) {
     // In a compiled function, the pass is mostly recorded and runs as part of the call.
     const bool is_recorded = recording().depth > 0;
     trace::Span span(trace::Category::Autograd, is_recorded ? "record backward" : "backward");
@@ -52,6 +67,7 @@ class BackwardPass {
     } else {
       for (std::size_t i = 0; i < outputs.size(); ++i) send(outputs[i].impl()->edge, seeds[i]);
     }
+    for (const auto& [edge, grad] : starts) send(edge, grad);
     std::int64_t nodes = 0;
     std::int64_t leaves = 0;
     const auto visit_next = [&] {
@@ -59,14 +75,14 @@ class BackwardPass {
       ++(entry.mapped().node->leaf() != nullptr ? leaves : nodes);
       visit(*entry.mapped().node, entry.mapped().visit);
     };
-    while (!queue_.empty() && (reducers_.empty() || !is_at_last_node())) visit_next();
-    if (!reducers_.empty()) {
-      // The last node shares a program with the exchange, which so starts while that node's work goes on.
+    while (!queue_.empty() && (listeners_.empty() || !is_at_last_node())) visit_next();
+    if (!listeners_.empty()) {
+      // The last node shares a program with the listeners' work, which so starts while that node's work goes on.
       const AccountScope account;
       with_recording([&] {
         records_nodes_ = true;
         while (!queue_.empty()) visit_next();
-        for (const std::shared_ptr<Reducer>& reducer : reducers_) reducer->exchange(finished_);
+        for (const auto& listener : listeners_) listener->after_pass(finished_);
       });
     }
     if (span) span.args().add("nodes", nodes).add("leaves", leaves);
@@ -138,13 +154,9 @@ class BackwardPass {
       waiting.node = edge.node;
       waiting.visit.grads.resize(static_cast<std::size_t>(edge.node->outputs()));
     }
-    if (!reducers_.empty() && edge.is_leaf()) finished_.push_back(edge.node.get());
-    if (edge.node->takes_rows && grad.dim() == 3) {
-      waiting.visit.rows = join_rows(waiting.visit.rows, grad);
-      return;
-    }
+    if (!listeners_.empty() && edge.is_leaf()) finished_.push_back(edge.node.get());
     Tensor& sum = waiting.visit.grads[edge.index];
-    sum = sum.defined() ? sum_of(sum, grad) : grad;
+    sum = sum.defined() ? add_gradients(edge.form(), sum, grad) : grad;
   }
 
   void visit(GradNode& node, Visit& visit) {
@@ -152,7 +164,6 @@ class BackwardPass {
     visit.create_graph = options_.create_graph;
     visit.recorded = records_nodes_;
     visit.whole.resize(visit.grads.size());
-    if (visit.rows.defined()) settle_rows(node, visit);
     observe(node, visit);
     for (const Edge& next : node.next()) visit.wanted.push_back(wants(next));
     const bool collects = node.leaf() != nullptr && targets_ == nullptr;
@@ -161,14 +172,6 @@ class BackwardPass {
     const std::size_t finished = finished_.size();
     for (std::size_t i = 0; i < grads.size(); ++i) send(node.next()[i], grads[i]);
     note_finished(finished);
-  }
-
-  /// A row set stays one only if it is the table's whole gradient, and nobody is to see it.
-  void settle_rows(const GradNode& node, Visit& visit) const {
-    const Tensor table(node.leaf()->lock());
-    const bool is_seen = targets_ != nullptr || !node.hooks.empty() || options_.create_graph;
-    if (table.defined() && (is_seen || visit.grads[0].defined()))
-      visit.grads[0] = densify(std::exchange(visit.rows, {}), table, visit.grads[0]);
   }
 
   /// Shows the hooks, and then the targets or the tensor that retains it, the whole gradient of each output.
@@ -217,11 +220,7 @@ class BackwardPass {
 
   static void retain(const Tensor& tensor, const Tensor& grad) {
     const Tensor earlier = tensor.grad();
-    tensor.set_grad(earlier.defined() ? sum_of(earlier, grad) : new_handle(grad));
-  }
-
-  static Tensor sum_of(const Tensor& a, const Tensor& b) {
-    return record([&] { return tensor_of(value_of("backward", a) + value_of("backward", b), a.device()); });
+    tensor.set_grad(earlier.defined() ? add_gradients(GradientForm::Dense, earlier, grad) : new_handle(grad));
   }
 
   /// The tensors with a pending history that are to be given their gradients: the targets, or those that retain it.
@@ -314,26 +313,41 @@ class BackwardPass {
   std::unordered_map<const GradNode*, bool> leads_;
   std::unordered_map<const GradNode*, std::int64_t> arrivals_;
   std::map<Order, Waiting> queue_;
-  std::vector<std::shared_ptr<Reducer>> reducers_;
+  Listeners listeners_;
   /// For those: the leaves as they are sent gradients.
   std::vector<const GradNode*> finished_;
   bool records_nodes_ = false;
 };
 
+Tensors run_pass(const Tensors& outputs, const Tensors& seeds, std::span<const Start> starts, const Tensors* targets,
+                 const BackwardOptions& options) {
+  const GradMode mode(options.create_graph);
+  // What the pass records belongs to the backward, so that it fuses with the derivative.
+  const OriginScope role(options.create_graph ? builder().origin.role : ir::Role::Backward);
+  return BackwardPass(targets, options).run(outputs, seeds, starts);
+}
+
 }  // namespace
 
 Tensors run_backward(const Tensors& outputs, const Tensors& seeds, const Tensors* targets,
                      const BackwardOptions& options) {
-  const GradMode mode(options.create_graph);
-  // What the pass records belongs to the backward, so that it fuses with the derivative.
-  const OriginScope role(options.create_graph ? builder().origin.role : ir::Role::Backward);
-  return BackwardPass(targets, options).run(outputs, seeds);
+  return run_pass(outputs, seeds, {}, targets, options);
 }
 
-void check_gradient(std::string_view what, const Tensor& grad, DType dtype, const Shape& shape) {
-  if (grad.dtype() != dtype || grad.shape() != shape) {
-    fail("{}: the gradient of {}{} cannot be {}{}", what, dtype, shape, grad.dtype(), grad.shape());
-  }
+void run_backward(std::span<const Start> starts, const BackwardOptions& options) {
+  run_pass({}, {}, starts, nullptr, options);
+}
+
+void add_listener(std::shared_ptr<BackwardListener> listener) {
+  const std::scoped_lock lock(process_mutex(Lock::Functions));
+  all_listeners().push_back(std::move(listener));
+  any_listener = true;
+}
+
+void remove_listener(const std::shared_ptr<BackwardListener>& listener) {
+  const std::scoped_lock lock(process_mutex(Lock::Functions));
+  std::erase(all_listeners(), listener);
+  any_listener = !all_listeners().empty();
 }
 
 }  // namespace warmfuse::runtime

@@ -1,8 +1,11 @@
 #pragma once
 
 #include <string_view>
+#include <memory>
+#include <span>
 
 #include "warmfuse/tensor.h"
+#include "runtime/tensor/grad_node.h"
 
 namespace warmfuse::runtime {
 
@@ -17,7 +20,28 @@ struct BackwardOptions {
 Tensors run_backward(const Tensors& outputs, const Tensors& seeds, const Tensors* targets,
                      const BackwardOptions& options);
 
-/// Throws, naming `what`, unless `grad` has this dtype and shape.
-void check_gradient(std::string_view what, const Tensor& grad, DType dtype, const Shape& shape);
+struct Start {
+  Edge edge;
+  Tensor grad;
+};
+/// A pass from gradients that are known already, to the leaves. Not while recording.
+void run_backward(std::span<const Start> starts, const BackwardOptions& options);
+
+/// Adds work to the end of each outermost pass that goes on to the leaves, on any thread.
+class BackwardListener {
+ public:
+  BackwardListener() = default;
+  BackwardListener(const BackwardListener&) = delete;
+  BackwardListener& operator=(const BackwardListener&) = delete;
+  virtual ~BackwardListener() = default;
+
+  /// Whether it takes part in a pass that is about to begin. It may refuse the pass, by throwing.
+  virtual bool joins(const BackwardOptions& options) const = 0;
+  /// Records its work. `finished` has the leaves that the pass sent a gradient to, in that order.
+  virtual void after_pass(std::span<const GradNode* const> finished) = 0;
+};
+/// The oldest is told first.
+void add_listener(std::shared_ptr<BackwardListener> listener);
+void remove_listener(const std::shared_ptr<BackwardListener>& listener);
 
 }  // namespace warmfuse::runtime

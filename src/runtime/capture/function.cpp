@@ -146,8 +146,6 @@ const std::string& detail::FunctionBase::name() const { return state_->account->
 
 Stats detail::FunctionBase::stats() const { return read_stats(state_->account.get()); }
 
-Stats stats() { return read_stats(nullptr); }
-
 bool detail::FunctionBase::captures_once() const { return state_->capture == Capture::Once && recording().depth == 0; }
 
 void detail::FunctionBase::refuse_types() const {

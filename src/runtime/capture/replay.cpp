@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "runtime/run/events.h"
+#include "runtime/gradient/leaf_node.h"
 
 namespace warmfuse::runtime {
 namespace {
@@ -134,8 +135,10 @@ void Replay::fill_segment(Segment& segment, const std::vector<TensorPtr>& tensor
       segment.inputs.push_back(ref < 0 ? data : std::as_const(tensors[ref]->storage->array));
     }
   }
-  for (const int ref : sources_)
-    segment.sources.push_back(ref < 0 ? Edge() : tensors[ref]->edge ? tensors[ref]->edge : tensors[ref]->own_leaf);
+  for (const auto& [ref, form] : sources_) {
+    Edge edge = ref < 0 ? Edge() : tensors[ref]->edge ? tensors[ref]->edge : tensors[ref]->own_leaf;
+    segment.sources.push_back(form == GradientForm::Dense ? std::move(edge) : edge.in_form(form));
+  }
   for (const auto& [storage, view, tensor] : outputs_) {
     segment.outputs.push_back({.storage = storage < 0 ? nullptr : tensors[storage]->storage,
                                .view = view,

@@ -116,7 +116,7 @@ class Replay {
   std::vector<std::uint64_t> random_salts_;
   std::vector<int> splits_;
   // Indices into refs_.
-  std::vector<int> sources_;
+  std::vector<std::pair<int, GradientForm>> sources_;
   std::vector<int> updated_;
   std::vector<int> spent_;
   std::vector<int> results_;

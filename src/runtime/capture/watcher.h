@@ -2,14 +2,13 @@
 
 #include <unordered_map>
 #include <vector>
+#include "runtime/record/listeners.h"
 
-#include "runtime/record/record.h"
-#include "runtime/tensor/tensor_impl.h"
 
 namespace warmfuse::runtime {
 
 /// Notes what a `Capture::Once` body depends on and does, beyond the ops that it records.
-class Watcher {
+class Watcher final : public CaptureListener {
  public:
   /// A tensor's `grad()` slot.
   struct Slot {
@@ -30,18 +29,19 @@ class Watcher {
   Watcher() = default;
   Watcher(const Watcher&) = delete;
   Watcher& operator=(const Watcher&) = delete;
-  ~Watcher();
+  ~Watcher() override;
 
-  void note_read(const std::shared_ptr<Tracked::Cell>& cell) { cells.emplace(cell, cell->current()); }
-  void note_grad_read(const TensorPtr& owner);
-  void note_grad_write(const TensorPtr& owner, bool after_check);
-  void note_toggle(const TensorPtr& leaf);
-  /// The body's program then depends on which leaves its arguments are.
-  void note_differentiation() { differentiates = true; }
+  void note_made(const TensorPtr& tensor) override { made.push_back(tensor); }
+  void note_read(const std::shared_ptr<Tracked::Cell>& cell) override { cells.emplace(cell, cell->current()); }
+  void note_storage_read(const Storage& storage, std::size_t pending) override { last_reads[&storage] = pending; }
+  void note_grad_read(const TensorPtr& owner) override;
+  void note_grad_write(const TensorPtr& owner, bool after_check) override;
+  void note_toggle(const TensorPtr& leaf) override;
+  void note_differentiation() override { differentiates = true; }
+  void note_assignment(Tensor& handle) override;
+  void forget(Tensor& handle) override { assigned_.erase(&handle); }
+  bool is_cut() const override { return for_pipeline; }
 
-  /// A handle is about to be pointed elsewhere, or is dying.
-  void note_assignment(Tensor& handle);
-  void forget(Tensor& handle) { assigned_.erase(&handle); }
   /// Whether a handle that outlives the body, and is neither a result nor a slot, now names another tensor.
   bool changed_outside_handle(const std::vector<Tensor*>& results) const;
 

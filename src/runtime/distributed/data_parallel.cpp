@@ -1,19 +1,17 @@
 #include "warmfuse/distributed/data_parallel.h"
 
 #include <algorithm>
-#include <atomic>
 
 #include "runtime/distributed/reducer.h"
 #include "runtime/record/generator.h"
 #include "support/process_mutex.h"
+#include "support/settings.h"
+#include "warmfuse/distributed.h"
 
 namespace warmfuse {
 namespace {
 
 using runtime::Reducer;
-
-/// Lets a process that has none take no lock.
-constinit std::atomic<bool> any_reducer = false;
 
 std::vector<std::shared_ptr<Reducer>>& all_reducers() {
   static auto* const instance = new std::vector<std::shared_ptr<Reducer>>;
@@ -24,21 +22,14 @@ std::vector<std::shared_ptr<Reducer>>& all_reducers() {
 void note_reducers() {
   const auto largest =
       std::ranges::max_element(all_reducers(), {}, [](const auto& reducer) { return reducer->ranks().size(); });
-  any_reducer = largest != all_reducers().end();
-  runtime::set_replica(any_reducer ? (*largest)->ranks().rank : 0);
+  runtime::set_replica(largest != all_reducers().end() ? (*largest)->ranks().rank : 0);
 }
 
 }  // namespace
 
-std::vector<std::shared_ptr<Reducer>> runtime::active_reducers() {
-  if (!any_reducer.load(std::memory_order_relaxed)) return {};
-  const std::scoped_lock lock(process_mutex(Lock::Functions));
-  std::vector<std::shared_ptr<Reducer>> active = all_reducers();
-  std::erase_if(active, [](const std::shared_ptr<Reducer>& reducer) { return reducer->is_paused(); });
-  return active;
-}
-
 namespace distributed {
+
+int local_rank() { return settings().local_rank; }
 
 DataParallel::DataParallel(const nn::Module& model, const DataParallelOptions& options)
     : reducer_(std::make_shared<Reducer>(model, options)) {
@@ -47,10 +38,12 @@ DataParallel::DataParallel(const nn::Module& model, const DataParallelOptions& o
     all_reducers().push_back(reducer_);
     note_reducers();
   }
+  runtime::add_listener(reducer_);
   options.group.barrier();  // The ranks hear of each other's new seeds, which a checkpoint needs.
 }
 
 DataParallel::~DataParallel() {
+  runtime::remove_listener(reducer_);
   const std::scoped_lock lock(process_mutex(Lock::Functions));
   std::erase(all_reducers(), reducer_);
   note_reducers();

@@ -116,6 +116,7 @@ MicroBatch MicroBatchRecorder::record(const distributed::Pipeline::Loss& loss, c
     if (!source.edge.is_leaf()) forbid_replay("it uses a tensor with a history from before the call");
     wanted.push_back(source.value);
     batch.trained.push_back(std::move(tensor));
+    batch.forms.push_back(source.edge.form());
   }
   r.builder.program.outputs = {root};
   batch.program = cut(std::move(r.builder.program), wanted);

@@ -41,6 +41,8 @@ struct MicroBatch {
   std::vector<Bits> scalars;
   /// The leaves that get a gradient. A table comes once for each lookup.
   std::vector<TensorPtr> trained;
+  /// Of each of those gradients.
+  std::vector<GradientForm> forms;
 };
 
 /// Records micro-batches, and cuts each program once.

@@ -6,9 +6,9 @@
 
 #include "jit/ranks/message.h"
 #include "runtime/autograd/backward.h"
-#include "runtime/autograd/gradient.h"
+#include "runtime/gradient/gradient.h"
 #include "runtime/distributed/share.h"
-#include "runtime/distributed/spread.h"
+#include "runtime/ranks/spread.h"
 #include "runtime/distributed/stage.h"
 #include "runtime/record/recorder.h"
 #include "support/error.h"
@@ -62,7 +62,7 @@ LeafUses leaf_uses(std::span<const MicroBatch> batches, int stages) {
       LeafUse& use = uses[batch.trained[i]];
       use.makers.insert(stage_of(program, gradient.maker, stages));
       use.readers.insert(stage_of(program, gradient.maker, stages));
-      use.by_rows = use.by_rows || gradient.shape.size() != batch.trained[i]->shape().size();
+      use.by_rows = use.by_rows || batch.forms[i] == GradientForm::Rows;
     }
   }
   return uses;
@@ -101,8 +101,9 @@ class Pipeline::State {
   State& operator=(const State&) = delete;
   ~State() {
     for (const Home& home : homes_) {
-      if (!home.leaf->parts || std::erase(home.leaf->parts->spread_over, options_.group.id()) == 0) continue;
-      home.leaf->parts->counted_elsewhere = false;
+      Spread* const spread = find_spread(*home.leaf);
+      if (spread == nullptr || std::erase(spread->groups, options_.group.id()) == 0) continue;
+      spread->counted_elsewhere = false;
       home.leaf->touch();
     }
   }
@@ -189,7 +190,7 @@ class Pipeline::State {
       if (is_new) homes_.push_back({.leaf = use.leaf, .stages = use.readers});
       if (stages() == 1) continue;
       add_spread(Tensor(use.leaf), options_.group.id());
-      use.leaf->parts->counted_elsewhere = *homes_[home->second].stages.begin() != options_.group.rank();
+      spread_of(Tensor(use.leaf)).counted_elsewhere = *homes_[home->second].stages.begin() != options_.group.rank();
     }
   }
 
@@ -226,11 +227,8 @@ class Pipeline::State {
           const auto found = made.find(batch.program->gradients[i]);
           if (found == made.end()) continue;
           LeafUse& use = uses[batch.trained[i]];
-          if (found->second.dim() == use.leaf->shape().size()) {
-            use.dense = plus(use.dense, found->second);
-          } else {
-            use.rows = join_rows(use.rows, found->second);
-          }
+          Tensor& sum = batch.forms[i] == GradientForm::Rows ? use.rows : use.dense;
+          sum = sum.defined() ? add_gradients(batch.forms[i], sum, found->second) : found->second;
         }
       });
     });
@@ -258,16 +256,12 @@ class Pipeline::State {
 
   /// As the end of a backward pass, so that hooks fire and a DataParallel exchanges them.
   static void hand_over_gradients(const LeafUses& uses) {
-    Tensors leaves;
-    Tensors gradients;
+    std::vector<Start> starts;
     for (const LeafUse& use : uses.all | std::views::reverse) {
-      for (const Tensor& gradient : {use.dense, use.rows}) {
-        if (!gradient.defined()) continue;
-        leaves.emplace_back(use.leaf);
-        gradients.push_back(gradient);
-      }
+      starts.push_back({.edge = use.leaf->edge, .grad = use.dense});
+      starts.push_back({.edge = use.leaf->edge.in_form(GradientForm::Rows), .grad = use.rows});
     }
-    run_backward(leaves, gradients, nullptr, {.op = pipeline_op});
+    run_backward(starts, {.op = pipeline_op});
   }
 
   Loss loss_;

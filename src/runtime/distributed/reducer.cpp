@@ -8,7 +8,7 @@
 
 #include "ir/row_set.h"
 #include "jit/ranks/message.h"
-#include "runtime/distributed/ranks.h"
+#include "runtime/ranks/ranks.h"
 #include "runtime/record/recorder.h"
 #include "support/error.h"
 #include "warmfuse/autograd.h"
@@ -71,12 +71,12 @@ ir::Value share_of_mean(ir::Value x, int ranks) {
 
 std::int64_t exchanged_length(const Tensor& table) {
   const TensorPtr& holder = parts_of(table).exchanged_rows;
-  return holder && read_slot(holder).defined() ? read_slot(holder).size(1) : 0;
+  return holder && read_slot(holder).defined() ? read_slot(holder).size(0) : 0;
 }
 
 /// Whether another of `ranks` holds another part of the model than this rank does.
 bool is_spread_within(const Tensor& parameter, const exec::ranks::Group& ranks) {
-  return std::ranges::any_of(parts_of(parameter).spread_over, [&](int id) {
+  return std::ranges::any_of(spread_of(parameter).groups, [&](int id) {
     const auto is_in_both = [&](int member) { return std::ranges::count(ranks.members, member) != 0; };
     return std::ranges::count_if(exec::ranks::group(id).members, is_in_both) > 1;
   });
@@ -108,7 +108,7 @@ Reducer::Reducer(const nn::Module& model, const distributed::DataParallelOptions
     if (is_spread_within(parameter, ranks))
       fail("{}: these ranks hold different parts of \"{}\"; give it a group of ranks that hold the same", reducer_op,
            name);
-    if (parts_of(parameter).reduced) fail("{}: \"{}\" belongs to another DataParallel", reducer_op, name);
+    if (is_reduced(*parameter.impl())) fail("{}: \"{}\" belongs to another DataParallel", reducer_op, name);
   }
 
   const NamedTensors buffers = model.named_buffers();
@@ -120,13 +120,13 @@ Reducer::Reducer(const nn::Module& model, const distributed::DataParallelOptions
     copy_from_root(parameters_, ranks.id);
     copy_from_root(buffers, ranks.id);
     if (options.broadcast_buffers) buffers_ = buffers;
-    for (const auto& [name, buffer] : buffers_) parts_of(buffer).reduced = true;
+    for (const auto& [name, buffer] : buffers_) spread_of(buffer).reduced = true;
   }
   lockstep_ = std::make_shared<Lockstep>(group_);
   for (const auto& [name, parameter] : parameters_) {
     lockstep_->add(parameter);
+    spread_of(parameter).reduced = true;
     GradientParts& parts = parts_of(parameter);
-    parts.reduced = true;
     make_holder(parameter, parts.in_flat);
     make_holder(parameter, parts.unsure);
     parameter.impl()->touch();  // A step that was captured before has no exchange.
@@ -134,10 +134,10 @@ Reducer::Reducer(const nn::Module& model, const distributed::DataParallelOptions
 }
 
 Reducer::~Reducer() {
-  for (const auto& [name, buffer] : buffers_) parts_of(buffer).reduced = false;
+  for (const auto& [name, buffer] : buffers_) spread_of(buffer).reduced = false;
   for (const auto& [name, parameter] : parameters_) {
+    spread_of(parameter).reduced = false;
     GradientParts& parts = parts_of(parameter);
-    parts.reduced = false;
     if (!parts.in_flat->grad.defined() && !parts.unsure->grad.defined()) parts.flat = nullptr;
   }
 }
@@ -172,7 +172,7 @@ std::vector<std::int64_t> Reducer::order_of(std::span<const GradNode* const> fin
     const auto sent = last_sent.find(node);
     const std::int64_t unreached = std::ssize(finished) + std::ssize(parameters_) - std::ssize(order);
     order.push_back(node == nullptr           ? as_frozen
-                    : node->takes_rows        ? as_table
+                    : accepts_rows(parameter)        ? as_table
                     : sent != last_sent.end() ? sent->second
                                               : unreached);
   }
@@ -218,7 +218,13 @@ void Reducer::fix_groups(std::span<const GradNode* const> finished) {
   fixed_ = true;
 }
 
-void Reducer::exchange(std::span<const GradNode* const> finished) {
+bool Reducer::joins(const BackwardOptions& options) const {
+  if (watched_pauses_.get() != 0) return false;
+  if (options.create_graph) fail("{}: gradients with a history cannot be exchanged; use grad(), or no_sync()", options.op);
+  return true;
+}
+
+void Reducer::after_pass(std::span<const GradNode* const> finished) {
   if (!fixed_ || is_converted()) fix_groups(finished);
   const int ranks = exec::ranks::group(group_).size();
   for (const std::size_t i : frozen_) {
@@ -309,7 +315,7 @@ void Reducer::exchange_rows() const {
     const HeldGradient held = held_gradient(parameters_[i].second);
     if (held.dense.defined())
       fail("{}: \"{}\" is sparse but has a dense gradient too; leave `sparse` off", reducer_op, parameters_[i].first);
-    own_lengths.push_back(held.rows.defined() ? held.rows.size(1) - exchanged_length(parameters_[i].second) : absent);
+    own_lengths.push_back(held.rows.defined() ? held.rows.size(0) - exchanged_length(parameters_[i].second) : absent);
   }
   const DeviceScope on_cpu(Device::cpu());
   const std::vector<std::int64_t> lengths =
@@ -330,16 +336,15 @@ void Reducer::exchange_rows() const {
       if (own_lengths[i] != absent) {
         const ir::Value rows = value_of(reducer_op, held_gradient(table).rows);
         const std::int64_t exchanged = exchanged_length(table);
-        if (exchanged > 0) joined.push_back(slice(rows, 1, 0, exchanged));
-        const ir::RowEntries entries = entries_of(slice(rows, 1, exchanged, own_lengths[i]));
+        if (exchanged > 0) joined.push_back(slice(rows, 0, 0, exchanged));
+        const ir::RowEntries entries = entries_of(slice(rows, 0, exchanged, own_lengths[i]));
         parts.push_back(row_set(entries.ids, share_of_mean(entries.values, static_cast<int>(ranks)), dtype));
       }
       const std::int64_t missing = longest - std::max<std::int64_t>(own_lengths[i], 0);
       parts.push_back(builder().constant(-1, dtype, ir::row_set_shape(missing, table.size(1))));
-      const ir::Value all = early_exchange(ir::Op::AllGather, concat(parts, 1), group_,
-                                           ir::intern("the rows of " + parameters_[tables_[i]].first));
-      joined.push_back(reshape(all, ir::row_set_shape(ranks * longest, table.size(1))));
-      const Tensor result = tensor_of(concat(joined, 1), device_);
+      joined.push_back(early_exchange(ir::Op::AllGather, concat(parts, 0), group_,
+                                           ir::intern("the rows of " + parameters_[tables_[i]].first)));
+      const Tensor result = tensor_of(concat(joined, 0), device_);
       for (TensorPtr* const holder : {&parts_of(table).rows, &parts_of(table).exchanged_rows}) {
         make_holder(table, *holder);
         write_slot(*holder, result);

@@ -5,25 +5,26 @@
 #include <vector>
 
 #include "jit/ranks/group.h"
-#include "runtime/autograd/gradient.h"
-#include "runtime/distributed/spread.h"
+#include "runtime/gradient/gradient.h"
+#include "runtime/ranks/spread.h"
 #include "runtime/record/record.h"
 #include "warmfuse/distributed/data_parallel.h"
+#include "runtime/autograd/backward.h"
 
 namespace warmfuse::runtime {
 
 /// Averages a model's gradients over ranks. Every rank records the same all-reduces in the same order, whichever
 /// gradients it has.
-class Reducer {
+class Reducer final : public BackwardListener {
  public:
   Reducer(const nn::Module& model, const distributed::DataParallelOptions& options);
   Reducer(const Reducer&) = delete;
   Reducer& operator=(const Reducer&) = delete;
-  ~Reducer();
+  ~Reducer() override;
 
-  /// Records the exchange at the end of a backward pass. `finished` has the leaves that the pass sent a gradient to,
-  /// in that order.
-  void exchange(std::span<const GradNode* const> finished);
+  bool joins(const BackwardOptions& options) const override;
+  /// Records the exchange.
+  void after_pass(std::span<const GradNode* const> finished) override;
 
   const std::vector<distributed::GradientGroup>& groups() const { return groups_; }
   const exec::ranks::Group& ranks() const { return exec::ranks::group(group_); }
@@ -33,7 +34,6 @@ class Reducer {
     watched_pauses_.watch();  // Within a captured body, this notes the count that the call began with.
     pauses_ += change;
   }
-  bool is_paused() const { return watched_pauses_.get() != 0; }
 
  private:
   struct Flat {
@@ -68,8 +68,5 @@ class Reducer {
   std::vector<std::size_t> tables_;
   std::vector<std::size_t> frozen_;
 };
-
-/// Those that a `backward()` ends with now, the oldest first.
-std::vector<std::shared_ptr<Reducer>> active_reducers();
 
 }  // namespace warmfuse::runtime

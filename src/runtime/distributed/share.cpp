@@ -4,7 +4,7 @@
 #include <unordered_map>
 
 #include "jit/ranks/message.h"
-#include "runtime/distributed/spread.h"
+#include "runtime/ranks/spread.h"
 #include "runtime/optim/state_dict.h"
 #include "runtime/record/recorder.h"
 #include "support/error.h"

@@ -4,7 +4,7 @@
 #include <deque>
 #include <map>
 
-#include "runtime/distributed/ranks.h"
+#include "runtime/ranks/ranks.h"
 #include "runtime/record/recorder.h"
 #include "runtime/run/events.h"
 #include "support/error.h"

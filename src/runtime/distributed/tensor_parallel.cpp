@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/autograd/gradient.h"
-#include "runtime/distributed/spread.h"
+#include "runtime/ranks/spread.h"
 #include "runtime/ops/common.h"
 #include "warmfuse/autograd.h"
 #include "warmfuse/nn/layers.h"

@@ -164,7 +164,7 @@ struct LinearMap {
       for (const auto& [dtype, shape] : cotangent_types)
         given.push_back(direction_for(op, "cotangent", cotangents[given.size()], dtype, shape));
       for (const Tensor& tensor : saved) given.push_back(separate_value(op, tensor));
-      Transform* const transform = recording().transform;
+      TransformListener* const transform = recording().transform;
       std::vector<ir::Value> inputs;
       for (const ir::Id input : inputs_of(program)) {
         const ir::Value value = given[sources[inputs.size()]];

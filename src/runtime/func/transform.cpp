@@ -129,11 +129,6 @@ void Transform::check_untracked_use(std::string_view op, ir::Value value) {
   if (outer_ != nullptr) outer_->check_untracked_use(op, value);
 }
 
-void forbid_transform(std::string_view cause) {
-  if (const Transform* const transform = recording().transform)
-    fail("{}: cannot transform this function: {}", transform->name(), cause);
-}
-
 ir::Value separate_value(std::string_view op, const Tensor& tensor) {
   readable(op, tensor);
   return bound_value(recording(), tensor.impl());

@@ -14,7 +14,7 @@ namespace warmfuse::runtime {
 ///
 /// The function's arguments are roots: nodes that stand for one example, or that are tracked whatever their operand
 /// is. Its nodes must all stay in one recording, so the recorder asks the open transforms before it runs or writes.
-class Transform {
+class Transform final : public TransformListener {
  public:
   enum class Kind : std::uint8_t {
     Map,
@@ -29,11 +29,10 @@ class Transform {
   Transform& operator=(const Transform&) = delete;
   /// Leaves no trace of the roots: a map's nodes become unused constants and its tensors lose their values, and what
   /// was tracked only for a derivative's sake is so no longer.
-  ~Transform();
+  ~Transform() override;
 
-  std::string_view name() const { return name_; }
-  /// Larger than that of every transform around it or before it.
-  std::uint64_t number() const { return number_; }
+  std::string_view name() const override { return name_; }
+  std::uint64_t number() const override { return number_; }
   ir::Id first_node() const { return first_node_; }
 
   /// Appends a root, as an alias of `x`.
@@ -45,17 +44,9 @@ class Transform {
   /// Whether a node is computed from a root; for a derivative, in a way that gradients pass.
   bool depends(ir::Id id);
 
-  // Each of these asks this transform and all around it, and throws what it must refuse.
-
-  /// Before `target` takes `value`.
-  void check_write(std::string_view op, const TensorImpl& target, ir::Value value);
-  /// Before `value` is used with gradients off.
-  void check_untracked_use(std::string_view op, ir::Value value);
-  /// The elements of a pending tensor, computed aside so that the recording goes on.
-  Array peek(std::string_view op, const Tensor& tensor);
-
-  /// Whether the function made it.
-  bool owns(const Storage& storage) const { return storage.transform >= number_ && !storage.array.buffer; }
+  void check_write(std::string_view op, const TensorImpl& target, ir::Value value) override;
+  void check_untracked_use(std::string_view op, ir::Value value) override;
+  Array peek(std::string_view op, const Tensor& tensor) override;
 
  private:
   bool maps() const { return kind_ == Kind::Map || kind_ == Kind::MapWithDraws; }
@@ -65,7 +56,7 @@ class Transform {
   Recording& r_;
   std::string_view name_;
   Kind kind_;
-  Transform* outer_;
+  TransformListener* outer_;
   bool was_tracking_;
   std::uint64_t number_;
   ir::Id first_node_;
@@ -78,9 +69,6 @@ class Transform {
   /// In the outermost one: what `peek` has computed.
   std::unordered_map<ir::Id, Array> known_;
 };
-
-/// Within a transform, throws that its function cannot be transformed, for the given cause.
-void forbid_transform(std::string_view cause);
 
 /// `value_of`, for one of several tensors that may be on different devices.
 ir::Value separate_value(std::string_view op, const Tensor& tensor);

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "jit/ranks/message.h"
-#include "runtime/distributed/spread.h"
+#include "runtime/ranks/spread.h"
 
 // From the parts of a model that the ranks hold to whole tensors, and back. What exchanges anything must be called by
 // all ranks of the groups; with no groups, nothing is exchanged.

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "runtime/autograd/gradient.h"
+#include "runtime/gradient/gradient.h"
 #include "runtime/ops/common.h"
 #include "warmfuse/nn/init.h"
 #include "warmfuse/ops/indexing.h"

@@ -4,12 +4,12 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "runtime/autograd/gradient.h"
 #include "runtime/nn/state.h"
 #include "runtime/record/alias.h"
 #include "runtime/record/record.h"
 #include "support/error.h"
 #include "warmfuse/autograd.h"
+#include "runtime/ranks/spread.h"
 
 namespace warmfuse::nn {
 namespace {
@@ -211,7 +211,7 @@ void Module::convert(const std::function<Tensor(const Tensor&)>& conversion) {
   for (const Slot& slot : slots) {
     const runtime::TensorPtr& old = slot.tensor->impl();
     const auto found = converted.find(old);
-    if (found == converted.end() || !(slot.is_parameter || (old->parts && old->parts->reduced))) continue;
+    if (found == converted.end() || !(slot.is_parameter || runtime::is_reduced(*old))) continue;
     (slot.tensor->is_leaf() ? *slot.tensor : slot.tensor->detach_()).set_data(found->second.tensor);
     found->second = {.tensor = *slot.tensor, .base = nullptr};
   }

@@ -1,7 +1,7 @@
 #include <numbers>
 
 #include "ir/activations.h"
-#include "runtime/distributed/splits.h"
+#include "runtime/record/splits.h"
 #include "runtime/ops/common.h"
 #include "warmfuse/ops/functional.h"
 

@@ -3,11 +3,9 @@
 #include <numeric>
 
 #include "jit/ranks/message.h"
-#include "runtime/distributed/ranks.h"
+#include "runtime/ranks/ranks.h"
 #include "runtime/ops/common.h"
 #include "runtime/record/recorder.h"
-#include "support/settings.h"
-#include "warmfuse/distributed.h"
 
 namespace warmfuse {
 
@@ -59,8 +57,6 @@ void ProcessGroup::barrier() const {
   run_pending("barrier");
   exec::ranks::agree({.group = &exec::ranks::group(id_), .signature = "barrier"});
 }
-
-int distributed::local_rank() { return settings().local_rank; }
 
 Tensor replicate(const Tensor& x, const ProcessGroup& group) {
   return compute([&] { return among(group, Op::Replicate, value_of("replicate", x)); });

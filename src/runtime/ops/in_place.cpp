@@ -1,7 +1,7 @@
 #include "runtime/ops/common.h"
 #include "runtime/record/alias.h"
-#include "warmfuse/nn/init.h"
 #include "warmfuse/ops.h"
+#include "runtime/ops/draws.h"
 
 namespace warmfuse {
 
@@ -27,10 +27,10 @@ const Tensor& binary_update(std::string_view op, const Tensor& target, const Ope
   return update(op, target, [&] { return function(self, other); });
 }
 
-/// A draw by a function of nn::init, which would write with gradients off.
-Tensor drawn_like(const Tensor& target, void (*draw)(const Tensor&, double, double), double first, double second) {
+/// A draw by a function that would write with gradients off.
+Tensor drawn_like(std::string_view op, const Tensor& target, decltype(fill_normally)& draw, double first, double second) {
   Tensor values = zeros_like(target);
-  draw(values, first, second);
+  draw(op, values, first, second);
   return values;
 }
 
@@ -141,11 +141,11 @@ const Tensor& Tensor::index_add_(std::int64_t dim, const Tensor& index, const Te
 }
 
 const Tensor& Tensor::uniform_(double low, double high) const {
-  return update("uniform_", *this, [&] { return drawn_like(*this, nn::init::uniform_, low, high); });
+  return update("uniform_", *this, [&] { return drawn_like("uniform_", *this, fill_uniformly, low, high); });
 }
 
 const Tensor& Tensor::normal_(double mean, double stddev) const {
-  return update("normal_", *this, [&] { return drawn_like(*this, nn::init::normal_, mean, stddev); });
+  return update("normal_", *this, [&] { return drawn_like("normal_", *this, fill_normally, mean, stddev); });
 }
 
 }  // namespace warmfuse

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "runtime/autograd/gradient.h"
+#include "runtime/gradient/gradient.h"
 #include "runtime/ops/common.h"
 
 namespace warmfuse {

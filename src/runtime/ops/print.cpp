@@ -2,7 +2,7 @@
 #include <ostream>
 
 #include "support/error.h"
-#include "warmfuse/autograd.h"
+#include "warmfuse/grad_mode.h"
 
 namespace warmfuse {
 namespace {

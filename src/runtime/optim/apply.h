@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/autograd/gradient.h"
+#include "runtime/gradient/gradient.h"
 #include "support/function_ref.h"
 #include "warmfuse/optim.h"
 

@@ -2,11 +2,12 @@
 #include <cmath>
 
 #include "ir/row_set.h"
-#include "runtime/autograd/gradient.h"
-#include "runtime/distributed/ranks.h"
+#include "runtime/gradient/gradient.h"
+#include "runtime/ranks/ranks.h"
 #include "runtime/ops/common.h"
 #include "warmfuse/autograd.h"
 #include "warmfuse/optim.h"
+#include "runtime/ranks/spread.h"
 
 namespace warmfuse::optim {
 
@@ -51,8 +52,8 @@ void store(std::string_view op, const Gradient& gradient, Value value) {
 
 /// The groups over which a parameter is spread.
 std::span<const int> groups_of(const Tensor& parameter) {
-  const auto& parts = parameter.impl()->parts;
-  return parts ? std::span<const int>(parts->spread_over) : std::span<const int>();
+  const runtime::Spread* const spread = runtime::find_spread(*parameter.impl());
+  return spread != nullptr ? std::span<const int>(spread->groups) : std::span<const int>();
 }
 
 /// The largest magnitude, or the sum of the powers, of the gradients that are spread over just these groups. Each
@@ -62,7 +63,7 @@ Value total_of(const std::vector<Gradient>& gradients, std::span<const int> grou
   Value total = builder().constant(0, dtype, {});
   for (const Gradient& gradient : gradients) {
     if (!std::ranges::equal(groups_of(gradient.parameter), groups)) continue;
-    if (!groups.empty() && gradient.parameter.impl()->parts->counted_elsewhere) continue;
+    if (!groups.empty() && runtime::spread_of(gradient.parameter).counted_elsewhere) continue;
     const Value magnitude = p == 2 ? gradient.value : call(Op::Abs, gradient.value);
     if (largest) {
       const Value part = reduce(Op::Max, reshape(magnitude, {magnitude.shape().numel()}), {0});

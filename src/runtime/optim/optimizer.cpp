@@ -2,7 +2,7 @@
 #include <cmath>
 #include <unordered_set>
 
-#include "runtime/distributed/spread.h"
+#include "runtime/ranks/spread.h"
 #include "runtime/nn/state.h"
 #include "runtime/ops/common.h"
 #include "runtime/optim/apply.h"

@@ -1,11 +1,12 @@
 #include "runtime/record/alias.h"
 
+#include <algorithm>
+#include <iterator>
+
 #include "ir/layout.h"
-#include "runtime/autograd/gradient.h"
-#include "runtime/func/transform.h"
 #include "runtime/record/binding.h"
 #include "support/error.h"
-#include "warmfuse/autograd.h"
+#include "warmfuse/grad_mode.h"
 
 namespace warmfuse {
 
@@ -90,8 +91,11 @@ Tensor runtime::view_like(const Tensor& x, const Tensor& copy) {
 }
 
 void runtime::move_to(TensorImpl& tensor, StoragePtr storage, View view) {
-  if (tensor.parts && std::erase(tensor.storage->spreads, tensor.parts->spread) > 0)
-    storage->spreads.push_back(tensor.parts->spread);
+  if (storage != tensor.storage) {
+    const auto is_own = [&](const auto& listener) { return listener->belongs_to(tensor); };
+    std::ranges::copy_if(tensor.storage->listeners, std::back_inserter(storage->listeners), is_own);
+    std::erase_if(tensor.storage->listeners, is_own);
+  }
   tensor.storage = std::move(storage);
   tensor.view = std::move(view);
   tensor.base = nullptr;
@@ -121,49 +125,6 @@ bool Tensor::is_contiguous() const {
 
 Tensor Tensor::detach() const { return Tensor(alias_of(impl_, usable("detach", *this).view)); }
 
-const Tensor& Tensor::detach_() const {
-  if (is_leaf()) return requires_grad_(false);
-  if (impl_->has_base() && impl_->base.use_count() > 1) fail("detach_: a view has its base's history; use detach()");
-  if (impl_->stand_in) forbid_replay("it changes an argument in place (detach_)");
-  with_recording([&] { set_history(recording(), impl_, ir::detach(value_of("detach_", *this))); });
-  impl_->base = nullptr;
-  impl_->retains_grad = false;
-  return *this;
-}
-
 Tensor Tensor::data() const { return detach(); }
-
-void Tensor::set_data(const Tensor& data) const {
-  constexpr std::string_view op = "set_data";
-  TensorImpl& impl = usable(op, *this);
-  usable(op, data);
-  if (impl.storage == data.impl()->storage && impl.view == data.impl()->view)
-    return;  // As Python's `t.data += 1` ends.
-  if (const Storage& old = *impl.storage; old.unwritable != nullptr && !old.pinned)
-    fail("{}: cannot write to {}; clone() it", op, old.unwritable);
-  Recording& r = recording();
-  if (impl.segment != r.segment) forbid_replay("it replaces a tensor's data, and does not write there with copy_");
-  if (r.transform != nullptr && !r.transform->owns(*impl.storage))
-    forbid_transform("it replaces the data of a tensor from outside");
-  const bool converts = data.dtype() != dtype() || data.shape() != shape() || data.device() != device();
-  if (converts && (!is_leaf() || (requires_grad() && !is_floating(data.dtype())))) {
-    fail("{}: this {}{} on {} requires a gradient, so it cannot become {}{} on {}", op, dtype(), shape(), device(),
-         data.dtype(), data.shape(), data.device());
-  }
-  if (impl.parts && impl.parts->reduced && data.shape() != shape())
-    fail("{}: a DataParallel has this {}{}, so it cannot become {}", op, dtype(), shape(), data.shape());
-  const Tensor source = data_to_adopt(data);
-  if (converts && impl.segment != r.segment) end_segment("");  // A failure could not take the conversion back.
-  update_history(*this);
-
-  if (r.depth > 0) {
-    binding_of(r, impl_) = {};
-    if (impl.storage->array.buffer) r.moved.push_back({.tensor = impl_, .storage = impl.storage, .view = impl.view});
-  }
-  const bool stays_pinned = (impl.storage->pinned || impl.own_leaf) && r.watcher == nullptr;
-  move_to(impl, source.impl()->storage, source.impl()->view);
-  if (stays_pinned && !impl.storage->is_pending()) pin(*this);
-  if (converts) convert_gradient(*this);
-}
 
 }  // namespace warmfuse

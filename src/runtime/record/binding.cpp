@@ -4,11 +4,8 @@
 #include <functional>
 #include <ranges>
 
-#include "runtime/capture/watcher.h"
-#include "runtime/distributed/spread.h"
-#include "runtime/func/transform.h"
 #include "support/error.h"
-#include "warmfuse/autograd.h"
+#include "warmfuse/grad_mode.h"
 
 namespace warmfuse::runtime {
 namespace {
@@ -132,7 +129,7 @@ TensorImpl& usable(std::string_view op, const Tensor& tensor) {
 
 TensorImpl& readable(std::string_view op, const Tensor& tensor) {
   TensorImpl& impl = usable(op, tensor);
-  if (!impl.storage->spreads.empty()) check_current(op, impl);
+  for (const auto& listener : impl.storage->listeners) listener->before_read(op, impl);
   return impl;
 }
 
@@ -175,7 +172,7 @@ Value bound_value(Recording& r, const TensorPtr& tensor) {
   Binding& binding = binding_of(r, tensor);
   const Storage& storage = *tensor->storage;
   if (r.watcher != nullptr && (storage.stand_in || storage.shares_memory()))
-    r.watcher->last_reads[&storage] = r.written.size();
+    r.watcher->note_storage_read(storage, r.written.size());
 
   const Id first_new = r.builder.program.size();
   const bool may_change =
@@ -207,7 +204,7 @@ void update_history(const Tensor& tensor) {
 
 void adopt(Recording& r, const TensorPtr& tensor) {
   tensor->segment = r.segment;
-  if (r.watcher != nullptr) r.watcher->made.push_back(tensor);
+  if (r.watcher != nullptr) r.watcher->note_made(tensor);
 }
 
 Value own_node(Recording& r, Value value) {

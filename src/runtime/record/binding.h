@@ -7,7 +7,7 @@ namespace warmfuse::runtime {
 
 /// Throws, naming `op`, if the tensor is undefined, has no value, or belongs to another thread's recording.
 TensorImpl& usable(std::string_view op, const Tensor& tensor);
-/// And if another rank has a newer value.
+/// And if a listener to its storage refuses.
 TensorImpl& readable(std::string_view op, const Tensor& tensor);
 
 /// Notes that the segment uses the tensor. The result is valid until the next call.

@@ -42,8 +42,6 @@ void synchronize(Device device) {
   backend.synchronize();
 }
 
-Device Tensor::device() const { return runtime::impl_of("device", *this).device(); }
-
 Tensor Tensor::to(Device device) const {
   if (runtime::impl_of("to", *this).device() == checked(device)) return *this;
   return runtime::record([&] {

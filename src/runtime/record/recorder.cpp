@@ -3,8 +3,6 @@
 #include <atomic>
 #include <utility>
 
-#include "runtime/capture/watcher.h"
-#include "runtime/func/transform.h"
 #include "runtime/run/events.h"
 #include "support/error.h"
 
@@ -102,8 +100,13 @@ void run_users_code(FunctionRef<void()> body) {
 void forbid_replay(std::string_view cause) {
   const Recording& r = recording();
   if (r.watcher == nullptr) return;
-  if (r.watcher->for_pipeline) fail("{}: cannot cut this function into jobs: {}", r.account->name, cause);
+  if (r.watcher->is_cut()) fail("{}: cannot cut this function into jobs: {}", r.account->name, cause);
   fail("{}: Capture::Once cannot replay this function: {}; use Capture::Always", r.account->name, cause);
+}
+
+void forbid_transform(std::string_view cause) {
+  if (const TransformListener* const transform = recording().transform)
+    fail("{}: cannot transform this function: {}", transform->name(), cause);
 }
 
 void end_segment(std::string_view cause) {

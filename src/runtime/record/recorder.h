@@ -4,17 +4,15 @@
 #include <span>
 #include <vector>
 
-#include "runtime/distributed/splits.h"
+#include "runtime/record/splits.h"
 #include "runtime/record/generator.h"
 #include "runtime/record/operands.h"
 #include "runtime/record/record.h"
 #include "runtime/run/segment.h"
 #include "support/pointer_map.h"
+#include "runtime/record/listeners.h"
 
 namespace warmfuse::runtime {
-
-class Transform;
-class Watcher;
 
 /// A gradient that was replaced after an op that can fail. Eagerly, a failure would have left it in its slot.
 struct ReplacedGrad {
@@ -117,9 +115,9 @@ struct Recording {
   /// Set by the outermost compiled function.
   std::shared_ptr<Account> account;
   std::span<const TensorImpl* const> arguments;
-  Watcher* watcher = nullptr;
+  CaptureListener* watcher = nullptr;
   /// The innermost one whose function is being recorded.
-  Transform* transform = nullptr;
+  TransformListener* transform = nullptr;
 
   /// A `Capture::Once` body has promised to do nothing between its ops.
   bool runs_users_code() const { return users_depth > 0 && watcher == nullptr; }
@@ -161,6 +159,9 @@ class SpareSegment {
   std::unique_ptr<Segment> segment_;
 };
 
+/// Runs the core, and gives the tracked outputs one backward node. If it throws, no tensor's value has changed.
+void run(Segment& segment);
+
 /// Runs what is pending, and starts a new segment. `before_run` sees the segment first; if it throws, the
 /// segment still runs.
 void flush(FunctionRef<void(const Segment&)> before_run);
@@ -168,6 +169,8 @@ void flush(FunctionRef<void(const Segment&)> before_run);
 void end_segment(std::string_view cause);
 /// Under `Capture::Once`, throws that the body cannot be replayed, for the given cause.
 void forbid_replay(std::string_view cause);
+/// Within a transform, throws that its function cannot be transformed, for the given cause.
+void forbid_transform(std::string_view cause);
 
 /// A tensor's elements, after ending the segment if it is pending.
 Array array_of(std::string_view op, const Tensor& tensor);

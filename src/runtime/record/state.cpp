@@ -1,9 +1,8 @@
 #include "jit/backend.h"
-#include "runtime/capture/watcher.h"
 #include "runtime/record/alias.h"
 #include "runtime/record/binding.h"
 #include "support/error.h"
-#include "warmfuse/autograd.h"
+#include "warmfuse/grad_mode.h"
 
 namespace warmfuse::runtime {
 namespace {
@@ -78,7 +77,7 @@ Tracked::Tracked(std::string_view what, std::function<double()> probe) : Tracked
 }
 
 void Tracked::watch() const {
-  if (Watcher* const watcher = recording().watcher) watcher->note_read(cell_);
+  if (CaptureListener* const watcher = recording().watcher) watcher->note_read(cell_);
 }
 
 double Tracked::get() const {

@@ -2,10 +2,9 @@
 
 #include <algorithm>
 
-#include "runtime/func/transform.h"
 #include "runtime/record/binding.h"
 #include "support/error.h"
-#include "warmfuse/autograd.h"
+#include "warmfuse/grad_mode.h"
 
 namespace warmfuse::runtime {
 namespace {

@@ -70,3 +70,5 @@ Stats read_stats(Account* account) {
 }
 
 }  // namespace warmfuse::runtime
+
+warmfuse::Stats warmfuse::stats() { return runtime::read_stats(nullptr); }

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "passes/pipeline.h"
-#include "warmfuse/jit.h"
+#include "warmfuse/stats.h"
 
 namespace warmfuse::runtime {
 

@@ -1,13 +1,14 @@
 #include "runtime/run/segment.h"
 
 #include <algorithm>
+#include <exception>
 
 #include "jit/backend.h"
-#include "runtime/distributed/spread.h"
 #include "runtime/run/check.h"
 #include "runtime/run/events.h"
 #include "runtime/run/oracle.h"
 #include "support/settings.h"
+#include "jit/ranks/news.h"
 
 namespace warmfuse::runtime {
 namespace {
@@ -121,21 +122,6 @@ void compute(Segment& segment) {
   arguments.write_back();
 }
 
-void assign_histories(Segment& segment, std::vector<Array> saved) {
-  const Compiled& compiled = *segment.compiled;
-  if (!segment.spent.empty()) {
-    const Edge spent = spent_edge(segment.sources, compiled.device);
-    for (const TensorPtr& tensor : segment.spent) tensor->edge = spent;
-  }
-  if (compiled.needs.outputs.empty()) return;
-  const std::shared_ptr<GradNode> node = make_segment_node(segment, std::move(saved));
-  for (int i = 0; i < std::ssize(compiled.needs.outputs); ++i) {
-    const TensorPtr& tensor = segment.outputs[compiled.needs.outputs[i].position].tensor;
-    tensor->edge = {node, i};
-    if (tensor->retains_grad) node->retained.push_back({i, tensor});
-  }
-}
-
 /// An output that no update could write, and that must go where its storage's elements are.
 struct LateWrite {
   const Segment::Output* output;
@@ -154,7 +140,7 @@ void copy_into_place(std::span<LateWrite> writes) {
   }
 }
 
-void run_and_assign(Segment& segment) {
+void run_and_assign(Segment& segment, KeepSaved keep) {
   compute(segment);
   std::vector<LateWrite> late;
   auto array = segment.results.begin();
@@ -166,11 +152,44 @@ void run_and_assign(Segment& segment) {
       output.storage->array = std::move(*array++);
     }
   }
-  assign_histories(segment, {std::move_iterator(array), std::move_iterator(segment.results.end())});
+  keep(segment, {array, segment.results.end()});
   if (late.empty()) return;
   segment.inputs.clear();
   copy_into_place(late);
 }
+
+/// Follows what a run writes, in a job of several ranks.
+class RunScope {
+ public:
+  explicit RunScope(const Segment& segment)
+      : segment_(settings().ranks > 1 ? &segment : nullptr),
+        exceptions_(segment_ != nullptr ? std::uncaught_exceptions() : 0) {}
+  RunScope(const RunScope&) = delete;
+  RunScope& operator=(const RunScope&) = delete;
+  ~RunScope() {
+    if (segment_ != nullptr) finish();
+  }
+
+ private:
+  void finish() const {
+    exec::ranks::note_end_of_run();
+    if (std::uncaught_exceptions() > exceptions_) return;
+    for (std::size_t i = 0; i < segment_->splits.size(); ++i) {
+      if (const StoragePtr& storage = segment_->outputs[i].storage) storage->array.split = segment_->splits[i];
+    }
+    for (const Storage* const storage : segment_->updated) tell_of_write(*storage);
+    for (const Segment::Output& output : segment_->outputs) {
+      if (output.storage) tell_of_write(*output.storage);
+    }
+  }
+
+  static void tell_of_write(const Storage& storage) {
+    for (const auto& listener : storage.listeners) listener->after_write();
+  }
+
+  const Segment* segment_;
+  int exceptions_;
+};
 
 }  // namespace
 
@@ -191,17 +210,17 @@ void Segment::clear() {
                                                results);
 }
 
-void run(Segment& segment) {
+void execute(Segment& segment, KeepSaved keep) {
   const RunScope scope(segment);
   trace::Span span(trace::Category::Run, "run core");
-  if (!span) return run_and_assign(segment);
+  if (!span) return run_and_assign(segment, keep);
   const Compiled& compiled = *segment.compiled;
   span.args().add("function", function_name(segment.account.get())).add("core", short_id(compiled.id));
   span.args().add("device", compiled.core ? to_string(compiled.device) : "the oracle");
   if (compiled.core) span.args().add("workspace_bytes", compiled.core->report().workspace_bytes);
   trace::flow_end(arrow_name, segment.arrow);
   const exec::RenameScope renames(segment.renames);
-  run_and_assign(segment);
+  run_and_assign(segment, keep);
   note_memory();
 }
 

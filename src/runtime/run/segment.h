@@ -1,6 +1,7 @@
 #pragma once
 
 #include <vector>
+#include <span>
 
 #include "runtime/run/compiled.h"
 #include "runtime/tensor/tensor_impl.h"
@@ -49,10 +50,10 @@ struct Segment {
 
 inline constexpr std::string_view arrow_name = "forward to backward";
 
-/// Runs the core, and gives the tracked outputs one backward node. If it throws, no tensor's value has changed.
-void run(Segment& segment);
+/// Is shown a segment whose core has run, with the values that it saved. It may take those, the sources and the inputs.
+using KeepSaved = void (*)(Segment& segment, std::span<Array> saved);
 
-/// The backward node of a segment that has run. It takes the sources and the inputs that it needs.
-std::shared_ptr<GradNode> make_segment_node(Segment& segment, std::vector<Array> saved);
+/// Runs the core, and gives the storages their values. If it throws, no tensor's value has changed.
+void execute(Segment& segment, KeepSaved keep);
 
 }  // namespace warmfuse::runtime

@@ -11,6 +11,10 @@ namespace warmfuse::runtime {
 
 class GradNode;
 
+/// How a gradient is held: whole, or as a row set (ir/row_set.h). A leaf's node has one output for each form, in this
+/// order. So the edge that a gradient is sent along says what it is.
+enum class GradientForm : std::uint8_t { Dense, Rows };
+
 /// A tensor's history: the node that takes its gradient, and as which of its outputs. Empty if it has none.
 struct Edge {
   std::shared_ptr<GradNode> node;
@@ -19,14 +23,15 @@ struct Edge {
   explicit operator bool() const { return node != nullptr; }
   bool is_leaf() const;
   Device device() const;
+  GradientForm form() const { return is_leaf() ? static_cast<GradientForm>(index) : GradientForm::Dense; }
+  /// Of a leaf: its edge for gradients of that form.
+  Edge in_form(GradientForm form) const { return {node, static_cast<int>(form)}; }
 };
 
 /// One backward pass's own copy of a node. The cores, the lease and the "has run" state stay with the node.
 struct Visit {
   /// One per output; undefined where none has arrived.
   Tensors grads;
-  /// For a table, the row set that has arrived.
-  Tensor rows;
   /// Whether a gradient already includes what the node's other outputs pass to that one.
   std::vector<bool> whole;
   /// One per edge in `next`.
@@ -75,8 +80,6 @@ class GradNode : public std::enable_shared_from_this<GradNode> {
 
   std::vector<std::shared_ptr<Hook>> hooks;
   std::vector<Retained> retained;
-  /// Whether it is a table's, which may be sent row sets as well as dense gradients.
-  bool takes_rows = false;
 
  private:
   int outputs_;
@@ -87,10 +90,6 @@ class GradNode : public std::enable_shared_from_this<GradNode> {
 inline Device Edge::device() const { return node->device(index); }
 inline bool Edge::is_leaf() const { return node && node->leaf() != nullptr; }
 
-/// Gives a leaf the history that adds each gradient to its `grad()`, or takes that away.
-void set_collects_gradient(const std::shared_ptr<detail::TensorImpl>& leaf, bool collects);
-/// Tells the history of a leaf that it is on another device now.
-void note_device(const detail::TensorImpl& leaf);
 /// The history of a value whose graph, which led to `sources`, a backward pass has already used up.
 Edge spent_edge(std::vector<Edge> sources, Device device);
 [[noreturn]] void fail_spent();

@@ -2,6 +2,8 @@
 
 #include <memory>
 #include <optional>
+#include <string_view>
+#include <vector>
 
 #include "runtime/tensor/array.h"
 #include "runtime/tensor/view.h"
@@ -10,7 +12,29 @@
 namespace warmfuse::runtime {
 
 struct Recording;
-struct Spread;
+
+/// Hears what happens to a tensor's storage, through whichever view. It goes with that tensor to another storage.
+class StorageListener {
+ public:
+  explicit StorageListener(const Tensor& tensor) : tensor_(tensor.impl().get()), alive_(tensor.impl()) {}
+  StorageListener(const StorageListener&) = delete;
+  StorageListener& operator=(const StorageListener&) = delete;
+  virtual ~StorageListener() = default;
+
+  bool belongs_to(const detail::TensorImpl& tensor) const { return tensor_ == &tensor && !alive_.expired(); }
+
+  /// These two may refuse, by throwing. The second is told only of its own tensor.
+  virtual void before_read(std::string_view op, const detail::TensorImpl& reader) const = 0;
+  virtual void before_set_data(std::string_view op, const Tensor& tensor, const Tensor& data) const = 0;
+  /// Only in a job of several ranks.
+  virtual void after_write() = 0;
+  /// What a program is to take as the `Array::split` of the storage, or 0.
+  virtual int split() const = 0;
+
+ private:
+  const detail::TensorImpl* tensor_;
+  std::weak_ptr<detail::TensorImpl> alive_;
+};
 
 /// The elements that a tensor shares with its views.
 ///
@@ -23,8 +47,7 @@ struct Storage {
   std::shared_ptr<const Shape> nominal_strides = {};
   /// For an entry of a `state_dict()`: the tensor that its writes go on to.
   std::weak_ptr<detail::TensorImpl> original = {};
-  /// How the parameters in it lie over the ranks of a job, so that their views know too.
-  std::vector<std::shared_ptr<Spread>> spreads = {};
+  std::vector<std::shared_ptr<StorageListener>> listeners = {};
   /// What it is, if that forbids writes.
   const char* unwritable = nullptr;
 

@@ -1,49 +1,16 @@
 #include "warmfuse/tensor.h"
 
-#include <algorithm>
-#include <cstring>
-#include <utility>
 
-#include "runtime/capture/watcher.h"
-#include "runtime/record/recorder.h"
 #include "support/error.h"
-#include "warmfuse/placement.h"
+#include "runtime/tensor/tensor_impl.h"
 
 namespace warmfuse {
 
-using runtime::Array;
 using runtime::impl_of;
 
 detail::TensorImpl& runtime::impl_of(std::string_view op, const Tensor& tensor) {
   if (!tensor.defined()) fail("{}: the tensor is undefined", op);
   return *tensor.impl();
-}
-
-void Tensor::note_reassigned() {
-  if (runtime::Watcher* const watcher = runtime::recording().watcher) {
-    watcher->note_assignment(*this);
-  } else if (impl_) {
-    impl_->touch();  // A capture may have reached the tensor through this handle.
-  }
-}
-
-void Tensor::end_watch() {
-  if (runtime::Watcher* const watcher = runtime::recording().watcher) watcher->forget(*this);
-}
-
-Tensor& Tensor::operator=(const Tensor& other) & {
-  if (this == &other || impl_ == other.impl_) return *this;
-  note_reassigned();
-  impl_ = other.impl_;
-  return *this;
-}
-
-Tensor& Tensor::operator=(Tensor&& other) & noexcept {
-  if (impl_ == other.impl_) return *this;
-  note_reassigned();
-  other.note_reassigned();  // As in std::swap, where each handle is empty by the time it is assigned.
-  impl_ = std::move(other.impl_);
-  return *this;
 }
 
 DType Tensor::dtype() const { return impl_of("dtype", *this).dtype(); }
@@ -56,53 +23,10 @@ std::int64_t Tensor::size(std::int64_t dim) const {
   return sizes[dim < 0 ? dim + sizes.size() : dim];
 }
 
-void Tensor::read_item(DType dtype, void* destination) const {
-  if (impl_of("item", *this).shape().numel() != 1) fail("item: a tensor of shape {} is not a single element", shape());
-  const Array array = runtime::array_of("item", *this).on(Device::cpu());
-  store_element(destination, dtype, load_element(array.data(), array.dtype));
-}
+Device Tensor::device() const { return impl_of("device", *this).device(); }
 
-void Tensor::read(DType dtype, std::span<std::byte> destination) const {
-  const std::int64_t count = impl_of("read", *this).shape().numel();
-  if (std::ssize(destination) % size_of(dtype) != 0 || std::ssize(destination) / size_of(dtype) != count)
-    fail("read: {}{} does not take the {} bytes that were given", dtype, shape(), destination.size());
-  const Array array = runtime::array_of("to_vector", *this).on(Device::cpu());
-  if (count == 0) return;
-  if (array.dtype == dtype && array.is_dense()) {
-    std::memcpy(destination.data(), array.data(), destination.size());
-    return;
-  }
-  Shape index = Shape::filled(array.shape.size(), 0);
-  std::int64_t offset = 0;
-  for (std::int64_t i = 0; i < count; ++i) {
-    store_element(destination.data() + i * size_of(dtype), dtype,
-                  load_element(array.data() + offset * size_of(array.dtype), array.dtype));
-    for (int axis = index.size() - 1; axis >= 0; --axis) {
-      offset += array.strides[axis];
-      if (++index[axis] < array.shape[axis]) break;
-      offset -= std::exchange(index[axis], 0) * array.strides[axis];
-    }
-  }
-}
+bool Tensor::requires_grad() const { return impl_of("requires_grad", *this).requires_grad(); }
 
-Tensor from_bytes(std::span<const std::byte> bytes, const Shape& shape, DType dtype) {
-  std::int64_t extent = size_of(dtype);  // With empty dimensions counted as 1, as strides count them.
-  for (const std::int64_t size : shape) {
-    if (size < 0 || __builtin_mul_overflow(extent, std::max<std::int64_t>(size, 1), &extent))
-      fail("tensor: {} is not a valid shape", shape);
-  }
-  if (std::ssize(bytes) != shape.numel() * size_of(dtype)) {
-    fail("tensor: {}{} has {} elements, but {} were given", dtype, shape, shape.numel(),
-         static_cast<double>(bytes.size()) / static_cast<double>(size_of(dtype)));
-  }
-  Array array = Array::allocate(dtype, shape);
-  if (dtype == DType::Bool) {
-    std::ranges::transform(bytes, array.data(),
-                           [](std::byte value) { return static_cast<std::byte>(value != std::byte{0}); });
-  } else {
-    std::ranges::copy(bytes, array.data());
-  }
-  return runtime::tensor_of(array.on(default_device()));
-}
+bool Tensor::is_leaf() const { return !requires_grad() || impl_->edge.is_leaf(); }
 
 }  // namespace warmfuse

@@ -32,7 +32,7 @@ struct TensorImpl {
   /// Its history whenever it is a leaf that requires a gradient. Freezing keeps it, with its hooks.
   runtime::Edge own_leaf;
   Tensor grad;
-  /// Null unless its gradient may be elsewhere than in `grad`, or it is spread over ranks.
+  /// Null unless its gradient may be elsewhere than in `grad`.
   std::shared_ptr<runtime::GradientParts> parts;
 
   /// For a view that gradients pass: the tensor whose history its own follows from, and whose steps start its own.

@@ -1,5 +1,5 @@
 #include "ranks.h"
-#include "runtime/autograd/gradient.h"
+#include "runtime/gradient/gradient.h"
 
 namespace warmfuse::test {
 namespace {
@@ -149,7 +149,7 @@ TEST(Sparse, AccumulatedRowsAreExchangedOnce) {
   const dist::DataParallel parallel(table);
   const auto accumulate = [&] { (table(tensor({own_rank() % 2})).sum() * rank_count()).backward(); };
   for (int i = 0; i < 6; ++i) accumulate();
-  EXPECT_EQ(runtime::held_gradient(table.weight).rows.size(1), 6 * rank_count());
+  EXPECT_EQ(runtime::held_gradient(table.weight).rows.size(0), 6 * rank_count());
   const double odd = rank_count() / 2;  // NOLINT(bugprone-integer-division): a count of ranks.
   const double even = rank_count() - odd;
   expect_values(table.weight.grad(), {6 * even, 6 * odd, 0, 0, 0});

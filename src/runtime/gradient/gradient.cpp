@@ -1,15 +1,14 @@
-#include "runtime/autograd/gradient.h"
+#include "runtime/gradient/gradient.h"
 
-#include <algorithm>
 #include <array>
 #include <utility>
 
 #include "ir/layout.h"
 #include "ir/row_set.h"
-#include "runtime/capture/watcher.h"
 #include "runtime/record/recorder.h"
 #include "support/error.h"
-#include "warmfuse/autograd.h"
+#include "warmfuse/grad_mode.h"
+#include "runtime/gradient/leaf_node.h"
 
 namespace warmfuse::runtime {
 namespace {
@@ -49,17 +48,9 @@ void make_holder(const Tensor& leaf, TensorPtr& holder) {
   leaf.impl()->touch();  // Earlier captures would not look there.
 }
 
-void accept_rows(const Tensor& table) {
-  table.impl()->own_leaf.node->takes_rows = true;
-  make_holder(table, parts_of(table).rows);
-}
+void accept_rows(const Tensor& table) { make_holder(table, parts_of(table).rows); }
 
-void add_spread(const Tensor& leaf, int group) {
-  std::vector<int>& groups = parts_of(leaf).spread_over;
-  if (std::ranges::find(groups, group) != groups.end()) return;
-  groups.push_back(group);
-  leaf.impl()->touch();
-}
+bool accepts_rows(const Tensor& leaf) { return leaf.impl()->parts && leaf.impl()->parts->rows; }
 
 void convert_gradient(const Tensor& leaf) {
   note_device(*leaf.impl());
@@ -72,7 +63,7 @@ void convert_gradient(const Tensor& leaf) {
     dense.is_leaf() && is_writable(*dense.impl()) ? dense.set_data(converted) : write_slot(leaf.impl(), converted);
   } else if (parts != nullptr && is_filled(parts->rows)) {
     const Tensor rows = read_slot(parts->rows);
-    const bool fits = leaf.dim() == 2 && rows.size(2) == 1 + leaf.size(1);
+    const bool fits = leaf.dim() == 2 && rows.size(1) == 1 + leaf.size(1);
     write_slot(parts->rows, fits ? rows.to(ir::row_set_dtype(leaf.dtype(), leaf.size(0))).to(leaf.device()) : Tensor());
   }
 }
@@ -80,7 +71,7 @@ void convert_gradient(const Tensor& leaf) {
 TensorPtr slot_owner(std::string_view op, const Tensor& tensor) {
   const TensorImpl& impl = impl_of(op, tensor);
   if (!impl.stand_in) return tensor.impl();
-  Watcher* const watcher = recording().watcher;
+  CaptureListener* const watcher = recording().watcher;
   if (watcher == nullptr) return tensor.impl();
   if (!impl.edge.is_leaf()) forbid_replay("it uses the gradient of an argument that requires none");
   watcher->note_differentiation();
@@ -89,7 +80,7 @@ TensorPtr slot_owner(std::string_view op, const Tensor& tensor) {
 
 const Tensor& read_slot(const TensorPtr& owner) {
   if (owner->grad.defined() && owner->grad.impl()->storage->has_failed()) owner->grad = Tensor();
-  if (Watcher* const watcher = recording().watcher) watcher->note_grad_read(owner);
+  if (CaptureListener* const watcher = recording().watcher) watcher->note_grad_read(owner);
   return owner->grad;
 }
 
@@ -166,11 +157,16 @@ Tensor visible_gradient(const Tensor& leaf) {
   return dense;
 }
 
-Tensor join_rows(const Tensor& first, const Tensor& second) {
-  if (!first.defined()) return new_handle(second);
+void check_gradient(std::string_view what, const Tensor& grad, DType dtype, const Shape& shape) {
+  if (grad.dtype() != dtype || grad.shape() != shape) {
+    fail("{}: the gradient of {}{} cannot be {}{}", what, dtype, shape, grad.dtype(), grad.shape());
+  }
+}
+
+Tensor add_gradients(GradientForm form, const Tensor& first, const Tensor& second) {
   return record([&] {
-    const std::array sets{value_of(grad_op, first), value_of(grad_op, second)};
-    return tensor_of(concat(sets, 1));
+    const std::array both{value_of("backward", first), value_of("backward", second)};
+    return tensor_of(form == GradientForm::Rows ? concat(both, 0) : both[0] + both[1], first.device());
   });
 }
 
@@ -191,7 +187,7 @@ ir::Value table_rows(ir::Value rows, ir::Value ids, const Tensor& table) {
   const ir::Value carrier =
       r.builder.constant(0, ir::row_set_dtype(table.dtype(), table.size(0)), ir::row_set_shape(shape[0], shape[1]));
   r.builder.program.nodes.back().tracked = true;
-  r.sources.push_back({.value = carrier.id, .edge = edge, .tensor = table.impl()});
+  r.sources.push_back({.value = carrier.id, .edge = edge.in_form(GradientForm::Rows), .tensor = table.impl()});
   return r.builder.add(ir::Op::TableRows, rows.dtype(), shape, {rows.id, carrier.id, ids.id});
 }
 

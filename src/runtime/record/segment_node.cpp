@@ -277,10 +277,23 @@ class SegmentNode final : public GradNode {
   std::uint64_t arrow_;  ///< Leads to the first backward run.
 };
 
+void assign_histories(Segment& segment, std::span<Array> saved) {
+  const Compiled& compiled = *segment.compiled;
+  if (!segment.spent.empty()) {
+    const Edge spent = spent_edge(segment.sources, compiled.device);
+    for (const TensorPtr& tensor : segment.spent) tensor->edge = spent;
+  }
+  if (compiled.needs.outputs.empty()) return;
+  const std::shared_ptr<GradNode> node = std::make_shared<SegmentNode>(segment, std::vector(std::move_iterator(saved.begin()), std::move_iterator(saved.end())));
+  for (int i = 0; i < std::ssize(compiled.needs.outputs); ++i) {
+    const TensorPtr& tensor = segment.outputs[compiled.needs.outputs[i].position].tensor;
+    tensor->edge = {node, i};
+    if (tensor->retains_grad) node->retained.push_back({i, tensor});
+  }
+}
+
 }  // namespace
 
-std::shared_ptr<GradNode> make_segment_node(Segment& segment, std::vector<Array> saved) {
-  return std::make_shared<SegmentNode>(segment, std::move(saved));
-}
+void run(Segment& segment) { execute(segment, assign_histories); }
 
 }  // namespace warmfuse::runtime

@@ -1,9 +1,8 @@
-#include "runtime/distributed/splits.h"
+#include "runtime/record/splits.h"
 
 #include <algorithm>
 
 #include "jit/ranks/group.h"
-#include "runtime/distributed/spread.h"
 #include "runtime/record/generator.h"
 #include "runtime/record/recorder.h"
 #include "support/settings.h"
@@ -13,8 +12,8 @@ namespace {
 
 int split_of_input(const Recording& r, std::size_t input) {
   if (const int user = r.readings[input].user; user >= 0) {
-    for (const std::shared_ptr<Spread>& spread : r.used[user]->storage->spreads) {
-      if (!spread->shards.empty()) return spread->shards.back().group;
+    for (const auto& listener : r.used[user]->storage->listeners) {
+      if (const int split = listener->split(); split != 0) return split;
     }
   }
   return r.inputs[input].split;

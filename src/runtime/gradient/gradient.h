@@ -23,13 +23,6 @@ struct GradientParts {
   TensorPtr flat;
   std::int64_t offset = 0;  ///< In elements, as is `flag`.
   std::int64_t flag = 0;
-  /// Whether a DataParallel has it.
-  bool reduced = false;
-
-  /// The ids of the groups whose other ranks hold other parts of the model, and whether one of those counts this leaf.
-  std::vector<int> spread_over;
-  bool counted_elsewhere = false;
-  std::shared_ptr<Spread> spread;
 };
 
 GradientParts& parts_of(const Tensor& leaf);
@@ -37,7 +30,7 @@ GradientParts& parts_of(const Tensor& leaf);
 void make_holder(const Tensor& leaf, TensorPtr& holder);
 /// Lets a leaf that has required a gradient collect row sets.
 void accept_rows(const Tensor& table);
-void add_spread(const Tensor& leaf, int group);
+bool accepts_rows(const Tensor& leaf);
 /// After a leaf's dtype, shape or device has changed.
 void convert_gradient(const Tensor& leaf);
 
@@ -69,8 +62,11 @@ void forget_exchanged_rows(const Tensor& leaf);
 /// What `grad()` gives for a leaf that has parts.
 Tensor visible_gradient(const Tensor& leaf);
 
-/// `first` may be undefined.
-Tensor join_rows(const Tensor& first, const Tensor& second);
+/// Throws, naming `what`, unless `grad` has this dtype and shape.
+void check_gradient(std::string_view what, const Tensor& grad, DType dtype, const Shape& shape);
+
+/// The sum of two gradients of one form.
+Tensor add_gradients(GradientForm form, const Tensor& first, const Tensor& second);
 /// The dense gradient of `table`, plus `dense` if that is defined.
 Tensor densify(const Tensor& rows, const Tensor& table, const Tensor& dense = {});
 /// In an open recording: `rows` of the leaf `table`, whose gradient reaches it as a row set with these `ids`.

@@ -1,18 +1,14 @@
-#include "runtime/distributed/spread.h"
+#include "runtime/ranks/spread.h"
 
 #include <algorithm>
-#include <exception>
 #include <map>
 #include <utility>
 
 #include "jit/ranks/group.h"
 #include "jit/ranks/news.h"
-#include "runtime/autograd/gradient.h"
-#include "runtime/capture/watcher.h"
 #include "runtime/record/recorder.h"
 #include "support/error.h"
 #include "support/process_mutex.h"
-#include "support/settings.h"
 
 namespace warmfuse::runtime {
 namespace {
@@ -58,13 +54,60 @@ void Lockstep::note_update() const { exec::ranks::note_written(group_, bit_); }
 
 bool Spread::is_elsewhere() const { return division && !stages.contains(exec::ranks::group(division->group).rank); }
 
-Spread& spread_of(const Tensor& parameter) {
-  std::shared_ptr<Spread>& spread = parts_of(parameter).spread;
-  if (!spread) spread = parameter.impl()->storage->spreads.emplace_back(std::make_shared<Spread>());
-  return *spread;
+void Spread::before_read(std::string_view op, const TensorImpl& reader) const {
+  if (currency != Currency::Stale) return;
+  if (const Spread* const own = find_spread(reader); own != nullptr && own != this) return;
+  // A pipeline sees to it that only the parameter's own stages read it, and pinning only moves the elements.
+  if (const CaptureListener* const watcher = recording().watcher; (watcher != nullptr && watcher->is_cut()) || op == "pin")
+    return;
+  fail(
+      "{}: stage {} of a pipeline trains this parameter, and this rank's copy is out of date; use the "
+      "pipeline's run(), or call its share_parameters() on every rank first",
+      op, *stages.begin());
 }
 
-Spread* find_spread(const TensorImpl& tensor) { return tensor.parts ? tensor.parts->spread.get() : nullptr; }
+void Spread::before_set_data(std::string_view op, const Tensor& tensor, const Tensor& data) const {
+  if (reduced && data.shape() != tensor.shape())
+    fail("{}: a DataParallel has this {}{}, so it cannot become {}", op, tensor.dtype(), tensor.shape(), data.shape());
+}
+
+void Spread::after_write() {
+  for (const std::weak_ptr<const Lockstep>& weak : locksteps) {
+    if (const std::shared_ptr<const Lockstep> lockstep = weak.lock()) lockstep->note_update();
+  }
+  if (is_elsewhere()) {
+    currency = Currency::Current;  // Had it been stale, it could only have been overwritten whole.
+  } else if (division) {
+    outdate_awaited(*division);
+  }
+}
+
+Spread& spread_of(const Tensor& parameter) {
+  if (Spread* const known = find_spread(*parameter.impl())) return *known;
+  const auto made = std::make_shared<Spread>(parameter);
+  parameter.impl()->storage->listeners.push_back(made);
+  return *made;
+}
+
+Spread* find_spread(const TensorImpl& tensor) {
+  for (const auto& listener : tensor.storage->listeners) {
+    auto* const spread = listener->belongs_to(tensor) ? dynamic_cast<Spread*>(listener.get()) : nullptr;
+    if (spread != nullptr) return spread;
+  }
+  return nullptr;
+}
+
+void add_spread(const Tensor& parameter, int group) {
+  std::vector<int>& groups = spread_of(parameter).groups;
+  if (std::ranges::find(groups, group) != groups.end()) return;
+  groups.push_back(group);
+  parameter.impl()->touch();
+}
+
+bool is_reduced(const TensorImpl& tensor) {
+  const Spread* const spread = find_spread(tensor);
+  return spread != nullptr && spread->reduced;
+}
 
 LiveStages::LiveStages(int stages) {
   const std::scoped_lock lock(process_mutex(Lock::Functions));
@@ -97,56 +140,6 @@ void StagedStep::begin(const std::shared_ptr<optim::Optimizer*>& optimizer) cons
       division->optimizers.emplace_back(optimizer);
     outdate_awaited(*division);
   }
-}
-
-void check_current(std::string_view op, const TensorImpl& tensor) {
-  const Spread* const own = find_spread(tensor);
-  const auto stale = std::ranges::find_if(tensor.storage->spreads, [&](const std::shared_ptr<Spread>& spread) {
-    return spread->currency == Currency::Stale && (own == nullptr || spread.get() == own);
-  });
-  if (stale == tensor.storage->spreads.end()) return;
-  // A pipeline sees to it that only the parameter's own stages read it, and pinning only moves the elements.
-  if (const Watcher* const watcher = recording().watcher; (watcher != nullptr && watcher->for_pipeline) || op == "pin")
-    return;
-  fail(
-      "{}: stage {} of a pipeline trains this parameter, and this rank's copy is out of date; use the "
-      "pipeline's run(), or call its share_parameters() on every rank first",
-      op, *(*stale)->stages.begin());
-}
-
-RunScope::RunScope(const Segment& segment) {
-  if (settings().ranks == 1) return;
-  segment_ = &segment;
-  exceptions_ = std::uncaught_exceptions();
-}
-
-void RunScope::finish() const {
-  exec::ranks::note_end_of_run();
-  if (std::uncaught_exceptions() > exceptions_) return;
-  for (std::size_t i = 0; i < segment_->splits.size(); ++i) {
-    if (const StoragePtr& storage = segment_->outputs[i].storage) storage->array.split = segment_->splits[i];
-  }
-
-  std::set<Division*> updated_divisions;
-  std::set<std::shared_ptr<const Lockstep>> updated_locksteps;
-  const auto note = [&](const Storage& written) {
-    for (const std::shared_ptr<Spread>& spread : written.spreads) {
-      for (const auto& lockstep : spread->locksteps) updated_locksteps.insert(lockstep.lock());
-      if (spread->is_elsewhere()) {
-        spread->currency = Currency::Current;  // Had it been stale, it could only have been overwritten whole.
-      } else if (spread->division) {
-        updated_divisions.insert(spread->division.get());
-      }
-    }
-  };
-  for (const Storage* const storage : segment_->updated) note(*storage);
-  for (const Segment::Output& output : segment_->outputs) {
-    if (output.storage) note(*output.storage);
-  }
-  for (const auto& lockstep : updated_locksteps) {
-    if (lockstep) lockstep->note_update();
-  }
-  for (Division* const division : updated_divisions) outdate_awaited(*division);
 }
 
 }  // namespace warmfuse::runtime

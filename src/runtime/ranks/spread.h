@@ -5,8 +5,8 @@
 #include <set>
 #include <string_view>
 #include <vector>
+#include "runtime/tensor/tensor_impl.h"
 
-#include "runtime/run/segment.h"
 
 namespace warmfuse::optim {
 class Optimizer;
@@ -60,7 +60,9 @@ class Lockstep : public std::enable_shared_from_this<Lockstep> {
   std::uint64_t bit_;
 };
 
-struct Spread {
+struct Spread final : StorageListener {
+  using StorageListener::StorageListener;
+
   /// In the order in which they were cut.
   std::vector<Shard> shards;
 
@@ -72,13 +74,28 @@ struct Spread {
   /// Each lapses when its owner goes.
   std::vector<std::weak_ptr<const Lockstep>> locksteps;
 
+  /// The groups whose other ranks hold other parts of the model, and whether one of those ranks counts this parameter.
+  std::vector<int> groups;
+  bool counted_elsewhere = false;
+  /// Whether a DataParallel has it.
+  bool reduced = false;
+
   /// Whether a pipeline trains it on other ranks only.
   bool is_elsewhere() const;
+
+  /// Throws if another stage of a pipeline has a newer value.
+  void before_read(std::string_view op, const TensorImpl& reader) const override;
+  void before_set_data(std::string_view op, const Tensor& tensor, const Tensor& data) const override;
+  void after_write() override;
+  int split() const override { return shards.empty() ? 0 : shards.back().group; }
 };
 
 Spread& spread_of(const Tensor& parameter);
 /// Null if nothing has been said of it.
 Spread* find_spread(const TensorImpl& tensor);
+/// Adds to its `groups`.
+void add_spread(const Tensor& parameter, int group);
+bool is_reduced(const TensorImpl& tensor);
 
 /// Stands for a living pipeline.
 class LiveStages {
@@ -106,26 +123,6 @@ class StagedStep {
 
  private:
   std::set<Division*> divisions_;
-};
-
-/// Throws, naming `op`, if another stage of a pipeline has a newer value.
-void check_current(std::string_view op, const TensorImpl& tensor);
-
-/// Follows what a run writes, in a job of several ranks.
-class RunScope {
- public:
-  explicit RunScope(const Segment& segment);
-  RunScope(const RunScope&) = delete;
-  RunScope& operator=(const RunScope&) = delete;
-  ~RunScope() {
-    if (segment_ != nullptr) finish();
-  }
-
- private:
-  void finish() const;
-
-  const Segment* segment_ = nullptr;
-  int exceptions_ = 0;
 };
 
 }  // namespace warmfuse::runtime

@@ -1,9 +1,9 @@
-// The node that ends a backward pass at a leaf, by adding to its gradient.
+#include "runtime/gradient/leaf_node.h"
 
-#include "runtime/autograd/backward.h"
-#include "runtime/autograd/gradient.h"
+#include <utility>
+
+#include "runtime/gradient/gradient.h"
 #include "runtime/record/recorder.h"
-#include "runtime/tensor/grad_node.h"
 
 namespace warmfuse::runtime {
 namespace {
@@ -11,23 +11,33 @@ namespace {
 class LeafNode final : public GradNode {
  public:
   explicit LeafNode(const std::shared_ptr<detail::TensorImpl>& tensor)
-      : GradNode(1, {}), tensor_(tensor), device_(tensor->device()) {}
+      : GradNode(2, {}), tensor_(tensor), device_(tensor->device()) {}
 
   void set_device(Device device) { device_ = device; }
 
   Device device(int /*output*/) const override { return device_; }
   const std::weak_ptr<detail::TensorImpl>* leaf() const override { return &tensor_; }
 
+  /// Whoever is to see the gradient sees a dense one.
+  void complete(Visit& visit, int /*output*/) override {
+    if (const Tensor table(tensor_.lock()); table.defined() && visit.grads[by_rows].defined())
+      visit.grads[0] = densify(std::exchange(visit.grads[by_rows], {}), table, visit.grads[0]);
+  }
+
   Tensors apply(const Visit& visit) override {
     const Tensor tensor(tensor_.lock());
     if (!tensor.defined() || tensor.impl()->edge.node.get() != this) return {};  // Gone, or frozen since.
     const HeldGradient held = own_gradient(tensor);
-    if (visit.rows.defined() && !held.dense.defined()) {
-      write_slot(tensor.impl()->parts->rows, join_rows(held.rows, visit.rows));
+    const Tensor& dense = visit.grads[0];
+    const Tensor& rows = visit.grads[by_rows];
+    // A row set stays one only if it is the whole gradient, and has no history.
+    if (rows.defined() && !dense.defined() && !held.dense.defined() && !visit.create_graph) {
+      write_slot(tensor.impl()->parts->rows,
+                 held.rows.defined() ? add_gradients(GradientForm::Rows, held.rows, rows) : new_handle(rows));
       return {};
     }
     const Tensor earlier = held.rows.defined() ? densify(held.rows, tensor) : held.dense;
-    const Tensor grad = visit.rows.defined() ? densify(visit.rows, tensor) : visit.grads[0].to(tensor.dtype());
+    const Tensor grad = (rows.defined() ? densify(rows, tensor, dense) : dense).to(tensor.dtype());
     check_gradient("backward", grad, tensor.dtype(), tensor.shape());          // Its data may have been replaced.
     if (held.rows.defined() || held.used.defined()) tensor.set_grad(earlier);  // It is dense and certain from now on.
     if (!earlier.defined()) {
@@ -46,6 +56,8 @@ class LeafNode final : public GradNode {
   }
 
  private:
+  static constexpr auto by_rows = static_cast<std::size_t>(GradientForm::Rows);
+
   std::weak_ptr<detail::TensorImpl> tensor_;
   Device device_;
 };
