@@ -2,8 +2,8 @@ find_package(GTest REQUIRED)
 include(GoogleTest)
 
 add_library(warmfuse_sanitizers OBJECT sanitizers.cpp)
-add_library(warmfuse_reseed OBJECT reseed.cpp)
-target_link_libraries(warmfuse_reseed PRIVATE GTest::gtest warmfuse_runtime)
+add_library(warmfuse_test_support OBJECT oracle.cpp reseed.cpp)
+target_link_libraries(warmfuse_test_support PRIVATE GTest::gtest warmfuse_runtime)
 
 # A program of the tests in a list of folders. Tests are not optimised: that would triple their build and gain nothing.
 function(warmfuse_test_program name folders)
@@ -16,7 +16,7 @@ function(warmfuse_test_program name folders)
                                                    WARMFUSE_BIN_DIR="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
   target_link_libraries(${name}_tests PRIVATE GTest::gmock_main warmfuse_sanitizers ${ARGN})
   if(warmfuse_runtime IN_LIST ARGN)
-    target_link_libraries(${name}_tests PRIVATE warmfuse_reseed)
+    target_link_libraries(${name}_tests PRIVATE warmfuse_test_support)
   endif()
 endfunction()
 

@@ -12,7 +12,7 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/run/oracle.h"
+#include "oracle.h"
 #include "warmfuse/jit.h"
 #include "warmfuse/random.h"
 #include "warmfuse/tensor.h"
@@ -99,7 +99,7 @@ inline void expect_error(const std::function<void()>& body, std::string_view tex
 template <class Callable, class... Args>
 auto by_oracle(const Callable& function, const Args&... args) {
   const RandomState state = get_rng_state();
-  const runtime::OracleScope oracle;
+  const OracleScope oracle;
   auto result = function(args...);
   set_rng_state(state);
   return result;

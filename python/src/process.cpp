@@ -11,6 +11,7 @@
 #include "warmfuse/placement.h"
 #include "warmfuse/profiler.h"
 #include "warmfuse/random.h"
+#include "runtime/record/modes.h"
 
 namespace warmfuse::python {
 namespace {
@@ -89,6 +90,12 @@ void bind_profiler(nb::module_& core) {
       });
 }
 
+/// Ops do just what they are told, on the CPU, whichever scopes the caller is in. They still record history.
+struct PlainModes : runtime::ModeScope {
+  explicit PlainModes(const runtime::Modes& outer = runtime::modes())
+      : ModeScope({.grad = outer.grad, .origin = outer.origin, .device = Device::cpu()}) {}
+};
+
 }  // namespace
 
 void bind_process(nb::module_& core) {
@@ -108,6 +115,7 @@ void bind_process(nb::module_& core) {
   core.def("synchronize", &synchronize, waits);
 
   bind_scope<Autocast, bool>(core, "Autocast");
+  bind_scope<PlainModes>(core, "PlainModes");
   core.def("is_autocast_enabled", &is_autocast_enabled);
 
   using State = std::pair<std::uint64_t, std::uint64_t>;

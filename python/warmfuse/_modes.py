@@ -112,6 +112,11 @@ class default_device(_Mode):
         super().__init__(lambda: _core.DeviceScope(chosen).close)
 
 
+def plain_modes() -> _Mode:
+    """Every mode but that of gradients is as in a new thread, and new tensors are made on the CPU."""
+    return _Mode(lambda: _core.PlainModes().close)
+
+
 def set_default_device(device: Device | str) -> None:
     """Sets the default of the whole process, which starts as WARMFUSE_DEVICE or the CPU."""
     _core.set_default_device(Device(device))

@@ -46,7 +46,7 @@ void expect_as_in_a_loop(const PrimitiveCase& primitive, unsigned mapped, const 
 }
 
 TEST(Batching, EachPrimitiveIsAsInALoop) {
-  const runtime::OracleScope oracle;
+  const OracleScope oracle;
   for (const PrimitiveCase& primitive : primitive_cases()) {
     if (!has_examples(primitive)) continue;
     for (unsigned mapped = 1; mapped < 1U << primitive.operands; ++mapped) {
@@ -74,14 +74,14 @@ TEST(Batching, EachRuleHasACaseAndEachComputingPrimitiveARule) {
 }
 
 TEST(Batching, ARandomSourceDrawsForEachExample) {
-  const runtime::OracleScope oracle;
+  const OracleScope oracle;
   const auto draw = [](const Tensor& x) { return rand(x.shape()); };
   const Tensor expected = by_oracle(draw, zeros({3, 4}));
   expect_close(vmap(draw, {.randomness = Randomness::Different})(zeros({3, 4})), expected, 0);
 }
 
 TEST(Batching, ForwardModeOfEachPrimitiveIsTheTransposeOfReverseMode) {
-  const runtime::OracleScope oracle;
+  const OracleScope oracle;
   for (const PrimitiveCase& primitive : primitive_cases()) {
     if (!has_examples(primitive) || !has(primitive.op, ir::Differentiable) || primitive.op == ir::Op::Cast) continue;
     SCOPED_TRACE(primitive.name);

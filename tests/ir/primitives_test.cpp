@@ -219,7 +219,7 @@ TEST(Primitives, AFailedCheckReadsTheSameFromKernelsAndTheOracle) {
                  "lookup: integer division by zero");
   };
   expect_errors();
-  const runtime::OracleScope oracle;
+  const OracleScope oracle;
   expect_errors();
 }
 

@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "runtime/run/oracle.h"
+#include "oracle.h"
 
 namespace warmfuse::test {
 
@@ -140,7 +140,7 @@ RandomProgram Generator::finish() {
 }
 
 RandomProgram generate_program(std::uint64_t seed) {
-  const runtime::OracleScope oracle;
+  const OracleScope oracle;
   const DeviceScope on_cpu(Device::cpu());
   manual_seed(seed);
   // A smooth program has several times the kernels.

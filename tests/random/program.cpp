@@ -6,7 +6,7 @@
 #include <array>
 
 #include "runtime/record/record.h"
-#include "runtime/run/oracle.h"
+#include "oracle.h"
 #include "support/error.h"
 #include "warmfuse/warmfuse.h"
 
@@ -19,7 +19,7 @@ using Id = RandomProgram::Id;
 Tensor laid_out(const Tensor& x, RandomProgram::Layout layout) {
   const Device device = default_device();
   const auto copy = [&](const auto& arrange) {
-    const runtime::OracleScope oracle;
+    const OracleScope oracle;
     const DeviceScope on_cpu(Device::cpu());
     const Tensor arranged = arrange();
     std::vector<std::byte> bytes(static_cast<std::size_t>(arranged.numel() * size_of(x.dtype())));

@@ -244,7 +244,7 @@ TEST(RandomPrograms, APlantedFaultIsFoundAndShrunkToItsOp) {
     RandomProgram program = generate_program(seed);
     const RandomProgram::Id operand = program.outputs.back();
     const auto faulty = [](const Tensors& v) {
-      return full_like(v[0], runtime::OracleScope::active() ? 1 : 1.001, DType::Float32);
+      return full_like(v[0], OracleScope::active() ? 1 : 1.001, DType::Float32);
     };
     program.outputs.push_back(program.values.size());
     program.values.push_back({.text = "faulty", .result = zeros({}), .apply = faulty, .operands = {operand}});

@@ -13,6 +13,7 @@ from torch.fx import Node
 from torch.utils._pytree import tree_leaves
 
 import warmfuse as wf
+from warmfuse._modes import plain_modes
 from warmfuse.torch_backend import bridge
 from warmfuse.torch_backend.guards import Report
 from warmfuse.torch_backend.lowering import DTYPES, Lowering, Out
@@ -138,7 +139,7 @@ class Segment:
     def _record(self, tensors: Sequence[wf.Tensor], numbers: Sequence[Number]) -> list[wf.Tensor]:
         fleeting = self._plan.fleeting_inputs
         known = self._known([bridge.snapshot(x) if at in fleeting else x for at, x in enumerate(tensors)], numbers)
-        with wf.default_device("cpu"), wf.autocast(enabled=False):
+        with plain_modes():
             for checkpoint, group in itertools.groupby(self._steps, lambda step: step.checkpoint):
                 if checkpoint is None:
                     _record_steps(list(group), known)

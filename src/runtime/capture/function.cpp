@@ -5,13 +5,11 @@
 #include "runtime/capture/replay.h"
 #include "runtime/record/binding.h"
 #include "runtime/run/events.h"
-#include "runtime/run/oracle.h"
 #include "support/error.h"
 #include "support/log.h"
 #include "support/settings.h"
-#include "warmfuse/autocast.h"
-#include "warmfuse/autograd.h"
 #include "warmfuse/jit.h"
+#include "runtime/record/modes.h"
 
 namespace warmfuse {
 
@@ -54,13 +52,7 @@ Shape nominal_strides_of(const TensorImpl& tensor) {
 cache::Key signature_of(const std::string& name, const detail::Leaves& arguments) {
   thread_local cache::Hasher hasher;
   hasher.clear();
-  const ir::Origin& origin = builder().origin;
-  hasher.add(arguments.structure)
-      .add(is_grad_enabled())
-      .add(is_autocast_enabled())
-      .add(OracleScope::active())
-      .add(default_device().index())
-      .add(origin.role);
+  hash_into(hasher.add(arguments.structure), modes());
   for (const Tensor* argument : arguments.tensors) {
     const TensorImpl& impl = readable(name, *argument);
     if (impl.base) update_history(*argument);

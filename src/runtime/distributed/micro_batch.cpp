@@ -9,6 +9,7 @@
 #include "runtime/record/recorder.h"
 #include "support/error.h"
 #include "support/settings.h"
+#include "runtime/record/modes.h"
 
 namespace warmfuse {
 
@@ -25,7 +26,7 @@ namespace {
 /// A recording that is thrown away at the end of the scope.
 class DryRecording {
  public:
-  explicit DryRecording(const std::shared_ptr<Account>& account) : r_(recording()), origin_(r_.builder.origin) {
+  explicit DryRecording(const std::shared_ptr<Account>& account) : r_(recording()) {
     watcher_.for_pipeline = true;
     r_.depth = 1;
     r_.account = account;
@@ -36,10 +37,7 @@ class DryRecording {
   DryRecording& operator=(const DryRecording&) = delete;
   ~DryRecording() {
     reset(r_, false);
-    Recording fresh;
-    fresh.builder.tracking = r_.builder.tracking;
-    fresh.builder.origin = origin_;
-    std::swap(r_, fresh);
+    r_ = {};
   }
 
   /// Throws if the body has done what only running it as a whole could do.
@@ -52,7 +50,7 @@ class DryRecording {
 
  private:
   Recording& r_;
-  ir::Origin origin_;
+  ModeScope modes_{modes()};
   Watcher watcher_;
 };
 

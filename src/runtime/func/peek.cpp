@@ -10,23 +10,10 @@
 namespace warmfuse::runtime {
 namespace {
 
-/// Gives the thread an empty recording, with gradients off, until the end of the scope.
-class RecordingAside {
- public:
-  RecordingAside() : paused_(std::exchange(recording(), {})) { recording().account = paused_.account; }
-  RecordingAside(const RecordingAside&) = delete;
-  RecordingAside& operator=(const RecordingAside&) = delete;
-  ~RecordingAside() { recording() = std::move(paused_); }
-
-  const Recording& paused() const { return paused_; }
-
- private:
-  Recording paused_;
-};
-
 /// Runs an excerpt of the thread's recording.
 std::vector<Array> run_aside(std::string_view op, ir::Program program, std::vector<Array> inputs) {
   const RecordingAside aside;
+  recording().account = aside.paused().account;
   const Tensors results = record([&] {
     Recording& r = recording();
     auto input = inputs.begin();

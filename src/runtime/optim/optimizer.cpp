@@ -64,26 +64,11 @@ Device device_of_rate(std::span<const ParameterState> states) {
   return !states.empty() && std::ranges::all_of(states, is_with_first) ? states[0].parameter.device() : Device::cpu();
 }
 
-/// What is recorded within it runs at once, and is no part of a function that is being captured.
-class OutsideCapture {
- public:
-  OutsideCapture() {
-    if (runtime::recording().watcher != nullptr) std::swap(runtime::recording(), captured_.emplace());
-  }
-  OutsideCapture(const OutsideCapture&) = delete;
-  OutsideCapture& operator=(const OutsideCapture&) = delete;
-  ~OutsideCapture() {
-    if (captured_) std::swap(runtime::recording(), *captured_);
-  }
-
- private:
-  std::optional<runtime::Recording> captured_;
-};
-
 /// Returns whether it had to.
 bool convert_state(Tensor& state, DType dtype, Device device) {
   if (state.dtype() == dtype && state.device() == device) return false;
-  const OutsideCapture outside;
+  std::optional<runtime::RecordingAside> aside;  // This runs at once, and is no part of a capture.
+  if (runtime::recording().watcher != nullptr) aside.emplace();
   const Tensor converted = state.to(dtype).to(device);
   runtime::pin(converted);
   state = converted;

@@ -6,6 +6,7 @@
 #include "runtime/record/recorder.h"
 #include "runtime/run/events.h"
 #include "runtime/run/miss_reason.h"
+#include "runtime/record/modes.h"
 
 namespace warmfuse::runtime {
 namespace {
@@ -87,7 +88,7 @@ CompiledPtr compile(const Recording& r, const Segment& segment) {
   hash_into(content, r.builder.program);
   content.add_all(history_only);
   return obtain(
-      content, Direction::Forward, r.device, r.account.get(),
+      content, Direction::Forward, r.device, thread_modes.core_maker, r.account.get(),
       [&] {
         return ir::BackwardProgram{.program = r.builder.program,
                                    .inputs = {},

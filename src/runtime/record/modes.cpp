@@ -1,14 +1,53 @@
+#include "runtime/record/modes.h"
+
 #include <utility>
 
-#include "runtime/record/recorder.h"
+#include "runtime/record/record.h"
+#include "warmfuse/autocast.h"
 #include "warmfuse/grad_mode.h"
 
 namespace warmfuse {
+namespace runtime {
+
+constinit thread_local Modes thread_modes;
+
+Modes modes() {
+  const ir::Builder& stamps = builder();
+  Modes all = thread_modes;
+  all.grad = stamps.tracking;
+  all.origin = stamps.origin;
+  return all;
+}
+
+void set_modes(const Modes& modes) {
+  thread_modes = modes;
+  builder().tracking = modes.grad;
+  builder().origin = modes.origin;
+}
+
+void hash_into(cache::Hasher& hasher, const Modes& modes) {
+  const auto& [grad, origin, autocast, device, core_maker] = modes;  // So that a new mode cannot be left out.
+  hasher.add(static_cast<int>(origin.role) << 2 | static_cast<int>(autocast) << 1 | static_cast<int>(grad))
+      .add((device ? *device : default_device()).index())
+      .add(reinterpret_cast<std::uintptr_t>(core_maker));
+}
+
+OriginScope::OriginScope(ir::Role role) : previous_(builder().origin) { builder().origin.role = role; }
+OriginScope::OriginScope(ir::Saving saving) : previous_(builder().origin) { builder().origin.saving = saving; }
+OriginScope::OriginScope(ir::Label module) : previous_(builder().origin) { builder().origin.module = module; }
+OriginScope::~OriginScope() { builder().origin = previous_; }
+
+}  // namespace runtime
 
 using runtime::builder;
+using runtime::thread_modes;
 
 bool is_grad_enabled() { return builder().tracking; }
 GradMode::GradMode(bool enabled) : previous_(std::exchange(builder().tracking, enabled)) {}
 GradMode::~GradMode() { builder().tracking = previous_; }
+
+bool is_autocast_enabled() { return thread_modes.autocast; }
+Autocast::Autocast(bool enabled) : previous_(std::exchange(thread_modes.autocast, enabled)) {}
+Autocast::~Autocast() { thread_modes.autocast = previous_; }
 
 }  // namespace warmfuse

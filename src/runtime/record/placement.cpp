@@ -7,11 +7,10 @@
 #include "jit/executable.h"
 #include "runtime/record/recorder.h"
 #include "support/settings.h"
+#include "runtime/record/modes.h"
 
 namespace warmfuse {
 namespace {
-
-constinit thread_local std::optional<Device> scoped_default;
 
 Device checked(Device device) {
   exec::backend_of(device).context();  // Which throws if the device cannot be used.
@@ -27,13 +26,13 @@ std::atomic<Device>& process_default() {
 
 int cuda_device_count() { return exec::cuda::device_count(); }
 
-Device default_device() { return scoped_default ? *scoped_default : process_default().load(std::memory_order_relaxed); }
+Device default_device() { const std::optional<Device>& scoped = runtime::thread_modes.device; return scoped ? *scoped : process_default().load(std::memory_order_relaxed); }
 
 void set_default_device(Device device) { process_default() = checked(device); }
 
-DeviceScope::DeviceScope(Device device) : previous_(std::exchange(scoped_default, checked(device))) {}
+DeviceScope::DeviceScope(Device device) : previous_(std::exchange(runtime::thread_modes.device, checked(device))) {}
 
-DeviceScope::~DeviceScope() { scoped_default = previous_; }
+DeviceScope::~DeviceScope() { runtime::thread_modes.device = previous_; }
 
 void synchronize(Device device) {
   const exec::Backend& backend = exec::backend_of(device);

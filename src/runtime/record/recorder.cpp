@@ -97,6 +97,10 @@ void run_users_code(FunctionRef<void()> body) {
   body();
 }
 
+RecordingAside::RecordingAside() : paused_(std::exchange(recording(), {})) {}
+
+RecordingAside::~RecordingAside() { recording() = std::move(paused_); }
+
 void forbid_replay(std::string_view cause) {
   const Recording& r = recording();
   if (r.watcher == nullptr) return;
@@ -127,10 +131,5 @@ ir::Value random_values(const Shape& shape, std::uint64_t salt) {
   r.random_salts.push_back(salt);
   return add_scalar(Op::Random, next_random_key() ^ salt, DType::Float32, shape);
 }
-
-OriginScope::OriginScope(ir::Role role) : previous_(builder().origin) { builder().origin.role = role; }
-OriginScope::OriginScope(ir::Saving saving) : previous_(builder().origin) { builder().origin.saving = saving; }
-OriginScope::OriginScope(ir::Label module) : previous_(builder().origin) { builder().origin.module = module; }
-OriginScope::~OriginScope() { builder().origin = previous_; }
 
 }  // namespace warmfuse::runtime

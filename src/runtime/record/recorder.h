@@ -144,6 +144,20 @@ void run_users_code(FunctionRef<void()> body);
 /// Leaves nothing pending, and the recording empty but with its memory. Unless it `succeeded`, tensors are as before.
 void reset(Recording& r, bool succeeded);
 
+/// Gives the thread an empty recording, whose builder has gradients off, until the end of the scope.
+class RecordingAside {
+ public:
+  RecordingAside();
+  RecordingAside(const RecordingAside&) = delete;
+  RecordingAside& operator=(const RecordingAside&) = delete;
+  ~RecordingAside();
+
+  const Recording& paused() const { return paused_; }
+
+ private:
+  Recording paused_;
+};
+
 /// An empty segment with the memory of an earlier one: allocating its lists would take as long as a small kernel.
 class SpareSegment {
  public:

@@ -8,6 +8,7 @@
 #include "runtime/run/events.h"
 #include "runtime/run/segment.h"
 #include "support/error.h"
+#include "runtime/record/modes.h"
 
 namespace warmfuse::runtime {
 namespace {
@@ -261,7 +262,7 @@ class SegmentNode final : public GradNode {
       return fmt::format("a new backward pass, from {} of {} outputs to {} gradients{}", request.seeds.size(),
                          outputs(), request.wanted.size(), request.create_graph ? ", with create_graph" : "");
     };
-    return obtain(content, Direction::Backward, forward_->device, account_.get(), make, explain);
+    return obtain(content, Direction::Backward, forward_->device, thread_modes.core_maker, account_.get(), make, explain);
   }
 
   CompiledPtr forward_;

@@ -4,7 +4,6 @@
 #include <string_view>
 
 #include "runtime/run/compiled.h"
-#include "runtime/run/oracle.h"
 #include "runtime/tensor/array.h"
 
 namespace warmfuse::runtime {

@@ -7,7 +7,6 @@
 #include "cache/table.h"
 #include "ir/dump.h"
 #include "jit/kernel_cache.h"
-#include "runtime/run/check.h"
 #include "runtime/run/events.h"
 #include "runtime/run/miss_reason.h"
 #include "support/dump.h"
@@ -31,15 +30,14 @@ passes::PassMask disabled_passes(const runtime::Account* account) {
   return everywhere | (account != nullptr ? account->disabled : 0);
 }
 
-std::shared_ptr<Compiled> build(ir::BackwardProgram source, passes::PassMask disabled, Device device, bool forward) {
+std::shared_ptr<Compiled> build(ir::BackwardProgram source, passes::PassMask disabled, Device device, runtime::CoreMaker maker, bool forward) {
   auto compiled = std::make_shared<Compiled>();
   compiled->disabled = disabled;
-  const bool on_oracle = runtime::OracleScope::active();
-  compiled->device = on_oracle ? Device::cpu() : device;
+  compiled->device = maker != nullptr ? Device::cpu() : device;
   ir::dump(forward ? "recorded" : "backward", source.program);
   if (forward) {
     compiled->module_nodes = runtime::module_nodes(source.program);
-    source.program = passes::prepare(std::move(source.program), on_oracle ? passes::all_optional_passes : disabled);
+    source.program = passes::prepare(std::move(source.program), maker != nullptr ? passes::all_optional_passes : disabled);
   }
   source.program.nodes.shrink_to_fit();  // A pass may have left it in the memory of a larger program.
   compiled->source = std::move(source);
@@ -57,7 +55,8 @@ std::shared_ptr<Compiled> build(ir::BackwardProgram source, passes::PassMask dis
       if (live[input]) compiled->read_inputs.push_back(position(input));
     }
   }
-  if (!on_oracle) compiled->core.emplace(compiled->saving_program(), disabled, device);
+  const auto make = [&](ir::Program program) { return maker != nullptr ? maker(program) : exec::Core(std::move(program), disabled, device); };
+  compiled->core.emplace(make(compiled->saving_program()));
   return compiled;
 }
 
@@ -71,11 +70,11 @@ ir::Program Compiled::saving_program() const {
   return saving;
 }
 
-runtime::CompiledPtr runtime::obtain(cache::Hasher& content, Direction direction, Device device, Account* account,
+runtime::CompiledPtr runtime::obtain(cache::Hasher& content, Direction direction, Device device, CoreMaker maker, Account* account,
                                      FunctionRef<ir::BackwardProgram()> make, Explain explain) {
   const bool forward = direction == Direction::Forward;
   const passes::PassMask disabled = disabled_passes(account);
-  const cache::Key id = content.add(direction).add(device.index()).add(disabled).add(OracleScope::active()).finish();
+  const cache::Key id = content.add(direction).add(device.index()).add(disabled).add(reinterpret_cast<std::uintptr_t>(maker)).finish();
   if (CompiledPtr found = cores().find(id)) {
     note_hit(account, forward ? &Stats::hits : &Stats::backward_hits, id);
     return found;
@@ -84,9 +83,9 @@ runtime::CompiledPtr runtime::obtain(cache::Hasher& content, Direction direction
   const trace::Span span(trace::Category::Build, "build core");
   const DumpScope dump_scope(function_name(account), short_id(id));
   const auto start = std::chrono::steady_clock::now();
-  const std::shared_ptr<Compiled> built = build(make(), disabled, device, forward);
+  const std::shared_ptr<Compiled> built = build(make(), disabled, device, maker, forward);
   built->id = id;
-  const exec::CoreReport report = built->core ? built->core->report() : exec::CoreReport();
+  const exec::CoreReport report = built->core->report();
   const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
 
   const std::string reason = explain(built->program());
@@ -95,7 +94,7 @@ runtime::CompiledPtr runtime::obtain(cache::Hasher& content, Direction direction
   count(account, &Stats::kernels_loaded, report.kernels_loaded);
   count_build(account, time.count(), reason);
   note_miss(account, *built, reason, time.count());
-  const bool keeps_program = !built->needs.outputs.empty() || !built->core || settings().check;
+  const bool keeps_program = !built->needs.outputs.empty() || settings().check;
   ir::Program& program = built->source.program;
   if (forward && account != nullptr)
     remember_miss(*account, keeps_program ? ir::Program(program) : std::exchange(program, {}));

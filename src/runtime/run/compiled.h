@@ -20,10 +20,10 @@ using ModuleNodes = std::vector<std::pair<ir::Label, ir::Id>>;
 struct Compiled {
   cache::Key id;
   passes::PassMask disabled = 0;
-  /// Where it runs. The oracle runs on the CPU.
+  /// Where it runs.
   Device device;
   /// For a backward program, with the meaning of its inputs and outputs. The nodes are dropped if there is nothing
-  /// to differentiate, check or interpret.
+  /// to differentiate or check.
   ir::BackwardProgram source;
   ir::BackwardNeeds needs;
   /// Positions among the inputs: of `needs.inputs`, and of the updates' targets.
@@ -33,7 +33,7 @@ struct Compiled {
   std::vector<int> read_inputs;
   /// Where a recording of this program has its module paths.
   ModuleNodes module_nodes;
-  /// Its outputs are those of `saving_program`. Empty if the oracle runs the program.
+  /// Its outputs are those of `saving_program`. Empty if it is only to be recorded into others.
   std::optional<exec::Core> core;
   /// Whether WARMFUSE_CHECK has seen it run.
   mutable std::atomic<bool> checked = false;
@@ -49,8 +49,11 @@ enum class Direction : std::uint8_t { Forward, Backward };
 /// Says, on a miss, what sets a program apart.
 using Explain = FunctionRef<std::string(const ir::Program&)>;
 
+/// Makes cores in place of the devices' back ends. They run on the CPU, and no optional pass has seen their programs.
+using CoreMaker = exec::Core (*)(const ir::Program& program);
+
 /// Finds the core for what `content` has hashed, or else builds it from the program that `make` returns.
-CompiledPtr obtain(cache::Hasher& content, Direction direction, Device device, Account* account,
+CompiledPtr obtain(cache::Hasher& content, Direction direction, Device device, CoreMaker maker, Account* account,
                    FunctionRef<ir::BackwardProgram()> make, Explain explain);
 /// The same for a backward program that is to be recorded into others, and so gets no core. The cache's bound and
 /// clearing cover it too.

@@ -29,7 +29,7 @@ void note_hit(Account* account, Counter counter, const cache::Key& id) {
 }
 
 void note_miss(const Account* account, const Compiled& compiled, const std::string& reason, double milliseconds) {
-  const exec::CoreReport report = compiled.core ? compiled.core->report() : exec::CoreReport();
+  const exec::CoreReport report = compiled.core->report();
   if (trace::enabled()) {
     Args args;
     args.add("function", function_name(account)).add("core", short_id(compiled.id)).add("reason", reason);
@@ -41,7 +41,7 @@ void note_miss(const Account* account, const Compiled& compiled, const std::stri
         fmt::format("{}: core miss: {}; {} kernels compiled, {} loaded, {:.1f} ms", function_name(account), reason,
                     report.kernels_compiled, report.kernels_loaded, milliseconds));
   }
-  if (compiled.core && log_enabled(Topic::Memory)) {
+  if (log_enabled(Topic::Memory)) {
     std::int64_t results = 0;
     for (const std::int64_t bytes : compiled.core->result_bytes()) results += bytes;
     log(Topic::Memory, fmt::format("{}: core {} needs {} bytes of workspace, and {} for its results and saved values",

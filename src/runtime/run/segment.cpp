@@ -6,7 +6,6 @@
 #include "jit/backend.h"
 #include "runtime/run/check.h"
 #include "runtime/run/events.h"
-#include "runtime/run/oracle.h"
 #include "support/settings.h"
 #include "jit/ranks/news.h"
 
@@ -105,12 +104,7 @@ void run_core(Segment& segment, const exec::Core& core) {
 void compute(Segment& segment) {
   const Compiled& compiled = *segment.compiled;
   const Arguments arguments(segment);
-  if (compiled.core) {
-    run_core(segment, *compiled.core);
-  } else {
-    const std::span<exec::Address> inputs = std::span(segment.frame).subspan(exec::first_input_slot);
-    segment.results = run_on_oracle(compiled.saving_program(), inputs, segment.scalars);
-  }
+  run_core(segment, *compiled.core);
   auto array = segment.results.begin();
   for (const Segment::Output& output : segment.outputs) {
     if (!output.storage) continue;
@@ -216,8 +210,8 @@ void execute(Segment& segment, KeepSaved keep) {
   if (!span) return run_and_assign(segment, keep);
   const Compiled& compiled = *segment.compiled;
   span.args().add("function", function_name(segment.account.get())).add("core", short_id(compiled.id));
-  span.args().add("device", compiled.core ? to_string(compiled.device) : "the oracle");
-  if (compiled.core) span.args().add("workspace_bytes", compiled.core->report().workspace_bytes);
+  span.args().add("device", to_string(compiled.device));
+  span.args().add("workspace_bytes", compiled.core->report().workspace_bytes);
   trace::flow_end(arrow_name, segment.arrow);
   const exec::RenameScope renames(segment.renames);
   run_and_assign(segment, keep);
