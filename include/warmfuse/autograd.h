@@ -5,8 +5,8 @@
 #include <optional>
 #include <string>
 
-#include "warmfuse/tensor.h"
 #include "warmfuse/grad_mode.h"
+#include "warmfuse/tensor.h"
 
 #pragma GCC visibility push(default)
 

@@ -15,8 +15,8 @@
 
 #include "warmfuse/detail/opaque.h"
 #include "warmfuse/detail/tree.h"
-#include "warmfuse/tensor.h"
 #include "warmfuse/stats.h"
+#include "warmfuse/tensor.h"
 
 #pragma GCC visibility push(default)
 

@@ -4,6 +4,7 @@
 #include <nanobind/stl/pair.h>
 
 #include "binding.h"
+#include "runtime/record/modes.h"
 #include "support/error.h"
 #include "tools/commands.h"
 #include "warmfuse/autocast.h"
@@ -11,7 +12,6 @@
 #include "warmfuse/placement.h"
 #include "warmfuse/profiler.h"
 #include "warmfuse/random.h"
-#include "runtime/record/modes.h"
 
 namespace warmfuse::python {
 namespace {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <utility>
+
 #include "jit/build.h"
 #include "warmfuse/device.h"
 
@@ -10,6 +12,8 @@ namespace warmfuse::exec {
 class Core {
  public:
   Core(ir::Program program, passes::PassMask disabled, Device device);
+  /// From parts that no back end has made.
+  explicit Core(Built built) : built_(std::move(built)) {}
 
   const CoreReport& report() const { return built_.report; }
   const std::vector<std::int64_t>& result_bytes() const { return built_.result_bytes; }

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <array>
 
-#include "runtime/record/record.h"
 #include "oracle.h"
+#include "runtime/record/record.h"
 #include "support/error.h"
 #include "warmfuse/warmfuse.h"
 

@@ -4,9 +4,9 @@
 #include <utility>
 
 #include "runtime/autograd/backward.h"
+#include "runtime/gradient/gradient.h"
 #include "runtime/record/recorder.h"
 #include "support/error.h"
-#include "runtime/gradient/gradient.h"
 
 namespace warmfuse {
 

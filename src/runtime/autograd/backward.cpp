@@ -1,18 +1,18 @@
 #include "runtime/autograd/backward.h"
 
 #include <algorithm>
+#include <atomic>
 #include <map>
 #include <unordered_map>
 #include <utility>
-#include <atomic>
 
 #include "ir/differentiate.h"
 #include "runtime/gradient/gradient.h"
 #include "runtime/record/recorder.h"
 #include "support/log.h"
+#include "support/process_mutex.h"
 #include "support/trace.h"
 #include "warmfuse/autograd.h"
-#include "support/process_mutex.h"
 
 namespace warmfuse::runtime {
 namespace {

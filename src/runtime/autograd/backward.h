@@ -1,11 +1,11 @@
 #pragma once
 
-#include <string_view>
 #include <memory>
 #include <span>
+#include <string_view>
 
-#include "warmfuse/tensor.h"
 #include "runtime/tensor/grad_node.h"
+#include "warmfuse/tensor.h"
 
 namespace warmfuse::runtime {
 

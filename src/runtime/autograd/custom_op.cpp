@@ -1,10 +1,10 @@
 #include <algorithm>
 
+#include "runtime/gradient/gradient.h"
 #include "runtime/ops/common.h"
 #include "runtime/record/recorder.h"
 #include "support/error.h"
 #include "warmfuse/autograd.h"
-#include "runtime/gradient/gradient.h"
 
 namespace warmfuse {
 namespace {

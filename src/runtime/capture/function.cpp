@@ -4,12 +4,12 @@
 #include "ir/layout.h"
 #include "runtime/capture/replay.h"
 #include "runtime/record/binding.h"
+#include "runtime/record/modes.h"
 #include "runtime/run/events.h"
 #include "support/error.h"
 #include "support/log.h"
 #include "support/settings.h"
 #include "warmfuse/jit.h"
-#include "runtime/record/modes.h"
 
 namespace warmfuse {
 

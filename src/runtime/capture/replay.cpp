@@ -4,8 +4,8 @@
 #include <cstring>
 #include <utility>
 
-#include "runtime/run/events.h"
 #include "runtime/gradient/leaf_node.h"
+#include "runtime/run/events.h"
 
 namespace warmfuse::runtime {
 namespace {

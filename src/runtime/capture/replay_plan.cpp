@@ -92,7 +92,8 @@ class Replay::Planner {
     for (const Storage* const storage : segment.updated) replay_.updated_.push_back(ref_in(storage));
     for (const TensorPtr& tensor : segment.spent) replay_.spent_.push_back(ref_of(tensor));
     if (segment.sources.empty()) return;
-    for (const Recording::Source& source : r_.sources) replay_.sources_.emplace_back(ref_of(source.tensor.lock()), source.edge.form());
+    for (const Recording::Source& source : r_.sources)
+      replay_.sources_.emplace_back(ref_of(source.tensor.lock()), source.edge.form());
   }
 
   /// Throws if anything but what a replay makes too refers to a stand-in, or to a tensor that the body made.

@@ -4,7 +4,6 @@
 #include <vector>
 #include "runtime/record/listeners.h"
 
-
 namespace warmfuse::runtime {
 
 /// Notes what a `Capture::Once` body depends on and does, beyond the ops that it records.

@@ -6,10 +6,10 @@
 
 #include "ir/differentiate.h"
 #include "runtime/capture/watcher.h"
+#include "runtime/record/modes.h"
 #include "runtime/record/recorder.h"
 #include "support/error.h"
 #include "support/settings.h"
-#include "runtime/record/modes.h"
 
 namespace warmfuse {
 

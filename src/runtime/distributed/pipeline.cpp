@@ -6,10 +6,10 @@
 
 #include "jit/ranks/message.h"
 #include "runtime/autograd/backward.h"
-#include "runtime/gradient/gradient.h"
 #include "runtime/distributed/share.h"
-#include "runtime/ranks/spread.h"
 #include "runtime/distributed/stage.h"
+#include "runtime/gradient/gradient.h"
+#include "runtime/ranks/spread.h"
 #include "runtime/record/recorder.h"
 #include "support/error.h"
 #include "warmfuse/autograd.h"

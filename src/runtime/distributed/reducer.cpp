@@ -172,7 +172,7 @@ std::vector<std::int64_t> Reducer::order_of(std::span<const GradNode* const> fin
     const auto sent = last_sent.find(node);
     const std::int64_t unreached = std::ssize(finished) + std::ssize(parameters_) - std::ssize(order);
     order.push_back(node == nullptr           ? as_frozen
-                    : accepts_rows(parameter)        ? as_table
+                    : accepts_rows(parameter) ? as_table
                     : sent != last_sent.end() ? sent->second
                                               : unreached);
   }
@@ -220,7 +220,8 @@ void Reducer::fix_groups(std::span<const GradNode* const> finished) {
 
 bool Reducer::joins(const BackwardOptions& options) const {
   if (watched_pauses_.get() != 0) return false;
-  if (options.create_graph) fail("{}: gradients with a history cannot be exchanged; use grad(), or no_sync()", options.op);
+  if (options.create_graph)
+    fail("{}: gradients with a history cannot be exchanged; use grad(), or no_sync()", options.op);
   return true;
 }
 
@@ -343,7 +344,7 @@ void Reducer::exchange_rows() const {
       const std::int64_t missing = longest - std::max<std::int64_t>(own_lengths[i], 0);
       parts.push_back(builder().constant(-1, dtype, ir::row_set_shape(missing, table.size(1))));
       joined.push_back(early_exchange(ir::Op::AllGather, concat(parts, 0), group_,
-                                           ir::intern("the rows of " + parameters_[tables_[i]].first)));
+                                      ir::intern("the rows of " + parameters_[tables_[i]].first)));
       const Tensor result = tensor_of(concat(joined, 0), device_);
       for (TensorPtr* const holder : {&parts_of(table).rows, &parts_of(table).exchanged_rows}) {
         make_holder(table, *holder);

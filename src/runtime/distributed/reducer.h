@@ -5,11 +5,11 @@
 #include <vector>
 
 #include "jit/ranks/group.h"
+#include "runtime/autograd/backward.h"
 #include "runtime/gradient/gradient.h"
 #include "runtime/ranks/spread.h"
 #include "runtime/record/record.h"
 #include "warmfuse/distributed/data_parallel.h"
-#include "runtime/autograd/backward.h"
 
 namespace warmfuse::runtime {
 

@@ -4,8 +4,8 @@
 #include <unordered_map>
 
 #include "jit/ranks/message.h"
-#include "runtime/ranks/spread.h"
 #include "runtime/optim/state_dict.h"
+#include "runtime/ranks/spread.h"
 #include "runtime/record/recorder.h"
 #include "support/error.h"
 #include "warmfuse/autograd.h"

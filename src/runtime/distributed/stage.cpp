@@ -5,6 +5,7 @@
 #include <map>
 
 #include "runtime/ranks/ranks.h"
+#include "runtime/record/modes.h"
 #include "runtime/record/recorder.h"
 #include "runtime/run/events.h"
 #include "support/error.h"
@@ -122,7 +123,7 @@ class Stage {
     content.add(batch.program->id).add(index);
     // Like a backward program, it has been differentiated already.
     segment.compiled = obtain(
-        content, Direction::Backward, batch.device, account_.get(),
+        content, Direction::Backward, batch.device, thread_modes.core_maker, account_.get(),
         [&] {
           return ir::BackwardProgram{
               .program = cut.program, .inputs = {}, .sources = {}, .gradients = {}, .spends = {}};

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "runtime/ranks/spread.h"
 #include "runtime/ops/common.h"
+#include "runtime/ranks/spread.h"
 #include "warmfuse/autograd.h"
 #include "warmfuse/nn/layers.h"
 #include "warmfuse/ops.h"

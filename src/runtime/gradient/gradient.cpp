@@ -5,10 +5,10 @@
 
 #include "ir/layout.h"
 #include "ir/row_set.h"
+#include "runtime/gradient/leaf_node.h"
 #include "runtime/record/recorder.h"
 #include "support/error.h"
 #include "warmfuse/grad_mode.h"
-#include "runtime/gradient/leaf_node.h"
 
 namespace warmfuse::runtime {
 namespace {

@@ -7,6 +7,7 @@
 
 #include "jit/ranks/message.h"
 #include "runtime/ranks/spread.h"
+#include "warmfuse/nn/module.h"
 
 // From the parts of a model that the ranks hold to whole tensors, and back. What exchanges anything must be called by
 // all ranks of the groups; with no groups, nothing is exchanged.

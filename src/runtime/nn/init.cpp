@@ -5,8 +5,8 @@
 #include <numbers>
 
 #include "runtime/ops/common.h"
-#include "warmfuse/autograd.h"
 #include "runtime/ops/draws.h"
+#include "warmfuse/autograd.h"
 
 namespace warmfuse::nn::init {
 

@@ -5,11 +5,11 @@
 #include <unordered_set>
 
 #include "runtime/nn/state.h"
+#include "runtime/ranks/spread.h"
 #include "runtime/record/alias.h"
 #include "runtime/record/record.h"
 #include "support/error.h"
 #include "warmfuse/autograd.h"
-#include "runtime/ranks/spread.h"
 
 namespace warmfuse::nn {
 namespace {

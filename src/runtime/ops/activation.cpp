@@ -1,8 +1,8 @@
 #include <numbers>
 
 #include "ir/activations.h"
-#include "runtime/record/splits.h"
 #include "runtime/ops/common.h"
+#include "runtime/record/splits.h"
 #include "warmfuse/ops/functional.h"
 
 namespace warmfuse {

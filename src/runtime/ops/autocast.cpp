@@ -1,14 +1,11 @@
 #include "warmfuse/autocast.h"
 
-
 #include "runtime/ops/common.h"
 
 namespace warmfuse {
 namespace {
 
-Tensor convert(const Tensor& x, DType from, DType to) {
-  return x.defined() && x.dtype() == from ? x.to(to) : x;
-}
+Tensor convert(const Tensor& x, DType from, DType to) { return x.defined() && x.dtype() == from ? x.to(to) : x; }
 
 }  // namespace
 

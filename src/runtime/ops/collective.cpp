@@ -3,8 +3,8 @@
 #include <numeric>
 
 #include "jit/ranks/message.h"
-#include "runtime/ranks/ranks.h"
 #include "runtime/ops/common.h"
+#include "runtime/ranks/ranks.h"
 #include "runtime/record/recorder.h"
 
 namespace warmfuse {

@@ -1,7 +1,7 @@
 #include "runtime/ops/common.h"
+#include "runtime/ops/draws.h"
 #include "runtime/record/alias.h"
 #include "warmfuse/ops.h"
-#include "runtime/ops/draws.h"
 
 namespace warmfuse {
 
@@ -28,7 +28,8 @@ const Tensor& binary_update(std::string_view op, const Tensor& target, const Ope
 }
 
 /// A draw by a function that would write with gradients off.
-Tensor drawn_like(std::string_view op, const Tensor& target, decltype(fill_normally)& draw, double first, double second) {
+Tensor drawn_like(std::string_view op, const Tensor& target, decltype(fill_normally)& draw, double first,
+                  double second) {
   Tensor values = zeros_like(target);
   draw(op, values, first, second);
   return values;

@@ -3,6 +3,7 @@
 
 #include "support/error.h"
 #include "warmfuse/grad_mode.h"
+#include "warmfuse/tensor.h"
 
 namespace warmfuse {
 namespace {

@@ -3,11 +3,11 @@
 
 #include "ir/row_set.h"
 #include "runtime/gradient/gradient.h"
-#include "runtime/ranks/ranks.h"
 #include "runtime/ops/common.h"
+#include "runtime/ranks/ranks.h"
+#include "runtime/ranks/spread.h"
 #include "warmfuse/autograd.h"
 #include "warmfuse/optim.h"
-#include "runtime/ranks/spread.h"
 
 namespace warmfuse::optim {
 

@@ -2,11 +2,11 @@
 #include <cmath>
 #include <unordered_set>
 
-#include "runtime/ranks/spread.h"
 #include "runtime/nn/state.h"
 #include "runtime/ops/common.h"
 #include "runtime/optim/apply.h"
 #include "runtime/optim/state_dict.h"
+#include "runtime/ranks/spread.h"
 #include "runtime/record/recorder.h"
 #include "support/text.h"
 #include "warmfuse/autograd.h"

@@ -58,7 +58,8 @@ void Spread::before_read(std::string_view op, const TensorImpl& reader) const {
   if (currency != Currency::Stale) return;
   if (const Spread* const own = find_spread(reader); own != nullptr && own != this) return;
   // A pipeline sees to it that only the parameter's own stages read it, and pinning only moves the elements.
-  if (const CaptureListener* const watcher = recording().watcher; (watcher != nullptr && watcher->is_cut()) || op == "pin")
+  if (const CaptureListener* const watcher = recording().watcher;
+      (watcher != nullptr && watcher->is_cut()) || op == "pin")
     return;
   fail(
       "{}: stage {} of a pipeline trains this parameter, and this rank's copy is out of date; use the "

@@ -7,7 +7,6 @@
 #include <vector>
 #include "runtime/tensor/tensor_impl.h"
 
-
 namespace warmfuse::optim {
 class Optimizer;
 }

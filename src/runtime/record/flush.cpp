@@ -3,10 +3,10 @@
 
 #include "ir/differentiate.h"
 #include "runtime/record/alias.h"
+#include "runtime/record/modes.h"
 #include "runtime/record/recorder.h"
 #include "runtime/run/events.h"
 #include "runtime/run/miss_reason.h"
-#include "runtime/record/modes.h"
 
 namespace warmfuse::runtime {
 namespace {

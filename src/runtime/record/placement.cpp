@@ -5,9 +5,9 @@
 
 #include "jit/backend.h"
 #include "jit/executable.h"
+#include "runtime/record/modes.h"
 #include "runtime/record/recorder.h"
 #include "support/settings.h"
-#include "runtime/record/modes.h"
 
 namespace warmfuse {
 namespace {
@@ -26,7 +26,10 @@ std::atomic<Device>& process_default() {
 
 int cuda_device_count() { return exec::cuda::device_count(); }
 
-Device default_device() { const std::optional<Device>& scoped = runtime::thread_modes.device; return scoped ? *scoped : process_default().load(std::memory_order_relaxed); }
+Device default_device() {
+  const std::optional<Device>& scoped = runtime::thread_modes.device;
+  return scoped ? *scoped : process_default().load(std::memory_order_relaxed);
+}
 
 void set_default_device(Device device) { process_default() = checked(device); }
 

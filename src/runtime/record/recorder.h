@@ -4,13 +4,13 @@
 #include <span>
 #include <vector>
 
-#include "runtime/record/splits.h"
 #include "runtime/record/generator.h"
+#include "runtime/record/listeners.h"
 #include "runtime/record/operands.h"
 #include "runtime/record/record.h"
+#include "runtime/record/splits.h"
 #include "runtime/run/segment.h"
 #include "support/pointer_map.h"
-#include "runtime/record/listeners.h"
 
 namespace warmfuse::runtime {
 

@@ -4,11 +4,11 @@
 #include <utility>
 
 #include "ir/layout.h"
+#include "runtime/record/modes.h"
 #include "runtime/record/recorder.h"
 #include "runtime/run/events.h"
 #include "runtime/run/segment.h"
 #include "support/error.h"
-#include "runtime/record/modes.h"
 
 namespace warmfuse::runtime {
 namespace {
@@ -262,7 +262,8 @@ class SegmentNode final : public GradNode {
       return fmt::format("a new backward pass, from {} of {} outputs to {} gradients{}", request.seeds.size(),
                          outputs(), request.wanted.size(), request.create_graph ? ", with create_graph" : "");
     };
-    return obtain(content, Direction::Backward, forward_->device, thread_modes.core_maker, account_.get(), make, explain);
+    return obtain(content, Direction::Backward, forward_->device, thread_modes.core_maker, account_.get(), make,
+                  explain);
   }
 
   CompiledPtr forward_;
@@ -285,7 +286,8 @@ void assign_histories(Segment& segment, std::span<Array> saved) {
     for (const TensorPtr& tensor : segment.spent) tensor->edge = spent;
   }
   if (compiled.needs.outputs.empty()) return;
-  const std::shared_ptr<GradNode> node = std::make_shared<SegmentNode>(segment, std::vector(std::move_iterator(saved.begin()), std::move_iterator(saved.end())));
+  const std::shared_ptr<GradNode> node = std::make_shared<SegmentNode>(
+      segment, std::vector(std::move_iterator(saved.begin()), std::move_iterator(saved.end())));
   for (int i = 0; i < std::ssize(compiled.needs.outputs); ++i) {
     const TensorPtr& tensor = segment.outputs[compiled.needs.outputs[i].position].tensor;
     tensor->edge = {node, i};

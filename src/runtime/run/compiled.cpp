@@ -30,14 +30,16 @@ passes::PassMask disabled_passes(const runtime::Account* account) {
   return everywhere | (account != nullptr ? account->disabled : 0);
 }
 
-std::shared_ptr<Compiled> build(ir::BackwardProgram source, passes::PassMask disabled, Device device, runtime::CoreMaker maker, bool forward) {
+std::shared_ptr<Compiled> build(ir::BackwardProgram source, passes::PassMask disabled, Device device,
+                                runtime::CoreMaker maker, bool forward) {
   auto compiled = std::make_shared<Compiled>();
   compiled->disabled = disabled;
   compiled->device = maker != nullptr ? Device::cpu() : device;
   ir::dump(forward ? "recorded" : "backward", source.program);
   if (forward) {
     compiled->module_nodes = runtime::module_nodes(source.program);
-    source.program = passes::prepare(std::move(source.program), maker != nullptr ? passes::all_optional_passes : disabled);
+    source.program =
+        passes::prepare(std::move(source.program), maker != nullptr ? passes::all_optional_passes : disabled);
   }
   source.program.nodes.shrink_to_fit();  // A pass may have left it in the memory of a larger program.
   compiled->source = std::move(source);
@@ -55,7 +57,9 @@ std::shared_ptr<Compiled> build(ir::BackwardProgram source, passes::PassMask dis
       if (live[input]) compiled->read_inputs.push_back(position(input));
     }
   }
-  const auto make = [&](ir::Program program) { return maker != nullptr ? maker(program) : exec::Core(std::move(program), disabled, device); };
+  const auto make = [&](ir::Program program) {
+    return maker != nullptr ? maker(program) : exec::Core(std::move(program), disabled, device);
+  };
   compiled->core.emplace(make(compiled->saving_program()));
   return compiled;
 }
@@ -70,11 +74,12 @@ ir::Program Compiled::saving_program() const {
   return saving;
 }
 
-runtime::CompiledPtr runtime::obtain(cache::Hasher& content, Direction direction, Device device, CoreMaker maker, Account* account,
-                                     FunctionRef<ir::BackwardProgram()> make, Explain explain) {
+runtime::CompiledPtr runtime::obtain(cache::Hasher& content, Direction direction, Device device, CoreMaker maker,
+                                     Account* account, FunctionRef<ir::BackwardProgram()> make, Explain explain) {
   const bool forward = direction == Direction::Forward;
   const passes::PassMask disabled = disabled_passes(account);
-  const cache::Key id = content.add(direction).add(device.index()).add(disabled).add(reinterpret_cast<std::uintptr_t>(maker)).finish();
+  const cache::Key id =
+      content.add(direction).add(device.index()).add(disabled).add(reinterpret_cast<std::uintptr_t>(maker)).finish();
   if (CompiledPtr found = cores().find(id)) {
     note_hit(account, forward ? &Stats::hits : &Stats::backward_hits, id);
     return found;

@@ -14,7 +14,8 @@ std::vector<Id> all_nodes(const ir::Program& program) {
   return all;
 }
 
-ir::PerNode<ir::Elements> values_by_oracle(const ir::Program& live, std::span<const exec::Address> inputs, std::span<const Bits> scalars) {
+ir::PerNode<ir::Elements> values_by_oracle(const ir::Program& live, std::span<const exec::Address> inputs,
+                                           std::span<const Bits> scalars) {
   std::vector<const void*> pointers;
   pointers.reserve(inputs.size());
   for (const exec::Address input : inputs) pointers.push_back(exec::pointer_to<const void>(input));

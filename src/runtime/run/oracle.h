@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "ir/oracle.h"
-#include "jit/memory.h"
+#include "jit/instruction.h"
 
 // Running recorded programs on the oracle.
 namespace warmfuse::runtime {

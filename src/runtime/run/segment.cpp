@@ -4,10 +4,10 @@
 #include <exception>
 
 #include "jit/backend.h"
+#include "jit/ranks/news.h"
 #include "runtime/run/check.h"
 #include "runtime/run/events.h"
 #include "support/settings.h"
-#include "jit/ranks/news.h"
 
 namespace warmfuse::runtime {
 namespace {

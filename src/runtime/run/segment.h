@@ -1,7 +1,7 @@
 #pragma once
 
-#include <vector>
 #include <span>
+#include <vector>
 
 #include "runtime/run/compiled.h"
 #include "runtime/tensor/tensor_impl.h"

@@ -1,8 +1,7 @@
 #include "warmfuse/tensor.h"
 
-
-#include "support/error.h"
 #include "runtime/tensor/tensor_impl.h"
+#include "support/error.h"
 
 namespace warmfuse {
 
