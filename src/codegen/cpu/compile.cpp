@@ -2,6 +2,8 @@
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
 #include <llvm/MC/TargetRegistry.h>
+#include <llvm/Pass.h>
+#include <llvm/PassInfo.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/Transforms/Utils/Cloning.h>
@@ -31,10 +33,30 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
   std::string error;
   const llvm::Target* const backend = llvm::TargetRegistry::lookupTarget(triple, error);
   if (backend == nullptr) fail("jit: LLVM cannot generate code for {}: {}", target.triple, error);
+  llvm::TargetOptions options;
+  options.LoopAlignment = 64;  // A short loop that crosses a cache line can be a fifth slower.
   // The emitters write explicit vectors, so higher levels only take longer.
-  return std::unique_ptr<llvm::TargetMachine>(backend->createTargetMachine(
-      triple, target.cpu, target.features, {}, llvm::Reloc::PIC_, llvm::CodeModel::Small, llvm::CodeGenOptLevel::Less));
+  return std::unique_ptr<llvm::TargetMachine>(backend->createTargetMachine(triple, target.cpu, target.features, options,
+                                                                           llvm::Reloc::PIC_, llvm::CodeModel::Small,
+                                                                           llvm::CodeGenOptLevel::Less));
 }
+
+/// LLVM's list of passes, on x86 without strength reduction. That takes a sixth of the time and gains nothing there,
+/// as an address can hold a scaled index.
+class Passes final : public llvm::legacy::PassManager {
+ public:
+  explicit Passes(const llvm::TargetMachine& machine) : is_x86_(machine.getTargetTriple().isX86()) {}
+
+  void add(llvm::Pass* pass) override {
+    std::unique_ptr<llvm::Pass> owned(pass);
+    const llvm::PassInfo* const info = llvm::Pass::lookupPassInfo(pass->getPassID());
+    const llvm::StringRef name = info != nullptr ? info->getPassArgument() : "";
+    if (!is_x86_ || (name != "loop-reduce" && name != "canon-freeze")) PassManager::add(owned.release());
+  }
+
+ private:
+  bool is_x86_;
+};
 
 /// LLVM's passes from a module to an object file. They serve one thread at a time.
 class Generator {
@@ -59,7 +81,7 @@ class Generator {
   std::unique_ptr<llvm::TargetMachine> machine_;
   llvm::SmallString<0> object_;
   llvm::raw_svector_ostream stream_{object_};
-  llvm::legacy::PassManager passes_;
+  Passes passes_{*machine_};
 };
 
 void dump_sources(const Kernel& kernel, const Target& target, const llvm::Module& module,
@@ -74,7 +96,7 @@ void dump_sources(const Kernel& kernel, const Target& target, const llvm::Module
   text.clear();
   const std::unique_ptr<llvm::Module> copy = llvm::CloneModule(module);  // Generating code changes a module.
   {
-    llvm::legacy::PassManager passes;
+    Passes passes(machine);
     if (machine.addPassesToEmitFile(passes, stream, nullptr, llvm::CodeGenFileType::AssemblyFile)) return;
     passes.run(*copy);
   }

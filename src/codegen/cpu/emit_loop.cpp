@@ -15,7 +15,6 @@ using llvm::Value;
 
 // A row is reduced in blocks of this many elements, whose float sums are added as doubles.
 constexpr std::int64_t reduction_block = 2048;
-constexpr std::int64_t max_interleaved_rows = 8;
 
 /// Where in a row code is being emitted. Outside the sweeps it is one lane at column 0.
 struct Position {
@@ -38,18 +37,12 @@ class LoopEmitter {
         carried_(kernel.steps.size()) {}
 
   void run() {
-    for (std::size_t i = 0; i < kernel_.operands.size(); ++i) {
-      const std::size_t args = i * sizeof(OperandArgs);
-      operands_.push_back({.start = emit_.pointer_field(args + offsetof(OperandArgs, address)),
-                           .row_stride = emit_.integer_field(args + offsetof(OperandArgs, row_stride)),
-                           .column_stride = emit_.integer_field(args + offsetof(OperandArgs, column_stride)),
-                           .index_stride = emit_.integer_field(args + offsetof(OperandArgs, index_stride))});
-      operands_.back().row = operands_.back().start;
-    }
+    operands_.resize(kernel_.operands.size());
     hoist(Level::Uniform, 0);
-    stash_columns_ = emit_.parameter(2);
+    stash_row_ = emit_.CreateAnd(emit_.CreateAdd(emit_.parameter(2), emit_.index(lanes_ - 1)), emit_.index(-lanes_));
+    stash_columns_ = stash_row_;
     if (staging_.last_sweep < 1) {
-      emit_phase(0, emit_.index(0), emit_.parameter(1));
+      emit_rows();
     } else {
       emit_interleaved();
     }
@@ -57,12 +50,11 @@ class LoopEmitter {
   }
 
  private:
+  /// What has been read of an operand's arguments in the current phase.
   struct Pointers {
-    Value* start;
-    Value* row_stride;
-    Value* column_stride;
-    Value* index_stride;
     Value* row = nullptr;
+    Value* column_stride = nullptr;
+    Value* index_stride = nullptr;
   };
 
   /// The loop over rows that makes one sweep of each.
@@ -70,6 +62,7 @@ class LoopEmitter {
     llvm::BasicBlock* start;
     llvm::BasicBlock* end;
     Value* turn;  ///< The row, counted from the first of those that take turns.
+    Value* first;
   };
   /// A value of a row, on its way to later phases.
   struct Carried {
@@ -106,30 +99,75 @@ class LoopEmitter {
     Value* const fitting = emit_.CreateUDiv(emit_.index(interleaved_columns), columns);
     Value* const together = emit_.min_index(emit_.CreateBinaryIntrinsic(llvm::Intrinsic::smax, fitting, emit_.index(1)),
                                             emit_.index(max_interleaved_rows));
-    stash_columns_ = emit_.CreateMul(columns, together);
-    emit_.loop(emit_.index(0), rows, together, {}, [&](Value* first, const Values&) {
+    stash_columns_ = emit_.CreateMul(stash_row_, together);
+    emit_.repeat(emit_.index(0), rows, together, {}, [&](Value* first, const Values&) {
       Value* const count = emit_.min_index(together, emit_.CreateSub(rows, first));
-      for (int sweep = 0; sweep <= staging_.last_sweep; ++sweep) emit_phase(sweep, first, count);
+      for (int sweep = 0; sweep <= staging_.last_sweep; ++sweep) {
+        emit_.repeat(emit_.index(0), count, emit_.index(1), {}, [&](Value* turn, const Values&) {
+          begin_phase(first, turn);
+          finish_phase(sweep);
+          return Values();
+        });
+      }
       return Values();
     });
   }
 
-  void emit_phase(int sweep, Value* first, Value* count) {
-    emit_.loop(emit_.index(0), count, 1, [&](Value* turn) {
-      phases_.push_back({.start = emit_.GetInsertBlock(), .end = nullptr, .turn = turn});
-      Value* const row = emit_.CreateAdd(first, turn);
-      for (Pointers& operand : operands_) operand.row = emit_.advance(operand.start, row, operand.row_stride);
-      hoist(Level::Row, sweep);
-      if (sweep <= staging_.last_sweep) emit_sweep(sweep);
-      if (sweep >= staging_.last_sweep) {
-        hoist(Level::Row, sweep + 1);
-        Position once;
-        for (const Store& store : kernel_.stores) {
-          if (!is_per_element(kernel_, store)) emit_store(store, once);
-        }
-      }
-      phases_.back().end = emit_.GetInsertBlock();
+  /// With one sweep, the addresses of the rows are carried from each to the next.
+  void emit_rows() {
+    std::vector<int> moving;
+    Values starts;
+    for (int i = 0; i < std::ssize(kernel_.operands); ++i) {
+      if (kernel_.operands[i].access == Access::Uniform) continue;
+      moving.push_back(i);
+      starts.push_back(emit_.pointer_field(argument(i, offsetof(OperandArgs, address))));
+    }
+    emit_.repeat(emit_.index(0), emit_.parameter(1), emit_.index(1), starts, [&](Value* row, Values addresses) {
+      begin_phase(emit_.index(0), row);
+      for (std::size_t i = 0; i < moving.size(); ++i) operands_[moving[i]] = with_strides(moving[i], addresses[i]);
+      finish_phase(0);
+      for (std::size_t i = 0; i < moving.size(); ++i)
+        addresses[i] = emit_.CreatePtrAdd(addresses[i], row_stride(moving[i]));
+      return addresses;
     });
+  }
+
+  void begin_phase(Value* first, Value* turn) {
+    phases_.push_back({.start = emit_.GetInsertBlock(), .end = nullptr, .turn = turn, .first = first});
+    std::ranges::fill(operands_, Pointers());
+  }
+
+  void finish_phase(int sweep) {
+    hoist(Level::Row, sweep);
+    if (sweep <= staging_.last_sweep) emit_sweep(sweep);
+    if (sweep >= staging_.last_sweep) {
+      hoist(Level::Row, sweep + 1);
+      Position once;
+      for (const Store& store : kernel_.stores) {
+        if (!is_per_element(kernel_, store)) emit_store(store, once);
+      }
+    }
+    phases_.back().end = emit_.GetInsertBlock();
+  }
+
+  static std::size_t argument(int operand, std::size_t field) { return operand * sizeof(OperandArgs) + field; }
+  Value* row_stride(int operand) { return emit_.integer_field(argument(operand, offsetof(OperandArgs, row_stride))); }
+  Pointers with_strides(int operand, Value* row) {
+    return {.row = row,
+            .column_stride = emit_.integer_field(argument(operand, offsetof(OperandArgs, column_stride))),
+            .index_stride = emit_.integer_field(argument(operand, offsetof(OperandArgs, index_stride)))};
+  }
+
+  /// Each phase reads afresh the arguments that it uses. To hold them all would take more registers than there are,
+  /// and LLVM spends long on choosing which to spill.
+  const Pointers& pointers_of(int operand) {
+    if (operands_[operand].row != nullptr) return operands_[operand];
+    const llvm::IRBuilderBase::InsertPointGuard resume(emit_);
+    const Phase* const phase = phases_.empty() ? nullptr : &phases_.back();
+    if (phase != nullptr) emit_.SetInsertPoint(phase->start, phase->start->getFirstInsertionPt());
+    Value* row = emit_.pointer_field(argument(operand, offsetof(OperandArgs, address)));
+    if (phase != nullptr) row = emit_.advance(row, emit_.CreateAdd(phase->first, phase->turn), row_stride(operand));
+    return operands_[operand] = with_strides(operand, row);
   }
 
   void define(int step, Value* value) {
@@ -171,12 +209,13 @@ class LoopEmitter {
       if (kernel_.steps[i].kind == Step::Kind::Reduce && staging_.stages[i] == sweep + 1) reductions.push_back(i);
     }
     const auto body = [&](Value* column, Value* mask, const Values& partial) {
-      Position at{.column = column, .lanes = lanes_, .mask = mask, .stage = sweep, .values = Values(hoisted_.size())};
+      const int lanes = mask != nullptr ? lanes_of(mask) : lanes_;
+      Position at{.column = column, .lanes = lanes, .mask = mask, .stage = sweep, .values = Values(hoisted_.size())};
       return emit_elements(at, reductions, partial);
     };
     Value* const columns = emit_.parameter(2);
     if (reductions.empty()) {
-      emit_.sweep(emit_.index(0), columns, lanes_, {}, body);
+      cover(emit_.index(0), columns, reductions, {}, body);
       return;
     }
 
@@ -187,20 +226,50 @@ class LoopEmitter {
       identities.push_back(emit_.constant(identity_of(step.op, step.dtype), step.dtype, lanes_));
       totals.push_back(emit_.constant(identity_of(step.op, step.dtype), total_dtype(step), 1));
     }
-    totals = emit_.loop(emit_.index(0), columns, reduction_block, totals, [&](Value* begin, Values next) {
-      Value* const end = emit_.min_index(emit_.CreateAdd(begin, emit_.index(reduction_block)), columns);
-      const Values partial = emit_.sweep(begin, end, lanes_, identities, body);
-      for (std::size_t i = 0; i < next.size(); ++i) {
-        const Step& step = kernel_.steps[reductions[i]];
-        Value* const block = convert(across_lanes(step, partial[i]), step.dtype, total_dtype(step));
-        next[i] = combine(step.op, total_dtype(step), next[i], block);
-      }
-      return next;
-    });
+    totals =
+        emit_.repeat(emit_.index(0), columns, emit_.index(reduction_block), totals, [&](Value* begin, Values next) {
+          Value* const end = emit_.min_index(emit_.CreateAdd(begin, emit_.index(reduction_block)), columns);
+          const Values partial = cover(begin, end, reductions, identities, body);
+          for (std::size_t i = 0; i < next.size(); ++i) {
+            const Step& step = kernel_.steps[reductions[i]];
+            Value* const block = convert(across_lanes(step, partial[i]), step.dtype, total_dtype(step));
+            next[i] = combine(step.op, total_dtype(step), next[i], block);
+          }
+          return next;
+        });
     for (std::size_t i = 0; i < totals.size(); ++i) {
       const Step& step = kernel_.steps[reductions[i]];
       define(reductions[i], convert(totals[i], total_dtype(step), step.dtype));
     }
+  }
+
+  /// As `Emitter::sweep`, with the partial results of `reductions`. Where a step takes two registers, what is left at
+  /// the end takes one at a time, which halves its code. The halves of the partial results are then combined.
+  Values cover(Value* begin, Value* end, const std::vector<int>& reductions, Values partial,
+               FunctionRef<Values(Value*, Value*, const Values&)> body) {
+    if (lanes_ == 1 || target_.has_avx512()) return emit_.sweep(begin, end, lanes_, partial, body);
+    Value* const full_end = emit_.CreateAnd(end, emit_.index(-lanes_));
+    partial = emit_.loop(begin, full_end, lanes_, partial,
+                         [&](Value* column, const Values& values) { return body(column, nullptr, values); });
+    const int half = lanes_ / 2;
+    const auto count = std::ssize(partial);
+    Values halves;
+    for (const int first : {0, half}) {
+      for (Value* const value : partial) halves.push_back(lanes_from(value, first, half));
+    }
+    // The halves take turns at being first.
+    halves = emit_.loop(full_end, end, half, halves, [&](Value* column, const Values& values) {
+      Values next(values.begin() + count, values.end());
+      const Values updated = body(column, emit_.first_lanes(emit_.CreateSub(end, column), half),
+                                  Values(values.begin(), values.begin() + count));
+      next.insert(next.end(), updated.begin(), updated.end());
+      return next;
+    });
+    for (std::int64_t i = 0; i < count; ++i) {
+      const Step& step = kernel_.steps[reductions[i]];
+      partial[i] = combine(step.op, step.dtype, halves[i], halves[count + i]);
+    }
+    return partial;
   }
 
   static DType total_dtype(const Step& step) {
@@ -209,14 +278,15 @@ class LoopEmitter {
   Value* convert(Value* value, DType from, DType to) { return emit_elementwise(emit_, Op::Cast, to, from, {value}); }
   Value* combine(Op op, DType dtype, Value* a, Value* b) { return emit_elementwise(emit_, op, dtype, dtype, {a, b}); }
 
+  Value* lanes_from(Value* value, int first, int count) {
+    std::vector<int> picks(static_cast<std::size_t>(count));
+    std::iota(picks.begin(), picks.end(), first);
+    return emit_.CreateShuffleVector(value, picks);
+  }
+
   Value* across_lanes(const Step& step, Value* value) {
-    for (int half = lanes_ / 2; half > 0; half /= 2) {
-      std::vector<int> picks(static_cast<std::size_t>(half));
-      std::iota(picks.begin(), picks.end(), 0);
-      Value* const low = emit_.CreateShuffleVector(value, picks);
-      std::iota(picks.begin(), picks.end(), half);
-      value = combine(step.op, step.dtype, low, emit_.CreateShuffleVector(value, picks));
-    }
+    for (int half = lanes_of(value) / 2; half > 0; half /= 2)
+      value = combine(step.op, step.dtype, lanes_from(value, 0, half), lanes_from(value, half, half));
     return value;
   }
 
@@ -235,7 +305,7 @@ class LoopEmitter {
     }
     for (int i = 0; i < std::ssize(kernel_.steps); ++i) {
       if (staging_.stashes[i] >= 0 && staging_.stages[i] == at.stage) {
-        emit_.store(kernel_.steps[i].dtype, value(i, at), stash_address(i, at), at.mask);
+        emit_.store(kernel_.steps[i].dtype, value(i, at), stash_address(i, at));
       }
     }
     for (const Store* store : stores) emit_store(*store, at);
@@ -246,7 +316,7 @@ class LoopEmitter {
     Value* const stash =
         emit_.advance(emit_.parameter(3), stash_columns_, emit_.index(std::int64_t{8} * staging_.stashes[step]));
     Value* const element = emit_.index(size_of(kernel_.steps[step].dtype));
-    Value* const row = emit_.advance(stash, emit_.CreateMul(phases_.back().turn, emit_.parameter(2)), element);
+    Value* const row = emit_.advance(stash, emit_.CreateMul(phases_.back().turn, stash_row_), element);
     return emit_.advance(row, at.column, element);
   }
 
@@ -254,7 +324,7 @@ class LoopEmitter {
     if (staging_.levels[step] != Level::Element) return emit_.widen(hoisted(step), at.lanes);
     if (at.values[step] == nullptr) {
       const bool stashed = staging_.stashes[step] >= 0 && staging_.stages[step] < at.stage;
-      Value* const emitted = stashed ? emit_.load(kernel_.steps[step].dtype, at.lanes, stash_address(step, at), at.mask)
+      Value* const emitted = stashed ? emit_.load(kernel_.steps[step].dtype, at.lanes, stash_address(step, at))
                                      : emit_step(kernel_.steps[step], at);
       at.values[step] = emitted;
     }
@@ -263,7 +333,7 @@ class LoopEmitter {
 
   /// One pointer if the lanes are neighbours in memory, else a vector of them. `index` is a step, or -1.
   Value* address(int operand, int index, Position& at) {
-    const Pointers& pointers = operands_[operand];
+    const Pointers& pointers = pointers_of(operand);
     const auto [dtype, access] = kernel_.operands[operand];
     const bool index_varies = index >= 0 && staging_.levels[index] == Level::Element && at.lanes > 1;
     Value* pointer = pointers.row;
@@ -349,6 +419,8 @@ class LoopEmitter {
   Values hoisted_;  ///< The steps that are uniform or per row, each in one lane.
   std::vector<Carried> carried_;
   std::vector<Phase> phases_;
+  // In elements: a row of a stash, and all the rows that take turns.
+  Value* stash_row_ = nullptr;
   Value* stash_columns_ = nullptr;
 };
 

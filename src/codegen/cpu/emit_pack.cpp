@@ -55,11 +55,12 @@ class PackEmitter {
     Value* const ahead = emit_.CreateMul(source_stride_, emit_.index(rows_ahead));
     emit_.loop(emit_.index(0), depth_, rows_at_once_, [&](Value* k) {
       Value* const row = emit_.advance(source_, k, source_stride_);
+      Value* const later_row = emit_.CreatePtrAdd(row, ahead);
       emit_.sweep(emit_.index(0), columns_, width_, {panel_row(panels_, k)},
                   [&](Value* column, Value* mask, const Values& panel) {
                     Value* const from = emit_.advance(row, column, element_);
                     for (std::int64_t line = 0; line < width_ * size_of(dtype_); line += cache_line) {
-                      Value* const later = emit_.advance(emit_.CreatePtrAdd(from, ahead), line);
+                      Value* const later = emit_.advance(emit_.advance(later_row, column, element_), line);
                       emit_.prefetch(later);
                       if (rows_at_once_ == 2) emit_.prefetch(emit_.CreatePtrAdd(later, source_stride_));
                     }

@@ -33,32 +33,35 @@ Value* Emitter::pointer_field(std::size_t offset) {
 
 Values Emitter::loop(Value* begin, Value* end, Value* step, const Values& carried,
                      FunctionRef<Values(Value*, const Values&)> body) {
-  const auto repeat = [&] {
-    llvm::BasicBlock* const before = GetInsertBlock();
-    llvm::BasicBlock* const top = new_block();
-    CreateBr(top);
-    SetInsertPoint(top);
-    const auto phi = [&](Value* initial) {
-      llvm::PHINode* const node = CreatePHI(initial->getType(), 2);
-      node->addIncoming(initial, before);
-      return node;
-    };
-    llvm::PHINode* const counter = phi(begin);
-    Values current;
-    for (Value* const initial : carried) current.push_back(phi(initial));
+  return branch(
+      CreateICmpSLT(begin, end), [&] { return repeat(begin, end, step, carried, body); }, [&] { return carried; });
+}
 
-    Values next = body(counter, current);
-    Value* const advanced = CreateNSWAdd(counter, step);
-    counter->addIncoming(advanced, GetInsertBlock());
-    for (std::size_t i = 0; i < next.size(); ++i) {
-      llvm::cast<llvm::PHINode>(current[i])->addIncoming(next[i], GetInsertBlock());
-    }
-    llvm::BasicBlock* const after = new_block();
-    CreateCondBr(CreateICmpSLT(advanced, end), top, after);
-    SetInsertPoint(after);
-    return next;
+Values Emitter::repeat(Value* begin, Value* end, Value* step, const Values& carried,
+                       FunctionRef<Values(Value*, const Values&)> body) {
+  llvm::BasicBlock* const before = GetInsertBlock();
+  llvm::BasicBlock* const top = new_block();
+  CreateBr(top);
+  SetInsertPoint(top);
+  const auto phi = [&](Value* initial) {
+    llvm::PHINode* const node = CreatePHI(initial->getType(), 2);
+    node->addIncoming(initial, before);
+    return node;
   };
-  return branch(CreateICmpSLT(begin, end), repeat, [&] { return carried; });
+  llvm::PHINode* const counter = phi(begin);
+  Values current;
+  for (Value* const initial : carried) current.push_back(phi(initial));
+
+  Values next = body(counter, current);
+  Value* const advanced = CreateNSWAdd(counter, step);
+  counter->addIncoming(advanced, GetInsertBlock());
+  for (std::size_t i = 0; i < next.size(); ++i) {
+    llvm::cast<llvm::PHINode>(current[i])->addIncoming(next[i], GetInsertBlock());
+  }
+  llvm::BasicBlock* const after = new_block();
+  CreateCondBr(CreateICmpSLT(advanced, end), top, after);
+  SetInsertPoint(after);
+  return next;
 }
 
 void Emitter::loop(Value* begin, Value* end, std::int64_t step, FunctionRef<void(Value*)> body) {

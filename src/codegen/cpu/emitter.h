@@ -38,6 +38,9 @@ class Emitter : public llvm::IRBuilder<> {
     return loop(begin, end, index(step), carried, body);
   }
   void loop(llvm::Value* begin, llvm::Value* end, std::int64_t step, FunctionRef<void(llvm::Value*)> body);
+  /// The same for a range that is known not to be empty. It needs no test before it, and compiles sooner.
+  Values repeat(llvm::Value* begin, llvm::Value* end, llvm::Value* step, const Values& carried,
+                FunctionRef<Values(llvm::Value*, const Values&)> body);
   /// `condition ? then() : otherwise()`
   Values branch(llvm::Value* condition, FunctionRef<Values()> then, FunctionRef<Values()> otherwise);
   /// Covers [begin, end) in steps of `lanes`. The body's mask is null, except for a last partial step.

@@ -24,7 +24,12 @@ struct OperandArgs {
 using LoopFunction = void (*)(const OperandArgs* operands, std::int64_t rows, std::int64_t columns, void* scratch);
 /// Rows of this many columns in all are worked on together, and stay in the first-level cache.
 inline constexpr std::int64_t interleaved_columns = 1024;
-constexpr std::int64_t stash_bytes(std::int64_t columns) { return std::max(columns, interleaved_columns) * 8; }
+inline constexpr std::int64_t max_interleaved_rows = 8;
+/// Each row of a stash is padded to whole vectors, which have at most this many lanes, and so needs no mask.
+inline constexpr std::int64_t most_lanes = 16;
+constexpr std::int64_t stash_bytes(std::int64_t columns) {
+  return (std::max(columns, interleaved_columns) + max_interleaved_rows * most_lanes) * 8;
+}
 
 /// Multiplies strips of A by packed panels of B, a tile of registers at a time.
 /// In bfloat16 it needs the target's pair dot product, the panels and A's rows hold pairs, and C is float32.
