@@ -55,6 +55,10 @@ set_tests_properties(RandomPrograms.OnAvx2 PROPERTIES ENVIRONMENT
                      "WARMFUSE_CPU=avx2;WARMFUSE_TEST_SEED=100;WARMFUSE_VERIFY=1;WARMFUSE_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache")
 warmfuse_tests(pitfalls warmfuse_runtime)
 add_subdirectory(docs)
+# The Python tests compare their layers with this program's.
+add_executable(layer_samples ${PROJECT_SOURCE_DIR}/python/tests/layer_samples.cpp)
+target_compile_options(layer_samples PRIVATE -O0)
+target_link_libraries(layer_samples PRIVATE warmfuse_runtime warmfuse_sanitizers)
 include(other_settings.cmake)
 if(WARMFUSE_BUILD_PROGRAMS)
   warmfuse_tests(programs warmfuse_runtime warmfuse_models)

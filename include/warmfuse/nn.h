@@ -3,6 +3,7 @@
 // Modules: the base classes, the usual layers, containers, and ways to initialise parameters.
 
 #include "warmfuse/nn/containers.h"
+#include "warmfuse/nn/definitions.h"
 #include "warmfuse/nn/init.h"
 #include "warmfuse/nn/layers.h"
 #include "warmfuse/nn/module.h"

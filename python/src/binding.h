@@ -72,6 +72,7 @@ void bind_autograd(nb::module_& core, TensorClass& tensor);
 void bind_jit(nb::module_& core);
 void bind_func(nb::module_& core);
 void bind_modules(nb::module_& core);
+void bind_layers(nb::module_& layers);
 void bind_optimizers(nb::module_& core);
 void bind_files(nb::module_& core);
 void bind_process(nb::module_& core);

@@ -1,6 +1,7 @@
 #include "binding.h"
 #include "rounding.h"
 #include "runtime/ops/common.h"
+#include "spelling.h"
 #include "support/error.h"
 
 namespace warmfuse::python {
@@ -8,13 +9,6 @@ namespace {
 
 using std::int64_t;
 using std::string_view;
-
-Reduction reduction_named(string_view op, string_view name) {
-  if (name == "mean") return Reduction::Mean;
-  if (name == "sum") return Reduction::Sum;
-  if (name != "none") fail(R"({}: reduction is "{}", and must be "none", "mean" or "sum")", op, name);
-  return Reduction::None;
-}
 
 /// `function` with a last argument that has it overwrite its input.
 template <class... Options>
@@ -37,11 +31,7 @@ void bind_activations(nb::module_& m, Ops& ops) {
   m.def("softplus", &softplus, "input"_a, "beta"_a = 1.0, "threshold"_a = 20.0, records);
   m.def(
       "gelu",
-      [](const Tensor& input, string_view approximate) {
-        if (approximate != "none" && approximate != "tanh")
-          fail(R"(gelu: approximate is "{}", and must be "none" or "tanh")", approximate);
-        return gelu(input, approximate == "tanh" ? Approximate::Tanh : Approximate::None);
-      },
+      [](const Tensor& input, string_view approximate) { return gelu(input, named<Approximate>("gelu", approximate)); },
       "input"_a, "approximate"_a = "none", records);
   for (const auto& [name, normalise] : {std::pair("softmax", &softmax), std::pair("log_softmax", &log_softmax)}) {
     const auto function = [normalise](const Tensor& input, int64_t dim, MaybeDType dtype) {
@@ -52,7 +42,7 @@ void bind_activations(nb::module_& m, Ops& ops) {
   }
 }
 
-void bind_layers(nb::module_& m) {
+void bind_layer_ops(nb::module_& m) {
   m.def(
       "linear",
       [](const Tensor& input, const Tensor& weight, const MaybeTensor& bias) {
@@ -113,7 +103,7 @@ void bind_losses(nb::module_& m) {
         return cross_entropy(input, target,
                              {.weight = or_undefined(weight),
                               .ignore_index = ignore_index,
-                              .reduction = reduction_named("cross_entropy", reduction),
+                              .reduction = named<Reduction>("cross_entropy", reduction),
                               .label_smoothing = label_smoothing});
       },
       "input"_a, "target"_a, "weight"_a = nb::none(), nb::kw_only(), "ignore_index"_a = -100, "reduction"_a = "mean",
@@ -125,7 +115,7 @@ void bind_losses(nb::module_& m) {
         return nll_loss(input, target,
                         {.weight = or_undefined(weight),
                          .ignore_index = ignore_index,
-                         .reduction = reduction_named("nll_loss", reduction)});
+                         .reduction = named<Reduction>("nll_loss", reduction)});
       },
       "input"_a, "target"_a, "weight"_a = nb::none(), nb::kw_only(), "ignore_index"_a = -100, "reduction"_a = "mean",
       records);
@@ -136,7 +126,7 @@ void bind_losses(nb::module_& m) {
         return binary_cross_entropy_with_logits(
             input, target,
             {.weight = or_undefined(weight),
-             .reduction = reduction_named("binary_cross_entropy_with_logits", reduction),
+             .reduction = named<Reduction>("binary_cross_entropy_with_logits", reduction),
              .pos_weight = or_undefined(pos_weight)});
       },
       "input"_a, "target"_a, "weight"_a = nb::none(), nb::kw_only(), "reduction"_a = "mean",
@@ -145,13 +135,13 @@ void bind_losses(nb::module_& m) {
     m.def(
         name,
         [name, loss](const Tensor& input, const Tensor& target, string_view reduction) {
-          return loss(input, target, reduction_named(name, reduction));
+          return loss(input, target, named<Reduction>(name, reduction));
         },
         "input"_a, "target"_a, nb::kw_only(), "reduction"_a = "mean", records);
   }
   const auto with_threshold = [](const char* name, decltype(&huber_loss) loss) {
     return [=](const Tensor& input, const Tensor& target, string_view reduction, double threshold) {
-      return loss(input, target, reduction_named(name, reduction), threshold);
+      return loss(input, target, named<Reduction>(name, reduction), threshold);
     };
   };
   m.def("smooth_l1_loss", with_threshold("smooth_l1_loss", smooth_l1_loss), "input"_a, "target"_a, nb::kw_only(),
@@ -166,7 +156,7 @@ void bind_functional(nb::module_& functional, Ops& ops) {
   ops.def("matmul", &matmul, "other"_a, records);
   ops.tensor.def("__matmul__", &matmul, nb::is_operator(), records);
   bind_activations(functional, ops);
-  bind_layers(functional);
+  bind_layer_ops(functional);
   bind_losses(functional);
 }
 

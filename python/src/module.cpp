@@ -43,6 +43,7 @@ void bind_all(nb::module_& core) {
   Ops ops{.module = core.def_submodule("ops"), .tensor = tensor};
   nb::module_ functional = core.def_submodule("functional");
   nb::module_ collective = core.def_submodule("collective");
+  nb::module_ layers = core.def_submodule("layers");
   bind_elementwise(ops);
   bind_layout(ops);
   bind_reductions(ops);
@@ -57,6 +58,7 @@ void bind_all(nb::module_& core) {
   bind_jit(core);
   bind_func(core);
   bind_modules(core);
+  bind_layers(layers);
   bind_optimizers(core);
   bind_files(core);
   bind_process(core);

@@ -12,12 +12,6 @@ PyObject* get_watched_attribute(PyObject* self, PyObject* name) {
   return PyObject_GenericGetAttr(self, name);
 }
 
-struct ModuleBase : Watched {
-  runtime::Tracked training{"a module's training mode", 1.0};
-  std::string path;
-  ir::Label label = 0;
-};
-
 nb::object call_in_module(const ModuleBase& module, nb::handle forward, const nb::tuple& args, const nb::dict& kwargs) {
   std::optional<runtime::OriginScope> origin;
   if (!module.path.empty()) origin.emplace(module.label);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 #include "runtime/record/record.h"
 
@@ -15,6 +16,13 @@ struct Watched {
   runtime::Tracked version{"an attribute of a module or an optimizer", 0.0};
 
   static inline std::uint64_t latest_serial = 0;
+};
+
+/// The native part of `warmfuse.nn.Module`.
+struct ModuleBase : Watched {
+  runtime::Tracked training{"a module's training mode", 1.0};
+  std::string path;
+  ir::Label label = 0;
 };
 
 }  // namespace warmfuse::python

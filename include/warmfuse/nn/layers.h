@@ -4,75 +4,54 @@
 #include <memory>
 #include <optional>
 
+#include "warmfuse/detail/layer.h"
 #include "warmfuse/detail/opaque.h"
+#include "warmfuse/nn/definitions.h"
 #include "warmfuse/nn/module.h"
-#include "warmfuse/ops/elementwise.h"
-#include "warmfuse/ops/functional.h"
 
 #pragma GCC visibility push(default)
 
-// Each layer calls the op of the same name. Parameters are float32, and start as in PyTorch.
+// The layers' constructors. definitions.h has each one's tensors, `forward` and `reset_parameters`. Parameters are
+// float32, and start as in PyTorch.
 namespace warmfuse::nn {
 
-/// An affine map. Weight and bias start uniform within 1 / sqrt(in_features) of 0.
-class Linear : public ModuleOf<Linear> {
+/// An affine map, with a `weight` and a `bias`.
+class Linear : public detail::Layer<Linear, definitions::Linear> {
  public:
-  Linear(std::int64_t in_features, std::int64_t out_features, bool has_bias = true);
-  /// From [..., in_features] to [..., out_features].
-  Tensor forward(const Tensor& x) const;
-
-  Tensor weight;  ///< [out_features, in_features].
-  Tensor bias;    ///< [out_features], or undefined.
+  Linear(std::int64_t in_features, std::int64_t out_features, bool has_bias = true) {
+    build(in_features, out_features, has_bias);
+  }
 };
 
-/// A table of vectors that start normal, but for row `padding_idx`, which is zero and is not trained.
+/// A table of vectors, its `weight`. Row `padding_idx` is zero and is not trained.
 /// With `sparse`, its gradient holds only the rows that were looked up, and optimizers update only those.
-class Embedding : public ModuleOf<Embedding> {
+class Embedding : public detail::Layer<Embedding, definitions::Embedding> {
  public:
   Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim, std::optional<std::int64_t> padding_idx = {},
-            bool sparse = false);
-  /// From integers of [...] to [..., embedding_dim].
-  Tensor forward(const Tensor& indices) const;
-
-  Tensor weight;  ///< [num_embeddings, embedding_dim].
-
- private:
-  std::optional<std::int64_t> padding_idx_;
-  bool sparse_;
+            bool sparse = false) {
+    build(num_embeddings, embedding_dim, padding_idx, sparse);
+  }
 };
 
 /// Normalises to mean 0 and variance 1. `normalized_shape` is the last size, or the last several.
-class LayerNorm : public ModuleOf<LayerNorm> {
+class LayerNorm : public detail::Layer<LayerNorm, definitions::LayerNorm> {
  public:
   explicit LayerNorm(const Dims& normalized_shape, double eps = 1e-5, bool elementwise_affine = true,
-                     bool has_bias = true);
-  /// The shape of `x` must end in `normalized_shape`.
-  Tensor forward(const Tensor& x) const;
-
-  Tensor weight;  ///< Starts as ones; undefined without `elementwise_affine`.
-  Tensor bias;    ///< Starts as zeros; undefined without that, or without `has_bias`.
-
- private:
-  Shape normalized_shape_;
-  double eps_;
+                     bool has_bias = true) {
+    build(normalized_shape, eps, elementwise_affine, has_bias);
+  }
 };
 
 /// Normalises to a root mean square of 1.
-class RMSNorm : public ModuleOf<RMSNorm> {
+class RMSNorm : public detail::Layer<RMSNorm, definitions::RMSNorm> {
  public:
-  explicit RMSNorm(const Dims& normalized_shape, std::optional<double> eps = {}, bool elementwise_affine = true);
-  /// The shape of `x` must end in `normalized_shape`.
-  Tensor forward(const Tensor& x) const;
-
-  Tensor weight;  ///< Starts as ones; undefined without `elementwise_affine`.
-
- private:
-  Shape normalized_shape_;
-  std::optional<double> eps_;
+  explicit RMSNorm(const Dims& normalized_shape, std::optional<double> eps = {}, bool elementwise_affine = true) {
+    build(normalized_shape, eps, elementwise_affine);
+  }
 };
 
 /// Drops elements while the module is in training.
-class Dropout : public ModuleOf<Dropout> {
+class Dropout : public detail::Layer<Dropout, definitions::Dropout> {
  public:
   explicit Dropout(double p = 0.5, DropoutMode mode = DropoutMode::UpscaleInTrain);
   ~Dropout() override;
@@ -85,36 +64,42 @@ class Dropout : public ModuleOf<Dropout> {
   void set_p(double p);
 
  private:
-  std::unique_ptr<runtime::Tracked> p_;
-  DropoutMode mode_;
-};
-
-/// `relu` as a module.
-class ReLU : public ModuleOf<ReLU> {
- public:
-  static Tensor forward(const Tensor& x) { return relu(x); }  ///< Elementwise.
+  std::unique_ptr<runtime::Tracked> tracked_p_;
 };
 
 /// `gelu` as a module.
-class GELU : public ModuleOf<GELU> {
+class GELU : public detail::Layer<GELU, definitions::GELU> {
  public:
-  explicit GELU(Approximate approximate = Approximate::None) : approximate_(approximate) {}
-  Tensor forward(const Tensor& x) const { return gelu(x, approximate_); }  ///< Elementwise.
-
- private:
-  Approximate approximate_;
+  explicit GELU(Approximate approximate = Approximate::None) { build(approximate); }
 };
 
+/// `relu` as a module.
+class ReLU : public detail::Layer<ReLU, definitions::Activation<relu>> {};
+/// `sigmoid` as a module.
+class Sigmoid : public detail::Layer<Sigmoid, definitions::Activation<sigmoid>> {};
 /// `silu` as a module.
-class SiLU : public ModuleOf<SiLU> {
+class SiLU : public detail::Layer<SiLU, definitions::Activation<silu>> {};
+/// `tanh` as a module.
+class Tanh : public detail::Layer<Tanh, definitions::Activation<tanh>> {};
+
+/// Stands where a layer is left out.
+class Identity : public ModuleOf<Identity> {
  public:
-  static Tensor forward(const Tensor& x) { return silu(x); }  ///< Elementwise.
+  static Tensor forward(const Tensor& x) { return x; }  ///< The same tensor.
 };
 
-/// `tanh` as a module.
-class Tanh : public ModuleOf<Tanh> {
+/// `cross_entropy` as a module. The classes' `weight` is a buffer.
+class CrossEntropyLoss : public detail::Layer<CrossEntropyLoss, definitions::CrossEntropyLoss> {
  public:
-  static Tensor forward(const Tensor& x) { return tanh(x); }  ///< Elementwise.
+  explicit CrossEntropyLoss(const CrossEntropyOptions& options = {}) {
+    build(options.weight, options.ignore_index, options.reduction, options.label_smoothing);
+  }
+};
+
+/// `mse_loss` as a module.
+class MSELoss : public detail::Layer<MSELoss, definitions::MSELoss> {
+ public:
+  explicit MSELoss(Reduction reduction = Reduction::Mean) { build(reduction); }
 };
 
 }  // namespace warmfuse::nn

@@ -14,6 +14,7 @@ from .._methods import parse_target
 
 M = TypeVar("M", bound="Module")
 _ABSENT = object()
+_call = _core.ModuleBase._call  # Looking it up on a module would bind a new method for each call.
 
 
 class Parameter(Tensor):
@@ -70,7 +71,7 @@ class Module(_core.ModuleBase):
         pass
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._call(self.forward, args, kwargs)
+        return _call(self, self.forward, args, kwargs)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name not in ("training", "_path"):
