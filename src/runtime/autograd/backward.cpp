@@ -9,6 +9,7 @@
 #include "ir/differentiate.h"
 #include "runtime/gradient/gradient.h"
 #include "runtime/record/recorder.h"
+#include "support/error.h"
 #include "support/log.h"
 #include "support/process_mutex.h"
 #include "support/trace.h"

@@ -52,7 +52,7 @@ Shape nominal_strides_of(const TensorImpl& tensor) {
 cache::Key signature_of(const std::string& name, const detail::Leaves& arguments) {
   thread_local cache::Hasher hasher;
   hasher.clear();
-  hash_into(hasher.add(arguments.structure), modes());
+  hash_modes(hasher.add(arguments.structure));
   for (const Tensor* argument : arguments.tensors) {
     const TensorImpl& impl = readable(name, *argument);
     if (impl.base) update_history(*argument);

@@ -25,11 +25,14 @@ void set_modes(const Modes& modes) {
   builder().origin = modes.origin;
 }
 
-void hash_into(cache::Hasher& hasher, const Modes& modes) {
-  const auto& [grad, origin, autocast, device, core_maker] = modes;  // So that a new mode cannot be left out.
-  hasher.add(static_cast<int>(origin.role) << 2 | static_cast<int>(autocast) << 1 | static_cast<int>(grad))
-      .add((device ? *device : default_device()).index())
-      .add(reinterpret_cast<std::uintptr_t>(core_maker));
+[[gnu::flatten]] void hash_modes(cache::Hasher& hasher) {
+  const auto [grad, origin, autocast, device, core_maker] = modes();  // So that a new mode cannot be left out.
+  // The small ones share a word, as this runs for each replay.
+  const int flags = static_cast<int>(origin.role) << 2 | static_cast<int>(autocast) << 1 | static_cast<int>(grad);
+  std::uint64_t* const words = hasher.room_for(2);
+  words[0] = std::int64_t{(device ? *device : default_device()).index()} << 32 | flags;
+  words[1] = reinterpret_cast<std::uintptr_t>(core_maker);
+  hasher.keep(2);
 }
 
 OriginScope::OriginScope(ir::Role role) : previous_(builder().origin) { builder().origin.role = role; }

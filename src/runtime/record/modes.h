@@ -29,8 +29,8 @@ void set_modes(const Modes& modes);
 /// builder does, which stamps each node with them.
 extern constinit thread_local Modes thread_modes;
 
-/// Adds what a capture that was made in these modes depends on.
-void hash_into(cache::Hasher& hasher, const Modes& modes);
+/// Adds what a capture that was made in this thread's modes depends on.
+void hash_modes(cache::Hasher& hasher);
 
 /// Sets all modes until the end of the scope.
 class ModeScope {
