@@ -20,11 +20,11 @@ using Row = nlohmann::ordered_json;
 
 constexpr const char* workloads = R"({
   "mlp": {"model": "mlp", "batch": 16, "sizes": [32, 64, 64, 10]},
-  "ffn": {"model": "ffn", "tokens": 2048, "width": 256, "layers": 4, "dropout": 0.1},
+  "ffn": {"model": "ffn", "tokens": 2048, "width": 256, "layers": 4, "dropout": 0.1, "subprograms": false},
   "gpt-small": {"model": "gpt", "batch": 12, "time": 64, "width": 128, "heads": 4, "layers": 4, "vocab": 65},
   "gpt-base": {"model": "gpt", "batch": 4, "time": 256, "width": 384, "heads": 6, "layers": 6, "vocab": 65},
   "gpt-large": {"model": "gpt", "batch": 8, "time": 1024, "width": 768, "heads": 12, "layers": 12, "vocab": 50304},
-  "lstm": {"model": "lstm", "batch": 32, "time": 32, "width": 128},
+  "lstm": {"model": "lstm", "batch": 32, "time": 32, "width": 128, "scan": false},
   "pinn": {"model": "pinn", "points": 2048, "sizes": [2, 64, 64, 64, 64, 1]},
   "ragged": {"model": "gpt", "batch": 12, "time": 64, "width": 128, "heads": 4, "layers": 4, "vocab": 65}
 })";

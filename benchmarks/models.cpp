@@ -32,39 +32,56 @@ struct Perceptron : wf::nn::ModuleOf<Perceptron> {
 };
 
 struct Ffn : wf::nn::ModuleOf<Ffn> {
-  Ffn(std::int64_t width, std::int64_t layers, double dropout) {
-    for (std::int64_t i = 0; i < layers; ++i) blocks.emplace_back<examples::FeedForward>(width, dropout);
+  Ffn(std::int64_t width, std::int64_t layers, double dropout, bool as_subprograms) : nests(as_subprograms) {
+    for (std::int64_t i = 0; i < layers; ++i) blocks.emplace_back(width, dropout);
     register_module("blocks", blocks);
   }
 
-  wf::Tensor forward(const wf::Tensor& x) const { return blocks(x); }
+  wf::Tensor forward(wf::Tensor x) const {
+    for (std::size_t i = 0; i < blocks.size(); ++i) x = nests ? wf::subprogram(std::cref(blocks[i]))(x) : blocks[i](x);
+    return x;
+  }
 
-  wf::nn::Sequential blocks;
+  wf::nn::ModuleList<examples::FeedForward> blocks;
+  bool nests;
 };
 
 /// A layer-normalised LSTM: a custom cell, for which no library has a kernel.
 struct Lstm : wf::nn::ModuleOf<Lstm> {
-  explicit Lstm(std::int64_t width) : input(width, 4 * width), hidden(width, 4 * width, false), norm(4 * width) {
+  /// The hidden state and the cell's.
+  using State = std::pair<wf::Tensor, wf::Tensor>;
+
+  Lstm(std::int64_t width, bool by_scan)
+      : input(width, 4 * width), hidden(width, 4 * width, false), norm(4 * width), scans(by_scan) {
     register_module("input", input);
     register_module("hidden", hidden);
     register_module("norm", norm);
   }
 
+  State step(const State& state, const wf::Tensor& projected) const {
+    const wf::Tensors gates = norm(projected + hidden(state.first)).chunk(4, 1);
+    const wf::Tensor c = wf::sigmoid(gates[1]) * state.second + wf::sigmoid(gates[0]) * wf::tanh(gates[2]);
+    return {wf::sigmoid(gates[3]) * wf::tanh(c), c};
+  }
+
   /// From [time, batch, width] to the last hidden state.
   wf::Tensor forward(const wf::Tensor& x) const {
-    wf::Tensor h = wf::zeros({x.size(1), x.size(2)});
-    wf::Tensor c = h;
-    for (const wf::Tensor& projected : input(x).unbind(0)) {
-      const wf::Tensors gates = norm(projected + hidden(h)).chunk(4, 1);
-      c = wf::sigmoid(gates[1]) * c + wf::sigmoid(gates[0]) * wf::tanh(gates[2]);
-      h = wf::sigmoid(gates[3]) * wf::tanh(c);
+    const wf::Tensor zeros = wf::zeros({x.size(1), x.size(2)});
+    State state{zeros, zeros};
+    if (scans) {
+      const auto body = [&](const State& now, const wf::Tensor& each) {
+        return std::pair(step(now, each), std::tuple());
+      };
+      return wf::scan(body, state, input(x)).first.first;
     }
-    return h;
+    for (const wf::Tensor& projected : input(x).unbind(0)) state = step(state, projected);
+    return state.first;
   }
 
   wf::nn::Linear input;
   wf::nn::Linear hidden;
   wf::nn::LayerNorm norm;
+  bool scans;
 };
 
 /// The residual of Burgers' equation at points (position, time): training differentiates a second derivative.
@@ -105,7 +122,8 @@ Workload mlp(const Json& config) {
 
 Workload ffn(const Json& config) {
   const wf::Shape shape = {size(config, "tokens"), size(config, "width")};
-  const auto model = std::make_shared<Ffn>(shape[1], size(config, "layers"), config.at("dropout").get<double>());
+  const auto model = std::make_shared<Ffn>(shape[1], size(config, "layers"), config.at("dropout").get<double>(),
+                                           config.value("subprograms", false));
   return {.model = model,
           .loss = [model](const wf::Tensor& x, const wf::Tensor& y) { return wf::mse_loss((*model)(x), y); },
           .x = wf::randn(shape),
@@ -128,7 +146,7 @@ Workload gpt(const Json& config) {
 
 Workload lstm(const Json& config) {
   const wf::Shape shape = {size(config, "time"), size(config, "batch"), size(config, "width")};
-  const auto model = std::make_shared<Lstm>(shape[2]);
+  const auto model = std::make_shared<Lstm>(shape[2], config.value("scan", false));
   return {.model = model,
           .loss = [model](const wf::Tensor& x, const wf::Tensor& y) { return wf::mse_loss((*model)(x), y); },
           .x = wf::randn(shape),

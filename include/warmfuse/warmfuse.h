@@ -15,6 +15,7 @@
 #include "warmfuse/placement.h"
 #include "warmfuse/profiler.h"
 #include "warmfuse/random.h"
+#include "warmfuse/scan.h"
 #include "warmfuse/shared_memory.h"
 #include "warmfuse/stats.h"
 #include "warmfuse/tensor.h"

@@ -53,6 +53,19 @@ void bind_func(nb::module_& core) {
   bind_transform(module, "vjp", &detail::vjp);
   bind_transform(module, "jacrev", &detail::jacrev);
   bind_transform(module, "jacfwd", &detail::jacfwd);
+  module.def(
+      "scan",
+      [](const FlatCallable& body, const Tensors& carry, const Tensors& xs, bool reverse,
+         std::optional<std::int64_t> length) {
+        const UnlockedToRun unlocked;
+        detail::Results results = detail::scan(flat_function(body), carry, xs, {.reverse = reverse, .length = length});
+        return std::tuple(std::move(results.outputs), std::move(results.aux));
+      },
+      "body"_a, "carry"_a, "xs"_a, "reverse"_a, "length"_a.none());
+  module.def("call_subprogram", [](const FlatCallable& function, const Tensors& arguments) {
+    const UnlockedToRun unlocked;
+    return detail::call_subprogram(flat_function(function), arguments);
+  });
   module.def("call_uncaptured", [](const nb::typed<nb::callable, nb::object()>& body) {
     nb::object result;
     const UnlockedToRun unlocked;

@@ -39,6 +39,8 @@ from ._modes import *
 from ._profiler import Profiler as Profiler
 from ._profiler import trace_span as trace_span
 from ._results import ValuesAndIndices as ValuesAndIndices
+from ._scan import scan as scan
+from ._scan import subprogram as subprogram
 from .autograd import checkpoint as checkpoint
 from .func import hessian as hessian
 from .func import jacfwd as jacfwd

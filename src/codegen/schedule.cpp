@@ -24,7 +24,7 @@ Placement::Placement(const Program& program)
   }
   for (Id id = 0; id < program.size(); ++id) {
     if (program[id].op == Op::Copy) hoist_copy(id);
-    if (program[id].op == Op::Result) results_[program[id].inputs[0]].push_back(id);
+    if (has(program[id].op, FurtherResult)) results_[program[id].inputs[0]].push_back(id);
   }
 }
 

@@ -48,7 +48,7 @@ class Placement {
   const ir::Layout& write_layout(ir::Id id) const { return writes_[id]; }
   /// Whether a node fills a buffer of its own in the order of its domain.
   bool writes_plainly(ir::Id id) const;
-  /// The Result nodes that a region or a matmul writes.
+  /// The further results that a region, a matmul or a scan writes.
   const std::vector<ir::Id>& results(ir::Id id) const { return results_[id]; }
   std::optional<OperandSum> operand_sum(ir::Id matmul) const;
 

@@ -30,6 +30,7 @@ enum class Tag : std::uint8_t {
   Backward,
   Number,
   Attention,
+  Scan,
 };
 
 /// A bool that fills a word, as each field of the structs below must.
@@ -140,6 +141,13 @@ struct Attention {
   std::int64_t before;
   std::int64_t after;
   Flag zero_empty_rows;
+};
+
+/// The turns take the rows from the first on, or from the last.
+struct Scan {
+  static constexpr Tag tag = Tag::Scan;
+  std::int64_t length;
+  Flag reverse;
 };
 
 /// It has one word for each dimension.

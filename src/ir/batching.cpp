@@ -1,6 +1,9 @@
 #include "ir/batching.h"
 
+#include <algorithm>
+
 #include "ir/layout.h"
+#include "ir/scan.h"
 
 namespace warmfuse::ir {
 namespace {
@@ -62,6 +65,56 @@ Value gather_from_shared(Value table, Value indices, std::int64_t axis) {
   return permute(reshape(gather(table, joined, axis), example.inserted(axis, size)), inverse_permutation(order));
 }
 
+/// A body in which the carries and the `stacked` operands have all examples. Its further outputs are the nodes of the
+/// old body, each for all examples, which is how a ScanStack finds its own.
+BodyPtr batch_body(const Body& body, std::span<const BatchOperand> operands, std::int64_t size) {
+  Builder inner;
+  PerNode<BatchOperand> made;
+  std::size_t inputs = 0;
+  for (Node node : body.program.nodes) {
+    std::vector<BatchOperand> own;
+    for (Id& input : node.inputs) input = own.emplace_back(made[input]).value.id;
+    inner.origin = node.origin;
+    inner.tracking = node.tracked;
+    const bool is_input = node.op == Op::Input;
+    const bool is_stacked = is_input ? inputs < body.carried || operands[inputs].is_stacked
+                                     : std::ranges::any_of(own, &BatchOperand::is_stacked);
+    inputs += is_input ? 1 : 0;
+    if (is_input && is_stacked) {
+      node.shape = node.shape.inserted(0, size);
+      node.attrs = attr::Strides{dense_strides(node.shape)};
+    }
+    const Value value = is_stacked && !is_input ? batch(inner, node, own, size) : inner.append(std::move(node));
+    made.push_back({.value = value, .is_stacked = is_stacked});
+  }
+
+  inner.tracking = true;
+  std::vector<Id> outputs;
+  for (std::size_t i = 0; i < body.carried; ++i) outputs.push_back(stacked(made[body.program.outputs[i]], size).id);
+  for (Id id = 0; id < body.program.size(); ++id) outputs.push_back(stacked(made[id], size).id);
+  inner.program.outputs = std::move(outputs);
+  return make_body(std::move(inner.program), body.carried, body.scanned);
+}
+
+Value batch_scan(Builder& builder, const Node& node, std::span<const BatchOperand> operands, std::int64_t size) {
+  std::vector<Value> given;
+  for (const BatchOperand& operand : operands) {
+    const Feed feed = node.body->feed(given.size());
+    Value value = feed == Feed::Carried ? stacked(operand, size) : operand.value;
+    if (feed == Feed::Scanned && operand.is_stacked) {
+      const Shape rows{value.shape()[1], size * value.shape()[2]};
+      value = reshape(permute(value, {1, 0, 2}), rows);
+    }
+    given.push_back(value);
+  }
+  return scan(builder, batch_body(*node.body, operands, size), given, node.attrs.as<attr::Scan>());
+}
+
+Value batch_stack(const Node& node, Value scan, std::int64_t size) {
+  const Value stack = stack_of(scan, scan.node().body->further_outputs()[number_of(node)]);
+  return permute(by_turn(stack, {size, node.shape[1]}), {1, 0, 2});
+}
+
 }  // namespace
 
 Value stacked(const BatchOperand& operand, std::int64_t size) {
@@ -102,6 +155,9 @@ Value batch(Builder& builder, const Node& node, std::span<const BatchOperand> op
     case Op::Argsort:
     case Op::Check: return same_op();
     case Op::Matmul: return batch_matmul(node, operands[0], operands[1], size);
+    case Op::Scan: return batch_scan(builder, node, operands, size);
+    case Op::ScanCarry: return final_carry(operands[0].value, number_of(node));
+    case Op::ScanStack: return batch_stack(node, operands[0].value, size);
     default: return {};  // Other sources are the same for all examples; and what ranks exchange has a fixed shape.
   }
 }

@@ -168,6 +168,9 @@ Value derivative(Value result, std::size_t operand, Value grad) {
     case Op::Argsort:
     case Op::Check:
     case Op::Await:
+    case Op::Scan:
+    case Op::ScanCarry:
+    case Op::ScanStack:
     case Op::Backward:
     case Op::Gradient:
     case Op::AttentionGradient:

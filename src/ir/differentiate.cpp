@@ -6,6 +6,7 @@
 
 #include "ir/buffer_gradient.h"
 #include "ir/derivatives.h"
+#include "ir/scan_derivative.h"
 
 namespace warmfuse::ir {
 namespace {
@@ -89,6 +90,20 @@ class Gradients {
     }
   }
 
+  /// Hands the gradient of one of a scan's values on to the scan.
+  void add(Id scan, ScanSeed seed) { scan_seeds_[scan].push_back(seed); }
+
+  /// Passes what a scan has been handed on to the operands that are `wanted`.
+  void pass_through(Value scan, FunctionRef<bool(Id)> wanted) {
+    const auto seeds = scan_seeds_.extract(scan.id);
+    if (!seeds) return;
+    const IdList operands = scan.node().inputs;
+    const std::vector<Value> grads = scans_(scan, seeds.mapped(), wanted);
+    for (std::size_t i = 0; i < grads.size(); ++i) {
+      if (grads[i]) add(operands[i], grads[i]);
+    }
+  }
+
   /// Call once every user of `value` has contributed.
   Value total(Value value) {
     if (auto entry = parts_.extract(value.id)) sums_[value.id] = add_parts(value, sums_[value.id], entry.mapped());
@@ -104,6 +119,8 @@ class Gradients {
   PerNode<Value> sums_;
   std::unordered_map<Id, std::vector<Piece>> pieces_;
   std::unordered_map<Id, std::vector<BufferPart>> parts_;
+  std::unordered_map<Id, std::vector<ScanSeed>> scan_seeds_;
+  ScanDerivatives scans_;
 };
 
 }  // namespace
@@ -136,9 +153,15 @@ PerNode<bool> used_up(const Program& program, const PerNode<bool>& reached, std:
 PerNode<bool> reached_by_gradient(const Program& program, std::span<const Id> roots) {
   PerNode<bool> reached(program.size());
   for (const Id root : roots) reached[root] = program[root].tracked;
+  std::unordered_map<Id, std::vector<Taken>> seeded;
   for (Id id = program.size() - 1; id >= 0; --id) {
     if (!reached[id]) continue;
-    for (const Id input : program[id].inputs) reached[input] = program[input].tracked;
+    const Node& node = program[id];
+    if (has(node.op, OfScan)) seeded[node.inputs[0]].push_back(Taken::by(node));
+    const std::vector<bool> passes = node.body ? inputs_reached(*node.body, seeded[id]) : std::vector<bool>();
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+      if (!node.body || passes[i]) reached[node.inputs[i]] = program[node.inputs[i]].tracked;
+    }
   }
   return reached;
 }
@@ -164,13 +187,17 @@ std::vector<Value> differentiate(Builder& builder, std::span<const Seed> seeds, 
       if (leads[node.inputs[0]] && !closed[node.inputs[0]]) gradients.pass_on(builder[id]);
       continue;
     }
+    const auto is_wanted = [&](Id input) { return leads[input] && !closed[input]; };
+    if (node.op == Op::Scan) gradients.pass_through(builder[id], is_wanted);
     const Value grad = gradients.total(builder[id]);
     if (!grad) continue;
     // The last operand first: a bias's sum then follows at once on its gradient, and can share that kernel.
     for (std::size_t operand = node.inputs.size(); operand-- > 0;) {
       const Id input = node.inputs[operand];
-      if (!leads[input] || closed[input]) continue;
-      if (node.op == Op::Slice) {
+      if (!is_wanted(input)) continue;
+      if (has(node.op, OfScan)) {
+        gradients.add(input, ScanSeed{.result = id, .grad = grad});
+      } else if (node.op == Op::Slice) {
         gradients.add(input, piece_of(node.attrs.as<attr::Slice>(), grad));
       } else {
         gradients.add(input, derivative(builder[id], operand, grad));

@@ -39,6 +39,7 @@ std::vector<Value> splice(Builder& builder, const Program& program, std::span<co
     for (const Id operand : node.inputs) operands.push_back(place[operand]);
     place[id] = node.op == Op::Input ? (input++)->id
                                      : builder.add(node.op, node.dtype, node.shape, std::move(operands), node.attrs).id;
+    if (node.body) builder.program.nodes.back().body = node.body;
   }
   std::vector<Value> outputs;
   outputs.reserve(program.outputs.size());

@@ -93,6 +93,11 @@ enum class Op : std::uint8_t {
   /// (exchange, its operand). Once a pass has added these, an exchange only starts, and this is its result.
   Await,
 
+  // Sub-programs; see scan.h.
+  Scan,       ///< Runs the node's body for a number of turns. Its own value, a 0-d f32, means nothing.
+  ScanCarry,  ///< (Scan). What the last turn leaves for one of the carried inputs.
+  ScanStack,  ///< (Scan). The values of one node of the body, with a row for each turn.
+
   // Markers, which the first pass replaces with derivatives.
   Backward,  ///< Inputs: n outputs, their n seeds, then the values to differentiate by.
   Gradient,  ///< (Backward marker). The gradient by one of its values.
@@ -142,6 +147,10 @@ enum Trait : std::uint32_t {
   DerivativeFromResult = 1 << 15,
   /// An exchange between two ranks only.
   PointToPoint = 1 << 16,
+  /// It stands for a value that its operand's instruction writes.
+  FurtherResult = 1 << 17,
+  /// Such a value of a Scan.
+  OfScan = 1 << 18,
 };
 
 /// One row of the op table.
@@ -231,11 +240,14 @@ inline constexpr auto rows = std::to_array<OpInfo>({
     {Op::Send,       "send",        Other,       -1,   Any,      0,   exchange | PointToPoint, Tag::Ranks},
     {Op::Receive,    "recv",        Other,       -1,   Any,      0,   exchange | PointToPoint, Tag::Ranks},
     {Op::Await,      "await",       Other,       2,    Any,      0,   HasEffects},
+    {Op::Scan,       "scan",        Other,       -1,   Any,      0,   Differentiable, Tag::Scan},
+    {Op::ScanCarry,  "scan_carry",  Other,       1,    Any,      0,   linear | FurtherResult | OfScan, Tag::Number},
+    {Op::ScanStack,  "scan_stack",  Other,       1,    Any,      0,   linear | FurtherResult | OfScan, Tag::Number},
     {Op::Backward,   "backward",    Other,       -1,   Any,      0,   0, Tag::Backward},
     {Op::Gradient,   "gradient",    Other,       1,    Any,      0,   0, Tag::Number},
     {Op::Attention,  "attention",   Other,       -1,   Floating, 0,   Differentiable | IsRegion, Tag::Attention},
     {Op::AttentionGradient, "attention_gradient", Other, -1, Floating, 0, IsRegion, Tag::Attention},
-    {Op::Result,     "result",      Other,       1,    Wide,     0,   0, Tag::Number},
+    {Op::Result,     "result",      Other,       1,    Wide,     0,   FurtherResult, Tag::Number},
 });
 // clang-format on
 

@@ -9,6 +9,7 @@
 
 #include "ir/check.h"
 #include "ir/random.h"
+#include "ir/scan.h"
 #include "support/error.h"
 
 namespace warmfuse::ir {
@@ -302,19 +303,58 @@ Elements evaluate_node(const Node& node, std::span<const Array> in, std::span<co
   }
 }
 
-}  // namespace
+using InputOf = FunctionRef<Elements(const Node& node, std::size_t position)>;
+PerNode<Elements> evaluate_program(const Program& program, InputOf input_of, std::span<const Bits> scalars);
 
-PerNode<Elements> evaluate(const Program& program, std::span<const void* const> inputs, std::span<const Bits> scalars) {
+/// Takes the turns one after another, and sets the values of the scan's results.
+void run_scan(const Program& program, const ScanUse& use, PerNode<Elements>& values) {
+  const Node& scan = program[use.scan];
+  const Body& body = *scan.body;
+  const auto [turns, reverse] = scan.attrs.as<attr::Scan>();
+  std::vector<Elements> carries;
+  for (std::size_t i = 0; i < body.carried; ++i) carries.push_back(values[scan.inputs[i]]);
+  for (const Id result : use.results) values[result].resize(count_of(program[result]));
+
+  for (std::int64_t turn = 0; turn < turns; ++turn) {
+    const std::int64_t row = reverse ? turns - 1 - turn : turn;
+    const auto input_of = [&](const Node& input, std::size_t i) {
+      if (body.feed(i) != Feed::Scanned) return i < body.carried ? carries[i] : values[scan.inputs[i]];
+      const auto first = values[scan.inputs[i]].begin() + row * input.shape.numel();
+      return Elements(first, first + input.shape.numel());
+    };
+    const PerNode<Elements> inner = evaluate_program(body.program, input_of, {});
+    for (std::size_t i = 0; i < body.carried; ++i) carries[i] = inner[body.program.outputs[i]];
+    for (const Id result : use.results) {
+      const Node& node = program[result];
+      if (node.op == Op::ScanCarry) values[result] = carries[number_of(node)];
+      if (node.op == Op::ScanStack)
+        std::ranges::copy(inner[number_of(node)], values[result].begin() + row * node.shape[1]);
+    }
+  }
+  values[use.scan] = {0};
+}
+
+PerNode<Elements> evaluate_program(const Program& program, InputOf input_of, std::span<const Bits> scalars) {
   PerNode<Elements> values(program.size());
   std::size_t next_input = 0;
+  const std::vector<ScanUse> scans = scans_of(program);
+  auto next_scan = scans.begin();
   for (Id id = 0; id < program.size(); ++id) {
     const Node& node = program[id];
+    if (node.op == Op::Scan) run_scan(program, *next_scan++, values);
+    if (node.op == Op::Scan || has(node.op, OfScan)) continue;
     std::vector<Array> operands;
     operands.reserve(node.inputs.size());
     for (const Id operand : node.inputs) operands.push_back({.node = program[operand], .elements = values[operand]});
-    values[id] = node.op == Op::Input ? input(node, inputs[next_input++]) : evaluate_node(node, operands, scalars);
+    values[id] = node.op == Op::Input ? input_of(node, next_input++) : evaluate_node(node, operands, scalars);
   }
   return values;
+}
+
+}  // namespace
+
+PerNode<Elements> evaluate(const Program& program, std::span<const void* const> inputs, std::span<const Bits> scalars) {
+  return evaluate_program(program, [&](const Node& node, std::size_t i) { return input(node, inputs[i]); }, scalars);
 }
 
 }  // namespace warmfuse::ir

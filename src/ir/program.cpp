@@ -4,6 +4,7 @@
 
 #include <cstring>
 
+#include "ir/scan.h"
 #include "support/element.h"
 #include "support/error.h"
 
@@ -22,6 +23,8 @@ std::uint64_t* append_to(std::uint64_t* words, const Shape& list) {
   std::memcpy(words, list.begin(), max_rank * sizeof(std::int64_t));
   return words + list.size();
 }
+
+std::string short_name(const Body& body) { return to_string(body.id).substr(0, 8); }
 
 }  // namespace
 
@@ -69,6 +72,7 @@ void hash_into(cache::Hasher& hasher, const Program& program) {
     *next++ = node.inputs.size();
     for (const Id input : node.inputs) *next++ = static_cast<std::uint64_t>(input);
     hasher.keep(static_cast<std::size_t>(next - first));
+    if (node.body) hasher.add(node.body->id);
   }
   hasher.add_all(program.outputs).add(program.updates.size());
   for (const Update& update : program.updates) hasher.add(update.target).add(update.value);
@@ -92,6 +96,7 @@ std::string to_string(const Program& program, Id id) {
   } else if (node.attrs.size() > 0) {
     text += fmt::format(" {}", to_string(node.attrs));
   }
+  if (node.body) text += fmt::format(" of body {}", short_name(*node.body));
   if (node.origin.role != Role::Forward) text += node.origin.role == Role::Backward ? " backward" : " optimizer";
   if (node.origin.module != 0) text += fmt::format(" in {}", text_of(node.origin.module));
   return text;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -28,6 +29,8 @@ struct Origin {
   Label module = 0;  ///< For messages only: not part of the program id.
 };
 
+struct Body;
+
 struct Node {
   Op op = Op::Constant;
   DType dtype = DType::Float32;
@@ -39,6 +42,8 @@ struct Node {
   /// Whether it may run in a matmul's epilogue.
   bool epilogue = false;
   Origin origin = {};
+  /// Of a Scan.
+  std::shared_ptr<const Body> body = {};
 };
 
 /// An in-place write: after the run, the memory of the dense Input node `target` holds `value`.
@@ -80,6 +85,8 @@ class PerNode {
 
 /// Whether `node` is the constant `value`. It compares bits, so 0.0 is not -0.0.
 bool is_constant(const Node& node, Scalar value);
+/// Which of its operand's values a node stands for.
+inline Id number_of(const Node& node) { return static_cast<Id>(node.attrs.as<attr::Number>().number); }
 /// The Input nodes, in order.
 std::vector<Id> inputs_of(const Program& program);
 /// The nodes that `roots` are computed from, and `roots`.

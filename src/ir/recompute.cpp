@@ -79,6 +79,8 @@ PerNode<bool> choose_recomputed(const Program& program) {
   for (Id id = 0; id < program.size(); ++id) {
     const Node& node = program[id];
     chains[id] = {.source = id};
+    // A scan is no value that could be saved. The backward reads its results, or else has to run it again.
+    recomputed[id] = node.op == Op::Scan && node.origin.role == Role::Forward;
     if (node.origin.role != Role::Forward || node.op == Op::Input || node.origin.saving == Saving::Keep) continue;
     // Saving a slice of a Put spares writing out each state of a buffer.
     if (fleeting[id] || (node.op == Op::Slice && is_put[node.inputs[0]])) continue;

@@ -4,6 +4,7 @@
 
 #include "ir/attention.h"
 #include "ir/layout.h"
+#include "ir/scan.h"
 #include "support/error.h"
 
 namespace warmfuse::ir {
@@ -22,12 +23,22 @@ Shape joined_shape(const Program& program, const IdList& parts, std::int64_t axi
 
 Shape with_heads_inside(const Shape& shape) { return permuted(shape, heads_inside(shape.size())); }
 
+ValueType scan_result_type(const Node& scan, Op op, std::int64_t number) {
+  const Body& body = *scan.body;
+  const Node& value = body.program[op == Op::ScanCarry ? body.inputs[number] : static_cast<Id>(number)];
+  if (op == Op::ScanCarry) return {value.dtype, value.shape};
+  return {value.dtype, {scan.attrs.as<attr::Scan>().length, value.shape.numel()}};
+}
+
 }  // namespace
 
 ValueType result_type(const Program& program, Op op, const IdList& inputs, const Attributes& attrs,
                       const ValueType& stated) {
   if (kind(op) == OpKind::Source)
     return {op == Op::Iota ? DType::Int64 : op == Op::Random ? DType::Float32 : stated.dtype, stated.shape};
+
+  if (op == Op::Scan) return {};
+  if (has(op, OfScan)) return scan_result_type(program[inputs[0]], op, attrs.as<attr::Number>().number);
 
   const DType dtype = program[inputs[0]].dtype;
   const Shape& shape = program[inputs[0]].shape;

@@ -4,6 +4,7 @@
 #include "ir/attention.h"
 #include "ir/layout.h"
 #include "ir/program.h"
+#include "ir/scan.h"
 #include "ir/shape_rule.h"
 #include "support/error.h"
 
@@ -29,7 +30,8 @@ class NodeVerifier {
 
   void run() const {
     const OpInfo& op = info(node_.op);
-    require(op.arity < 0 ? !node_.inputs.empty() : std::ssize(node_.inputs) == op.arity, "wrong operand count");
+    require(op.arity < 0 ? !node_.inputs.empty() || node_.op == Op::Scan : std::ssize(node_.inputs) == op.arity,
+            "wrong operand count");
     for (const Id input : node_.inputs) require(input >= 0 && input < id_, "an operand is not an earlier node");
     require(std::ranges::all_of(node_.shape, [](std::int64_t size) { return size >= 0; }), "negative size");
     require(!node_.tracked || is_floating(node_.dtype), "only reals have gradients");
@@ -137,6 +139,28 @@ class NodeVerifier {
     for (const Id side : sides_of(node_)) require(program_[side].shape == scores, "shapes do not match");
   }
 
+  void scan() const {
+    require(node_.body && node_.body->inputs.size() == node_.inputs.size(), "wrong operand count");
+    const Body& body = *node_.body;
+    const std::int64_t turns = node_.attrs.as<attr::Scan>().length;
+    require(turns > 0, "there is no turn");
+    for (std::size_t i = 0; i < body.inputs.size(); ++i) {
+      const Node& input = body.program[body.inputs[i]];
+      require_type(in(i), input.dtype, body.feed(i) == Feed::Scanned ? Shape{turns, input.shape.numel()} : input.shape);
+      if (body.feed(i) == Feed::Carried) require_type(body.program[body.program.outputs[i]], input.dtype, input.shape);
+    }
+    for (const Node& inner : body.program.nodes)
+      require(!has(inner.op, HasEffects) && !has(inner.op, ReadsSlot), "the body has an op that it may not");
+    verify(body.program);
+  }
+
+  void scan_result() const {
+    require(in(0).op == Op::Scan, "not a scan's result");
+    const Body& body = *in(0).body;
+    const Id count = node_.op == Op::ScanCarry ? static_cast<Id>(body.carried) : body.program.size();
+    require(number_of(node_) >= 0 && number_of(node_) < count, "no such result");
+  }
+
   void other() const {
     if (node_.op == Op::Concat) {
       const std::int64_t axis = along_axis<attr::Axis>().axis;
@@ -159,6 +183,10 @@ class NodeVerifier {
       along_axis<attr::Sort>();
     } else if (node_.op == Op::Check) {
       require(in(0).dtype == DType::Int64, "the operand is not i64");
+    } else if (node_.op == Op::Scan) {
+      scan();
+    } else if (has(node_.op, OfScan)) {
+      scan_result();
     } else if (node_.op == Op::Gradient) {
       require(in(0).op == Op::Backward, "not a marker's gradient");
     } else if (is_exchange(node_.op)) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <unordered_map>
 #include <vector>
 
 #include "jit/backend.h"
@@ -10,6 +11,9 @@
 #include "passes/pipeline.h"
 
 namespace warmfuse::exec {
+
+/// An estimate, for the cache's bound: an instruction with a handful of operands.
+inline constexpr std::int64_t instruction_bytes = 1024;
 
 /// What a core is made of, and what making it took.
 struct CoreReport {
@@ -35,6 +39,8 @@ struct Building {
   const Backend& backend;
   passes::PassMask disabled;
   KernelBatch& kernels;
+  /// The bodies of scans, so that equal ones are built once.
+  mutable std::unordered_map<cache::Key, std::shared_ptr<const Built>, cache::KeyHash> turns = {};
 };
 
 /// What a back end makes instructions of.

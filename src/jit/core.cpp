@@ -9,8 +9,6 @@ Core::Core(ir::Program program, passes::PassMask disabled, Device device) : cont
   KernelBatch kernels;
   built_ = build({.backend = backend_of(device), .disabled = disabled, .kernels = kernels}, std::move(program));
   const KernelBatch::Outcome outcome = kernels.load();
-  // An estimate, for the cache's bound: an instruction with a handful of operands.
-  constexpr std::int64_t instruction_bytes = 1024;
   CoreReport& report = built_.report;
   report.bytes += outcome.code_bytes + (report.instructions + 1) * instruction_bytes;
   report.kernels_compiled = outcome.compiled;

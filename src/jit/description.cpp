@@ -8,6 +8,7 @@
 #include <ranges>
 
 #include "ir/attention.h"
+#include "ir/scan.h"
 #include "support/error.h"
 
 namespace warmfuse::exec {
@@ -41,13 +42,18 @@ std::int64_t attention_flops(const ir::Program& program, const Node& node) {
   return 2 * heads * pairs * depth;
 }
 
-std::int64_t flops_of(const ir::Program& program, const codegen::Placement& placement, Id id) {
+std::int64_t flops_of(const ir::Program& program, Id id) {
   const Node& node = program[id];
+  if (node.op == Op::Scan) {
+    std::int64_t turn = 0;
+    for (Id inner = 0; inner < node.body->program.size(); ++inner) turn += flops_of(node.body->program, inner);
+    return turn * node.attrs.as<ir::attr::Scan>().length;
+  }
   if (node.op == Op::Matmul) return 2 * node.shape.numel() * from_end(program[node.inputs[0]].shape, 1);
   if (node.op == Op::Attention || node.op == Op::AttentionGradient) return attention_flops(program, node);
   const bool computes = kind(node.op) == ir::OpKind::Reduction || node.op == Op::ScatterAdd || node.op == Op::Cumsum ||
                         (kind(node.op) == ir::OpKind::Elementwise && node.op != Op::Copy && node.op != Op::Cast);
-  return computes && is_floating(node.dtype) ? placement.domain(id).numel() : 0;
+  return computes && is_floating(node.dtype) ? program[node.inputs.back()].shape.numel() : 0;
 }
 
 /// How many different elements a value has: a broadcast repeats them.
@@ -117,7 +123,7 @@ Description::Description(const ir::Program& program, const codegen::Schedule& sc
   facts_.ops.reserve(group.nodes.size());
   for (const Id id : group.nodes) {
     facts_.ops.push_back(program[id].op);
-    facts_.flops += flops_of(program, schedule.placement, id);
+    facts_.flops += flops_of(program, id);
     // A forward value that is computed again serves the backward.
     facts_.role = std::max(facts_.role, program[id].origin.role);
   }
@@ -128,8 +134,8 @@ Description::Description(const ir::Program& program, const codegen::Schedule& sc
     facts_.types.insert(facts_.types.end(), shape.begin(), shape.end());
   };
   facts_.types.reserve(8);
-  if (node.op == Op::Matmul || is_region(node.op)) {
-    for (const Id input : std::span(node.inputs).first(2)) add_type(program[input].dtype, program[input].shape);
+  if (node.op == Op::Matmul || is_region(node.op) || node.op == Op::Scan) {
+    for (const Id input : node.inputs | std::views::take(2)) add_type(program[input].dtype, program[input].shape);
   } else {
     add_type(node.dtype, schedule.placement.domain(main));
   }

@@ -39,8 +39,8 @@ class Executable {
   /// A whole run: fills the entries of `frame` that come before the inputs, and then executes or replays.
   virtual RunNumber run(std::span<Address> frame, std::span<const Bits> scalars, const RunContext& context) const = 0;
 
-  /// Only runs or queues the instructions, so an instruction of a run that is under way may call it. `frame` is
-  /// complete: it has that run's scalar table, and the start of a workspace of the size that the report gives.
+  /// Only runs or queues the instructions, untraced, so an instruction of a run that is under way may call it. `frame`
+  /// is complete: it has that run's scalar table, and the start of a workspace of the size that the report gives.
   virtual void execute(Frame frame, const RunContext& context) const = 0;
 };
 

@@ -41,7 +41,7 @@ class Cutter {
     const Node& node = program_[id];
     bases_[id] = kind(node.op) == OpKind::View ? bases_[node.inputs[0]] : id;
     if (kind(node.op) == OpKind::View || kind(node.op) == OpKind::Source) return;
-    if (node.op == Op::Result || node.op == Op::Await) {
+    if (has(node.op, FurtherResult) || node.op == Op::Await) {
       job_of_[id] = job_of_[node.inputs[0]];
       return;
     }

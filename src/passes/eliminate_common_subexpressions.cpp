@@ -2,6 +2,7 @@
 #include <unordered_map>
 
 #include "ir/rewriter.h"
+#include "ir/scan.h"
 #include "passes/passes.h"
 
 namespace warmfuse::passes {
@@ -20,6 +21,7 @@ Program eliminate_common_subexpressions(Program program) {
     hasher.clear();
     hasher.add(node.op).add(node.dtype).add(node.origin.chunk);
     node.attrs.hash_into(hasher);
+    if (node.body) hasher.add(node.body->id);
     Value& first = seen[hasher.add_all(node.shape).add_all(node.inputs).finish()];
     if (!first) first = builder.append(std::move(node));
     return first;

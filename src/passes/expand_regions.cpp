@@ -2,13 +2,15 @@
 
 #include "ir/attention.h"
 #include "ir/rewriter.h"
+#include "ir/scan.h"
 #include "passes/passes.h"
 
 namespace warmfuse::passes {
 
 using namespace ir;
 
-Program expand_regions(const Program& program) {
+Program expand_regions(const Program& whole) {
+  const Program program = change_bodies(whole, [](const Program& body) { return expand_regions(body); });
   Rewriter rewriter(program);
   std::unordered_map<Id, std::vector<Value>> results;
   rewriter.visit([&](Id id, Node&& node) {

@@ -251,7 +251,7 @@ class Fuser {
       for (const Id reader : readers[id]) {
         if (--waiting[reader] == 0) ready.push(reader);
       }
-      const bool written_by_others = program_[id].op == Op::Concat || program_[id].op == Op::Result;
+      const bool written_by_others = program_[id].op == Op::Concat || has(program_[id].op, FurtherResult);
       if (written_by_others || candidates_[id].group.numel == 0) continue;
       groups.push_back(std::move(candidates_[id].group));
       std::ranges::sort(groups.back().nodes);

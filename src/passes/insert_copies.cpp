@@ -4,6 +4,7 @@
 #include "ir/attention.h"
 #include "ir/layout.h"
 #include "ir/rewriter.h"
+#include "ir/scan.h"
 #include "passes/passes.h"
 
 namespace warmfuse::passes {
@@ -73,12 +74,25 @@ class CopyInserter {
     return operand < placed_operands(node).size();
   }
 
+  /// A body is built for the strides of what its turns share, and reads a number in the scalar table.
+  bool can_feed(Id id, Feed feed) const {
+    const Shape& shape = out_[id].shape;
+    if (shape.numel() == 0) return true;
+    switch (feed) {
+      case Feed::Carried: return in_memory(id) && dense(id);
+      case Feed::Scanned: return in_memory(id) && (shape[1] == 1 || layouts_[id].strides[1] == 1);
+      case Feed::Shared: break;
+    }
+    return in_memory(id) || out_[layouts_[id].base].op == Op::Scalar;
+  }
+
   bool readable(const Node& node, std::size_t operand) const {
     const Id id = node.inputs[operand];
     const Shape& shape = out_[id].shape;
     const Shape& strides = layouts_[id].strides;
     if (node.op == Op::Reshape) return restride(shape, strides, node.shape).has_value();
     if (node.op == Op::Gather) return operand == 1 || in_memory(id);
+    if (node.op == Op::Scan) return can_feed(id, node.body->feed(operand));
     if (has(node.op, Serial)) return in_memory(id) && dense(id);
     if (is_exchange(node.op)) return operand > 0 || node.op == Op::Receive || (in_memory(id) && dense(id));
     const auto unit = [&](int axis) { return shape[axis] == 1 || strides[axis] == 1; };

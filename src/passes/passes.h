@@ -17,7 +17,11 @@ ir::Program fuse_attention(ir::Program program);
 ir::Program fuse_feedforward(ir::Program program);
 
 /// Replaces each region with its composition, for the oracle, or for a device that cannot run it.
-ir::Program expand_regions(const ir::Program& program);
+ir::Program expand_regions(const ir::Program& whole);
+
+/// Has each scan that a gradient may pass stack the values that its derivative reads, so that those can be saved like
+/// any others. Runs before any differentiation, once the bodies are as they will stay.
+ir::Program save_turns(ir::Program program);
 
 /// Replaces the markers that `backward()` and `grad()` recorded with derivatives.
 ir::Program expand_gradients(ir::Program program);
@@ -41,6 +45,9 @@ ir::Program eliminate_common_subexpressions(ir::Program program);
 
 /// Drops what no output, update, check or collective needs.
 ir::Program eliminate_dead_code(ir::Program program);
+
+/// Drops the operands, carries and results of each scan that nothing needs, and leaves no result twice.
+ir::Program prune_scans(ir::Program program);
 
 /// Gives the backward its own copies of cheap forward values, so that they need no memory in between.
 /// Runs after eliminate_common_subexpressions, which would merge them again, and after insert_copies, so that

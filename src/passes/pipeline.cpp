@@ -8,6 +8,7 @@
 
 #include "ir/dump.h"
 #include "ir/rewriter.h"
+#include "ir/scan.h"
 #include "passes/passes.h"
 #include "passes/report.h"
 #include "support/error.h"
@@ -27,6 +28,7 @@ struct Pass {
 constexpr auto preparation = std::to_array<Pass>({
     {"fuse_attention", fuse_attention},
     {"fuse_feedforward", fuse_feedforward},
+    {"save_turns", save_turns},
     {"expand_gradients", expand_gradients},
 });
 
@@ -37,6 +39,7 @@ constexpr auto pipeline = std::to_array<Pass>({
     {"fold", fold},
     {"eliminate_common_subexpressions", eliminate_common_subexpressions},
     {"eliminate_dead_code", eliminate_dead_code},
+    {"prune_scans", prune_scans},
     {"insert_copies", insert_copies},
     {"rematerialise", rematerialise},
     {"eliminate_dead_code", eliminate_dead_code},
@@ -112,7 +115,10 @@ PassMask disabled_passes(std::span<const std::string> names) {
   return mask;
 }
 
-ir::Program prepare(ir::Program program, PassMask disabled) { return run(preparation, std::move(program), disabled); }
+ir::Program prepare(ir::Program program, PassMask disabled) {
+  program = change_bodies(std::move(program), [&](ir::Program body) { return prepare(std::move(body), disabled); });
+  return run(preparation, std::move(program), disabled);
+}
 
 ir::Program optimise(ir::Program program, PassMask disabled) {
   const std::size_t count = program.optimised ? 0 : pipeline.size();

@@ -10,7 +10,7 @@ Program remove_trivial_shapes(Program program) {
   Builder& builder = rewriter.builder();
   const auto is_empty = [&](Id id) { return builder.program[id].shape.numel() == 0; };
   rewriter.visit([&](Id, Node&& node) {
-    if (node.op == Op::Input) return builder.append(std::move(node));
+    if (node.op == Op::Input || node.op == Op::Scan) return builder.append(std::move(node));
     if (node.shape.numel() == 0) return builder.constant(0, node.dtype, node.shape);
     if (has(node.op, KeepsValue)) return builder[node.inputs[0]];
     if (node.op == Op::Concat) {

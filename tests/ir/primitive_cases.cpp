@@ -4,6 +4,8 @@
 #include <array>
 
 #include "ir/collective.h"
+#include "ir/layout.h"
+#include "ir/scan.h"
 #include "runtime/record/record.h"
 
 namespace warmfuse::test {
@@ -120,6 +122,32 @@ void add_matmuls(Cases& cases) {
                    }});
 }
 
+/// A scan down the rows of `x` that keeps the largest of each column, from the last row of `start` on.
+Value running_maximum(Value x, Value start, bool reverse) {
+  if (x.shape()[0] == 0) x = start = x.builder->constant(1, x.dtype(), x.shape().with(0, 1));  // A scan needs a turn.
+  const Shape row{1, x.shape()[1]};
+  ir::Builder body;
+  body.tracking = true;
+  const Value largest = body.input(x.dtype(), row, ir::dense_strides(row));
+  const Value next = body.input(x.dtype(), row, ir::dense_strides(row));
+  for (ir::Node& input : body.program.nodes) input.tracked = is_floating(x.dtype());
+  body.program.outputs = {select(ir::apply(Op::Less, {largest, next}), next, largest).id};
+  const std::array operands{slice(start, 0, start.shape()[0] - 1, 1), x};
+  return ir::scan(*x.builder, make_body(std::move(body.program), 1, 1), operands,
+                  {.length = x.shape()[0], .reverse = reverse});
+}
+
+void add_scans(Cases& cases) {
+  cases.push_back({"scan_in_reverse", Op::Scan, 2, [](Operands x) {
+                     const Value scan = running_maximum(x[0], x[1], true);
+                     return stack_of(scan, scan.node().body->program.outputs[0]);
+                   }});
+  cases.push_back(
+      {"scan_carry", Op::ScanCarry, 2, [](Operands x) { return final_carry(running_maximum(x[0], x[1], false), 0); }});
+  cases.push_back(
+      {"scan_stack", Op::ScanStack, 2, [](Operands x) { return stack_of(running_maximum(x[0], x[1], false), 0); }});
+}
+
 Cases make_cases() {
   Cases cases;
   add_sources(cases);
@@ -129,6 +157,7 @@ Cases make_cases() {
   add_ops_along(0, cases);
   add_ops_along(1, cases);
   add_matmuls(cases);
+  add_scans(cases);
   cases.push_back({"replicate", Op::Replicate, 1, [](Operands x) { return ir::collective(Op::Replicate, x[0], {}); }});
   cases.push_back({"table_rows", Op::TableRows, 1, [](Operands x) {
                      const ir::Id unused = ir::constant_like(x[0], 0).id;

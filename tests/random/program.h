@@ -33,7 +33,11 @@ struct RandomProgram {
     bool rounds = false;
   };
 
+  /// Where the ops run. The plain forms are what the others stand for, and have no sub-program.
+  enum class Nesting : std::uint8_t { None, Call, PlainLoop, Scan };
+
   std::uint64_t seed = 0;
+  Nesting nesting = Nesting::None;
   /// Whether results must have the oracle's bits. If not, all reals have `dtype`.
   bool exact = false;
   DType dtype = DType::Float32;
@@ -49,9 +53,12 @@ struct RandomProgram {
   /// The inputs among those, on the default device. With `precise`, reals are float64.
   Tensors make_inputs(bool precise = false) const;
   Tensors forward(const Tensors& inputs) const;
+  /// The same program without a sub-program.
+  RandomProgram flattened() const;
   /// Differentiates and updates. Returns `results`, the gradients, and views of the parameters from before the update.
   Tensors finish(const Tensors& inputs, Tensors results) const;
   bool reads_values() const;
+  bool draws_numbers() const;
   std::string to_string() const;
 };
 

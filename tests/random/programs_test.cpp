@@ -59,8 +59,9 @@ Difference exact_difference(const Tensor& actual, const Tensor& expected, bool r
   return std::nullopt;
 }
 
-/// The oracle's results. It runs on the CPU.
-Tensors ask_oracle(const RandomProgram& program, bool precise) {
+/// The oracle's results for the program without sub-programs. It runs on the CPU.
+Tensors ask_oracle(const RandomProgram& nested, bool precise) {
+  const RandomProgram program = nested.flattened();
   const DeviceScope on_cpu(Device::cpu());
   const Call whole = [&](const Tensors& inputs) { return program.finish(inputs, program.forward(inputs)); };
   return by_oracle(run, program, precise, whole);
@@ -152,6 +153,8 @@ std::optional<std::string> find_fault(const RandomProgram& program) {
     ways.emplace_back("with only the forward compiled",
                       [&](const Tensors& inputs) { return program.finish(inputs, jit(forward)(inputs)); });
   }
+  if (program.nesting != RandomProgram::Nesting::None)
+    ways.emplace_back("nested, by the oracle", [&](const Tensors& inputs) { return by_oracle(whole, inputs); });
   if (!program.reads_values()) {
     ways.emplace_back("replayed", [&](const Tensors& inputs) { return replay(program, whole, inputs); });
   }
@@ -211,16 +214,31 @@ RandomProgram shrink(const RandomProgram& program) {
   return faulty == smaller.end() ? program : shrink(*faulty);
 }
 
+void expect_no_fault(const RandomProgram& program) {
+  SCOPED_TRACE(fmt::format("WARMFUSE_TEST_SEED={}", program.seed));
+  const std::optional<std::string> fault = find_fault(program);
+  if (!fault) return;
+  const RandomProgram small = shrink(program);
+  ADD_FAILURE() << find_fault(small).value_or(*fault) << '\n' << small.to_string();
+}
+
 TEST(RandomPrograms, AgreeWithTheOracleEagerAndCompiled) {
   const std::uint64_t first = setting("WARMFUSE_TEST_SEED", 0);
   const std::uint64_t count = setting("WARMFUSE_TEST_PROGRAMS", 100);
+  for (std::uint64_t seed = first; seed < first + count; ++seed) expect_no_fault(generate_program(seed));
+}
+
+TEST(RandomPrograms, AgreeAsTheBodiesOfScansAndSubprograms) {
+  const std::uint64_t first = setting("WARMFUSE_TEST_SEED", 0);
+  const std::uint64_t count = setting("WARMFUSE_TEST_PROGRAMS", 100);
   for (std::uint64_t seed = first; seed < first + count; ++seed) {
-    SCOPED_TRACE(fmt::format("WARMFUSE_TEST_SEED={}", seed));
-    const RandomProgram program = generate_program(seed);
-    const std::optional<std::string> fault = find_fault(program);
-    if (!fault) continue;
-    const RandomProgram small = shrink(program);
-    ADD_FAILURE() << find_fault(small).value_or(*fault) << '\n' << small.to_string();
+    RandomProgram program = generate_program(seed);
+    // The programs with derivatives, and as many of the others. A body cannot read its values.
+    if ((program.exact && seed % 5 != 1) || program.reads_values()) continue;
+    // A scan draws the numbers of all steps at once, and so others than a loop does.
+    const bool is_call = program.draws_numbers() || seed / 5 % 4 == 0;
+    program.nesting = is_call ? RandomProgram::Nesting::Call : RandomProgram::Nesting::Scan;
+    expect_no_fault(program);
   }
 }
 

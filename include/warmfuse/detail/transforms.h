@@ -22,12 +22,20 @@ enum class Randomness : std::uint8_t {
 /// The dimension along which a tensor has its examples; `std::nullopt` if all examples share it.
 using MapDim = std::optional<std::int64_t>;
 
-// The transforms of func.h, on lists of tensors. `op` opens their messages.
+/// The options of `scan`.
+struct ScanOptions {
+  /// Whether it starts with the last step. Each step's result is stacked where its input was.
+  bool reverse = false;
+  /// The number of steps, for a scan that has no tensor to go through.
+  std::optional<std::int64_t> length = std::nullopt;
+};
+
+// The transforms of func.h and scan.h, on lists of tensors. `op` opens their messages.
 namespace detail {
 
 struct Results {
   Tensors outputs = {};
-  /// For a derivative: further results, which are not differentiated.
+  /// For a derivative: further results, which are not differentiated. For a scan: those that are stacked.
   Tensors aux = {};
   /// For `vmap`: one for each output.
   std::vector<MapDim> dims = {};
@@ -60,6 +68,11 @@ Pullback vjp(std::string_view op, const FlatFunction& function, const Tensors& p
 /// For each output in turn, one for each primal. The outputs themselves are left out.
 Derivative jacrev(std::string_view op, const FlatFunction& function, const Tensors& primals);
 Derivative jacfwd(std::string_view op, const FlatFunction& function, const Tensors& primals, Randomness randomness);
+
+/// `body` takes the carry and then one step of each of `xs`. Its outputs are the next carry.
+Results scan(const FlatFunction& body, const Tensors& carry, const Tensors& xs, const ScanOptions& options);
+/// `function` gives its results as `aux`.
+Tensors call_subprogram(const FlatFunction& function, const Tensors& arguments);
 
 /// Records `body`, so that no compiled function in it replays a capture.
 void call_uncaptured(const std::function<void()>& body);

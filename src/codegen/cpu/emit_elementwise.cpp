@@ -145,6 +145,9 @@ Value* unrounded(Emitter& emit, Op op, DType result, DType dtype, const Values& 
     case Op::Gradient:
     case Op::Attention:
     case Op::AttentionGradient:
+    case Op::Scan:
+    case Op::ScanCarry:
+    case Op::ScanStack:
     case Op::Result: break;
   }
   internal_error("{} is not elementwise", ir::info(op).name);

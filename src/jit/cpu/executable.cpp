@@ -10,6 +10,8 @@
 #include "jit/cpu/instructions.h"
 #include "jit/cpu/wave_instruction.h"
 #include "jit/description.h"
+#include "jit/scan_plan.h"
+#include "support/arithmetic.h"
 #include "support/settings.h"
 
 namespace warmfuse::exec::cpu {
@@ -26,6 +28,18 @@ struct CopyInstruction final : Instruction {
   LateCopy copy;
 };
 
+struct ScanInstruction final : Instruction {
+  explicit ScanInstruction(ScanPlan scan) : plan(std::move(scan)) {}
+
+  void run(Frame frame) const override {
+    plan.run(frame, {}, [](Address to, Address from, std::int64_t bytes) {
+      std::memcpy(pointer_to<void>(to), pointer_to<void>(from), static_cast<std::size_t>(bytes));
+    });
+  }
+
+  ScanPlan plan;
+};
+
 struct CpuExecutable final : Executable {
   RunNumber run(std::span<Address> frame, std::span<const Bits> scalars, const RunContext& context) const override {
     frame[zero_slot] = 0;
@@ -34,7 +48,7 @@ struct CpuExecutable final : Executable {
     std::optional<FloatModeScope> mode;
     if (flushes) mode.emplace(FloatMode::current().flushing(true));
     try {
-      execute(frame, context);
+      trace::enabled() ? run_traced(frame) : execute(frame, context);
     } catch (...) {
       finish_exchanges();  // They use the run's memory.
       throw;
@@ -43,11 +57,7 @@ struct CpuExecutable final : Executable {
   }
 
   void execute(Frame frame, const RunContext& /*context*/) const override {
-    if (trace::enabled()) {
-      run_traced(frame);
-    } else {
-      for (const auto& instruction : instructions) instruction->run(frame);
-    }
+    for (const auto& instruction : instructions) instruction->run(frame);
   }
 
   void run_traced(Frame frame) const {
@@ -64,6 +74,15 @@ struct CpuExecutable final : Executable {
   std::int64_t workspace_bytes = 0;
   bool flushes = settings().flush_subnormals;
 };
+
+/// Its scratch memory follows the planned workspace.
+std::unique_ptr<Instruction> scan_instruction(const Planned& planned, ir::Id scan, CoreReport& report) {
+  const std::int64_t start = round_up(planned.plan.workspace_bytes, 64);
+  ScanPlan plan(planned, scan, {workspace_slot, start});
+  plan.add_to(report);
+  report.workspace_bytes = std::max(report.workspace_bytes, start + plan.scratch_bytes());
+  return std::make_unique<ScanInstruction>(std::move(plan));
+}
 
 std::unique_ptr<Instruction> instruction_for(const Context& context, const Task& task) {
   if (is_collective(task.op)) return collective_instruction(context, task.anchor);
@@ -92,6 +111,9 @@ Built lower_tasks(const Planned& planned) {
   const Context context{.program = optimised, .schedule = schedule, .places = plan.places, .kernels = kernels};
   auto executable = std::make_unique<CpuExecutable>();
   executable->descriptions.reserve(tasks.size() + plan.late_copies.size());
+  const std::int64_t launches = std::ranges::count(tasks, false, &Task::joins_previous);
+  CoreReport report{.instructions = launches + std::ssize(plan.late_copies) - std::ssize(plan.idle_tasks),
+                    .workspace_bytes = plan.workspace_bytes};
   auto chain = chains.begin();
   for (int i = 0; i < std::ssize(tasks);) {
     if (std::ranges::binary_search(plan.idle_tasks, i)) {
@@ -101,8 +123,9 @@ Built lower_tasks(const Planned& planned) {
     const bool chained = chain != chains.end() && chain->first == i;
     const std::span<const Task> rest = std::span(tasks).subspan(i);
     const std::span<const Task> own = chained ? rest.first(chain->count) : first_wave(rest);
-    executable->instructions.push_back(chained ? chain_instruction(context, *chain++, own)
-                                               : instruction_for(context, own));
+    executable->instructions.push_back(chained                     ? chain_instruction(context, *chain++, own)
+                                       : own[0].op == ir::Op::Scan ? scan_instruction(planned, own[0].anchor, report)
+                                                                   : instruction_for(context, own));
     Description& description =
         executable->descriptions.emplace_back(optimised, schedule, *own[0].group, kernels.take_latest());
     for (const Task& task : own.subspan(1)) description.append({optimised, schedule, *task.group});
@@ -112,14 +135,12 @@ Built lower_tasks(const Planned& planned) {
     executable->instructions.push_back(std::make_unique<CopyInstruction>(copy));
     executable->descriptions.emplace_back(copy.bytes);
   }
-  executable->workspace_bytes = plan.workspace_bytes;
+  executable->workspace_bytes = report.workspace_bytes;
 
   const std::optional<GuardedEnd> guarded = settings().guard_pages;
-  const std::int64_t launches = std::ranges::count(tasks, false, &Task::joins_previous);
   return {.executable =
               guarded ? with_guard_pages(std::move(executable), optimised, plan, *guarded) : std::move(executable),
-          .report = {.instructions = launches + std::ssize(plan.late_copies) - std::ssize(plan.idle_tasks),
-                     .workspace_bytes = plan.workspace_bytes}};
+          .report = report};
 }
 
 }  // namespace warmfuse::exec::cpu

@@ -55,7 +55,7 @@ std::unique_ptr<Instruction> chain_instruction(const Context& context, const cod
 
 std::unique_ptr<Instruction> attention_instruction(const Context& context, ir::Id region, const codegen::Loop& tile);
 
-/// Scans, sorts and checks are serial along their axis, and run as plain C++.
+/// Running sums, sorts and checks are serial along their axis, and run as plain C++.
 std::unique_ptr<Instruction> host_instruction(const Context& context, ir::Id id);
 
 }  // namespace warmfuse::exec::cpu

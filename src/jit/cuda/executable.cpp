@@ -58,7 +58,7 @@ class CudaExecutable final : public Executable {
     std::optional<Graphs::Replay> replay = graphs_ && !span ? graphs_->find(frame, context, launches_) : std::nullopt;
     const RunNumber number = begin(frame, scalars, context, replay ? std::move(replay->before) : std::vector<Move>());
     if (!replay) {
-      launch_each(frame, context);
+      launch_each(frame, context, trace::enabled());
       return number;
     }
     check(driver().cuGraphLaunch(replay->graph, stream_of(context)), "launching a graph");
@@ -66,17 +66,19 @@ class CudaExecutable final : public Executable {
     return number;
   }
 
-  void execute(Frame given, const RunContext& context) const override {
+  void execute(Frame frame, const RunContext& context) const override { execute(frame, context, false); }
+
+ private:
+  void execute(Frame given, const RunContext& context, bool traced) const {
     std::vector<Address> frame(given.begin(), given.end());
     frame[workspace_slot] += bytes_before_workspace_;
     std::vector<Buffer> temporaries;  // Only under WARMFUSE_CUDA_SYNC, which captures nothing.
     temporaries.reserve(temporary_bytes_.size());
     for (const std::int64_t bytes : temporary_bytes_)
       frame.push_back(address_of(temporaries.emplace_back(bytes, gpu_.device).data()));
-    launch_each(frame, context);
+    launch_each(frame, context, traced);
   }
 
- private:
   static std::vector<Graphs::Slot> slots_of(const ir::Program& program, const MemoryPlan& plan) {
     std::vector<Graphs::Slot> slots(first_input_slot);
     for (const ir::Id id : inputs_of(program)) {
@@ -108,9 +110,9 @@ class CudaExecutable final : public Executable {
     return number;
   }
 
-  void launch_each(Frame frame, const RunContext& context) const {
+  void launch_each(Frame frame, const RunContext& context, bool traced) const {
     std::optional<RunTimer> timer;
-    if (trace::enabled() && context.stream != gpu_.capture_stream()) timer.emplace(gpu_, stream_of(context));
+    if (traced) timer.emplace(gpu_, stream_of(context));
     std::size_t next = 0;
     for (const Stretch& stretch : stretches_) {
       for (; next < stretch.end; ++next) {
@@ -145,7 +147,7 @@ class CudaExecutable final : public Executable {
     const Buffer workspace(workspace_bytes_, gpu_.device);
     frame[workspace_slot] = address_of(workspace.data());
     const RunNumber number = begin(frame, scalars, context, {});
-    execute(frame, context);
+    execute(frame, context, trace::enabled());
     backend_of(gpu_.device).synchronize();
     return number;
   }

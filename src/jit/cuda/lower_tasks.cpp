@@ -12,6 +12,7 @@ using ir::Op;
 void lower_wave(Lowering& lowering, std::span<const Task> wave) {
   const Task& task = wave.front();
   if (is_collective(task.op)) return lower_collective(lowering, task.anchor);
+  if (task.op == Op::Scan) return lower_scan(lowering, task.anchor);
   if (!task.loop) return lower_serial(lowering, task.anchor);
   if (task.op == Op::Matmul) return lower_matmul(lowering, task.anchor, *task.loop);
   if (is_region(task.op)) return lower_attention(lowering, task.anchor);
@@ -50,8 +51,9 @@ std::vector<Stretch> lower_all(Lowering& lowering, std::span<const Task> tasks, 
 Built lower_tasks(Gpu& gpu, const Planned& planned) {
   Lowering lowering(gpu, planned);
   std::vector<Stretch> stretches = lower_all(lowering, planned.work.tasks, planned.plan);
-  const CoreReport report{.instructions = std::ssize(planned.work.tasks) + std::ssize(planned.plan.late_copies),
-                          .workspace_bytes = lowering.workspace_bytes()};
+  CoreReport report = lowering.report;
+  report.instructions = std::ssize(planned.work.tasks) + std::ssize(planned.plan.late_copies);
+  report.workspace_bytes = lowering.workspace_bytes();
   return {.executable = make_executable(lowering, planned.plan, std::move(stretches)), .report = report};
 }
 

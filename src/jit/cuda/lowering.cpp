@@ -15,8 +15,9 @@ int PlacedLoop::add_operand(DType dtype, Place place, const Shape& strides, bool
   return static_cast<int>(bases.size()) - 1;
 }
 
-Lowering::Lowering(Gpu& target, const Planned& planned)
+Lowering::Lowering(Gpu& target, const Planned& work)
     : gpu(target),
+      planned(work),
       program(*planned.work.program),
       schedule(planned.work.schedule),
       kernels(planned.building.kernels),

@@ -23,13 +23,16 @@ struct PlacedLoop {
 /// What is known while a core's launches are made.
 class Lowering {
  public:
-  Lowering(Gpu& target, const Planned& planned);
+  Lowering(Gpu& target, const Planned& work);
 
   Gpu& gpu;
+  const Planned& planned;
   const ir::Program& program;
   const codegen::Schedule& schedule;
   KernelBatch& kernels;
   Launches launches;
+  /// What the bodies of scans add to the core.
+  CoreReport report;
 
   /// A matmul of this core that has applied ReLU, by the node that holds its result.
   std::unordered_map<ir::Id, Gemm*> rectified;
@@ -67,7 +70,8 @@ void lower_matmul(Lowering& lowering, ir::Id matmul, const codegen::Loop& epilog
 void lower_attention(Lowering& lowering, ir::Id region);
 /// Whether every attention region of the program fits the GPU's shared memory.
 bool attention_fits(const Gpu& gpu, const ir::Program& program);
-/// A scan, a sort or a check.
+void lower_scan(Lowering& lowering, ir::Id scan);
+/// A running sum, a sort or a check.
 void lower_serial(Lowering& lowering, ir::Id id);
 /// An exchange or an Await. Its launch waits for other ranks on the host, and so cannot be captured.
 void lower_collective(Lowering& lowering, ir::Id id);

@@ -41,6 +41,8 @@ std::vector<Array> run_aside(std::string_view op, ir::Program program, std::vect
 
 Array Transform::peek(std::string_view op, const Tensor& tensor) {
   const ir::Id value = bound_value(r_, tensor.impl()).id;
+  if (kind_ == Kind::Body && depends(value))
+    fail("{}: cannot read a value that is computed in the body of {}; use where() to choose", op, name_);
   if (maps() && depends(value))
     fail("{}: cannot read a value that {} maps over, as each example has its own; use where() to choose", op, name_);
   if (outer_ != nullptr) return outer_->peek(op, tensor);

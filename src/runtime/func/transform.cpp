@@ -95,7 +95,7 @@ bool Transform::depends(ir::Id id) {
   const auto is_known_to = [&](ir::Id input) { return input >= first_node_ && depends_[input - first_node_]; };
   while (std::ssize(depends_) <= id - first_node_) {
     const ir::Node& node = r_.builder.program.nodes[first_node_ + depends_.size()];
-    depends_.push_back((kind_ == Kind::MapWithDraws && node.op == ir::Op::Random) ||
+    depends_.push_back((maps() && kind_ != Kind::Map && node.op == ir::Op::Random) ||
                        ((maps() || node.tracked) && std::ranges::any_of(node.inputs, is_known_to)));
   }
   return is_known_to(id);
@@ -107,8 +107,10 @@ void Transform::check_write(std::string_view op, const TensorImpl& target, ir::V
     fail("{}: cannot write to a tensor while it is an argument of {}; clone() it", op, name_);
   if (storage.pinned && storage.array.buffer->may_change())
     fail("{}: inside {}, cannot write to memory that is shared with another library; clone() it", op, name_);
-  // A snapshot passes its writes on.
-  if ((!owns(storage) || !storage.original.expired()) && depends(value.id) && (maps() || r_.builder.tracking)) {
+  const bool is_outside = !owns(storage) || !storage.original.expired();  // A snapshot passes its writes on.
+  if (is_outside && kind_ == Kind::Body)
+    fail("{}: the body of {} cannot write to a tensor from outside; return the new value", op, name_);
+  if (is_outside && depends(value.id) && (maps() || r_.builder.tracking)) {
     fail("{}: cannot write a value that {} {} to a tensor from outside the function; return it", op, name_,
          maps() ? "maps over" : "differentiates");
   }

@@ -19,6 +19,7 @@ class Transform final : public TransformListener {
   enum class Kind : std::uint8_t {
     Map,
     MapWithDraws,  ///< Random values are mapped too.
+    Body,          ///< Of a scan. It is mapped over the turns, random values too, and writes nothing from outside.
     Reverse,
     Forward,
   };
@@ -49,7 +50,7 @@ class Transform final : public TransformListener {
   Array peek(std::string_view op, const Tensor& tensor) override;
 
  private:
-  bool maps() const { return kind_ == Kind::Map || kind_ == Kind::MapWithDraws; }
+  bool maps() const { return kind_ != Kind::Reverse && kind_ != Kind::Forward; }
   void drop_examples();
   void drop_tracking();
 

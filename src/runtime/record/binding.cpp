@@ -118,8 +118,9 @@ TensorImpl& usable(std::string_view op, const Tensor& tensor) {
   TensorImpl& impl = impl_of(op, tensor);
   if (impl.storage->has_failed()) {
     fail("{}: this tensor has no value, as {}", op,
-         impl.storage->was_mapped ? "it stood for one example inside vmap; return it from the function"
-                                  : "the call that computes it failed");
+         impl.storage->was_mapped
+             ? "it stood for one example inside vmap, or one step of a scan; return it from the function"
+             : "the call that computes it failed");
   }
   const Recording* const holder = impl.storage->is_pending() ? impl.storage->recording : impl.recording;
   if (holder != nullptr && holder != &recording())

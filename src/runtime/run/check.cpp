@@ -105,7 +105,9 @@ void check_against_oracle(const Compiled& compiled, std::string_view name, std::
   const std::string in_results = first_difference(live, results, expected, compiled, inputs, scalars);
   if (in_results.empty()) return;
   // Asking for every value changes what fuses, and so may hide the fault.
-  const std::string in_all = first_difference(live, all_nodes(live), expected, compiled, inputs, scalars);
+  std::vector<Id> values = all_nodes(live);
+  std::erase_if(values, [&](Id id) { return live[id].op == Op::Scan; });
+  const std::string in_all = first_difference(live, values, expected, compiled, inputs, scalars);
   warn(fmt::format("{}: check: the first op that differs is {}", name, in_all.empty() ? in_results : in_all));
 }
 
