@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "cache/table.h"
-#include "ir/layout.h"
 #include "runtime/capture/replay.h"
 #include "runtime/record/binding.h"
 #include "runtime/record/modes.h"
@@ -21,33 +20,6 @@ namespace {
 using Replays = std::vector<std::shared_ptr<const Replay>>;
 constexpr std::size_t replays_per_signature = 16;
 constexpr std::int64_t replay_bytes_per_function = std::int64_t{16} << 20;
-
-/// Makes a function the owner of this thread's recording.
-class Call {
- public:
-  Call(const std::shared_ptr<Account>& account, std::span<const TensorImpl* const> arguments, Watcher* watcher)
-      : r_(recording()) {
-    r_.account = account;
-    r_.arguments = arguments;
-    r_.watcher = watcher;
-  }
-  Call(const Call&) = delete;
-  Call& operator=(const Call&) = delete;
-  ~Call() {
-    r_.account = nullptr;
-    r_.arguments = {};
-    r_.watcher = nullptr;
-  }
-
- private:
-  Recording& r_;
-};
-
-/// Empty if they are dense, or if none can express it.
-Shape nominal_strides_of(const TensorImpl& tensor) {
-  const std::optional<Placement> placement = tensor.storage->placement_of(tensor.view);
-  return placement && !ir::is_dense(tensor.shape(), placement->strides) ? placement->strides : Shape();
-}
 
 cache::Key signature_of(const std::string& name, const detail::Leaves& arguments) {
   thread_local cache::Hasher hasher;
@@ -72,30 +44,6 @@ cache::Key signature_of(const std::string& name, const detail::Leaves& arguments
     }
   }
   return hasher.finish();
-}
-
-/// The body sees a new tensor for each argument. So the capture can tell an argument from a captured tensor,
-/// and two arguments apart, even if on this call they are the same.
-Tensor stand_in_for(const Tensor& argument) {
-  Tensor stand_in = make_tensor(array_of("jit", argument), argument.impl()->edge);
-  Storage& storage = *stand_in.impl()->storage;
-  if (const Shape strides = nominal_strides_of(*argument.impl()); !strides.empty())
-    storage.set_nominal_strides(strides);
-  stand_in.impl()->stand_in = storage.stand_in = true;
-  return stand_in;
-}
-
-/// The views that the body has returned of its stand-ins become views of the arguments.
-void replace_stand_ins(const Watcher& watcher, const Tensors& stand_ins, const Tensors& arguments) {
-  for (const std::weak_ptr<TensorImpl>& made : watcher.made) {
-    const TensorPtr view = made.lock();
-    if (!view || !view->storage->stand_in) continue;
-    const auto storage_of = [](const Tensor& tensor) { return tensor.impl()->storage; };
-    const TensorPtr& argument =
-        arguments[std::ranges::find(stand_ins, view->storage, storage_of) - stand_ins.begin()].impl();
-    move_to_argument(*view, argument);
-    if (view->base && view->base->stand_in) set_base(*view, base_or_itself(argument));
-  }
 }
 
 Skeleton skeleton_of(Skeleton result) {
@@ -179,36 +127,23 @@ std::any detail::FunctionBase::replay_or_record(Leaves& arguments, const std::fu
 
   matching.end();
   if (!matched) note_capture(*account, changed, state_->replays.usage().entries == 0);
-  Tensors originals;
-  Tensors stand_ins;
-  std::vector<const TensorImpl*> stand_in_impls;
-  for (Tensor* argument : arguments.tensors) {
-    originals.push_back(std::move(*argument));  // Emptied first, as overwriting a handle would outdate other captures.
-    *argument = stand_ins.emplace_back(stand_in_for(originals.back()));
-    stand_in_impls.push_back(argument->impl().get());
-  }
   Result result;
   Leaves results;
   std::shared_ptr<const Replay> replay;
   {
-    Watcher watcher;
-    const Call call(account, stand_in_impls, &watcher);
+    const Tracer tracer(account, Purpose::Replay, arguments.tensors);
     with_recording([&] {
       result = body();
       result.flatten(result.value, results);
       if (result.arguments.structure != arguments.structure)
         forbid_replay("it changes an argument that it takes by reference");
-      if (watcher.changed_outside_handle(results.tensors)) {
-        forbid_replay("it assigns a tensor to an outside variable; return it, or write it there with copy_");
-      }
-      // A module that died with the body, such as an activation made on the spot, can never change.
-      std::erase_if(watcher.cells, [](const auto& cell) { return cell.first.use_count() == 1; });
+      tracer.refuse_escapes(results.tensors);
       Skeleton skeleton = skeleton_of({result.value, result.flatten});
       flush([&](const Segment& segment) {
-        replay = std::make_shared<Replay>(segment, watcher, originals, stand_ins, results.tensors, std::move(skeleton));
+        replay = std::make_shared<Replay>(segment, tracer, results.tensors, std::move(skeleton));
       });
     });
-    replace_stand_ins(watcher, stand_ins, originals);
+    tracer.replace_stand_ins(results.tensors);
   }
 
   if (matched && settings().check) {
@@ -216,10 +151,6 @@ std::any detail::FunctionBase::replay_or_record(Leaves& arguments, const std::fu
     if (!difference.empty()) warn(fmt::format("{}: check: its capture is stale: {}", name(), difference));
   }
   state_->keep(signature, std::move(replay), matched.get());
-  for (Tensor* tensor : results.tensors) {
-    const auto returned = std::ranges::find(stand_in_impls, tensor->impl().get());
-    if (returned != stand_in_impls.end()) *tensor = originals[returned - stand_in_impls.begin()];
-  }
   return std::move(result.value);
 }
 

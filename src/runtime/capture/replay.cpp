@@ -23,11 +23,6 @@ bool same_steps(const View& a, const View& b) {
 
 }  // namespace
 
-void move_to_argument(TensorImpl& view, const TensorPtr& argument) {
-  view.storage = argument->storage;
-  if (argument->view) view.view = view.storage->joined(argument->view, view.view);
-}
-
 Replay::History Replay::history_of(const TensorImpl& tensor) {
   return !tensor.edge ? History::None : tensor.edge.is_leaf() ? History::Leaf : History::Computed;
 }

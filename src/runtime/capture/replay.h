@@ -6,7 +6,7 @@
 
 #include <vector>
 
-#include "runtime/capture/watcher.h"
+#include "runtime/capture/trace.h"
 #include "runtime/record/recorder.h"
 #include "warmfuse/detail/tree.h"
 
@@ -21,10 +21,9 @@ struct Skeleton {
 /// A recorded call that can be made again without its body, for as long as its guards hold.
 class Replay {
  public:
-  /// Describes the segment that is about to run. `arguments` are the caller's tensors, for which the body saw
-  /// `stand_ins`, and `results` are the tensors that it returned. Throws if the call cannot be replayed.
-  Replay(const Segment& segment, const Watcher& watcher, const Tensors& arguments, const Tensors& stand_ins,
-         const std::vector<Tensor*>& results, Skeleton skeleton);
+  /// Describes the segment that is about to run, of a call that has returned `results`. Throws if it cannot be
+  /// replayed.
+  Replay(const Segment& segment, const Tracer& tracer, const std::vector<Tensor*>& results, Skeleton skeleton);
 
   /// The tensors of a call with these arguments, which match the signature. Empty if a guard fails, and then
   /// `changed` says what it is about.
@@ -122,8 +121,5 @@ class Replay {
   std::vector<int> results_;
   Skeleton skeleton_;
 };
-
-/// Makes a view of a stand-in the same view of the argument that it stood for.
-void move_to_argument(TensorImpl& view, const TensorPtr& argument);
 
 }  // namespace warmfuse::runtime

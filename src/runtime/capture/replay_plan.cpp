@@ -3,14 +3,14 @@
 #include <unordered_map>
 
 #include "runtime/capture/replay.h"
-#include "support/error.h"
 
 namespace warmfuse::runtime {
 
 /// Gives each tensor of a recorded call its ref.
 class Replay::Planner {
  public:
-  Planner(Replay& replay, const Watcher& watcher) : replay_(replay), watcher_(watcher) {}
+  Planner(Replay& replay, const Watcher& watcher, Signature signature)
+      : replay_(replay), watcher_(watcher), signature_(std::move(signature)) {}
 
   void add_arguments(const Tensors& stand_ins) {
     for (int i = 0; i < std::ssize(stand_ins); ++i) {
@@ -44,22 +44,22 @@ class Replay::Planner {
 
   /// What the body has used, and what it has done to that. A guard is about the history that a call starts with.
   void add_effects(const Tensors& arguments) {
-    for (const TensorPtr& tensor : r_.used) ref_of(tensor);
+    for (const TensorPtr& tensor : signature_.state) ref_of(tensor);
     for (const auto& [leaf, required_before] : watcher_.toggles) {
       Ref& ref = replay_.refs_[ref_of(leaf)];
       ref.history = required_before ? History::Leaf : History::None;
       ref.collects_after = static_cast<bool>(leaf->edge);
     }
-    for (std::size_t i = 0; i < r_.written.size(); ++i) {
-      const StoragePtr storage = r_.written[i].lock();
-      if (!storage || !storage->array.buffer) continue;
-      replay_.refs_[ref_in(storage.get())].written = i;
+    for (const Signature::Write& write : signature_.writes) {
+      if (write.of_gradient) continue;
+      const Storage& storage = *write.tensor->storage;
+      replay_.refs_[ref_in(&storage)].written = write.order;
       for (std::size_t argument = 0; argument < arguments.size(); ++argument) {
-        if (hides_write(*storage, i, replay_.refs_[argument].last_read, *arguments[argument].impl()->storage))
+        if (hides_write(storage, write.order, replay_.refs_[argument].last_read, *arguments[argument].impl()->storage))
           forbid_replay("it changes a tensor in place that is also an argument");
       }
       for (const auto& [other, last_read] : watcher_.last_reads) {
-        if (other != storage.get() && hides_write(*storage, i, last_read, *other))
+        if (other != &storage && hides_write(storage, write.order, last_read, *other))
           forbid_replay("it writes another library's memory, and then reads that through a second import");
       }
     }
@@ -81,10 +81,9 @@ class Replay::Planner {
     replay_.random_salts_ = r_.random_salts;
     replay_.splits_ = segment.splits;
     for (std::size_t i = 0; i < segment.inputs.size(); ++i) {
-      const auto [user, of_view] = r_.readings[i];
-      replay_.inputs_.push_back({.ref = user < 0 ? -1 : ref_of(r_.used[user]),
-                                 .of_view = of_view,
-                                 .data = user < 0 ? segment.inputs[i] : Array()});
+      const Signature::Input& input = signature_.inputs[i];
+      replay_.inputs_.push_back(
+          {.ref = ref_of(input.tensor), .of_view = input.of_view, .data = input.tensor ? Array() : segment.inputs[i]});
     }
     for (const Segment::Output& output : segment.outputs)
       replay_.outputs_.push_back(
@@ -92,35 +91,8 @@ class Replay::Planner {
     for (const Storage* const storage : segment.updated) replay_.updated_.push_back(ref_in(storage));
     for (const TensorPtr& tensor : segment.spent) replay_.spent_.push_back(ref_of(tensor));
     if (segment.sources.empty()) return;
-    for (const Recording::Source& source : r_.sources)
-      replay_.sources_.emplace_back(ref_of(source.tensor.lock()), source.edge.form());
-  }
-
-  /// Throws if anything but what a replay makes too refers to a stand-in, or to a tensor that the body made.
-  void refuse_kept(const Segment& segment, const Tensors& stand_ins, const std::vector<Tensor*>& results) const {
-    std::unordered_map<const TensorImpl*, long> expected;
-    for (const Watcher::Slot& slot : watcher_.slots) {
-      if (const TensorPtr owner = slot.owner.lock()) ++expected[owner->grad.impl().get()];
-    }
-    for (const std::weak_ptr<TensorImpl>& made : watcher_.made) {
-      if (const TensorPtr tensor = made.lock()) ++expected[tensor->base.get()];
-    }
-    for (const Tensor* result : results) ++expected[result->impl().get()];
-    for (const TensorPtr& tensor : r_.used) ++expected[tensor.get()];
-    for (const Segment::Output& output : segment.outputs) ++expected[output.tensor.get()];
-    for (const TensorPtr& tensor : segment.spent) ++expected[tensor.get()];
-
-    for (const Tensor& stand_in : stand_ins) {
-      constexpr long own_references = 2;  // In this list, and in the arguments that the body was given.
-      if (stand_in.impl().use_count() > own_references + expected[stand_in.impl().get()])
-        forbid_replay("it keeps an argument in an outside variable");
-    }
-    for (const std::weak_ptr<TensorImpl>& made : watcher_.made) {
-      const TensorPtr tensor = made.lock();
-      if (!tensor || tensor.use_count() <= 1 + expected[tensor.get()]) continue;
-      forbid_replay(fmt::format("it keeps a new {}{} in an outside variable; return it, or write it there with copy_",
-                                tensor->dtype(), tensor->shape()));
-    }
+    for (const Signature::Source& source : signature_.sources)
+      replay_.sources_.emplace_back(ref_of(source.tensor), source.edge.form());
   }
 
   int ref_of(const TensorPtr& tensor) {
@@ -170,20 +142,21 @@ class Replay::Planner {
 
   Replay& replay_;
   const Watcher& watcher_;
+  Signature signature_;
   const Recording& r_ = recording();
   std::unordered_map<const TensorImpl*, int> known_;
   std::unordered_map<const Storage*, int> first_in_;
 };
 
-Replay::Replay(const Segment& segment, const Watcher& watcher, const Tensors& arguments, const Tensors& stand_ins,
-               const std::vector<Tensor*>& results, Skeleton skeleton)
-    : cells_(watcher.cells.begin(), watcher.cells.end()), skeleton_(std::move(skeleton)) {
-  Planner planner(*this, watcher);
-  planner.refuse_kept(segment, stand_ins, results);
-  planner.add_arguments(stand_ins);
+Replay::Replay(const Segment& segment, const Tracer& tracer, const std::vector<Tensor*>& results, Skeleton skeleton)
+    : cells_(tracer.watcher().cells.begin(), tracer.watcher().cells.end()), skeleton_(std::move(skeleton)) {
+  // A module that died with the body, such as an activation made on the spot, can never change.
+  std::erase_if(cells_, [](const auto& cell) { return cell.first.use_count() == 1; });
+  Planner planner(*this, tracer.watcher(), tracer.signature(results.size()));
+  planner.add_arguments(tracer.stand_ins());
   planner.add_slots();
   for (const Tensor* result : results) results_.push_back(planner.ref_of(result->impl()));
-  planner.add_effects(arguments);
+  planner.add_effects(tracer.arguments());
   if (segment.compiled) planner.add_segment(segment);
 }
 

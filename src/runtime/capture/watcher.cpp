@@ -3,10 +3,19 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "support/error.h"
+
 namespace warmfuse::runtime {
 
 Watcher::~Watcher() {
   for (const auto& [handle, named] : assigned_) handle->watched_ = false;
+}
+
+std::string refusal_for(Purpose purpose, std::string_view cause) {
+  if (purpose == Purpose::Replay)
+    return fmt::format("Capture::Once cannot replay this function: {}; use Capture::Always", cause);
+  return fmt::format(
+      "{}: {}", purpose == Purpose::Cut ? "cannot cut this function into jobs" : "cannot trace this function", cause);
 }
 
 Watcher::Slot& Watcher::slot(const TensorPtr& owner) {
@@ -23,9 +32,12 @@ void Watcher::note_grad_read(const TensorPtr& owner) {
 }
 
 void Watcher::note_grad_write(const TensorPtr& owner, bool after_check) {
+  if (is_cut()) forbid_replay("it changes a grad()");
   Slot& use = slot(owner);
-  if (!use.written) use.after_check = after_check;
+  if (use.written) return;
   use.written = true;
+  use.after_check = after_check;
+  if (purpose_ == Purpose::Describe) replaced_grads.push_back({owner, owner->grad.impl()});
 }
 
 void Watcher::note_toggle(const TensorPtr& leaf) {

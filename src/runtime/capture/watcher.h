@@ -3,10 +3,20 @@
 #include <unordered_map>
 #include <vector>
 #include "runtime/record/listeners.h"
+#include "runtime/record/recorder.h"
 
 namespace warmfuse::runtime {
 
-/// Notes what a `Capture::Once` body depends on and does, beyond the ops that it records.
+/// Why a function is traced.
+enum class Purpose : std::uint8_t {
+  Replay,    ///< For `Capture::Once`, which runs the program now and on later calls.
+  Cut,       ///< For a pipeline, which runs it in parts on several ranks.
+  Describe,  ///< For the program itself.
+};
+/// What to tell the user of a function that does not serve the purpose.
+std::string refusal_for(Purpose purpose, std::string_view cause);
+
+/// Notes what a traced function depends on and does, beyond the ops that it records.
 class Watcher final : public CaptureListener {
  public:
   /// A tensor's `grad()` slot.
@@ -25,7 +35,7 @@ class Watcher final : public CaptureListener {
     bool required_before;
   };
 
-  Watcher() = default;
+  explicit Watcher(Purpose purpose) : purpose_(purpose) {}
   Watcher(const Watcher&) = delete;
   Watcher& operator=(const Watcher&) = delete;
   ~Watcher() override;
@@ -39,7 +49,8 @@ class Watcher final : public CaptureListener {
   void note_differentiation() override { differentiates = true; }
   void note_assignment(Tensor& handle) override;
   void forget(Tensor& handle) override { assigned_.erase(&handle); }
-  bool is_cut() const override { return for_pipeline; }
+  bool is_cut() const override { return purpose_ == Purpose::Cut; }
+  std::string refusal(std::string_view cause) const override { return refusal_for(purpose_, cause); }
 
   /// Whether a handle that outlives the body, and is neither a result nor a slot, now names another tensor.
   bool changed_outside_handle(const std::vector<Tensor*>& results) const;
@@ -52,12 +63,13 @@ class Watcher final : public CaptureListener {
   /// For each stand-in's storage, and each in shared memory: how many storages were pending at its last read.
   std::unordered_map<const Storage*, std::size_t> last_reads;
   bool differentiates = false;
-  /// The body is a pipeline's, and is watched because it never runs as a whole.
-  bool for_pipeline = false;
+  /// What the slots held before their first writes, if those are to be taken back.
+  std::vector<ReplacedGrad> replaced_grads;
 
  private:
   Slot& slot(const TensorPtr& owner);
 
+  Purpose purpose_;
   std::unordered_map<const TensorImpl*, std::size_t> slot_of_;
   /// With what each named at first.
   std::unordered_map<Tensor*, std::weak_ptr<TensorImpl>> assigned_;

@@ -5,9 +5,8 @@
 #include <utility>
 
 #include "ir/differentiate.h"
-#include "runtime/capture/watcher.h"
+#include "runtime/capture/trace.h"
 #include "runtime/record/modes.h"
-#include "runtime/record/recorder.h"
 #include "support/error.h"
 #include "support/settings.h"
 
@@ -23,54 +22,30 @@ distributed::ChunkScope::~ChunkScope() { runtime::builder().origin.chunk = previ
 namespace runtime {
 namespace {
 
-/// A recording that is thrown away at the end of the scope.
-class DryRecording {
- public:
-  explicit DryRecording(const std::shared_ptr<Account>& account) : r_(recording()) {
-    watcher_.for_pipeline = true;
-    r_.depth = 1;
-    r_.account = account;
-    r_.watcher = &watcher_;
-    r_.builder.origin.chunk = passes::no_chunk;
-  }
-  DryRecording(const DryRecording&) = delete;
-  DryRecording& operator=(const DryRecording&) = delete;
-  ~DryRecording() {
-    reset(r_, false);
-    r_ = {};
-  }
-
-  /// Throws if the body has done what only running it as a whole could do.
-  void check_is_pure() const {
-    if (std::ranges::any_of(watcher_.slots, &Watcher::Slot::written)) forbid_replay("it changes a grad()");
-    const auto is_gone = [](const auto& weak) { return weak.expired(); };
-    if (!std::ranges::all_of(r_.written, is_gone) || !std::ranges::all_of(watcher_.made, is_gone))
-      forbid_replay("it changes a tensor in place, or keeps one in an outside variable");
-  }
-
- private:
-  Recording& r_;
-  ModeScope modes_{modes()};
-  Watcher watcher_;
-};
-
-ir::Id loss_value(const Tensor& loss) {
-  const ir::Value value = record([&] { return value_of("Pipeline", loss); });
-  if (loss.numel() != 1 || !is_floating(loss.dtype()))
-    fail("Pipeline: the loss is {}{}, and must be a single real number", loss.dtype(), loss.shape());
-  return value.id;
+Traced trace_loss(const std::shared_ptr<Account>& account, const distributed::Pipeline::Loss& loss,
+                  const Tensors& arguments) {
+  Modes inner = modes();
+  inner.origin.chunk = passes::no_chunk;
+  const ModeScope scope(inner);
+  const auto function = [&](const Tensors& batch) {
+    const Tensor value = loss(batch);
+    if (value.defined() && (value.numel() != 1 || !is_floating(value.dtype())))
+      fail("Pipeline: the loss is {}{}, and must be a single real number", value.dtype(), value.shape());
+    return Tensors{value};
+  };
+  return trace_function(account, Purpose::Cut, function, arguments);
 }
 
 /// For each input, the leaf in whose storage it lies, if there is one: the body may have read it through a view.
-std::vector<TensorPtr> leaves_behind_inputs(const Recording& r) {
+std::vector<TensorPtr> leaves_behind_inputs(const Signature& signature) {
   std::unordered_map<const Storage*, TensorPtr> leaves;
-  for (const TensorPtr& tensor : r.used) {
+  for (const TensorPtr& tensor : signature.state) {
     if (tensor->own_leaf) leaves.try_emplace(tensor->storage.get(), tensor);
   }
   std::vector<TensorPtr> behind;
-  behind.reserve(r.readings.size());
-  for (const Recording::Reading& reading : r.readings)
-    behind.push_back(reading.user < 0 ? nullptr : leaves[r.used[reading.user]->storage.get()]);
+  behind.reserve(signature.inputs.size());
+  for (const Signature::Input& input : signature.inputs)
+    behind.push_back(input.tensor ? leaves[input.tensor->storage.get()] : nullptr);
   return behind;
 }
 
@@ -100,28 +75,25 @@ MicroBatchRecorder::MicroBatchRecorder(std::shared_ptr<Account> account, int chu
       programs_(settings().core_cache_bytes) {}
 
 MicroBatch MicroBatchRecorder::record(const distributed::Pipeline::Loss& loss, const Tensors& arguments) {
-  const DryRecording dry(account_);
-  Recording& r = recording();
-  const ir::Id root = loss_value(loss(arguments));
-  dry.check_is_pure();
+  Traced traced = trace_loss(account_, loss, arguments);
+  const auto refuse = [&](std::string_view cause) { fail("{}: {}", account_->name, refusal_for(Purpose::Cut, cause)); };
+  if (!traced.signature.writes.empty()) refuse("it changes a tensor in place");
 
   MicroBatch batch;
   std::vector<ir::Id> wanted;
-  const ir::PerNode<bool> reached = reached_by_gradient(r.builder.program, std::span(&root, 1));
-  for (const Recording::Source& source : r.sources) {
-    TensorPtr tensor = source.tensor.lock();
-    if (!reached[source.value] || !tensor) continue;
-    if (!source.edge.is_leaf()) forbid_replay("it uses a tensor with a history from before the call");
+  const ir::PerNode<bool> reached = reached_by_gradient(traced.program, traced.program.outputs);
+  for (const Signature::Source& source : traced.signature.sources) {
+    if (!reached[source.value] || !source.tensor) continue;
+    if (!source.edge.is_leaf()) refuse("it uses a tensor with a history from before the call");
     wanted.push_back(source.value);
-    batch.trained.push_back(std::move(tensor));
+    batch.trained.push_back(source.tensor);
     batch.forms.push_back(source.edge.form());
   }
-  r.builder.program.outputs = {root};
-  batch.program = cut(std::move(r.builder.program), wanted);
-  batch.device = r.device;
-  batch.inputs = std::move(r.inputs);
-  batch.input_tensors = leaves_behind_inputs(r);
-  batch.scalars = std::move(r.scalars);
+  batch.program = cut(std::move(traced.program), wanted);
+  batch.device = traced.device;
+  batch.inputs = std::move(traced.inputs);
+  batch.input_tensors = leaves_behind_inputs(traced.signature);
+  batch.scalars = std::move(traced.scalars);
   return batch;
 }
 

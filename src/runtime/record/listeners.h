@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <string_view>
 
 #include "runtime/record/record.h"
@@ -34,6 +35,8 @@ class CaptureListener {
 
   /// Whether the body's program is to be cut into jobs, and so never runs as a whole.
   virtual bool is_cut() const = 0;
+  /// What to tell the user of a body that cannot be captured, for the given cause.
+  virtual std::string refusal(std::string_view cause) const = 0;
 };
 
 /// Is asked before the recorder does what a transformed function may not. Each question goes on to the transforms

@@ -103,9 +103,7 @@ RecordingAside::~RecordingAside() { recording() = std::move(paused_); }
 
 void forbid_replay(std::string_view cause) {
   const Recording& r = recording();
-  if (r.watcher == nullptr) return;
-  if (r.watcher->is_cut()) fail("{}: cannot cut this function into jobs: {}", r.account->name, cause);
-  fail("{}: Capture::Once cannot replay this function: {}; use Capture::Always", r.account->name, cause);
+  if (r.watcher != nullptr) fail("{}: {}", r.account->name, r.watcher->refusal(cause));
 }
 
 void forbid_transform(std::string_view cause) {

@@ -181,7 +181,7 @@ void run(Segment& segment);
 void flush(FunctionRef<void(const Segment&)> before_run);
 /// As `flush`, in the middle of a body. Under `Capture::Once` or a transform that is an error, for the given cause.
 void end_segment(std::string_view cause);
-/// Under `Capture::Once`, throws that the body cannot be replayed, for the given cause.
+/// In a traced function, such as a `Capture::Once` body, throws that it cannot be traced, for the given cause.
 void forbid_replay(std::string_view cause);
 /// Within a transform, throws that its function cannot be transformed, for the given cause.
 void forbid_transform(std::string_view cause);
