@@ -8,6 +8,8 @@
 #include <array>
 
 #include "binding.h"
+#include "jit/backend.h"
+#include "jit/executable.h"
 #include "runtime/record/recorder.h"
 #include "support/error.h"
 #include "warmfuse/placement.h"
@@ -38,6 +40,16 @@ DType dtype_from(nb::dlpack::dtype given) {
 
 using AnyArray = nb::ndarray<nb::ro>;
 
+Device device_of(const AnyArray& array) {
+  const int type = array.device_type();
+  if (type == nb::device::cuda::value) return Device::cuda(array.device_id());
+  if (type != nb::device::cpu::value && type != nb::device::cuda_host::value)
+    throw nb::buffer_error("from_dlpack: only the memory of the CPU or of a CUDA GPU can be shared");
+  return Device::cpu();
+}
+
+void* own_stream(Device device) { return exec::backend_of(device).context().stream; }
+
 SharedMemory consume(const nb::capsule& capsule) {
   nb::ndarray<> writable;
   AnyArray array;
@@ -47,24 +59,29 @@ SharedMemory consume(const nb::capsule& capsule) {
   } else if (!nb::try_cast(capsule, array, false)) {
     throw nb::buffer_error("from_dlpack: this capsule holds no tensor; each can be used only once");
   }
-  if (array.device_type() != nb::device::cpu::value && array.device_type() != nb::device::cuda_host::value)
-    throw nb::buffer_error("from_dlpack: only the CPU's memory can be shared");
+  const Device device = device_of(array);
   // The engine keeps to `read_only`.
   return {.data = const_cast<void*>(array.data()),
           .dtype = dtype_from(array.dtype()),
           .shape = Shape(std::span(array.shape_ptr(), array.ndim())),
           .strides = Shape(std::span(array.stride_ptr(), array.ndim())),
           .read_only = !is_writable,
-          .owner = guard(std::move(array))};
+          .owner = guard(std::move(array)),
+          .device = device};
 }
 
-Tensor from_capsule(const nb::capsule& capsule, std::optional<bool> copy, bool read_only) {
+/// If it is `ordered`, its producer has had this GPU's stream wait for the elements.
+Tensor from_capsule(const nb::capsule& capsule, std::optional<bool> copy, bool read_only, bool ordered) {
   SharedMemory memory = consume(capsule);
   memory.read_only = memory.read_only || read_only;
-  if (copy != true && can_share(memory)) return from_memory(memory);
+  if (ordered) memory.stream = own_stream(memory.device);
+  if (copy != true && can_share(memory)) {
+    const Unlocked unlocked(!memory.device.is_cpu());
+    return from_memory(memory);
+  }
   if (copy == false) throw nb::buffer_error("from_dlpack: the elements are not aligned, so they must be copied");
   const Unlocked unlocked;
-  const DeviceScope on_host(Device::cpu());
+  const DeviceScope in_place(memory.device);
   Tensor copied = copy_from_memory(memory);
   // A write that was meant for the other side must not get lost.
   if (copy != true) copied.impl()->storage->unwritable = "a copy of shared memory that is not aligned";
@@ -83,24 +100,30 @@ nb::object exported(const SharedMemory& memory) {
     if (memory.shape[axis] == 1)
       strides[axis] = axis + 1 < strides.size() ? std::abs(strides[axis + 1]) * memory.shape[axis + 1] : 1;
   }
-  return nb::ndarray<nb::array_api, Access...>(memory.data, memory.shape.size(), shape.data(), owner, strides.begin(),
-                                               dlpack_dtype(memory.dtype), nb::device::cpu::value)
+  const bool on_cpu = memory.device.is_cpu();
+  return nb::ndarray<nb::array_api, Access...>(
+             memory.data, memory.shape.size(), shape.data(), owner, strides.begin(), dlpack_dtype(memory.dtype),
+             on_cpu ? nb::device::cpu::value : nb::device::cuda::value, on_cpu ? 0 : memory.device.index())
       .cast(nb::rv_policy::reference);
 }
 
-/// Some consumers, PyTorch among them, abort on a negative stride.
-nb::object share(const Tensor& tensor, std::optional<bool> copy) {
+/// A `stream` of -1 asks for no order. Some consumers, PyTorch among them, abort on a negative stride.
+nb::object share(const Tensor& tensor, std::optional<bool> copy, Device device, std::intptr_t stream) {
   SharedMemory memory;
+  const auto shared = [&](const Tensor& source) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): the protocol gives the stream as a number.
+    return share_memory(source, stream == -1 ? own_stream(device) : reinterpret_cast<void*>(stream));
+  };
   {
-    const Unlocked unlocked(copy == true || tensor.impl()->storage->is_pending());
-    if (copy != true) memory = share_memory(tensor);
+    const Unlocked unlocked(copy == true || !device.is_cpu() || tensor.impl()->storage->is_pending());
+    if (copy != true) memory = shared(tensor);
   }
   const bool runs_backwards = std::ranges::any_of(memory.strides, [](std::int64_t stride) { return stride < 0; });
   if (runs_backwards && copy == false)
     throw nb::buffer_error("__dlpack__: the elements run backwards, so they must be copied");
   if (copy == true || runs_backwards) {
     const Unlocked unlocked;
-    memory = share_memory(runtime::make_tensor(runtime::array_of("__dlpack__", tensor).on(Device::cpu()).dense_copy()));
+    memory = shared(runtime::make_tensor(runtime::array_of("__dlpack__", tensor).on(device).dense_copy()));
     memory.read_only = copy != true;
   }
   return memory.read_only ? exported<nb::ro>(memory) : exported<>(memory);
@@ -109,7 +132,7 @@ nb::object share(const Tensor& tensor, std::optional<bool> copy) {
 }  // namespace
 
 Tensor borrow_steady(const nb::capsule& capsule) {
-  Tensor tensor = from_capsule(capsule, std::nullopt, false);
+  Tensor tensor = from_capsule(capsule, std::nullopt, false, false);
   exec::Buffer& buffer = *tensor.impl()->storage->array.buffer;
   if (buffer.is_shared()) buffer.set_sharing(exec::Sharing::Steady);
   return tensor;
@@ -119,11 +142,17 @@ nb::object capsule_of(const SharedMemory& memory) { return exported<>(memory).at
 
 void bind_dlpack(nb::module_& core, TensorClass& tensor) {
   core.def("from_capsule", &from_capsule, "capsule"_a, "copy"_a = nb::none(), "read_only"_a = false,
-           nb::sig("def from_capsule(capsule: object, copy: bool | None = None, read_only: bool = False) -> Tensor"));
+           "ordered"_a = false,
+           nb::sig("def from_capsule(capsule: object, copy: bool | None = None, read_only: bool = False, "
+                   "ordered: bool = False) -> Tensor"));
+  core.def("stream_of_gpu", [](int index) {
+    const Unlocked unlocked;
+    return reinterpret_cast<std::uintptr_t>(own_stream(Device::cuda(index)));
+  });
   core.def("is_versioned",
            [](nb::handle capsule) { return PyCapsule_IsValid(capsule.ptr(), "dltensor_versioned") != 0; });
-  tensor.def("_share", &share, "copy"_a = nb::none(),
-             nb::sig("def _share(self, copy: bool | None = None) -> typing.Any"));
+  tensor.def("_share", &share, "copy"_a.none(), "device"_a, "stream"_a,
+             nb::sig("def _share(self, copy: bool | None, device: Device, stream: int) -> typing.Any"));
 }
 
 }  // namespace warmfuse::python

@@ -6,13 +6,15 @@ from . import _core
 from ._core import DType, Tensor
 
 _CPU, _CUDA = 1, 2
+_NO_ORDER, _DEFAULT_STREAM = -1, 1
 
 
 def from_dlpack(ext_tensor: Any, *, copy: bool | None = None) -> Tensor:
-    """A tensor in the memory of another library's array on the CPU, or of a DLPack capsule.
+    """A tensor in the memory of another library's array, or of a DLPack capsule.
 
     Each side sees what the other writes. With `copy=True` it has memory of its own. Elements that are not aligned to
-    their size are copied too, unless `copy=False` makes that an error.
+    their size are copied too, unless `copy=False` makes that an error. On a GPU, later ops wait for the work that
+    the other library has queued so far.
     """
     if type(ext_tensor).__name__ == "PyCapsule":
         return _core.from_capsule(ext_tensor, copy)
@@ -20,12 +22,14 @@ def from_dlpack(ext_tensor: Any, *, copy: bool | None = None) -> Tensor:
         raise TypeError(f"from_dlpack: {type(ext_tensor).__name__} has no __dlpack__")
     if type(ext_tensor).__module__ == "torch" and ext_tensor.is_neg():  # Its capsule would lose the sign.
         raise BufferError("from_dlpack: this tensor is negated lazily; call resolve_neg()")
+    kind, index = ext_tensor.__dlpack_device__() if hasattr(ext_tensor, "__dlpack_device__") else (_CPU, 0)
+    order = {"stream": _core.stream_of_gpu(index)} if kind == _CUDA else {}
     try:
-        capsule = ext_tensor.__dlpack__(max_version=(1, 1))
+        capsule = ext_tensor.__dlpack__(max_version=(1, 1), **order)
     except TypeError:
-        capsule = ext_tensor.__dlpack__()
+        capsule = ext_tensor.__dlpack__(**order)
     # A capsule without a version cannot say whether its array may be written, and JAX's may not.
-    return _core.from_capsule(capsule, copy, not _core.is_versioned(capsule))
+    return _core.from_capsule(capsule, copy, not _core.is_versioned(capsule), ordered=bool(order))
 
 
 def from_numpy(ndarray: Any) -> Tensor:
@@ -33,12 +37,12 @@ def from_numpy(ndarray: Any) -> Tensor:
     return from_dlpack(ndarray)
 
 
-def _share(tensor: Tensor, op: str, copy: bool | None) -> Any:
+def _share(tensor: Tensor, op: str, copy: bool | None, device: _core.Device, stream: int = _NO_ORDER) -> Any:
     if tensor.requires_grad and _core.is_grad_enabled():
         raise BufferError(f"{op}: the tensor requires a gradient; use detach(), or no_grad()")
-    if tensor.device.type != "cpu" and not copy:
-        raise BufferError(f"{op}: only the CPU's memory can be shared, and this is on {tensor.device}; use cpu()")
-    return tensor._share(copy)
+    if tensor.device != device and not copy:
+        raise BufferError(f"{op}: this needs memory on the CPU, and the tensor is on {tensor.device}; use cpu()")
+    return tensor._share(copy, device, stream)
 
 
 def to_capsule(
@@ -49,9 +53,15 @@ def to_capsule(
     dl_device: tuple[int, int] | None = None,
     copy: bool | None = None,
 ) -> Any:
-    if stream not in (None, -1):
+    device = self.device
+    if dl_device is not None and tuple(dl_device) == (_CPU, 0) and device.type != "cpu":
+        device, copy = _core.Device("cpu"), copy is not False
+    if device.type == "cpu" and stream not in (None, _NO_ORDER):
         raise BufferError("__dlpack__: the CPU has no streams")
-    return _share(self, "__dlpack__", copy).__dlpack__(max_version=max_version, dl_device=dl_device)
+    stream = _DEFAULT_STREAM if stream is None else stream
+    if not isinstance(stream, int) or not (stream == _NO_ORDER or 0 < stream < 2**63):
+        raise BufferError(f"__dlpack__: {stream!r} is no stream; give a stream's address, 1 for the default one, or -1")
+    return _share(self, "__dlpack__", copy, device, stream).__dlpack__(max_version=max_version, dl_device=dl_device)
 
 
 def device_of(self: Tensor) -> tuple[int, int]:
@@ -69,7 +79,7 @@ def to_array(self: Tensor, dtype: Any = None, copy: bool | None = None) -> Any:
 
     if self.dtype is DType.bfloat16:
         raise TypeError("numpy: NumPy has no bfloat16; use float()")
-    array = numpy.asarray(_share(self, "numpy", copy))
+    array = numpy.asarray(_share(self, "numpy", copy, _core.Device("cpu")))
     if dtype is None or array.dtype == dtype:
         return array
     if copy is False:

@@ -2,7 +2,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <mutex>
+#include <optional>
 
 #include "jit/memory.h"
 #include "warmfuse/device.h"
@@ -58,6 +60,16 @@ class Backend {
   virtual std::unique_lock<std::recursive_mutex> hold() const { return {}; }
   /// A number for work that is queued outside any core, so that a failure voids it too.
   virtual RunNumber next_run() const { return 0; }
+  /// For another library's memory. Later work follows what `stream` has now; without one, it waits for all streams.
+  /// Once the result has been dropped, `owner` is kept until the work queued by then is done.
+  virtual std::shared_ptr<const void> borrow(std::shared_ptr<const void> owner, std::optional<void*> /*stream*/) const {
+    return owner;
+  }
+  /// For memory that another library is to use. Later work on `stream` follows what is queued now. Without a stream, or
+  /// if a check may have failed, it synchronises. Once the result has been dropped, later work follows that library's.
+  virtual std::shared_ptr<const void> lend(std::shared_ptr<const void> owner, std::optional<void*> /*stream*/) const {
+    return owner;
+  }
 
  protected:
   constexpr Backend(bool queues, std::int64_t alignment) : queues_work(queues), input_alignment(alignment) {}

@@ -184,8 +184,8 @@ Buffer::Buffer(std::int64_t bytes, Device device) : size_(bytes), device_(device
   data_ = backend_of(device).allocate(bytes);
 }
 
-Buffer::Buffer(std::byte* data, std::int64_t bytes, std::shared_ptr<const void> owner)
-    : data_(data), size_(bytes), sharing_(Sharing::Borrowed), owner_(std::move(owner), data) {}
+Buffer::Buffer(std::byte* data, std::int64_t bytes, std::shared_ptr<const void> owner, Device device)
+    : data_(data), size_(bytes), device_(device), sharing_(Sharing::Borrowed), owner_(std::move(owner), data) {}
 
 Buffer Buffer::unpooled(std::int64_t bytes) {
   Buffer buffer(bytes);

@@ -30,8 +30,8 @@ class Buffer {
  public:
   Buffer() = default;
   explicit Buffer(std::int64_t bytes, Device device = {});
-  /// Another library's memory on the CPU, at any address, which `owner` keeps alive.
-  Buffer(std::byte* data, std::int64_t bytes, std::shared_ptr<const void> owner);
+  /// Another library's memory, at any address, which `owner` keeps alive.
+  Buffer(std::byte* data, std::int64_t bytes, std::shared_ptr<const void> owner, Device device = {});
   /// Memory on the CPU that goes back to the system when it is freed, for what no later call will ask for again.
   static Buffer unpooled(std::int64_t bytes);
   Buffer(Buffer&& other) noexcept;

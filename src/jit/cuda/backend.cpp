@@ -6,6 +6,7 @@
 
 #include "jit/cuda/executable.h"
 #include "jit/cuda/gpu.h"
+#include "jit/cuda/handover.h"
 #include "support/log.h"
 #include "support/settings.h"
 #include "support/trace.h"
@@ -44,8 +45,11 @@ class CudaBackend final : public Backend {
     gpu().upload(address_of(to), from, bytes);
   }
   void download(std::byte* to, const std::byte* from, std::int64_t bytes) const override {
-    const Gpu::Use use(gpu());
-    gpu().download(to, address_of(from), bytes);
+    {
+      const Gpu::Use use(gpu());
+      gpu().download(to, address_of(from), bytes);
+    }
+    return_borrowed(gpu());
   }
   void copy(std::byte* to, const std::byte* from, std::int64_t bytes) const override {
     const Gpu::Use use(gpu());
@@ -62,6 +66,12 @@ class CudaBackend final : public Backend {
   RunNumber next_run() const override {
     const Gpu::Use use(gpu());
     return gpu().begin_run(false);
+  }
+  std::shared_ptr<const void> borrow(std::shared_ptr<const void> owner, std::optional<void*> stream) const override {
+    return cuda::borrow(gpu(), std::move(owner), stream);
+  }
+  std::shared_ptr<const void> lend(std::shared_ptr<const void> owner, std::optional<void*> stream) const override {
+    return cuda::lend(gpu(), std::move(owner), stream);
   }
 
  private:

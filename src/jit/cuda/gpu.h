@@ -1,6 +1,8 @@
 #pragma once
 
 #include <atomic>
+#include <deque>
+#include <memory>
 #include <mutex>
 #include <utility>
 #include <vector>
@@ -69,6 +71,15 @@ class Gpu final : public Allocator {
   /// The same, leaving any failure for later.
   void peek(std::byte* to, Address from, std::int64_t bytes) { staging_.download({to, from, bytes}, {}); }
   RunNumber begin_run(bool may_fail);
+  /// Whether a check has been queued since the failure was last read.
+  bool has_unread_checks() const { return unverified_; }
+
+  /// Another library's memory that only queued work still uses, oldest first. See handover.h.
+  struct Return {
+    std::shared_ptr<CUevent_st> last_use;
+    std::shared_ptr<const void> owner;
+  };
+  std::deque<Return> returns;
 
  private:
   explicit Gpu(Device which);
@@ -85,7 +96,7 @@ class Gpu final : public Allocator {
 
   Address failure_;
   RunNumber last_run_ = 0;
-  bool unverified_ = false;  ///< Whether a check has been queued since the failure was last read.
+  bool unverified_ = false;
   std::vector<std::pair<RunNumber, RunNumber>> void_runs_;  ///< First and last, in order.
   std::atomic<bool> any_void_ = false;
 };

@@ -79,7 +79,8 @@ Value copy_of_shared(Recording& r, const TensorImpl& tensor) {
   }
   const void* const key = tensor.view ? static_cast<const void*>(tensor.view.get()) : tensor.storage.get();
   const auto [copy, is_new] = r.copy_of.try_emplace(key);
-  if (is_new || !r.inputs[copy.input].is_copy_of(*window)) {
+  // Comparing on a GPU would mean waiting for it.
+  if (is_new || !window->device.is_cpu() || !r.inputs[copy.input].is_copy_of(*window)) {
     const int user = r.input_of.try_emplace(tensor.storage.get()).first.user;
     copy = {.input = r.inputs.size(), .node = add_input(r, window->copy_to(window->device), {.user = user})};
   }

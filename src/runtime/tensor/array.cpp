@@ -65,6 +65,7 @@ bool Array::is_copy_of(const Array& other) const {
 }
 
 Array Array::dense_copy() const {
+  if (!device.is_cpu() && is_dense()) return copy_to(device);
   Array dense = allocate(dtype, shape);
   dense.split = split;
   dense.overwrite_elements(on(Device::cpu()));
