@@ -2,7 +2,8 @@ find_package(GTest REQUIRED)
 include(GoogleTest)
 
 add_library(warmfuse_sanitizers OBJECT sanitizers.cpp)
-add_library(warmfuse_test_support OBJECT oracle.cpp reseed.cpp)
+add_library(warmfuse_test_support OBJECT reseed.cpp ../tools/selftest/oracle_scope.cpp)
+target_include_directories(warmfuse_test_support PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(warmfuse_test_support PRIVATE GTest::gtest warmfuse_runtime)
 
 # A program of the tests in a list of folders. Tests are not optimised: that would triple their build and gain nothing.

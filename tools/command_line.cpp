@@ -7,6 +7,7 @@
 
 #include "support/text.h"
 #include "tools/commands.h"
+#include "warmfuse/placement.h"
 #include "warmfuse/version.h"
 
 namespace warmfuse::tools {
@@ -27,6 +28,13 @@ int run(CLI::App& app, int argc, const char* const* argv) {
   app.set_version_flag("--version", "warmfuse " + std::string(version()));
   app.require_subcommand(0, 1);
   app.add_subcommand("info", "Describe the processor, the GPUs, the versions and the cache")->callback(info);
+
+  std::optional<std::string> device;
+  app.add_subcommand("selftest",
+                     "Check this machine's results against a slow interpreter; the status is 1 if any differ")
+      ->callback([&] { status = selftest(device ? Device(*device) : default_device()) ? EXIT_SUCCESS : EXIT_FAILURE; })
+      ->add_option("--device", device, "cpu, cuda or cuda:N, in place of WARMFUSE_DEVICE")
+      ->type_name("DEVICE");
 
   CLI::App* const cache = app.add_subcommand("cache", "Look after the disk cache of compiled kernels");
   cache->require_subcommand(0, 1);
@@ -77,7 +85,7 @@ int run(CLI::App& app, int argc, const char* const* argv) {
 }  // namespace
 
 int run_command(int argc, const char* const* argv) {
-  CLI::App app("Profiles warmfuse programs, and looks after their cache.", "warmfuse");
+  CLI::App app("Profiles warmfuse programs, looks after their cache, and checks this machine.", "warmfuse");
   try {
     return run(app, argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -6,11 +6,15 @@
 #include <vector>
 
 #include "tools/profile/report.h"
+#include "warmfuse/device.h"
 
 // Each prints its report, or throws an Error.
 namespace warmfuse::tools {
 
 void info();
+
+/// Holds what `device` computes to the oracle. Returns whether all agrees.
+bool selftest(Device device);
 
 // An empty `folder` is that of the settings.
 void cache_stats(const std::filesystem::path& folder);

@@ -1,4 +1,4 @@
-"""The `warmfuse` command, which reports on traces and looks after the disk cache."""
+"""The `warmfuse` command, which reports on traces, looks after the disk cache, and checks this machine."""
 
 import os
 import signal

@@ -36,6 +36,9 @@ gpu_test(second_process pitfalls_tests DiskCache.ASecondProcess* ${in_step})
 gpu_test(primitives runtime_tests -*OnCpu*:*Derivative* ${in_step})
 gpu_test(random_programs random_tests *Agree* WARMFUSE_TEST_PROGRAMS=10 WARMFUSE_TEST_SEED=201 ${in_step})
 
+add_test(NAME gpu.selftest COMMAND warmfuse_command selftest --device cuda)
+set_tests_properties(gpu.selftest PROPERTIES ENVIRONMENT "${environment}" COST 100)
+
 # The toolkit's stub has the real driver's symbols, and says that it is a stub only once all have been found.
 get_filename_component(toolkit_libraries ${WARMFUSE_NVRTC_LIBRARY} DIRECTORY)
 if(EXISTS ${toolkit_libraries}/stubs/libcuda.so)

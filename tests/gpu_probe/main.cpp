@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cmath>
+#include <cstdio>
 #include <string_view>
 
 #include "gpu_probe/gpu.h"
@@ -208,6 +209,7 @@ class Probe {
 
 int main(int argc, char** argv) {
   using namespace warmfuse::probe;
+  std::setvbuf(stdout, nullptr, _IOLBF, 0);  // A run that is cut short keeps its lines.
   const std::string_view option = argc > 1 ? argv[1] : "";
   if (argc > 2 || (argc == 2 && option != "--small" && option != "--device")) {
     fmt::print(stderr,

@@ -30,7 +30,7 @@ cache::Key key_of(const Kernel& kernel) {
 }
 
 std::string name_of(const Kernel& kernel) {
-  return fmt::format("{}_{:08x}", std::visit([](const auto& spec) { return stem_of(spec); }, kernel),
+  return fmt::format("wf_{}_{:08x}", std::visit([](const auto& spec) { return stem_of(spec); }, kernel),
                      key_of(kernel).low >> 32);
 }
 

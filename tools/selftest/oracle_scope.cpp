@@ -1,4 +1,4 @@
-#include "oracle.h"
+#include "tools/selftest/oracle_scope.h"
 
 #include <algorithm>
 #include <cstring>
@@ -11,7 +11,7 @@
 #include "runtime/run/oracle.h"
 #include "support/error.h"
 
-namespace warmfuse::test {
+namespace warmfuse::tools {
 namespace {
 
 class Interpreter final : public exec::Executable {
@@ -58,12 +58,10 @@ exec::Core interpreting_core(const ir::Program& program) {
 
 }  // namespace
 
-OracleScope::OracleScope() : was_active_(active()) { runtime::thread_modes.core_maker = interpreting_core; }
+OracleScope::OracleScope() : outer_(std::exchange(runtime::thread_modes.core_maker, interpreting_core)) {}
 
-OracleScope::~OracleScope() {
-  if (!was_active_) runtime::thread_modes.core_maker = nullptr;
-}
+OracleScope::~OracleScope() { runtime::thread_modes.core_maker = outer_; }
 
 bool OracleScope::active() { return runtime::thread_modes.core_maker == interpreting_core; }
 
-}  // namespace warmfuse::test
+}  // namespace warmfuse::tools
