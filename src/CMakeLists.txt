@@ -1,7 +1,7 @@
 # One library per folder, each linked to the one below it.
 function(warmfuse_layer name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cpp)
-  # Without the toolkit's headers, one file stands in for the CUDA back end.
+  # With WARMFUSE_CUDA off, one file stands in for the CUDA back end.
   if(WARMFUSE_HAVE_CUDA)
     list(FILTER sources EXCLUDE REGEX "/cuda/absent.cpp$")
   else()

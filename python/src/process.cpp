@@ -4,6 +4,7 @@
 #include <nanobind/stl/pair.h>
 
 #include "binding.h"
+#include "jit/cuda/info.h"
 #include "runtime/record/modes.h"
 #include "support/error.h"
 #include "tools/commands.h"
@@ -111,6 +112,11 @@ void bind_process(nb::module_& core) {
   bind_scope<DeviceScope, Device>(core, "DeviceScope");
   core.def("get_default_device", &default_device);
   core.def("set_default_device", &set_default_device, waits);
+  core.def("search_python_folders", [](const nb::bytes& prefix, const std::vector<nb::bytes>& packages) {
+    exec::cuda::PythonFolders folders{.prefix = prefix.c_str(), .packages = {}};
+    for (const nb::bytes& folder : packages) folders.packages.emplace_back(folder.c_str());
+    exec::cuda::search_python_folders(std::move(folders));
+  });
   core.def("cuda_device_count", &cuda_device_count, waits);
   core.def("synchronize", &synchronize, waits);
 

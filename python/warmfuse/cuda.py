@@ -1,13 +1,21 @@
 """NVIDIA GPUs."""
 
+import os
+import sys
+
 from . import _core
 from ._core import Device
 
 __all__ = ["device_count", "is_available", "synchronize"]
 
+# NVIDIA's libraries may be in this interpreter's environment, from pip or conda.
+_core.search_python_folders(
+    os.fsencode(sys.prefix), [os.fsencode(folder) for folder in sys.path if isinstance(folder, str) and os.path.isabs(folder)]
+)
+
 
 def device_count() -> int:
-    """0 where there is no driver, or warmfuse was built without CUDA."""
+    """0 if no GPU can be used, as when the driver or a library is missing. `warmfuse info` says why."""
     return _core.cuda_device_count()
 
 

@@ -39,6 +39,10 @@ gpu_test(random_programs random_tests *Agree* WARMFUSE_TEST_PROGRAMS=10 WARMFUSE
 add_test(NAME gpu.selftest COMMAND warmfuse_command selftest --device cuda)
 set_tests_properties(gpu.selftest PROPERTIES ENVIRONMENT "${environment}" COST 100)
 
+add_test(NAME gpu.declarations_agree COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check-declarations ${WARMFUSE_CUDA_INCLUDE_DIR})
+add_test(NAME gpu.declarations_suffice COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check-declarations)
+set_tests_properties(gpu.declarations_agree gpu.declarations_suffice PROPERTIES ENVIRONMENT CXX=${CMAKE_CXX_COMPILER})
+
 # The toolkit's stub has the real driver's symbols, and says that it is a stub only once all have been found.
 get_filename_component(toolkit_libraries ${WARMFUSE_NVRTC_LIBRARY} DIRECTORY)
 if(EXISTS ${toolkit_libraries}/stubs/libcuda.so)

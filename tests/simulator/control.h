@@ -2,6 +2,7 @@
 //
 // The environment is read once, when the stand-in is first used:
 //   WARMFUSE_SIMULATOR_ARCH        75, 80, 90 (the default) and so on
+//   WARMFUSE_SIMULATOR_DRIVER      The version of CUDA that the driver claims, such as 12040; that of the headers
 //   WARMFUSE_SIMULATOR_SMS         The number of multiprocessors; 132
 //   WARMFUSE_SIMULATOR_MEMORY_MB   The device's memory; 16384
 //   WARMFUSE_SIMULATOR_DEVICES     1, or 0 for a driver without a device

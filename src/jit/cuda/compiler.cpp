@@ -18,8 +18,6 @@ constexpr auto options = std::to_array<const char*>({
     "--device-as-default-execution-space",
     // A value that is computed again must have the same bits, so nothing is contracted behind the program's back.
     "--fmad=false",
-    // NVRTC's own cache would start the driver, and leave out the report.
-    "--no-cache",
     // Other threads are compiling too.
     "--modify-stack-limit=false",
     "--disable-warnings",
@@ -53,6 +51,8 @@ Compilation compile(const std::string& source, const std::string& target) {
   const std::string architecture = "--gpu-architecture=" + target;
   std::vector<const char*> arguments(options.begin(), options.end());
   arguments.push_back(architecture.c_str());
+  // NVRTC's own cache would leave out the report. Before 12.9 it has none, and refuses the option.
+  if (library.version >= 12090) arguments.push_back("--no-cache");
   const nvrtcResult result = library.nvrtcCompileProgram(program, static_cast<int>(arguments.size()), arguments.data());
   std::string report = read(program, library.nvrtcGetProgramLogSize, library.nvrtcGetProgramLog);
   report.erase(report.find_last_not_of(std::string_view("\0\n", 2)) + 1);
@@ -114,22 +114,16 @@ std::string target_for(int architecture) {
     return list;
   }();
   const auto next = std::ranges::upper_bound(supported, architecture);
-  if (next == supported.begin()) fail("NVRTC {} does not compile for sm_{}", nvrtc_version(), architecture);
+  if (next == supported.begin())
+    fail("NVRTC {} does not compile for sm_{}", version_text(nvrtc().version), architecture);
   return fmt::format("{}_{}", next[-1] == architecture ? "sm" : "compute", next[-1]);
-}
-
-std::string nvrtc_version() {
-  int major = 0;
-  int minor = 0;
-  check(nvrtc().nvrtcVersion(&major, &minor), "giving its version");
-  return fmt::format("{}.{}", major, minor);
 }
 
 KernelHandle request(KernelBatch& batch, Gpu& gpu, const codegen::cuda::Kernel& kernel) {
   static const cache::Key toolchain = [] {
     cache::Hasher hasher;
     for (const char* const option : options) hasher.add(std::string_view(option));
-    return hasher.add(nvrtc_version()).finish();
+    return hasher.add(nvrtc().version).finish();
   }();
   // A loaded kernel belongs to one GPU's context.
   const cache::Key key = cache::Hasher()

@@ -12,8 +12,6 @@ class Gpu;
 /// NVRTC's name for what suits a GPU: "sm_90", or for one newer than NVRTC "compute_N", which the driver finishes.
 /// Throws for a GPU that is too old.
 std::string target_for(int architecture);
-/// Such as "13.0".
-std::string nvrtc_version();
 
 /// The handle's entry is a CUfunction, once the batch has loaded.
 KernelHandle request(KernelBatch& batch, Gpu& gpu, const codegen::cuda::Kernel& kernel);

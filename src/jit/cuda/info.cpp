@@ -29,10 +29,29 @@ std::string describe(int ordinal) {
                      properties.multiprocessors, bytes >> 20);
 }
 
+std::string describe_found(std::string_view title, const Found& found) {
+  return fmt::format("{} {}, from {}", title, version_text(found.version), found.path.string());
+}
+
+/// Throws unless some GPU could run any program.
+void require_one_gpu() {
+  const int count = count_or_throw();
+  for (int ordinal = 0; ordinal < count; ++ordinal) {
+    try {
+      target_for(properties_of(ordinal).architecture);
+      break;
+    } catch (const Error&) {
+      if (ordinal == count - 1) throw;
+    }
+  }
+  blas();
+}
+
 }  // namespace
 
 int device_count() {
   try {
+    require_one_gpu();
     return count_or_throw();
   } catch (const Error&) {
     return 0;
@@ -43,8 +62,10 @@ std::vector<std::string> describe_devices() {
   std::vector<std::string> lines;
   try {
     for (int ordinal = 0; ordinal < count_or_throw(); ++ordinal) lines.push_back(describe(ordinal));
-    lines.push_back(fmt::format("driver for CUDA {}.{}, NVRTC {}", driver().version / 1000,
-                                driver().version % 1000 / 10, nvrtc_version()));
+    lines.push_back("driver for CUDA " + version_text(driver().version));
+    lines.push_back(describe_found("NVRTC", nvrtc()));
+    lines.push_back(describe_found("cuBLASLt", blas()));
+    require_one_gpu();
   } catch (const Error& error) {
     lines.push_back(fmt::format("none usable: {}", error.what()));
   }

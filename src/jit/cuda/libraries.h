@@ -1,16 +1,27 @@
 #pragma once
 
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "jit/cuda/search.h"
+
+#ifdef WARMFUSE_TOOLKIT_HEADERS
 #include <cublasLt.h>
 #include <cuda.h>
 #include <nvrtc.h>
-
-#include <string>
-#include <string_view>
+// From 12.8 on the headers name a second version of it, which earlier drivers lack. Every driver has the first.
+#undef cuEventElapsedTime
+extern "C" CUresult cuEventElapsedTime(float*, CUevent, CUevent);  // NOLINT(readability-identifier-naming)
+#else
+#include "jit/cuda/declarations.h"
+#endif
 
 // NVIDIA's libraries, opened at first use. Each accessor throws an Error that says why if its library is missing.
 namespace warmfuse::exec::cuda {
 
 // cuda.h renames functions by macro, so a member, its type and its symbol all come from one expanded token.
+// A new one must be in CUDA 12.1's driver or 12.4's libraries, and needs a line in declarations.h.
 // clang-format off
 #define WARMFUSE_DRIVER_FUNCTIONS(X) \
   X(cuInit) X(cuDriverGetVersion) X(cuGetErrorName) X(cuGetErrorString) \
@@ -38,37 +49,32 @@ namespace warmfuse::exec::cuda {
 #define WARMFUSE_NAME_OF(token) #token
 #define WARMFUSE_FIND(function) library.find(table.function, WARMFUSE_NAME_OF(function));
 
-class Library {
- public:
-  explicit Library(std::string name);
+/// As CUDA counts: 12040 is 12.4.
+std::string version_text(int version);
+/// The newest major version of CUDA that both warmfuse and the driver can use.
+int newest_major_version();
 
-  template <class Function>
-  void find(Function& function, const char* symbol) const {
-    function = reinterpret_cast<Function>(address_of(symbol));
-  }
-
- private:
-  void* address_of(const char* symbol) const;
-
-  std::string name_;
-  void* handle_;  ///< Never closed.
+/// Which library was found.
+struct Found {
+  int version = 0;
+  std::filesystem::path path;
 };
 
 struct Driver {
   WARMFUSE_DRIVER_FUNCTIONS(WARMFUSE_MEMBER)
   int version = 0;
 };
-struct Nvrtc {
+struct Nvrtc : Found {
   WARMFUSE_NVRTC_FUNCTIONS(WARMFUSE_MEMBER)
 };
-struct Blas {
+struct Blas : Found {
   WARMFUSE_BLAS_FUNCTIONS(WARMFUSE_MEMBER)
 };
 
-/// Initialised, and new enough for the cubins of this build's NVRTC.
+/// Initialised. The other two are of its major version or an earlier one.
 const Driver& driver();
 const Nvrtc& nvrtc();
-/// The library is half a gigabyte, so only a matmul opens it.
+/// The library is half a gigabyte, so opening a GPU does not open it.
 const Blas& blas();
 
 /// Makes a context current on this thread until the end of the scope.

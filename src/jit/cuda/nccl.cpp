@@ -2,7 +2,7 @@
 
 #include "support/error.h"
 
-#if __has_include(<nccl.h>)
+#if defined(WARMFUSE_TOOLKIT_HEADERS) && __has_include(<nccl.h>)
 #include <dlfcn.h>
 #include <nccl.h>
 #include <unistd.h>
@@ -31,9 +31,11 @@ struct Nccl {
 
 const Nccl& nccl() {
   static const Nccl functions = [] {
-    const Library library("libnccl.so.2");
     Nccl table;
-    WARMFUSE_NCCL_FUNCTIONS(WARMFUSE_FIND)
+    Library::search({.title = "NCCL",
+                     .names = {"libnccl.so.2"},
+                     .examine = [&](const Library& library) { WARMFUSE_NCCL_FUNCTIONS(WARMFUSE_FIND) },
+                     .packages = fmt::format("nvidia-nccl-cu{}", newest_major_version())});
     return table;
   }();
   return functions;

@@ -234,7 +234,8 @@ CUresult cuInit(unsigned flags) {
 }
 
 CUresult cuDriverGetVersion(int* version) {
-  return entry_point(__func__, Needs::Nothing, [&] { out(version) = CUDA_VERSION; });
+  return entry_point(__func__, Needs::Nothing,
+                     [&] { out(version) = setting("WARMFUSE_SIMULATOR_DRIVER", CUDA_VERSION); });
 }
 
 CUresult cuDeviceGetCount(int* count) {

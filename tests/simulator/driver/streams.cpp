@@ -315,6 +315,13 @@ CUresult cuEventElapsedTime(float* milliseconds, CUevent first, CUevent last) {
   });
 }
 
+// The first version of it, which warmfuse calls since every driver has it.
+#undef cuEventElapsedTime
+extern "C" CUresult cuEventElapsedTime(float* milliseconds, CUevent first,
+                                       CUevent last) {  // NOLINT(readability-identifier-naming)
+  return cuEventElapsedTime_v2(milliseconds, first, last);
+}
+
 CUresult cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode mode) {
   return entry_point(__func__, Needs::Context, [&] {
     const auto stream = stream_of(handle);
