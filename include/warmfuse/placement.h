@@ -9,7 +9,7 @@
 // Choosing the device of new tensors, and waiting for a device.
 namespace warmfuse {
 
-/// The GPUs that can be used; 0 where there is no driver, or warmfuse was built without CUDA.
+/// The number of GPUs; 0 if none can be used, as when the driver or a library is missing. `warmfuse info` says why.
 int cuda_device_count();
 
 /// Where new tensors and modules are made: the device of this thread's innermost `DeviceScope`, or else the process's.

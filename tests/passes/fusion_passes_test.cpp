@@ -51,9 +51,7 @@ class FusionPasses : public ::testing::Test {
     GTEST_FLAG_SET(death_test_style, "threadsafe");
     const auto run = [&] {
       builder.program.outputs.push_back(output.id);
-      const Program program = optimise(prepare(builder.program, 0), 0);
-      codegen::Schedule groups = schedule(program, 0);
-      chains(program, groups, 0);
+      schedule(prepare(builder.program, 0), {}, 0);
       std::exit(0);
     };
     setenv("WARMFUSE_LOG", "passes", 1);
@@ -71,10 +69,11 @@ class FusionPasses : public ::testing::Test {
 TEST_F(FusionPasses, InstructionsAndChainsKeepToOneRoleAndChunk) {
   const Value hidden = add_bias(project(x, 16));
   builder.origin.chunk = 1;
-  const Program program = optimise(with_gradients(add_bias(project(silu(project(-hidden, 32)), 8))), 0);
+  const Work work = schedule(with_gradients(add_bias(project(silu(project(-hidden, 32)), 8))), {}, 0);
+  const Program& program = *work.program;
   verify(program);
-  codegen::Schedule groups = schedule(program, 0);
-  const std::vector<codegen::Chain> found = chains(program, groups, 0);
+  const codegen::Schedule& groups = work.schedule;
+  const std::vector<codegen::Chain>& found = work.chains;
   const auto job_of = [&](Id id) { return std::pair(program[id].origin.role, program[id].origin.chunk); };
 
   std::map<std::pair<Role, std::int16_t>, int> matmuls;
@@ -93,8 +92,9 @@ TEST_F(FusionPasses, InstructionsAndChainsKeepToOneRoleAndChunk) {
 }
 
 TEST_F(FusionPasses, TheLastBiasGradientIsAnOperandSumOfTheWeightGradient) {
-  const Program program = optimise(with_gradients(add_bias(project(x, 16))), 0);
-  const codegen::Schedule groups = schedule(program, 0);
+  const Work work = schedule(with_gradients(add_bias(project(x, 16))), {}, 0);
+  const Program& program = *work.program;
+  const codegen::Schedule& groups = work.schedule;
   const Id weight_gradient = groups.placement.layout(program.outputs[2]).base;
   const std::optional<codegen::OperandSum> sum = groups.placement.operand_sum(weight_gradient);
   ASSERT_TRUE(sum.has_value());
