@@ -1,5 +1,6 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
+find_program(WARMFUSE_PYTHON3 python3)
 
 add_library(warmfuse_sanitizers OBJECT sanitizers.cpp)
 add_library(warmfuse_test_support OBJECT reseed.cpp ../tools/selftest/oracle_scope.cpp)

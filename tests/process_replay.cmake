@@ -1,7 +1,5 @@
 # scripts/process-replay, between this build and the same under a setting.
 
-find_program(WARMFUSE_PYTHON3 python3)
-
 function(replay_test name setting expected)
   set(other ${CMAKE_CURRENT_BINARY_DIR}/replay/${name})
   file(GENERATE OUTPUT ${other}/bin/warmfuse-bench

@@ -49,3 +49,6 @@ target_compile_options(docs_tests PRIVATE -Wno-unused-variable -Wno-unused-but-s
                                           -Wno-shadow)
 add_test(NAME docs.samples COMMAND docs_tests --gtest_brief=1)
 set_tests_properties(docs.samples PROPERTIES ENVIRONMENT WARMFUSE_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache)
+if(WARMFUSE_PYTHON3)
+  add_test(NAME docs.walk COMMAND ${WARMFUSE_PYTHON3} ${CMAKE_CURRENT_SOURCE_DIR}/walk $<TARGET_FILE:docs_tests>)
+endif()
