@@ -7,9 +7,11 @@
 #include <vector>
 #include "runtime/tensor/tensor_impl.h"
 
+#pragma GCC visibility push(default)  // A class takes the visibility of its first declaration.
 namespace warmfuse::optim {
 class Optimizer;
 }
+#pragma GCC visibility pop
 
 // How a parameter lies over the ranks of a job. Groups are named by their ids.
 namespace warmfuse::runtime {
