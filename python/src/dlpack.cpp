@@ -48,6 +48,23 @@ Device device_of(const AnyArray& array) {
   return Device::cpu();
 }
 
+/// The start of DLPack's DLManagedTensorVersioned.
+struct Versioned {
+  std::array<std::uint32_t, 2> version;
+  void* context;
+  void (*deleter)(void*);
+  std::uint64_t flags;
+};
+constexpr std::uint64_t is_copied = 2;
+
+/// Null if it is of the older kind, or has been used.
+Versioned* versioned_in(nb::handle capsule) {
+  constexpr const char* name = "dltensor_versioned";
+  return PyCapsule_IsValid(capsule.ptr(), name) != 0
+             ? static_cast<Versioned*>(PyCapsule_GetPointer(capsule.ptr(), name))
+             : nullptr;
+}
+
 void* own_stream(Device device) { return exec::backend_of(device).context().stream; }
 
 SharedMemory consume(const nb::capsule& capsule) {
@@ -72,6 +89,9 @@ SharedMemory consume(const nb::capsule& capsule) {
 
 /// If it is `ordered`, its producer has had this GPU's stream wait for the elements.
 Tensor from_capsule(const nb::capsule& capsule, std::optional<bool> copy, bool read_only, bool ordered) {
+  if (const Versioned* const header = versioned_in(capsule);
+      copy == false && header != nullptr && (header->flags & is_copied) != 0)
+    throw nb::buffer_error("from_dlpack: the other library has copied the elements, and copy is False");
   SharedMemory memory = consume(capsule);
   memory.read_only = memory.read_only || read_only;
   if (ordered) memory.stream = own_stream(memory.device);
@@ -107,8 +127,9 @@ nb::object exported(const SharedMemory& memory) {
       .cast(nb::rv_policy::reference);
 }
 
-/// A `stream` of -1 asks for no order. Some consumers, PyTorch among them, abort on a negative stride.
-nb::object share(const Tensor& tensor, std::optional<bool> copy, Device device, std::intptr_t stream) {
+/// The array, and whether it is a copy. A `stream` of -1 asks for no order. Some consumers, PyTorch among them, abort
+/// on a negative stride.
+nb::tuple share(const Tensor& tensor, std::optional<bool> copy, Device device, std::intptr_t stream) {
   SharedMemory memory;
   const auto shared = [&](const Tensor& source) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): the protocol gives the stream as a number.
@@ -126,7 +147,8 @@ nb::object share(const Tensor& tensor, std::optional<bool> copy, Device device, 
     memory = shared(runtime::make_tensor(runtime::array_of("__dlpack__", tensor).on(device).dense_copy()));
     memory.read_only = copy != true;
   }
-  return memory.read_only ? exported<nb::ro>(memory) : exported<>(memory);
+  return nb::make_tuple(memory.read_only ? exported<nb::ro>(memory) : exported<>(memory),
+                        copy == true || runs_backwards);
 }
 
 }  // namespace
@@ -149,10 +171,12 @@ void bind_dlpack(nb::module_& core, TensorClass& tensor) {
     const Unlocked unlocked;
     return reinterpret_cast<std::uintptr_t>(own_stream(Device::cuda(index)));
   });
-  core.def("is_versioned",
-           [](nb::handle capsule) { return PyCapsule_IsValid(capsule.ptr(), "dltensor_versioned") != 0; });
+  core.def("is_versioned", [](nb::handle capsule) { return versioned_in(capsule) != nullptr; });
+  core.def("mark_as_copied", [](nb::handle capsule) {
+    if (Versioned* const header = versioned_in(capsule)) header->flags |= is_copied;
+  });
   tensor.def("_share", &share, "copy"_a.none(), "device"_a, "stream"_a,
-             nb::sig("def _share(self, copy: bool | None, device: Device, stream: int) -> typing.Any"));
+             nb::sig("def _share(self, copy: bool | None, device: Device, stream: int) -> tuple[typing.Any, bool]"));
 }
 
 }  // namespace warmfuse::python

@@ -2,13 +2,16 @@
 
 #include <nanobind/stl/tuple.h>
 
+#include <memory>
 #include <numeric>
 #include <unordered_map>
 #include <unordered_set>
 
 #include "binding.h"
+#include "codegen/cuda/fixed_kernels.h"
 #include "dlpack.h"
 #include "ir/layout.h"
+#include "jit/caller.h"
 #include "jit/cpu/thread_pool.h"
 #include "runtime/record/recorder.h"
 #include "support/error.h"
@@ -50,6 +53,52 @@ class OpenMp {
   int (*thread_number_)();
 };
 
+/// The deleter of memory that a `GpuCaller` has allocated, through which its Python object is found again.
+struct Block {
+  std::shared_ptr<const nb::object> object;
+
+  void operator()(const void* /*address*/) { object = nullptr; }
+};
+
+/// A library that is called from Python. Its `allocate` takes a number of bytes, and gives an object with `data_ptr()`.
+class GpuCaller final : public exec::Caller {
+ public:
+  // NOLINTBEGIN(performance-no-int-to-ptr): the addresses come from Python.
+  GpuCaller(Device gpu, std::uintptr_t its_stream, exec::Address word, nb::object allocate)
+      : Caller(gpu, reinterpret_cast<void*>(its_stream), word), allocate_(std::move(allocate)) {}
+
+  exec::Buffer allocate(std::int64_t bytes) override {
+    const Locked locked;
+    nb::object block = call_python(allocate_, nb::make_tuple(bytes));
+    auto* const data = reinterpret_cast<std::byte*>(nb::cast<std::uintptr_t>(block.attr("data_ptr")()));
+    exec::Buffer buffer(data, bytes, std::shared_ptr<const void>(data, Block{guard(std::move(block))}), device);
+    buffer.set_sharing(exec::Sharing::None);
+    return buffer;
+  }
+  // NOLINTEND(performance-no-int-to-ptr)
+
+ private:
+  nb::object allocate_;
+};
+
+/// Calls `body` for such a library. Then, even if that has thrown, it calls `look` if a check may have failed.
+nb::object call_on_gpu(Device gpu, std::uintptr_t stream, exec::Address error_word, nb::object allocate,
+                       nb::handle body, nb::handle look) {
+  const GpuCaller caller(gpu, stream, error_word, std::move(allocate));
+  const auto finish = [&] {
+    if (caller.has_unread_checks) call_python(look, nb::tuple());
+  };
+  nb::object result;
+  try {
+    result = call_python(body, nb::tuple());
+  } catch (...) {
+    finish();
+    throw;
+  }
+  finish();
+  return result;
+}
+
 /// The positions of the inputs, and of the outputs, whose memory something else holds: that is, the backward node.
 std::tuple<Positions, Positions> saved(const std::vector<MaybeTensor>& inputs,
                                        const std::vector<MaybeTensor>& outputs) {
@@ -76,7 +125,7 @@ std::tuple<Positions, Positions> saved(const std::vector<MaybeTensor>& inputs,
 
 /// `tensor`'s elements, dense with the dimensions in `order` from the outermost, in memory that no other tensor of
 /// PyTorch's has. Unlike `share_memory` it makes no copy for the sake of a saved value, as PyTorch sees to those.
-SharedMemory hand_over(const Tensor& tensor, const std::optional<Shape>& given_order) {
+Array laid_out(const Tensor& tensor, const std::optional<Shape>& given_order) {
   Shape order = Shape::filled(tensor.dim(), 0);
   std::iota(order.begin(), order.end(), 0);
   order = given_order.value_or(order);
@@ -94,8 +143,26 @@ SharedMemory hand_over(const Tensor& tensor, const std::optional<Shape>& given_o
     array = runtime::record([&] { return tensor.permute(order).clone(); }).impl()->storage->array;
   }
   array.buffer->set_sharing(exec::Sharing::Steady);
-  return {
-      .data = array.data(), .dtype = array.dtype, .shape = tensor.shape(), .strides = strides, .owner = array.buffer};
+  array.strides = strides;
+  return array;
+}
+
+nb::object hand_over(const Tensor& tensor, const std::optional<Shape>& order) {
+  const Array array = laid_out(tensor, order);
+  return capsule_of({.data = array.data(),
+                     .dtype = array.dtype,
+                     .shape = array.shape,
+                     .strides = array.strides,
+                     .owner = array.buffer});
+}
+
+/// The same within `call_on_gpu`: the block that the elements fill, and their strides.
+std::tuple<nb::object, Shape> hand_back(const Tensor& tensor, const std::optional<Shape>& order) {
+  if (exec::Caller::on(tensor.device()) == nullptr) fail("hand_back: no call on {} is under way", tensor.device());
+  Array array = laid_out(tensor, order);
+  const auto block = [&] { return std::get_deleter<Block>(array.buffer->keep_alive()); };
+  if (block() == nullptr) array = array.copy_to(array.device);  // It is data from the host.
+  return {*block()->object, array.strides};
 }
 
 /// `tensor`, in a recording, as a value that the backward pass will not look for in the tensor's memory.
@@ -134,10 +201,16 @@ void bind_torch_bridge(nb::module_& core) {
   bridge.def("require", &require, "message"_a, "condition"_a);
   bridge.def("borrow", &borrow_steady, "capsule"_a, nb::sig("def borrow(capsule: object) -> warmfuse._core.Tensor"));
   bridge.def("saved", &saved, "inputs"_a, "outputs"_a);
-  bridge.def(
-      "hand_over",
-      [](const Tensor& tensor, const std::optional<Shape>& order) { return capsule_of(hand_over(tensor, order)); },
-      "tensor"_a, "order"_a.none());
+  bridge.def("hand_over", &hand_over, "tensor"_a, "order"_a.none());
+  bridge.def("hand_back", &hand_back, "tensor"_a, "order"_a.none(),
+             nb::sig("def hand_back(tensor: warmfuse._core.Tensor, order: collections.abc.Sequence[int] | None) -> "
+                     "tuple[typing.Any, tuple[int, ...]]"));
+  bridge.def("call_on_gpu", &call_on_gpu,
+             nb::sig("def call_on_gpu(gpu: warmfuse._core.Device, stream: int, error_word: int, allocate: object, "
+                     "body: object, look: object, /) -> typing.Any"));
+  static_assert(offsetof(codegen::cuda::Failure, run) == 0);
+  // Its first 8 bytes are 0 until a check fails.
+  bridge.attr("ERROR_WORD_BYTES") = sizeof(codegen::cuda::Failure);
 }
 
 }  // namespace warmfuse::python

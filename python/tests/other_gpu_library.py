@@ -4,17 +4,17 @@ import ctypes
 from ctypes import POINTER, byref, c_int32, c_int64, c_size_t, c_uint8, c_uint16, c_uint64, c_void_p, py_object
 
 _driver = ctypes.CDLL("libcuda.so.1")
-_Deleter = ctypes.CFUNCTYPE(None, c_void_p)
+Deleter = ctypes.CFUNCTYPE(None, c_void_p)
 _new_capsule = ctypes.PYFUNCTYPE(py_object, c_void_p, ctypes.c_char_p, c_void_p)(("PyCapsule_New", ctypes.pythonapi))
 _in_capsule = ctypes.PYFUNCTYPE(c_void_p, py_object, ctypes.c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
 _NAME = b"dltensor_versioned"
 
 
-class _Managed(ctypes.Structure):
+class Managed(ctypes.Structure):
     _fields_ = (
         ("version", c_int32 * 2),
         ("context", c_void_p),
-        ("deleter", _Deleter),
+        ("deleter", Deleter),
         ("flags", c_uint64),
         ("data", c_void_p),
         ("device", c_int32 * 2),
@@ -27,19 +27,31 @@ class _Managed(ctypes.Structure):
     )
 
 
-def _call(name, *args):
-    assert getattr(_driver, name)(*args) == 0, name
+def capsule_of(offer):
+    return _new_capsule(ctypes.addressof(offer), _NAME, None)
 
 
-def _make(name, *args):
+def contents_of(capsule):
+    return Managed.from_address(_in_capsule(capsule, _NAME))
+
+
+def status(name, *args):
+    return getattr(_driver, name)(*args)
+
+
+def call(name, *args):
+    assert status(name, *args) == 0, name
+
+
+def make(name, *args):
     handle = c_void_p()
-    _call(name, byref(handle), *args)
+    call(name, byref(handle), *args)
     return handle
 
 
-_call("cuInit", 0)
-_call("cuCtxPushCurrent_v2", _make("cuDevicePrimaryCtxRetain", 0))
-STREAM = _make("cuStreamCreate", 1)
+call("cuInit", 0)
+call("cuCtxPushCurrent_v2", make("cuDevicePrimaryCtxRetain", 0))
+STREAM = make("cuStreamCreate", 1)
 
 
 class Vector:
@@ -53,36 +65,36 @@ class Vector:
 
     def __dlpack__(self, *, stream=None, max_version=None):
         if stream != -1:
-            event = _make("cuEventCreate", 2)
-            _call("cuEventRecord", event, STREAM)
-            _call("cuStreamWaitEvent", c_void_p(stream), event, 0)
+            event = make("cuEventCreate", 2)
+            call("cuEventRecord", event, STREAM)
+            call("cuStreamWaitEvent", c_void_p(stream), event, 0)
 
         def give_back(_):
             self.loans -= 1
 
-        offer = _Managed((1, 0), None, _Deleter(give_back), 0, self.address, (2, 0), 1, (2, 32), 1)
+        offer = Managed((1, 0), None, Deleter(give_back), 0, self.address, (2, 0), 1, (2, 32), 1)
         offer.shape, offer.strides = (c_int64 * 1)(self.length), (c_int64 * 1)(1)
         self._offers.append(offer)
         self.loans += 1
-        return _new_capsule(ctypes.addressof(offer), _NAME, None)
+        return capsule_of(offer)
 
     def tolist(self):
         values = (ctypes.c_float * self.length)()
-        _call("cuMemcpyDtoHAsync_v2", values, c_void_p(self.address), c_size_t(4 * self.length), STREAM)
-        _call("cuStreamSynchronize", STREAM)
+        call("cuMemcpyDtoHAsync_v2", values, c_void_p(self.address), c_size_t(4 * self.length), STREAM)
+        call("cuStreamSynchronize", STREAM)
         return list(values)
 
 
 def full(length, value):
     """Only queues the writes."""
-    address = _make("cuMemAlloc_v2", c_size_t(4 * length))
+    address = make("cuMemAlloc_v2", c_size_t(4 * length))
     bits = ctypes.c_uint32.from_buffer(ctypes.c_float(value))
-    _call("cuMemsetD32Async", address, bits, c_size_t(length), STREAM)
+    call("cuMemsetD32Async", address, bits, c_size_t(length), STREAM)
     return Vector(address.value, length)
 
 
 def from_dlpack(tensor, **options):
     capsule = tensor.__dlpack__(stream=STREAM.value, max_version=(1, 0), **options)
-    given = _Managed.from_address(_in_capsule(capsule, _NAME))
+    given = contents_of(capsule)
     assert tuple(given.device) == tensor.__dlpack_device__() == (2, 0)
     return Vector(given.data + given.byte_offset, given.shape[0], capsule)

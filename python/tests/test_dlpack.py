@@ -1,3 +1,4 @@
+import ctypes
 import gc
 import weakref
 
@@ -184,6 +185,18 @@ def test_memory_lives_as_long_as_either_side_needs_it():
     for _ in range(3):
         wf.arange(100_000.0) * 0
     assert exported[-1] == 100_000
+
+
+def test_a_capsule_says_whether_it_is_a_copy():
+    backwards = wf.from_numpy(np.arange(3.0)[::-1])
+    for tensor, copy, is_copied in [(wf.ones(3), None, False), (wf.ones(3), True, True), (backwards, None, True)]:
+        capsule = tensor.__dlpack__(max_version=(1, 0), copy=copy)
+        address = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+            ("PyCapsule_GetPointer", ctypes.pythonapi)
+        )(capsule, b"dltensor_versioned")
+        assert bool(ctypes.c_uint64.from_address(address + 24).value & 2) == is_copied
+    with pytest.raises(BufferError, match="has copied"):
+        wf.from_dlpack(backwards, copy=False)
 
 
 def test_a_capsule_is_taken_once():

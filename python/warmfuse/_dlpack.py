@@ -37,7 +37,9 @@ def from_numpy(ndarray: Any) -> Tensor:
     return from_dlpack(ndarray)
 
 
-def _share(tensor: Tensor, op: str, copy: bool | None, device: _core.Device, stream: int = _NO_ORDER) -> Any:
+def _share(
+    tensor: Tensor, op: str, copy: bool | None, device: _core.Device, stream: int = _NO_ORDER
+) -> tuple[Any, bool]:
     if tensor.requires_grad and _core.is_grad_enabled():
         raise BufferError(f"{op}: the tensor requires a gradient; use detach(), or no_grad()")
     if tensor.device != device and not copy:
@@ -61,7 +63,11 @@ def to_capsule(
     stream = _DEFAULT_STREAM if stream is None else stream
     if not isinstance(stream, int) or not (stream == _NO_ORDER or 0 < stream < 2**63):
         raise BufferError(f"__dlpack__: {stream!r} is no stream; give a stream's address, 1 for the default one, or -1")
-    return _share(self, "__dlpack__", copy, device, stream).__dlpack__(max_version=max_version, dl_device=dl_device)
+    array, is_copy = _share(self, "__dlpack__", copy, device, stream)
+    capsule = array.__dlpack__(max_version=max_version, dl_device=dl_device)
+    if is_copy:
+        _core.mark_as_copied(capsule)
+    return capsule
 
 
 def device_of(self: Tensor) -> tuple[int, int]:
@@ -79,7 +85,7 @@ def to_array(self: Tensor, dtype: Any = None, copy: bool | None = None) -> Any:
 
     if self.dtype is DType.bfloat16:
         raise TypeError("numpy: NumPy has no bfloat16; use float()")
-    array = numpy.asarray(_share(self, "numpy", copy, _core.Device("cpu")))
+    array = numpy.asarray(_share(self, "numpy", copy, _core.Device("cpu"))[0])
     if dtype is None or array.dtype == dtype:
         return array
     if copy is False:

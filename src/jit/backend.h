@@ -70,6 +70,8 @@ class Backend {
   virtual std::shared_ptr<const void> lend(std::shared_ptr<const void> owner, std::optional<void*> /*stream*/) const {
     return owner;
   }
+  /// At the end of a `Caller`, whose `stream` may be destroyed afterwards. Later work follows what was queued there.
+  virtual void leave(void* /*stream*/) const noexcept {}
 
  protected:
   constexpr Backend(bool queues, std::int64_t alignment) : queues_work(queues), input_alignment(alignment) {}

@@ -2,10 +2,12 @@
 // so each missing order gives wrong values.
 
 #include <bit>
+#include <cmath>
 #include <memory>
 #include <vector>
 
 #include "cuda/gpu.h"
+#include "jit/caller.h"
 #include "jit/cuda/gpu.h"
 
 namespace warmfuse::test {
@@ -155,6 +157,70 @@ TEST_F(Sharing, ABadIndexIsThrownBeforeItsResultIsHandedOver) {
   const Tensor picked = index_select(tensor({1.0, 2.0}), 0, tensor<std::int64_t>({5}));
   expect_error([&] { share_memory(picked, stream); }, "index 5 is out of range");
   expect_error([&] { share_memory(picked, stream); }, "has no value");
+}
+
+/// Lends blocks that were allocated before, and keeps count.
+class TestCaller final : public exec::Caller {
+ public:
+  TestCaller(CUstream queue, const exec::Buffer& memory)
+      : Caller(gpu, queue, exec::address_of(memory.data())), memory_(memory) {}
+
+  exec::Buffer allocate(std::int64_t bytes) override {
+    EXPECT_LE(bytes, 1024);
+    exec::Buffer block(memory_.data() + 1024 * ++blocks, bytes, std::make_shared<int>(), gpu);
+    block.set_sharing(exec::Sharing::None);
+    return block;
+  }
+
+  std::int64_t blocks = 0;
+
+ private:
+  const exec::Buffer& memory_;
+};
+
+TEST_F(Sharing, ACallersRunNeitherWaitsNorCopiesNorAllocatesAndHasItsOwnErrorWord) {
+  exec::Buffer memory(8192, gpu);
+  memory.zero();
+  const auto function = jit(
+      [](const Tensor& x, const Tensor& rows) {
+        const Tensor picked = index_select(x, 0, rows);
+        return matmul(matmul(picked, picked), picked);
+      },
+      {.capture = Capture::Once});
+  const Tensor good = tensor<std::int64_t>({1, 0});
+  const Tensor bad = tensor<std::int64_t>({1, 2});
+  const auto call = [&](const Tensor& rows) {
+    fill(address(), 4, 0x40);
+    const Calls calls;
+    TestCaller caller(stream, memory);
+    const Tensor result = function(from_memory(offer({2, 2}, {2, 1})), rows);
+    EXPECT_FALSE(is_lent);
+    EXPECT_TRUE(caller.has_unread_checks);
+    EXPECT_EQ(caller.blocks, 2);  // The result, and then the workspace.
+    return calls
+               ? calls.of(&Counters::synchronizations) + calls.of(&Counters::allocations) +
+                     calls.of(&Counters::device_copies) + calls.of(&Counters::uploads) + calls.of(&Counters::downloads)
+               : 0;
+  };
+  call(good);  // It builds the core.
+  EXPECT_EQ(call(good), 0);
+  EXPECT_FLOAT_EQ(read(memory.data() + 1024, 4).back(), 4 * std::pow(of_bytes(0x40), 3.0F));
+  EXPECT_EQ(std::bit_cast<int>(read(memory.data(), 1)[0]), 0);
+  call(bad);
+  EXPECT_NE(std::bit_cast<int>(read(memory.data(), 1)[0]), 0);
+  expect_values(index_select(good, 0, good), {0, 1});
+}
+
+TEST_F(Sharing, WorkStaysInOneOrderAcrossACaller) {
+  exec::Buffer memory(8192, gpu);
+  memory.zero();
+  const Tensor x = tensor({1.0F, 2.0F});
+  x.add_(1);
+  {
+    const TestCaller caller(stream, memory);
+    x.mul_(3);
+  }
+  expect_values(x + 1, {7, 10});
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-"""Calls warmfuse on PyTorch's tensors, without copies, on PyTorch's threads, as one node of its autograd graph."""
+"""Calls warmfuse on PyTorch's tensors, without copies, on its threads or stream, as one node of its autograd graph."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ import torch
 
 import warmfuse as wf
 from warmfuse._core import torch_bridge as native
+from warmfuse.torch_backend.gpu import gpu_at
+from warmfuse.torch_backend.lowering.table import TORCH_DTYPES
 
 _T = TypeVar("_T")
 #: The dimensions of a dense tensor from the outermost in memory to the innermost; None if that is 0, 1, 2 ...
@@ -32,10 +34,13 @@ _openmp = _find_openmp()
 _generator_lock = threading.Lock()
 
 
-def seeded_by_pytorch(function: Callable[..., _T], *args: Any) -> _T:
-    """Calls `function` with warmfuse's generator seeded by a draw from PyTorch's, and then puts it back."""
-    seed = int(torch.empty((), dtype=torch.int64, device="cpu").random_())
+def seeded_by_pytorch(device: torch.device, function: Callable[..., _T], *args: Any) -> _T:
+    """Calls `function` with warmfuse's generator seeded by PyTorch's for `device`, and then puts it back."""
     with _generator_lock:
+        on_cpu = device.type == "cpu"
+        seed = (
+            int(torch.empty((), dtype=torch.int64, device=device).random_()) if on_cpu else gpu_at(device).draw_seed()
+        )
         state = wf.get_rng_state()
         wf.set_rng_state((seed, 0))
         try:
@@ -51,6 +56,7 @@ snapshot = native.snapshot
 class Plan:
     """What PyTorch expects of a call."""
 
+    device: torch.device
     orders: Sequence[Order]
     #: Which results get a history; by default, those that have one in warmfuse.
     tracked: Sequence[bool] = ()
@@ -66,10 +72,13 @@ def call(run: Run, tensors: Sequence[torch.Tensor], plan: Plan) -> Sequence[Any]
         tensors = [tensor.clone() if tensor.is_inference() else tensor for tensor in tensors]
         with torch.enable_grad():
             return _Node.apply(_Job(run, plan), *tensors)  # type: ignore[no-any-return]
-    return _on_pytorch_threads(lambda: _to_torch(run(_borrow(tensors)), plan.orders))
+    return _as_pytorch_would(plan.device, lambda: _to_torch(run(_borrow(tensors)), plan))
 
 
-def _on_pytorch_threads(body: Callable[[], _T]) -> _T:
+def _as_pytorch_would(device: torch.device, body: Callable[[], _T]) -> _T:
+    """All that borrows, computes or hands over a tensor is within this."""
+    if device.type != "cpu":
+        return gpu_at(device).run(body)
     # OpenMP's threads spin for milliseconds after each op of PyTorch's, so a second pool would fight them for cores.
     result: _T = body() if _openmp is None else _openmp.run(torch.get_num_threads(), body)
     return result
@@ -79,13 +88,17 @@ def _borrow(tensors: Sequence[torch.Tensor]) -> list[wf.Tensor]:
     return [native.borrow(torch._C._to_dlpack(tensor)) for tensor in tensors]
 
 
-def _to_torch(results: Sequence[wf.Tensor | None], orders: Sequence[Order]) -> list[Any]:
+def _to_torch(results: Sequence[wf.Tensor | None], plan: Plan) -> list[Any]:
     def convert(result: wf.Tensor, order: Order) -> torch.Tensor:
+        if result.device.type != "cpu":
+            return gpu_at(plan.device).tensor_of(result, order, TORCH_DTYPES[result.dtype])
         tensor: torch.Tensor = torch._C._from_dlpack(native.hand_over(result, order))
         # Only PyTorch's own storage can grow, as `out=torch.empty(0)` needs.
         return tensor if tensor.numel() else tensor.clone()
 
-    return [None if result is None else convert(result, order) for result, order in zip(results, orders, strict=True)]
+    return [
+        None if result is None else convert(result, order) for result, order in zip(results, plan.orders, strict=True)
+    ]
 
 
 def _plain(grad: torch.Tensor) -> torch.Tensor:
@@ -93,7 +106,7 @@ def _plain(grad: torch.Tensor) -> torch.Tensor:
     grad = grad.to_dense().resolve_neg()
     if not torch._C._has_storage(grad):
         raise NotImplementedError("warmfuse: a backward pass cannot be vectorised, as by vmap or is_grads_batched")
-    return torch.zeros(grad.shape, dtype=grad.dtype, device="cpu") if grad._is_zerotensor() else grad
+    return torch.zeros(grad.shape, dtype=grad.dtype, device=grad.device) if grad._is_zerotensor() else grad
 
 
 def _with_present_history(tensor: torch.Tensor) -> torch.Tensor:
@@ -123,7 +136,7 @@ class _Loan:
             return
         if unpacked.stride() != old.stride():
             distinct = tuple(slice(None) if stride else slice(1) for stride in old.stride())
-            copy = torch.empty_strided(old.shape, old.stride(), dtype=old.dtype, device="cpu")
+            copy = torch.empty_strided(old.shape, old.stride(), dtype=old.dtype, device=old.device)
             copy[distinct] = unpacked.detach()[distinct]
             unpacked = copy
         self._alias, self._version = unpacked.detach(), unpacked._version
@@ -138,7 +151,8 @@ class _Loan:
         last = sum((size - 1) * stride for size, stride in zip(alias.shape, alias.stride(), strict=True))
         if (alias.storage_offset() + last) * alias.element_size() >= alias.untyped_storage().nbytes():
             self._fail("lost its storage")
-        native.relocate(self._twin, *_borrow([alias]))
+        twin = self._twin
+        _as_pytorch_would(alias.device, lambda: native.relocate(twin, *_borrow([alias])))
         self._take(alias)
 
     def _fail(self, event: str) -> NoReturn:
@@ -159,6 +173,7 @@ class _Job:
 class _Graph:
     """A call's history in warmfuse. Its saved values live as long as this does."""
 
+    device: torch.device
     inputs: list[wf.Tensor]
     outputs: Sequence[wf.Tensor | None]
     #: The twins of the node's saved tensors, and then of `unread`.
@@ -177,17 +192,17 @@ class _Node(torch.autograd.Function):
     def forward(ctx: Any, job: _Job, *tensors: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         first, plan = len(job.known), job.plan
         aliases = [tensor.detach() for tensor in tensors[first:]]  # They keep the storages if `.data` is set.
-        inputs = _borrow(aliases)
-        for twin, needs_grad in zip(inputs, ctx.needs_input_grad[1 + first :], strict=True):
-            if needs_grad:
-                twin.requires_grad_()
 
         def run() -> tuple[Any, ...]:
+            inputs = _borrow(aliases)
+            for twin, needs_grad in zip(inputs, ctx.needs_input_grad[1 + first :], strict=True):
+                if needs_grad:
+                    twin.requires_grad_()
             with wf.enable_grad():
                 outputs = job.run(inputs)
-            return outputs, *native.saved(inputs, outputs), _to_torch(outputs, plan.orders)
+            return inputs, outputs, *native.saved(inputs, outputs), _to_torch(outputs, plan)
 
-        outputs, held_inputs, held_outputs, results = _on_pytorch_threads(run)
+        inputs, outputs, held_inputs, held_outputs, results = _as_pytorch_would(plan.device, run)
         twins, held = [*job.known, *inputs], [*range(first), *(first + index for index in held_inputs)]
         read = [index for index in held if index not in plan.fleeting_inputs]
         unread = [index for index in held if index in plan.fleeting_inputs and ctx.needs_input_grad[1 + index]]
@@ -200,14 +215,15 @@ class _Node(torch.autograd.Function):
                 lent[index] = results[index].detach()  # Warmfuse has its history.
         ctx.save_for_backward(*(tensors[index] for index in read), *lent.values())
         borrowed = {at: _Loan(aliases[index - first], twins[index]) for at, index in enumerate(read) if index >= first}
-        loans = [*job.loans, *borrowed.values(), *map(_Loan, lent.values())]
+        results_lent = (_Loan(alias, None if alias.is_cpu else outputs[index]) for index, alias in lent.items())
+        loans = [*job.loans, *borrowed.values(), *results_lent]
         kept = [
             *(twins[index] for index in read),
             *(outputs[index] for index in lent),
             *(twins[index] for index in unread),
         ]
         histories = [_with_present_history(tensors[index]) for index in unread]
-        ctx.graph = _Graph(twins, outputs, kept, histories, loans, borrowed if hooked else {})
+        ctx.graph = _Graph(plan.device, twins, outputs, kept, histories, loans, borrowed if hooked else {})
         tracked = plan.tracked or [output is None or output.requires_grad for output in outputs]
         ctx.mark_non_differentiable(*(result for result, each in zip(results, tracked, strict=True) if not each))
         ctx.set_materialize_grads(False)
@@ -241,7 +257,7 @@ class _Node(torch.autograd.Function):
             # Warmfuse's graph is retained for whichever nodes still hold it.
             return wf.autograd.grad(outputs, inputs, twins, True, create_graph, allow_unused=True)
 
-        plan = Plan([None] * len(inputs), fleeting_inputs=range(len(saved), len(graph.kept)))
+        plan = Plan(graph.device, [None] * len(inputs), fleeting_inputs=range(len(saved), len(graph.kept)))
         if create_graph:
             found = iter(_Node.apply(_Job(derivative, plan, graph.kept, graph.loans), *saved, *graph.unread, *seeds))
         else:

@@ -26,6 +26,8 @@ def is_transformed() -> bool:
 def _obstacle(inputs: Sequence[Any], unshared: Sequence[int]) -> str | None:
     if is_transformed():
         return "a call under a torch.func transform or forward-mode differentiation"
+    if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
+        return "a call while PyTorch captures a CUDA graph"
     if unshared:
         found = storages(inputs)
         if len(set(found)) < len(found) and any(

@@ -22,7 +22,10 @@ from warmfuse.torch_backend.segment import Segment, Step, Value, leaves, needed_
 
 
 class Cut(Exception):
-    """A node needs PyTorch to see the writes so far, so it must begin a segment."""
+    """A node must begin a segment: it needs PyTorch to see the writes so far, or is on another device."""
+
+    def __init__(self, cause: str = "changes a tensor behind the back of autograd") -> None:
+        super().__init__(cause)
 
 
 @dataclasses.dataclass(eq=False)
@@ -116,6 +119,9 @@ class Memory:
         self._writes: list[tuple[Root, Root]] = []
         #: The views that the open segment has taken, by the value that their parent had.
         self._views: dict[tuple[View, Value], Value] = {}
+        #: Where the open segment computes, once that is known.
+        self._device: torch.device | None = None
+        self._constants: set[Value] = set()
         self.checkpoint: object = None
 
     def adopt(self, value: Value, source: Node, read_again: bool) -> Root:
@@ -123,9 +129,28 @@ class Memory:
         self._homes[value] = Root(value, source=source, read_again=read_again)
         return self._homes[value]
 
-    def compute(self, lowering: Lowering, args: Sequence[Any], like: Iterable[Value], tracked: bool) -> list[Value]:
-        flows = tracked and any(isinstance(arg, Value) and arg.needs_grad for arg in leaves(args))
-        results = [Value(each.dtype, each.shape, flows and each.dtype.is_floating_point) for each in like]
+    def constant(self, value: Value, data: torch.Tensor) -> Root:
+        """A root of its own, which a caller gets a copy of, and may change."""
+        if value.device.type == "cpu":
+            self._constants.add(value)
+        else:
+            self._claim(value.device)
+        return Root(self.adopt(value, self._outer.constant(data), True).value)
+
+    def _claim(self, device: torch.device) -> None:
+        if self._device not in (None, device):
+            raise Cut("computes on two devices")
+        self._device = device
+
+    def compute(self, lowering: Lowering, args: Sequence[Any], like: Sequence[Value], tracked: bool) -> list[Value]:
+        operands, device = [arg for arg in leaves(args) if isinstance(arg, Value)], like[0].device
+        for each in operands:
+            is_small = each.device.type == "cpu" and (each.shape == () or each in self._constants)
+            if each.device != device and not is_small:
+                raise Lacking(f"a copy from {each.device} to {device}")
+        self._claim(device)
+        flows = tracked and any(each.needs_grad for each in operands)
+        results = [dataclasses.replace(each, needs_grad=flows and each.dtype.is_floating_point) for each in like]
         self._steps.append(Step(lowering, args, results, tracked, self.checkpoint))
         return results
 
@@ -182,6 +207,7 @@ class Memory:
         self._steps = []
         self._writes = []
         self._views = {}
+        self._device = None
 
     def expose(self, watched: Sequence[Place], results: Sequence[Place], live: Sequence[Place]) -> None:
         """Where one of `watched` feeds another of `results`, the steps up to it become a segment of their own.
@@ -235,7 +261,11 @@ class Memory:
             each.value: each for each in roots
         }
         fleeting = {value for value, root in homes.items() if tracked and not root.read_again}
-        segment = Segment(self._name, steps, outputs, [root.order for root in roots], fleeting, self._report)
+        on_gpu = (
+            value.device for value in (*outputs, *(step.results[0] for step in steps)) if value.device.type != "cpu"
+        )
+        device = next(on_gpu, torch.device("cpu"))
+        segment = Segment(self._name, device, steps, outputs, [root.order for root in roots], fleeting, self._report)
         tensors = [self._sources[value] for value in segment.tensors]
         tensors = [outer.call_with_grad(True, torch.clone, each) if each in overwritten else each for each in tensors]
         results = outer.graph.call_method("run", (outer.constant(segment), tensors, segment.numbers))

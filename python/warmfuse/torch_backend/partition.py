@@ -240,8 +240,8 @@ class _Partitioner:
             self._close()
             try:
                 result, written = self._attempt(node)
-            except Cut:
-                raise Lacking(f"{name_of(node)}, which changes a tensor behind the back of autograd,") from None
+            except Cut as cut:
+                raise Lacking(f"{name_of(node)}, which {cut},") from None
         self._drop_false_histories(node, result)
         self._learn(example_of(node), result)
         self._expose_results(result)
@@ -383,7 +383,7 @@ class _Partitioner:
         if kind := unsupported_kind(example):
             return Foreign(source, kind)
         with self._fake_mode:
-            fake = torch.empty_strided(example.shape, example.stride(), dtype=example.dtype, device="cpu")
+            fake = torch.empty_strided(example.shape, example.stride(), dtype=example.dtype, device=example.device)
         value = self._tracer.value_like(fake)
         if value.shape is None:
             return Foreign(source, "a tensor whose size depends on the data")

@@ -28,6 +28,7 @@ class Value:
     """A tensor that never changes. Here and in steps, a `Node` is a number that the outer graph computes."""
 
     dtype: torch.dtype
+    device: torch.device
     #: None if it depends on the data.
     shape: tuple[int | Node, ...] | None
     #: May be true of a value that turns out not to need one, but never the reverse.
@@ -71,12 +72,14 @@ def needed_for(steps: Sequence[Step], outputs: Sequence[Value]) -> tuple[list[St
 class Segment:
     """Computes `outputs` by `steps`. It is called with `tensors` and then `numbers`.
 
-    The memory of the inputs and outputs in `fleeting` may change before the backward pass.
+    The steps' results are all on `device`. An operand may be on the CPU, and is then copied there. The memory of the
+    inputs and outputs in `fleeting` may change before the backward pass.
     """
 
     def __init__(
         self,
         name: str,
+        device: torch.device,
         steps: Sequence[Step],
         outputs: Sequence[Value],
         orders: Sequence[bridge.Order],
@@ -89,6 +92,7 @@ class Segment:
         self.numbers = [each for each in needed if isinstance(each, Node)]
         self._outputs = outputs
         self._plan = bridge.Plan(
+            device,
             orders,
             tracked=[output.needs_grad for output in outputs],
             fleeting_inputs={index for index, value in enumerate(self.tensors) if value in fleeting},
@@ -101,7 +105,7 @@ class Segment:
             # The steps are then gone through once for each set of shapes, and other calls go straight to the core.
             self._run = wf.jit(self._record, name=name, capture="once")
         if any(step.lowering.random for step in self._steps):
-            self._run = functools.partial(bridge.seeded_by_pytorch, self._run)
+            self._run = functools.partial(bridge.seeded_by_pytorch, device, self._run)
 
     def run(self, tensors: Sequence[torch.Tensor], numbers: Sequence[Number]) -> Sequence[torch.Tensor]:
         if self._refused:
@@ -119,7 +123,7 @@ class Segment:
         return dict(zip([*self.tensors, *self.numbers], [*tensors, *numbers], strict=True))
 
     def _run_in_pytorch(self, tensors: Sequence[torch.Tensor], numbers: Sequence[Number]) -> list[torch.Tensor]:
-        with torch.enable_grad(), torch.autocast("cpu", enabled=False):
+        with torch.enable_grad(), torch._C._DisableAutocast():
             fleeting = self._plan.fleeting_inputs
             known = self._known(
                 [(x.clone() if at in fleeting else x).contiguous() for at, x in enumerate(tensors)], numbers
@@ -127,9 +131,10 @@ class Segment:
             for step in self._steps:
                 first = step.results[0]
                 args, shape = _resolved(step.args, known, step.tracked), _resolved(first.shape or (), known)
-                found = tree_leaves(step.lowering.eager(args, first.dtype, shape))
+                found = tree_leaves(step.lowering.eager(args, first.dtype, shape, first.device))
                 known.update(
-                    (value, each.to(value.dtype).contiguous()) for value, each in zip(step.results, found, strict=True)
+                    (value, each.to(value.device, value.dtype).contiguous())
+                    for value, each in zip(step.results, found, strict=True)
                 )
             return [
                 _laid_out(known[value], order).clone()
@@ -139,7 +144,7 @@ class Segment:
     def _record(self, tensors: Sequence[wf.Tensor], numbers: Sequence[Number]) -> list[wf.Tensor]:
         fleeting = self._plan.fleeting_inputs
         known = self._known([bridge.snapshot(x) if at in fleeting else x for at, x in enumerate(tensors)], numbers)
-        with plain_modes():
+        with plain_modes(), wf.default_device(str(self._plan.device)):
             for checkpoint, group in itertools.groupby(self._steps, lambda step: step.checkpoint):
                 if checkpoint is None:
                     _record_steps(list(group), known)
@@ -167,12 +172,19 @@ def _resolved(arg: Any, known: dict[Value | Node, Any], tracked: bool = False) -
     return known[arg] if isinstance(arg, Value | Node) else arg
 
 
+def _moved(arg: Any, device: wf.Device) -> Any:
+    if isinstance(arg, list):
+        return [_moved(item, device) for item in arg]
+    return arg.to(device) if isinstance(arg, wf.Tensor) and arg.device != device else arg
+
+
 def _record_steps(steps: Sequence[Step], known: dict[Value | Node, Any]) -> None:
+    device = wf.get_default_device()
     for step in steps:
         first, name = step.results[0], step.lowering.name
         out = Out(DTYPES[first.dtype], _resolved(first.shape or (), known))
         try:
-            found = step.lowering.apply(_resolved(step.args, known, step.tracked), out)
+            found = step.lowering.apply(_moved(_resolved(step.args, known, step.tracked), device), out)
         except Exception as error:
             raise Lacking(f"{name} on these arguments ({summary(error)})") from error
         for value, tensor in zip(step.results, [found] if isinstance(found, wf.Tensor) else found, strict=True):

@@ -14,7 +14,7 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-from warmfuse.torch_backend import lowering
+from warmfuse.torch_backend import gpu, lowering
 from warmfuse.torch_backend.memory import Memory, Place, Root, View, order_of
 from warmfuse.torch_backend.outer import Lacking, Outer
 from warmfuse.torch_backend.segment import Value
@@ -39,8 +39,8 @@ def unsupported_kind(tensor: torch.Tensor) -> str | None:
         return f"a {type(tensor).__name__}"
     if tensor.layout != torch.strided or tensor.is_nested:
         return "a sparse or nested tensor"
-    if tensor.device.type != "cpu":
-        return f"a tensor on {tensor.device.type}"
+    if obstacle := gpu.obstacle(tensor.device):
+        return obstacle
     if tensor.dtype not in lowering.DTYPES:
         return f"a tensor of {tensor.dtype}"
     if tensor.dim() > _MAX_RANK:
@@ -85,7 +85,7 @@ class Tracer(TorchDispatchMode):
             if not free_unbacked_symbols(tensor.shape):
                 raise
             shape = None
-        return Value(tensor.dtype, shape, needs_grad=False)
+        return Value(tensor.dtype, tensor.device, shape, needs_grad=False)
 
     def __torch_dispatch__(
         self, op: OpOverload, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
@@ -105,7 +105,8 @@ class Tracer(TorchDispatchMode):
         if kwargs.get("generator") is not None:
             raise Lacking(f"{op} with a generator")
         given = lowering.arguments(op, args, kwargs)
-        if found := lowering.find(op, given):
+        found = lowering.find(op, given)
+        if found and not (found.cast_in_parts and _is_narrow_under_autocast(args[0])):
             return self._record(op, found, args, kwargs, given)
         if op in self._decomposing:
             raise Lacking(str(op))
@@ -119,9 +120,7 @@ class Tracer(TorchDispatchMode):
         fake: torch.Tensor = aten.lift_fresh.default(data)
         if kind := unsupported_kind(fake):
             raise Lacking(kind)
-        stored = self._memory.adopt(self.value_like(fake), self._outer.constant(getattr(data, "constant", data)), True)
-        # A root of its own, which a caller gets a copy of, and may change.
-        self.bind(fake, Root(stored.value))
+        self.bind(fake, self._memory.constant(self.value_like(fake), getattr(data, "constant", data)))
         return fake
 
     def _operands(self, given: Sequence[Any]) -> list[Any]:
@@ -169,7 +168,7 @@ class Tracer(TorchDispatchMode):
             return operands
 
         def widened(value: Value) -> Value:
-            like = Value(torch.float64, value.shape, needs_grad=False)
+            like = Value(torch.float64, value.device, value.shape, needs_grad=False)
             return self._memory.compute(lowering.RESHAPE, [value], [like], tracked=False)[0]
 
         return [widened(each) if isinstance(each, Value) else each for each in operands]
@@ -177,7 +176,9 @@ class Tracer(TorchDispatchMode):
     def _decompose(self, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         composite = op.decompose if op._can_decompose() else None
         # Autocast applies to the parts of a composite op unless it has applied to the whole.
-        casts = composite is not None and not op.has_kernel_for_dispatch_key(torch._C.DispatchKey.AutocastCPU)
+        on_gpu = any(isinstance(leaf, torch.Tensor) and leaf.device.type == "cuda" for leaf in tree_leaves(args))
+        autocast = torch._C.DispatchKey.AutocastCUDA if on_gpu else torch._C.DispatchKey.AutocastCPU
+        casts = composite is not None and not op.has_kernel_for_dispatch_key(autocast)
         for function in filter(None, (lowering.DECOMPOSITIONS.get(op), composite)):
             with self, torch.overrides.enable_reentrant_dispatch() if casts else contextlib.nullcontext():
                 result = function(*args, **kwargs)
@@ -231,6 +232,11 @@ class Tracer(TorchDispatchMode):
         if getattr(target, "constant", None) is not None:
             op(*args, **kwargs)  # Fake tensors know the elements of small constants, which have now changed.
         return target
+
+
+def _is_narrow_under_autocast(tensor: torch.Tensor) -> bool:
+    with torch.overrides.enable_reentrant_dispatch():  # Below autocast, it seems to be off.
+        return tensor.dtype.itemsize == 2 and torch.is_autocast_enabled(tensor.device.type)
 
 
 def _changed(op: OpOverload, args: Sequence[Any]) -> list[Any]:

@@ -14,7 +14,7 @@
 namespace warmfuse::exec::cuda {
 namespace {
 
-/// Queues all its work on the GPU's one stream, in order. Its blocks are aligned to 256 bytes.
+/// Queues all its work in one order, on the GPU's own stream or a caller's. Its blocks are aligned to 256 bytes.
 class CudaBackend final : public Backend {
  public:
   constexpr explicit CudaBackend(int index) : Backend(true, gpu_input_alignment), index_(index) {}
@@ -72,6 +72,9 @@ class CudaBackend final : public Backend {
   }
   std::shared_ptr<const void> lend(std::shared_ptr<const void> owner, std::optional<void*> stream) const override {
     return cuda::lend(gpu(), std::move(owner), stream);
+  }
+  void leave(void* stream) const noexcept override {
+    if (Gpu* const open = Gpu::if_open(Device::cuda(index_))) open->leave(static_cast<CUstream>(stream));
   }
 
  private:

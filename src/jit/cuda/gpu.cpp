@@ -8,6 +8,7 @@
 
 #include "codegen/cuda/fixed_kernels.h"
 #include "ir/check.h"
+#include "jit/caller.h"
 #include "jit/cuda/compiler.h"
 #include "jit/cuda/nccl.h"
 #include "jit/cuda/timeline.h"
@@ -99,14 +100,44 @@ Gpu::Gpu(Device which)
     : device(which),
       properties(properties_of(which.index())),
       context_(primary_context(which.index(), properties)),
-      stream_(make_stream(context_)),
+      own_stream_(make_stream(context_)),
+      stream_(own_stream_),
       capture_stream_(make_stream(context_)),
       pool_(which, context_, stream_, settings().cuda_sync),
       staging_(stream_),
       failure_(pool_.acquire(sizeof(Failure))) {
   const CurrentContext current(context_);
   zero_on(stream_, failure_, sizeof(Failure));
+  check(driver().cuEventCreate(&end_, CU_EVENT_DISABLE_TIMING), "making an event");
   mirror_spans_to_nvtx();
+}
+
+Gpu::Use::Use(Gpu& gpu) : lock_(gpu.mutex_), context_(gpu.context_) {
+  const Caller* const caller = Caller::on(gpu.device);
+  check(gpu.move_to(caller != nullptr ? static_cast<CUstream>(caller->stream) : gpu.own_stream_),
+        "ordering two streams");
+  gpu.is_marked_ = false;
+}
+
+CUresult Gpu::move_to(CUstream next) {
+  if (next == stream_) return CUDA_SUCCESS;
+  CUresult result = is_marked_ ? CUDA_SUCCESS : driver().cuEventRecord(end_, stream_);
+  if (result == CUDA_SUCCESS) result = driver().cuStreamWaitEvent(next, end_, 0);
+  stream_ = next;
+  is_marked_ = true;
+  return result;
+}
+
+void Gpu::leave(CUstream stream) noexcept {
+  const std::scoped_lock lock(mutex_);
+  if (stream != stream_) return;
+  const CurrentContext current(context_);
+  move_to(own_stream_);  // It fails only once the GPU is lost, and then so does all later work.
+}
+
+bool& Gpu::unread_checks() {
+  Caller* const caller = Caller::on(device);
+  return caller != nullptr ? caller->has_unread_checks : unverified_;
 }
 
 Address Gpu::allocate(std::int64_t bytes) {
@@ -145,20 +176,22 @@ void Gpu::release_workspace() {
 }
 
 RunNumber Gpu::begin_run(bool may_fail) {
-  unverified_ = unverified_ || may_fail;
+  if (may_fail) unread_checks() = true;
   return ++last_run_;
 }
 
 void Gpu::download(std::byte* to, Address from, std::int64_t bytes) {
   const trace::Span span(trace::Category::Wait, "wait for the GPU");
+  const Caller* const caller = Caller::on(device);
+  const Address word = caller != nullptr ? caller->error_word : failure_;
   Failure failure;
-  staging_.download({to, from, bytes}, {reinterpret_cast<std::byte*>(&failure), failure_,
-                                        unverified_ ? std::int64_t{sizeof(Failure)} : 0});
-  unverified_ = false;
+  staging_.download({to, from, bytes}, {reinterpret_cast<std::byte*>(&failure), word,
+                                        unread_checks() ? std::int64_t{sizeof(Failure)} : 0});
+  unread_checks() = false;
   if (failure.run == 0) return;
   void_runs_.emplace_back(failure.run, last_run_);
   any_void_ = true;
-  zero_on(stream_, failure_, sizeof(Failure));
+  zero_on(stream_, word, sizeof(Failure));
   try {
     ir::check_element(failure.check, failure.value);
   } catch (const Error& error) {

@@ -36,9 +36,12 @@ class Gpu final : public Allocator {
   static std::vector<Gpu*> all_open();
 
   /// Makes the GPU's context current, and gives the thread the stream and the workspace to itself. May be nested.
+  ///
+  /// The stream is that of the thread's `Caller`, or else the GPU's own, and it first waits for the one that was used
+  /// before. So all work is in one order, and may share the pool's blocks, a core's scalars and cuBLASLt's workspace.
   class Use {
    public:
-    explicit Use(Gpu& gpu) : lock_(gpu.mutex_), context_(gpu.context_) {}
+    explicit Use(Gpu& gpu);
 
    private:
     std::scoped_lock<std::recursive_mutex> lock_;
@@ -50,15 +53,18 @@ class Gpu final : public Allocator {
 
   std::recursive_mutex& mutex() { return mutex_; }
   CUcontext context() const { return context_; }
+  /// The one that has the latest work.
   CUstream stream() const { return stream_; }
   /// Graphs are captured here, so that an error cannot leave the real stream capturing.
   CUstream capture_stream() const { return capture_stream_; }
   /// Its error word is a `codegen::cuda::Failure`.
-  RunContext run_context() { return {.stream = stream_, .allocator = this, .error_word = failure_}; }
+  RunContext run_context() { return {.stream = own_stream_, .allocator = this, .error_word = failure_}; }
   bool is_void(RunNumber run);
   Address allocate(std::int64_t bytes);
   void deallocate(Address block, std::int64_t bytes);
   void release_idle_memory();
+  /// See `Backend::leave`.
+  void leave(CUstream stream) noexcept;
 
   // The rest need a `Use`.
 
@@ -72,7 +78,7 @@ class Gpu final : public Allocator {
   void peek(std::byte* to, Address from, std::int64_t bytes) { staging_.download({to, from, bytes}, {}); }
   RunNumber begin_run(bool may_fail);
   /// Whether a check has been queued since the failure was last read.
-  bool has_unread_checks() const { return unverified_; }
+  bool has_unread_checks() { return unread_checks(); }
 
   /// Another library's memory that only queued work still uses, oldest first. See handover.h.
   struct Return {
@@ -84,10 +90,17 @@ class Gpu final : public Allocator {
  private:
   explicit Gpu(Device which);
   void release_workspace();
+  CUresult move_to(CUstream next);
+  /// The flag for the error word that this thread's runs use.
+  bool& unread_checks();
 
   std::recursive_mutex mutex_;
   CUcontext context_;
-  CUstream stream_;
+  CUstream own_stream_;
+  std::atomic<CUstream> stream_;
+  /// Marks the end of all work while `is_marked_`. So calls on one stream in a row never wait for another.
+  CUevent end_ = nullptr;
+  bool is_marked_ = false;
   CUstream capture_stream_;
   Pool pool_;
   Staging staging_;

@@ -3,6 +3,7 @@
 #include <utility>
 #include <vector>
 
+#include "jit/caller.h"
 #include "support/error.h"
 
 namespace warmfuse::exec::cuda {
@@ -45,8 +46,9 @@ Owner with_release(Device device, Owner owner, Then then) {
 
 }  // namespace
 
-// Its owner's allocator knows nothing of this stream, and would hand the memory out again at once.
+// Its owner's allocator knows nothing of the GPU's own stream, and would hand the memory out again at once.
 Owner borrow(Gpu& gpu, Owner owner, std::optional<void*> stream) {
+  if (Caller::on(gpu.device) != nullptr) return owner;
   follow_stream(gpu, stream);
   return_borrowed(gpu);
   return with_release(gpu.device, std::move(owner), [](Gpu& open, const Owner& unused) {

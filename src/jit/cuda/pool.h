@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <map>
 #include <set>
@@ -13,8 +14,8 @@ namespace warmfuse::exec::cuda {
 /// Keeps a GPU's freed blocks, since the driver is slow to allocate and synchronises to free. Not thread-safe.
 class Pool {
  public:
-  /// With `exact`, every block is a fresh allocation of just its size.
-  Pool(Device device, CUcontext context, CUstream stream, bool exact)
+  /// With `exact`, every block is a fresh allocation of just its size. `stream` has the GPU's latest work.
+  Pool(Device device, CUcontext context, const std::atomic<CUstream>& stream, bool exact)
       : device_(device), context_(context), stream_(stream), exact_(exact) {}
 
   /// Running out is an Error, after which the pool is as good as before.
@@ -39,7 +40,7 @@ class Pool {
 
   Device device_;
   CUcontext context_;
-  CUstream stream_;
+  const std::atomic<CUstream>& stream_;
   bool exact_;
   std::map<std::int64_t, Shelf> shelves_;
   std::int64_t in_use_ = 0;

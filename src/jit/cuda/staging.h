@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 
@@ -13,7 +14,7 @@ namespace warmfuse::exec::cuda {
 /// depends on the caller's memory. Its GPU must be in use.
 class Staging {
  public:
-  explicit Staging(CUstream stream) : stream_(stream) {}
+  explicit Staging(const std::atomic<CUstream>& stream) : stream_(stream) {}
 
   /// Waits only if the stream is a whole ring behind.
   void upload(Address to, const std::byte* from, std::int64_t bytes);
@@ -35,7 +36,7 @@ class Staging {
 
   std::byte* take(std::int64_t bytes);
 
-  CUstream stream_;
+  const std::atomic<CUstream>& stream_;
   std::array<Slot, 4> slots_;
   std::size_t current_ = 0;
   std::int64_t used_ = 0;

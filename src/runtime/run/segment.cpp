@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <exception>
+#include <optional>
 
 #include "jit/backend.h"
+#include "jit/caller.h"
 #include "jit/ranks/news.h"
 #include "runtime/run/check.h"
 #include "runtime/run/events.h"
@@ -59,9 +61,13 @@ class Arguments {
 void queue_run(const Segment& segment, std::span<exec::Address> frame,
                std::span<const std::shared_ptr<exec::Buffer>> results) {
   const Compiled& compiled = *segment.compiled;
+  std::optional<exec::CallersContext> callers;
+  if (exec::Caller* const caller = exec::Caller::on(compiled.device))
+    callers.emplace(*caller, compiled.core->report().workspace_bytes);
   const std::unique_lock turn = exec::backend_of(compiled.device).hold();
   for (const int input : compiled.read_inputs) segment.inputs[input].check_computed();
-  const exec::RunNumber number = compiled.core->run(frame, segment.scalars);
+  const exec::RunNumber number =
+      callers ? compiled.core->run(frame, segment.scalars, callers->get()) : compiled.core->run(frame, segment.scalars);
   for (const auto& result : results) result->set_origin(number);
   for (Storage* const storage : segment.updated) {
     if (storage->array.buffer->is_void()) storage->array.buffer->set_origin(number);  // It has been overwritten whole.
@@ -75,11 +81,14 @@ void run_core(Segment& segment, const exec::Core& core) {
   }
   std::vector<exec::Address>& frame = segment.frame;
   std::vector<std::shared_ptr<exec::Buffer>>& results = segment.buffers;
+  const bool queues_work = exec::backend_of(compiled.device).queues_work;
   for (const std::int64_t bytes : core.result_bytes()) {
-    results.push_back(std::make_shared<exec::Buffer>(std::max<std::int64_t>(bytes, 1), compiled.device));
+    const std::int64_t size = std::max<std::int64_t>(bytes, 1);
+    results.push_back(queues_work ? std::make_shared<exec::Buffer>(exec::memory_for_call(size, compiled.device))
+                                  : std::make_shared<exec::Buffer>(size, compiled.device));
     frame.push_back(exec::address_of(results.back()->data()));
   }
-  if (exec::backend_of(compiled.device).queues_work) {
+  if (queues_work) {
     queue_run(segment, frame, results);
   } else {
     core.run(frame, segment.scalars);

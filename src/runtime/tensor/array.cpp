@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "ir/layout.h"
+#include "jit/caller.h"
 #include "support/arithmetic.h"
 #include "support/error.h"
 
@@ -79,7 +80,10 @@ Array Array::copy_to(Device target) const {
   Array copy = *this;
   copy.device = target;
   copy.byte_offset = round_up(before, exec::gpu_input_alignment);
-  copy.buffer = std::make_shared<exec::Buffer>(std::max<std::int64_t>(copy.byte_offset + after, 1), target);
+  const std::int64_t size = std::max<std::int64_t>(copy.byte_offset + after, 1);
+  // What is uploaded may be data that a replay keeps.
+  copy.buffer = std::make_shared<exec::Buffer>(target == device ? exec::memory_for_call(size, target)
+                                                                : exec::Buffer(size, target));
   copy.buffer->copy_from(*buffer, byte_offset - before, copy.byte_offset - before, before + after);
   check_computed();  // Afterwards, as another thread may have been the one to hear of a failure.
   return copy;

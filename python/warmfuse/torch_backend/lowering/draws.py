@@ -10,7 +10,7 @@ import torch
 
 import warmfuse as wf
 from warmfuse.torch_backend.lowering.table import (
-    DTYPES,
+    TORCH_DTYPES,
     Out,
     aten,
     lowers,
@@ -19,8 +19,6 @@ from warmfuse.torch_backend.lowering.table import (
     widened_as,
     with_zero_gradient,
 )
-
-_TORCH_DTYPES = {ours: theirs for theirs, ours in DTYPES.items()}
 
 
 def _expect(condition: bool) -> None:
@@ -55,7 +53,7 @@ def _randint_like(_: None, *bounds: int, out: Out) -> wf.Tensor:
 
 @lowers(aten.uniform, random=True)
 def _uniform(old: wf.Tensor, low: float, high: float, *, out: Out) -> wf.Tensor:
-    _expect(low <= high and max(-low, high, high - low) <= torch.finfo(_TORCH_DTYPES[out.dtype]).max)
+    _expect(low <= high and max(-low, high, high - low) <= torch.finfo(TORCH_DTYPES[out.dtype]).max)
     drawn = (wf.rand(out.shape, dtype=_wide(out)) * (high - low) + low).to(out.dtype)
     # Rounding can reach `high`. That draw goes to `low`, which has only half a share of its own.
     return with_zero_gradient(wf.where(drawn < wf.full([], high, dtype=out.dtype), drawn, low), old)

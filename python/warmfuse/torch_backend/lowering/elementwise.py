@@ -12,7 +12,7 @@ from warmfuse.torch_backend.lowering.table import Out, aten, lowers, widened_as,
 Operand = wf.Tensor | int | float | bool
 
 _SAME_NAME = """
-    mul floor_divide remainder maximum minimum lerp neg floor ceil trunc reciprocal sqrt rsqrt
+    mul maximum minimum lerp neg floor ceil trunc reciprocal sqrt rsqrt
     exp exp2 expm1 log log2 log10 log1p sin cos tan tanh sigmoid erf eq ne lt le gt ge isnan isinf logical_and
     logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor bitwise_not
 """
@@ -49,8 +49,25 @@ def _rsub(a: Operand, b: Operand, alpha: Any, *, out: Out) -> wf.Tensor:
     return wf.sub(b, _scaled(a, alpha, out))
 
 
+def _divisor(b: Operand, out: Out) -> Operand:
+    """On a GPU, PyTorch lets an integer be divided by 0, and a program may go on to discard that result."""
+    if out.dtype.is_floating_point or not isinstance(b, wf.Tensor) or b.device.type == "cpu":
+        return b
+    return wf.where(b == 0, wf.ones_like(b), b)
+
+
+@lowers(aten.floor_divide)
+def _floor_divide(a: Operand, b: Operand, *, out: Out) -> wf.Tensor:
+    return wf.floor_divide(a, _divisor(b, out))
+
+
+@lowers(aten.remainder)
+def _remainder(a: Operand, b: Operand, *, out: Out) -> wf.Tensor:
+    return wf.remainder(a, _divisor(b, out))
+
+
 def _truncated_remainder(a: Operand, b: Operand, out: Out) -> wf.Tensor:
-    x, y = widened_as(a, out), widened_as(b, out)
+    x, y = widened_as(a, out), widened_as(_divisor(b, out), out)
     if out.dtype == wf.uint8:
         return wf.remainder(x, y)
     # With the signs made equal, the floored remainder is the truncated one.
@@ -67,7 +84,7 @@ def _div(a: wf.Tensor, b: Operand, rounding_mode: str | None, *, out: Out) -> wf
     if rounding_mode is None:
         return wf.div(a, b)
     if not out.dtype.is_floating_point:
-        return wf.floor_divide(a if rounding_mode == "floor" else a - _truncated_remainder(a, b, out), b)
+        return _floor_divide(a if rounding_mode == "floor" else a - _truncated_remainder(a, b, out), b, out=out)
     quotient = widened_as(a, out) / widened_as(b, out)
     return with_zero_gradient(
         wf.floor_divide(a, b) if rounding_mode == "floor" else wf.trunc(quotient).detach(), wf.add(a, b)

@@ -151,7 +151,7 @@ def _gru_cell(x: torch.Tensor, hidden: torch.Tensor, w_ih: Any, w_hh: Any, b_ih:
     return (hidden - new) * keep + new
 
 
-@lowers(aten.cross_entropy_loss)
+@lowers(aten.cross_entropy_loss, cast_in_parts=True)
 def _cross_entropy(
     logits: wf.Tensor, target: wf.Tensor, weight: wf.Tensor | None, reduction: int, ignore_index: int, smoothing: float
 ) -> wf.Tensor:
@@ -165,7 +165,7 @@ def _cross_entropy(
     )
 
 
-@lowers(aten.nll_loss_nd, aten.nll_loss.default, aten.nll_loss2d.default)
+@lowers(aten.nll_loss_nd, aten.nll_loss.default, aten.nll_loss2d.default, cast_in_parts=True)
 def _nll_loss(
     x: wf.Tensor, target: wf.Tensor, weight: wf.Tensor | None, reduction: int, ignore_index: int
 ) -> wf.Tensor:

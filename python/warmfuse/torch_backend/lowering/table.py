@@ -26,6 +26,7 @@ DTYPES = {
     torch.float32: wf.float32,
     torch.float64: wf.float64,
 }
+TORCH_DTYPES = {ours: theirs for theirs, ours in DTYPES.items()}
 _HALVES = (wf.float16, wf.bfloat16)
 
 
@@ -46,14 +47,14 @@ def arguments(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> li
 _DIFFERENTIABLE_IN_PLACE = {aten.copy.default: aten.copy_.default, aten.normal_functional.default: aten.normal_.default}
 
 
-def _call(op: OpOverload, args: list[Any], dtype: torch.dtype, shape: list[int]) -> Any:
+def _call(op: OpOverload, args: list[Any], dtype: torch.dtype, shape: list[int], device: torch.device) -> Any:
     names = [parameter.name for parameter in op._schema.arguments]
     given = dict(zip((name for name in names if name not in _STORAGE_ARGUMENTS), args, strict=True))
     if given.get("self", 0) is None:  # As the lowering does not read it.
-        given["self"] = torch.empty(shape, device="cpu")
+        given["self"] = torch.empty(shape, device=device)
     if op in _DIFFERENTIABLE_IN_PLACE:
         op, given["self"] = _DIFFERENTIABLE_IN_PLACE[op], given["self"].clone()
-    return op(**given, **{name: value for name, value in [("dtype", dtype), ("device", "cpu")] if name in names})
+    return op(**given, **{name: value for name, value in [("dtype", dtype), ("device", device)] if name in names})
 
 
 class Out(NamedTuple):
@@ -70,8 +71,8 @@ class Lowering:
     name: str
     #: Takes the op's arguments in the order of its schema, less those about storage such as `dtype`.
     function: Callable[..., Any]
-    #: The same in PyTorch, from a list of those arguments and the first result's dtype and shape.
-    eager: Callable[[list[Any], torch.dtype, list[int]], Any]
+    #: The same in PyTorch, from a list of those arguments and the first result's dtype, shape and device.
+    eager: Callable[[list[Any], torch.dtype, list[int], torch.device], Any]
     #: Whether `function` also takes `out`.
     takes_out: bool = False
     #: Whether it serves the same arguments, with fake tensors. If none does, the op is decomposed.
@@ -83,6 +84,8 @@ class Lowering:
     counts: bool = False
     #: Whether PyTorch's gradient of it is a sparse tensor, which only PyTorch can give.
     sparse: bool = False
+    #: Whether autocast may pass the op by, and then widen a 16-bit operand of one of its parts.
+    cast_in_parts: bool = False
 
     def apply(self, args: Sequence[Any], out: Out) -> Any:
         return self.function(*args, out=out) if self.takes_out else self.function(*args)

@@ -22,7 +22,7 @@ def _reshape(x: wf.Tensor, *_: Any, out: Out) -> wf.Tensor:
     return x if list(x.shape) == out.shape else wf.reshape(x, out.shape)
 
 
-RESHAPE = Lowering("reshape", _reshape, lambda args, dtype, shape: args[0].reshape(shape), takes_out=True)
+RESHAPE = Lowering("reshape", _reshape, lambda args, dtype, shape, device: args[0].reshape(shape), takes_out=True)
 
 
 @lowers(aten.expand)
@@ -144,12 +144,12 @@ def put_back(view: Lowering) -> Lowering:
         flat = [wf.reshape(each, [math.prod(each.shape)]) for each in (parent, positions, new)]
         return wf.reshape(overwrite(flat[0], 0, flat[1], flat[2]), out.shape)
 
-    def eager(args: list[Any], dtype: torch.dtype, shape: list[int]) -> torch.Tensor:
+    def eager(args: list[Any], dtype: torch.dtype, shape: list[int], device: torch.device) -> torch.Tensor:
         parent, new, view_args = args
         if view.name == "aten.detach.default":
             return new  # type: ignore[no-any-return]
         result: torch.Tensor = parent.clone()
-        view.eager([result, *view_args], dtype, list(new.shape)).copy_(new)
+        view.eager([result, *view_args], dtype, list(new.shape), device).copy_(new)
         return result
 
     return Lowering(f"a write through {view.name}", lower, eager, takes_out=True)
