@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "warmfuse/grad_scaler.h"
 #include "warmfuse/nn.h"
 #include "warmfuse/optim.h"
 #include "warmfuse/tensor.h"
@@ -41,12 +42,18 @@ void save_safetensors(const std::filesystem::path& path, const TensorFile& file)
 /// return once it is written. Of data-parallel ranks, one is enough.
 void save_checkpoint(const std::filesystem::path& path, const nn::Module& model, const optim::Optimizer& optimizer,
                      const std::map<std::string, std::string>& metadata = {});
+/// The same, with the state of a scaler.
+void save_checkpoint(const std::filesystem::path& path, const nn::Module& model, const optim::Optimizer& optimizer,
+                     const std::map<std::string, std::string>& metadata, const GradScaler& scaler);
 
 /// Restores what `save_checkpoint` saved, so that training continues bit for bit, and returns the caller's metadata.
 /// If the file is damaged, or does not fit the model or the optimizer, this throws and changes nothing. Each rank takes
 /// its own part, however the job that saved was cut. Every rank over which the model is sharded must call it.
 std::map<std::string, std::string> load_checkpoint(const std::filesystem::path& path, nn::Module& model,
                                                    optim::Optimizer& optimizer);
+/// The same, with a scaler. If that is enabled, the file must have its state.
+std::map<std::string, std::string> load_checkpoint(const std::filesystem::path& path, nn::Module& model,
+                                                   optim::Optimizer& optimizer, GradScaler& scaler);
 /// Restores the model alone, as for inference or for training with a new optimizer. The generator stays as it is.
 std::map<std::string, std::string> load_checkpoint(const std::filesystem::path& path, nn::Module& model);
 

@@ -17,6 +17,10 @@
 
 #pragma GCC visibility push(default)
 
+namespace warmfuse {
+class GradScaler;
+}
+
 namespace warmfuse::optim {
 
 /// An option of a parameter group, other than its learning rate.
@@ -96,6 +100,7 @@ class Optimizer {
   virtual void check_combination(std::span<const double> /*hyperparameters*/, std::size_t /*buffers*/) const {}
 
  private:
+  friend class warmfuse::GradScaler;
   struct Group;
   struct Loaded;
 
@@ -111,7 +116,9 @@ class Optimizer {
   mutable std::vector<Group> groups_;
   std::unordered_set<const void*> held_;
   std::unique_ptr<runtime::Tracked> group_count_;
-  /// For a pipeline, which may outlive this.
+  /// During a scaler's step, a 0-d bool without which `step` changes nothing.
+  const Tensor* proceeds_ = nullptr;
+  /// For a pipeline or a scaler, which may outlive this.
   std::shared_ptr<Optimizer*> self_ = std::make_shared<Optimizer*>(this);
 };
 

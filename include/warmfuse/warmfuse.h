@@ -8,6 +8,7 @@
 #include "warmfuse/distributed.h"
 #include "warmfuse/func.h"
 #include "warmfuse/grad_mode.h"
+#include "warmfuse/grad_scaler.h"
 #include "warmfuse/jit.h"
 #include "warmfuse/nn.h"
 #include "warmfuse/ops.h"

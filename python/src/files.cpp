@@ -30,14 +30,13 @@ void bind_files(nb::module_& core) {
       waits);
   core.def(
       "save_checkpoint",
-      [](const Path& path, const Members& model, const optim::Optimizer& optimizer, const Metadata& metadata) {
-        save_checkpoint(path, model, optimizer, metadata);
-      },
+      [](const Path& path, const Members& model, const optim::Optimizer& optimizer, const Metadata& metadata,
+         const GradScaler& scaler) { save_checkpoint(path, model, optimizer, metadata, scaler); },
       waits);
   core.def(
       "load_checkpoint",
-      [](const Path& path, Members& model, optim::Optimizer& optimizer) {
-        return load_checkpoint(path, model, optimizer);
+      [](const Path& path, Members& model, optim::Optimizer& optimizer, GradScaler& scaler) {
+        return load_checkpoint(path, model, optimizer, scaler);
       },
       waits);
   core.def("load_checkpoint", [](const Path& path, Members& model) { return load_checkpoint(path, model); }, waits);

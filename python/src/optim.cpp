@@ -6,6 +6,7 @@
 #include <nanobind/stl/map.h>
 
 #include "binding.h"
+#include "warmfuse/grad_scaler.h"
 
 namespace warmfuse::python {
 namespace {
@@ -25,6 +26,43 @@ void bind_rule(nb::module_& core, const char* name) {
             self.add_param_group(parameters, Options{values...});
           },
           waits);
+}
+
+void bind_scaler(nb::module_& core) {
+  nb::class_<GradScaler>(core, "GradScaler")
+      .def(
+          "__init__",
+          [](GradScaler* self, double init_scale, double growth, double backoff, std::int64_t interval, bool enabled) {
+            new (self) GradScaler({.init_scale = init_scale,
+                                   .growth_factor = growth,
+                                   .backoff_factor = backoff,
+                                   .growth_interval = interval,
+                                   .enabled = enabled});
+          },
+          waits)
+      .def("scale", &GradScaler::scale, records)
+      .def("unscale_", &GradScaler::unscale_, records)
+      .def(
+          "step",
+          [](GradScaler& self, optim::Optimizer& optimizer, nb::handle take_step) {
+            self.step(optimizer, [&] {
+              const Locked locked;
+              call_python(take_step, nb::tuple());
+            });
+          },
+          records)
+      .def("update", nb::overload_cast<>(&GradScaler::update), records)
+      .def("update", nb::overload_cast<const Operand&>(&GradScaler::update), records)
+      .def("is_enabled", &GradScaler::is_enabled)
+      .def("get_scale", &GradScaler::get_scale, waits)
+      .def("get_growth_factor", &GradScaler::get_growth_factor)
+      .def("get_backoff_factor", &GradScaler::get_backoff_factor)
+      .def("get_growth_interval", &GradScaler::get_growth_interval)
+      .def("set_growth_factor", &GradScaler::set_growth_factor)
+      .def("set_backoff_factor", &GradScaler::set_backoff_factor)
+      .def("set_growth_interval", &GradScaler::set_growth_interval)
+      .def("state_dict", &GradScaler::state_dict, waits)
+      .def("load_state_dict", &GradScaler::load_state_dict, waits);
 }
 
 }  // namespace
@@ -57,6 +95,7 @@ void bind_optimizers(nb::module_& core) {
   bind_rule<optim::SGD, optim::SGDOptions, double, double, double, double, bool>(core, "SGD");
   bind_rule<optim::Adam, optim::AdamOptions, double, Betas, double, double>(core, "Adam");
   bind_rule<optim::AdamW, optim::AdamWOptions, double, Betas, double, double>(core, "AdamW");
+  bind_scaler(core);
   core.def("clip_grad_norm_", &optim::clip_grad_norm_, records);
   core.def("clip_grad_value_", &optim::clip_grad_value_, records);
 }

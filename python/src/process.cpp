@@ -120,9 +120,10 @@ void bind_process(nb::module_& core) {
   core.def("cuda_device_count", &cuda_device_count, waits);
   core.def("synchronize", &synchronize, waits);
 
-  bind_scope<Autocast, bool>(core, "Autocast");
+  bind_scope<Autocast, DType, bool>(core, "Autocast");
   bind_scope<PlainModes>(core, "PlainModes");
   core.def("is_autocast_enabled", &is_autocast_enabled);
+  core.def("autocast_dtype", &autocast_dtype);
 
   using State = std::pair<std::uint64_t, std::uint64_t>;
   core.def("manual_seed", &manual_seed, "seed"_a, "Restarts the generator. Without it, each run draws other numbers.");

@@ -85,7 +85,7 @@ def test_autocast():
     y.sum().backward()
     assert (y.dtype, x.grad.dtype, wf.is_autocast_enabled()) == (wf.bfloat16, wf.float32, False)
     with pytest.raises(wf.Error, match="bfloat16"):
-        wf.autocast("cuda", wf.float16)
+        wf.autocast("cuda", wf.float64)
 
 
 @MODES

@@ -2,6 +2,7 @@
 
 from . import _methods as _methods
 from . import _seed as _seed
+from . import amp as amp
 from . import autograd as autograd
 from . import cuda as cuda
 from . import distributed as distributed
@@ -41,6 +42,7 @@ from ._profiler import trace_span as trace_span
 from ._results import ValuesAndIndices as ValuesAndIndices
 from ._scan import scan as scan
 from ._scan import subprogram as subprogram
+from .amp import GradScaler as GradScaler
 from .autograd import checkpoint as checkpoint
 from .func import hessian as hessian
 from .func import jacfwd as jacfwd

@@ -94,14 +94,20 @@ class set_grad_enabled(_Mode):
 
 
 class autocast(_Mode):
-    """Matmuls and attention take bfloat16 operands, on every device, and accumulate in float32."""
+    """Matmuls and attention take operands of `dtype`, on every device, and accumulate in float32.
+
+    Without a `dtype` it takes that of an outer scope, or else float16 for "cuda" and otherwise bfloat16. Training in
+    float16 needs a `GradScaler`.
+    """
 
     def __init__(self, device_type: str | None = None, dtype: DType | None = None, enabled: bool = True) -> None:
         if device_type not in (None, "cpu", "cuda"):
             raise Error(f'autocast: device_type is {device_type!r}, and must be "cpu" or "cuda"')
-        if dtype not in (None, DType.bfloat16):
-            raise Error(f"autocast: dtype is {dtype}, and must be warmfuse.bfloat16")
-        super().__init__(lambda: _core.Autocast(enabled).close)
+        if enabled and dtype not in (None, DType.bfloat16, DType.float16):
+            raise Error(f"autocast: dtype is {dtype}, and must be warmfuse.bfloat16 or warmfuse.float16")
+        usual = DType.float16 if device_type == "cuda" else DType.bfloat16
+        chosen = dtype or _core.autocast_dtype() or usual
+        super().__init__(lambda: _core.Autocast(chosen, enabled).close)
 
 
 class default_device(_Mode):

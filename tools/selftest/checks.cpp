@@ -8,6 +8,7 @@
 #include "support/error.h"
 #include "warmfuse/autocast.h"
 #include "warmfuse/autograd.h"
+#include "warmfuse/grad_scaler.h"
 #include "warmfuse/jit.h"
 #include "warmfuse/ops.h"
 #include "warmfuse/optim.h"
@@ -225,7 +226,7 @@ Results replays() {
 }
 
 /// One block of a transformer learns a batch by heart.
-Results training(bool mixed) {
+Results training(DType dtype) {
   constexpr std::int64_t words = 11;
   constexpr std::int64_t width = 16;
   constexpr int steps = 15;
@@ -237,16 +238,19 @@ Results training(bool mixed) {
   const Tensor up = data.leaf({2 * width, width}, 0.3F);
   const Tensor down = data.leaf({width, 2 * width}, 0.2F);
   optim::AdamW optimizer({table, mixer, up, down}, {.lr = 0.01});
+  // The first scale overflows by far, so that step is skipped, and the next is far from it.
+  GradScaler scaler({.init_scale = 0x1p38, .backoff_factor = 0x1p-30, .enabled = dtype == DType::Float16});
   const auto step = jit([&] {
     optimizer.zero_grad();
-    const Autocast autocast(mixed);
+    const Autocast autocast(dtype, dtype != DType::Float32);
     Tensor x = embedding(tokens, table);
     const Tensors qkv = chunk(linear(layer_norm(x, {width}), mixer).unsqueeze(1), 3, -1);
     x = x + scaled_dot_product_attention(qkv[0], qkv[1], qkv[2], {.is_causal = true}).squeeze(1);
     x = x + linear(gelu(linear(layer_norm(x, {width}), up)), down);
     const Tensor loss = cross_entropy(linear(x, table).reshape({-1, words}), labels);
-    loss.backward();
-    optimizer.step();
+    scaler.scale(loss).backward();
+    scaler.step(optimizer);
+    scaler.update();
     return loss.detach();
   });
   Results losses;
@@ -280,8 +284,9 @@ std::vector<Check> all_checks() {
       {"fusions", "attention", [] { return causal_attention(false); }},
       {"fusions", "attention, bfloat16", [] { return causal_attention(true); }, bfloat16_tolerance},
       {"graphs", "replays of a step", replays},
-      {"training", "a transformer", [] { return training(false); }, 1e-3},
-      {"training", "a transformer, bfloat16", [] { return training(true); }, bfloat16_tolerance},
+      {"training", "a transformer", [] { return training(DType::Float32); }, 1e-3},
+      {"training", "a transformer, bfloat16", [] { return training(DType::BFloat16); }, bfloat16_tolerance},
+      {"training", "a transformer, scaled float16", [] { return training(DType::Float16); }, 1e-2},
   };
 }
 

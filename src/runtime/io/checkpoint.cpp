@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <climits>
 #include <functional>
 #include <utility>
@@ -29,6 +30,7 @@ constexpr std::uint64_t format_version = 2;
 
 constexpr const char* reserved_prefix = "warmfuse.";
 constexpr const char* version_key = "warmfuse.checkpoint_version";
+constexpr std::string_view scaler_prefix = "warmfuse.scaler.";
 
 void check_version(const Metadata& metadata) {
   const std::uint64_t version = number_at(metadata, version_key);
@@ -48,14 +50,28 @@ bool is_writer(const std::filesystem::path& path, const Groups& groups) {
   return merge_entries(groups, {{place, rank}}).at(place) == rank;
 }
 
+GradScaler::StateDict scaler_state_in(const Metadata& metadata) {
+  GradScaler::StateDict state;
+  for (const auto& [key, text] : metadata) {
+    if (!key.starts_with(scaler_prefix)) continue;
+    const auto [end, error] =
+        std::from_chars(text.data(), text.data() + text.size(), state[key.substr(scaler_prefix.size())]);
+    if (error != std::errc() || end != text.data() + text.size())
+      fail("{} is '{}', not a number", excerpt(key), excerpt(text));
+  }
+  return state;
+}
+
 /// The file is empty on a rank that does not write.
 TensorFile contents_of(const NamedTensors& tensors, const optim::Optimizer& optimizer, const Metadata& metadata,
-                       const Groups& groups, bool writes) {
+                       const GradScaler::StateDict& scaler, const Groups& groups, bool writes) {
   for (const auto& [key, value] : metadata) {
     if (key.starts_with(reserved_prefix)) fail("the key '{}' is reserved", key);
   }
   TensorFile file = {.metadata = metadata};
   file.metadata[version_key] = std::to_string(format_version);
+  for (const auto& [name, value] : scaler)
+    file.metadata[fmt::format("{}{}", scaler_prefix, name)] = fmt::to_string(value);
   file.metadata.merge(describe_generators(groups, shard_groups(tensors)));
   Parts parts;
   for (const auto& [name, tensor] : tensors)
@@ -119,7 +135,8 @@ Checked check_contents(const TensorFile& file, const NamedTensors& tensors, cons
   return checked;
 }
 
-Metadata restore_from(const std::filesystem::path& path, nn::Module& model, optim::Optimizer* optimizer) {
+Metadata restore_from(const std::filesystem::path& path, nn::Module& model, optim::Optimizer* optimizer,
+                      GradScaler* scaler) {
   const NamedTensors tensors = named_tensors(model, optimizer);
   const Shards shards(tensors);
   const DeviceScope on_cpu(Device::cpu());  // A GPU may have room only for its own part.
@@ -127,6 +144,7 @@ Metadata restore_from(const std::filesystem::path& path, nn::Module& model, opti
   Checked checked;
   try {
     checked = check_contents(file, tensors, shards, model, optimizer);
+    if (scaler != nullptr) scaler->check_state_dict(scaler_state_in(file.metadata));
   } catch (const Error& error) {
     fail("load_checkpoint: {}: {}", path.string(), error.what());
   }
@@ -136,6 +154,7 @@ Metadata restore_from(const std::filesystem::path& path, nn::Module& model, opti
     optimizer->load_state_dict(checked.optimizer);
     checked.generators->restore();
   }
+  if (scaler != nullptr) scaler->load_state_dict(scaler_state_in(file.metadata));
   std::erase_if(file.metadata, [](const auto& item) { return item.first.starts_with(reserved_prefix); });
   return std::move(file.metadata);
 }
@@ -145,6 +164,11 @@ Metadata restore_from(const std::filesystem::path& path, nn::Module& model, opti
 
 void save_checkpoint(const std::filesystem::path& path, const nn::Module& model, const optim::Optimizer& optimizer,
                      const std::map<std::string, std::string>& metadata) {
+  save_checkpoint(path, model, optimizer, metadata, GradScaler({.enabled = false}));
+}
+
+void save_checkpoint(const std::filesystem::path& path, const nn::Module& model, const optim::Optimizer& optimizer,
+                     const std::map<std::string, std::string>& metadata, const GradScaler& scaler) {
   using namespace checkpoints;
   const GradMode guard = no_grad();
   const NamedTensors tensors = named_tensors(model, &optimizer);
@@ -152,7 +176,7 @@ void save_checkpoint(const std::filesystem::path& path, const nn::Module& model,
   const bool writes = is_writer(path, groups);
   TensorFile file;
   try {
-    file = contents_of(tensors, optimizer, metadata, groups, writes);
+    file = contents_of(tensors, optimizer, metadata, scaler.state_dict(), groups, writes);
   } catch (const Error& error) {
     fail("save_checkpoint: {}: {}", path.string(), error.what());
   }
@@ -169,11 +193,16 @@ void save_checkpoint(const std::filesystem::path& path, const nn::Module& model,
 
 std::map<std::string, std::string> load_checkpoint(const std::filesystem::path& path, nn::Module& model,
                                                    optim::Optimizer& optimizer) {
-  return checkpoints::restore_from(path, model, &optimizer);
+  return checkpoints::restore_from(path, model, &optimizer, nullptr);
+}
+
+std::map<std::string, std::string> load_checkpoint(const std::filesystem::path& path, nn::Module& model,
+                                                   optim::Optimizer& optimizer, GradScaler& scaler) {
+  return checkpoints::restore_from(path, model, &optimizer, &scaler);
 }
 
 std::map<std::string, std::string> load_checkpoint(const std::filesystem::path& path, nn::Module& model) {
-  return checkpoints::restore_from(path, model, nullptr);
+  return checkpoints::restore_from(path, model, nullptr, nullptr);
 }
 
 }  // namespace warmfuse

@@ -1,11 +1,13 @@
 #include "runtime/nn/state.h"
 
+#include <optional>
 #include <string_view>
 #include <unordered_map>
 #include <vector>
 
 #include "runtime/ops/common.h"
 #include "runtime/record/alias.h"
+#include "runtime/record/recorder.h"
 #include "support/text.h"
 #include "warmfuse/autograd.h"
 
@@ -65,6 +67,16 @@ void write_state(const NamedTensors& targets, const Tensors& sources) {
       if (values[i]) assign(load_op, targets[i].second, values[i]);
     }
   });
+}
+
+bool convert_state(Tensor& state, DType dtype, Device device) {
+  if (state.dtype() == dtype && state.device() == device) return false;
+  std::optional<RecordingAside> aside;  // This runs at once, and is no part of a capture.
+  if (recording().watcher != nullptr) aside.emplace();
+  const Tensor converted = state.to(dtype).to(device);
+  pin(converted);
+  state = converted;
+  return true;
 }
 
 }  // namespace warmfuse::runtime

@@ -15,4 +15,7 @@ Tensors match_state(const NamedTensors& targets, const NamedTensors& state, bool
 /// Copies each defined source into its target, in one program.
 void write_state(const NamedTensors& targets, const Tensors& sources);
 
+/// Points `state`, which is from `make_state`, at a copy with that dtype and device. Returns whether it had to.
+bool convert_state(Tensor& state, DType dtype, Device device);
+
 }  // namespace warmfuse::runtime

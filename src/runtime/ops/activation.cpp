@@ -24,7 +24,7 @@ Value row_maximum(Value x, std::int64_t axis) { return reduce(Op::Max, detach(x)
 
 Tensor map_rows(std::string_view op, const Tensor& x, std::int64_t dim,
                 FunctionRef<Value(Value, std::int64_t)> function) {
-  return map_floating(op, x, [&](Value v) {
+  return map_floating(op, autocast_range(x), [&](Value v) {
     const Value rows = at_least_1d(v);
     return reshape(function(rows, axis_of(op, rows.shape(), dim)), x.shape());
   });
@@ -89,7 +89,7 @@ Tensor elu(const Tensor& x, double alpha) {
 }
 
 Tensor softplus(const Tensor& x, double beta, double threshold) {
-  return map_floating("softplus", x, [&](Value v) {
+  return map_floating("softplus", autocast_range(x), [&](Value v) {
     const Value sharpness = scalar_like(v, beta);
     const Value scaled = v * sharpness;
     const Value is_linear = call(Op::Less, scalar_like(v, threshold), scaled);

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "runtime/ops/common.h"
+#include "warmfuse/autocast.h"
 #include "warmfuse/ops/elementwise.h"
 
 namespace warmfuse {
@@ -164,7 +165,8 @@ Tensor remainder(const Operand& a, const Operand& b) {
 }
 
 Tensor pow(const Operand& base, const Operand& exponent) {
-  const Joint joint = join_numbers("pow", base, exponent);
+  Joint joint = join_numbers("pow", base, exponent);
+  if (autocast_dtype() == DType::Float16 && joint.dtype == DType::Float16) joint.dtype = DType::Float32;
   const bool real = is_floating(joint.dtype);
   if (exponent.is_tensor()) {
     return binary("pow", base, exponent, joint,

@@ -74,10 +74,12 @@ constexpr int category(DType dtype) {
   return static_cast<int>(dtype != DType::Bool) + static_cast<int>(is_floating(dtype));
 }
 
-/// Under autocast, float32 and float16 as bfloat16, and both 16-bit dtypes as float32. Any other tensor comes back as
-/// it is.
+/// Under autocast, float32 and the 16-bit dtypes as autocast's dtype, and the 16-bit dtypes as float32. Any other
+/// tensor comes back as it is.
 Tensor autocast_down(const Tensor& x);
 Tensor autocast_up(const Tensor& x);
+/// Under autocast to float16, float16 as float32. For the ops that PyTorch runs so on a GPU, lest they overflow.
+Tensor autocast_range(const Tensor& x);
 
 /// The dtype and shape of an elementwise result.
 struct Joint {

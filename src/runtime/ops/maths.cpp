@@ -33,7 +33,7 @@ Value is_negative(Value x) { return call(Op::Less, x, zero_like(x)); }
 
 /// A power of the base gives a whole number, which `floor` and `ceil` then keep. The quotient alone may just miss it.
 Tensor logarithm(std::string_view op, const Tensor& x, double base) {
-  return map_real(op, x, [&](Value v) {
+  return map_real(op, autocast_range(x), [&](Value v) {
     const Value quotient = call(Op::Log, v) / constant_like(v, std::log(base));
     const Value whole = call(Op::Round, quotient);
     const Value is_power = is_equal(v / call(Op::Pow, constant_like(v, base), whole), 1);
@@ -57,7 +57,7 @@ Tensor abs(const Tensor& x) {
 }
 
 Tensor square(const Tensor& x) {
-  return map_number("square", x, [](Value v) { return v * v; });
+  return map_number("square", autocast_range(x), [](Value v) { return v * v; });
 }
 
 Tensor sign(const Tensor& x) {
@@ -84,11 +84,11 @@ Tensor trunc(const Tensor& x) {
 }
 
 Tensor reciprocal(const Tensor& x) {
-  return map_real("reciprocal", x, [](Value v) { return 1.0 / v; });
+  return map_real("reciprocal", autocast_range(x), [](Value v) { return 1.0 / v; });
 }
 
 Tensor rsqrt(const Tensor& x) {
-  return map_real("rsqrt", x, [](Value v) { return 1.0 / call(Op::Sqrt, v); });
+  return map_real("rsqrt", autocast_range(x), [](Value v) { return 1.0 / call(Op::Sqrt, v); });
 }
 
 Tensor exp2(const Tensor& x) {
@@ -100,14 +100,14 @@ Tensor log2(const Tensor& x) { return logarithm("log2", x, 2); }
 Tensor log10(const Tensor& x) { return logarithm("log10", x, 10); }
 
 Tensor tan(const Tensor& x) {
-  return map_real("tan", x, [](Value v) { return call(Op::Sin, v) / call(Op::Cos, v); });
+  return map_real("tan", autocast_range(x), [](Value v) { return call(Op::Sin, v) / call(Op::Cos, v); });
 }
 
 Tensor sqrt(const Tensor& x) { return primitive("sqrt", x, Op::Sqrt); }
-Tensor exp(const Tensor& x) { return primitive("exp", x, Op::Exp); }
-Tensor expm1(const Tensor& x) { return primitive("expm1", x, Op::Expm1); }
-Tensor log(const Tensor& x) { return primitive("log", x, Op::Log); }
-Tensor log1p(const Tensor& x) { return primitive("log1p", x, Op::Log1p); }
+Tensor exp(const Tensor& x) { return primitive("exp", autocast_range(x), Op::Exp); }
+Tensor expm1(const Tensor& x) { return primitive("expm1", autocast_range(x), Op::Expm1); }
+Tensor log(const Tensor& x) { return primitive("log", autocast_range(x), Op::Log); }
+Tensor log1p(const Tensor& x) { return primitive("log1p", autocast_range(x), Op::Log1p); }
 Tensor sin(const Tensor& x) { return primitive("sin", x, Op::Sin); }
 Tensor cos(const Tensor& x) { return primitive("cos", x, Op::Cos); }
 Tensor tanh(const Tensor& x) { return primitive("tanh", x, Op::Tanh); }

@@ -42,7 +42,7 @@ Value divide_by_rms(Value x, const Shape& axes, double eps) {
 Tensor layer_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& weight, const Tensor& bias,
                   double eps) {
   constexpr std::string_view op = "layer_norm";
-  return map_floating(op, x, [&](Value v) {
+  return map_floating(op, autocast_range(x), [&](Value v) {
     const Shape axes = normalized_axes(op, v.shape(), normalized_shape, eps);
     v = divide_by_rms(v - broadcast(mean_over(v, axes), v.shape()), axes, eps);
     if (weight.defined()) v = v * along_rows(op, "weight", weight, normalized_shape, v);
@@ -53,7 +53,7 @@ Tensor layer_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& 
 
 Tensor rms_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& weight, std::optional<double> eps) {
   constexpr std::string_view op = "rms_norm";
-  return map_floating(op, x, [&](Value v) {
+  return map_floating(op, autocast_range(x), [&](Value v) {
     const double guard = eps.value_or(v.dtype() == DType::Float64 ? std::numeric_limits<double>::epsilon()
                                                                   : std::numeric_limits<float>::epsilon());
     v = divide_by_rms(v, normalized_axes(op, v.shape(), normalized_shape, guard), guard);

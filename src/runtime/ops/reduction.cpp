@@ -135,13 +135,13 @@ Value any_over(Value flags, const Shape& axes) {
 }  // namespace
 
 Tensor sum(const Tensor& x, const Dims& dims, bool keepdim) {
-  return reduce_any_dtype("sum", x, dims, keepdim,
+  return reduce_any_dtype("sum", autocast_range(x), dims, keepdim,
                           [](Value v, const Shape& axes) { return reduce_over(Op::Sum, summable(v), axes); });
 }
 
 Tensor cumsum(const Tensor& x, std::int64_t dim) {
   return compute([&] {
-    const Value v = summable(value_of("cumsum", x));
+    const Value v = summable(value_of("cumsum", autocast_range(x)));
     const Shape axes = axes_of("cumsum", v.shape(), dim);
     return axes.empty() ? v : cumsum(v, axes[0]);
   });
@@ -170,12 +170,14 @@ Tensor logsumexp(const Tensor& x, const Dims& dims, bool keepdim) {
     const Value shift = select(is_infinite(largest), zero_like(largest), largest);
     return call(Op::Log, reduce_over(Op::Sum, call(Op::Exp, v - broadcast(shift, shape)), axes)) + shift;
   };
-  return map_real("logsumexp", x, [&](Value v) { return reduce_dims("logsumexp", v, dims, keepdim, reducer); });
+  return map_real("logsumexp", autocast_range(x),
+                  [&](Value v) { return reduce_dims("logsumexp", v, dims, keepdim, reducer); });
 }
 
 Tensor norm(const Tensor& x, double p, const Dims& dims, bool keepdim) {
   if (std::isnan(p)) fail("norm: p is NaN");
-  return reduce_floating("norm", x, dims, keepdim, [&](Value v, const Shape& axes) { return norm_over(v, axes, p); });
+  return reduce_floating("norm", autocast_range(x), dims, keepdim,
+                         [&](Value v, const Shape& axes) { return norm_over(v, axes, p); });
 }
 
 Tensor any(const Tensor& x, const Dims& dims, bool keepdim) {

@@ -9,7 +9,9 @@ namespace warmfuse::optim {
 /// An optimizer's update of one state from a dense gradient.
 using Rule = FunctionRef<void(const ParameterState& state, const Tensor& grad)>;
 
-/// Applies `rule` to as much of `state` as `gradient` is about: all of it, some rows, or all if a flag is set.
-void apply_update(std::string_view op, const ParameterState& state, const runtime::HeldGradient& gradient, Rule rule);
+/// Applies `rule` to as much of `state` as `gradient` is about: all of it, some rows, or all if a flag is set. If
+/// there is a `condition`, which is a 0-d bool on any device, nothing changes unless that holds.
+void apply_update(std::string_view op, const ParameterState& state, const runtime::HeldGradient& gradient,
+                  const Tensor* condition, Rule rule);
 
 }  // namespace warmfuse::optim

@@ -7,7 +7,6 @@
 #include "runtime/optim/apply.h"
 #include "runtime/optim/state_dict.h"
 #include "runtime/ranks/spread.h"
-#include "runtime/record/recorder.h"
 #include "support/text.h"
 #include "warmfuse/autograd.h"
 #include "warmfuse/optim.h"
@@ -62,17 +61,6 @@ Device device_of_rate(std::span<const ParameterState> states) {
     return state.parameter.device() == states[0].parameter.device();
   };
   return !states.empty() && std::ranges::all_of(states, is_with_first) ? states[0].parameter.device() : Device::cpu();
-}
-
-/// Returns whether it had to.
-bool convert_state(Tensor& state, DType dtype, Device device) {
-  if (state.dtype() == dtype && state.device() == device) return false;
-  std::optional<runtime::RecordingAside> aside;  // This runs at once, and is no part of a capture.
-  if (runtime::recording().watcher != nullptr) aside.emplace();
-  const Tensor converted = state.to(dtype).to(device);
-  runtime::pin(converted);
-  state = converted;
-  return true;
 }
 
 }  // namespace
@@ -155,14 +143,14 @@ void Optimizer::follow_parameters() const {
   for (Group& group : groups_) {
     bool moved = false;
     for (auto& [parameter, step, buffers] : group.states) {
-      moved = convert_state(step, DType::Float64, parameter.device()) || moved;
+      moved = runtime::convert_state(step, DType::Float64, parameter.device()) || moved;
       for (Tensor& buffer : buffers) {
         if (buffer.shape() != parameter.shape())
           fail("{}: a parameter {} has become {}; make a new optimizer", name_, buffer.shape(), parameter.shape());
-        convert_state(buffer, ops::widened(parameter.dtype()), parameter.device());
+        runtime::convert_state(buffer, ops::widened(parameter.dtype()), parameter.device());
       }
     }
-    if (moved) convert_state(group.lr, DType::Float64, device_of_rate(group.states));
+    if (moved) runtime::convert_state(group.lr, DType::Float64, device_of_rate(group.states));
   }
 }
 
@@ -190,7 +178,7 @@ void Optimizer::step() {
       };
       for (const ParameterState& state : group.states) {
         // Each update is an op of its own, on its parameter's device.
-        if (grad->defined()) runtime::with_recording([&] { apply_update(name_, state, *grad, rule); });
+        if (grad->defined()) runtime::with_recording([&] { apply_update(name_, state, *grad, proceeds_, rule); });
         ++grad;
       }
     }

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "runtime/record/record.h"
+#include "support/error.h"
 #include "warmfuse/autocast.h"
 #include "warmfuse/grad_mode.h"
 
@@ -28,7 +29,8 @@ void set_modes(const Modes& modes) {
 [[gnu::flatten]] void hash_modes(cache::Hasher& hasher) {
   const auto [grad, origin, autocast, device, core_maker] = modes();  // So that a new mode cannot be left out.
   // The small ones share a word, as this runs for each replay.
-  const int flags = static_cast<int>(origin.role) << 2 | static_cast<int>(autocast) << 1 | static_cast<int>(grad);
+  const int flags = static_cast<int>(origin.role) << 8 | static_cast<int>(autocast.value_or(DType::Bool)) << 1 |
+                    static_cast<int>(grad);
   std::uint64_t* const words = hasher.room_for(2);
   words[0] = std::int64_t{(device ? *device : default_device()).index()} << 32 | flags;
   words[1] = reinterpret_cast<std::uintptr_t>(core_maker);
@@ -49,8 +51,17 @@ bool is_grad_enabled() { return builder().tracking; }
 GradMode::GradMode(bool enabled) : previous_(std::exchange(builder().tracking, enabled)) {}
 GradMode::~GradMode() { builder().tracking = previous_; }
 
-bool is_autocast_enabled() { return thread_modes.autocast; }
-Autocast::Autocast(bool enabled) : previous_(std::exchange(thread_modes.autocast, enabled)) {}
+bool is_autocast_enabled() { return thread_modes.autocast.has_value(); }
+std::optional<DType> autocast_dtype() { return thread_modes.autocast; }
+
+Autocast::Autocast(bool enabled) : Autocast(thread_modes.autocast.value_or(DType::BFloat16), enabled) {}
+
+Autocast::Autocast(DType dtype, bool enabled) : previous_(thread_modes.autocast) {
+  if (enabled && dtype != DType::BFloat16 && dtype != DType::Float16)
+    fail("autocast: the dtype is {}, and must be {} or {}", dtype, DType::BFloat16, DType::Float16);
+  thread_modes.autocast = enabled ? std::optional(dtype) : std::nullopt;
+}
+
 Autocast::~Autocast() { thread_modes.autocast = previous_; }
 
 }  // namespace warmfuse

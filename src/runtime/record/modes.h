@@ -6,6 +6,7 @@
 #include "ir/program.h"
 #include "runtime/run/compiled.h"
 #include "warmfuse/device.h"
+#include "warmfuse/dtype.h"
 
 namespace warmfuse::runtime {
 
@@ -15,7 +16,7 @@ struct Modes {
   bool grad = true;
   /// What new nodes are stamped with.
   ir::Origin origin = {};
-  bool autocast = false;
+  std::optional<DType> autocast = {};
   /// Where new tensors are made, if not on the process's default device.
   std::optional<Device> device = {};
   CoreMaker core_maker = nullptr;

@@ -27,8 +27,11 @@ TEST(Modes, ACaptureIsReplayedOnlyInItsOwn) {
   const auto twice = jit([](const Tensor& x) { return x + x; }, {.capture = Capture::Once});
   const Tensor x = ones({2});
   const auto call_in_each = [&] {
-    for (const runtime::Modes& modes :
-         {runtime::Modes{}, {.grad = false}, {.origin = {.role = ir::Role::Backward}}, {.autocast = true}}) {
+    for (const runtime::Modes& modes : {runtime::Modes{},
+                                        {.grad = false},
+                                        {.origin = {.role = ir::Role::Backward}},
+                                        {.autocast = DType::BFloat16},
+                                        {.autocast = DType::Float16}}) {
       const runtime::ModeScope scope(modes);
       expect_values(twice(x), {2, 2});
     }

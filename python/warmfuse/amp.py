@@ -1,0 +1,112 @@
+"""Mixed precision."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, overload
+
+from . import _core
+from ._core import Device, Tensor
+from ._modes import autocast
+from .optim import Optimizer
+
+__all__ = ["GradScaler", "autocast"]
+
+_COUNTS = ("growth_interval", "_growth_tracker")
+
+
+class GradScaler(_core.Watched):
+    """Keeps small gradients from vanishing in float16, and skips a step whose gradients are not finite.
+
+    It reads no value, so it works in a compiled function. As `autocast` does, it applies on every device, whichever
+    `device` is given.
+    """
+
+    def __init__(
+        self,
+        device: Device | str = "cuda",
+        init_scale: float = 2.0**16,
+        growth_factor: float = 2.0,
+        backoff_factor: float = 0.5,
+        growth_interval: int = 2000,
+        enabled: bool = True,
+    ) -> None:
+        super().__init__()
+        Device(device)  # Which refuses what is no device.
+        self._scaler = _core.GradScaler(init_scale, growth_factor, backoff_factor, growth_interval, enabled)
+
+    @overload
+    def scale(self, outputs: Tensor) -> Tensor: ...
+    @overload
+    def scale(self, outputs: Iterable[Any]) -> Any: ...
+    def scale(self, outputs: Tensor | Iterable[Any]) -> Any:
+        """A tensor times the scale, or the same for each in a list, a tuple or another iterable."""
+        if isinstance(outputs, Tensor):
+            return self._scaler.scale(outputs)
+        if isinstance(outputs, str) or not isinstance(outputs, Iterable):
+            raise TypeError(f"GradScaler: scale takes a tensor or an iterable of them, not {type(outputs).__name__}")
+        scaled = map(self.scale, outputs)
+        return type(outputs)(scaled) if isinstance(outputs, list | tuple) else scaled
+
+    def unscale_(self, optimizer: Optimizer) -> None:
+        """Divides the optimizer's gradients by the scale, as clipping needs. At most once between two updates."""
+        self._scaler.unscale_(_rule_of(optimizer))
+
+    def step(self, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
+        """Unscales, unless that has been done, and calls `optimizer.step`, which changes nothing after an overflow."""
+        results = []
+        step: Any = optimizer.step
+        self._scaler.step(_rule_of(optimizer), lambda: results.append(step(*args, **kwargs)))
+        return results[0]
+
+    def update(self, new_scale: float | Tensor | None = None) -> None:
+        """Adjusts the scale after the steps of all optimizers, or sets it."""
+        if new_scale is None:
+            self._scaler.update()
+        else:
+            self._scaler.update(new_scale)
+
+    def is_enabled(self) -> bool:
+        return self._scaler.is_enabled()
+
+    def get_scale(self) -> float:
+        """Reads the scale, as `item` does."""
+        return self._scaler.get_scale()
+
+    def get_growth_factor(self) -> float:
+        return self._scaler.get_growth_factor()
+
+    def get_backoff_factor(self) -> float:
+        return self._scaler.get_backoff_factor()
+
+    def get_growth_interval(self) -> int:
+        return self._scaler.get_growth_interval()
+
+    def set_growth_factor(self, new_factor: float) -> None:
+        self._scaler.set_growth_factor(new_factor)
+
+    def set_backoff_factor(self, new_factor: float) -> None:
+        self._scaler.set_backoff_factor(new_factor)
+
+    def set_growth_interval(self, new_interval: int) -> None:
+        self._scaler.set_growth_interval(new_interval)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The same as PyTorch's, so either loads the other's. It is empty if the scaler is not enabled."""
+        return {key: int(value) if key in _COUNTS else value for key, value in self._scaler.state_dict().items()}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        self._scaler.load_state_dict(dict(state_dict))
+
+    def __getstate__(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        return {name: value for name, value in vars(self).items() if name != "_scaler"}, self.state_dict()
+
+    def __setstate__(self, state: tuple[dict[str, Any], dict[str, Any]]) -> None:
+        attributes, numbers = state
+        GradScaler.__init__(self, enabled=bool(numbers))
+        vars(self).update(attributes)
+        self.load_state_dict(numbers)
+
+
+def _rule_of(optimizer: Optimizer) -> Any:
+    if not isinstance(optimizer, Optimizer):
+        raise TypeError(f"GradScaler: needs one of warmfuse's optimizers, not {type(optimizer)}")
+    return optimizer._rule
