@@ -87,6 +87,8 @@ def _empty_strided(size, stride, dtype=None, **_):
     like = torch.empty_strided(size, stride, dtype=dtype, device="meta")
     count = max(like.untyped_storage().nbytes(), 1)
     shelf = _streams[-1].idle_blocks[count]
+    if count > 1 << 30:
+        raise torch.OutOfMemoryError(f"cannot allocate {count} bytes")
     address = shelf.pop() if shelf else driver.make("cuMemAlloc_v2", c_size_t(count)).value
     driver.call("cuMemsetD8Async", c_void_p(address), 0xFF, c_size_t(count), _streams[-1].handle)  # NaNs.
     code = {torch.bool: 6, torch.uint8: 1, torch.bfloat16: 4}.get(like.dtype, 2 * like.dtype.is_floating_point)

@@ -21,8 +21,11 @@ on_real_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs: a
 
 
 @pytest.mark.skipif(
-    IS_SIMULATED or torch.backends.cuda.is_built() or not (SIMULATOR / "libcuda.so.1").exists(),
-    reason="needs: a PyTorch for the CPU, and scripts/build warmfuse_simulator",
+    IS_SIMULATED
+    or torch.backends.cuda.is_built()
+    or torch.__version__ < "2.10"
+    or not (SIMULATOR / "libcuda.so.1").exists(),
+    reason="needs: PyTorch 2.10 or later for the CPU, and scripts/build warmfuse_simulator",
 )
 def test_the_others_on_the_simulator():
     path = os.pathsep.join([str(HERE), str(HERE.parent), *sys.path])
@@ -149,6 +152,21 @@ def test_second_derivatives():
 
 
 @on_gpu
+def test_sizes_that_change_or_depend_on_the_data():
+    def function(x):
+        return x[x > 0].sum() * x
+
+    compiled = strict(function)
+    for size in (3, 5, 8):
+        x = torch.linspace(-1, 1, size, requires_grad=True)
+        moved = x.detach().to(GPU).requires_grad_()
+        actual, expected = compiled(moved), function(x)
+        assert_close(
+            [actual, *torch.autograd.grad(actual.sum(), moved)], [expected, *torch.autograd.grad(expected.sum(), x)]
+        )
+
+
+@on_gpu
 def test_each_device_gets_its_own_ops_and_pytorch_the_copies(logged):
     def function(x, table):
         rows = (table * 2)[:2]
@@ -226,7 +244,7 @@ def test_record_stream_holds_a_result_back():
     assert total.item() == 1 << 20
 
 
-@on_real_gpu
+@on_gpu
 def test_running_out_of_memory_is_pytorchs_error():
     function = strict(lambda x: x[:, None] * x)
     with pytest.raises(torch.OutOfMemoryError):
