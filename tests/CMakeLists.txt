@@ -52,7 +52,7 @@ set_tests_properties(BFloat16.WithAnEmulatedDotProduct PROPERTIES ENVIRONMENT
                      "WARMFUSE_CPU=emulate-bf16;WARMFUSE_VERIFY=1;WARMFUSE_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache")
 warmfuse_tests(ops warmfuse_runtime)
 warmfuse_tests(random warmfuse_runtime)
-add_test(NAME RandomPrograms.OnAvx2 COMMAND random_tests)
+add_test(NAME RandomPrograms.OnAvx2 COMMAND random_tests --gtest_filter=-*Unfused*)
 set_tests_properties(RandomPrograms.OnAvx2 PROPERTIES ENVIRONMENT
                      "WARMFUSE_CPU=avx2;WARMFUSE_TEST_SEED=100;WARMFUSE_VERIFY=1;WARMFUSE_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache")
 warmfuse_tests(pitfalls warmfuse_runtime)

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <vector>
 
 #include "binding.h"
 #include "jit/backend.h"
@@ -108,6 +109,22 @@ Tensor from_capsule(const nb::capsule& capsule, std::optional<bool> copy, bool r
   return copied;
 }
 
+/// `arrays` are a NumPy array whose capsule the tensor has taken, and its bases down to the one that owns the memory.
+/// Once each is held only by the one before, nothing else can write there.
+void watch_arrays(const Tensor& tensor, const nb::list& arrays) {
+  exec::Buffer& buffer = *tensor.impl()->storage->array.buffer;
+  if (!buffer.is_shared()) return;
+  std::vector<PyObject*> held;  // The buffer keeps them alive.
+  for (const nb::handle array : arrays) held.push_back(array.ptr());
+  buffer.set_abandonment_test([held = std::move(held)] {
+    return PyGILState_Check() != 0 && std::ranges::all_of(held, [](PyObject* array) {
+             const auto* const bytes = reinterpret_cast<const std::byte*>(array);
+             const auto* const weak = reinterpret_cast<PyObject* const*>(bytes + Py_TYPE(array)->tp_weaklistoffset);
+             return Py_REFCNT(array) == 1 && *weak == nullptr;
+           });
+  });
+}
+
 template <class... Access>
 nb::object exported(const SharedMemory& memory) {
   using Owner = std::shared_ptr<const void>;
@@ -167,6 +184,7 @@ void bind_dlpack(nb::module_& core, TensorClass& tensor) {
            "ordered"_a = false,
            nb::sig("def from_capsule(capsule: object, copy: bool | None = None, read_only: bool = False, "
                    "ordered: bool = False) -> Tensor"));
+  core.def("watch_arrays", &watch_arrays, nb::sig("def watch_arrays(tensor: Tensor, arrays: object, /) -> None"));
   core.def("stream_of_gpu", [](int index) {
     const Unlocked unlocked;
     return reinterpret_cast<std::uintptr_t>(own_stream(Device::cuda(index)));

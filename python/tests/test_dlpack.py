@@ -223,3 +223,26 @@ def test_a_capsule_is_taken_once():
 def test_what_cannot_be_shared_is_refused(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("keep", [None, "array", "base", "weakly", "export"])
+def test_a_compiled_function_copies_an_array_only_while_something_else_can_write_it(keep):
+    base = np.ones(6, np.float32)
+    array = base.reshape(2, 3)
+    x = wf.from_numpy(array)
+    kept = {"array": lambda a=array: a, "base": lambda b=base: b, "weakly": weakref.ref(base), "export": x.numpy}.get(
+        keep
+    )
+    del base, array
+
+    @wf.jit
+    def step():
+        before = x + 1
+        if kept:
+            kept()[...] = 5
+        after = x + 1
+        x.mul_(2)
+        return before, after, x + 1
+
+    assert [t[0, 0].item() for t in step()] == ([2, 6, 11] if keep else [2, 2, 3])
+    assert (step.stats().hits + step.stats().misses == 1) == (keep is None)

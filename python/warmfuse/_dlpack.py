@@ -34,7 +34,17 @@ def from_dlpack(ext_tensor: Any, *, copy: bool | None = None) -> Tensor:
 
 def from_numpy(ndarray: Any) -> Tensor:
     """A tensor in the memory of a NumPy array."""
-    return from_dlpack(ndarray)
+    tensor = from_dlpack(ndarray)
+    arrays = [ndarray]
+    while _is_plain_array(arrays[-1]) and arrays[-1].base is not None:
+        arrays.append(arrays[-1].base)
+    if _is_plain_array(arrays[-1]) and arrays[-1].flags.owndata:
+        _core.watch_arrays(tensor, arrays)
+    return tensor
+
+
+def _is_plain_array(value: object) -> bool:
+    return (type(value).__module__, type(value).__name__) == ("numpy", "ndarray")
 
 
 def _share(

@@ -63,6 +63,8 @@ struct BackwardProgram {
   std::vector<bool> spends;
   /// For a recorded program: the positions, in order, of the outputs that only give a tensor its history.
   std::vector<int> history_only = {};
+  /// Whether it is a batched program, or a derivative of one.
+  bool is_batched = false;
 };
 BackwardProgram backward_program(const Program& forward, const BackwardNeeds& needs, const BackwardRequest& request);
 

@@ -200,7 +200,8 @@ Buffer::Buffer(Buffer&& other) noexcept
       device_(other.device_),
       sharing_(other.sharing_),
       is_pooled_(other.is_pooled_),
-      owner_(std::move(other.owner_)) {}
+      owner_(std::move(other.owner_)),
+      is_abandoned_(std::move(other.is_abandoned_)) {}
 
 Buffer& Buffer::operator=(Buffer&& other) noexcept {
   Buffer taken(std::move(other));
@@ -211,6 +212,7 @@ Buffer& Buffer::operator=(Buffer&& other) noexcept {
   std::swap(sharing_, taken.sharing_);
   std::swap(is_pooled_, taken.is_pooled_);
   std::swap(owner_, taken.owner_);
+  std::swap(is_abandoned_, taken.is_abandoned_);
   return *this;
 }
 

@@ -2,7 +2,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <utility>
 
 #include "warmfuse/device.h"
 
@@ -56,8 +58,11 @@ class Buffer {
   bool is_shared() const { return sharing_ != Sharing::None; }
   /// Whether it may write there at any time.
   bool may_change() const {
-    return sharing_ == Sharing::Borrowed || (sharing_ == Sharing::Lent && owner_.use_count() > 1);
+    if (sharing_ == Sharing::Borrowed) return !is_abandoned_ || !is_abandoned_() || owner_.use_count() > 1;
+    return sharing_ == Sharing::Lent && owner_.use_count() > 1;
   }
+  /// For borrowed memory: `test` says whether its owner can no longer reach it.
+  void set_abandonment_test(std::function<bool()> test) { is_abandoned_ = std::move(test); }
   void set_sharing(Sharing sharing) { sharing_ = sharing; }
 
   /// Notes the run that computes the contents.
@@ -74,6 +79,7 @@ class Buffer {
   bool is_pooled_ = true;
   /// If set, it frees the memory, and this buffer does not.
   std::shared_ptr<const void> owner_;
+  std::function<bool()> is_abandoned_;
 };
 
 /// Memory that only grows, for the thread that made it to reuse from call to call. What it outgrows goes back to the

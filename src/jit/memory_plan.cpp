@@ -96,6 +96,7 @@ class Planner {
     }
     place_outputs(slot);
     merge_exchanges();
+    merge_scatters();
 
     std::vector<Update> late;
     for (const auto& [target, value] : program_.updates) {
@@ -153,13 +154,14 @@ class Planner {
     for (const Id buffer : chain.passing) lifetimes_[buffer] = {};
   }
 
+  void merge(Id part, Id whole) {
+    lifetimes_[whole].first_write = std::exchange(lifetimes_[part], {}).first_write;
+    merged_.emplace_back(part, whole);
+  }
+
   /// An exchange writes where its Await's users read. If it can, it works there in place, so that its operand is
   /// computed there too.
   void merge_exchanges() {
-    const auto merge = [&](Id part, Id whole) {
-      lifetimes_[whole].first_write = std::exchange(lifetimes_[part], {}).first_write;
-      merged_.emplace_back(part, whole);
-    };
     for (const Task& task : tasks_) {
       if (task.anchor == no_id || program_[task.anchor].op != Op::Await) continue;
       const Id exchange = program_[task.anchor].inputs[0];
@@ -172,6 +174,24 @@ class Planner {
           bytes_of(operand) == bytes_of(exchange) && std::ranges::none_of(program_.updates, is_update)) {
         merge(operand, task.anchor);
       }
+    }
+  }
+
+  /// A ScatterAdd onto another's result works in that one's memory, if nothing reads it afterwards.
+  void merge_scatters() {
+    for (const Task& task : tasks_) {
+      if (task.anchor == no_id || program_[task.anchor].op != Op::ScatterAdd) continue;
+      const Node& copy = program_[program_[task.anchor].inputs[0]];
+      const Id before = copy.inputs[0];
+      const int copying = lifetimes_[task.anchor].first_write;
+      const auto is_update = [&](const Update& update) { return base_of(update.value) == before; };
+      if (copy.op != Op::Copy || program_[before].op != Op::ScatterAdd || plan_.places[before].slot != zero_slot ||
+          lifetimes_[before].last_read != copying || tasks_[copying].group->nodes.size() != 1 || !runs_alone(copying) ||
+          std::ranges::any_of(program_.updates, is_update)) {
+        continue;
+      }
+      merge(before, task.anchor);
+      plan_.idle_tasks.push_back(copying);
     }
   }
 

@@ -34,7 +34,7 @@ struct MemoryPlan {
   std::vector<std::int64_t> result_bytes;
   std::vector<OutputView> outputs;
   std::vector<LateCopy> late_copies;
-  /// The tasks that would copy memory onto itself, in order. Only a plan that is not gated has any.
+  /// The tasks that would copy memory onto itself, in order.
   std::vector<int> idle_tasks;
   /// With `PlanOptions::separate`, the sizes of the temporaries, whose slots follow the results'.
   std::vector<std::int64_t> temporary_bytes;

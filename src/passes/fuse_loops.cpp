@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <optional>
 #include <queue>
+#include <unordered_map>
+#include <utility>
 
 #include "passes/edges.h"
 #include "passes/passes.h"
@@ -186,9 +188,19 @@ class Fuser {
     return found;
   }
 
+  /// A ScatterAdd onto another's result can work in place only if what has gathered from that runs first.
+  void order_around_scatters(Id id) {
+    const Node& node = program_[id];
+    if ((node.op != Op::Gather && node.op != Op::Copy) || program_[node.inputs[0]].op != Op::ScatterAdd) return;
+    std::vector<Id>& gathers = gathers_of_[node.inputs[0]];
+    if (node.op == Op::Gather) return gathers.push_back(id);
+    for (const Id gather : std::exchange(gathers, {})) candidate_of(gather).open = false;
+  }
+
   void place(Id id) {
     candidates_[id] = alone(id);
     if (is_operand_sum(id)) return;  // It does not read the product.
+    order_around_scatters(id);
     if (program_[id].op == Op::ScatterAdd) candidate_of(placement_.layout(program_[id].inputs[0]).base).open = false;
     std::optional<bool> per_row;  // Settled by the first group that it joins.
     for (const Offer& offer : offers(id)) {
@@ -266,6 +278,7 @@ class Fuser {
   PerNode<Candidate> candidates_;
   PerNode<bool> per_row_;
   PerNode<bool> stored_;
+  std::unordered_map<Id, std::vector<Id>> gathers_of_;
 };
 
 }  // namespace

@@ -32,6 +32,8 @@ constexpr auto preparation = std::to_array<Pass>({
     {"expand_gradients", expand_gradients},
 });
 
+constexpr auto after_batching = std::to_array<Pass>({{"merge_sums", merge_sums}});
+
 constexpr auto pipeline = std::to_array<Pass>({
     {"remove_trivial_shapes", remove_trivial_shapes},
     {"resolve_writes", resolve_writes},
@@ -63,9 +65,9 @@ constexpr auto orderings = std::to_array<Ordering>({
     {"form_waves", form_waves, Where::WithLaunches},
 });
 
-constexpr auto optional_passes =
-    std::to_array<std::string_view>({"fold", "eliminate_common_subexpressions", "rematerialise", "fuse_gemm_epilogues",
-                                     "fuse_loops", "fuse_attention", "fuse_feedforward", "chain_rows"});
+constexpr auto optional_passes = std::to_array<std::string_view>(
+    {"fold", "eliminate_common_subexpressions", "rematerialise", "fuse_gemm_epilogues", "fuse_loops", "fuse_attention",
+     "fuse_feedforward", "chain_rows", "batch_examples"});
 
 /// 0 for a pass that always runs.
 PassMask bit_of(std::string_view name) {
@@ -114,6 +116,24 @@ PassMask disabled_passes(std::span<const std::string> names) {
   }
   return mask;
 }
+
+std::optional<BatchedProgram> batch_recording(const ir::Program& recorded, PassMask disabled) {
+  if ((disabled & bit_of("batch_examples")) != 0 || recorded.size() < min_batched_nodes) return std::nullopt;
+  if (settings().verify) ir::verify(recorded);
+  trace::Span span(trace::Category::Pass, "batch_examples");
+  BatchReport report;
+  const bool is_heard = span || log_enabled(Topic::Passes);
+  std::optional<BatchedProgram> batched = batch_examples(recorded, is_heard ? &report : nullptr);
+  span.stop_clock();
+  if (span)
+    span.args().add("nodes_before", recorded.size()).add("nodes", (batched ? batched->program : recorded).size());
+  span.end();
+  if (is_heard) report_batches(report);
+  if (batched) ir::dump("batch_examples", batched->program);
+  return batched;
+}
+
+ir::Program finish_batched(ir::Program program) { return run(after_batching, std::move(program), 0); }
 
 ir::Program prepare(ir::Program program, PassMask disabled) {
   program = change_bodies(std::move(program), [&](ir::Program body) { return prepare(std::move(body), disabled); });

@@ -2,10 +2,12 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 
 #include "ir/program.h"
+#include "passes/batch/batch_examples.h"
 #include "passes/work.h"
 
 namespace warmfuse::passes {
@@ -16,6 +18,11 @@ inline constexpr PassMask all_optional_passes = ~PassMask{0};
 
 /// Throws for a name that is not an optional pass's, and lists those.
 PassMask disabled_passes(std::span<const std::string> names);
+
+/// Batches the examples of a recorded program, if that is on and worth it.
+std::optional<BatchedProgram> batch_recording(const ir::Program& recorded, PassMask disabled);
+/// For a batched program, or a derivative of one, that will not be differentiated again.
+ir::Program finish_batched(ir::Program program);
 
 /// Finds the regions of a recorded program, and then replaces its markers with derivatives.
 /// Its inputs and gradient sources keep their order.

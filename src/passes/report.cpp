@@ -2,9 +2,12 @@
 
 #include <fmt/ranges.h>
 
+#include <ranges>
+
 #include "passes/edges.h"
 #include "support/error.h"
 #include "support/log.h"
+#include "support/trace.h"
 
 namespace warmfuse::passes {
 namespace {
@@ -33,6 +36,23 @@ void report_fused(std::string_view pass, const Program& program, Id id, std::str
 void report_refused(std::string_view pass, const Program& program, Id id, std::string_view reason) {
   if (log_enabled(Topic::Passes))
     log(Topic::Passes, fmt::format("{}: {}: not fused, as {}", pass, to_string(program, id), reason));
+}
+
+void report_batches(const BatchReport& report) {
+  constexpr int max_lines = 12;
+  trace::Args totals;
+  totals.add("ops", report.ops).add("batches", report.batches).add("refusal", report.refusal);
+  trace::instant(trace::Category::Pass, "batches", totals);
+  if (!report.refusal.empty())
+    return log(Topic::Passes, fmt::format("batch_examples: the program is not batched, as {}", report.refusal));
+  log(Topic::Passes, fmt::format("batch_examples: {} ops in {} batches", report.ops, report.batches));
+  for (const auto& [op, module, reason, count] : report.left | std::views::take(max_lines)) {
+    trace::Args args;
+    args.add("op", info(op).name).add("module", text_of(module)).add("reason", reason).add("count", count);
+    trace::instant(trace::Category::Pass, "not batched", args);
+    log(Topic::Passes, fmt::format("batch_examples: {} of {}{}{}: not batched, as {}", count, info(op).name,
+                                   module == 0 ? "" : " in ", text_of(module), reason));
+  }
 }
 
 void report_epilogues(const Program& program, const codegen::Schedule& schedule) {

@@ -23,9 +23,10 @@ void lower_wave(Lowering& lowering, std::span<const Task> wave) {
 
 std::vector<Stretch> lower_all(Lowering& lowering, std::span<const Task> tasks, const MemoryPlan& plan) {
   std::vector<Stretch> stretches;
-  while (!tasks.empty()) {
+  for (const Task* const first = tasks.data(); !tasks.empty();) {
     const std::span<const Task> wave = first_wave(tasks);
     tasks = tasks.subspan(wave.size());
+    if (std::ranges::binary_search(plan.idle_tasks, wave.data() - first)) continue;
     lower_wave(lowering, wave);
     lowering.end_task();
     Stretch& stretch = stretches.emplace_back(Stretch{.end = lowering.launches.size(), .tasks = {}});
@@ -52,7 +53,8 @@ Built lower_tasks(Gpu& gpu, const Planned& planned) {
   Lowering lowering(gpu, planned);
   std::vector<Stretch> stretches = lower_all(lowering, planned.work.tasks, planned.plan);
   CoreReport report = lowering.report;
-  report.instructions = std::ssize(planned.work.tasks) + std::ssize(planned.plan.late_copies);
+  report.instructions =
+      std::ssize(planned.work.tasks) + std::ssize(planned.plan.late_copies) - std::ssize(planned.plan.idle_tasks);
   report.workspace_bytes = lowering.workspace_bytes();
   return {.executable = make_executable(lowering, planned.plan, std::move(stretches)), .report = report};
 }

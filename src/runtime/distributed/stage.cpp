@@ -122,13 +122,13 @@ class Stage {
     cache::Hasher content;
     content.add(batch.program->id).add(index);
     // Like a backward program, it has been differentiated already.
-    segment.compiled = obtain(
-        content, Direction::Backward, batch.device, thread_modes.core_maker, account_.get(),
+    segment.compiled = obtain_backward(
+        content, batch.device, thread_modes.core_maker, account_.get(),
         [&] {
           return ir::BackwardProgram{
               .program = cut.program, .inputs = {}, .sources = {}, .gradients = {}, .spends = {}};
         },
-        [&](const ir::Program&) { return fmt::format("job {} of a new program", index); });
+        [&] { return stated(fmt::format("job {} of a new program", index)); });
     segment.account = account_;
     segment.scalars = batch.scalars;
     for (const ir::Id value : cut.inputs) segment.inputs.push_back(array_of(micro_batch, value));

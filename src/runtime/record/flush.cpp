@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <ranges>
+#include <utility>
 
 #include "ir/differentiate.h"
 #include "runtime/record/alias.h"
@@ -73,31 +74,36 @@ void choose_results(Recording& r, Segment& segment) {
   for (const Segment::Output& output : outputs) program.outputs.push_back(output.node);
 }
 
-CompiledPtr compile(const Recording& r, const Segment& segment) {
-  const auto argument_of = [&](int input) {
-    const int user = r.readings[input].user;
-    const auto found = user < 0 ? r.arguments.end() : std::ranges::find(r.arguments, r.used[user].get());
-    return found == r.arguments.end() ? -1 : static_cast<int>(found - r.arguments.begin());
-  };
+/// For each input: which argument of the compiled function it is, or -1.
+std::vector<int> arguments_of_inputs(const Recording& r) {
+  PointerMap<int> numbers;
+  for (int i = static_cast<int>(r.arguments.size()) - 1; i >= 0; --i) numbers.try_emplace(r.arguments[i]).first = i;
+  std::vector<int> arguments;
+  arguments.reserve(r.readings.size());
+  for (const Recording::Reading& reading : r.readings) {
+    const TensorImpl* const user = reading.user < 0 ? nullptr : r.used[reading.user].get();
+    arguments.push_back(user != nullptr && numbers.contains(user) ? numbers.at(user) : -1);
+  }
+  return arguments;
+}
+
+/// On a miss the account may take the recording's nodes.
+CompiledPtr compile(Recording& r, const Segment& segment) {
   std::vector<int> history_only;
   for (int i = 0; i < std::ssize(segment.outputs); ++i) {
     if (!segment.outputs[i].storage) history_only.push_back(i);
   }
-  thread_local cache::Hasher content;
-  content.clear();
-  hash_into(content, r.builder.program);
-  content.add_all(history_only);
-  return obtain(
-      content, Direction::Forward, r.device, thread_modes.core_maker, r.account.get(),
-      [&] {
-        return ir::BackwardProgram{.program = r.builder.program,
-                                   .inputs = {},
-                                   .sources = {},
-                                   .gradients = {},
-                                   .spends = {},
-                                   .history_only = history_only};
-      },
-      [&](const ir::Program& program) { return miss_reason(program, r.account.get(), argument_of); });
+  ir::Program& program = r.builder.program;
+  return obtain_forward(program, history_only, r.device, thread_modes.core_maker, r.account.get(), [&] {
+    if (!r.account) return eager_miss(program);
+    // A watcher reads them again. Spare room would be kept for as long as they are.
+    const std::size_t nodes = program.nodes.size();
+    if (r.watcher != nullptr || program.nodes.capacity() > 2 * nodes)
+      return remember_miss(*r.account, program, arguments_of_inputs(r));
+    MissReason reason = remember_miss(*r.account, std::exchange(program, {}), arguments_of_inputs(r));
+    program.nodes.reserve(nodes + nodes / 2);
+    return reason;
+  });
 }
 
 void fill_segment(Recording& r, Segment& segment) {
@@ -107,7 +113,7 @@ void fill_segment(Recording& r, Segment& segment) {
   segment.splits = splits_of_outputs(r);
   segment.compiled = compile(r, segment);
   // A capture may be replayed in a trace that has yet to begin.
-  if (finding || r.watcher != nullptr)
+  if ((finding || r.watcher != nullptr) && r.builder.program.size() > 0)
     segment.renames = module_renames(segment.compiled->module_nodes, r.builder.program);
   finding.end();
   segment.account = r.account;

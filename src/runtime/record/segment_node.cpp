@@ -245,6 +245,7 @@ class SegmentNode final : public GradNode {
 
   ir::BackwardProgram make_backward(const ir::BackwardRequest& request) const {
     ir::BackwardProgram backward = ir::backward_program(forward_->program(), needs(), request);
+    backward.is_batched = forward_->source.is_batched;
     // A saved value may have turned out to be a view of another.
     const std::vector<ir::Id> inputs = inputs_of(backward.program);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
@@ -258,12 +259,11 @@ class SegmentNode final : public GradNode {
     const trace::Span span(trace::Category::Hash, "find core");
     cache::Hasher& content = content_of(request);
     const auto make = [&] { return make_backward(request); };
-    const auto explain = [&](const ir::Program&) {
-      return fmt::format("a new backward pass, from {} of {} outputs to {} gradients{}", request.seeds.size(),
-                         outputs(), request.wanted.size(), request.create_graph ? ", with create_graph" : "");
+    const auto explain = [&] {
+      return stated(fmt::format("a new backward pass, from {} of {} outputs to {} gradients{}", request.seeds.size(),
+                                outputs(), request.wanted.size(), request.create_graph ? ", with create_graph" : ""));
     };
-    return obtain(content, Direction::Backward, forward_->device, thread_modes.core_maker, account_.get(), make,
-                  explain);
+    return obtain_backward(content, forward_->device, thread_modes.core_maker, account_.get(), make, explain);
   }
 
   CompiledPtr forward_;

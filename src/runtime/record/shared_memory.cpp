@@ -93,7 +93,12 @@ SharedMemory share_memory(const Tensor& tensor, std::optional<void*> stream) {
   array_of(op, tensor);  // It may be pending.
   const TensorImpl& impl = *tensor.impl();
   Storage& storage = *impl.storage;
-  if (!storage.shares_memory()) prepare_to_share(storage, impl.view);
+  if (!storage.shares_memory()) {
+    prepare_to_share(storage, impl.view);
+  } else if (const Recording& r = recording();
+             r.runs_users_code() && r.input_of.contains(&storage) && !storage.array.buffer->may_change()) {
+    end_segment("");  // The recording has not copied what it read, as nobody could write there until now.
+  }
   const Array array = array_of(op, tensor);
   // A write would be lost on a copy, and would not go on from a snapshot to its original.
   const bool takes_writes = is_writable(impl) && array.buffer == storage.array.buffer && storage.original.expired();

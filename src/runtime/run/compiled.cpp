@@ -8,7 +8,6 @@
 #include "ir/dump.h"
 #include "jit/kernel_cache.h"
 #include "runtime/run/events.h"
-#include "runtime/run/miss_reason.h"
 #include "support/dump.h"
 #include "support/error.h"
 #include "support/settings.h"
@@ -30,38 +29,77 @@ passes::PassMask disabled_passes(const runtime::Account* account) {
   return everywhere | (account != nullptr ? account->disabled : 0);
 }
 
-std::shared_ptr<Compiled> build(ir::BackwardProgram source, passes::PassMask disabled, Device device,
-                                runtime::CoreMaker maker, bool forward) {
-  auto compiled = std::make_shared<Compiled>();
-  compiled->disabled = disabled;
-  compiled->device = maker != nullptr ? Device::cpu() : device;
-  ir::dump(forward ? "recorded" : "backward", source.program);
-  if (forward) {
-    compiled->module_nodes = runtime::module_nodes(source.program);
-    source.program =
-        passes::prepare(std::move(source.program), maker != nullptr ? passes::all_optional_passes : disabled);
+/// Batches a recorded program, and replaces its markers.
+ir::BackwardProgram prepare_recording(Compiled& compiled, const ir::Program& recorded, passes::PassMask disabled) {
+  ir::dump("recorded", recorded);
+  compiled.recorded_nodes = recorded.size();
+  compiled.module_nodes = runtime::module_nodes(recorded);
+  ir::BackwardProgram source;
+  if (std::optional<passes::BatchedProgram> batched = passes::batch_recording(recorded, disabled)) {
+    source.program = std::move(batched->program);
+    source.is_batched = true;
+    compiled.feeder.emplace(std::move(batched->feed), compiled.device);
+  } else {
+    source.program = recorded;
   }
+  source.program = passes::prepare(std::move(source.program), disabled);
+  return source;
+}
+
+void build(Compiled& compiled, ir::BackwardProgram source, runtime::CoreMaker maker) {
   source.program.nodes.shrink_to_fit();  // A pass may have left it in the memory of a larger program.
-  compiled->source = std::move(source);
-  compiled->needs = ir::backward_needs(compiled->program());
-  const std::vector<ir::Id> inputs = inputs_of(compiled->program());
+  compiled.source = std::move(source);
+  compiled.needs = ir::backward_needs(compiled.program());
+  const std::vector<ir::Id> inputs = inputs_of(compiled.program());
   const auto position = [&](ir::Id input) {
     return static_cast<int>(std::ranges::lower_bound(inputs, input) - inputs.begin());
   };
-  for (const ir::Id input : compiled->needs.inputs) compiled->kept_inputs.push_back(position(input));
-  for (const ir::Update& update : compiled->program().updates)
-    compiled->updated_inputs.push_back(position(update.target));
-  if (exec::backend_of(compiled->device).queues_work) {
-    const ir::PerNode<bool> live = live_nodes(compiled->program());
+  for (const ir::Id input : compiled.needs.inputs) compiled.kept_inputs.push_back(position(input));
+  for (const ir::Update& update : compiled.program().updates)
+    compiled.updated_inputs.push_back(position(update.target));
+  if (exec::backend_of(compiled.device).queues_work) {
+    const ir::PerNode<bool> live = live_nodes(compiled.program());
     for (const ir::Id input : inputs) {
-      if (live[input]) compiled->read_inputs.push_back(position(input));
+      if (live[input]) compiled.read_inputs.push_back(position(input));
     }
   }
-  const auto make = [&](ir::Program program) {
-    return maker != nullptr ? maker(program) : exec::Core(std::move(program), disabled, device);
-  };
-  compiled->core.emplace(make(compiled->saving_program()));
-  return compiled;
+  ir::Program program = compiled.saving_program();
+  if (compiled.source.is_batched) program = passes::finish_batched(std::move(program));
+  compiled.core.emplace(maker != nullptr ? maker(program)
+                                         : exec::Core(std::move(program), compiled.disabled, compiled.device));
+}
+
+runtime::CompiledPtr obtain(cache::Hasher& content, bool forward, Device device, runtime::CoreMaker maker,
+                            runtime::Account* account, FunctionRef<ir::BackwardProgram(Compiled&)> make,
+                            runtime::Explain explain) {
+  const passes::PassMask disabled = disabled_passes(account);
+  const cache::Key id =
+      content.add(forward).add(device.index()).add(disabled).add(reinterpret_cast<std::uintptr_t>(maker)).finish();
+  if (runtime::CompiledPtr found = cores().find(id)) {
+    note_hit(account, forward ? &Stats::hits : &Stats::backward_hits, id);
+    return found;
+  }
+
+  const trace::Span span(trace::Category::Build, "build core");
+  const DumpScope dump_scope(function_name(account), runtime::short_id(id));
+  const auto start = std::chrono::steady_clock::now();
+  const auto built = std::make_shared<Compiled>();
+  built->id = id;
+  built->disabled = disabled;
+  built->device = maker != nullptr ? Device::cpu() : device;
+  build(*built, make(*built), maker);
+  const exec::CoreReport report = built->core->report();
+  const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
+
+  const runtime::MissReason reason = explain();
+  count(account, forward ? &Stats::misses : &Stats::backward_misses);
+  count(account, &Stats::kernels_compiled, report.kernels_compiled);
+  count(account, &Stats::kernels_loaded, report.kernels_loaded);
+  count_build(account, time.count(), reason);
+  note_miss(account, *built, reason, time.count());
+  if (built->needs.outputs.empty() && !settings().check) built->source.program = {};
+  const std::int64_t feeder_bytes = built->feeder ? built->feeder->bytes() : 0;
+  return cores().insert(id, built, report.bytes + built->program().size() * node_bytes + feeder_bytes);
 }
 
 }  // namespace
@@ -74,37 +112,28 @@ ir::Program Compiled::saving_program() const {
   return saving;
 }
 
-runtime::CompiledPtr runtime::obtain(cache::Hasher& content, Direction direction, Device device, CoreMaker maker,
-                                     Account* account, FunctionRef<ir::BackwardProgram()> make, Explain explain) {
-  const bool forward = direction == Direction::Forward;
-  const passes::PassMask disabled = disabled_passes(account);
-  const cache::Key id =
-      content.add(direction).add(device.index()).add(disabled).add(reinterpret_cast<std::uintptr_t>(maker)).finish();
-  if (CompiledPtr found = cores().find(id)) {
-    note_hit(account, forward ? &Stats::hits : &Stats::backward_hits, id);
-    return found;
-  }
+runtime::CompiledPtr runtime::obtain_forward(const ir::Program& recorded, std::span<const int> history_only,
+                                             Device device, CoreMaker maker, Account* account, Explain explain) {
+  thread_local cache::Hasher content;
+  content.clear();
+  hash_into(content, recorded);
+  const auto make = [&](Compiled& compiled) {
+    ir::BackwardProgram source =
+        prepare_recording(compiled, recorded, maker != nullptr ? passes::all_optional_passes : compiled.disabled);
+    source.history_only.assign(history_only.begin(), history_only.end());
+    return source;
+  };
+  return obtain(content.add_all(history_only), true, device, maker, account, make, explain);
+}
 
-  const trace::Span span(trace::Category::Build, "build core");
-  const DumpScope dump_scope(function_name(account), short_id(id));
-  const auto start = std::chrono::steady_clock::now();
-  const std::shared_ptr<Compiled> built = build(make(), disabled, device, maker, forward);
-  built->id = id;
-  const exec::CoreReport report = built->core->report();
-  const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
-
-  const std::string reason = explain(built->program());
-  count(account, forward ? &Stats::misses : &Stats::backward_misses);
-  count(account, &Stats::kernels_compiled, report.kernels_compiled);
-  count(account, &Stats::kernels_loaded, report.kernels_loaded);
-  count_build(account, time.count(), reason);
-  note_miss(account, *built, reason, time.count());
-  const bool keeps_program = !built->needs.outputs.empty() || settings().check;
-  ir::Program& program = built->source.program;
-  if (forward && account != nullptr)
-    remember_miss(*account, keeps_program ? ir::Program(program) : std::exchange(program, {}));
-  if (!keeps_program) program = {};
-  return cores().insert(id, built, report.bytes + built->program().size() * node_bytes);
+runtime::CompiledPtr runtime::obtain_backward(cache::Hasher& content, Device device, CoreMaker maker, Account* account,
+                                              FunctionRef<ir::BackwardProgram()> make, Explain explain) {
+  const auto make_and_dump = [&](Compiled&) {
+    ir::BackwardProgram source = make();
+    ir::dump("backward", source.program);
+    return source;
+  };
+  return obtain(content, false, device, maker, account, make_and_dump, explain);
 }
 
 runtime::CompiledPtr runtime::obtain_program(const cache::Key& content, FunctionRef<ir::BackwardProgram()> make) {
@@ -113,6 +142,7 @@ runtime::CompiledPtr runtime::obtain_program(const cache::Key& content, Function
   const auto made = std::make_shared<Compiled>();
   made->id = id;
   made->source = make();
+  if (made->source.is_batched) made->source.program = passes::finish_batched(std::move(made->source.program));
   return cores().insert(id, made, made->program().size() * node_bytes);
 }
 

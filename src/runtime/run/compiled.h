@@ -10,6 +10,7 @@
 #include "jit/core.h"
 #include "jit/description.h"
 #include "runtime/run/counters.h"
+#include "runtime/run/feed.h"
 #include "support/function_ref.h"
 
 namespace warmfuse::runtime {
@@ -26,6 +27,10 @@ struct Compiled {
   /// to differentiate or check.
   ir::BackwardProgram source;
   ir::BackwardNeeds needs;
+  /// If the program is a recording's, batched: what makes its inputs of the recording's.
+  std::optional<Feeder> feeder;
+  /// The nodes of the recording, if it is from one.
+  ir::Id recorded_nodes = 0;
   /// Positions among the inputs: of `needs.inputs`, and of the updates' targets.
   std::vector<int> kept_inputs;
   std::vector<int> updated_inputs;
@@ -44,17 +49,18 @@ struct Compiled {
 };
 using CompiledPtr = std::shared_ptr<const Compiled>;
 
-enum class Direction : std::uint8_t { Forward, Backward };
-
-/// Says, on a miss, what sets a program apart.
-using Explain = FunctionRef<std::string(const ir::Program&)>;
+/// Is called after a miss has been built.
+using Explain = FunctionRef<MissReason()>;
 
 /// Makes cores in place of the devices' back ends. They run on the CPU, and no optional pass has seen their programs.
 using CoreMaker = exec::Core (*)(const ir::Program& program);
 
-/// Finds the core for what `content` has hashed, or else builds it from the program that `make` returns.
-CompiledPtr obtain(cache::Hasher& content, Direction direction, Device device, CoreMaker maker, Account* account,
-                   FunctionRef<ir::BackwardProgram()> make, Explain explain);
+/// Finds the core of a recorded program, or else builds it. `history_only` is as in `ir::BackwardProgram`.
+CompiledPtr obtain_forward(const ir::Program& recorded, std::span<const int> history_only, Device device,
+                           CoreMaker maker, Account* account, Explain explain);
+/// Finds the core for what `content` has hashed, or else builds it from the differentiated program that `make` returns.
+CompiledPtr obtain_backward(cache::Hasher& content, Device device, CoreMaker maker, Account* account,
+                            FunctionRef<ir::BackwardProgram()> make, Explain explain);
 /// The same for a backward program that is to be recorded into others, and so gets no core. The cache's bound and
 /// clearing cover it too.
 CompiledPtr obtain_program(const cache::Key& content, FunctionRef<ir::BackwardProgram()> make);

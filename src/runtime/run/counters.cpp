@@ -1,5 +1,6 @@
 #include "runtime/run/counters.h"
 
+#include <array>
 #include <atomic>
 
 #include "support/process_mutex.h"
@@ -7,10 +8,12 @@
 namespace warmfuse::runtime {
 namespace {
 
-Stats& totals() {
-  static auto* const stats = new Stats;  // Never destroyed: static tensors may hold leases.
-  return *stats;
+Account& process_account() {
+  static auto* const account = new Account;  // Never destroyed: static tensors may hold leases.
+  return *account;
 }
+
+Stats& totals() { return process_account().stats; }
 
 std::atomic_ref<std::int64_t> field(Stats& stats, Counter counter) { return std::atomic_ref(stats.*counter); }
 
@@ -46,16 +49,17 @@ std::int64_t count_lease(Account* account, int sign, std::int64_t bytes) {
   return field(totals(), &Stats::saved_bytes).load(std::memory_order_relaxed);
 }
 
-void count_build(Account* account, double milliseconds, const std::string& reason) {
+void count_build(Account* account, double milliseconds, const MissReason& reason) {
+  std::array earlier{reason, reason};  // Destroyed after the lock is released: they may hold large programs.
   const std::scoped_lock lock(process_mutex(Lock::Functions));
-  for_both(account, [&](Stats& stats) {
-    stats.build_ms += milliseconds;
-    stats.last_miss = reason;
-  });
+  for_both(account, [&](Stats& stats) { stats.build_ms += milliseconds; });
+  process_account().last_miss.swap(earlier[0]);
+  if (account != nullptr) account->last_miss.swap(earlier[1]);
 }
 
 Stats read_stats(Account* account) {
-  Stats& stats = account != nullptr ? account->stats : totals();
+  if (account == nullptr) account = &process_account();
+  Stats& stats = account->stats;
   Stats copy;
   for (const Counter counter :
        {&Stats::calls, &Stats::replays, &Stats::hits, &Stats::misses, &Stats::backward_hits, &Stats::backward_misses,
@@ -63,9 +67,13 @@ Stats read_stats(Account* account) {
         &Stats::leases_live, &Stats::leases_peak, &Stats::saved_bytes, &Stats::workspace_bytes}) {
     copy.*counter = field(stats, counter).load(std::memory_order_relaxed);
   }
-  const std::scoped_lock lock(process_mutex(Lock::Functions));
-  copy.build_ms = stats.build_ms;
-  copy.last_miss = stats.last_miss;
+  MissReason reason;
+  {
+    const std::scoped_lock lock(process_mutex(Lock::Functions));
+    copy.build_ms = stats.build_ms;
+    reason = account->last_miss;
+  }
+  if (reason) copy.last_miss = reason();
   return copy;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -10,12 +11,19 @@
 
 namespace warmfuse::runtime {
 
+/// Says what set a miss apart. That takes comparing programs, so it is called only when someone asks.
+using MissReason = std::function<std::string()>;
+inline MissReason stated(std::string reason) {
+  return [text = std::move(reason)] { return text; };
+}
+
 /// What the programs of one compiled function share: its options and its figures. Eager ops have no account.
 struct Account {
   std::string name;
   passes::PassMask disabled = 0;
-  /// The integer fields are updated atomically; the rest, like `recent`, under the functions' lock.
+  /// The integer fields are updated atomically; the rest, like the fields below, under the functions' lock.
   Stats stats;
+  MissReason last_miss;
   /// The programs of the latest misses, the newest first, to explain the next.
   std::vector<std::shared_ptr<const ir::Program>> recent;
 };
@@ -27,7 +35,7 @@ void count(Account* account, Counter counter, std::int64_t amount = 1);
 void count_peak(Account* account, Counter counter, std::int64_t value);
 /// Notes a lease taken (`sign` 1) or returned (-1). Returns the bytes that all leases now hold.
 std::int64_t count_lease(Account* account, int sign, std::int64_t bytes);
-void count_build(Account* account, double milliseconds, const std::string& reason);
+void count_build(Account* account, double milliseconds, const MissReason& reason);
 
 /// The figures of `account`, or of the process if it is null.
 Stats read_stats(Account* account);

@@ -1,5 +1,6 @@
 #include "runtime/run/events.h"
 
+#include <optional>
 #include <unordered_set>
 
 #include "jit/memory.h"
@@ -28,17 +29,17 @@ void note_hit(Account* account, Counter counter, const cache::Key& id) {
   }
 }
 
-void note_miss(const Account* account, const Compiled& compiled, const std::string& reason, double milliseconds) {
+void note_miss(const Account* account, const Compiled& compiled, const MissReason& reason, double milliseconds) {
   const exec::CoreReport report = compiled.core->report();
   if (trace::enabled()) {
     Args args;
-    args.add("function", function_name(account)).add("core", short_id(compiled.id)).add("reason", reason);
+    args.add("function", function_name(account)).add("core", short_id(compiled.id)).add("reason", reason());
     args.add("kernels_compiled", report.kernels_compiled).add("kernels_loaded", report.kernels_loaded);
     trace::instant(Category::Cache, "miss", args.add("ms", milliseconds));
   }
   if (log_enabled(Topic::Cache)) {
     log(Topic::Cache,
-        fmt::format("{}: core miss: {}; {} kernels compiled, {} loaded, {:.1f} ms", function_name(account), reason,
+        fmt::format("{}: core miss: {}; {} kernels compiled, {} loaded, {:.1f} ms", function_name(account), reason(),
                     report.kernels_compiled, report.kernels_loaded, milliseconds));
   }
   if (log_enabled(Topic::Memory)) {
@@ -77,9 +78,12 @@ void note_memory() {
 ModuleNodes module_nodes(const ir::Program& program) {
   ModuleNodes nodes;
   std::unordered_set<ir::Label> seen;
+  std::optional<ir::Label> latest;
   for (ir::Id id = 0; id < program.size(); ++id) {
     const ir::Label module = program[id].origin.module;
-    if (kind(program[id].op) != ir::OpKind::Source && seen.insert(module).second) nodes.emplace_back(module, id);
+    if (module == latest || kind(program[id].op) == ir::OpKind::Source) continue;
+    if (seen.insert(module).second) nodes.emplace_back(module, id);
+    latest = module;
   }
   return nodes;
 }

@@ -15,7 +15,7 @@ std::string short_id(const cache::Key& id);
 
 /// Counts a hit too.
 void note_hit(Account* account, Counter counter, const cache::Key& id);
-void note_miss(const Account* account, const Compiled& compiled, const std::string& reason, double milliseconds);
+void note_miss(const Account* account, const Compiled& compiled, const MissReason& reason, double milliseconds);
 /// A `Capture::Once` body is about to run, because of what has `changed`.
 void note_capture(const Account& account, std::string_view changed, bool is_first);
 /// Counts a lease taken (`sign` 1) or returned (-1) too.

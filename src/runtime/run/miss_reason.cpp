@@ -50,14 +50,14 @@ std::string place_of(const Node& node) {
   return node.origin.module == 0 ? "" : fmt::format(" in {}", ir::text_of(node.origin.module));
 }
 
-std::string first_change(const ir::Program& before, const ir::Program& now, FunctionRef<int(int)> argument_of) {
+std::string first_change(const ir::Program& before, const ir::Program& now, std::span<const int> arguments) {
   int inputs = 0;
   for (Id id = 0; id < std::min(before.size(), now.size()); ++id) {
     const Node& node = now[id];
     if (!same(before[id], node)) {
       std::string subject = fmt::format("op {}{}", id, place_of(node));
       if (node.op == ir::Op::Input && before[id].op == ir::Op::Input) {
-        const int argument = argument_of(inputs);
+        const int argument = arguments[inputs];
         subject =
             argument >= 0 ? fmt::format("argument {}", argument) : fmt::format("input {}{}", inputs, place_of(node));
       }
@@ -77,19 +77,9 @@ std::string first_change(const ir::Program& before, const ir::Program& now, Func
                      before.outputs.size() + before.updates.size(), results);
 }
 
-}  // namespace
-
-std::string miss_reason(const ir::Program& program, const Account* account, FunctionRef<int(int)> argument_of) {
-  if (account == nullptr) {
-    if (program.size() == 0) return "an empty program";
-    const Id result = program.updates.empty() ? program.size() - 1 : program.updates.back().value;
-    return "first use of " + describe(program[result]) + place_of(program[result]);
-  }
-  std::vector<std::shared_ptr<const ir::Program>> recent;
-  {
-    const std::scoped_lock lock(process_mutex(Lock::Functions));
-    recent = account->recent;
-  }
+std::string difference_from_nearest(const ir::Program& program,
+                                    std::span<const std::shared_ptr<const ir::Program>> recent,
+                                    std::span<const int> arguments) {
   if (recent.empty()) return "first call";
   std::vector<std::pair<int, int>> distances;
   distances.reserve(recent.size());
@@ -97,12 +87,23 @@ std::string miss_reason(const ir::Program& program, const Account* account, Func
     distances.push_back(distance(*earlier, program));
     if (distances.back() == std::pair(0, 0) && hash(*earlier) == hash(program)) return "its earlier core was evicted";
   }
-  return first_change(*recent[std::ranges::min_element(distances) - distances.begin()], program, argument_of);
+  return first_change(*recent[std::ranges::min_element(distances) - distances.begin()], program, arguments);
 }
 
-void remember_miss(Account& account, ir::Program program) {
+}  // namespace
+
+MissReason eager_miss(const ir::Program& program) {
+  if (program.size() == 0) return [] { return "an empty program"; };
+  const Id result = program.updates.empty() ? program.size() - 1 : program.updates.back().value;
+  return [node = program[result]] { return "first use of " + describe(node) + place_of(node); };
+}
+
+MissReason remember_miss(Account& account, ir::Program program, std::vector<int> arguments) {
   auto latest = std::make_shared<const ir::Program>(std::move(program));
   const std::scoped_lock lock(process_mutex(Lock::Functions));
+  MissReason reason = [latest, recent = account.recent, arguments = std::move(arguments)] {
+    return difference_from_nearest(*latest, recent, arguments);
+  };
   account.recent.insert(account.recent.begin(), std::move(latest));
   std::size_t kept = 1;
   for (std::int64_t nodes = 0; kept < std::min(account.recent.size(), remembered_programs); ++kept) {
@@ -110,6 +111,7 @@ void remember_miss(Account& account, ir::Program program) {
     if (nodes > remembered_nodes) break;
   }
   account.recent.resize(kept);
+  return reason;
 }
 
 }  // namespace warmfuse::runtime

@@ -1,18 +1,17 @@
 #pragma once
 
-#include <string>
+#include <vector>
 
 #include "ir/program.h"
 #include "runtime/run/counters.h"
-#include "support/function_ref.h"
 
 namespace warmfuse::runtime {
 
-/// What sets `program` apart from the nearest of the account's recent programs.
-/// `argument_of` gives the argument number of the input at a position, or -1.
-std::string miss_reason(const ir::Program& program, const Account* account, FunctionRef<int(int)> argument_of);
+/// For the program of an eager op.
+MissReason eager_miss(const ir::Program& program);
 
-/// Keeps a program that missed, to compare later ones with.
-void remember_miss(Account& account, ir::Program program);
+/// What sets `program` apart from the nearest of the account's recent programs, which it then joins.
+/// `arguments` has the argument number of each of its inputs, or -1.
+MissReason remember_miss(Account& account, ir::Program program, std::vector<int> arguments);
 
 }  // namespace warmfuse::runtime

@@ -112,6 +112,7 @@ void run_core(Segment& segment, const exec::Core& core) {
 /// Its results are then the outputs that storages take, each on the device of its own, and then the saved values.
 void compute(Segment& segment) {
   const Compiled& compiled = *segment.compiled;
+  if (compiled.feeder) segment.inputs = compiled.feeder->inputs_from(segment.inputs, segment.scalars);
   const Arguments arguments(segment);
   run_core(segment, *compiled.core);
   auto array = segment.results.begin();
@@ -221,6 +222,7 @@ void execute(Segment& segment, KeepSaved keep) {
   span.args().add("function", function_name(segment.account.get())).add("core", short_id(compiled.id));
   span.args().add("device", to_string(compiled.device));
   span.args().add("workspace_bytes", compiled.core->report().workspace_bytes);
+  span.args().add("ops_recorded", compiled.recorded_nodes).add("ops_launched", compiled.core->report().instructions);
   trace::flow_end(arrow_name, segment.arrow);
   const exec::RenameScope renames(segment.renames);
   run_and_assign(segment, keep);

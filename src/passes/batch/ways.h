@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "ir/program.h"
+
+namespace warmfuse::passes::batch {
+
+/// Past this many elements in a value, an op keeps the processor busy by itself, and copying it would cost more than a
+/// launch.
+inline constexpr std::int64_t max_member_elements = 1 << 16;
+
+/// How several nodes, the members of a batch, become one. The result has the members' elements end to end.
+enum class Way : std::uint8_t {
+  Source,  ///< It has no operand, and is made where it is read.
+  Window,  ///< It shows a run of its operand's elements, perhaps repeated, and so is only a way to read that.
+  Alone,   ///< It stays a node of its own.
+
+  Stack,  ///< The members have equal shapes, and take the batching rule of `vmap`.
+  // For the others, the members may differ in the size of the first axis, their rows.
+  Rows,     ///< The op treats each row by itself.
+  Product,  ///< Rows times a matrix that all members share.
+  Lookup,   ///< A Gather of rows.
+  Scatter,  ///< A ScatterAdd of rows.
+  RowSum,   ///< A Sum over the rows.
+  Join,     ///< A Concat of any number of parts along the rows.
+  Total,    ///< The sum of any number of terms, which was recorded as that many Adds.
+};
+
+/// Why a node stays alone.
+enum class Obstacle : std::uint8_t { None, Size, NoRule, Write, Optimizer, Parameter, Observed };
+std::string_view to_string(Obstacle obstacle);
+
+struct Verdict {
+  Way way;
+  Obstacle obstacle = Obstacle::None;
+};
+
+/// For a node that has operands. It goes by the node, and by its operands' dtypes and shapes.
+Verdict way_of(const ir::Program& program, const ir::Node& node);
+
+/// The same for a node that cannot be a Window.
+Way way_for_shapes(const ir::Node& node, const Shape& first_operand);
+
+/// The elements of one row.
+inline std::int64_t width_of(const Shape& shape) { return shape.product(1, shape.size()); }
+
+}  // namespace warmfuse::passes::batch
