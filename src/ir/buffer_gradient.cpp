@@ -32,14 +32,16 @@ Value put_back(Value x, const Node& view, Value part) {
 
 }  // namespace
 
-PerNode<bool> views_of_buffers(const Program& program) {
-  PerNode<bool> found(program.size());
-  for (Id id = 0; id < program.size(); ++id) {
-    const Node& node = program[id];
+std::vector<bool> views_of_buffers(const Program& program, const GradientPath& path) {
+  std::vector<bool> found(path.nodes().size());
+  for (std::size_t at = 0; at < found.size(); ++at) {
+    const Node& node = program[path.nodes()[at]];
     const bool can_be_undone =
         has(node.op, KeepsOrder) || has(node.op, Rearranges) ||
         (node.op == Op::Slice && node.attrs.as<attr::Slice>().step > 0 && node.shape.numel() > 0);
-    found[id] = can_be_undone && (found[node.inputs[0]] || program[node.inputs[0]].op == Op::Put);
+    if (!can_be_undone) continue;
+    const std::optional<std::size_t> operand = path.find_operand(node.inputs[0], at);
+    found[at] = (operand && found[*operand]) || program[node.inputs[0]].op == Op::Put;
   }
   return found;
 }

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "ir/builder.h"
+#include "ir/gradient_path.h"
 
 // The gradient of a buffer that Puts write is gathered by Puts too, so that a chain of writes and reads costs its
 // slices in the backward as it does in the forward.
@@ -15,8 +16,8 @@ struct BufferPart {
   Value grad;
 };
 
-/// The views that can be undone, and that lead back to a Put through others like them.
-PerNode<bool> views_of_buffers(const Program& program);
+/// For each node of the path, whether it is a view that can be undone, and leads back to a Put through others like it.
+std::vector<bool> views_of_buffers(const Program& program, const GradientPath& path);
 
 /// `sum`, which is the gradient of `value` so far or empty, with each part added in its place.
 Value add_parts(Value value, Value sum, std::vector<BufferPart>& parts);

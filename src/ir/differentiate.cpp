@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <array>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "ir/buffer_gradient.h"
 #include "ir/derivatives.h"
+#include "ir/gradient_path.h"
 #include "ir/scan_derivative.h"
 
 namespace warmfuse::ir {
@@ -68,9 +70,12 @@ Value assemble(std::vector<Piece>& pieces, Value whole) {
 /// The contributions to each node's gradient so far.
 class Gradients {
  public:
-  explicit Gradients(Id size) : sums_(size) {}
+  explicit Gradients(const GradientPath& path) : path_(path), sums_(path.nodes().size()) {}
 
-  void add(Id id, Value grad) { sums_[id] = sums_[id] ? sums_[id] + grad : grad; }
+  void add(Id id, Value grad) {
+    Value& sum = sum_of(id);
+    sum = sum ? sum + grad : grad;
+  }
   void add(Id id, const Piece& piece) { pieces_[id].push_back(piece); }
 
   void add(Id id, BufferPart part) { parts_[id].push_back(std::move(part)); }
@@ -79,7 +84,7 @@ class Gradients {
   void pass_on(Value view) {
     const Id operand = view.node().inputs[0];
     std::vector<BufferPart> parts;
-    if (sums_[view.id] || pieces_.contains(view.id)) {
+    if (sum_of(view.id) || pieces_.contains(view.id)) {
       parts.push_back({.views = {}, .grad = total(view)});
     } else if (auto entry = parts_.extract(view.id)) {
       parts = std::move(entry.mapped());
@@ -106,17 +111,22 @@ class Gradients {
 
   /// Call once every user of `value` has contributed.
   Value total(Value value) {
-    if (auto entry = parts_.extract(value.id)) sums_[value.id] = add_parts(value, sums_[value.id], entry.mapped());
-    if (auto entry = pieces_.extract(value.id)) {
+    const Id id = value.id;
+    Value& sum = sum_of(id);
+    if (auto entry = parts_.extract(id)) sum = add_parts(value, sum, entry.mapped());
+    if (auto entry = pieces_.extract(id)) {
       std::vector<Piece>& pieces = entry.mapped();
       std::ranges::stable_sort(pieces, {}, &Piece::start);
-      while (!pieces.empty()) add(value.id, assemble(pieces, value));
+      while (!pieces.empty()) add(id, assemble(pieces, value));
     }
-    return sums_[value.id];
+    return sum;
   }
 
  private:
-  PerNode<Value> sums_;
+  Value& sum_of(Id id) { return sums_[path_.position(id)]; }
+
+  const GradientPath& path_;
+  std::vector<Value> sums_;
   std::unordered_map<Id, std::vector<Piece>> pieces_;
   std::unordered_map<Id, std::vector<BufferPart>> parts_;
   std::unordered_map<Id, std::vector<ScanSeed>> scan_seeds_;
@@ -125,69 +135,35 @@ class Gradients {
 
 }  // namespace
 
-PerNode<bool> behind(const Program& program, PerNode<bool> marked) {
-  for (Id id = 0; id < program.size(); ++id) {
-    const Node& node = program[id];
-    marked[id] =
-        node.tracked && (marked[id] || std::ranges::any_of(node.inputs, [&](Id input) { return marked[input]; }));
-  }
-  return marked;
-}
-
-PerNode<bool> leading_to(const Program& program, std::span<const Id> wanted) {
-  PerNode<bool> marked(program.size());
-  for (const Id id : wanted) marked[id] = true;
-  return behind(program, std::move(marked));
-}
-
-PerNode<bool> used_up(const Program& program, const PerNode<bool>& reached, std::span<const Id> wanted) {
-  const PerNode<bool> leads = leading_to(program, wanted);
-  PerNode<bool> used(program.size());
-  for (Id id = 0; id < program.size(); ++id) {
-    used[id] = reached[id] && !has(program[id].op, Linear) &&
-               std::ranges::any_of(program[id].inputs, [&](Id input) { return leads[input]; });
-  }
-  return used;
-}
-
-PerNode<bool> reached_by_gradient(const Program& program, std::span<const Id> roots) {
-  PerNode<bool> reached(program.size());
-  for (const Id root : roots) reached[root] = program[root].tracked;
-  std::unordered_map<Id, std::vector<Taken>> seeded;
-  for (Id id = program.size() - 1; id >= 0; --id) {
-    if (!reached[id]) continue;
-    const Node& node = program[id];
-    if (has(node.op, OfScan)) seeded[node.inputs[0]].push_back(Taken::by(node));
-    const std::vector<bool> passes = node.body ? inputs_reached(*node.body, seeded[id]) : std::vector<bool>();
-    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-      if (!node.body || passes[i]) reached[node.inputs[i]] = program[node.inputs[i]].tracked;
-    }
-  }
-  return reached;
-}
-
 std::vector<Value> differentiate(Builder& builder, std::span<const Seed> seeds, std::span<const Id> wanted) {
-  const Id size = builder.program.size();
-  const Origin outer = builder.origin;
-  const PerNode<bool> leads = leading_to(builder.program, wanted);
-  PerNode<bool> closed(size);
-  PerNode<bool> passes_parts = views_of_buffers(builder.program);
-  for (const Id id : wanted) passes_parts[id] = false;
-  Gradients gradients(size);
+  if (wanted.empty()) return {};
+  std::vector<Id> roots;
+  std::unordered_set<Id> closed;
   for (const Seed& seed : seeds) {
-    if (leads[seed.value]) gradients.add(seed.value, builder[seed.grad]);
-    if (seed.whole) closed[seed.value] = true;
+    roots.push_back(seed.value);
+    if (seed.whole) closed.insert(seed.value);
+  }
+  GradientPath path(builder.program, roots, std::ranges::min(wanted));
+  path.narrow_to(builder.program, wanted);
+  std::vector<bool> passes_parts = views_of_buffers(builder.program, path);
+  for (const Id id : wanted) {
+    if (const std::optional<std::size_t> at = path.find(id)) passes_parts[*at] = false;
+  }
+  Gradients gradients(path);
+  for (const Seed& seed : seeds) {
+    if (path.contains(seed.value)) gradients.add(seed.value, builder[seed.grad]);
   }
 
-  for (Id id = size - 1; id >= 0; --id) {
-    if (!leads[id]) continue;
+  const Origin outer = builder.origin;
+  for (std::size_t at = path.nodes().size(); at-- > 0;) {
+    const Id id = path.nodes()[at];
     const Node node = builder.program[id];  // A copy: the rules append.
     builder.origin = {.role = outer.role, .chunk = node.origin.chunk, .module = node.origin.module};
-    if (passes_parts[id]) {
-      if (leads[node.inputs[0]] && !closed[node.inputs[0]]) gradients.pass_on(builder[id]);
+    const auto is_wanted = [&](Id input) { return path.find_operand(input, at) && !closed.contains(input); };
+    if (passes_parts[at]) {
+      if (is_wanted(node.inputs[0])) gradients.pass_on(builder[id]);
       continue;
     }
-    const auto is_wanted = [&](Id input) { return leads[input] && !closed[input]; };
     if (node.op == Op::Scan) gradients.pass_through(builder[id], is_wanted);
     const Value grad = gradients.total(builder[id]);
     if (!grad) continue;
@@ -208,7 +184,7 @@ std::vector<Value> differentiate(Builder& builder, std::span<const Seed> seeds, 
 
   std::vector<Value> results;
   results.reserve(wanted.size());
-  for (const Id id : wanted) results.push_back(gradients.total(builder[id]));
+  for (const Id id : wanted) results.push_back(path.contains(id) ? gradients.total(builder[id]) : Value());
   return results;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/differentiate.h"
+#include "ir/gradient_path.h"
 #include "ir/layout.h"
 #include "ir/recompute.h"
 #include "ir/rewriter.h"
@@ -54,11 +55,10 @@ PerNode<bool> needed_back_to(const Program& program, Id first, FunctionRef<bool(
 }
 
 void relate_outputs(const Program& forward, BackwardNeeds& needs) {
-  const PerNode<bool> reached = reached_by_gradient(forward, forward.outputs);
-  for (const Id source : needs.sources) needs.reached.push_back(reached[source]);
+  const GradientPath path(forward, forward.outputs);
+  for (const Id source : needs.sources) needs.reached.push_back(path.contains(source));
   PerNode<bool> feeds(forward.size());
-  for (Id id = 0; id < forward.size(); ++id) {
-    if (!reached[id]) continue;
+  for (const Id id : path.nodes()) {
     for (const Id input : forward[id].inputs) feeds[input] = true;
   }
   for (int position = 0; position < std::ssize(forward.outputs); ++position) {
@@ -71,7 +71,7 @@ std::vector<bool> spent_outputs(const Program& forward, const BackwardNeeds& nee
   std::vector<Id> roots;
   roots.reserve(request.seeds.size());
   for (const BackwardRequest::Seed& seed : request.seeds) roots.push_back(seed.output);
-  const PerNode<bool> spent = behind(forward, used_up(forward, reached_by_gradient(forward, roots), request.wanted));
+  const PerNode<bool> spent = behind(forward, GradientPath(forward, roots).used_up(forward, request.wanted));
   std::vector<bool> spends;
   spends.reserve(needs.outputs.size());
   for (const BackwardNeeds::Output& output : needs.outputs) spends.push_back(spent[forward.outputs[output.position]]);

@@ -4,7 +4,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "ir/differentiate.h"
+#include "ir/gradient_path.h"
 #include "ir/layout.h"
 
 namespace warmfuse::ir {
@@ -56,9 +56,9 @@ std::vector<bool> inputs_reached(const Body& body, std::span<const Taken> seeded
   std::vector<bool> found(body.inputs.size());
   for (std::size_t known = 0; known != roots.size();) {
     known = roots.size();
-    const PerNode<bool> reached = reached_by_gradient(body.program, roots);
+    const GradientPath path(body.program, roots);
     for (std::size_t i = 0; i < found.size(); ++i) {
-      if (found[i] || !reached[body.inputs[i]]) continue;
+      if (found[i] || !path.contains(body.inputs[i])) continue;
       found[i] = true;
       if (i < body.carried) roots.push_back(body.program.outputs[i]);
     }

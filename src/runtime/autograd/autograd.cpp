@@ -40,6 +40,7 @@ void Tensor::retain_grad() const {
   if (impl_->segment != recording().segment) forbid_replay("it calls retain_grad on a tensor from before the call");
   update_history(*this);
   impl_->retains_grad = true;
+  if (impl_->has_pending_history()) recording().has_retainers = true;
   impl_->touch();
   if (const Edge& edge = impl_->edge) edge.node->retained.push_back({edge.index, impl_});
 }

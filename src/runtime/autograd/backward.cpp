@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <atomic>
+#include <limits>
 #include <map>
 #include <unordered_map>
 #include <utility>
 
 #include "ir/differentiate.h"
+#include "ir/gradient_path.h"
 #include "runtime/gradient/gradient.h"
 #include "runtime/record/recorder.h"
 #include "support/error.h"
@@ -51,7 +53,10 @@ class BackwardPass {
     if (targets == nullptr) return;
     results_.resize(targets->size());
     for (std::size_t i = 0; i < targets->size(); ++i) {
-      if (const Edge& edge = (*targets)[i].impl()->edge) captures_[edge.node.get()].push_back({edge, i});
+      const Edge& edge = (*targets)[i].impl()->edge;
+      if (!edge) continue;
+      captures_[edge.node.get()].push_back({edge, i});
+      earliest_capture_ = std::min(earliest_capture_, edge.node->sequence());
     }
   }
 
@@ -131,7 +136,7 @@ class BackwardPass {
       GradNode* const node = stack.back();
       const std::size_t depth = stack.size();
       bool leads = captures_.contains(node);
-      if (!leads_.contains(node)) {
+      if (node->sequence() > earliest_capture_ && !leads_.contains(node)) {
         for (const Edge& next : node->next()) {
           const auto known = leads_.find(next.node.get());
           if (next && known == leads_.end()) stack.push_back(next.node.get());
@@ -228,6 +233,7 @@ class BackwardPass {
   Tensors inner_observers(const Recording& r) const {
     if (targets_ != nullptr) return *targets_;
     Tensors retainers;
+    if (!r.has_retainers) return retainers;
     for (const Recording::History& history : r.histories) {
       TensorPtr tensor = history.tensor.lock();
       if (tensor && tensor->retains_grad) retainers.emplace_back(std::move(tensor));
@@ -246,25 +252,29 @@ class BackwardPass {
         starts.push_back({.value = roots.back(), .grad = value_of(options_.op, seeds[i]).id});
       });
     }
-    const ir::PerNode<bool> reached = reached_by_gradient(r.builder.program, roots);
+    const Tensors observers = inner_observers(r);
+    const ir::GradientPath path(r.builder.program, roots, first_that_matters(r, observers));
 
     std::vector<Id> wanted;
     std::vector<Edge> edges;
-    for (const Recording::Source& source : r.sources) {
-      if (!reached[source.value] || !wants(source.edge)) continue;
-      wanted.push_back(source.value);
-      edges.push_back(source.edge);
+    for (const Id id : path.nodes()) {
+      const int source = r.marks(id).source;
+      if (source < 0 || !wants(r.sources[source].edge)) continue;
+      wanted.push_back(id);
+      edges.push_back(r.sources[source].edge);
     }
-    const Tensors observers = inner_observers(r);
     std::vector<std::size_t> observing;
     for (std::size_t i = 0; i < observers.size(); ++i) {
       const TensorImpl& observer = *observers[i].impl();
-      if (!observer.has_pending_history() || !reached[observer.carrier]) continue;
+      if (!observer.has_pending_history() || !path.contains(observer.carrier)) continue;
       wanted.push_back(observer.carrier);
       observing.push_back(i);
     }
     if (wanted.empty()) return;
-    if (!options_.retain_graph) mark_spent(r, reached, wanted);
+    if (!options_.retain_graph) {
+      for (const Id id : path.used_up(r.builder.program, wanted)) r.marks(id).spent = true;
+      r.has_spent_nodes = true;
+    }
 
     const std::vector<ir::Value> grads = record_derivative(r.builder, starts, wanted);
     for (std::size_t i = 0; i < edges.size(); ++i) send(edges[i], tensor_of(grads[i], edges[i].device()));
@@ -280,12 +290,14 @@ class BackwardPass {
     }
   }
 
-  static void mark_spent(Recording& r, const ir::PerNode<bool>& reached, const std::vector<Id>& wanted) {
-    const ir::PerNode<bool> used = used_up(r.builder.program, reached, wanted);
-    for (Id id = 0; id < r.builder.program.size(); ++id) {
-      if (used[id]) r.marks(id).spent = true;
+  /// If all targets are in the recording, the gradient need not be followed to what came before them.
+  Id first_that_matters(const Recording& r, const Tensors& observers) const {
+    if (targets_ == nullptr || !captures_.empty()) return 0;
+    Id first = r.builder.program.size();
+    for (const Tensor& target : observers) {
+      if (target.impl()->has_pending_history()) first = std::min(first, target.impl()->carrier);
     }
-    r.has_spent_nodes = true;
+    return first;
   }
 
   /// A marker leaves the work to a miss. A derivative with a history of its own is written out at once, as which
@@ -311,6 +323,8 @@ class BackwardPass {
   BackwardOptions options_;
   Tensors results_;
   std::unordered_map<const GradNode*, std::vector<Capture>> captures_;
+  /// No node up to this one leads on to a target.
+  std::uint64_t earliest_capture_ = std::numeric_limits<std::uint64_t>::max();
   std::unordered_map<const GradNode*, bool> leads_;
   std::unordered_map<const GradNode*, std::int64_t> arrivals_;
   std::map<Order, Waiting> queue_;

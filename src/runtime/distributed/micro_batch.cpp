@@ -4,7 +4,7 @@
 #include <limits>
 #include <utility>
 
-#include "ir/differentiate.h"
+#include "ir/gradient_path.h"
 #include "runtime/capture/trace.h"
 #include "runtime/record/modes.h"
 #include "support/error.h"
@@ -81,9 +81,9 @@ MicroBatch MicroBatchRecorder::record(const distributed::Pipeline::Loss& loss, c
 
   MicroBatch batch;
   std::vector<ir::Id> wanted;
-  const ir::PerNode<bool> reached = reached_by_gradient(traced.program, traced.program.outputs);
+  const ir::GradientPath path(traced.program, traced.program.outputs);
   for (const Signature::Source& source : traced.signature.sources) {
-    if (!reached[source.value] || !source.tensor) continue;
+    if (!path.contains(source.value) || !source.tensor) continue;
     if (!source.edge.is_leaf()) refuse("it uses a tensor with a history from before the call");
     wanted.push_back(source.value);
     batch.trained.push_back(source.tensor);

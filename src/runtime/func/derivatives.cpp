@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/differentiate.h"
+#include "ir/gradient_path.h"
 #include "ir/excerpt.h"
 #include "runtime/func/transform.h"
 #include "support/error.h"
@@ -136,7 +137,7 @@ struct LinearMap {
   FutureTensors take(const FutureTensors& cotangents, const FutureTensors& grads) {
     const ir::Program& whole = builder().program;
     const std::vector<ir::Id> roots = nodes_of(cotangents);
-    const ir::PerNode<bool> is_linear = leading_to(whole, roots);
+    const ir::PerNode<bool> is_linear = behind(whole, roots);
     ir::Excerpt part = excerpt_of(whole, nodes_of(grads), [&](ir::Id id) {
       return std::ranges::binary_search(roots, id) || (!is_linear[id] && whole[id].op != ir::Op::Constant);
     });

@@ -187,7 +187,7 @@ ir::Value table_rows(ir::Value rows, ir::Value ids, const Tensor& table) {
   const ir::Value carrier =
       r.builder.constant(0, ir::row_set_dtype(table.dtype(), table.size(0)), ir::row_set_shape(shape[0], shape[1]));
   r.builder.program.nodes.back().tracked = true;
-  r.sources.push_back({.value = carrier.id, .edge = edge.in_form(GradientForm::Rows), .tensor = table.impl()});
+  r.add_source({.value = carrier.id, .edge = edge.in_form(GradientForm::Rows), .tensor = table.impl()});
   return r.builder.add(ir::Op::TableRows, rows.dtype(), shape, {rows.id, carrier.id, ids.id});
 }
 

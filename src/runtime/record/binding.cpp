@@ -94,7 +94,7 @@ Value with_history(Recording& r, const TensorPtr& tensor, Value elements, bool i
     elements = r.builder.add(Op::Alias, elements.dtype(), elements.shape(), {detach(elements).id});
   r.builder.program.nodes[elements.id].tracked = true;
   r.marks(elements.id).named = true;
-  r.sources.push_back({.value = elements.id, .edge = tensor->edge, .tensor = tensor});
+  r.add_source({.value = elements.id, .edge = tensor->edge, .tensor = tensor});
   return elements;
 }
 
@@ -221,6 +221,7 @@ void set_history(Recording& r, const TensorPtr& tensor, Value value) {
   if (tensor->recording == nullptr) {
     release_behind(r.histories, &Recording::History::tensor);
     r.histories.push_back({.tensor = tensor, .previous_edge = std::move(tensor->edge)});
+    r.has_retainers = r.has_retainers || tensor->retains_grad;
   }
   tensor->recording = &r;
   tensor->edge = {};

@@ -2,7 +2,7 @@
 #include <ranges>
 #include <utility>
 
-#include "ir/differentiate.h"
+#include "ir/gradient_path.h"
 #include "runtime/record/alias.h"
 #include "runtime/record/modes.h"
 #include "runtime/record/recorder.h"
@@ -159,6 +159,7 @@ void reset(Recording& r, bool succeeded) {
   r.first_possible_check = 0;
   r.device = Device::cpu();
   r.has_spent_nodes = false;
+  r.has_retainers = false;
   r.must_run = false;
   r.splits = {};
   r.copied_bytes = 0;

@@ -69,6 +69,11 @@ Recording::Marks& Recording::marks(Id id) {
   return all_marks[id];
 }
 
+void Recording::add_source(Source source) {
+  marks(source.value).source = static_cast<int>(sources.size());
+  sources.push_back(std::move(source));
+}
+
 void Recording::check_length() const {
   if (builder.program.size() <= max_recorded_nodes) return;
   fail("{}: more than {} primitive ops were recorded without running any; compile smaller parts of it",

@@ -75,6 +75,7 @@ struct Recording {
   struct Marks {
     bool named = false;  ///< A tensor already stands for this node.
     bool spent = false;  ///< A backward pass that did not retain the graph has been through it.
+    int source = -1;     ///< Its position in `sources`.
   };
 
   ir::Builder builder;
@@ -88,6 +89,7 @@ struct Recording {
   std::vector<Array> inputs;
   std::vector<Reading> readings;
   std::vector<Source> sources;
+  void add_source(Source source);
 
   /// Tells this segment from all others, on any thread.
   std::uint64_t segment = new_segment_number();
@@ -99,6 +101,8 @@ struct Recording {
   /// The pending storages, and the tensors whose history is pending.
   std::vector<std::weak_ptr<Storage>> written;
   std::vector<History> histories;
+  /// Whether one of those may retain its gradient.
+  bool has_retainers = false;
   PointerMap<Patches> patches_of;
   std::vector<Move> moved;
   std::vector<ReplacedGrad> replaced_grads;

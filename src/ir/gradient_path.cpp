@@ -1,0 +1,91 @@
+#include "ir/gradient_path.h"
+
+#include <algorithm>
+#include <queue>
+#include <unordered_map>
+
+#include "ir/scan.h"
+
+namespace warmfuse::ir {
+
+GradientPath::GradientPath(const Program& program, std::span<const Id> roots, Id first) {
+  std::priority_queue<Id> waiting;
+  const auto reach = [&](Id id) {
+    if (id >= first && program[id].tracked) waiting.push(id);
+  };
+  std::ranges::for_each(roots, reach);
+  std::unordered_map<Id, std::vector<Taken>> seeded;
+  while (!waiting.empty()) {
+    const Id id = waiting.top();
+    waiting.pop();
+    if (!nodes_.empty() && nodes_.back() == id) continue;
+    nodes_.push_back(id);
+    const Node& node = program[id];
+    if (has(node.op, OfScan)) seeded[node.inputs[0]].push_back(Taken::by(node));
+    const std::vector<bool> passes = node.body ? inputs_reached(*node.body, seeded[id]) : std::vector<bool>();
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+      if (!node.body || passes[i]) reach(node.inputs[i]);
+    }
+  }
+  std::ranges::reverse(nodes_);
+}
+
+std::optional<std::size_t> GradientPath::find(Id id, std::size_t from, std::size_t to) const {
+  const Id* const end = nodes_.data() + to;
+  const Id* const found = std::lower_bound(nodes_.data() + from, end, id);
+  return found != end && *found == id ? std::optional<std::size_t>(found - nodes_.data()) : std::nullopt;
+}
+
+std::optional<std::size_t> GradientPath::find_operand(Id operand, std::size_t reader) const {
+  return find(operand, reader - std::min<std::size_t>(reader, nodes_[reader] - operand), reader);
+}
+
+std::vector<GradientPath::Flow> GradientPath::flows(const Program& program, std::span<const Id> wanted) const {
+  std::vector<Flow> all(nodes_.size());
+  for (const Id id : wanted) {
+    if (const std::optional<std::size_t> at = find(id)) all[*at].is_wanted = true;
+  }
+  for (std::size_t i = 0; i < nodes_.size(); ++i) {
+    all[i].passes_on = std::ranges::any_of(program[nodes_[i]].inputs, [&](Id input) {
+      const std::optional<std::size_t> at = find_operand(input, i);
+      return at && (all[*at].is_wanted || all[*at].passes_on);
+    });
+  }
+  return all;
+}
+
+void GradientPath::narrow_to(const Program& program, std::span<const Id> wanted) {
+  const std::vector<Flow> all = flows(program, wanted);
+  std::size_t kept = 0;
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    if (all[i].is_wanted || all[i].passes_on) nodes_[kept++] = nodes_[i];
+  }
+  nodes_.resize(kept);
+}
+
+std::vector<Id> GradientPath::used_up(const Program& program, std::span<const Id> wanted) const {
+  const std::vector<Flow> all = flows(program, wanted);
+  std::vector<Id> used;
+  used.reserve(all.size());
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    if (all[i].passes_on && !has(program[nodes_[i]].op, Linear)) used.push_back(nodes_[i]);
+  }
+  return used;
+}
+
+PerNode<bool> behind(const Program& program, PerNode<bool> marked) {
+  for (Id id = 0; id < program.size(); ++id) {
+    const Node& node = program[id];
+    marked[id] =
+        node.tracked && (marked[id] || std::ranges::any_of(node.inputs, [&](Id input) { return marked[input]; }));
+  }
+  return marked;
+}
+
+PerNode<bool> behind(const Program& program, std::span<const Id> marked) {
+  PerNode<bool> marks(program.size());
+  for (const Id id : marked) marks[id] = true;
+  return behind(program, std::move(marks));
+}
+
+}  // namespace warmfuse::ir
