@@ -23,6 +23,13 @@ CLI::Validator amount() {
   return {check, ""};
 }
 
+void add_table_options(CLI::App& command, std::size_t& top, double& from, ModuleOptions& modules) {
+  command.add_option("--top", top, "Rows per table; 0 for all")->check(amount())->capture_default_str();
+  command.add_option("--from", from, "Leave out the first seconds, such as a warm-up")->check(amount());
+  command.add_option("--depth", modules.depth, "Cut module paths to this many parts")->check(amount());
+  command.add_flag("--merge-layers", modules.merge_layers, "Count blocks.0, blocks.1, ... as blocks.*");
+}
+
 int run(CLI::App& app, int argc, const char* const* argv) {
   int status = EXIT_SUCCESS;
   app.set_version_flag("--version", "warmfuse " + std::string(version()));
@@ -64,14 +71,20 @@ int run(CLI::App& app, int argc, const char* const* argv) {
   report->add_option("TRACE", options.traces, "From WARMFUSE_TRACE or wf::Profiler, one per rank; - is standard input")
       ->required();
   report->add_option("--html", options.html, "Also write a page with a timeline and charts")->type_name("FILE");
-  report->add_option("--top", options.top, "Rows per table; 0 for all")->check(amount())->capture_default_str();
-  report->add_option("--from", options.from, "Leave out the first seconds, such as a warm-up")->check(amount());
-  report->add_option("--depth", options.report.modules.depth, "Cut module paths to this many parts")->check(amount());
-  report->add_flag("--merge-layers", options.report.modules.merge_layers, "Count blocks.0, blocks.1, ... as blocks.*");
+  add_table_options(*report, options.top, options.from, options.report.modules);
   report->add_flag("--by-shape", options.report.by_shape, "Give a kernel a row for each shape");
   report->add_option("--peak-gflops", options.report.peak_gflops, "The roofline's roof, if not the best rate seen")
       ->check(amount());
   report->add_option("--peak-gbps", options.report.peak_gbps, "Its slope, likewise")->check(amount());
+
+  DiffOptions pair;
+  CLI::App* const compare = app.add_subcommand("diff", "Say where a step's time differs between two traces");
+  compare->callback([&] { diff(pair); });
+  compare->add_option("A", pair.traces[0], "The trace from before a change")->required();
+  compare->add_option("B", pair.traces[1], "The trace from after it")->required();
+  compare->add_option("--per", pair.per, "The function or span that is a step, if not the slowest function")
+      ->type_name("NAME");
+  add_table_options(*compare, pair.top, pair.from, pair.modules);
 
   app.parse(argc, argv);
   if (app.get_subcommands().empty() || (cache->parsed() && cache->get_subcommands().empty())) {

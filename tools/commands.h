@@ -1,8 +1,10 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "tools/profile/report.h"
@@ -34,6 +36,17 @@ struct ProfileOptions {
   ReportOptions report;
 };
 void profile(const ProfileOptions& options);
+
+/// Its other fields are as for `profile`.
+struct DiffOptions {
+  std::array<std::filesystem::path, 2> traces;
+  /// The function or span that counts as a step; empty for the function that takes longest.
+  std::string per;
+  std::size_t top = 12;
+  double from = 0;
+  ModuleOptions modules;
+};
+void diff(const DiffOptions& options);
 
 /// The whole command, from its arguments to its exit status.
 int run_command(int argc, const char* const* argv);

@@ -19,6 +19,11 @@ std::size_t characters(std::string_view text) {
 
 }  // namespace
 
+void add_sorted(Table& table, WeightedRows rows) {
+  std::ranges::stable_sort(rows, std::greater(), &WeightedRows::value_type::first);
+  for (auto& row : rows) table.rows.push_back(std::move(row.second));
+}
+
 std::string to_text(const Table& table, std::size_t most_rows) {
   const std::size_t shown = std::min(table.rows.size(), most_rows);
   std::vector<std::vector<std::string>> lines = {table.columns};

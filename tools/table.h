@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 // What the command's reports are made of.
@@ -15,6 +16,10 @@ struct Table {
   std::size_t figures = 0;
   std::vector<std::vector<std::string>> rows = {};
 };
+
+using WeightedRows = std::vector<std::pair<double, std::vector<std::string>>>;
+/// Adds rows in descending order of their weights.
+void add_sorted(Table& table, WeightedRows rows);
 
 /// Aligned columns, with at most `most_rows` rows. Control characters in cells are shown and not obeyed.
 std::string to_text(const Table& table, std::size_t most_rows = SIZE_MAX);

@@ -43,8 +43,8 @@ class Profile : public Command {
   Profile() : Command("warmfuse") { write_bytes(folder / "t.json", R"({"traceEvents":[)" + sample_events() + "]}"); }
 
   /// With single spaces between cells.
-  std::string profile(const std::string& arguments, int status = 0) const {
-    std::string text = run("profile " + arguments, status);
+  std::string profile(const std::string& arguments, int status = 0, const std::string& command = "profile") const {
+    std::string text = run(command + " " + arguments, status);
     text.erase(std::ranges::unique(text, [](char a, char b) { return a == ' ' && b == ' '; }).begin(), text.end());
     return text;
   }
@@ -86,6 +86,37 @@ TEST_F(Profile, DividesAChainAmongItsModulesByFlops) {
                            " 100 µs 12.5% 1 100 µs 0.01 - (top level)\n", " matmul b +2\n"}) {
     EXPECT_THAT(text, HasSubstr(line));
   }
+}
+
+TEST_F(Profile, FollowsAFunctionsOpsFromRecordingToRunning) {
+  std::string events = "[";
+  for (const int at : {0, 1000}) {
+    events += span("call", "step", at, 1000) + span("record", "record", at, 200) + span("call", "inner", at + 10, 50) +
+              span("record", "record", at + 10, 50) + span("build", "build core", at + 200, 500) +
+              span("pass", "batch_examples", at + 200, 100) + span("pass", "fold", at + 400, 100) +
+              span("pass", "not batched", at + 350, 0, R"("op":"argsort","module":"m","reason":"why","count":4)") +
+              span("run", "run core", at + 700, 300, R"("ops_recorded":800,"ops_launched":30)") +
+              matmul("m", at + 700, 250);
+  }
+  EXPECT_THAT(profile_of(events + "{}]"),
+              AllOf(HasSubstr(" 800 30 200 µs 100 µs 400 µs - 300 µs step\n"), HasSubstr(" 8 step argsort m why\n")));
+}
+
+TEST_F(Profile, ComparesAStepOfTwoTraces) {
+  write_bytes(folder / "b.json", "[" + span("user", "epoch", 0, 900) + span("call", "step", 0, 900) +
+                                     matmul("net.0.up", 0, 600) + matmul("head", 600, 100) + "{}]");
+  const std::string text = profile("t.json b.json", 0, "diff");
+  for (const char* line :
+       {"A is t.json: 1.00 ms for each of 2 calls of step.", "B is b.json: 900 µs for each of 1 call of step.",
+        " 300 µs 700 µs +400 µs 2.33 running kernels\n", " 200 µs - -200 µs - compiling kernels\n",
+        " 150 µs 600 µs +450 µs 4.00 net.0.up\n 150 µs - -150 µs - net.1.up\n - 100 µs +100 µs - head\n",
+        " 300 µs 600 µs +300 µs 2.00 forward matmul net.*.up\n"}) {
+    EXPECT_THAT(text, HasSubstr(line));
+  }
+  EXPECT_THAT(profile("b.json b.json --per epoch", 0, "diff"), HasSubstr("for each of 1 call of epoch"));
+  EXPECT_THAT(profile("b.json t.json --per epoch", 1, "diff"),
+              HasSubstr("t.json has no function or span named 'epoch'"));
+  EXPECT_THAT(profile("t.json missing.json", 1, "diff"), HasSubstr("cannot read missing.json"));
 }
 
 TEST_F(Profile, ReadsEachFormOfTheFormat) {

@@ -9,11 +9,10 @@
 
 #include "support/error.h"
 #include "support/function_ref.h"
+#include "tools/profile/functions.h"
 
 namespace warmfuse::tools {
 namespace {
-
-using Labels = std::vector<std::string>;
 
 /// What the time in a category's spans, less that in the spans inside them, is spent on.
 struct Activity {
@@ -48,23 +47,16 @@ void for_each_slice(const Trace& trace, FunctionRef<void(const Slice&, const Sub
   }
 }
 
-/// Adds rows in descending order of their weights.
-void add_sorted(Table& table, std::vector<std::pair<double, Labels>> rows) {
-  std::ranges::stable_sort(rows, std::greater(), &std::pair<double, Labels>::first);
-  for (auto& row : rows) table.rows.push_back(std::move(row.second));
-}
-
 Table calls(const Trace& trace) {
   std::map<std::pair<std::string, std::string>, std::vector<Time>> durations;
   std::map<std::string, int, std::less<>> misses;
   for_each_slice(trace, [&](const Slice& slice, const Subject& subject) {
-    const bool is_pass = subject.category == "autograd" && subject.name == "backward";
-    if (subject.category == "call" || subject.category == "user" || is_pass) {
+    if (subject.is_call() || subject.category == "user") {
       durations[{subject.category, subject.name}].push_back(slice.duration);
     }
     if (subject.is_miss() && subject.name == "miss") ++misses[std::string(subject.text("function"))];
   });
-  std::vector<std::pair<double, Labels>> rows;
+  WeightedRows rows;
   for (auto& [key, times] : durations) {
     const auto& [category, name] = key;
     std::ranges::sort(times);
@@ -80,37 +72,14 @@ Table calls(const Trace& trace) {
   return table;
 }
 
-/// Of the threads that call warmfuse. Workers and devices run beside those, so their time would count twice.
 Table breakdown(const Trace& trace, std::vector<std::string>& summary) {
-  std::map<std::string_view, double> times;
-  double inside = 0;
-  double wall = 0;
-  for (const Track& track : trace.tracks) {
-    const auto is_of_caller = [&](const Slice& slice) {
-      const std::string& category = trace.subject(slice).category;
-      return category == "call" || category == "run" || category == "user";
-    };
-    if (std::ranges::none_of(track.slices, is_of_caller)) continue;
-    Time end = 0;
-    Time covered = 0;
-    for (const Slice& slice : track.slices) {
-      end = std::max(end, slice.start + slice.duration);
-      if (slice.depth == 0) covered += slice.duration;
-      const auto* const found = activity_of(trace.subject(slice));
-      if (found != activities.end()) inside += static_cast<double>(slice.self);
-      if (slice.self > 0)
-        times[found != activities.end() ? found->label : "your code, in spans"] += static_cast<double>(slice.self);
-    }
-    const Time length = end - track.slices.front().start;
-    wall += static_cast<double>(length);
-    if (length > covered) times["your code, between calls"] += static_cast<double>(length - covered);
-  }
+  auto [times, inside, wall] = time_by_activity(trace);
   if (inside > 0) {
     summary.push_back(
         fmt::format("{} is spent in warmfuse, and {} of that is attributed to something other than overhead.",
                     format_time(inside), format_percent(inside - times[overhead], inside)));
   }
-  std::vector<std::pair<double, Labels>> rows;
+  WeightedRows rows;
   for (const auto& [label, time] : times) {
     if (time > 0) rows.push_back({time, {format_time(time), format_percent(time, wall), std::string(label)}});
   }
@@ -120,7 +89,7 @@ Table breakdown(const Trace& trace, std::vector<std::string>& summary) {
 }
 
 Table misses(const Trace& trace) {
-  std::vector<std::pair<double, Labels>> rows;
+  WeightedRows rows;
   for_each_slice(trace, [&](const Slice& slice, const Subject& subject) {
     if (!subject.is_miss()) return;
     const double cost = subject.number("ms") * 1e6;
@@ -163,6 +132,33 @@ Table memory(const Trace& trace) {
 
 }  // namespace
 
+ActivityTimes time_by_activity(const Trace& trace) {
+  std::map<std::string_view, double> times;
+  double inside = 0;
+  double wall = 0;
+  for (const Track& track : trace.tracks) {
+    const auto is_of_caller = [&](const Slice& slice) {
+      const std::string& category = trace.subject(slice).category;
+      return category == "call" || category == "run" || category == "user";
+    };
+    if (std::ranges::none_of(track.slices, is_of_caller)) continue;
+    Time end = 0;
+    Time covered = 0;
+    for (const Slice& slice : track.slices) {
+      end = std::max(end, slice.start + slice.duration);
+      if (slice.depth == 0) covered += slice.duration;
+      const auto* const found = activity_of(trace.subject(slice));
+      if (found != activities.end()) inside += static_cast<double>(slice.self);
+      if (slice.self > 0)
+        times[found != activities.end() ? found->label : "your code, in spans"] += static_cast<double>(slice.self);
+    }
+    const Time length = end - track.slices.front().start;
+    wall += static_cast<double>(length);
+    if (length > covered) times["your code, between calls"] += static_cast<double>(length - covered);
+  }
+  return {.times = std::move(times), .inside = inside, .wall = wall};
+}
+
 Report make_report(const Trace& trace, const ReportOptions& options) {
   std::map<std::string_view, std::int64_t> counts;
   for_each_slice(trace, [&](const Slice&, const Subject& subject) {
@@ -175,7 +171,9 @@ Report make_report(const Trace& trace, const ReportOptions& options) {
   report.kernels = work_by_kernel(trace, options.by_shape);
   report.tables = {calls(trace),
                    breakdown(trace, report.summary),
+                   stages_by_function(trace),
                    misses(trace),
+                   not_batched(trace),
                    work_table("By kernel", {"role", "ops", "module", "shapes"}, report.kernels),
                    work_table("By module", {"module"}, work_by_module(trace, options.modules)),
                    work_table("By role", {"role"}, work_by_role(trace))};

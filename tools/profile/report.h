@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -24,6 +25,15 @@ struct Report {
   std::vector<Table> tables;
   std::vector<Work> kernels;
 };
+
+/// Of the threads that call warmfuse. Workers and devices run beside those, so their time would count twice.
+struct ActivityTimes {
+  std::map<std::string_view, double> times;
+  /// All that is spent in warmfuse, and all that passes.
+  double inside = 0;
+  double wall = 0;
+};
+ActivityTimes time_by_activity(const Trace& trace);
 
 /// Throws if warmfuse has recorded nothing in `trace`.
 Report make_report(const Trace& trace, const ReportOptions& options);

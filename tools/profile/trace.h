@@ -25,6 +25,8 @@ struct Subject {
   /// Empty, or 0, if it has none.
   std::string_view text(std::string_view key) const;
   double number(std::string_view key) const { return number_in(text(key)); }
+  /// Whether it is a compiled call, an eager op or a backward pass.
+  bool is_call() const { return category == "call" || (category == "autograd" && name == "backward"); }
   /// Whether it says why a core was built, or a body recorded again.
   bool is_miss() const { return category == "cache" && !text("reason").empty(); }
 };
