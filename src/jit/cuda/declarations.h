@@ -130,6 +130,7 @@ CUresult cuDeviceTotalMem(std::size_t*, CUdevice);
 CUresult cuDevicePrimaryCtxRetain(CUcontext*, CUdevice);
 CUresult cuCtxPushCurrent(CUcontext);
 CUresult cuCtxPopCurrent(CUcontext*);
+CUresult cuCtxSynchronize();
 CUresult cuMemAlloc(CUdeviceptr*, std::size_t);
 CUresult cuMemFree(CUdeviceptr);
 CUresult cuMemAllocHost(void**, std::size_t);

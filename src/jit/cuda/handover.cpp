@@ -79,8 +79,8 @@ Owner lend(Gpu& gpu, Owner owner, std::optional<void*> stream) {
     }
   }
   // Any stream but the default one may have been destroyed by the time that its library lets go.
-  const bool lasts =
-      stream && (*stream == nullptr || *stream == CU_STREAM_LEGACY);  // NOLINT(performance-no-int-to-ptr)
+  constexpr Address legacy_stream = 1;  // The other name of the default stream.
+  const bool lasts = stream && address_of(*stream) <= legacy_stream;
   return with_release(gpu.device, std::move(owner),
                       [last = lasts ? stream : std::nullopt](Gpu& open, const Owner&) { follow_stream(open, last); });
 }
