@@ -99,7 +99,6 @@ Value* unrounded(Emitter& emit, Op op, DType result, DType dtype, const Values& 
     case Op::Div: return emit.CreateFDiv(dividend(emit, a), b);
     case Op::FloorDiv:
     case Op::Remainder: return real ? real_remainder(emit, a, b) : divide_integers(emit, op, dtype, a, b);
-    case Op::Pow: return call_per_lane(emit, "pow", {a, b});
     case Op::Maximum: return extreme(emit, dtype, less(emit, dtype, a, b), a, b);
     case Op::Minimum: return extreme(emit, dtype, less(emit, dtype, b, a), a, b);
     case Op::And: return emit.CreateAnd(a, b);
@@ -109,48 +108,10 @@ Value* unrounded(Emitter& emit, Op op, DType result, DType dtype, const Values& 
     case Op::Less: return less(emit, dtype, a, b);
     case Op::LessEqual: return real ? emit.CreateFCmpOLE(a, b) : emit.CreateNot(less(emit, dtype, b, a));
     case Op::Select: return emit.CreateSelect(a, args[1], b);
-
-    case Op::Input:
-    case Op::Scalar:
-    case Op::Constant:
-    case Op::Iota:
-    case Op::Random:
-    case Op::Alias:
-    case Op::Replicate:
-    case Op::Reshape:
-    case Op::Permute:
-    case Op::Broadcast:
-    case Op::Slice:
-    case Op::Sum:
-    case Op::Max:
-    case Op::Min:
-    case Op::Concat:
-    case Op::Put:
-    case Op::Gather:
-    case Op::ScatterAdd:
-    case Op::Matmul:
-    case Op::TableRows:
-    case Op::Graft:
-    case Op::AllReduce:
-    case Op::AllGather:
-    case Op::ReduceScatter:
-    case Op::FromRoot:
-    case Op::Send:
-    case Op::Receive:
-    case Op::Await:
-    case Op::Cumsum:
-    case Op::Argsort:
-    case Op::Check:
-    case Op::Backward:
-    case Op::Gradient:
-    case Op::Attention:
-    case Op::AttentionGradient:
-    case Op::Scan:
-    case Op::ScanCarry:
-    case Op::ScanStack:
-    case Op::Result: break;
+    default: break;
   }
-  internal_error("{} is not elementwise", ir::info(op).name);
+  if (kind(op) != ir::OpKind::Elementwise) internal_error("{} is not an elementwise op", ir::info(op).name);
+  return call_per_lane(emit, std::string(ir::info(op).name), args);  // The C library's function of that name.
 }
 
 }  // namespace

@@ -38,25 +38,16 @@ std::string unrounded(Op op, DType result, DType dtype, std::span<const std::str
       return real                    ? maths("fabs")
              : dtype == DType::UInt8 ? a
                                      : fmt::format("({0} < 0 ? {1} : {0})", a, wrapping("0", "-"));
-    case Op::Floor: return maths("floor");
     case Op::Round: return maths("rint");
-    case Op::Sqrt: return maths("sqrt");
-    case Op::Exp: return maths("exp");
-    case Op::Expm1: return maths("expm1");
-    case Op::Log: return maths("log");
-    case Op::Log1p: return maths("log1p");
     case Op::Sin: return dtype == DType::Float64 ? call("sin") : fmt::format("wave({}, false)", a);
     case Op::Cos: return dtype == DType::Float64 ? call("cos") : fmt::format("wave({}, true)", a);
-    case Op::Tanh: return maths("tanh");
     case Op::Sigmoid: return call("sigmoid");
-    case Op::Erf: return maths("erf");
     case Op::Add: return real ? infix("+") : wrapping(a, "+");
     case Op::Sub: return real ? infix("-") : wrapping(a, "-");
     case Op::Mul: return real ? infix("*") : wrapping(a, "*");
     case Op::Div: return infix("/");
     case Op::FloorDiv: return call("floor_divide");
     case Op::Remainder: return real ? fmt::format("with_sign_of({}, {})", maths("fmod"), b) : call("modulo");
-    case Op::Pow: return maths("pow");
     case Op::Maximum: return call("maximum");
     case Op::Minimum: return call("minimum");
     case Op::And: return bitwise("&");
@@ -68,7 +59,8 @@ std::string unrounded(Op op, DType result, DType dtype, std::span<const std::str
     case Op::Select: return fmt::format("({} ? {} : {})", a, args[1], b);
     default: break;
   }
-  internal_error("{} has no CUDA expression", ir::info(op).name);
+  if (kind(op) != ir::OpKind::Elementwise) internal_error("{} is not an elementwise op", ir::info(op).name);
+  return maths(ir::info(op).name);  // The C library's function of that name.
 }
 
 }  // namespace
