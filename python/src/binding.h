@@ -57,6 +57,7 @@ bool shape_from(nb::handle object, Shape& shape) noexcept;
 /// For a method that takes its sizes one by one.
 Shape shape_from_arguments(const char* op, const nb::args& sizes);
 
+void bind_interrupts();
 void bind_values(nb::module_& core);
 void bind_tensor(TensorClass& tensor);
 void bind_aliasing(nb::module_& core, TensorClass& tensor);

@@ -37,6 +37,7 @@ void bind_all(nb::module_& core) {
   nb::set_leak_warnings(nb::cast<bool>(nb::module_::import_("sys").attr("flags").attr("dev_mode")));
   nb::module_::import_("atexit").attr("register")(nb::cpp_function(&Kept::release_all));
 
+  bind_interrupts();
   bind_values(core);
   TensorClass tensor(core, "Tensor", "An n-dimensional array, which shares its elements with its views.",
                      nb::is_weak_referenceable());

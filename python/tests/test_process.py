@@ -154,6 +154,36 @@ def test_ctrl_c_stops_training_between_updates(run_python, capture):
     assert run_python(script) == "-1.0\n"
 
 
+@pytest.mark.parametrize("capture", ["always", "once"])
+def test_ctrl_c_undoes_a_long_run(run_python, capture):
+    # The first call would run for an hour.
+    script = f"""
+        import os, signal, threading, warmfuse as wf
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        w, calls = wf.ones(512, 512, requires_grad=True), wf.zeros(1)
+        optimizer = wf.optim.SGD([w], lr=1)
+        w.sum().backward()
+
+        @wf.jit(capture="{capture}")
+        def step(turns):
+            calls.add_(1)
+            with wf.no_grad():
+                x, _ = wf.scan(lambda h, _: ((h @ w).cos(), None), w * calls, None, length=turns)
+            (w * x).sum().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start() if turns > 1 else None
+
+        try:
+            step(2_000_000)
+        except KeyboardInterrupt:
+            print(calls.item(), w.mean().item(), w.grad.mean().item())
+        step(1)
+        print(calls.item(), w.grad)
+    """
+    assert run_python(script) == "0.0 1.0 1.0\n1.0 None\n"
+
+
 def test_the_exit_is_clean_whatever_is_still_alive(run_python, tmp_path):
     script = f"""
         import numpy, warmfuse as wf

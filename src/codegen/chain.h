@@ -17,6 +17,8 @@ struct Chain {
   std::vector<ir::Id> passing;
   /// Whether several of its matmuls have the same right operand, as the steps of a recurrence do.
   bool repeats_weights = false;
+  /// Whether its right operands are the same in every turn of the scan that it is in, and so are packed once.
+  bool keeps_weights = false;
 };
 
 }  // namespace warmfuse::codegen

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <memory>
+#include <optional>
+#include <span>
 #include <unordered_map>
 #include <vector>
 
@@ -52,6 +54,7 @@ struct Planned {
 
 /// Runs the passes, plans the memory, and has the back end make the instructions. They can run once the kernels have
 /// been loaded, so the report has nothing on those. A back end may call it for a program inside the one that it lowers.
-Built build(const Building& building, ir::Program program);
+/// The body of a scan comes with `shared_inputs`, as for `passes::schedule`.
+Built build(const Building& building, ir::Program program, std::optional<std::span<const int>> shared_inputs = {});
 
 }  // namespace warmfuse::exec

@@ -83,6 +83,7 @@ class Planner {
         options_(options),
         lifetimes_(program_.size()) {
     plan_.places = Places(program_.size());
+    plan_.undoable_tasks = static_cast<int>(tasks_.size());
   }
 
   MemoryPlan run() {
@@ -110,7 +111,9 @@ class Planner {
       } else {
         lifetimes_[buffer].last_read = static_cast<int>(tasks_.size());
         late.push_back({target, buffer});
+        continue;
       }
+      plan_.undoable_tasks = std::min(plan_.undoable_tasks, lifetimes_[buffer].first_write);
     }
     place_temporaries(slot + static_cast<int>(plan_.result_bytes.size()));
     for (const auto& [part, whole] : merged_ | std::views::reverse) plan_.places[part] = plan_.places[whole];
@@ -138,6 +141,9 @@ class Planner {
       lifetimes_[buffer].last_write = index;
     }
     if (task.anchor != no_id && program_[task.anchor].op == Op::Check) last_check_ = index;
+    if (is_collective(task.op)) plan_.undoable_tasks = std::min(plan_.undoable_tasks, index);
+    const bool is_heavy = task.op == Op::Matmul || task.op == Op::Scan || is_region(task.op);
+    if (is_heavy && program_[task.anchor].origin.role != Role::Optimizer) last_heavy_task_ = index;
   }
 
   /// All that a chain touches is in use from its first task to its last.
@@ -250,6 +256,10 @@ class Planner {
     const int index = lifetimes_[buffer].first_write;
     if (index <= last_check_ || index < lifetimes_[target].last_read) return false;
     if (options_.gated && !can_be_gated(index, target, buffer)) return false;
+    if (options_.interruptible && index < last_heavy_task_ && program_[buffer].origin.role == Role::Forward &&
+        bytes_of(buffer) <= 64 << 10) {
+      return false;
+    }
     if (index > lifetimes_[target].last_read) return true;
 
     // The task reads the old value too: each element must be read just where it is then written, in one sweep.
@@ -308,6 +318,7 @@ class Planner {
   /// Values that have the place of another.
   std::vector<std::pair<Id, Id>> merged_;
   int last_check_ = -1;
+  int last_heavy_task_ = -1;
   MemoryPlan plan_;
 };
 

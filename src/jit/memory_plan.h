@@ -36,6 +36,8 @@ struct MemoryPlan {
   std::vector<LateCopy> late_copies;
   /// The tasks that would copy memory onto itself, in order.
   std::vector<int> idle_tasks;
+  /// So many tasks come before the first that overwrites an input or exchanges with another rank.
+  int undoable_tasks = 0;
   /// With `PlanOptions::separate`, the sizes of the temporaries, whose slots follow the results'.
   std::vector<std::int64_t> temporary_bytes;
 };
@@ -46,6 +48,9 @@ struct PlanOptions {
   bool gated = false;
   /// Whether each temporary is moved out of the workspace to a buffer of its own, so that a stray access can be seen.
   bool separate = false;
+  /// Whether a small update early in the forward, as of a counter or a running mean, is copied into place at the end.
+  /// That is cheap, and the run can be given up for longer.
+  bool interruptible = false;
 };
 
 /// Gives every stored value its place. Workspace is reused after its last reader. An update is written in place

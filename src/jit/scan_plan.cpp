@@ -67,6 +67,7 @@ ScanPlan::ScanPlan(const Planned& planned, Id scan, Place scratch)
 
   cache::Hasher form;
   std::vector<Shape> strides;
+  std::vector<int> shared;
   for (std::size_t i = 0; i < body.inputs.size(); ++i) {
     ir::Node input = body.program[body.inputs[i]];
     const ir::Layout& layout = placement.layout(program[scan].inputs[i]);
@@ -80,6 +81,7 @@ ScanPlan::ScanPlan(const Planned& planned, Id scan, Place scratch)
     } else {
       input.attrs = ir::attr::Strides{layout.strides};
       add_port({operand}, input, at_start_);
+      if (turns_.length > 1) shared.push_back(static_cast<int>(i));
     }
     form.add_all(strides.emplace_back(input.attrs.as<ir::attr::Strides>().values));
   }
@@ -92,8 +94,10 @@ ScanPlan::ScanPlan(const Planned& planned, Id scan, Place scratch)
   }
   for (Transfer& transfer : after_turn_) std::swap(transfer.to, transfer.from);
 
-  std::shared_ptr<const Built>& built = planned.building.turns[form.add(body.id).add_all(stacked).finish()];
-  if (!built) built = std::make_shared<const Built>(build(planned.building, turn_program(body, strides, stacked)));
+  std::shared_ptr<const Built>& built =
+      planned.building.turns[form.add(body.id).add_all(stacked).add_all(shared).finish()];
+  if (!built)
+    built = std::make_shared<const Built>(build(planned.building, turn_program(body, strides, stacked), shared));
   turn_ = built;
   workspace_ = take_scratch(turn_->report.workspace_bytes);
 }

@@ -38,8 +38,9 @@ struct Use {
 
 class Chainer {
  public:
-  Chainer(const Program& program, codegen::Schedule& schedule)
+  Chainer(const Program& program, codegen::Schedule& schedule, std::span<const Id> shared_inputs)
       : program_(program), schedule_(schedule), groups_(schedule.groups), buffers_(program.size()) {
+    for (const Id input : shared_inputs) buffers_[input].is_shared = true;
     const codegen::Placement& placement = schedule.placement;
     for (const Group& group : groups_) {
       for (const Use& use : uses_.emplace_back(uses_of(group))) ++buffers_[use.layout.base].users;
@@ -55,7 +56,7 @@ class Chainer {
       const std::int64_t rows = rows_near(first);
       if (rows == 0) continue;
       const Found found = grow(first, rows);
-      if (found.matmuls < 2 || (rows < min_rows && !found.repeats_weights())) continue;
+      if (!keeps_weights(found) && (found.matmuls < 2 || (rows < min_rows && !found.repeats_weights()))) continue;
       const Indices order = found.order(first);
       rearrange(groups_, first, order);
       rearrange(uses_, first, order);
@@ -89,6 +90,7 @@ class Chainer {
     int users = 0;  ///< Its uses, and one for each output or update that it is.
     int users_inside = 0;
     bool is_weight = false;
+    bool is_shared = false;  ///< By all turns of a scan.
     // The last search in which a member wrote it row by row, and in which it was left to be finished after the chain.
     int by_rows = 0;
     int unfinished = 0;
@@ -100,6 +102,11 @@ class Chainer {
     moved.reserve(order.size());
     for (const std::size_t i : order) moved.push_back(std::move(items[i]));
     std::ranges::move(moved, &items[first]);
+  }
+
+  bool keeps_weights(const Found& found) const {
+    const auto is_shared = [&](Id weight) { return buffers_[schedule_.placement.layout(weight).base].is_shared; };
+    return !found.weights.empty() && std::ranges::all_of(found.weights, is_shared);
   }
 
   bool is_matmul(const Group& group) const { return group.anchor != no_id && program_[group.anchor].op == Op::Matmul; }
@@ -245,7 +252,8 @@ class Chainer {
                          .count = static_cast<int>(count),
                          .rows = rows,
                          .passing = {},
-                         .repeats_weights = found.repeats_weights()};
+                         .repeats_weights = found.repeats_weights(),
+                         .keeps_weights = keeps_weights(found)};
     std::vector<Id> inside;
     for (std::size_t i = first; i < first + count; ++i) {
       Group& group = groups_[i];
@@ -281,8 +289,8 @@ class Chainer {
 
 void chain_rows(Work& work) {
   const Program& program = *work.program;
-  if (std::ranges::count(program.nodes, Op::Matmul, &Node::op) >= 2)
-    work.chains = Chainer(program, work.schedule).run();
+  if (std::ranges::count(program.nodes, Op::Matmul, &Node::op) >= (work.shared_inputs.empty() ? 2 : 1))
+    work.chains = Chainer(program, work.schedule, work.shared_inputs).run();
 }
 
 }  // namespace warmfuse::passes

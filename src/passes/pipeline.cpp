@@ -145,11 +145,15 @@ ir::Program optimise(ir::Program program, PassMask disabled) {
   return run(std::span(pipeline).first(count), std::move(program), disabled);
 }
 
-Work schedule(ir::Program program, const Target& target, PassMask disabled) {
+Work schedule(ir::Program program, const Target& target, PassMask disabled, std::span<const int> shared_inputs) {
   if (target.fits_regions && !target.fits_regions(program)) program = expand_regions(program);
   auto optimised = std::make_unique<const ir::Program>(optimise(std::move(program), disabled));
   codegen::Schedule groups = group_nodes(*optimised, disabled);
   Work work{.program = std::move(optimised), .schedule = std::move(groups)};
+  if (!shared_inputs.empty()) {
+    const std::vector<ir::Id> inputs = inputs_of(*work.program);
+    for (const int position : shared_inputs) work.shared_inputs.push_back(inputs[position]);
+  }
   if ((disabled & bit_of("fuse_loops")) != 0) disabled |= bit_of("chain_rows");
   const Where elsewhere = target.walks_rows ? Where::WithLaunches : Where::WithRows;
   for (const Ordering& pass : orderings) {

@@ -39,7 +39,8 @@ struct Target {
   std::function<bool(const ir::Program&)> fits_regions = {};
 };
 
-/// Optimises a prepared program, groups its nodes into tasks, and orders those.
-Work schedule(ir::Program program, const Target& target, PassMask disabled);
+/// Optimises a prepared program, groups its nodes into tasks, and orders those. For the body of a scan,
+/// `shared_inputs` has the positions of the inputs that all turns share, in order.
+Work schedule(ir::Program program, const Target& target, PassMask disabled, std::span<const int> shared_inputs = {});
 
 }  // namespace warmfuse::passes

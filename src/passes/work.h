@@ -15,6 +15,8 @@ namespace warmfuse::passes {
 struct Work {
   std::unique_ptr<const ir::Program> program;
   codegen::Schedule schedule;
+  /// Of a scan's body: the inputs that all turns share.
+  std::vector<ir::Id> shared_inputs = {};
   std::vector<codegen::Chain> chains = {};
   std::vector<codegen::Task> tasks = {};
 };

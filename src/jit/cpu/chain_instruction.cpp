@@ -4,6 +4,7 @@
 
 #include "jit/cpu/chain_scope.h"
 #include "jit/cpu/thread_pool.h"
+#include "jit/cpu/turn_memory.h"
 #include "jit/memory.h"
 #include "support/arithmetic.h"
 
@@ -30,13 +31,16 @@ std::int64_t band_of(const ir::Program& program, std::span<const Task> tasks, st
 class ChainInstruction final : public Instruction {
  public:
   ChainInstruction(const Context& outer, const codegen::Chain& chain, std::span<const Task> tasks)
-      : rows_(chain.rows), band_(band_of(outer.program, tasks, rows_)), bands_(divide_up(rows_, band_)) {
+      : rows_(chain.rows),
+        band_(band_of(outer.program, tasks, rows_)),
+        bands_(divide_up(rows_, band_)),
+        keeps_weights_(chain.keeps_weights) {
     // Where the bands do not keep the threads evenly busy, each stage is better split by columns too.
     const std::int64_t threads = thread_count();
     if (8 * rows_ >= 7 * round_up(bands_, threads) * band_ || threads == 1)
       tiles_ = std::min(bands_, round_up(divide_up(rows_, rows_per_tile), threads));
 
-    ChainScope scope(band_, tiles_ != 0 || chain.repeats_weights);
+    ChainScope scope(band_, tiles_ != 0 || chain.repeats_weights || keeps_weights_);
     Context context = outer;
     context.chain = &scope;
     for (const Task& task : tasks) {
@@ -54,8 +58,11 @@ class ChainInstruction final : public Instruction {
 
   void run(Frame outer) const override {
     thread_local Scratch scratch;
-    const Address shared = address_of(scratch.reserve(shared_bytes_));
-    const std::int64_t pieces = weights_.empty() ? 0 : thread_count();
+    const auto [memory, must_pack] = keeps_weights_
+                                         ? TurnMemory::of(*this, shared_bytes_)
+                                         : std::pair(address_of(scratch.reserve(shared_bytes_)), !weights_.empty());
+    const Address shared = memory;
+    const std::int64_t pieces = must_pack ? thread_count() : 0;
     parallel_for(pieces, [&](std::int64_t piece) { pack_weights(frame_for(outer, shared, 0, 0), piece, pieces); });
     if (tiles_ == 0) {
       const Frame frame = frame_for(outer, shared, 0, rows_);
@@ -156,6 +163,7 @@ class ChainInstruction final : public Instruction {
   std::int64_t rows_;
   std::int64_t band_;
   std::int64_t bands_;
+  bool keeps_weights_;
   std::int64_t tiles_ = 0;  ///< 0 if the stages run one after the other.
   std::int64_t shared_bytes_ = 0;
   std::vector<Stage> stages_;

@@ -8,10 +8,12 @@
 #include "jit/cpu/float_mode.h"
 #include "jit/cpu/guarded_run.h"
 #include "jit/cpu/instructions.h"
+#include "jit/cpu/turn_memory.h"
 #include "jit/cpu/wave_instruction.h"
 #include "jit/description.h"
 #include "jit/scan_plan.h"
 #include "support/arithmetic.h"
+#include "support/interrupt.h"
 #include "support/settings.h"
 
 namespace warmfuse::exec::cpu {
@@ -32,6 +34,7 @@ struct ScanInstruction final : Instruction {
   explicit ScanInstruction(ScanPlan scan) : plan(std::move(scan)) {}
 
   void run(Frame frame) const override {
+    const TurnMemory memory;
     plan.run(frame, {}, [](Address to, Address from, std::int64_t bytes) {
       std::memcpy(pointer_to<void>(to), pointer_to<void>(from), static_cast<std::size_t>(bytes));
     });
@@ -48,7 +51,11 @@ struct CpuExecutable final : Executable {
     std::optional<FloatModeScope> mode;
     if (flushes) mode.emplace(FloatMode::current().flushing(true));
     try {
-      trace::enabled() ? run_traced(frame) : execute(frame, context);
+      if (interruptible > 0) {
+        const InterruptibleScope scope;
+        run_part(frame, 0, interruptible);
+      }
+      run_part(frame, interruptible, instructions.size());
     } catch (...) {
       finish_exchanges();  // They use the run's memory.
       throw;
@@ -57,20 +64,28 @@ struct CpuExecutable final : Executable {
   }
 
   void execute(Frame frame, const RunContext& /*context*/) const override {
+    InterruptibleScope::poll();
     for (const auto& instruction : instructions) instruction->run(frame);
   }
 
-  void run_traced(Frame frame) const {
-    for (std::size_t i = 0; i < instructions.size(); ++i) {
-      trace::Span span(descriptions[i].category(), descriptions[i].name());
-      instructions[i]->run(frame);
-      span.stop_clock();
-      if (span) descriptions[i].add_to(span.args());
+  void run_part(Frame frame, std::size_t first, std::size_t end) const {
+    for (std::size_t i = first; i < end; ++i) {
+      if (i < interruptible) InterruptibleScope::poll();
+      trace::enabled() ? run_traced(frame, i) : instructions[i]->run(frame);
     }
+  }
+
+  void run_traced(Frame frame, std::size_t i) const {
+    trace::Span span(descriptions[i].category(), descriptions[i].name());
+    instructions[i]->run(frame);
+    span.stop_clock();
+    if (span) descriptions[i].add_to(span.args());
   }
 
   std::vector<std::unique_ptr<const Instruction>> instructions;
   std::vector<Description> descriptions;
+  /// The run may be given up during so many instructions.
+  std::size_t interruptible = 0;
   std::int64_t workspace_bytes = 0;
   bool flushes = settings().flush_subnormals;
 };
@@ -82,6 +97,14 @@ std::unique_ptr<Instruction> scan_instruction(const Planned& planned, ir::Id sca
   plan.add_to(report);
   report.workspace_bytes = std::max(report.workspace_bytes, start + plan.scratch_bytes());
   return std::make_unique<ScanInstruction>(std::move(plan));
+}
+
+/// Whether the instructions may take some tens of milliseconds. Shorter runs are spared the looks at the clock.
+bool may_run_long(std::span<const Description> descriptions) {
+  double cycles = 0;
+  for (const Description& each : descriptions)
+    cycles += 1000 + static_cast<double>(each.flops()) / 4 + static_cast<double>(each.bytes());
+  return cycles > 1e8;
 }
 
 std::unique_ptr<Instruction> instruction_for(const Context& context, const Task& task) {
@@ -130,7 +153,9 @@ Built lower_tasks(const Planned& planned) {
         executable->descriptions.emplace_back(optimised, schedule, *own[0].group, kernels.take_latest());
     for (const Task& task : own.subspan(1)) description.append({optimised, schedule, *task.group});
     i += static_cast<int>(own.size());
+    if (i <= plan.undoable_tasks) executable->interruptible = executable->instructions.size();
   }
+  if (!may_run_long(executable->descriptions)) executable->interruptible = 0;
   for (const LateCopy& copy : plan.late_copies) {
     executable->instructions.push_back(std::make_unique<CopyInstruction>(copy));
     executable->descriptions.emplace_back(copy.bytes);

@@ -13,6 +13,7 @@
 #include <system_error>
 #include <utility>
 
+#include "support/interrupt.h"
 #include "support/log.h"
 
 namespace warmfuse::exec::cpu {
@@ -188,6 +189,7 @@ void Team::drain(std::atomic<Range>& share, bool from_front) {
 void Team::execute(std::uint32_t index) noexcept {
   if (failed_.load(std::memory_order_relaxed)) return;
   try {
+    InterruptibleScope::poll();
     (*task_)(first_ + index);
   } catch (...) {
     if (!failed_.exchange(true)) error_ = std::current_exception();

@@ -9,6 +9,7 @@
 
 #include "jit/cpu/cpu_count.h"
 #include "jit/cpu/team.h"
+#include "support/interrupt.h"
 #include "support/settings.h"
 
 namespace warmfuse::exec::cpu {
@@ -52,7 +53,10 @@ int thread_count() {
 void parallel_for(std::int64_t count, FunctionRef<void(std::int64_t)> task) {
   std::atomic_flag& taken = loan != nullptr ? loan->busy : busy;
   if (count <= 1 || thread_count() == 1 || taken.test_and_set(std::memory_order_acquire)) {
-    for (std::int64_t index = 0; index < count; ++index) task(index);
+    for (std::int64_t index = 0; index < count; ++index) {
+      if (index > 0) InterruptibleScope::poll();
+      task(index);
+    }
     return;
   }
   const std::unique_ptr<std::atomic_flag, ClearFlag> turn(&taken);

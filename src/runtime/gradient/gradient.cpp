@@ -86,7 +86,9 @@ const Tensor& read_slot(const TensorPtr& owner) {
 
 void write_slot(const TensorPtr& owner, const Tensor& value) {
   Recording& r = recording();
-  const bool may_be_undone = r.may_fail();
+  // Any run may be interrupted. A gradient that it reads lives through it anyway, and so costs nothing to keep.
+  const TensorPtr& old = owner->grad.impl();
+  const bool may_be_undone = r.may_fail() || (old && r.input_of.contains(old->storage.get()));
   if (may_be_undone) note_replaced(owner, r.replaced_grads);
   if (r.watcher != nullptr) r.watcher->note_grad_write(owner, may_be_undone);
   owner->grad = value;
