@@ -58,6 +58,7 @@ bool shape_from(nb::handle object, Shape& shape) noexcept;
 Shape shape_from_arguments(const char* op, const nb::args& sizes);
 
 void bind_interrupts();
+void bind_source_lines();
 void bind_values(nb::module_& core);
 void bind_tensor(TensorClass& tensor);
 void bind_aliasing(nb::module_& core, TensorClass& tensor);

@@ -38,6 +38,7 @@ void bind_all(nb::module_& core) {
   nb::module_::import_("atexit").attr("register")(nb::cpp_function(&Kept::release_all));
 
   bind_interrupts();
+  bind_source_lines();
   bind_values(core);
   TensorClass tensor(core, "Tensor", "An n-dimensional array, which shares its elements with its views.",
                      nb::is_weak_referenceable());

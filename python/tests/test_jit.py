@@ -243,3 +243,25 @@ def test_a_profile_names_spans_and_modules_and_the_command_reads_it(tmp_path):
     report = subprocess.check_output([sys.executable, "-m", "warmfuse", "profile", profiler.path], text=True)
     assert "my_model" in report
     assert "encoder.0" in report
+
+
+@pytest.mark.parametrize("capture", ["always", "once"])
+def test_a_miss_names_the_users_line_and_module(capture):
+    class Block(wf.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.drop = wf.nn.Dropout(0.5)
+
+        def forward(self, x, smooth):
+            x = x.sin() * 3
+            x = x.tanh() if smooth else x.exp()
+            return self.drop(x).cos()
+
+    block = Block().eval()
+    step = wf.jit(lambda x, smooth: block(x, smooth), capture=capture)
+    x, first = wf.ones(7, 131 + len(capture)), Block.forward.__code__.co_firstlineno
+    step(x, False), step(x, True)
+    assert step.stats().last_miss.startswith(f"an op at test_jit.py:{first + 2} was exp f32[7, ")
+    block.train()
+    step(x, False)
+    assert step.stats().last_miss.startswith(f"an op in drop at test_jit.py:{first + 3} was")

@@ -147,7 +147,7 @@ std::optional<std::any> Replay::run(std::vector<TensorPtr> tensors, const std::s
   const SpareSegment spare;
   Segment& segment = *spare;
   if (program_) {
-    segment.compiled = find_compiled(*program_);
+    segment.compiled = find_compiled(*program_, account.get());
     if (!segment.compiled) return std::nullopt;
     note_hit(account.get(), &Stats::hits, *program_);
   }

@@ -99,8 +99,8 @@ CompiledPtr compile(Recording& r, const Segment& segment) {
     // A watcher reads them again. Spare room would be kept for as long as they are.
     const std::size_t nodes = program.nodes.size();
     if (r.watcher != nullptr || program.nodes.capacity() > 2 * nodes)
-      return remember_miss(*r.account, program, arguments_of_inputs(r));
-    MissReason reason = remember_miss(*r.account, std::exchange(program, {}), arguments_of_inputs(r));
+      return remember_miss(*r.account, program, arguments_of_inputs(r), r.parting.take());
+    MissReason reason = remember_miss(*r.account, std::exchange(program, {}), arguments_of_inputs(r), r.parting.take());
     program.nodes.reserve(nodes + nodes / 2);
     return reason;
   });
@@ -160,6 +160,7 @@ void reset(Recording& r, bool succeeded) {
   r.device = Device::cpu();
   r.has_spent_nodes = false;
   r.has_retainers = false;
+  r.parting.end(r.account.get());
   r.must_run = false;
   r.splits = {};
   r.copied_bytes = 0;

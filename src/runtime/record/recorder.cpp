@@ -36,6 +36,7 @@ ir::Value add_scalar(Op op, Bits bits, DType dtype, const Shape& shape) {
   try {
     r.check_length();
     body();
+    if (r.depth == r.users_depth + 1 && r.users_depth > 0 && r.account) r.parting.follow(*r.account, r.builder.program);
   } catch (...) {
     close();  // An error of what was recorded earlier replaces the body's, as eagerly it would have come first.
     throw;

@@ -9,6 +9,7 @@
 #include "runtime/record/operands.h"
 #include "runtime/record/record.h"
 #include "runtime/record/splits.h"
+#include "runtime/run/miss_reason.h"
 #include "runtime/run/segment.h"
 #include "support/pointer_map.h"
 
@@ -119,6 +120,7 @@ struct Recording {
   /// Set by the outermost compiled function.
   std::shared_ptr<Account> account;
   std::span<const TensorImpl* const> arguments;
+  Parting parting;
   CaptureListener* watcher = nullptr;
   /// The innermost one whose function is being recorded.
   TransformListener* transform = nullptr;

@@ -8,6 +8,7 @@
 #include "ir/dump.h"
 #include "jit/kernel_cache.h"
 #include "runtime/run/events.h"
+#include "runtime/run/held_cores.h"
 #include "support/dump.h"
 #include "support/error.h"
 #include "support/settings.h"
@@ -75,7 +76,7 @@ runtime::CompiledPtr obtain(cache::Hasher& content, bool forward, Device device,
   const passes::PassMask disabled = disabled_passes(account);
   const cache::Key id =
       content.add(forward).add(device.index()).add(disabled).add(reinterpret_cast<std::uintptr_t>(maker)).finish();
-  if (runtime::CompiledPtr found = cores().find(id)) {
+  if (runtime::CompiledPtr found = runtime::find_compiled(id, account)) {
     note_hit(account, forward ? &Stats::hits : &Stats::backward_hits, id);
     return found;
   }
@@ -99,7 +100,10 @@ runtime::CompiledPtr obtain(cache::Hasher& content, bool forward, Device device,
   note_miss(account, *built, reason, time.count());
   if (built->needs.outputs.empty() && !settings().check) built->source.program = {};
   const std::int64_t feeder_bytes = built->feeder ? built->feeder->bytes() : 0;
-  return cores().insert(id, built, report.bytes + built->program().size() * node_bytes + feeder_bytes);
+  const std::int64_t bytes = report.bytes + built->program().size() * node_bytes + feeder_bytes;
+  const std::int64_t limit = cores().usage().limit;
+  if (limit > 0) note_built(account, built, bytes > limit);
+  return limit > 0 && bytes > limit ? built : cores().insert(id, built, bytes);
 }
 
 }  // namespace
@@ -146,7 +150,11 @@ runtime::CompiledPtr runtime::obtain_program(const cache::Key& content, Function
   return cores().insert(id, made, made->program().size() * node_bytes);
 }
 
-runtime::CompiledPtr runtime::find_compiled(const cache::Key& id) { return cores().find(id); }
+runtime::CompiledPtr runtime::find_compiled(const cache::Key& id, Account* account) {
+  CompiledPtr found = cores().find(id);
+  if (!found) found = find_held(account, id);
+  return found;
+}
 
 CoreCacheInfo core_cache_info() {
   const auto usage = cores().usage();
@@ -160,10 +168,12 @@ CoreCacheInfo core_cache_info() {
 void set_core_cache_limit(std::int64_t bytes) {
   if (bytes < 0) fail("set_core_cache_limit: {} is not a number of bytes", bytes);
   cores().set_limit(bytes);
+  runtime::release_all_held_cores();
 }
 
 void clear_core_cache() {
   cores().clear();
+  runtime::release_all_held_cores();
   exec::release_unused_memory();
 }
 

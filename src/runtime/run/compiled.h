@@ -65,6 +65,6 @@ CompiledPtr obtain_backward(cache::Hasher& content, Device device, CoreMaker mak
 /// clearing cover it too.
 CompiledPtr obtain_program(const cache::Key& content, FunctionRef<ir::BackwardProgram()> make);
 /// Null if it has been evicted.
-CompiledPtr find_compiled(const cache::Key& id);
+CompiledPtr find_compiled(const cache::Key& id, Account* account);
 
 }  // namespace warmfuse::runtime

@@ -3,6 +3,7 @@
 #include <array>
 #include <atomic>
 
+#include "runtime/run/held_cores.h"
 #include "support/process_mutex.h"
 
 namespace warmfuse::runtime {
@@ -34,6 +35,8 @@ void for_both(Account* account, const Change& change) {
 }
 
 }  // namespace
+
+Account::~Account() { release_held_cores(this); }
 
 void count(Account* account, Counter counter, std::int64_t amount) {
   if (amount != 0) for_both(account, [&](Stats& stats) { add(stats, counter, amount); });

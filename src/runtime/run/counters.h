@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -17,15 +18,25 @@ inline MissReason stated(std::string reason) {
   return [text = std::move(reason)] { return text; };
 }
 
+using Programs = std::vector<std::shared_ptr<const ir::Program>>;
+
 /// What the programs of one compiled function share: its options and its figures. Eager ops have no account.
 struct Account {
+  Account() = default;
+  Account(const Account&) = delete;
+  Account& operator=(const Account&) = delete;
+  ~Account();
+
   std::string name;
   passes::PassMask disabled = 0;
   /// The integer fields are updated atomically; the rest, like the fields below, under the functions' lock.
   Stats stats;
   MissReason last_miss;
   /// The programs of the latest misses, the newest first, to explain the next.
-  std::vector<std::shared_ptr<const ir::Program>> recent;
+  std::shared_ptr<const Programs> recent;
+  /// For how many more segments nobody looks for the line of a miss, and for how many after the next look in vain.
+  std::atomic<int> unwatched = 0;
+  std::atomic<int> patience = 0;
 };
 
 using Counter = std::int64_t Stats::*;

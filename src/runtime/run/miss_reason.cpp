@@ -16,6 +16,7 @@ using ir::Node;
 
 constexpr std::size_t remembered_programs = 8;
 constexpr std::int64_t remembered_nodes = 50'000;
+constexpr int most_patience = 255;
 
 bool same(const Node& a, const Node& b) {
   return a.op == b.op && a.inputs == b.inputs && a.dtype == b.dtype && a.shape == b.shape && a.attrs == b.attrs &&
@@ -50,47 +51,80 @@ std::string place_of(const Node& node) {
   return node.origin.module == 0 ? "" : fmt::format(" in {}", ir::text_of(node.origin.module));
 }
 
-std::string first_change(const ir::Program& before, const ir::Program& now, std::span<const int> arguments) {
-  int inputs = 0;
-  for (Id id = 0; id < std::min(before.size(), now.size()); ++id) {
-    const Node& node = now[id];
-    if (!same(before[id], node)) {
-      std::string subject = fmt::format("op {}{}", id, place_of(node));
-      if (node.op == ir::Op::Input && before[id].op == ir::Op::Input) {
-        const int argument = arguments[inputs];
-        subject =
-            argument >= 0 ? fmt::format("argument {}", argument) : fmt::format("input {}{}", inputs, place_of(node));
-      }
-      const std::string was = describe(before[id]);
-      if (was == describe(node)) return fmt::format("{}, {}, has other operands or another role", subject, was);
-      return fmt::format("{} was {}, is now {}", subject, was, describe(node));
-    }
-    if (node.op == ir::Op::Input) ++inputs;
+/// The first node that differs, or the end of the shorter program.
+Id first_difference(const ir::Program& a, const ir::Program& b) {
+  return static_cast<Id>(std::ranges::mismatch(a.nodes, b.nodes, same).in1 - a.nodes.begin());
+}
+
+bool has_line(const Parting::Place& parting, Id id) { return parting.line && id >= parting.first && id < parting.end; }
+
+std::string first_change(const ir::Program& before, const ir::Program& now, std::span<const int> arguments,
+                         const Parting::Place& parting) {
+  const Id id = first_difference(before, now);
+  const auto place = [&] {
+    const std::string line = has_line(parting, id) ? parting.line() : "";
+    return place_of(now[id]) + (line.empty() ? "" : " at " + line);
+  };
+  if (id < std::min(before.size(), now.size())) {
+    const bool is_input = now[id].op == ir::Op::Input && before[id].op == ir::Op::Input;
+    const int argument =
+        is_input ? arguments[std::ranges::count(std::span(now.nodes).first(id), ir::Op::Input, &Node::op)] : -1;
+    const std::string subject =
+        argument >= 0 ? fmt::format("argument {}", argument) : (is_input ? "a tensor read" : "an op") + place();
+    const std::string was = describe(before[id]);
+    if (was == describe(now[id])) return fmt::format("{}, {}, has other operands or another role", subject, was);
+    return fmt::format("{} was {}, is now {}", subject, was, describe(now[id]));
   }
-  if (before.size() != now.size()) {
-    const bool longer = now.size() > before.size();
-    const Node& extra = longer ? now[before.size()] : before[now.size()];
-    return fmt::format("it {} goes on to {}{}", longer ? "now" : "no longer", describe(extra), place_of(extra));
-  }
+  if (id < now.size()) return fmt::format("it now goes on to {}{}", describe(now[id]), place());
+  if (id < before.size())
+    return fmt::format("it no longer goes on to {}{}", describe(before[id]), place_of(before[id]));
   const std::size_t results = now.outputs.size() + now.updates.size();
   return fmt::format("other values are still in use: there were {}, now {}",
                      before.outputs.size() + before.updates.size(), results);
 }
 
-std::string difference_from_nearest(const ir::Program& program,
-                                    std::span<const std::shared_ptr<const ir::Program>> recent,
-                                    std::span<const int> arguments) {
-  if (recent.empty()) return "first call";
-  std::vector<std::pair<int, int>> distances;
+std::string difference_from_nearest(const ir::Program& program, const Programs& recent, std::span<const int> arguments,
+                                    const Parting::Place& parting) {
+  // Those for which there is a line to show come first.
+  std::vector<std::pair<bool, std::pair<int, int>>> distances;
   distances.reserve(recent.size());
   for (const auto& earlier : recent) {
-    distances.push_back(distance(*earlier, program));
-    if (distances.back() == std::pair(0, 0) && hash(*earlier) == hash(program)) return "its earlier core was evicted";
+    distances.emplace_back(!has_line(parting, first_difference(*earlier, program)), distance(*earlier, program));
+    if (distances.back().second == std::pair(0, 0) && hash(*earlier) == hash(program))
+      return "its earlier core was evicted";
   }
-  return first_change(*recent[std::ranges::min_element(distances) - distances.begin()], program, arguments);
+  return first_change(*recent[std::ranges::min_element(distances) - distances.begin()], program, arguments, parting);
 }
 
 }  // namespace
+
+void Parting::compare(Account& account, const ir::Program& recorded) {
+  if (!recent_) {
+    if (account.unwatched > 0) {
+      --account.unwatched;
+    } else {
+      const std::scoped_lock lock(process_mutex(Lock::Functions));
+      recent_ = account.recent;
+    }
+    is_over_ = !recent_;
+  }
+  if (is_over_ || recorded.size() == place_.end) return;
+  place_.first = std::exchange(place_.end, recorded.size());
+  // The op's last node stands for all of them.
+  const auto agrees = [&](const ir::Program& earlier) {
+    return earlier.size() >= recorded.size() && same(earlier[recorded.size() - 1], recorded.nodes.back());
+  };
+  while (followed_ < recent_->size() && !agrees(*(*recent_)[followed_])) ++followed_;
+  is_over_ = followed_ == recent_->size();
+  if (is_over_) place_.line = exec::current_source_line();
+}
+
+void Parting::end(Account* account) {
+  // A function with more programs than it remembers parts from those in many calls that hit.
+  if (place_.line && account != nullptr)
+    account->unwatched = account->patience.exchange(std::min(2 * account->patience + 1, most_patience));
+  if (is_over_ || recent_) *this = {};
+}
 
 MissReason eager_miss(const ir::Program& program) {
   if (program.size() == 0) return [] { return "an empty program"; };
@@ -98,20 +132,22 @@ MissReason eager_miss(const ir::Program& program) {
   return [node = program[result]] { return "first use of " + describe(node) + place_of(node); };
 }
 
-MissReason remember_miss(Account& account, ir::Program program, std::vector<int> arguments) {
-  auto latest = std::make_shared<const ir::Program>(std::move(program));
+MissReason remember_miss(Account& account, ir::Program program, std::vector<int> arguments, Parting::Place parting) {
+  account.unwatched = account.patience = 0;
+  const auto latest = std::make_shared<const ir::Program>(std::move(program));
+  const auto kept = std::make_shared<Programs>(Programs{latest});
   const std::scoped_lock lock(process_mutex(Lock::Functions));
-  MissReason reason = [latest, recent = account.recent, arguments = std::move(arguments)] {
-    return difference_from_nearest(*latest, recent, arguments);
-  };
-  account.recent.insert(account.recent.begin(), std::move(latest));
-  std::size_t kept = 1;
-  for (std::int64_t nodes = 0; kept < std::min(account.recent.size(), remembered_programs); ++kept) {
-    nodes += account.recent[kept]->size();
-    if (nodes > remembered_nodes) break;
+  const std::shared_ptr<const Programs> recent = std::exchange(account.recent, kept);
+  if (!recent) return stated("first call");
+  std::int64_t nodes = 0;
+  for (const auto& earlier : *recent) {
+    nodes += earlier->size();
+    if (kept->size() == remembered_programs || nodes > remembered_nodes) break;
+    kept->push_back(earlier);
   }
-  account.recent.resize(kept);
-  return reason;
+  return [latest, recent, arguments = std::move(arguments), parting = std::move(parting)] {
+    return difference_from_nearest(*latest, *recent, arguments, parting);
+  };
 }
 
 }  // namespace warmfuse::runtime

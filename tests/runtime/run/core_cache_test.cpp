@@ -45,6 +45,30 @@ TEST_F(CoreCache, ItStaysWithinItsLimitAndKeepsWhatIsInUse) {
   EXPECT_EQ(cold.stats().misses, 199);
 }
 
+TEST_F(CoreCache, ACoreInUseIsNotRebuiltOnEveryCall) {
+  const auto long_part = [](Tensor x, int layers) {
+    for (int i = 0; i < layers; ++i) x = matmul(x, x);
+    return x;
+  };
+  clear_core_cache();
+  const Tensor x = eye(4);
+  const std::int64_t before = core_cache_info().bytes;
+  jit(long_part)(x, 100);
+  set_core_cache_limit((core_cache_info().bytes - before) * 3 / 2);
+  for (const Capture capture : {Capture::Always, Capture::Once}) {
+    const auto too_large = jit(long_part, {.capture = capture});
+    for (int call = 0; call < 5; ++call) too_large(x, 300);
+    EXPECT_EQ(too_large.stats().misses, 1);
+  }
+  // Each segment fits, and evicts the other.
+  const auto two_parts =
+      jit([&] { return long_part(x, 98).sum().item<float>() + long_part(x, 99).sum().item<float>(); });
+  for (int call = 0; call < 8; ++call) EXPECT_EQ(two_parts(), 8);
+  EXPECT_LE(two_parts.stats().misses, 4);
+  clear_core_cache();
+  EXPECT_EQ(core_cache_info().kernels, 0);
+}
+
 TEST_F(CoreCache, EvictionFreesMachineCodeButNotFromUnderANode) {
   const Tensor x = full({4}, 2.0).requires_grad_();
   Tensor y = jit([](const Tensor& input) { return (input * input).sum(); })(x);
@@ -99,7 +123,10 @@ TEST_F(CoreCache, EachMissSaysWhatChangedSinceTheNearestProgram) {
   EXPECT_THAT(reason_for(ones({96, 12}).t()), HasSubstr("is now f32[12, 96] with strides [1, 12]"));
   EXPECT_THAT(reason_for(ones({12, 64}).requires_grad_()), HasSubstr("is now f32[12, 64] needing a gradient"));
   smooth = true;
-  EXPECT_EQ(reason_for(ones({12, 64})), "op 1 was exp f32[12, 64], is now tanh f32[12, 64]");
+  // A build with debug information names the line too.
+  EXPECT_THAT(reason_for(ones({12, 64})),
+              ::testing::MatchesRegex(
+                  R"(an op( at core_cache_test.cpp:[0-9]+)? was exp f32\[12, 64], is now tanh f32\[12, 64])"));
   model.train();
   EXPECT_THAT(reason_for(ones({12, 64})), HasSubstr("in 0"));
   clear_core_cache();
