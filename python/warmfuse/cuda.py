@@ -10,7 +10,8 @@ __all__ = ["device_count", "is_available", "synchronize"]
 
 # NVIDIA's libraries may be in this interpreter's environment, from pip or conda.
 _core.search_python_folders(
-    os.fsencode(sys.prefix), [os.fsencode(folder) for folder in sys.path if isinstance(folder, str) and os.path.isabs(folder)]
+    os.fsencode(sys.prefix),
+    [os.fsencode(folder) for folder in sys.path if isinstance(folder, str) and os.path.isabs(folder)],
 )
 
 

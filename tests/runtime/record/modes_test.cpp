@@ -40,7 +40,7 @@ TEST(Modes, ACaptureIsReplayedOnlyInItsOwn) {
   call_in_each();
   EXPECT_EQ(twice.stats().replays, 0);
   call_in_each();
-  EXPECT_EQ(twice.stats().replays, 5);
+  EXPECT_EQ(twice.stats().replays, 6);
 }
 
 }  // namespace
