@@ -1,12 +1,56 @@
 // New tensors, on the default device. warmfuse/_creation.py gives these PyTorch's keywords.
 
+#include <algorithm>
+#include <span>
+#include <vector>
+
 #include "binding.h"
 #include "runtime/record/record.h"
 #include "warmfuse/nn/init.h"
+#include "warmfuse/placement.h"
 #include "warmfuse/random.h"
 
 namespace warmfuse::python {
 namespace {
+
+/// The elements of nested lists, as long as those are all Python's own integers, or all its floats.
+struct PlainLists {
+  Shape shape;
+  std::vector<std::int64_t> integers;
+  std::vector<float> reals;
+
+  bool read(PyObject* object, int depth) {
+    const bool is_first = integers.empty() && reals.empty();
+    if (PyList_CheckExact(object) || PyTuple_CheckExact(object)) {
+      const std::span items(PySequence_Fast_ITEMS(object), PySequence_Fast_GET_SIZE(object));
+      if (is_first && depth < max_rank) shape.push_back(std::ssize(items));
+      return !items.empty() && depth < shape.size() && shape[depth] == std::ssize(items) &&
+             std::ranges::all_of(items, [&](PyObject* item) { return read(item, depth + 1); });
+    }
+    if (depth != shape.size()) return false;
+    if (PyFloat_CheckExact(object)) {
+      reals.push_back(static_cast<float>(PyFloat_AS_DOUBLE(object)));
+      return integers.empty();
+    }
+    if (!PyLong_CheckExact(object)) return false;
+    int overflow = 0;
+    integers.push_back(PyLong_AsLongLongAndOverflow(object, &overflow));
+    return overflow == 0 && reals.empty();
+  }
+};
+
+/// A model that takes one example at a time makes a tensor of each word, and warmfuse/_lists.py would take longer for
+/// that than the model's ops. None for anything but plain lists in their own dtype.
+MaybeTensor from_plain_lists(nb::handle data, MaybeDType dtype) {
+  PlainLists lists;
+  if (!lists.read(data.ptr(), 0)) return std::nullopt;
+  const DType own = lists.reals.empty() ? DType::Int64 : DType::Float32;
+  if (dtype.value_or(own) != own) return std::nullopt;
+  const Unlocked unlocked(!default_device().is_cpu());
+  return from_bytes(
+      lists.reals.empty() ? std::as_bytes(std::span(lists.integers)) : std::as_bytes(std::span(lists.reals)),
+      lists.shape, own);
+}
 
 void bind_init(nb::module_& init) {
   namespace native = nn::init;
@@ -59,6 +103,8 @@ void bind_creation(nb::module_& core) {
         return from_bytes(bytes, size, dtype);
       },
       "data"_a, "size"_a, "dtype"_a);
+  core.def("from_plain_lists", &from_plain_lists, "data"_a.none(), "dtype"_a.none(),
+           nb::sig("def from_plain_lists(data: object, dtype: DType | None) -> Tensor | None"));
   nb::module_ init = core.def_submodule("init");
   bind_init(init);
 }

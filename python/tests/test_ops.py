@@ -258,3 +258,19 @@ def test_the_generator_can_be_seeded_and_restored():
     wf.manual_seed(3)
     assert wf.rand(4).equal(first)
     assert not first.equal(second)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [3, 2.5, [7], ((1, 2), [3, 4]), [[0.1], [1e39]], [1, 2.5], [2.5, 1], [True, 2], [[], []], [2**63 - 1, -(2**63)]],
+)
+def test_a_tensor_of_lists_has_pytorchs_dtype_shape_and_values(data):
+    ours, theirs = wf.tensor(data), torch.tensor(data)
+    assert (str(ours.dtype).split(".")[1], ours.shape) == (str(theirs.dtype).split(".")[1], theirs.shape)
+    assert ours.tolist() == theirs.tolist()
+
+
+@pytest.mark.parametrize("data", [[[1], 2], [1, [2]], [[1, 2], [3]], [[1], [[2]]]])
+def test_ragged_lists_are_refused(data):
+    with pytest.raises(ValueError, match="differ in length"):
+        wf.tensor(data)

@@ -73,6 +73,8 @@ def _copy(data: object, dtype: DType | None) -> Tensor:
 
 def tensor(data: object, *, dtype: DType | None = None, device: Place = None, requires_grad: bool = False) -> Tensor:
     """A copy of a number, of nested lists, or of any library's array. Python's floats give float32."""
+    if device is None and not requires_grad and (plain := _core.from_plain_lists(data, dtype)) is not None:
+        return plain
     if isinstance(data, Tensor):
         device = device or data.device
     return _make(device, requires_grad, _copy, data, dtype)

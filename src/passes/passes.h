@@ -27,7 +27,8 @@ ir::Program save_turns(ir::Program program);
 ir::Program expand_gradients(ir::Program program);
 
 /// Joins the products in each sum into one, so that a weight's gradient is one matmul, and has each ScatterAdd into
-/// zeros add to the rest of its sum instead. It is for batched programs, and runs after all differentiation.
+/// zeros add to the rest of its sum instead. It is for programs that are batched or cut, and runs after all
+/// differentiation.
 ir::Program merge_sums(ir::Program program);
 
 /// Replaces empty values with constants, and drops reductions over one element and the views that matter only to

@@ -67,7 +67,7 @@ constexpr auto orderings = std::to_array<Ordering>({
 
 constexpr auto optional_passes = std::to_array<std::string_view>(
     {"fold", "eliminate_common_subexpressions", "rematerialise", "fuse_gemm_epilogues", "fuse_loops", "fuse_attention",
-     "fuse_feedforward", "chain_rows", "batch_examples"});
+     "fuse_feedforward", "chain_rows", "batch_examples", "cut_pieces"});
 
 /// 0 for a pass that always runs.
 PassMask bit_of(std::string_view name) {
@@ -132,6 +132,8 @@ std::optional<BatchedProgram> batch_recording(const ir::Program& recorded, PassM
   if (batched) ir::dump("batch_examples", batched->program);
   return batched;
 }
+
+bool may_cut_pieces(PassMask disabled) { return (disabled & bit_of("cut_pieces")) == 0; }
 
 ir::Program finish_batched(ir::Program program) { return run(after_batching, std::move(program), 0); }
 

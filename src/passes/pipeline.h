@@ -21,7 +21,8 @@ PassMask disabled_passes(std::span<const std::string> names);
 
 /// Batches the examples of a recorded program, if that is on and worth it.
 std::optional<BatchedProgram> batch_recording(const ir::Program& recorded, PassMask disabled);
-/// For a batched program, or a derivative of one, that will not be differentiated again.
+bool may_cut_pieces(PassMask disabled);
+/// For a batched program, a derivative of one, or one that is to be cut, if it will not be differentiated again.
 ir::Program finish_batched(ir::Program program);
 
 /// Finds the regions of a recorded program, and then replaces its markers with derivatives.

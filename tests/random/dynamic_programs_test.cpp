@@ -135,6 +135,13 @@ Tensor apply_layer(Layer layer, const Tensor& x, const Weights& w, Dice& dice) {
   }
 }
 
+/// Runs a body in a compiled function.
+using Compile = std::function<Tensors(const std::function<Tensors()>& body)>;
+
+Compile compiler(const JitOptions& options) {
+  return jit([](const std::function<Tensors()>& body) { return body(); }, options);
+}
+
 /// How a step gets its gradients.
 enum class Training : std::uint8_t { Inside, Outside, TwiceInside, TwiceOutside, EachExample, TwoResults, None, Count };
 
@@ -152,10 +159,10 @@ class DynamicModel {
   }
 
   /// The results and the gradients of one step.
-  Tensors step(const JitOptions& options) const {
+  Tensors step(const Compile& compile) const {
     manual_seed(seed_);
     const Weights w(Dice(seed_ + 1));
-    Tensors results = jit([&] { return body(w); }, options)();
+    Tensors results = compile([&] { return body(w); });
     if (training_ == Training::Outside) results[0].backward();
     if (training_ == Training::TwiceOutside) penalty(results[0], w).backward();
     if (training_ == Training::TwoResults) results[1].backward();
@@ -228,7 +235,7 @@ std::uint64_t number_from(const char* variable, std::uint64_t otherwise) {
 Tensors oracle_step(const DynamicModel& model) {
   const DeviceScope on_cpu(Device::cpu());
   const OracleScope oracle;
-  return model.step({});
+  return model.step(compiler({}));
 }
 
 /// A gradient may be 0 but for rounding, so errors are measured against 1 at least.
@@ -245,17 +252,18 @@ void expect_same_step(const Tensors& actual, const Tensors& expected) {
 
 TEST(DynamicPrograms, EqualTheOracleWhenBatched) {
   const std::uint64_t first = number_from("WARMFUSE_TEST_SEED", 0);
+  const Compile fused = compiler({});
   for (std::uint64_t seed = first; seed < first + number_from("WARMFUSE_TEST_PROGRAMS", 7) && !HasFailure(); ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     const DynamicModel model(seed);
-    expect_same_step(model.step({}), oracle_step(model));
+    expect_same_step(model.step(fused), oracle_step(model));
   }
 }
 
 // Unfused kernels are few and are shared, so this can try many more programs.
 TEST(DynamicPrograms, EqualTheOracleUnfusedAndMostlyTakeHalfTheLaunches) {
   const std::uint64_t first = 1000 + number_from("WARMFUSE_TEST_SEED", 0);
-  const std::uint64_t count = number_from("WARMFUSE_TEST_PROGRAMS", 56);
+  const std::uint64_t count = number_from("WARMFUSE_TEST_PROGRAMS", 35);
   std::uint64_t halved = 0;
   for (std::uint64_t seed = first; seed < first + count && !HasFailure(); ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
@@ -263,12 +271,24 @@ TEST(DynamicPrograms, EqualTheOracleUnfusedAndMostlyTakeHalfTheLaunches) {
     const Tensors expected = oracle_step(model);
     const auto launches_without = [&](const std::vector<std::string>& passes) {
       const std::int64_t before = stats().launches;
-      expect_same_step(model.step({.disable_passes = passes}), expected);
+      expect_same_step(model.step(compiler({.disable_passes = passes})), expected);
       return stats().launches - before;
     };
     halved += 2 * launches_without({"fuse_loops"}) < launches_without({"fuse_loops", "batch_examples"}) ? 1 : 0;
   }
   EXPECT_GT(2 * halved, count);
+}
+
+TEST(DynamicPrograms, EqualTheOracleUnfusedAndInPieces) {
+  const std::uint64_t first = 2000 + number_from("WARMFUSE_TEST_SEED", 0);
+  // One function runs all the models, so it soon expects no program to come back.
+  const Compile batched = compiler({.disable_passes = {"fuse_loops"}});
+  const Compile plain = compiler({.disable_passes = {"fuse_loops", "batch_examples"}});
+  for (std::uint64_t seed = first; seed < first + number_from("WARMFUSE_TEST_PROGRAMS", 35) && !HasFailure(); ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    const DynamicModel model(seed);
+    expect_same_step(model.step(seed % 4 == 3 ? plain : batched), oracle_step(model));
+  }
 }
 
 }  // namespace

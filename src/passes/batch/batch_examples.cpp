@@ -258,13 +258,17 @@ class BatchWriter {
   std::vector<Router::Read> reads_;
 };
 
+bool is_once_per_step(const Item& item) {
+  return item.is_fixed || item.obstacle == Obstacle::Optimizer || item.obstacle == Obstacle::Parameter;
+}
+
 bool is_worth_it(const Survey& survey, const Agenda& agenda) {
   std::int64_t saved = 0;
   std::int64_t kept = 0;
   for (const Agenda::Batch& batch : agenda.batches) {
     const std::span<const Id> members = agenda.members(batch);
     const Item& item = survey[members[0]];
-    if (item.is_fixed || item.obstacle == Obstacle::Optimizer || item.obstacle == Obstacle::Parameter) continue;
+    if (is_once_per_step(item)) continue;
     const std::int64_t small =
         std::ranges::count_if(members, [&](Id member) { return survey[member].elements <= max_small_elements; });
     saved += std::max<std::int64_t>(small - 1, 0);
@@ -279,7 +283,7 @@ void fill_report(const Program& recorded, const Survey& survey, const Agenda& ag
   std::map<std::tuple<Op, Label, Obstacle>, std::int64_t> counts;
   for (const Agenda::Batch& batch : agenda.batches) {
     const Id id = agenda.members(batch)[0];
-    if (batch.count == 1 && survey[id].operands > 0)
+    if (batch.count == 1 && !is_once_per_step(survey[id]))
       ++counts[{recorded[id].op, recorded[id].origin.module, survey[id].obstacle}];
   }
   for (const auto& [key, count] : counts) {

@@ -23,7 +23,7 @@ struct BatchReport {
   std::int64_t batches = 0;
   /// Why the program stays as it was recorded; empty if it does not.
   std::string_view refusal;
-  /// The most frequent first.
+  /// The most frequent first, without those that a step has once anyway, such as an optimizer's.
   std::vector<Left> left;
 };
 

@@ -79,6 +79,7 @@ detail::FunctionBase::FunctionBase(std::string name, const JitOptions& options)
     : state_(std::make_shared<FunctionState>()) {
   state_->account->name = std::move(name);
   state_->account->disabled = passes::disabled_passes(options.disable_passes);
+  state_->account->replays = options.capture == Capture::Once;
   state_->capture = options.capture;
 }
 

@@ -20,10 +20,12 @@ constexpr std::int64_t max_copied_bytes = std::int64_t{32} << 20;
 /// A weak pointer keeps the memory of a dead temporary, which is better used for the next while it is in cache.
 template <class Entry, class Projection>
 void release_behind(std::vector<Entry>& entries, Projection weak_of) {
-  constexpr std::size_t distance = 4;  // Most temporaries have died within so many ops.
-  if (entries.size() < distance) return;
-  auto& weak = std::invoke(weak_of, entries[entries.size() - distance]);
-  if (weak.expired()) weak.reset();
+  // Within so many ops die most temporaries, most variables of a cell, and most states of an example.
+  for (const std::size_t distance : {4, 32, 1024}) {
+    if (entries.size() < distance) return;
+    auto& weak = std::invoke(weak_of, entries[entries.size() - distance]);
+    if (weak.expired()) weak.reset();
+  }
 }
 
 Id add_input(Recording& r, const Array& array, Recording::Reading reading) {

@@ -101,7 +101,8 @@ CompiledPtr compile(Recording& r, const Segment& segment) {
     if (r.watcher != nullptr || program.nodes.capacity() > 2 * nodes)
       return remember_miss(*r.account, program, arguments_of_inputs(r), r.parting.take());
     MissReason reason = remember_miss(*r.account, std::exchange(program, {}), arguments_of_inputs(r), r.parting.take());
-    program.nodes.reserve(nodes + nodes / 2);
+    program.nodes = take_spare_nodes(*r.account);
+    if (program.nodes.capacity() < nodes) program.nodes.reserve(nodes + nodes / 2);
     return reason;
   });
 }

@@ -6,6 +6,7 @@
 
 #include "cache/table.h"
 #include "ir/dump.h"
+#include "jit/build_pieces.h"
 #include "jit/kernel_cache.h"
 #include "runtime/run/events.h"
 #include "runtime/run/held_cores.h"
@@ -19,6 +20,9 @@ namespace {
 using runtime::Compiled;
 
 constexpr auto node_bytes = static_cast<std::int64_t>(sizeof(ir::Node));
+// A shorter program takes no longer to plan than to cut.
+constexpr ir::Id min_pieced_nodes = 128;
+constexpr int hits_to_settle = 2;
 
 cache::Table<Compiled>& cores() {
   static auto* const table = new cache::Table<Compiled>(settings().core_cache_bytes);
@@ -29,6 +33,43 @@ passes::PassMask disabled_passes(const runtime::Account* account) {
   static const passes::PassMask everywhere = passes::disabled_passes(settings().disable_passes);
   return everywhere | (account != nullptr ? account->disabled : 0);
 }
+
+/// Keeps the cores of pieces among the others.
+class CachedPieces final : public exec::PieceStore {
+ public:
+  CachedPieces(passes::PassMask disabled, runtime::Novelty& novelty) : disabled_(disabled), novelty_(novelty) {}
+
+  std::shared_ptr<const exec::Core> find(const cache::Key& piece) override {
+    return core_of(cores().find(id_of(piece)));
+  }
+
+  std::shared_ptr<const exec::Core> build(const cache::Key& piece, const ir::Program& program) override {
+    const auto built = std::make_shared<Compiled>();
+    built->id = id_of(piece);
+    const exec::CoreReport& report = built->core.emplace(program, disabled_, Device::cpu()).report();
+    kernels_compiled_ += report.kernels_compiled;
+    kernels_loaded_ += report.kernels_loaded;
+    return core_of(cores().insert(built->id, built, report.bytes));
+  }
+
+  bool is_worth_building(const cache::Key& outline) override { return novelty_.expects_piece_again(outline); }
+
+  void add_to(exec::CoreReport& report) const {
+    report.kernels_compiled += kernels_compiled_;
+    report.kernels_loaded += kernels_loaded_;
+  }
+
+ private:
+  cache::Key id_of(const cache::Key& piece) const { return {.low = piece.low, .high = piece.high ^ disabled_}; }
+  static std::shared_ptr<const exec::Core> core_of(const runtime::CompiledPtr& entry) {
+    return entry ? std::shared_ptr<const exec::Core>(entry, &*entry->core) : nullptr;
+  }
+
+  passes::PassMask disabled_;
+  runtime::Novelty& novelty_;
+  std::int64_t kernels_compiled_ = 0;
+  std::int64_t kernels_loaded_ = 0;
+};
 
 /// Batches a recorded program, and replaces its markers.
 ir::BackwardProgram prepare_recording(Compiled& compiled, const ir::Program& recorded, passes::PassMask disabled) {
@@ -47,7 +88,8 @@ ir::BackwardProgram prepare_recording(Compiled& compiled, const ir::Program& rec
   return source;
 }
 
-void build(Compiled& compiled, ir::BackwardProgram source, runtime::CoreMaker maker) {
+/// Gives `compiled` its program, and what a run and a backward node need to know of that.
+void describe(Compiled& compiled, ir::BackwardProgram source) {
   source.program.nodes.shrink_to_fit();  // A pass may have left it in the memory of a larger program.
   compiled.source = std::move(source);
   compiled.needs = ir::backward_needs(compiled.program());
@@ -64,10 +106,47 @@ void build(Compiled& compiled, ir::BackwardProgram source, runtime::CoreMaker ma
       if (live[input]) compiled.read_inputs.push_back(position(input));
     }
   }
+}
+
+/// Whether the program is better put together from pieces, as it is unlikely to come back.
+bool notes_novelty(Compiled& compiled, runtime::Account* account) {
+  if (account == nullptr || account->replays || compiled.program().size() < min_pieced_nodes ||
+      !compiled.device.is_cpu() || settings().guard_pages || !passes::may_cut_pieces(compiled.disabled)) {
+    return false;
+  }
+  compiled.was_novel = account->novelty.note_miss(exec::outline_of(compiled.program()));
+  return (compiled.was_novel || compiled.source.is_batched) && account->novelty.is_restless();
+}
+
+void make_core(Compiled& compiled, runtime::CoreMaker maker, runtime::Account* account, bool comes_back) {
   ir::Program program = compiled.saving_program();
-  if (compiled.source.is_batched) program = passes::finish_batched(std::move(program));
-  compiled.core.emplace(maker != nullptr ? maker(program)
-                                         : exec::Core(std::move(program), compiled.disabled, compiled.device));
+  if (maker != nullptr) {
+    compiled.core.emplace(maker(program));
+    return;
+  }
+  const bool in_pieces = !comes_back && notes_novelty(compiled, account);
+  if (compiled.source.is_batched || in_pieces) program = passes::finish_batched(std::move(program));
+  if (in_pieces) {
+    const trace::Span span(trace::Category::Pass, "cut_pieces");
+    CachedPieces store(compiled.disabled, account->novelty);
+    if (std::optional<exec::Built> built = exec::build_pieces(program, store)) {
+      store.add_to(built->report);
+      compiled.core.emplace(std::move(*built));
+      compiled.is_pieced = true;
+      return;
+    }
+    if (!compiled.source.is_batched) program = compiled.saving_program();
+  }
+  compiled.core.emplace(std::move(program), compiled.disabled, compiled.device);
+}
+
+/// Counts a hit. Returns whether the core is in pieces, and has now been used often enough to be built whole.
+bool has_settled(const Compiled& found, runtime::Account* account) {
+  if ((!found.was_novel && !found.is_pieced) || found.hits.load(std::memory_order_relaxed) >= hits_to_settle)
+    return false;
+  const int hits = ++found.hits;
+  if (hits == 1 && found.was_novel && account != nullptr) account->novelty.note_return();
+  return hits == hits_to_settle && found.is_pieced;
 }
 
 runtime::CompiledPtr obtain(cache::Hasher& content, bool forward, Device device, runtime::CoreMaker maker,
@@ -76,9 +155,10 @@ runtime::CompiledPtr obtain(cache::Hasher& content, bool forward, Device device,
   const passes::PassMask disabled = disabled_passes(account);
   const cache::Key id =
       content.add(forward).add(device.index()).add(disabled).add(reinterpret_cast<std::uintptr_t>(maker)).finish();
-  if (runtime::CompiledPtr found = runtime::find_compiled(id, account)) {
+  runtime::CompiledPtr found = runtime::find_compiled(id, account);
+  if (found) {
     note_hit(account, forward ? &Stats::hits : &Stats::backward_hits, id);
-    return found;
+    if (!has_settled(*found, account)) return found;
   }
 
   const trace::Span span(trace::Category::Build, "build core");
@@ -88,16 +168,21 @@ runtime::CompiledPtr obtain(cache::Hasher& content, bool forward, Device device,
   built->id = id;
   built->disabled = disabled;
   built->device = maker != nullptr ? Device::cpu() : device;
-  build(*built, make(*built), maker);
+  describe(*built, make(*built));
+  make_core(*built, maker, account, found != nullptr);
   const exec::CoreReport report = built->core->report();
   const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
 
-  const runtime::MissReason reason = explain();
-  count(account, forward ? &Stats::misses : &Stats::backward_misses);
   count(account, &Stats::kernels_compiled, report.kernels_compiled);
   count(account, &Stats::kernels_loaded, report.kernels_loaded);
+  const runtime::MissReason reason = found ? runtime::MissReason() : explain();
   count_build(account, time.count(), reason);
-  note_miss(account, *built, reason, time.count());
+  if (found) {
+    cores().erase(id);
+  } else {
+    count(account, forward ? &Stats::misses : &Stats::backward_misses);
+    note_miss(account, *built, reason, time.count());
+  }
   if (built->needs.outputs.empty() && !settings().check) built->source.program = {};
   const std::int64_t feeder_bytes = built->feeder ? built->feeder->bytes() : 0;
   const std::int64_t bytes = report.bytes + built->program().size() * node_bytes + feeder_bytes;

@@ -40,6 +40,11 @@ struct Compiled {
   ModuleNodes module_nodes;
   /// Its outputs are those of `saving_program`. Empty if it is only to be recorded into others.
   std::optional<exec::Core> core;
+  /// Whether its outline was new to its function, and whether the core was put together from pieces. Only then are
+  /// its first hits counted.
+  bool was_novel = false;
+  bool is_pieced = false;
+  mutable std::atomic<int> hits = 0;
   /// Whether WARMFUSE_CHECK has seen it run.
   mutable std::atomic<bool> checked = false;
 

@@ -56,6 +56,7 @@ void count_build(Account* account, double milliseconds, const MissReason& reason
   std::array earlier{reason, reason};  // Destroyed after the lock is released: they may hold large programs.
   const std::scoped_lock lock(process_mutex(Lock::Functions));
   for_both(account, [&](Stats& stats) { stats.build_ms += milliseconds; });
+  if (!reason) return;
   process_account().last_miss.swap(earlier[0]);
   if (account != nullptr) account->last_miss.swap(earlier[1]);
 }

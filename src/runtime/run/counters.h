@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "passes/pipeline.h"
+#include "runtime/run/novelty.h"
 #include "warmfuse/stats.h"
 
 namespace warmfuse::runtime {
@@ -37,6 +38,11 @@ struct Account {
   /// For how many more segments nobody looks for the line of a miss, and for how many after the next look in vain.
   std::atomic<int> unwatched = 0;
   std::atomic<int> patience = 0;
+  /// The emptied nodes of one that has been forgotten, under the tables' lock.
+  std::shared_ptr<std::vector<ir::Node>> spare_nodes = std::make_shared<std::vector<ir::Node>>();
+  Novelty novelty;
+  /// Whether its cores are replayed, and so are sure to be used again.
+  bool replays = false;
 };
 
 using Counter = std::int64_t Stats::*;
@@ -46,6 +52,7 @@ void count(Account* account, Counter counter, std::int64_t amount = 1);
 void count_peak(Account* account, Counter counter, std::int64_t value);
 /// Notes a lease taken (`sign` 1) or returned (-1). Returns the bytes that all leases now hold.
 std::int64_t count_lease(Account* account, int sign, std::int64_t bytes);
+/// `reason` is empty if the build was no miss.
 void count_build(Account* account, double milliseconds, const MissReason& reason);
 
 /// The figures of `account`, or of the process if it is null.

@@ -1,6 +1,7 @@
 #include "runtime/run/miss_reason.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "ir/layout.h"
 
@@ -134,7 +135,14 @@ MissReason eager_miss(const ir::Program& program) {
 
 MissReason remember_miss(Account& account, ir::Program program, std::vector<int> arguments, Parting::Place parting) {
   account.unwatched = account.patience = 0;
-  const auto latest = std::make_shared<const ir::Program>(std::move(program));
+  const auto recycle = [spare = std::weak_ptr(account.spare_nodes)](ir::Program* forgotten) {
+    const std::unique_ptr<ir::Program> owned(forgotten);
+    owned->nodes.clear();
+    const std::shared_ptr<std::vector<Node>> nodes = spare.lock();
+    const std::scoped_lock lock(process_mutex(Lock::Tables));
+    if (nodes) nodes->swap(owned->nodes);
+  };
+  const std::shared_ptr<const ir::Program> latest(new ir::Program(std::move(program)), recycle);
   const auto kept = std::make_shared<Programs>(Programs{latest});
   const std::scoped_lock lock(process_mutex(Lock::Functions));
   const std::shared_ptr<const Programs> recent = std::exchange(account.recent, kept);
@@ -148,6 +156,11 @@ MissReason remember_miss(Account& account, ir::Program program, std::vector<int>
   return [latest, recent, arguments = std::move(arguments), parting = std::move(parting)] {
     return difference_from_nearest(*latest, *recent, arguments, parting);
   };
+}
+
+std::vector<Node> take_spare_nodes(Account& account) {
+  const std::scoped_lock lock(process_mutex(Lock::Tables));
+  return std::exchange(*account.spare_nodes, {});
 }
 
 }  // namespace warmfuse::runtime

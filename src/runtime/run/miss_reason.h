@@ -44,5 +44,8 @@ MissReason eager_miss(const ir::Program& program);
 /// What sets `program` apart from the nearest of the account's recent programs, which it then joins.
 /// `arguments` has the argument number of each of its inputs, or -1.
 MissReason remember_miss(Account& account, ir::Program program, std::vector<int> arguments, Parting::Place parting);
+/// No nodes, but the memory of a program that the account has forgotten, if any. Fresh pages would cost more than
+/// recording into them does.
+std::vector<ir::Node> take_spare_nodes(Account& account);
 
 }  // namespace warmfuse::runtime
