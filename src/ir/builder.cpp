@@ -156,13 +156,7 @@ Value scatter_add(Value base, Value index, Value source, std::int64_t axis) {
 
 Value matmul(Value a, Value b) { return cast(wide_matmul(a, b), a.dtype()); }
 
-Value wide_matmul(Value a, Value b) {
-  if (a.dtype() == DType::Float16) {
-    a = at_least_32_bits(a);
-    b = at_least_32_bits(b);
-  }
-  return a.builder->add(Op::Matmul, {a.id, b.id});
-}
+Value wide_matmul(Value a, Value b) { return a.builder->add(Op::Matmul, {a.id, b.id}); }
 
 Value gather(Value x, Value index, std::int64_t axis) {
   return x.builder->add(Op::Gather, {x.id, index.id}, attr::Axis{axis});

@@ -110,12 +110,7 @@ class NodeVerifier {
   void matmul() const {
     const Shape& a = in(0).shape;
     require(a.size() >= 2 && node_.shape.size() == a.size(), "not matrices");
-    require_type(in(1), factor_dtype(), node_.shape.with(-2, a.back()));
-  }
-
-  DType factor_dtype() const {
-    require(in(0).dtype != DType::Float16, "the op does not take this dtype");
-    return in(0).dtype;
+    require_type(in(1), in(0).dtype, node_.shape.with(-2, a.back()));
   }
 
   void operand_sum() const {
@@ -131,10 +126,10 @@ class NodeVerifier {
     const Shape scores = query.with(last, in(AttentionOperand::key).shape[last - 1]);
     const Shape keys = query.with(last - 1, scores.back());
     const std::int64_t value_width = in(AttentionOperand::value).shape.back();
-    require_type(in(AttentionOperand::key), factor_dtype(), keys);
-    require_type(in(AttentionOperand::value), factor_dtype(), keys.with(last, value_width));
+    require_type(in(AttentionOperand::key), in(0).dtype, keys);
+    require_type(in(AttentionOperand::value), in(0).dtype, keys.with(last, value_width));
     if (node_.op == Op::AttentionGradient)
-      require_type(in(AttentionOperand::gradient), factor_dtype(), query.with(last, value_width));
+      require_type(in(AttentionOperand::gradient), in(0).dtype, query.with(last, value_width));
     require(std::ssize(sides_of(node_)) == AttentionForm::of(node_).side_count(), "wrong operand count");
     for (const Id side : sides_of(node_)) require(program_[side].shape == scores, "shapes do not match");
   }

@@ -1,7 +1,6 @@
 #include "jit/caller.h"
 
 #include "jit/backend.h"
-#include "support/error.h"
 
 namespace warmfuse::exec {
 namespace {
@@ -32,7 +31,8 @@ Buffer memory_for_call(std::int64_t bytes, Device device) {
 }
 
 Address CallersContext::workspace(std::int64_t bytes) {
-  if (bytes > workspace_.size()) internal_error("a run wants {} bytes of a workspace of {}", bytes, workspace_.size());
+  // A run that tunes may want more, and the caller cannot be asked while it has the lock.
+  if (bytes > workspace_.size()) return backend_of(caller_.device).context().allocator->workspace(bytes);
   return address_of(workspace_.data());
 }
 

@@ -16,6 +16,8 @@ class Core {
   explicit Core(Built built) : built_(std::move(built)) {}
 
   const CoreReport& report() const { return built_.report; }
+  /// What its next run is likely to ask for.
+  std::int64_t workspace_bytes() const { return report().workspace_bytes + built_.executable->added_workspace_bytes(); }
   const std::vector<std::int64_t>& result_bytes() const { return built_.result_bytes; }
   const std::vector<OutputView>& outputs() const { return built_.outputs; }
 

@@ -42,6 +42,9 @@ class Executable {
   /// Only runs or queues the instructions, untraced, so an instruction of a run that is under way may call it. `frame`
   /// is complete: it has that run's scalar table, and the start of a workspace of the size that the report gives.
   virtual void execute(Frame frame, const RunContext& context) const = 0;
+
+  /// What tuning has added to the workspace of a whole run since the report was made.
+  virtual std::int64_t added_workspace_bytes() const { return 0; }
 };
 
 }  // namespace warmfuse::exec

@@ -18,12 +18,6 @@ namespace {
 
 constinit std::atomic<std::int64_t> live_kernels = 0;
 
-const cache::DiskStore& disk_cache() {
-  static const auto* const store =
-      new cache::DiskStore(settings().disk_cache_bytes > 0 ? settings().cache_dir : "", settings().disk_cache_bytes);
-  return *store;
-}
-
 /// Where the batches of all threads look for a kernel. Needs the kernels' lock.
 std::weak_ptr<MachineCode>& place_in_memory(const cache::Key& key) {
   static auto& in_memory = *new std::unordered_map<cache::Key, std::weak_ptr<MachineCode>, cache::KeyHash>;
@@ -70,6 +64,12 @@ LoadedCode from_source(const cache::Key& key, const KernelRecipe& recipe) {
 }
 
 }  // namespace
+
+const cache::DiskStore& disk_cache() {
+  static const auto* const store =
+      new cache::DiskStore(settings().disk_cache_bytes > 0 ? settings().cache_dir : "", settings().disk_cache_bytes);
+  return *store;
+}
 
 MachineCode::~MachineCode() {
   if (ready_) --live_kernels;

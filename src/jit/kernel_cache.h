@@ -16,6 +16,10 @@
 #include "support/function_ref.h"
 #include "support/process_mutex.h"
 
+namespace warmfuse::cache {
+class DiskStore;
+}
+
 namespace warmfuse::exec {
 
 /// Machine code that a back end has made ready to call.
@@ -93,6 +97,9 @@ class KernelBatch {
   std::unordered_map<cache::Key, Request, cache::KeyHash> requests_;
   std::vector<KernelHandle> latest_;
 };
+
+/// Where machine code and the results of tuning are kept.
+const cache::DiskStore& disk_cache();
 
 /// How many kernels have machine code in memory.
 std::int64_t kernels_in_memory();

@@ -46,7 +46,7 @@ PerNode<int> count_readers(const Program& program, const Placement& placement) {
   return readers;
 }
 
-void mark_epilogues(Program& program, const Placement& placement) {
+void mark_epilogues(Program& program, const Placement& placement, bool for_library) {
   const PerNode<bool> near_rows = near_row_reductions(program, placement);
   const PerNode<int> readers = count_readers(program, placement);
 
@@ -58,8 +58,12 @@ void mark_epilogues(Program& program, const Placement& placement) {
       const Edge edge = edge_of(program, placement, id, i);
       if (edge.kind == Edge::Kind::Same && in_chain[edge.producer] && readers[edge.producer] == 1) in_chain[id] = true;
     }
+    // A library can round a product, but not widen it again. A row kernel can read the 16 bits as well.
+    const bool widens = for_library && program[id].op == Op::Cast && is_half(program[program[id].inputs[0]].dtype);
+    const bool is_bias = widens && program[program[id].inputs[0]].op == Op::Broadcast;
+    if (widens && near_rows[id]) in_chain[id] = false;
     // Before a row kernel, an epilogue that branches would store several tensors for it where one will do.
-    program.nodes[static_cast<std::size_t>(id)].epilogue = in_chain[id] || !near_rows[id];
+    program.nodes[static_cast<std::size_t>(id)].epilogue = in_chain[id] || is_bias || !near_rows[id];
   }
 }
 
@@ -188,12 +192,10 @@ class OperandSums {
   PerNode<bool> taken_;
 };
 
-}  // namespace
-
-Program fuse_gemm_epilogues(Program program) {
+Program fuse_epilogues(Program program, bool for_library) {
   program = finish_recomputation_first(std::move(program));
   const Placement placement(program);
-  mark_epilogues(program, placement);
+  mark_epilogues(program, placement, for_library);
   if (std::ranges::find(program.nodes, Op::Matmul, &Node::op) == program.nodes.end()) return program;
 
   std::vector<Delay> delays;
@@ -207,5 +209,10 @@ Program fuse_gemm_epilogues(Program program) {
   if (delays.empty()) return program;
   return eliminate_dead_code(postpone(std::move(program), delays));
 }
+
+}  // namespace
+
+Program fuse_gemm_epilogues(Program program) { return fuse_epilogues(std::move(program), false); }
+Program fuse_library_epilogues(Program program) { return fuse_epilogues(std::move(program), true); }
 
 }  // namespace warmfuse::passes

@@ -62,10 +62,24 @@ ir::Program rematerialise(ir::Program program);
 /// Adds a Copy wherever strides cannot give an op the layout that it needs, and for each part of a concatenation.
 ir::Program insert_copies(ir::Program program);
 
+/// Has a backward pass read a product that was rounded to 16 bits, and not the float32 one that it came from, which a
+/// library then never writes. Runs after fuse_feedforward, whose choices it leaves alone.
+ir::Program keep_rounded_products(ir::Program program);
+
+/// Has the sum of a product and a widened bias read the bias's 16 bits, as a library wants them. Runs after
+/// rematerialise, to which the bias would no longer look small, and before eliminate_dead_code.
+ir::Program read_biases_narrow(ir::Program program);
+
+/// Hands the optimizer the casts that finish a mixed-precision gradient, if nothing else reads them. They then share
+/// its kernels. Runs after rematerialise, and before fuse_gemm_epilogues.
+ir::Program convert_in_optimizer(ir::Program program);
+
 /// Marks the nodes that may run on a matmul's tiles while those are in cache. It leaves to row kernels what they
 /// can take at less traffic. A column sum that has no kernel to join becomes a Result of a matmul that reads
 /// its operand. Runs before fuse_loops, which makes the groups.
 ir::Program fuse_gemm_epilogues(ir::Program program);
+/// The same where a library multiplies, so that all but the simplest epilogues cost a launch.
+ir::Program fuse_library_epilogues(ir::Program program);
 
 /// Starts each early exchange as soon as its operand can be had, and awaits every exchange just before its first use.
 /// It takes the operands of order_collectives away again, so it runs last.

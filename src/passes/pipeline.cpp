@@ -20,14 +20,22 @@
 namespace warmfuse::passes {
 namespace {
 
+enum class Where : std::uint8_t { Everywhere, WithRows, WithLaunches };
+
+bool runs_on(const Target& target, Where where) {
+  return where != (target.walks_rows ? Where::WithLaunches : Where::WithRows);
+}
+
 struct Pass {
   std::string_view name;
   ir::Program (*run)(ir::Program);
+  Where where = Where::Everywhere;
 };
 
 constexpr auto preparation = std::to_array<Pass>({
     {"fuse_attention", fuse_attention},
     {"fuse_feedforward", fuse_feedforward},
+    {"keep_rounded_products", keep_rounded_products, Where::WithLaunches},
     {"save_turns", save_turns},
     {"expand_gradients", expand_gradients},
 });
@@ -44,12 +52,13 @@ constexpr auto pipeline = std::to_array<Pass>({
     {"prune_scans", prune_scans},
     {"insert_copies", insert_copies},
     {"rematerialise", rematerialise},
+    {"read_biases_narrow", read_biases_narrow, Where::WithLaunches},
     {"eliminate_dead_code", eliminate_dead_code},
-    {"fuse_gemm_epilogues", fuse_gemm_epilogues},
+    {"convert_in_optimizer", convert_in_optimizer, Where::WithLaunches},
+    {"fuse_gemm_epilogues", fuse_gemm_epilogues, Where::WithRows},
+    {"fuse_gemm_epilogues", fuse_library_epilogues, Where::WithLaunches},
     {"overlap_collectives", overlap_collectives},
 });
-
-enum class Where : std::uint8_t { Everywhere, WithRows, WithLaunches };
 
 /// A pass that orders the groups or the tasks.
 struct Ordering {
@@ -75,10 +84,10 @@ PassMask bit_of(std::string_view name) {
   return found == optional_passes.end() ? 0 : PassMask{1} << (found - optional_passes.begin());
 }
 
-ir::Program run(std::span<const Pass> passes, ir::Program program, PassMask disabled) {
+ir::Program run(std::span<const Pass> passes, ir::Program program, PassMask disabled, const Target& target) {
   if (settings().verify) ir::verify(program);
   for (const Pass& pass : passes) {
-    if ((disabled & bit_of(pass.name)) != 0) continue;
+    if (!runs_on(target, pass.where) || (disabled & bit_of(pass.name)) != 0) continue;
     const auto start = std::chrono::steady_clock::now();
     const ir::Id before = program.size();
     trace::Span span(trace::Category::Pass, pass.name);
@@ -135,21 +144,22 @@ std::optional<BatchedProgram> batch_recording(const ir::Program& recorded, PassM
 
 bool may_cut_pieces(PassMask disabled) { return (disabled & bit_of("cut_pieces")) == 0; }
 
-ir::Program finish_batched(ir::Program program) { return run(after_batching, std::move(program), 0); }
+ir::Program finish_batched(ir::Program program) { return run(after_batching, std::move(program), 0, {}); }
 
-ir::Program prepare(ir::Program program, PassMask disabled) {
-  program = change_bodies(std::move(program), [&](ir::Program body) { return prepare(std::move(body), disabled); });
-  return run(preparation, std::move(program), disabled);
+ir::Program prepare(ir::Program program, PassMask disabled, const Target& target) {
+  program =
+      change_bodies(std::move(program), [&](ir::Program body) { return prepare(std::move(body), disabled, target); });
+  return run(preparation, std::move(program), disabled, target);
 }
 
-ir::Program optimise(ir::Program program, PassMask disabled) {
+ir::Program optimise(ir::Program program, PassMask disabled, const Target& target) {
   const std::size_t count = program.optimised ? 0 : pipeline.size();
-  return run(std::span(pipeline).first(count), std::move(program), disabled);
+  return run(std::span(pipeline).first(count), std::move(program), disabled, target);
 }
 
 Work schedule(ir::Program program, const Target& target, PassMask disabled, std::span<const int> shared_inputs) {
   if (target.fits_regions && !target.fits_regions(program)) program = expand_regions(program);
-  auto optimised = std::make_unique<const ir::Program>(optimise(std::move(program), disabled));
+  auto optimised = std::make_unique<const ir::Program>(optimise(std::move(program), disabled, target));
   codegen::Schedule groups = group_nodes(*optimised, disabled);
   Work work{.program = std::move(optimised), .schedule = std::move(groups)};
   if (!shared_inputs.empty()) {
@@ -157,9 +167,8 @@ Work schedule(ir::Program program, const Target& target, PassMask disabled, std:
     for (const int position : shared_inputs) work.shared_inputs.push_back(inputs[position]);
   }
   if ((disabled & bit_of("fuse_loops")) != 0) disabled |= bit_of("chain_rows");
-  const Where elsewhere = target.walks_rows ? Where::WithLaunches : Where::WithRows;
   for (const Ordering& pass : orderings) {
-    if (pass.where == elsewhere || (disabled & bit_of(pass.name)) != 0) continue;
+    if (!runs_on(target, pass.where) || (disabled & bit_of(pass.name)) != 0) continue;
     const trace::Span span(trace::Category::Pass, pass.name);
     pass.run(work);
   }

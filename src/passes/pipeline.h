@@ -25,13 +25,6 @@ bool may_cut_pieces(PassMask disabled);
 /// For a batched program, a derivative of one, or one that is to be cut, if it will not be differentiated again.
 ir::Program finish_batched(ir::Program program);
 
-/// Finds the regions of a recorded program, and then replaces its markers with derivatives.
-/// Its inputs and gradient sources keep their order.
-ir::Program prepare(ir::Program program, PassMask disabled);
-
-/// Runs the other passes that rewrite the program. Under WARMFUSE_VERIFY the verifier follows each.
-ir::Program optimise(ir::Program program, PassMask disabled);
-
 /// What the passes need to know of a device.
 struct Target {
   /// Whether threads walk the rows, so that those can pass through a chain. Otherwise each wave is a launch.
@@ -39,6 +32,13 @@ struct Target {
   /// Whether it can run each region of a program. Unset if it always can.
   std::function<bool(const ir::Program&)> fits_regions = {};
 };
+
+/// Finds the regions of a recorded program, and then replaces its markers with derivatives.
+/// Its inputs and gradient sources keep their order.
+ir::Program prepare(ir::Program program, PassMask disabled, const Target& target = {});
+
+/// Runs the other passes that rewrite the program. Under WARMFUSE_VERIFY the verifier follows each.
+ir::Program optimise(ir::Program program, PassMask disabled, const Target& target = {});
 
 /// Optimises a prepared program, groups its nodes into tasks, and orders those. For the body of a scan,
 /// `shared_inputs` has the positions of the inputs that all turns share, in order.

@@ -190,6 +190,7 @@ Settings read_settings() {
   read_launch(result);
 
   result.device = read_device();
+  read_flag("WARMFUSE_CUDA_TUNING", result.cuda_tuning);
   read_flag("WARMFUSE_CUDA_GRAPHS", result.cuda_graphs);
   read_flag("WARMFUSE_CUDA_TF32", result.cuda_tf32);
   read_flag("WARMFUSE_CUDA_EPILOGUES", result.cuda_epilogues);

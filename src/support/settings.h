@@ -66,6 +66,8 @@ struct Settings {
   int device = -1;
   /// WARMFUSE_CUDA_GRAPHS.
   bool cuda_graphs = true;
+  /// WARMFUSE_CUDA_TUNING.
+  bool cuda_tuning = true;
   /// WARMFUSE_CUDA_TF32.
   bool cuda_tf32 = false;
   /// WARMFUSE_CUDA_EPILOGUES: use cuBLASLt's own epilogues.

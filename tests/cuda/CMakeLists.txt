@@ -22,8 +22,9 @@ endfunction()
 
 gpu_test(spills_sm_80 cuda_tests Sm/*/80)
 gpu_test(spills_sm_90 cuda_tests Sm/*/90)
-gpu_test(back_end cuda_tests -Sm/*)
-gpu_test(plain_attention cuda_tests *Bf16* WARMFUSE_CUDA_TENSOR_CORES=0)
+gpu_test(back_end cuda_tests -Sm/*:Tuning.*)
+gpu_test(tuning cuda_tests Tuning.* WARMFUSE_DISK_CACHE_MB=0)
+gpu_test(plain_attention cuda_tests *Bf16*:*/Float16 WARMFUSE_CUDA_TENSOR_CORES=0)
 gpu_test(oldest_architecture cuda_tests *Bf16OddWidths:*Bf16Causal:*/SplitByColumns WARMFUSE_SIMULATOR_ARCH=75)
 gpu_test(golden programs_tests *Golden* WARMFUSE_DEVICE=cuda)
 # These expect a bad index to throw from its own call. The setting also lets the checker see every buffer's edges.

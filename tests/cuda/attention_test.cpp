@@ -29,6 +29,7 @@ INSTANTIATE_TEST_SUITE_P(Attention, Tiles,
                                            Case{"Bf16Causal", DType::BFloat16, 130, 130, 64, 64, true},
                                            Case{"Bf16MoreKeysThanQueries", DType::BFloat16, 20, 150, 64, 64, true},
                                            Case{"Bf16OddWidths", DType::BFloat16, 67, 9, 20, 5, false, true},
+                                           Case{"Float16", DType::Float16, 70, 70, 32, 32, true},
                                            Case{"Bf16Wide", DType::BFloat16, 17, 70, 256, 128}),
                          ::testing::PrintToStringParamName());
 

@@ -84,6 +84,37 @@ TEST_F(Programs, ATraceHasEachInstructionOnTheStreamsTrack) {
   EXPECT_THAT(run_program("warmfuse", "profile trace.json"), HasSubstr("matmul"));
 }
 
+TEST_F(Programs, TuningIsKeptOnDiskAndCanBeTurnedOff) {
+  if (simulator::control() == nullptr) GTEST_SKIP() << "only the simulator is sure to offer several algorithms";
+  const auto tunes = [&](const std::string& setting) {
+    environment =
+        "WARMFUSE_SIMULATOR_DRY=1 WARMFUSE_SIMULATOR_ALGORITHMS=several WARMFUSE_LOG=cuda WARMFUSE_CACHE_DIR=cache " +
+        setting;
+    write_bytes(folder / "rounds", std::string(16, '\n'));
+    return run("mlp --device cuda --seconds 0 --repeat --set sizes=[4,2] <rounds").find("timed 3 ways") !=
+           std::string::npos;
+  };
+  EXPECT_FALSE(tunes("WARMFUSE_CUDA_TUNING=0"));
+  EXPECT_TRUE(tunes(""));
+  EXPECT_FALSE(tunes(""));
+}
+
+TEST_F(Programs, MatricesWhoseRowsAreGigabytesApartAreKeptFromTheLibrary) {
+  if (simulator::control() == nullptr) GTEST_SKIP() << "only the simulator can run dry";
+  environment = "WARMFUSE_SIMULATOR_DRY=1 WARMFUSE_SIMULATOR_MEMORY_MB=80000 WARMFUSE_LOG=cuda";
+  EXPECT_THAT(run("mlp --device cuda --seconds 0 --set batch=1 --set sizes=[536870912,1]"),
+              HasSubstr("a generated kernel computes"));
+}
+
+TEST_F(Programs, GptLargeInBfloat16TakesAtMost450Launches) {
+  if (simulator::control() == nullptr) GTEST_SKIP() << "only the simulator can run dry";
+  environment = "WARMFUSE_SIMULATOR_DRY=1 WARMFUSE_SIMULATOR_MEMORY_MB=40000 WARMFUSE_LOG=cuda";
+  const std::string log = run("gpt-large --device cuda --seconds 0 --dtype bf16");
+  std::smatch graph;
+  ASSERT_TRUE(std::regex_search(log, graph, std::regex(R"(captured a graph of (\d+) launches)"))) << log;
+  EXPECT_THAT(std::stoi(graph[1]), ::testing::AllOf(::testing::Gt(144), ::testing::Le(450)));  // It has 147 matmuls.
+}
+
 /// The simulator runs dry here, so the workloads have their real sizes. The cache is empty, so that ptxas reports.
 class Workloads : public Programs, public ::testing::WithParamInterface<int> {};
 INSTANTIATE_TEST_SUITE_P(Sm, Workloads, ::testing::Values(80, 90), ::testing::PrintToStringParamName());

@@ -305,6 +305,29 @@ TEST_F(Execution, NcclRunsEachCollectiveOnOneRank) {
   setenv("NCCL_SOCKET_IFNAME", "lo", 1);  // Making an id opens a listening socket.
   for (int i = 0; i < 6; ++i) expect_values(f(tensor({1.0F, static_cast<float>(i)})), {17, 16.0 * i + 1});
 }
+
+TEST_F(Execution, TheLaunchesOnEachSideOfACollectiveAreAGraph) {
+  const Tensor w = sample({4, 4});
+  const auto four_products = [](const Tensor& x, const Tensor& m) {
+    return matmul(matmul(matmul(matmul(x, m), m), m), m);
+  };
+  const auto f = jit([&](const Tensor& x) {
+    return four_products(
+        runtime::tensor_of(ir::collective(ir::Op::AllReduce, runtime::value_of("test", four_products(x, w)), {})), w);
+  });
+  setenv("NCCL_SOCKET_IFNAME", "lo", 1);
+  const auto step = [&] {
+    const Tensor x = sample({2, 4});
+    const Tensor m = w.to(Device::cpu());
+    expect_close(f(x), four_products(four_products(x.to(Device::cpu()), m), m), 1e-4);
+  };
+  for (int i = 0; i < 8; ++i) step();
+  const Calls calls;
+  step();
+  if (calls) {
+    EXPECT_EQ(calls.of(&Counters::graph_launches), 2);
+  }
+}
 #endif
 
 TEST_F(Execution, SizesWithinABucketShareTheirKernels) {

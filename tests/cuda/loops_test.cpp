@@ -66,6 +66,15 @@ TEST_F(Loops, OffsetsPastThirtyTwoBitsAreCountedWhole) {
   expect_as_on_cpu(body, {});
 }
 
+TEST_F(Loops, TransposesAreRightAtTheEdgesOfTheirTiles) {
+  const auto body = [](const Tensors& in) {
+    return Tensors{in[0][1][2].t().contiguous(), in[0].slice(3, 1).permute({1, 3, 0, 2}).contiguous(),
+                   cat({in[0][0].transpose(1, 2), in[0][1].transpose(1, 2)}, 2)};
+  };
+  for (const DType dtype : {DType::Float32, DType::BFloat16, DType::Int64})
+    expect_as_on_cpu(body, {(sample({2, 3, 37, 70}) * 100).to(dtype)}, 0);
+}
+
 TEST_F(Loops, ManyRowsScatterToOnePlace) {
   const auto body = [](const Tensors& in) { return with_gradients(embedding(in[1], in[0]), in[2], in); };
   expect_as_on_cpu(body, {sample({3, 40}).requires_grad_(), (sample({500}) > 0).to(DType::Int64), sample({500, 40})});

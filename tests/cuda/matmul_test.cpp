@@ -128,17 +128,63 @@ TEST_F(Matmul, AnOperandMayLieBeforeItsInputsFirstElement) {
   expect_matches_oracle(f, flip(sample({4, 3}), {0}), sample({5, 3}), sample({5}));
 }
 
-TEST_F(Matmul, WhatTheLibraryRefusesIsDoneByAKernel) {
+TEST_F(Matmul, WhatTheLibraryRefusesOrGetsWrongIsDoneByAKernel) {
   std::int64_t rows = 20;
-  for (const Algorithms algorithms : {Algorithms::Plain, Algorithms::Late, Algorithms::InPlace}) {
+  for (const Algorithms algorithms :
+       {Algorithms::Plain, Algorithms::Late, Algorithms::InPlace, Algorithms::WrongBias, Algorithms::None}) {
     offer(algorithms);
     for (const auto activation : {tanh_gelu, relu}) expect_block_as_on_cpu(activation, ++rows, 24);
     expect_as_on_cpu([](const Tensors& in) { return Tensors{matmul(in[0], in[1]) + in[2]}; },
                      {sample({rows, 3}), sample({3, 5}), sample({rows, 5})});
   }
-  if (!calls) return;
+}
+
+TEST_F(Matmul, ASumIsNotSplitWhereTheLibraryIsKnownToLoseItsEnd) {
+  offer(Algorithms::WrongSplit);
+  for (const std::int64_t depth : {16, 17, 19, 33}) {
+    expect_as_on_cpu([](const Tensors& in) { return Tensors{matmul(in[0], in[1])}; },
+                     {sample({4, depth}), sample({depth, 4})});
+  }
+}
+
+TEST_F(Matmul, SixteenBitLogitsAndTheirBiasNeedNoKernelAndNoFloat32Copy) {
+  const auto f = jit([](const Tensors& in) {
+    const Tensor logits = linear(in[0], in[1], in[2]).to(DType::Float32);
+    return grad(logsumexp(logits, {1}).sum(), in[0]);
+  });
+  constexpr std::int64_t rows = 32;
+  constexpr std::int64_t classes = 256;
+  for (const DType dtype : {DType::BFloat16, DType::Float16}) {
+    const Calls own;
+    f(Tensors{sample({rows, 8}, dtype).requires_grad_(), sample({classes, 8}, dtype), sample({classes}, dtype)});
+    // The logits and their gradient, and little else.
+    EXPECT_LT(f.stats().workspace_bytes, 5 * rows * classes);
+    if (own) {
+      EXPECT_EQ(own.of_epilogue(CUBLASLT_EPILOGUE_BIAS), 2);
+      EXPECT_EQ(own.of(&simulator::Counters::launches), 3);  // The rows twice, and a division between.
+    }
+  }
+}
+
+TEST_F(Matmul, AGeneratedKernelCoversManyTiles) {
   offer(Algorithms::None);
-  expect_error([] { matmul(sample({31, 3}), sample({3, 5})); }, "cuBLASLt cannot multiply f32[31, 3] by [3, 5]");
+  expect_as_on_cpu([](const Tensors& in) { return Tensors{matmul(in[0], in[1])}; },
+                   {sample({2, 33, 37}), sample({2, 37, 18})});
+  if (calls) {
+    EXPECT_EQ(calls.of(&simulator::Counters::matmuls), 0);
+  }
+}
+
+TEST_F(Matmul, ANewShapeIsNotWaitedForIfItsAlgorithmsHaveBeenChecked) {
+  const Tensors inputs{sample({40, 7}), sample({24, 7}), sample({24})};
+  const auto run = [&](std::int64_t rows) { return linear(inputs[0].slice(0, 0, rows), inputs[1], inputs[2]); };
+  run(40);
+  const Calls later;
+  for (const std::int64_t rows : {39, 38, 37}) run(rows);
+  if (later) {
+    EXPECT_EQ(later.of_epilogue(CUBLASLT_EPILOGUE_BIAS), 2 * 3);
+    EXPECT_EQ(later.of(&simulator::Counters::downloads), 0);
+  }
 }
 
 TEST_F(Matmul, TakesEveryLayoutOfItsOperands) {
@@ -154,9 +200,13 @@ TEST_F(Matmul, TakesEveryLayoutOfItsOperands) {
                    matmul(a[0][0].slice(1, 0, 1), b[0][0].slice(0, 0, 1)),
                    matmul(a[0][0][0], b[0][0]) + 1};
   };
-  for (const DType dtype : {DType::Float32, DType::Float64, DType::BFloat16}) {
-    expect_as_on_cpu(body, {sample({2, 3, 6, 5}, dtype), sample({2, 3, 5, 7}, dtype)},
-                     is_half(dtype) ? bf16_tolerance : default_tolerance);
+  for (const DType dtype : {DType::Float32, DType::Float64, DType::BFloat16, DType::Float16}) {
+    for (const Algorithms algorithms : {Algorithms::All, Algorithms::None}) {
+      offer(algorithms);
+      clear_core_cache();
+      expect_as_on_cpu(body, {sample({2, 3, 6, 5}, dtype), sample({2, 3, 5, 7}, dtype)},
+                       is_half(dtype) ? bf16_tolerance : default_tolerance);
+    }
   }
 }
 

@@ -177,7 +177,7 @@ Cases make_cases() {
 
 bool PrimitiveCase::takes(DType dtype) const {
   if (op == Op::Iota || op == Op::Random) return dtype == DType::Float32;  // They use only the operand's shape.
-  if (op == Op::Matmul) return is_floating(dtype) && dtype != DType::Float16;
+  if (op == Op::Matmul) return is_floating(dtype);
   switch (ir::info(op).domain) {
     case ir::Domain::Any: return true;
     case ir::Domain::Number: return dtype != DType::Bool;

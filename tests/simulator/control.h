@@ -6,8 +6,10 @@
 //   WARMFUSE_SIMULATOR_SMS         The number of multiprocessors; 132
 //   WARMFUSE_SIMULATOR_MEMORY_MB   The device's memory; 16384
 //   WARMFUSE_SIMULATOR_DEVICES     1, or 0 for a driver without a device
-//   WARMFUSE_SIMULATOR_ALGORITHMS  all, exact-relu, in-place, plain, late or none; see Algorithms
-//   WARMFUSE_SIMULATOR_DRY         1 checks each call and runs nothing, so that any size is quick. Downloads are zeros
+//   WARMFUSE_SIMULATOR_ALGORITHMS  all, exact-relu, in-place, plain, late, none, wrong-bias, wrong-split
+//                                  or several; see Algorithms
+//   WARMFUSE_SIMULATOR_DRY         1 checks each call and runs next to nothing, so that any size is quick: only copies
+//                                  of one element, and a corner of each matmul. Larger downloads are zeros
 //   WARMFUSE_SIMULATOR_NCCL_FAILS  If set, each communicator reports an asynchronous error
 //   WARMFUSE_SIMULATOR_NVRTC       The path of the real NVRTC, if it has moved since the build
 #pragma once
@@ -15,6 +17,7 @@
 #include <dlfcn.h>
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <string>
 
@@ -53,6 +56,22 @@ enum class Algorithms : uint8_t {
   Plain,      ///< None for a product with an epilogue.
   Late,       ///< The heuristic offers one for an epilogue, and the matmul then refuses it.
   None,
+  WrongBias,   ///< A bias is left out, and a bias gradient is twice what it should be.
+  WrongSplit,  ///< The first halves the depth, and loses the end of 17, 33, 49 ... terms. The second is right.
+  Several,     ///< Three, of which the first is slow, the second quick and wrong, and the third in between.
+};
+
+/// A launch of a kernel, or a matmul.
+struct Work {
+  std::string kernel = {};  ///< Its name; empty for a matmul.
+  int threads = 0;          ///< Of a block.
+  int epilogue = 0;         ///< A cublasLtEpilogue_t.
+  int rank = 0;             ///< The place of the algorithm among those offered.
+};
+/// Events measure a clock that only this moves, so a test of tuning never depends on the host's speed.
+struct Conduct {
+  double milliseconds = 0.1;
+  bool does_nothing = false;
 };
 
 class Control {
@@ -62,6 +81,11 @@ class Control {
   virtual int64_t set_memory_limit(int64_t bytes) = 0;
   /// Returns the old choice.
   virtual Algorithms set_algorithms(Algorithms algorithms) = 0;
+  /// It is asked as each piece of work is queued or captured, and must not call the driver. Empty restores the default.
+  virtual void set_conduct(std::function<Conduct(const Work&)> conduct) = 0;
+  /// Stands for a kernel that runs until another process has done something, as NCCL's send does. A call that
+  /// allocates, frees, loads or waits for the device then blocks, and reports a deadlock after some seconds.
+  virtual void add_waiting_kernel(std::function<bool()> has_ended) = 0;
   /// The last fault or refusal, as it was printed.
   virtual std::string diagnosis() = 0;
   /// Forgets the diagnosis and the sticky error, which a real device cannot do.

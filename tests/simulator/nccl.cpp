@@ -1,6 +1,6 @@
 // NCCL for simulated GPUs, whose ranks pass each other temporary files. A call reads its operand at once, after the
 // work that its stream waits for, but only queues the write of its result. So a wait that is missing on either side
-// shows.
+// shows. Until a send has been received, it holds up all that waits for the device, as its real kernel would.
 #include <cuda.h>
 #include <fmt/format.h>
 #include <nccl.h>
@@ -15,6 +15,8 @@
 #include <string>
 #include <thread>
 #include <vector>
+
+#include "simulator/control.h"
 
 // NOLINTBEGIN(readability-identifier-naming): the names are NCCL's.
 struct ncclComm {
@@ -67,12 +69,12 @@ void write_device(void* to, const std::string& data, cudaStream_t stream) {
           ncclUnhandledCudaError);
 }
 
-void post(ncclComm& communicator, int peer, const std::string& data) {
+fs::path post(ncclComm& communicator, int peer, const std::string& data) {
   require(peer >= 0 && peer < communicator.size());
-  const fs::path path =
-      communicator.prefix + fmt::format(".{}.{}.{}", communicator.rank, peer, communicator.sent[peer]++);
+  fs::path path = communicator.prefix + fmt::format(".{}.{}.{}", communicator.rank, peer, communicator.sent[peer]++);
   std::ofstream(path.string() + ".part", std::ios::binary) << data;
   fs::rename(path.string() + ".part", path);
+  return path;
 }
 
 std::string fetch(ncclComm& communicator, int peer, size_t bytes) {
@@ -186,7 +188,10 @@ ncclResult_t ncclBroadcast(const void* from, void* to, size_t count, ncclDataTyp
 
 ncclResult_t ncclSend(const void* from, size_t count, ncclDataType_t type, int peer, ncclComm_t communicator,
                       cudaStream_t stream) {
-  return call([&] { post(*communicator, peer, read_device(from, count * size_of(type), stream)); });
+  return call([&] {
+    const fs::path path = post(*communicator, peer, read_device(from, count * size_of(type), stream));
+    warmfuse::simulator::control()->add_waiting_kernel([path] { return !fs::exists(path); });
+  });
 }
 
 ncclResult_t ncclRecv(void* to, size_t count, ncclDataType_t type, int peer, ncclComm_t communicator,

@@ -49,9 +49,11 @@ struct AttentionSpec {
   int batch_rank = 0;
   /// Whether every row of every matrix is a whole number of aligned 16-byte pieces.
   bool aligned = false;
-  /// For bfloat16 from sm_80 on. Otherwise the same fragments are computed with plain FMAs.
+  /// For 16 bits from sm_80 on. Otherwise the same fragments are computed with plain FMAs.
   bool tensor_cores = false;
 };
+/// Its tiling with twice the warps, and with half the tile, where those fit.
+std::vector<AttentionTiling> other_tilings(const AttentionSpec& spec, int most_shared_bytes);
 void hash_into(cache::Hasher& hasher, const AttentionSpec& spec);
 std::string emit(const AttentionSpec& spec, std::string_view name);
 

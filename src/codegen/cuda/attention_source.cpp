@@ -20,31 +20,56 @@ struct Matrix {
   __device__ i64 row(int r) const { return first + r * operand.strides[RANK]; }
   __device__ i64 element(int r, int c) const { return row(r) + c * operand.strides[RANK + 1]; }
   template <class E>
+  __device__ i64 address(int r) const { return operand.address + row(r) * sizeof(E); }
+  template <class E>
   __device__ E read(int r, int c) const { return __ldg(at<E>(operand.address) + element(r, c)); }
 };
 
-// Starts to copy ROWS rows into shared memory, with zeros past the matrix's edges.
-template <int ROWS, int WIDTH>
-DEVICE void fetch(T* tile, const Matrix& from, int first_row, int rows, int width) {
-  constexpr int step = ALIGNED ? PIECE : 1;
-  for (int i = threadIdx.x; i < ROWS * WIDTH / step; i += THREADS) {
-    const int r = i / (WIDTH / step), c = i % (WIDTH / step) * step;
-    Pack<T, step>* const to = (Pack<T, step>*)(tile + r * (WIDTH + PIECE) + c);
-    if (first_row + r >= rows || c >= width) {
-      *to = {};
-      continue;
-    }
-    const T* const source = at<T>(from.operand.address) + from.row(first_row + r) + c;
+// Starts to copy one value into shared memory; or zeros, without reading `from`.
+template <class E>
+DEVICE void start_copy(E* to, i64 from, bool inside) {
 #if __CUDA_ARCH__ >= 800
-    if constexpr (ALIGNED) {
-      asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"
-                   :: "r"((u32)__cvta_generic_to_shared(to)), "l"(__cvta_generic_to_global(source)) : "memory");
-      continue;
+  if constexpr (ALIGNED) {
+    const u32 shared = (u32)__cvta_generic_to_shared(to), bytes = inside ? sizeof(E) : 0;
+    if constexpr (sizeof(E) == 16) {
+      asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" :: "r"(shared), "l"(from), "r"(bytes) : "memory");
+    } else {
+      asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;"
+                   :: "r"(shared), "l"(from), "r"(bytes), "n"(sizeof(E)) : "memory");
     }
-#endif
-    *to = *(const Pack<T, step>*)source;
+    return;
   }
+#endif
+  // With one store of either value, NVRTC 12.4 and 13.0 never finish working out the pointers' address spaces.
+  if (inside) *to = *at<E>(from); else *to = {};
 }
+
+// Copies tiles of ROWS rows into shared memory, with zeros past the matrix's edges. A thread keeps to its columns, so
+// that each of its copies takes one addition and one comparison.
+template <int ROWS, int WIDTH>
+struct Fetcher {
+  static constexpr int STEP = ALIGNED ? PIECE : 1, PIECES = WIDTH / STEP;
+  static constexpr int ACROSS = (PIECES & -PIECES) < 32 ? PIECES & -PIECES : 32, DOWN = THREADS / ACROSS;
+  typedef Pack<T, STEP> Piece;
+  const int own_row = threadIdx.x / ACROSS, own_column = threadIdx.x % ACROSS * STEP;
+  i64 source, stride;  // In bytes.
+  int rows, columns;  // From this thread's first on.
+  __device__ Fetcher(const Matrix& from, int all_rows, int width)
+      : source(from.address<T>(own_row) + own_column * sizeof(T)), stride(from.operand.strides[RANK] * sizeof(T)),
+        rows(all_rows - own_row), columns(width - own_column) {}
+
+  __device__ void fetch(T* tile, int first_row) const {
+    if (DOWN > ROWS && own_row >= ROWS) return;
+    tile += own_row * (WIDTH + PIECE) + own_column;
+    i64 row = source + first_row * stride;
+#pragma unroll (ALIGNED ? 8 : 1)
+    for (int r = 0; r < ROWS; r += DOWN, row += DOWN * stride) {
+#pragma unroll (ALIGNED ? 4 : 1)
+      for (int c = 0; c < WIDTH; c += ACROSS * STEP)
+        start_copy((Piece*)(tile + r * (WIDTH + PIECE) + c), row + c * sizeof(T), r < rows - first_row && c < columns);
+    }
+  }
+};
 
 DEVICE void await_tiles() {
 #if __CUDA_ARCH__ >= 800
@@ -86,15 +111,15 @@ DEVICE void load_fragments(u32 (&x)[4], const T* row) {
 }
 
 DEVICE void multiply(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
-               "{%0, %1, %2, %3};"
+  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." HALF "." HALF ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
+               "{%8, %9}, {%0, %1, %2, %3};"
                : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
 DEVICE u32 pair_of(float low, float high) {
   u32 pair;
-  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  asm("cvt.rn." HALF "x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   return pair;
 }
 
@@ -172,6 +197,14 @@ DEVICE void by_columns(R (&c)[N][4], const R (&weights)[TILE / 8][4], const T* o
 )";
 
 const std::string_view passes = R"(
+// The quick exponential is right to far more bits than 16-bit weights keep.
+DEVICE R power(R x) {
+  if constexpr (sizeof(T) > 2) return exp(x);
+  float y;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"((float)x * 1.44269504f));
+  return y;
+}
+
 template <class F>
 DEVICE R across_row(R x, F combine) {
   x = combine(x, __shfl_xor_sync(ALL_LANES, x, 1));
@@ -193,51 +226,84 @@ DEVICE void attend(const Args& args) {
   const int end = CAUSAL && !OWNS_KEYS ? min(keys, own_first + OWN) : other_rows;
 
   // The left matrices are the queries and keys, and the right ones the gradient and the values.
-  const Matrix other_left(args, OWNS_KEYS ? QUERY : KEY, batch), other_right(args, OWNS_KEYS ? GRADIENT : VALUE, batch);
+  const Fetcher<TILE, KEY_WIDTH> other_left(Matrix(args, OWNS_KEYS ? QUERY : KEY, batch), other_rows, key_width);
+  const Fetcher<TILE, VALUE_WIDTH> other_right(Matrix(args, OWNS_KEYS ? GRADIENT : VALUE, batch), other_rows, value_width);
   extern __shared__ Pack<u8, 16> memory[];
   T* const own_left = (T*)memory;
   T* const own_right = own_left + OWN * KEY_ROW;
   T* const stages = own_right + (FORWARD ? 0 : OWN * VALUE_ROW);
+
+  // A query has three notes: its greatest score, the factor that makes its powers add up to 1, and its delta. Those of
+  // the other side's queries come with each tile, in the spare piece at the end of each row.
+  const Matrix statistics(args, STATISTICS, batch), deltas(args, DELTA, batch);
+  const auto notes_in = [&](T* left, int row) { return (R*)(left + row * KEY_ROW + KEY_WIDTH); };
+  const auto delta_in = [&](T* left, int row) {
+    return sizeof(R) == 4 ? notes_in(left, row) + 2 : (R*)(left + TILE * KEY_ROW + row * VALUE_ROW + VALUE_WIDTH);
+  };
   const auto fetch_other = [&](int stage, int first) {
-    fetch<TILE, KEY_WIDTH>(stages + stage * STAGE, other_left, first, other_rows, key_width);
-    fetch<TILE, VALUE_WIDTH>(stages + stage * STAGE + TILE * KEY_ROW, other_right, first, other_rows, value_width);
+    T* const left = stages + stage * STAGE;
+    other_left.fetch(left, first);
+    other_right.fetch(left + TILE * KEY_ROW, first);
+    UNROLL for (int turn = 0; turn < (OWNS_KEYS ? TILE : 0); turn += THREADS) {
+      const int row = turn + threadIdx.x, query = first + row;
+      if (row >= TILE) continue;
+      start_copy(notes_in(left, row), statistics.address<R>(query), query < queries);
+      start_copy(notes_in(left, row) + 1, statistics.address<R>(query) + sizeof(R), query < queries);
+      start_copy(delta_in(left, row), deltas.address<R>(query), query < queries);
+      if constexpr (sizeof(R) == 4) notes_in(left, row)[3] = 0;  // So that one load may take all three.
+    }
   };
   if (begin < end) {
-    fetch<OWN, KEY_WIDTH>(own_left, Matrix(args, OWNS_KEYS ? KEY : QUERY, batch), own_first, own_rows, key_width);
+    Fetcher<OWN, KEY_WIDTH>(Matrix(args, OWNS_KEYS ? KEY : QUERY, batch), own_rows, key_width).fetch(own_left, own_first);
     if constexpr (!FORWARD) {
       const Matrix right(args, OWNS_KEYS ? VALUE : GRADIENT, batch);
-      fetch<OWN, VALUE_WIDTH>(own_right, right, own_first, own_rows, value_width);
+      Fetcher<OWN, VALUE_WIDTH>(right, own_rows, value_width).fetch(own_right, own_first);
     }
     fetch_other(0, begin);
   }
+  struct Notes { R greatest, factor, delta; } own_notes[2] = {};
+  UNROLL for (int half = 0; half < (FORWARD || OWNS_KEYS ? 0 : 2); ++half) {
+    const int query = min(own_first + row_of(2 * half), queries - 1);
+    const R* const noted = at<R>(statistics.address<R>(query));
+    own_notes[half] = {noted[0], noted[1], deltas.read<R>(query, 0)};
+  }
 
   const Steps steps(args, batch);
-  const Matrix statistics(args, STATISTICS, batch), deltas(args, DELTA, batch);
   R left_sums[KEY_PART / 8][4] = {}, right_sums[VALUE_PART / 8][4] = {};
   R greatest[2] = {LOWEST, LOWEST}, total[2] = {};
 #pragma unroll 1
   for (int first = begin, stage = 0; first < end; first += TILE, stage ^= 1) {
     await_tiles();  // This tile has arrived, and every warp has finished with the one before.
     if (first + TILE < end) fetch_other(stage ^ 1, first + TILE);
-    const T* const left = stages + stage * STAGE;
+    T* const left = stages + stage * STAGE;
     const T* const right = left + TILE * KEY_ROW;
-    // Calls f(n, r, query, key, inside) for each element of this lane. Past the edges, the nearest is named.
+    // Calls f(n, r, query, key) for each element of this lane. Past the edges, the nearest is named.
     const auto for_each = [&](auto f) {
       UNROLL for (int i = 0; i < TILE / 2; ++i) {
+        const int a = min(own_first + row_of(i % 4), own_rows - 1), b = min(first + column_of(i / 4, i % 4), other_rows - 1);
+        f(i / 4, i % 4, OWNS_KEYS ? b : a, OWNS_KEYS ? a : b);
+      }
+    };
+    // Sets the elements that lie past the end, or past the diagonal. Most tiles have none, and skip this.
+    const bool on_edge =
+        first + TILE > other_rows || (CAUSAL && (OWNS_KEYS ? first < own_first + OWN - 1 : first + TILE - 1 > own_first));
+    const auto hide = [&](R (&x)[TILE / 8][4], R value) {
+      if (!on_edge) return;
+      asm volatile("");  // Keeps it a branch.
+      UNROLL for (int i = 0; i < TILE / 2; ++i) {
         const int own = own_first + row_of(i % 4), other = first + column_of(i / 4, i % 4);
-        const int a = min(own, own_rows - 1), b = min(other, other_rows - 1);
-        f(i / 4, i % 4, OWNS_KEYS ? b : a, OWNS_KEYS ? a : b, other < other_rows);
+        if (other >= other_rows || (CAUSAL && (OWNS_KEYS ? other < own : other > own))) x[i / 4][i % 4] = value;
       }
     };
     R scores[TILE / 8][4] = {};
     by_rows<KEY_WIDTH>(scores, own_left, left);
 
     if constexpr (FORWARD) {
+      for_each([&](int n, int r, int q, int k) { scores[n][r] = steps.scores(scores[n][r], q, k); });
+      hide(scores, LOWEST);
       R next[2] = {greatest[0], greatest[1]}, shift[2];
-      for_each([&](int n, int r, int q, int k, bool inside) {
-        scores[n][r] = inside ? steps.scores(scores[n][r], q, k) : LOWEST;
-        next[r / 2] = fmax(next[r / 2], scores[n][r]);  // A NaN reaches the result through the total.
-      });
+      // A NaN reaches the result through the total.
+      for_each([&](int n, int r, int, int) { next[r / 2] = fmax(next[r / 2], scores[n][r]); });
       UNROLL for (int half = 0; half < 2; ++half) {
         next[half] = across_row(next[half], [](R a, R b) { return fmax(a, b); });
         shift[half] = next[half] == LOWEST ? 0 : next[half];
@@ -246,20 +312,27 @@ DEVICE void attend(const Args& args) {
         total[half] *= shrink;
         UNROLL for (int i = 0; i < VALUE_PART / 4; ++i) right_sums[i / 2][2 * half + i % 2] *= shrink;
       }
-      for_each([&](int n, int r, int q, int k, bool inside) {
+      for_each([&](int n, int r, int q, int k) {
         const R p = power(scores[n][r] - shift[r / 2]);
         total[r / 2] += p;
-        scores[n][r] = inside ? steps.weights(p, q, k) : 0;
+        scores[n][r] = steps.weights(p, q, k);
       });
+      if constexpr (HAS_STEPS_AFTER) hide(scores, 0);
     } else {
       R slopes[TILE / 8][4] = {};
       by_rows<VALUE_WIDTH>(slopes, own_right, right);
-      for_each([&](int n, int r, int q, int k, bool inside) {
-        const R* const noted = at<R>(statistics.operand.address) + statistics.row(q);
-        const R p = power(steps.scores(scores[n][r], q, k) - __ldg(noted)) * __ldg(noted + 1);
-        slopes[n][r] = inside ? steps.slope(p, slopes[n][r], deltas.read<R>(q, 0), q, k) : 0;
-        scores[n][r] = inside ? steps.weights(p, q, k) : 0;
+      for_each([&](int n, int r, int q, int k) {
+        Notes notes = own_notes[r / 2];
+        if constexpr (OWNS_KEYS) {
+          const auto noted = *(const Pack<R, 16 / sizeof(R)>*)notes_in(left, column_of(n, r));
+          notes = {noted.e[0], noted.e[1], sizeof(R) == 4 ? noted.e[8 / sizeof(R)] : *delta_in(left, column_of(n, r))};
+        }
+        const R p = power(steps.scores(scores[n][r], q, k) - notes.greatest) * notes.factor;
+        slopes[n][r] = steps.slope(p, slopes[n][r], notes.delta, q, k);
+        scores[n][r] = steps.weights(p, q, k);
       });
+      hide(slopes, 0);
+      if constexpr (OWNS_KEYS) hide(scores, 0);
       by_columns<KEY_WIDTH>(left_sums, slopes, left + split * KEY_PART);
     }
     if constexpr (FORWARD || OWNS_KEYS) by_columns<VALUE_WIDTH>(right_sums, scores, right + split * VALUE_PART);

@@ -56,14 +56,14 @@ std::string constants_of(const AttentionSpec& spec) {
   text.line("typedef {} R;", value_type(real));
   text.line("#define LOWEST {}", literal(encode(-std::numeric_limits<double>::infinity(), real), real));
   text.line("DEVICE R real(T x) {{ return {}; }}", from_memory("x", spec.dtype));
-  text.line("DEVICE R rounded(R x) {{ return {}; }}", is_half(spec.dtype) ? "from_bf16(to_bf16(x))" : "x");
-  // The fast exponential is right to far more bits than bfloat16 weights keep.
-  text.line("DEVICE R power(R x) {{ return {}(x); }}", is_half(spec.dtype) ? "__expf" : "exp");
+  text.line("DEVICE R rounded(R x) {{ return {}; }}",
+            is_half(spec.dtype) ? fmt::format("from_{0}(to_{0}(x))", spec.dtype) : "x");
+  text.line("#define HALF \"{}\"", spec.dtype);
   text.line("constexpr int PASS = {}, WARPS = {}, TILE = {}, KEY_WIDTH = {}, VALUE_WIDTH = {}, SPLITS = {}, RANK = {};",
             static_cast<int>(spec.pass), tiling.warps, tiling.tile, tiling.key_width, tiling.value_width, tiling.splits,
             spec.batch_rank);
-  text.line("constexpr bool ALIGNED = {}, CAUSAL = {}, ZERO_EMPTY_ROWS = {};", spec.aligned, spec.form.is_causal(),
-            spec.form.zero_empty_rows);
+  text.line("constexpr bool ALIGNED = {}, CAUSAL = {}, ZERO_EMPTY_ROWS = {}, HAS_STEPS_AFTER = {};", spec.aligned,
+            spec.form.is_causal(), spec.form.zero_empty_rows, !spec.form.after.empty());
   text.line(
       "enum {{ QUERY = {}, KEY = {}, VALUE = {}, GRADIENT = {}, STATISTICS = {}, DELTA = {}, RESULTS = {}, OPERANDS = "
       "{} }};",
@@ -87,12 +87,14 @@ std::string steps_of(const AttentionSpec& spec) {
     text.line("{} held{} = {};", value_type(side.dtype), i, from_memory(element, side.dtype));
   }
   text.line("__device__ Steps(const Args& args, u32 batch) : args(args), batch(batch) {{}}");
+  ir::AttentionForm form = spec.form;
+  if (form.is_causal()) form.before.pop_back();  // The kernel hides the future itself, in the tiles that have any.
   Expressions in(spec);
   const int x = in.add("x");
-  const int scores = spec.form.scores(in, x);
-  const int weights = spec.form.weights(in, x);
+  const int scores = form.scores(in, x);
+  const int weights = form.weights(in, x);
   const int gradient = in.add("gradient");
-  const int slope = spec.form.product_gradient(in, x, gradient, in.add("delta"));
+  const int slope = form.product_gradient(in, x, gradient, in.add("delta"));
   text.line("__device__ R scores(R x, int q, int k) const {{ return {}; }}", in[scores]);
   text.line("__device__ R weights(R x, int q, int k) const {{ return {}; }}", in[weights]);
   text.line("__device__ R slope(R x, R gradient, R delta, int q, int k) const {{ return {}; }}", in[slope]);

@@ -1,6 +1,7 @@
 #include "codegen/cuda/fixed_kernels.h"
 
 #include "codegen/cuda/elements.h"
+#include "codegen/cuda/text.h"
 #include "support/error.h"
 
 namespace warmfuse::codegen::cuda {
@@ -114,6 +115,63 @@ KERNEL {
 }
 )";
 
+constexpr std::string_view matmul = R"(
+struct Matrix { i64 address, batch_stride, row_stride, column_stride; };
+struct Args { i64 batches, rows, columns, depth; Matrix left, right, product; };
+KERNEL {
+  constexpr int TILE = MATMUL_TILE;
+  __shared__ T left[TILE][TILE], right[TILE][TILE];
+  const int y = threadIdx.x / TILE, x = threadIdx.x % TILE;
+  const i64 across = (a.columns + TILE - 1) / TILE, down = (a.rows + TILE - 1) / TILE;
+  for (i64 tile = blockIdx.x; tile < a.batches * down * across; tile += gridDim.x) {
+    const i64 batch = tile / across / down, row = tile / across % down * TILE + y, column = tile % across * TILE + x;
+    const auto place = [&](const Matrix& m, i64 r, i64 c) {
+      return batch * m.batch_stride + r * m.row_stride + c * m.column_stride;
+    };
+    Sum sum = 0;
+    for (i64 k = 0; k < a.depth; k += TILE) {
+      const bool has_left = row < a.rows && k + x < a.depth, has_right = column < a.columns && k + y < a.depth;
+      left[y][x] = has_left ? value_of(at<Stored>(a.left.address)[place(a.left, row, k + x)]) : 0;
+      right[y][x] = has_right ? value_of(at<Stored>(a.right.address)[place(a.right, k + y, column)]) : 0;
+      __syncthreads();
+      T part = 0;
+      UNROLL for (int i = 0; i < TILE; ++i) part = fma(left[y][i], right[i][x], part);
+      sum += part;
+      __syncthreads();
+    }
+    if (row < a.rows && column < a.columns) at<T>(a.product.address)[place(a.product, row, column)] = (T)sum;
+  }
+}
+)";
+
+// The spare column puts a column of the tile in different banks.
+constexpr std::string_view transpose = R"(
+struct Batch { i64 size, to_stride, from_stride; };
+struct Args { i64 to, from, rows, columns, to_stride, from_stride; Batch outer, inner; };
+KERNEL {
+  constexpr int TILE = TRANSPOSE_TILE;
+  __shared__ Stored square[TILE][TILE + 1];
+  const int x = threadIdx.x % TILE;
+  const i64 across = (a.columns + TILE - 1) / TILE, down = (a.rows + TILE - 1) / TILE;
+  for (i64 tile = blockIdx.x; tile < a.outer.size * a.inner.size * down * across; tile += gridDim.x) {
+    const i64 batch = tile / across / down, row = tile / across % down * TILE, column = tile % across * TILE;
+    const i64 outer = batch / a.inner.size, inner = batch % a.inner.size;
+    const Stored* const from = at<Stored>(a.from) + outer * a.outer.from_stride + inner * a.inner.from_stride;
+    Stored* const to = at<Stored>(a.to) + outer * a.outer.to_stride + inner * a.inner.to_stride;
+    UNROLL for (int turn = 0; turn < TILE; turn += THREADS / TILE) {
+      const int y = turn + threadIdx.x / TILE;
+      if (column + y < a.columns && row + x < a.rows) square[y][x] = from[(column + y) * a.from_stride + row + x];
+    }
+    __syncthreads();
+    UNROLL for (int turn = 0; turn < TILE; turn += THREADS / TILE) {
+      const int y = turn + threadIdx.x / TILE;
+      if (row + y < a.rows && column + x < a.columns) to[(row + y) * a.to_stride + column + x] = square[x][y];
+    }
+    __syncthreads();
+  }
+}
+)";
+
 std::string_view source_of(FixedKind kind) {
   switch (kind) {
     case FixedKind::Relay: return relay;
@@ -121,6 +179,8 @@ std::string_view source_of(FixedKind kind) {
     case FixedKind::Scan: return scan;
     case FixedKind::LongScan: return long_scan;
     case FixedKind::Sort: return sort;
+    case FixedKind::Matmul: return matmul;
+    case FixedKind::Transpose: return transpose;
   }
   internal_error("unknown kernel");
 }
@@ -128,11 +188,16 @@ std::string_view source_of(FixedKind kind) {
 }  // namespace
 
 std::string emit(const FixedSpec& spec, std::string_view name) {
-  return fmt::format(
-      "{}#define NAME {}\ntypedef {} T;\ntypedef {} Sum;\nconstexpr int THREADS = {}, CAPACITY = {}, INDEX_CHECK = "
-      "{};{}{}",
-      prelude(), name, value_type(spec.dtype), is_floating(spec.dtype) ? "double" : "u64", fixed_threads,
-      relay_capacity, static_cast<int>(ir::attr::Check::Kind::Index), common, source_of(spec.kind));
+  Text text;
+  text.line("#define NAME {}", name);
+  text.line("typedef {} T;", value_type(spec.dtype));
+  text.line("typedef {} Stored;", memory_type(spec.dtype));
+  text.line("typedef {} Sum;", is_floating(spec.dtype) ? "double" : "u64");
+  text.line("DEVICE T value_of(Stored x) {{ return {}; }}", from_memory("x", spec.dtype));
+  text.line("constexpr int THREADS = {}, CAPACITY = {}, INDEX_CHECK = {};", fixed_threads, relay_capacity,
+            static_cast<int>(ir::attr::Check::Kind::Index));
+  text.line("constexpr int MATMUL_TILE = {}, TRANSPOSE_TILE = {};", matmul_tile, transpose_tile);
+  return fmt::format("{}{}{}{}", prelude(), text.indented(), common, source_of(spec.kind));
 }
 
 }  // namespace warmfuse::codegen::cuda

@@ -22,11 +22,19 @@ enum class FixedKind : std::uint8_t {
   /// The same where the stride is 1. A block takes a line.
   LongScan,
   /// to, from, lines, length, stride, descending, order, run. If `order` is 0, `to` gets the positions in sorted runs
-  /// of
-  /// `run`. Otherwise `order` has such runs, and they are merged in pairs.
+  /// of `run`. Otherwise `order` has such runs, and they are merged in pairs.
   Sort,
+  /// batches, rows, columns, depth; and for A, B and the product: its address, and its strides in elements from one
+  /// batch, row and column to the next. The product of 16-bit operands is float32.
+  Matmul,
+  /// to, from, rows, columns, the stride of `to`'s rows and of `from`'s columns; and for each of two batch dimensions
+  /// its size, and its strides in `to` and in `from`. The other two strides are 1.
+  Transpose,
 };
 inline constexpr int fixed_threads = 256;
+/// The side of the square that a block takes at a time.
+inline constexpr int matmul_tile = 16;
+inline constexpr int transpose_tile = 32;
 inline constexpr int relay_capacity = 64;
 
 /// The first check that failed on a GPU.

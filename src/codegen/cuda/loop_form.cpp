@@ -139,6 +139,18 @@ LoopForm choose_form(const Loop& loop) {
   return form;
 }
 
+std::vector<LoopForm> other_block_sizes(const LoopSpec& spec) {
+  constexpr int most_shared_bytes = 47 << 10;  // With the reductions' own, what a kernel gets without asking.
+  std::vector<LoopForm> forms;
+  for (const int threads : {spec.form.threads / 2, spec.form.threads * 2}) {
+    LoopSpec other = spec;
+    other.form.threads = threads;
+    if (other.form.mapping == Mapping::LongRows) other.form.row_threads = threads;
+    if (threads >= other.form.row_threads && shared_bytes(other) <= most_shared_bytes) forms.push_back(other.form);
+  }
+  return forms;
+}
+
 void hash_into(cache::Hasher& hasher, const LoopSpec& spec) {
   const LoopForm& form = spec.form;
   hash_into(hasher, spec.kernel);

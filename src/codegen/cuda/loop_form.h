@@ -43,6 +43,9 @@ std::string emit(const LoopSpec& spec, std::string_view name);
 /// The dynamic shared memory that a launch needs.
 int shared_bytes(const LoopSpec& spec);
 
+/// Its form with half and with twice the threads, where the kernel allows.
+std::vector<LoopForm> other_block_sizes(const LoopSpec& spec);
+
 /// What a store does with its value.
 enum class StoreKind : std::uint8_t { Plain, Scatter, ColumnFold, TotalFold };
 StoreKind kind_of(const LoopKernel& kernel, const Store& store);

@@ -79,7 +79,7 @@ LoadedCode load(Gpu& gpu, std::string_view image, const std::string& name, int s
   CUmodule module = nullptr;
   const std::string terminated(image);
   CUresult result = driver().cuModuleLoadData(&module, terminated.c_str());
-  if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+  if (result == CUDA_ERROR_OUT_OF_MEMORY && !gpu.is_tuning) {
     gpu.release_idle_memory();
     result = driver().cuModuleLoadData(&module, terminated.c_str());
   }

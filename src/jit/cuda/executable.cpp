@@ -1,11 +1,16 @@
 #include "jit/cuda/executable.h"
 
 #include <algorithm>
+#include <atomic>
+#include <iterator>
+#include <optional>
 
 #include "jit/cuda/compiler.h"
 #include "jit/cuda/graphs.h"
 #include "jit/cuda/timeline.h"
+#include "jit/cuda/tuner.h"
 #include "support/error.h"
+#include "support/log.h"
 #include "support/settings.h"
 
 namespace warmfuse::exec::cuda {
@@ -13,44 +18,49 @@ namespace {
 
 using ir::Op;
 
-// A graph's launch, with its relays, costs about as much as this many plain ones.
-constexpr std::size_t least_graph_launches = 4;
+// A core that has run so often is likely to run much more, and is worth tuning.
+constexpr std::int64_t runs_before_tuning = 16;
 
 class CudaExecutable final : public Executable {
  public:
   CudaExecutable(Lowering& lowering, const MemoryPlan& plan, std::vector<Stretch> stretches)
       : gpu_(lowering.gpu),
+        temporary_bytes_(plan.temporary_bytes),
+        bytes_before_workspace_(lowering.bytes_before_workspace()),
         launches_(std::move(lowering.launches)),
         stretches_(std::move(stretches)),
-        temporary_bytes_(plan.temporary_bytes),
         workspace_bytes_(lowering.workspace_bytes()),
-        bytes_before_workspace_(lowering.bytes_before_workspace()) {
+        open_choices_(std::move(lowering.open_choices)) {
     std::int64_t scalars = 0;
     for (const ir::Node& node : lowering.program.nodes) {
       if (has(node.op, ir::ReadsSlot)) scalars = std::max(scalars, node.attrs.as<ir::attr::Slot>().index + 1);
       may_fail_ = may_fail_ || node.op == Op::Check;
     }
-    if (launches_.empty()) return;
+    is_idle_ = launches_.empty();
+    if (is_idle_) return;
     table_.resize(static_cast<std::size_t>(scalars) + 1);
     if (scalars > 0 || may_fail_) {
       device_table_ = Buffer(std::ssize(table_) * 8, gpu_.device);
       device_table_.zero();
     }
-    if (settings().cuda_graphs && !settings().cuda_sync && launches_.size() >= least_graph_launches &&
-        lowering.exchanges.empty()) {
+    if (settings().cuda_graphs && !settings().cuda_sync && launches_.size() >= Graphs::least_launches) {
       graphs_.emplace(gpu_, slots_of(lowering.program, plan));
     }
     if (graphs_ || device_table_.size() != 0) relay_ = request(lowering.kernels, gpu_, codegen::cuda::FixedSpec());
   }
 
   RunNumber run(std::span<Address> frame, std::span<const Bits> scalars, const RunContext& context) const override {
-    if (launches_.empty()) return 0;
+    if (is_idle_) return 0;
     const trace::Span span(trace::Category::Launch, "launch");
     const Gpu::Use use(gpu_);
     frame[zero_slot] = 0;
     frame[scalars_slot] = address_of(device_table_.data()) - run_number_place.offset;
     if (settings().cuda_sync) return run_in_step(frame, scalars, context);
     if (graphs_) graphs_->watch(frame);
+    // A trace would count the time of tuning as the instructions' own.
+    if (++runs_ >= runs_before_tuning && !open_choices_.empty() && !span) {
+      if (const std::optional<RunNumber> number = run_and_tune(frame, scalars, context)) return *number;
+    }
     frame[workspace_slot] =
         workspace_bytes_ == 0 ? 0 : context.allocator->workspace(workspace_bytes_) + bytes_before_workspace_;
 
@@ -61,12 +71,13 @@ class CudaExecutable final : public Executable {
       launch_each(frame, context, trace::enabled());
       return number;
     }
-    check(driver().cuGraphLaunch(replay->graph, stream_of(context)), "launching a graph");
+    replay->launch(launches_, context);
     relay(frame, context, replay->after);
     return number;
   }
 
   void execute(Frame frame, const RunContext& context) const override { execute(frame, context, false); }
+  std::int64_t added_workspace_bytes() const override { return added_workspace_bytes_; }
 
  private:
   void execute(Frame given, const RunContext& context, bool traced) const {
@@ -91,8 +102,45 @@ class CudaExecutable final : public Executable {
     return slots;
   }
 
+  /// Empty if there is nothing to time, or no memory for it: the run is then still to be made.
+  std::optional<RunNumber> run_and_tune(std::span<Address> frame, std::span<const Bits> scalars,
+                                        const RunContext& context) const {
+    Tuner tuner(gpu_, context, std::exchange(open_choices_, {}));
+    std::optional<RunNumber> number;
+    if (tuner.has_contests()) {
+      const std::int64_t bytes = std::max(workspace_bytes_, bytes_before_workspace_ + tuner.scratch_end());
+      try {
+        frame[workspace_slot] = bytes == 0 ? 0 : context.allocator->workspace(bytes) + bytes_before_workspace_;
+      } catch (const Error& error) {
+        log(Topic::Cuda, fmt::format("gave up tuning: {}", error.what()));
+        return std::nullopt;
+      }
+      number = begin(frame, scalars, context, {});
+      for (std::size_t next = 0; next < launches_.size(); ++next) {
+        tuner.before_launch(launches_, next, frame);
+        launches_[next]->enqueue(frame, context);
+      }
+    }
+    for (Tuner::Change& change : tuner.changes()) apply(std::move(change));
+    return number;
+  }
+
+  void apply(Tuner::Change change) const {
+    if (graphs_) graphs_->forget();
+    const auto at = [&](std::size_t launch) { return launches_.begin() + static_cast<std::ptrdiff_t>(launch); };
+    launches_.insert(launches_.erase(at(change.first), at(change.end)), std::move_iterator(change.launches.begin()),
+                     std::move_iterator(change.launches.end()));
+    for (Stretch& stretch : stretches_) {
+      if (stretch.end >= change.end) stretch.end = stretch.end - change.end + change.first + change.launches.size();
+    }
+    const std::int64_t added =
+        std::max<std::int64_t>(bytes_before_workspace_ + change.scratch_end - workspace_bytes_, 0);
+    workspace_bytes_ += added;
+    added_workspace_bytes_ += added;
+  }
+
   void relay(Frame frame, const RunContext& context, std::span<const Move> moves) const {
-    for (const auto& launch : relay_launches(relay_, moves)) launch->enqueue(frame, context);
+    enqueue_all(relay_launches(relay_, moves), frame, context);
   }
 
   /// Makes `moves`, and with them stores the scalars that differ from the last run's. They travel by value, outside any
@@ -153,17 +201,21 @@ class CudaExecutable final : public Executable {
   }
 
   Gpu& gpu_;
-  Launches launches_;
-  std::vector<Stretch> stretches_;
   std::vector<std::int64_t> temporary_bytes_;
-  std::int64_t workspace_bytes_;
   std::int64_t bytes_before_workspace_;
+  bool is_idle_ = false;
   bool may_fail_ = false;
   KernelHandle relay_;
   /// The number of the run, and then the scalars.
   Buffer device_table_;
 
-  // What a run leaves for the next. The GPU's lock guards it.
+  // What a run leaves for the next. The GPU's lock guards it. Only tuning changes the first four.
+  mutable Launches launches_;
+  mutable std::vector<Stretch> stretches_;
+  mutable std::int64_t workspace_bytes_;
+  mutable std::atomic<std::int64_t> added_workspace_bytes_ = 0;
+  mutable std::vector<OpenChoice> open_choices_;
+  mutable std::int64_t runs_ = 0;
   mutable std::vector<Bits> table_;
   mutable std::optional<Graphs> graphs_;
 };

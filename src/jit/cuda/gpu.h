@@ -50,6 +50,8 @@ class Gpu final : public Allocator {
 
   const Device device;
   const GpuProperties properties;
+  /// While set, the thread that has the lock is waiting for kernels, so those that load them must not ask for it.
+  std::atomic<bool> is_tuning = false;
 
   std::recursive_mutex& mutex() { return mutex_; }
   CUcontext context() const { return context_; }

@@ -59,23 +59,52 @@ std::optional<Graphs::Replay> Graphs::find(Frame frame, const RunContext& contex
   fixed.push_back(context.error_word);  // It is frozen too.
   const auto entry = std::ranges::find(entries_, fixed, &Entry::frame);
   if (entry == entries_.end()) {
-    entries_.push_front({.frame = std::move(fixed), .graph = {}});
+    entries_.push_front({.frame = std::move(fixed), .pieces = {}});
     if (entries_.size() > most_entries) entries_.pop_back();
     return std::nullopt;
   }
   std::rotate(entries_.begin(), entry, entry + 1);
-  if (!entries_[0].graph) {
+  if (entries_[0].pieces.empty()) {
     if (credit_ < capture_cost) return std::nullopt;
     credit_ -= capture_cost;
     try {
-      entries_[0].graph = capture(fixed, context, launches);
+      entries_[0].pieces = capture_pieces(fixed, context, launches);
     } catch (const Error& error) {
       give_up(error.what());
       return std::nullopt;
     }
   }
-  replay.graph = entries_[0].graph.get();
+  replay.frame = entries_[0].frame;
+  replay.pieces = entries_[0].pieces;
   return replay;
+}
+
+void Graphs::Replay::launch(const Launches& launches, const RunContext& context) const {
+  std::size_t next = 0;
+  for (const auto& [end, graph] : pieces) {
+    if (graph) launch_graph(graph, context);
+    for (; !graph && next < end; ++next) launches[next]->enqueue(frame, context);
+    next = end;
+  }
+}
+
+std::vector<Graphs::Piece> Graphs::capture_pieces(Frame frame, const RunContext& context,
+                                                  const Launches& launches) const {
+  std::vector<Piece> pieces;
+  for (auto first = launches.begin(); first != launches.end();) {
+    const bool capturable = (*first)->can_be_captured();
+    const auto last = std::find_if(first, launches.end(),
+                                   [&](const auto& launch) { return launch->can_be_captured() != capturable; });
+    const LaunchSpan run(first, last);
+    Piece& piece = pieces.emplace_back(Piece{.end = static_cast<std::size_t>(last - launches.begin()), .graph = {}});
+    if (capturable && run.size() >= least_launches) {
+      piece.graph = capture_graph(gpu_, context, [&](const RunContext& inner) { enqueue_all(run, frame, inner); });
+      log(Topic::Cuda,
+          fmt::format("captured a graph of {} launches, with {} bytes relayed", run.size(), relayed_bytes_));
+    }
+    first = last;
+  }
+  return pieces;
 }
 
 // A graph only saves time, so the steps go on without.
@@ -86,14 +115,18 @@ void Graphs::give_up(std::string_view cause) {
   watches_.clear();
 }
 
-std::shared_ptr<CUgraphExec_st> Graphs::capture(Frame frame, RunContext context, const Launches& launches) const {
+void launch_graph(const Graph& graph, const RunContext& context) {
+  check(driver().cuGraphLaunch(graph.get(), stream_of(context)), "launching a graph");
+}
+
+Graph capture_graph(Gpu& gpu, RunContext context, FunctionRef<void(const RunContext&)> enqueue) {
   constexpr std::string_view doing = "capturing a graph";
-  CUstream stream = gpu_.capture_stream();
+  CUstream stream = gpu.capture_stream();
   context.stream = stream;
   check(driver().cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL), doing);
   std::exception_ptr failure;
   try {
-    for (const auto& launch : launches) launch->enqueue(frame, context);
+    enqueue(context);
   } catch (...) {
     failure = std::current_exception();
   }
@@ -105,12 +138,10 @@ std::shared_ptr<CUgraphExec_st> Graphs::capture(Frame frame, RunContext context,
 
   CUgraphExec executable = nullptr;
   check(driver().cuGraphInstantiate(&executable, graph, 0), doing);
-  log(Topic::Cuda,
-      fmt::format("captured a graph of {} launches, with {} bytes relayed", launches.size(), relayed_bytes_));
-  return {executable, [device = gpu_.device](CUgraphExec ended_graph) {
-            const Gpu* const gpu = Gpu::if_open(device);
-            if (gpu == nullptr) return;
-            const CurrentContext current(gpu->context());
+  return {executable, [device = gpu.device](CUgraphExec ended_graph) {
+            const Gpu* const open = Gpu::if_open(device);
+            if (open == nullptr) return;
+            const CurrentContext current(open->context());
             driver().cuGraphExecDestroy(ended_graph);
           }};
 }

@@ -6,16 +6,27 @@
 #include <vector>
 
 #include "jit/cuda/launch.h"
+#include "support/function_ref.h"
 
 namespace warmfuse::exec::cuda {
+
+using Graph = std::shared_ptr<CUgraphExec_st>;
+/// Of what `enqueue` queues in the context that it is given. The GPU must be in use.
+Graph capture_graph(Gpu& gpu, RunContext context, FunctionRef<void(const RunContext&)> enqueue);
+void launch_graph(const Graph& graph, const RunContext& context);
 
 /// Replays a core's launches as CUDA graphs.
 ///
 /// A graph freezes its addresses, so there is one for each set of them that comes again. Results are always the
 /// caller's own new buffers, and so nothing that a user holds is overwritten. A small input or result that keeps
 /// moving, as a batch or a loss does, is instead relayed through a fixed buffer.
+///
+/// An exchange waits for other ranks on the host, so it stays outside, and the launches between two have a graph.
 class Graphs {
  public:
+  /// A graph's launch, with its relays, costs about as much as this many plain ones.
+  static constexpr std::size_t least_launches = 4;
+
   /// An entry of the frame.
   struct Slot {
     std::int64_t bytes = 0;  ///< 0 if it cannot be relayed.
@@ -26,9 +37,20 @@ class Graphs {
   /// Notes which slots have moved since the last run, and gives relay buffers to those that keep moving.
   void watch(Frame frame);
 
-  /// A graph, with the moves to make before and after it.
+  /// Drops the graphs, after a launch has changed.
+  void forget() { entries_.clear(); }
+
+  /// The launches up to `end`: as a graph, or if there is none, one by one.
+  struct Piece {
+    std::size_t end = 0;
+    Graph graph;
+  };
+  /// A whole run, with the moves to make before and after it. It is valid until the next call.
   struct Replay {
-    CUgraphExec graph = nullptr;
+    void launch(const Launches& launches, const RunContext& context) const;
+
+    Frame frame;
+    std::span<const Piece> pieces;
     std::vector<Move> before;
     std::vector<Move> after;
   };
@@ -44,11 +66,11 @@ class Graphs {
   };
   struct Entry {
     std::vector<Address> frame;
-    std::shared_ptr<CUgraphExec_st> graph;
+    std::vector<Piece> pieces;
   };
 
   void give_up(std::string_view cause);
-  std::shared_ptr<CUgraphExec_st> capture(Frame frame, RunContext context, const Launches& launches) const;
+  std::vector<Piece> capture_pieces(Frame frame, const RunContext& context, const Launches& launches) const;
 
   Gpu& gpu_;
   std::vector<Watch> watches_;

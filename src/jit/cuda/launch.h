@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -19,11 +20,18 @@ class Launch {
   Launch& operator=(const Launch&) = delete;
   virtual ~Launch() = default;
 
-  /// Its GPU must be in use. It neither allocates there nor synchronises, so it can be captured.
+  /// Its GPU must be in use.
   virtual void enqueue(Frame frame, const RunContext& context) const = 0;
   virtual std::string name() const = 0;
+  /// Whether a graph can hold it: it neither allocates nor waits, and queues work on no other stream.
+  virtual bool can_be_captured() const { return true; }
 };
 using Launches = std::vector<std::unique_ptr<Launch>>;
+using LaunchSpan = std::span<const std::unique_ptr<Launch>>;
+
+inline void enqueue_all(LaunchSpan launches, Frame frame, const RunContext& context) {
+  for (const auto& launch : launches) launch->enqueue(frame, context);
+}
 
 /// Stands, in a kernel's argument, for the error word of the run's context.
 inline constexpr Place error_word_place{-1, 0};

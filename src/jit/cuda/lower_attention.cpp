@@ -1,9 +1,11 @@
 #include <algorithm>
 #include <array>
+#include <string>
 
 #include "ir/layout.h"
 #include "jit/cuda/lowering.h"
 #include "support/arithmetic.h"
+#include "support/error.h"
 #include "support/settings.h"
 
 namespace warmfuse::exec::cuda {
@@ -14,7 +16,7 @@ using ir::AttentionOperand;
 using ir::Op;
 
 bool uses_tensor_cores(const Gpu& gpu, DType dtype) {
-  return dtype == DType::BFloat16 && gpu.properties.architecture >= 80 && settings().cuda_tensor_cores;
+  return is_half(dtype) && gpu.properties.architecture >= 80 && settings().cuda_tensor_cores;
 }
 
 std::optional<AttentionTiling> tiling_of(const Gpu& gpu, const ir::Program& program, const ir::Node& region,
@@ -22,6 +24,10 @@ std::optional<AttentionTiling> tiling_of(const Gpu& gpu, const ir::Program& prog
   const ir::Node& key = program[region.inputs[AttentionOperand::key]];
   return choose_tiling(pass, key.dtype, key.shape.back(), program[region.inputs[AttentionOperand::value]].shape.back(),
                        uses_tensor_cores(gpu, key.dtype), gpu.properties.most_shared_bytes);
+}
+
+std::string way_with(const AttentionTiling& tiling) {
+  return fmt::format("{} warps and tiles of {}", tiling.warps, tiling.tile);
 }
 
 struct Operand {
@@ -68,12 +74,37 @@ class AttentionLowering {
       words.add(operand.place).add(operand.key);
       for (const std::int64_t stride : operand.strides) words.add(stride);
     }
-    const AttentionTiling& tiling = spec_.tiling;
-    const std::int64_t tiles = divide_up(pass == AttentionPass::Keys ? keys : queries, 16 * tiling.warps);
-    lowering_.launch(
-        spec_,
-        {.blocks = tiles * batches * tiling.splits, .threads = 32 * tiling.warps, .shared_bytes = tiling.shared_bytes},
-        std::move(words));
+    std::vector<Written> results;
+    for (const ir::Id id : {first_result, second_result}) {
+      if (id == ir::no_id) continue;
+      const Place place = lowering_.place_of({.base = id});
+      results.push_back({place, program_[id].dtype, {program_[id].shape.numel()}, {1}});
+    }
+    if (batches * queries * keys < least_tuned_elements || value_.back() == 0 || query_.back() == 0) results.clear();
+
+    const std::vector<AttentionTiling> tilings = other_tilings(spec_, lowering_.gpu.properties.most_shared_bytes);
+    const auto rivals = [tilings] {
+      std::vector<std::string> ways;
+      for (const AttentionTiling& tiling : tilings) ways.push_back(way_with(tiling));
+      return ways;
+    };
+    const std::int64_t own_rows = pass == AttentionPass::Keys ? keys : queries;
+    const auto lower = [=, usual = spec_](LaunchWriter& writer, std::string_view way) {
+      AttentionSpec spec = usual;
+      if (const auto found = std::ranges::find(tilings, way, way_with); found != tilings.end()) spec.tiling = *found;
+      const AttentionTiling& tiling = spec.tiling;
+      const std::int64_t blocks = divide_up(own_rows, 16 * tiling.warps) * batches * tiling.splits;
+      writer.launch(spec, {.blocks = blocks, .threads = 32 * tiling.warps, .shared_bytes = tiling.shared_bytes}, words);
+      return true;
+    };
+    cache::Hasher bucket;
+    add_to_bucket(bucket.add(key_of(spec_)), {batches, queries, keys});
+    lowering_.choose({.name = fmt::format("{} over {}", name_of(spec_), query_),
+                      .bucket = bucket.finish(),
+                      .rivals = rivals,
+                      .lower = lower,
+                      .results = std::move(results),
+                      .precision = spec_.dtype});
   }
 
  private:

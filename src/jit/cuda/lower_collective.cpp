@@ -17,6 +17,7 @@ class ExchangeLaunch final : public Launch {
   void enqueue(Frame frame, const RunContext& context) const override {
     end = queue_exchange(gpu_, stream_of(context), message_, from_.in(frame), to_.in(frame));
   }
+  bool can_be_captured() const override { return false; }
   std::string name() const override { return message_.signature; }
 
   /// Of the run that is being queued. The GPU's lock guards it.
@@ -37,6 +38,7 @@ class AwaitLaunch final : public Launch {
     if (const ExchangeEvent end = std::move(exchange_.end))
       check(driver().cuStreamWaitEvent(stream_of(context), end.get(), 0), "ordering streams");
   }
+  bool can_be_captured() const override { return false; }
   std::string name() const override { return exchange_.name(); }
 
  private:

@@ -1,10 +1,11 @@
 #include <algorithm>
-#include <limits>
+#include <span>
 
 #include "codegen/lower.h"
 #include "jit/cuda/epilogues.h"
 #include "jit/cuda/gemm.h"
 #include "jit/cuda/lowering.h"
+#include "jit/cuda/matmul_ways.h"
 #include "support/arithmetic.h"
 #include "support/error.h"
 #include "support/log.h"
@@ -17,8 +18,6 @@ using codegen::Step;
 using codegen::Store;
 using ir::Id;
 
-constexpr std::int64_t most_batches = 65535;
-
 /// Empty if the library has no way to say it: it knows one stride for the batch, and no negative or overlapping rows.
 std::optional<Matrix> as_matrix(Place place, DType dtype, const Shape& shape, const Shape& strides) {
   const int last = shape.size() - 1;
@@ -28,9 +27,7 @@ std::optional<Matrix> as_matrix(Place place, DType dtype, const Shape& shape, co
     const int inner = transposed ? last - 1 : last;
     const int outer = transposed ? last : last - 1;
     const std::int64_t stride = shape[outer] == 1 ? shape[inner] : strides[outer];
-    if ((shape[inner] > 1 && strides[inner] != 1) || stride < shape[inner] ||
-        stride > std::numeric_limits<std::int32_t>::max())
-      continue;
+    if ((shape[inner] > 1 && strides[inner] != 1) || stride < shape[inner]) continue;
     return Matrix{place, dtype, stride, batch.strides.empty() ? 0 : batch.strides[0], transposed};
   }
   return std::nullopt;
@@ -81,8 +78,6 @@ class MatmulLowering {
                 .depth = lowering.program[node_.inputs[0]].shape.back(),
                 .a = {},
                 .b = {}};
-    if (std::max({product_.rows, product_.columns, product_.depth}) > std::numeric_limits<std::int32_t>::max())
-      refuse();
     product_.a = operand(node_.inputs[0]);
     product_.b = operand(node_.inputs[1]);
     if (lowering.schedule.stored[id]) {
@@ -96,11 +91,12 @@ class MatmulLowering {
     // The library's epilogues are not to be trusted at size 1, and would need strides of their own for a batch.
     const bool epilogues = settings().cuda_epilogues && product_.batches == 1 && node_.dtype != DType::Float64 &&
                            std::min({product_.rows, product_.columns, product_.depth}) > 1;
-    for (const LibraryPart& part : library_parts(whole_.loop, product_.a.dtype)) {
-      if (!epilogues && (part.activation != Activation::None || part.bias >= 0)) continue;
-      if ((epilogues && attempt(part, true)) || attempt(part, false)) return;
+    const std::vector<LibraryPart> all = library_parts(whole_.loop, product_.a.dtype);
+    for (std::span parts(all); !parts.empty(); parts = parts.subspan(1)) {
+      if (!epilogues && (parts[0].activation != Activation::None || parts[0].bias >= 0)) continue;
+      if ((epilogues && attempt(parts, true)) || attempt(parts, false)) return;
     }
-    refuse();
+    without_library();
   }
 
  private:
@@ -112,11 +108,6 @@ class MatmulLowering {
     std::optional<codegen::OperandSum> sum = {};  ///< If it is left to a generated kernel.
     Id result = ir::no_id;                        ///< The node that the library writes, if it writes all of one.
   };
-
-  [[noreturn]] void refuse() const {
-    const ir::Node& a = lowering_.program[node_.inputs[0]];
-    fail("matmul: cuBLASLt cannot multiply {}{} by {}", a.dtype, a.shape, lowering_.program[node_.inputs[1]].shape);
-  }
 
   /// A loop that copies a strided value, converted, to dense scratch memory at `to`.
   static PlacedLoop copy_loop(Place from, DType from_dtype, Shape shape, Shape strides, Place to, DType to_dtype) {
@@ -140,7 +131,8 @@ class MatmulLowering {
     const ir::Node& node = lowering_.program[id];
     const ir::Layout& layout = lowering_.schedule.placement.layout(id);
     const Place place = lowering_.place_of(layout);
-    if (const std::optional<Matrix> matrix = as_matrix(place, node.dtype, node.shape, layout.strides)) return *matrix;
+    const std::optional<Matrix> matrix = as_matrix(place, node.dtype, node.shape, layout.strides);
+    if (matrix && (library_can_step_over(*matrix) || ir::is_dense(node.shape, layout.strides))) return *matrix;
     const Matrix copy = dense_scratch(node.dtype, node.shape);
     lower_loops(lowering_, {copy_loop(place, node.dtype, node.shape, layout.strides, copy.place, node.dtype)});
     return copy;
@@ -157,7 +149,7 @@ class MatmulLowering {
                                                    whole_.loop.bindings[operand].layout.strides);
     // The batches of a result must lie apart, which is plain only if each follows the last.
     const bool apart = matrix && (product_.batches == 1 || matrix->batch_stride >= product_.rows * matrix->stride);
-    return apart && !matrix->transposed ? matrix : std::nullopt;
+    return apart && !matrix->transposed && library_can_step_over(*matrix) ? matrix : std::nullopt;
   }
 
   /// Has the library write a step: to where the loop would store it, or else to scratch memory. The rest loads it.
@@ -219,34 +211,27 @@ class MatmulLowering {
     return true;
   }
 
-  /// The earlier matmul whose ReLU wrote exactly this operand.
-  Gemm* rectifier_of(int operand) const {
+  /// Makes the earlier matmul whose ReLU wrote exactly this operand write its mask too.
+  std::optional<Matrix> mask_of(int operand) {
     const auto found = lowering_.rectified.find(whole_.loop.bindings[operand].layout.base);
     const std::optional<Matrix> read = rows_of(operand);
-    if (found == lowering_.rectified.end() || !read) return nullptr;
-    const GemmProblem& earlier = found->second->problem();
-    const bool same = earlier.rows == product_.rows && earlier.columns == product_.columns &&
-                      earlier.d.stride == read->stride && earlier.d.place.offset == read->place.offset;
-    return same ? found->second : nullptr;
-  }
-
-  /// Makes that matmul write the mask too.
-  std::optional<Matrix> mask_of(int operand) {
-    Gemm* const rectifier = rectifier_of(operand);
-    if (rectifier == nullptr) return std::nullopt;
-    GemmProblem problem = rectifier->problem();
+    if (found == lowering_.rectified.end() || !read) return std::nullopt;
+    GemmProblem problem = static_cast<const Gemm&>(*lowering_.launches[found->second]).problem();
+    if (problem.rows != product_.rows || problem.columns != product_.columns || problem.d.stride != read->stride ||
+        problem.d.place.offset != read->place.offset) {
+      return std::nullopt;
+    }
     if (problem.aux) return problem.aux;
     const std::int64_t bits = round_up(problem.columns, 128);
     problem.aux =
         Matrix{.place = lowering_.lasting_scratch(problem.rows * bits / 8), .dtype = DType::UInt8, .stride = bits};
     problem.epilogue = problem.bias ? CUBLASLT_EPILOGUE_RELU_AUX_BIAS : CUBLASLT_EPILOGUE_RELU_AUX;
-    const std::unique_ptr<Gemm> masking = Gemm::plan(lowering_.gpu, problem);
-    if (!masking) {
-      lowering_.rectified.erase(whole_.loop.bindings[operand].layout.base);
-      return std::nullopt;
-    }
-    rectifier->replace_with(std::move(*masking));
-    return problem.aux;
+    // It has no twin, as only the library writes a mask.
+    const Written result{problem.d.place, problem.d.dtype, {problem.rows, problem.columns}, {problem.d.stride, 1}};
+    const MatmulDivision masking{.before = {}, .problem = problem, .after = {}};
+    if (lowering_.choose_again(found->second, matmul_choice(lowering_.gpu, {masking}, {result}))) return problem.aux;
+    lowering_.rectified.erase(found);
+    return std::nullopt;
   }
 
   static cublasLtEpilogue_t epilogue_of(const LibraryPart& part) {
@@ -277,40 +262,83 @@ class MatmulLowering {
     return complete && (!problem.aux || suits_epilogue(*problem.aux)) ? std::optional(split) : std::nullopt;
   }
 
-  bool attempt(const LibraryPart& part, bool with_sum) {
+  /// Takes no scratch memory for good, as it may never be launched.
+  std::optional<MatmulDivision> divide_at(const LibraryPart& part, bool with_sum, Id* result = nullptr) {
     const Place mark = lowering_.scratch(0);
     const std::optional<Split> split = split_at(part, with_sum);
-    std::vector<std::unique_ptr<Gemm>> calls;
-    for (std::int64_t first = 0; split && first < product_.batches; first += most_batches) {
-      GemmProblem problem = split->problem;
-      problem.batches = std::min(most_batches, product_.batches - first);
-      for (Matrix* matrix : {&problem.a, &problem.b, &problem.d, problem.c ? &*problem.c : nullptr}) {
-        if (matrix != nullptr) matrix->place.offset += first * matrix->batch_stride * size_of(matrix->dtype);
-      }
-      if (!calls.emplace_back(Gemm::plan(lowering_.gpu, problem))) break;
+    const std::int64_t scratch_bytes = lowering_.scratch(0).offset - mark.offset;
+    lowering_.free_scratch_from(mark);
+    if (!split) return std::nullopt;
+    if (result != nullptr) *result = split->result;
+    return MatmulDivision{split->before, split->problem, loops_after(*split), scratch_bytes};
+  }
+
+  /// Adds the twins of the first division, which leave its sum, its activation or its bias to a generated kernel.
+  void add_twins(std::vector<MatmulDivision>& divisions, std::span<const LibraryPart> parts) {
+    if (!tunes() || dims_.numel() < least_tuned_elements) return;
+    for (const LibraryPart& part : parts) {
+      const auto is_alike = [&](const MatmulDivision& other) { return other.problem.epilogue == epilogue_of(part); };
+      if (std::ranges::any_of(divisions, is_alike)) continue;
+      if (std::optional<MatmulDivision> twin = divide_at(part, false)) divisions.push_back(std::move(*twin));
     }
-    if (calls.empty() || !calls.back()) {
-      if (split)
-        log(Topic::Cuda, fmt::format("cuBLASLt refuses epilogue {} for {}", static_cast<int>(split->problem.epilogue),
-                                     to_string(lowering_.program, id_)));
-      lowering_.free_scratch_from(mark);
+  }
+
+  /// Offers the library the first of `parts`.
+  bool attempt(std::span<const LibraryPart> parts, bool with_sum) {
+    Id result = ir::no_id;
+    const std::optional<MatmulDivision> usual = divide_at(parts[0], with_sum, &result);
+    if (!usual) return false;
+    std::vector<MatmulDivision> divisions{*usual};
+    add_twins(divisions, parts);
+    std::vector<Written> results = results_of(lowering_, whole_);
+    if (const auto sum = lowering_.schedule.placement.operand_sum(id_); sum && !results.empty())
+      results.push_back(results_of(lowering_, loop_of(*sum)).at(0));
+    const std::size_t first = lowering_.launches.size();
+    if (!lowering_.choose(matmul_choice(lowering_.gpu, std::move(divisions), std::move(results)))) {
+      log(Topic::Cuda, fmt::format("cuBLASLt refuses epilogue {} for {}", static_cast<int>(usual->problem.epilogue),
+                                   to_string(lowering_.program, id_)));
       return false;
     }
-
     // A scatter goes on to change the values, and so would outdate a mask.
-    if (part.activation == Activation::Relu && split->result != ir::no_id &&
-        lowering_.program[split->result].op != ir::Op::ScatterAdd)
-      lowering_.rectified[split->result] = calls[0].get();
-    lower_loops(lowering_, split->before);
-    std::ranges::move(calls, std::back_inserter(lowering_.launches));
-    std::vector<PlacedLoop> after;
-    if (!split->rest.loop.kernel.stores.empty()) after.push_back(pruned(split->rest));
-    if (split->sum) {
-      after.push_back(
-          lowering_.place(lower_operand_sum(lowering_.program, lowering_.schedule.placement, id_, *split->sum)));
+    if (parts[0].activation != Activation::Relu || result == ir::no_id ||
+        lowering_.program[result].op == ir::Op::ScatterAdd) {
+      return true;
     }
-    lower_loops(lowering_, after);
+    for (std::size_t i = first; i < lowering_.launches.size(); ++i) {
+      const auto* const gemm = dynamic_cast<const Gemm*>(lowering_.launches[i].get());
+      if (gemm != nullptr && gemm->problem().epilogue == usual->problem.epilogue) lowering_.rectified[result] = i;
+    }
     return true;
+  }
+
+  /// The product comes from a plain kernel, which is slow but takes any sizes.
+  void without_library() {
+    log(Topic::Cuda, fmt::format("a generated kernel computes {}", to_string(lowering_.program, id_)));
+    const Split split = split_at(LibraryPart(), false).value();
+    const GemmProblem& problem = split.problem;
+    Words words;
+    words.add(problem.batches).add(problem.rows).add(problem.columns).add(problem.depth);
+    for (const Matrix& matrix : {problem.a, problem.b, problem.d}) {
+      words.add(matrix.place).add(matrix.batch_stride);
+      words.add(matrix.transposed ? 1 : matrix.stride).add(matrix.transposed ? matrix.stride : 1);
+    }
+    lowering_.launch_fixed({codegen::cuda::FixedKind::Matmul, problem.a.dtype},
+                           problem.batches * divide_up(problem.rows, codegen::cuda::matmul_tile) *
+                               divide_up(problem.columns, codegen::cuda::matmul_tile),
+                           std::move(words));
+    lower_loops(lowering_, loops_after(split));
+  }
+
+  PlacedLoop loop_of(const codegen::OperandSum& sum) const {
+    return lowering_.place(lower_operand_sum(lowering_.program, lowering_.schedule.placement, id_, sum));
+  }
+
+  /// What is left to do after the product.
+  std::vector<PlacedLoop> loops_after(const Split& split) const {
+    std::vector<PlacedLoop> after;
+    if (!split.rest.loop.kernel.stores.empty()) after.push_back(pruned(split.rest));
+    if (split.sum) after.push_back(loop_of(*split.sum));
+    return after;
   }
 
   Lowering& lowering_;

@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <array>
 
 #include "jit/cuda/lowering.h"
@@ -7,7 +6,6 @@
 namespace warmfuse::exec::cuda {
 
 using codegen::cuda::FixedKind;
-using codegen::cuda::FixedSpec;
 
 void lower_serial(Lowering& lowering, ir::Id id) {
   const ir::Node& node = lowering.program[id];
@@ -15,9 +13,8 @@ void lower_serial(Lowering& lowering, ir::Id id) {
   const Place result = lowering.place_of({.base = id});
   const Place operand = lowering.place_of(lowering.schedule.placement.layout(node.inputs[0]));
   const auto launch = [&](FixedKind kind, std::int64_t threads, const Words& words) {
-    const std::int64_t blocks = std::min<std::int64_t>(divide_up(threads, codegen::cuda::fixed_threads),
-                                                       32 * lowering.gpu.properties.multiprocessors);
-    lowering.launch(FixedSpec{kind, lowering.program[node.inputs[0]].dtype}, {.blocks = blocks}, words);
+    lowering.launch_fixed({kind, lowering.program[node.inputs[0]].dtype},
+                          divide_up(threads, codegen::cuda::fixed_threads), words);
   };
   if (node.op == ir::Op::Check) {
     Words words;

@@ -16,6 +16,7 @@ void lower_wave(Lowering& lowering, std::span<const Task> wave) {
   if (!task.loop) return lower_serial(lowering, task.anchor);
   if (task.op == Op::Matmul) return lower_matmul(lowering, task.anchor, *task.loop);
   if (is_region(task.op)) return lower_attention(lowering, task.anchor);
+  if (wave.size() == 1) return lower_tunable_loop(lowering, lowering.place(*task.loop));
   std::vector<PlacedLoop> loops;
   for (const Task& each : wave) loops.push_back(lowering.place(*each.loop));
   lower_loops(lowering, loops);

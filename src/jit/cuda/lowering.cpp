@@ -1,6 +1,7 @@
 #include "jit/cuda/lowering.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "jit/cuda/compiler.h"
 #include "support/arithmetic.h"
@@ -16,15 +17,14 @@ int PlacedLoop::add_operand(DType dtype, Place place, const Shape& strides, bool
 }
 
 Lowering::Lowering(Gpu& target, const Planned& work)
-    : gpu(target),
+    : LaunchWriter(target, work.building.kernels,
+                   {.first_result_slot = first_input_slot + static_cast<int>(inputs_of(*work.work.program).size()),
+                    .scratch_end = work.plan.workspace_bytes}),
       planned(work),
       program(*planned.work.program),
       schedule(planned.work.schedule),
-      kernels(planned.building.kernels),
       places_(planned.plan.places),
-      first_result_slot_(first_input_slot + static_cast<int>(inputs_of(program).size())),
       planned_bytes_(planned.plan.workspace_bytes),
-      scratch_end_(planned_bytes_),
       workspace_bytes_(planned_bytes_) {}
 
 Place Lowering::place_of(const ir::Layout& layout) const {
@@ -40,11 +40,33 @@ PlacedLoop Lowering::place(const codegen::Loop& loop) const {
   return placed;
 }
 
-Place Lowering::scratch(std::int64_t bytes) {
-  const Place place{workspace_slot, scratch_end_};
-  scratch_end_ += round_up(bytes, 256);
-  workspace_bytes_ = std::max(workspace_bytes_, scratch_end_);
-  return place;
+bool Lowering::choose(Choice choice) {
+  OpenChoice open{.choice = std::move(choice), .setting = setting(), .first = launches.size()};
+  const bool tunable = tunes() && !open.choice.results.empty();
+  const std::optional<std::string> way = tunable ? fastest_way(gpu, open.choice) : std::nullopt;
+  if (way && *way != usual_way && open.choice.lower(*this, *way)) return true;
+  if (!open.choice.lower(*this, usual_way)) return false;
+  open.end = launches.size();
+  if (tunable && !way) open_choices.push_back(std::move(open));
+  return true;
+}
+
+bool Lowering::choose_again(std::size_t launch, Choice choice) {
+  const std::size_t last = launches.size();
+  if (!choose(std::move(choice))) return false;
+  launches[launch] = std::move(launches.back());
+  launches.pop_back();
+  std::erase_if(open_choices, [&](const OpenChoice& open) { return open.first <= launch && launch < open.end; });
+  if (!open_choices.empty() && open_choices.back().first == last) {
+    open_choices.back().first = launch;
+    open_choices.back().end = launch + 1;
+  }
+  return true;
+}
+
+void Lowering::end_task() {
+  workspace_bytes_ = std::max(workspace_bytes_, setting().scratch_end);
+  free_scratch_from({workspace_slot, planned_bytes_});
 }
 
 Place Lowering::lasting_scratch(std::int64_t bytes) {
@@ -52,7 +74,15 @@ Place Lowering::lasting_scratch(std::int64_t bytes) {
   return {workspace_slot, -lasting_bytes_};
 }
 
-void Lowering::launch(const codegen::cuda::Kernel& kernel, const Geometry& geometry, Words words) {
+Place LaunchWriter::scratch(std::int64_t bytes) {
+  return {workspace_slot, std::exchange(setting_.scratch_end, setting_.scratch_end + round_up(bytes, 256))};
+}
+
+void LaunchWriter::launch_fixed(const codegen::cuda::FixedSpec& kernel, std::int64_t blocks, Words words) {
+  launch(kernel, {.blocks = std::min<std::int64_t>(blocks, 32 * gpu.properties.multiprocessors)}, std::move(words));
+}
+
+void LaunchWriter::launch(const codegen::cuda::Kernel& kernel, const Geometry& geometry, Words words) {
   launches.push_back(std::make_unique<KernelLaunch>(request(kernels, gpu, kernel), geometry, std::move(words)));
 }
 

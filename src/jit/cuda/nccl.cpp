@@ -8,12 +8,14 @@
 #include <unistd.h>
 
 #include <chrono>
+#include <condition_variable>
 #include <cstdlib>
 #include <deque>
 #include <map>
 #include <thread>
 #include <tuple>
 
+#include "jit/ranks/network.h"
 #include "support/settings.h"
 
 namespace warmfuse::exec::cuda {
@@ -78,27 +80,33 @@ ExchangeEvent record_event(Gpu& gpu, CUstream stream) {
 struct Link {
   ncclComm_t communicator = nullptr;
   CUstream stream = nullptr;
+
+  /// Waits for the other ranks, which must have the same id.
+  void open(const ranks::Message& message, const ncclUniqueId& id) {
+    const int size = message.is_transfer() ? 2 : message.group->size();
+    const int rank = message.is_transfer() ? static_cast<int>(message.op == ir::Op::Receive) : message.group->rank;
+    check_nccl(nccl().ncclCommInitRank(&communicator, size, id, rank), message);
+    check(driver().cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "making a stream");
+  }
+  void wait_for(const ExchangeEvent& event) const {
+    check(driver().cuStreamWaitEvent(stream, event.get(), 0), "ordering streams");
+  }
 };
 
-Link make_link(const ranks::Message& message) {
-  const bool sends = message.op == ir::Op::Send;
-  const bool makes_id = message.is_transfer() ? !sends : message.group->rank == 0;
-  ncclUniqueId id{};
-  if (makes_id) check_nccl(nccl().ncclGetUniqueId(&id), message);
-  ranks::Message sharing{.group = message.group, .op = ir::Op::FromRoot, .signature = "the start of NCCL"};
-  if (message.is_transfer()) {
-    sharing.op = sends ? ir::Op::Receive : ir::Op::Send;
-    sharing.peer = message.peer;
-    sharing.channel = 1;
-  }
-  exchange_bytes(std::move(sharing), std::as_writable_bytes(std::span(&id, 1)));
+std::span<std::byte> bytes_of(ncclUniqueId& id) { return std::as_writable_bytes(std::span(&id, 1)); }
 
-  Link link;
-  const int size = message.is_transfer() ? 2 : message.group->size();
-  const int rank = message.is_transfer() ? (sends ? 0 : 1) : message.group->rank;
-  check_nccl(nccl().ncclCommInitRank(&link.communicator, size, id, rank), message);
-  check(driver().cuStreamCreate(&link.stream, CU_STREAM_NON_BLOCKING), "making a stream");
-  return link;
+// The two ends of a transfer tell each other that the receiver is ready, with an id if their link is not open yet, and
+// then that the send has been queued.
+ranks::Message readiness_for(const ranks::Message& transfer) {
+  return {.group = transfer.group,
+          .op = transfer.op == ir::Op::Send ? ir::Op::Receive : ir::Op::Send,
+          .peer = transfer.peer,
+          .signature = "readiness for " + transfer.signature,
+          .channel = 1};
+}
+ranks::Message start_of(ranks::Message transfer) {
+  transfer.channel = 2;
+  return transfer;
 }
 
 ncclResult_t call_nccl(const Link& link, const ranks::Message& message, const void* from, void* to) {
@@ -138,13 +146,25 @@ class Watchdog {
     on_exit([](int status, void* watchdog) { static_cast<Watchdog*>(watchdog)->leave(status); }, this);
   }
 
-  /// Also frees the entries that have finished, which takes the lock of a GPU, and so is not for the thread to do.
-  void add(Entry entry) {
+  static Watchdog& get() {
+    static auto* const watchdog = new Watchdog;
+    return *watchdog;
+  }
+
+  /// Comes before each `add`. It frees the entries that have finished, which takes the lock of a GPU, and so is only
+  /// for the program's own threads to do.
+  void expect_one() {
     std::vector<Entry> finished;
     const std::scoped_lock lock(mutex_);
     for (; !entries_.empty() && has_finished(entries_.front()); entries_.pop_front())
       finished.push_back(std::move(entries_.front()));
+    ++expected_;
+  }
+
+  void add(Entry entry) {
+    const std::scoped_lock lock(mutex_);
     entries_.push_back(std::move(entry));
+    --expected_;
   }
 
  private:
@@ -155,7 +175,7 @@ class Watchdog {
 
   bool has_unfinished() {
     const std::scoped_lock lock(mutex_);
-    bool found = false;
+    bool found = expected_ > 0;
     for (const Entry& entry : entries_) {
       if (gone_ || has_finished(entry)) continue;
       found = true;
@@ -179,49 +199,134 @@ class Watchdog {
   const pid_t process_ = getpid();
   std::mutex mutex_;
   std::deque<Entry> entries_;
+  int expected_ = 0;
   bool gone_ = false;
+};
+
+/// A thread that makes this rank's sends to one other, each once its receiver is ready.
+///
+/// NCCL's send keeps a kernel running until it is received, and the driver may wait for every kernel when it allocates
+/// or loads. So two ranks that each queued a send, and then built a core, would wait for each other for ever.
+class Courier {
+ public:
+  struct Parcel {
+    ranks::Message message;
+    Buffer copy;
+    ExchangeEvent copied;
+  };
+
+  explicit Courier(Gpu& gpu) : gpu_(gpu) {
+    std::thread([this] {
+      try {
+        const CurrentContext current(gpu_.context());
+        while (true) deliver(next());
+      } catch (const std::exception& error) {
+        ranks::end_job(error.what());
+      }
+    }).detach();
+  }
+
+  void post(Parcel parcel) {
+    const std::scoped_lock lock(mutex_);
+    parcels_.push_back(std::move(parcel));
+    has_parcel_.notify_one();
+  }
+
+ private:
+  Parcel next() {
+    std::unique_lock lock(mutex_);
+    has_parcel_.wait(lock, [&] { return !parcels_.empty(); });
+    Parcel parcel = std::move(parcels_.front());
+    parcels_.pop_front();
+    return parcel;
+  }
+
+  /// It must not take the GPU's lock, under which this rank may be waiting for the peer.
+  void deliver(Parcel parcel) {
+    const ranks::Message& message = parcel.message;
+    ncclUniqueId id{};
+    exchange_bytes(readiness_for(message), bytes_of(id));
+    if (link_.stream == nullptr) link_.open(message, id);
+    link_.wait_for(parcel.copied);
+    check_nccl(call_nccl(link_, message, parcel.copy.data(), nullptr), message);
+    agree(start_of(message));
+    Watchdog::get().add({.context = gpu_.context(),
+                         .communicator = link_.communicator,
+                         .message = message,
+                         .end = record_event(gpu_, link_.stream),
+                         .copy = std::move(parcel.copy)});
+  }
+
+  Gpu& gpu_;
+  Link link_;
+  std::mutex mutex_;
+  std::condition_variable has_parcel_;
+  std::deque<Parcel> parcels_;
 };
 
 constinit std::atomic<bool> any_exchange = false;
 
-const Link& link_for(Gpu& gpu, const ranks::Message& message) {
+/// The one `T` for a message's group on a GPU, or for its peer there. The GPU's own lock guards it.
+template <class T, class... Arguments>
+T& kept_for(const Gpu& gpu, const ranks::Message& message, Arguments&... arguments) {
   static auto* const mutex = new std::mutex;
-  static auto* const links = new std::map<std::tuple<int, int, ir::Op, int>, Link>;
-  std::unique_lock lock(*mutex);
-  Link& link = (*links)[{gpu.device.index(), message.group->id, message.is_transfer() ? message.op : ir::Op::AllReduce,
-                         message.is_transfer() ? message.peer : 0}];
-  lock.unlock();  // The GPU's own lock guards the link.
-  if (link.stream == nullptr) link = make_link(message);
+  static auto* const all = new std::map<std::tuple<int, int, int>, T>;
+  const std::scoped_lock lock(*mutex);
+  return all
+      ->try_emplace({gpu.device.index(), message.group->id, message.is_transfer() ? message.peer : -1}, arguments...)
+      .first->second;
+}
+
+void post_send(Gpu& gpu, CUstream stream, const ranks::Message& message, Address from, Address to) {
+  if (!ranks::network::allows_threads())
+    fail("{}: a program that starts MPI itself must ask for MPI_THREAD_MULTIPLE to send from a GPU", describe(message));
+  Buffer copy(message.bytes(), gpu.device);
+  copy_on(stream, address_of(copy.data()), from, message.bytes());
+  zero_on(stream, to, size_of(message.dtype));
+  ExchangeEvent copied = record_event(gpu, stream);
+  agree(message);
+  Watchdog::get().expect_one();
+  kept_for<Courier>(gpu, message, gpu).post({.message = message, .copy = std::move(copy), .copied = std::move(copied)});
+}
+
+/// Returns when every other rank is about to queue its part, or has done so.
+const Link& meet(const Gpu& gpu, const ranks::Message& message) {
+  agree(message);  // NCCL itself would hang, or mix up the elements.
+  Link& link = kept_for<Link>(gpu, message);
+  const bool is_new = link.stream == nullptr;
+  ncclUniqueId id{};
+  if (is_new && (message.is_transfer() || message.group->rank == 0)) check_nccl(nccl().ncclGetUniqueId(&id), message);
+  if (message.is_transfer()) {
+    exchange_bytes(readiness_for(message), bytes_of(id));
+  } else if (is_new) {
+    ranks::exchange_bytes({.group = message.group, .op = ir::Op::FromRoot, .signature = "the start of NCCL"},
+                          bytes_of(id));
+  }
+  if (is_new) link.open(message, id);
+  if (message.is_transfer()) agree(start_of(message));
   return link;
 }
 
 }  // namespace
 
 ExchangeEvent queue_exchange(Gpu& gpu, CUstream stream, const ranks::Message& message, Address from, Address to) {
-  const bool sends = message.op == ir::Op::Send;
-  Buffer copy;
-  if (sends) {
-    copy = Buffer(message.bytes(), gpu.device);
-    copy_on(stream, address_of(copy.data()), from, message.bytes());
-    from = address_of(copy.data());
-    zero_on(stream, to, size_of(message.dtype));
+  nccl();  // Before the other ranks count on this one.
+  if (message.group->size() > 1) any_exchange = true;
+  if (message.op == ir::Op::Send) {
+    post_send(gpu, stream, message, from, to);
+    return nullptr;
   }
-  nccl();          // Before the other ranks count on this one.
-  agree(message);  // NCCL itself would hang, or mix up the elements.
-  const Link& link = link_for(gpu, message);
-  check(driver().cuStreamWaitEvent(link.stream, record_event(gpu, stream).get(), 0), "ordering streams");
+  const ExchangeEvent ready = record_event(gpu, stream);
+  const Link& link = meet(gpu, message);
+  link.wait_for(ready);
   check_nccl(call_nccl(link, message, pointer_to<void>(from), pointer_to<void>(to)), message);
-  const ExchangeEvent end = record_event(gpu, link.stream);
+  ExchangeEvent end = record_event(gpu, link.stream);
   if (message.group->size() > 1) {
-    static auto* const watchdog = new Watchdog;
-    any_exchange = true;
-    watchdog->add({.context = gpu.context(),
-                   .communicator = link.communicator,
-                   .message = message,
-                   .end = end,
-                   .copy = std::move(copy)});
+    Watchdog::get().expect_one();
+    Watchdog::get().add(
+        {.context = gpu.context(), .communicator = link.communicator, .message = message, .end = end, .copy = {}});
   }
-  return sends ? nullptr : end;
+  return end;
 }
 
 bool has_exchanged() { return any_exchange; }

@@ -93,6 +93,22 @@ void resolve_all() {
 
 }  // namespace
 
+float least_milliseconds(CUstream stream, int count, FunctionRef<void()> work) {
+  Event start = record(stream);
+  std::vector<Event> ends;
+  for (int i = 0; i < count; ++i) {
+    work();
+    ends.push_back(record(stream));
+  }
+  check(driver().cuEventSynchronize(ends.back().get()), doing);
+  trace::Time least = std::numeric_limits<trace::Time>::max();
+  for (Event& end : ends) {
+    least = std::min(least, between(start, end));
+    start = std::move(end);
+  }
+  return static_cast<float>(least) / 1e6F;
+}
+
 RunTimer::RunTimer(Gpu& gpu, CUstream stream) : gpu_(gpu), stream_(stream) {
   [[maybe_unused]] static const bool registered = (trace::before_finish(resolve_all), true);
   if (pending_on(gpu.device).events > most_pending_events) resolve(gpu);

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "jit/cuda/gpu.h"
+#include "support/function_ref.h"
 #include "support/trace.h"
 
 namespace warmfuse::exec::cuda {
@@ -28,6 +29,9 @@ class RunTimer {
   CUstream stream_;
   std::unique_ptr<Run> run_;
 };
+
+/// Has `work` queue its work `count` times, waits for it, and gives the least time that it took.
+float least_milliseconds(CUstream stream, int count, FunctionRef<void()> work);
 
 /// Under Nsight, repeats the trace's spans as NVTX ranges.
 void mirror_spans_to_nvtx();

@@ -10,6 +10,8 @@
 
 namespace warmfuse::exec::ranks {
 
+inline constexpr int channels = 3;
+
 /// One exchange, as a rank asks for it. The ranks compare their signatures before any element moves.
 struct Message {
   const Group* group = nullptr;
@@ -20,7 +22,7 @@ struct Message {
   std::int64_t count = 0;
   /// Such as "all_reduce of f32[4, 8]". That of a receive is the send's that it expects.
   std::string signature;
-  /// Transfers between two ranks keep their order within a channel, 0 or 1.
+  /// Transfers between two ranks keep their order within a channel, of which there are `channels`.
   int channel = 0;
 
   bool is_transfer() const { return has(op, ir::PointToPoint); }

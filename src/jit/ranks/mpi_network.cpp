@@ -55,6 +55,8 @@ bool start_mpi(bool started) {
 /// collectives, and one for each direction and channel between two ranks.
 class Network {
  public:
+  std::atomic<bool> allows_threads = false;
+
   Group join(int id) {
     int started = 0;
     mpi().MPI_Initialized(&started);
@@ -69,6 +71,7 @@ class Network {
            settings().ranks, world_.size());
     }
     owns_mpi_ = started == 0;
+    allows_threads = may_use_thread;
     if (may_use_thread) mover_ = std::thread([this] { move_in_background(); });
     speak_last_words();
     on_exit([](int status, void* network) { static_cast<Network*>(network)->leave(status); }, this);
@@ -212,6 +215,8 @@ Network& the_network() {
 
 Group join(int id) { return the_network().join(id); }
 Group split(const Group& parent, int color, int key, int id) { return the_network().split(parent, color, key, id); }
+
+bool allows_threads() { return the_network().allows_threads; }
 
 Pending start(Message message, const std::byte* from, std::byte* to) {
   Pending operation = std::make_shared<Operation>(std::move(message), from, to);

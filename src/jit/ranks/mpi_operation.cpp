@@ -18,7 +18,7 @@ constexpr int most_segments = 1024;
 // Open MPI's own non-blocking sum in place is a tree, in which ranks send all their elements, several times over. In
 // a ring each sends two segments per rank. That takes more steps, so it is for large segments.
 constexpr std::int64_t least_ring_segment_bytes = std::int64_t{1} << 15;
-constexpr int ring_tag = 2;  // After the channels'.
+constexpr int ring_tag = channels;
 
 }  // namespace
 

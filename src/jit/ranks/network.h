@@ -12,6 +12,9 @@ namespace warmfuse::exec::ranks::network {
 Group join(int id);
 Group split(const Group& parent, int color, int key, int id);
 
+/// Whether a second thread may exchange too. It may unless the program has started MPI itself, for one thread.
+bool allows_threads();
+
 struct Operation;
 using Pending = std::shared_ptr<Operation>;
 

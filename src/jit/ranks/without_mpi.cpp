@@ -15,6 +15,7 @@ namespace {
 
 Group join(int /*id*/) { refuse_ranks(); }
 Group split(const Group& /*parent*/, int /*color*/, int /*key*/, int /*id*/) { refuse_ranks(); }
+bool allows_threads() { return false; }
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the real one keeps it.
 Pending start(Message /*message*/, const std::byte* /*from*/, std::byte* /*to*/) { refuse_ranks(); }
 void wait(const Pending& /*pending*/) { refuse_ranks(); }

@@ -156,9 +156,6 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
     if (k.dtype() != dtype || v.dtype() != dtype) {
       fail("{}: query, key and value are {}, {} and {}: needs one dtype", attention, dtype, k.dtype(), v.dtype());
     }
-    if (dtype == DType::Float16) {
-      for (Value* operand : {&q, &k, &v}) *operand = widen(*operand);
-    }
     if (q.rank() < 2 || k.rank() < 2 || v.rank() < 2 || q.shape().back() != k.shape().back() ||
         rows_of(k.shape()) != rows_of(v.shape())) {
       fail("{}: query {}, key {} and value {} are not [..., L, E], [..., S, E] and [..., S, V]", attention, q.shape(),

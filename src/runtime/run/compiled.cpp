@@ -6,6 +6,7 @@
 
 #include "cache/table.h"
 #include "ir/dump.h"
+#include "jit/backend.h"
 #include "jit/build_pieces.h"
 #include "jit/kernel_cache.h"
 #include "runtime/run/events.h"
@@ -84,7 +85,7 @@ ir::BackwardProgram prepare_recording(Compiled& compiled, const ir::Program& rec
   } else {
     source.program = recorded;
   }
-  source.program = passes::prepare(std::move(source.program), disabled);
+  source.program = passes::prepare(std::move(source.program), disabled, exec::backend_of(compiled.device).target());
   return source;
 }
 

@@ -63,7 +63,7 @@ void queue_run(const Segment& segment, std::span<exec::Address> frame,
   const Compiled& compiled = *segment.compiled;
   std::optional<exec::CallersContext> callers;
   if (exec::Caller* const caller = exec::Caller::on(compiled.device))
-    callers.emplace(*caller, compiled.core->report().workspace_bytes);
+    callers.emplace(*caller, compiled.core->workspace_bytes());
   const std::unique_lock turn = exec::backend_of(compiled.device).hold();
   for (const int input : compiled.read_inputs) segment.inputs[input].check_computed();
   const exec::RunNumber number =

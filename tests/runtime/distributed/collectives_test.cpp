@@ -82,11 +82,10 @@ TEST_F(Collectives, HaveTheDerivativesOfOneProcessToSecondOrder) {
 TEST_F(Collectives, PeersAllSendBeforeTheyReceiveOnAnyDevice) {
   const int next = (rank + 1) % ranks;
   const int previous = (rank + ranks - 1) % ranks;
-  // The first transfer each way sets NCCL up, which takes both ranks.
-  for (int sender = 0; sender < ranks; ++sender) {
-    if (sender == rank) send(own, next);
-    if (sender == previous) expect_close(recv(own, previous), all[previous]);
-  }
+  send(own, next);
+  // A new core and a new buffer make a GPU's driver wait for all its kernels, which the send's must not be one of yet.
+  EXPECT_EQ(cumsum(ones({1237}), 0)[1236].item<float>(), 1237);
+  expect_close(recv(own, previous), all[previous]);
   const Tensor large = own.reshape({1, 24}).expand({4000, 24});  // Far more than MPI would buffer.
   send(large, next);
   send(own * 2, next);

@@ -21,7 +21,10 @@ struct Algorithm {
   std::array<int64_t, 4> alignments{1, 1, 1, 1};
   int64_t epilogue = 0;
   int64_t workspace_bytes = 0;
-  int64_t out_of_place = 1;
+  int16_t out_of_place = 1;
+  int16_t offer = 0;  ///< The `Algorithms` that it is one of.
+  int16_t rank = 0;   ///< Its place among them.
+  int16_t splits = 1;
 };
 
 constexpr std::array known_epilogues = {
@@ -63,6 +66,9 @@ Matrix describe_matrix(const char* name, cublasLtMatrixLayout_t layout, int64_t 
   support(attribute(layout, CUBLASLT_MATRIX_LAYOUT_ORDER) == CUBLASLT_ORDER_COL, "only column order is simulated");
   require(matrix.rows > 0 && matrix.columns > 0, "a matrix is empty");
   support(std::max({matrix.rows, matrix.columns, matrix.ld}) <= INT32_MAX, "a size does not fit in 32 bits");
+  // The real one takes these, and in some versions gives wrong results (CUB-9572 in the toolkit's release notes).
+  if (matrix.ld * matrix.element_bytes() > INT32_MAX)
+    fail(CUDA_ERROR_LAUNCH_FAILED, "ld has more bytes than 32 bits count");
   require(matrix.ld >= matrix.rows, "ld must cover the rows");
   require(attribute(layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT) == batches, "the batch counts differ");
   return matrix;
@@ -173,7 +179,7 @@ bool has_algorithm(const Product& product) {
 }
 
 /// The most demanding algorithm that the preference allows.
-Algorithm choose(const Product& product, cublasLtMatmulPreference_t preference) {
+Algorithm choose(const Product& product, cublasLtMatmulPreference_t preference, int rank) {
   Algorithm algorithm;
   const std::array matrices = {&product.a, &product.b, &product.c, &product.d};
   for (int i = 0; i < 4; ++i) {
@@ -186,6 +192,9 @@ Algorithm choose(const Product& product, cublasLtMatmulPreference_t preference) 
   algorithm.epilogue = product.epilogue;
   algorithm.workspace_bytes = std::min<int64_t>(attribute(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES), 4096);
   algorithm.out_of_place = device().algorithms != Algorithms::InPlace;
+  algorithm.offer = static_cast<int16_t>(device().algorithms);
+  algorithm.rank = static_cast<int16_t>(rank);
+  algorithm.splits = device().algorithms == Algorithms::WrongSplit && rank == 0 ? 2 : 1;
   return algorithm;
 }
 
@@ -210,10 +219,7 @@ void check_pointers(const Product& product, const Algorithm& algorithm) {
       fail(CUDA_ERROR_NOT_SUPPORTED, "{} is misaligned: the algorithm needs {} bytes", matrix.name, needed);
     }
   }
-  if (c.address == d.address) {
-    require(c.ld == d.ld && (product.batches == 1 || c.batch_stride == d.batch_stride),
-            "in place, C and D need the same layout");
-  } else if (product.beta != 0) {
+  if (c.address != d.address && product.beta != 0) {
     require(c.address != 0, "C may be null only if beta is 0");
     require(!overlap(d, c, product.batches), "C and D overlap in part");
     support(algorithm.out_of_place, "this algorithm needs C and D to be one buffer");
@@ -280,14 +286,17 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtM
     Libraries::all().at(handle);
     require(preference && wanted > 0 && results, "no preference, or no room for a result");
     const Product product = describe(operation, {a, b, c, d});
-    out(count) = has_algorithm(product);
-    if (*count == 0) return;
-    const Algorithm algorithm = choose(product, preference);
-    results[0] = {std::bit_cast<cublasLtMatmulAlgo_t>(algorithm),
-                  static_cast<size_t>(algorithm.workspace_bytes),
-                  CUBLAS_STATUS_SUCCESS,
-                  1,
-                  {}};
+    const Algorithms offer = device().algorithms;
+    const int offered = offer == Algorithms::Several ? 3 : offer == Algorithms::WrongSplit ? 2 : 1;
+    out(count) = has_algorithm(product) ? std::min(wanted, offered) : 0;
+    for (int rank = 0; rank < *count; ++rank) {
+      const Algorithm algorithm = choose(product, preference, rank);
+      results[rank] = {std::bit_cast<cublasLtMatmulAlgo_t>(algorithm),
+                       static_cast<size_t>(algorithm.workspace_bytes),
+                       CUBLAS_STATUS_SUCCESS,
+                       1,
+                       {}};
+    }
   });
 }
 
@@ -310,6 +319,14 @@ cublasStatus_t cublasLtMatmulAlgoCapGetAttribute(const cublasLtMatmulAlgo_t* opa
       return give(algorithm.alignments[name - CUBLASLT_ALGO_CAP_MIN_ALIGNMENT_A_BYTES]);
     default: return CUBLAS_STATUS_NOT_SUPPORTED;
   }
+}
+
+cublasStatus_t cublasLtMatmulAlgoConfigGetAttribute(const cublasLtMatmulAlgo_t* opaque,
+                                                    cublasLtMatmulAlgoConfigAttributes_t name, void* buffer,
+                                                    size_t size, size_t* written) {
+  if (!opaque || opaque->data[0] != Algorithm::valid) return CUBLAS_STATUS_INVALID_VALUE;
+  if (name != CUBLASLT_ALGO_CONFIG_SPLITK_NUM) return CUBLAS_STATUS_NOT_SUPPORTED;
+  return give_attribute(std::bit_cast<Algorithm>(*opaque).splits, 4, buffer, size, written);
 }
 
 cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation, const void* alpha, const void* a,
@@ -342,14 +359,25 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
     support(opaque || has_algorithm(product), "there is no algorithm");
     support(device().algorithms != Algorithms::Late || product.epilogue == CUBLASLT_EPILOGUE_DEFAULT,
             "the epilogue is refused");
+    require(c != d || c_layout == d_layout, "in place, C and D need the same descriptor");
     check_pointers(product, algorithm);
+    const auto offer = static_cast<Algorithms>(algorithm.offer);
+    product.has_wrong_bias = offer == Algorithms::WrongBias;
+    // As 6580689 in the toolkit's release notes has it, for a kernel whose step is 8.
+    const bool splits_wrongly = product.k() % algorithm.splits != 0 && product.k() / algorithm.splits % 8 == 0;
+    product.loses_last_term = splits_wrongly || (offer == Algorithms::Several && algorithm.rank == 1);
+    Conduct conduct;
+    if (offer == Algorithms::Several) conduct.milliseconds = std::array{0.3, 0.1, 0.2}.at(algorithm.rank);
+    if (device().conduct) conduct = device().conduct({.epilogue = product.epilogue, .rank = algorithm.rank});
     require(workspace || workspace_bytes == 0, "the workspace is null and has a size");
     require(address_of(workspace) % 256 == 0, "the workspace must be aligned to 256 bytes");
     require(workspace_bytes >= static_cast<size_t>(algorithm.workspace_bytes),
             "the workspace is too small for the algorithm");
 
-    enqueue(stream, {Node::Matmul, [=]() mutable {
+    enqueue(stream, {Node::Matmul,
+                     [=]() mutable {
                        const Memory& memory = device().memory;
+                       if (device().is_dry) return compute_corner(product, memory);
                        if (scales_on_device) {
                          product.alpha = read_scale(memory.read(address_of(alpha), is_double ? 8 : 4), is_double);
                          product.beta = read_scale(memory.read(address_of(beta), is_double ? 8 : 4), is_double);
@@ -359,7 +387,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
                          memory.write(address_of(workspace), algorithm.workspace_bytes, ByteState::Unwritten);
                        }
                        compute(product, memory);
-                     }});
+                     },
+                     true, conduct});
     ++device().counters.matmuls;
     ++device().counters.matmuls_by_epilogue[product.epilogue];
   });

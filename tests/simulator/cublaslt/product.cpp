@@ -1,6 +1,7 @@
 // Everything is computed in float64 and rounded once, when it is stored.
 #include "simulator/cublaslt/product.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 #include <vector>
@@ -153,23 +154,39 @@ void compute(const Product& product, const Memory& memory) {
       round_to_tf32(a);
       round_to_tf32(b);
     }
+    if (product.loses_last_term) std::fill_n(a.end() - m, m, 0);
     Values z = multiply(a, b, m, n, k);
     for (double& value : z) value *= product.alpha;
     if (product.beta != 0) {
       const Values c = gather(product.c, batch, memory);
       for (size_t i = 0; i < z.size(); ++i) z[i] += product.beta * c[i];
     }
-    if (product.epilogue & Bias) {
+    if (product.epilogue & Bias && !product.has_wrong_bias) {
       const Values bias = gather(product.bias, batch, memory);
       for (int64_t j = 0; j < n; ++j) {
         for (int64_t i = 0; i < m; ++i) z[j * m + i] += bias[i];
       }
     }
     activate(product, z, batch, memory);
-    if (product.epilogue & SumOfResult) scatter(sums(z, m, false), product.bias, batch, memory);
-    if (product.epilogue & SumOfA) scatter(sums(a, m, false), product.bias, batch, memory);
-    if (product.epilogue & SumOfB) scatter(sums(b, k, true), product.bias, batch, memory);
+    if (product.epilogue & (SumOfResult | SumOfA | SumOfB)) {
+      Values gradient =
+          product.epilogue & SumOfB ? sums(b, k, true) : sums(product.epilogue & SumOfA ? a : z, m, false);
+      for (double& value : gradient) value *= product.has_wrong_bias ? 2 : 1;
+      scatter(gradient, product.bias, batch, memory);
+    }
     scatter(z, product.d, batch, memory);
+  }
+}
+
+void compute_corner(Product product, const Memory& memory) {
+  product.batches = 1;
+  for (Matrix* matrix : {&product.a, &product.b, &product.c, &product.d, &product.bias, &product.aux}) {
+    matrix->rows = std::min<int64_t>(matrix->rows, matrix->type == CUDA_R_8U ? 1 : 2);
+    matrix->columns = std::min<int64_t>(matrix->columns, 2);
+  }
+  try {
+    compute(product, memory);
+  } catch (const Fault&) {  // NOLINT(bugprone-empty-catch): the kernels that write the operands did not run.
   }
 }
 

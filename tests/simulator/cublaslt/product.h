@@ -42,6 +42,8 @@ struct Product {
   int epilogue = CUBLASLT_EPILOGUE_DEFAULT;
   bool rounds_to_tf32 = false;
   bool has_exact_relu = false;
+  bool has_wrong_bias = false;
+  bool loses_last_term = false;
   double alpha = 1, beta = 0;
 
   int64_t m() const { return d.rows; }
@@ -52,5 +54,7 @@ struct Product {
 
 /// Checks the bounds of every operand, and that each element it reads was written.
 void compute(const Product& product, const Memory& memory);
+/// Only two rows, columns and terms, and only if they were all written.
+void compute_corner(Product product, const Memory& memory);
 
 }  // namespace warmfuse::simulator

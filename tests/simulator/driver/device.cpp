@@ -35,7 +35,8 @@ int setting(const char* name, int otherwise) {
 }
 
 Algorithms algorithms_setting(const char* name) {
-  constexpr std::array<std::string_view, 6> choices = {"all", "exact-relu", "in-place", "plain", "late", "none"};
+  constexpr std::array<std::string_view, 9> choices = {"all",  "exact-relu", "in-place",    "plain",  "late",
+                                                       "none", "wrong-bias", "wrong-split", "several"};
   const char* text = std::getenv(name);
   const auto found = std::find(choices.begin(), choices.end(), text ? text : "all");
   if (found == choices.end()) bad_setting(name);
@@ -146,6 +147,12 @@ class DeviceControl final : public Control {
   }
   Algorithms set_algorithms(Algorithms algorithms) override {
     return locked([&] { return std::exchange(device().algorithms, algorithms); });
+  }
+  void set_conduct(std::function<Conduct(const Work&)> conduct) override {
+    locked([&] { device().conduct = std::move(conduct); });
+  }
+  void add_waiting_kernel(std::function<bool()> has_ended) override {
+    locked([&] { device().waiting_kernels.push_back(std::move(has_ended)); });
   }
   std::string diagnosis() override {
     return locked([] { return device().diagnosis; });

@@ -8,6 +8,7 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <vector>
 
 #include "simulator/control.h"
 #include "simulator/fault.h"
@@ -33,6 +34,10 @@ struct Device {
   std::mutex mutex;
   Memory memory;
   Counters counters;
+  std::vector<std::function<bool()>> waiting_kernels;
+  std::function<Conduct(const Work&)> conduct;
+  /// The made-up times of all the work that has run.
+  double milliseconds = 0;
   int context_references = 0;
   CUresult sticky_error = CUDA_SUCCESS;
   std::string diagnosis;

@@ -141,6 +141,7 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   return entry_point(__func__, Needs::Context, [&] {
     if (!image) fail(CUDA_ERROR_INVALID_VALUE, "the image is null");
     forbid_during_capture();
+    await_waiting_kernels();
     out(module) = Modules::all().add(load(static_cast<const char*>(image)));
     ++device().counters.live_modules;
   });
@@ -207,13 +208,16 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
                   shared_bytes,
                   pack_arguments(function->kernel, arguments)};
     check_limits(*function, launch);
-    enqueue(stream, {Node::Kernel, [function, launch = std::move(launch)] {
+    const Work work{.kernel = function->kernel.name, .threads = static_cast<int>(block_x * block_y * block_z)};
+    enqueue(stream, {Node::Kernel,
+                     [function, launch = std::move(launch)] {
                        if (!function->is_loaded) {
                          fail(CUDA_ERROR_LAUNCH_FAILED, "use after unload: a graph runs {}, whose module is gone",
                               function->kernel.name);
                        }
                        device().counters.instructions += run_kernel(function->kernel, launch, device().memory);
-                     }});
+                     },
+                     false, device().conduct ? device().conduct(work) : Conduct()});
     ++device().counters.launches;
   });
 }

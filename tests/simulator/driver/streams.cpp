@@ -52,7 +52,7 @@ struct Mark {
 struct Event {
   bool is_timed = true;
   Mark mark;
-  std::shared_ptr<Clock::time_point> time;
+  std::shared_ptr<double> time;
   std::shared_ptr<Capture> capture;
   Progress progress;
 };
@@ -186,7 +186,11 @@ CUgraphExecUpdateResult compare(const Graph& old, const Graph& updated) {
 }  // namespace
 
 void enqueue(CUstream handle, Node node) {
-  if (device().is_dry && node.kind != Node::Download) node.run = [] {};
+  const bool runs = !node.conduct.does_nothing && (!device().is_dry || node.kind == Node::Download || node.runs_dry);
+  node.run = [work = runs ? std::move(node.run) : nullptr, milliseconds = node.conduct.milliseconds] {
+    device().milliseconds += milliseconds;
+    if (work) work();
+  };
   const auto stream = stream_of(handle);
   if (!stream->capture) return push(stream, std::move(node.run));
   check_unspoiled(*stream->capture);
@@ -211,7 +215,18 @@ void synchronize(CUstream stream) {
   run_until(waitable_end(stream));
 }
 
+void await_waiting_kernels() {
+  const Clock::time_point deadline = Clock::now() + std::chrono::seconds(30);
+  for (const std::function<bool()>& has_ended : std::exchange(device().waiting_kernels, {})) {
+    for (; !has_ended(); std::this_thread::sleep_for(std::chrono::microseconds(200))) {
+      if (Clock::now() > deadline)
+        fail(CUDA_ERROR_LAUNCH_TIMEOUT, "deadlock: a kernel still waits for another process");
+    }
+  }
+}
+
 void synchronize_device() {
+  await_waiting_kernels();
   ++device().counters.synchronizations;
   // The newest stream goes first, which is the order that a missing event is least likely to survive.
   for (const auto& stream : std::views::reverse(streams())) run_until(end_of(stream));
@@ -282,9 +297,9 @@ CUresult cuEventRecord(CUevent handle, CUstream stream_handle) {
   return entry_point(__func__, Needs::Context, [&] {
     Event& event = *Events::all().at(handle);
     const auto stream = stream_of(stream_handle);
-    event = {event.is_timed, {}, std::make_shared<Clock::time_point>(), stream->capture, stream->progress};
+    event = {event.is_timed, {}, std::make_shared<double>(), stream->capture, stream->progress};
     if (stream->capture) return;
-    push(stream, [time = event.time] { *time = Clock::now(); });
+    push(stream, [time = event.time] { *time = device().milliseconds; });
     event.mark = end_of(stream);
   });
 }
@@ -311,7 +326,7 @@ CUresult cuEventElapsedTime(float* milliseconds, CUevent first, CUevent last) {
       fail(CUDA_ERROR_INVALID_HANDLE, "both events must be timed and recorded");
     }
     if (!start.mark.is_reached() || !end.mark.is_reached()) fail(CUDA_ERROR_NOT_READY, "work is pending");
-    out(milliseconds) = std::chrono::duration<float, std::milli>(*end.time - *start.time).count();
+    out(milliseconds) = static_cast<float>(*end.time - *start.time);
   });
 }
 

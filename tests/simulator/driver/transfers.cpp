@@ -28,27 +28,36 @@ bool check_host_range(const void* host, size_t bytes, CUstream stream) {
   return false;
 }
 
-void enqueue_named(CUstream stream, Node::Kind kind, const char* name, std::function<void()> work) {
-  enqueue(stream, {kind, [name, work = std::move(work)] {
+void enqueue_named(CUstream stream, Node::Kind kind, const char* name, std::function<void()> work,
+                   bool runs_dry = false) {
+  enqueue(stream, {kind,
+                   [name, work = std::move(work)] {
                      try {
                        work();
                      } catch (const Fault& fault) {
                        fail(fault.code, "{}\n  in {}", fault.what(), name);
                      }
-                   }});
+                   },
+                   runs_dry});
 }
+
+constexpr size_t element_bytes = 8;
 
 void upload(CUdeviceptr to, const void* from, size_t bytes, CUstream stream) {
   if (bytes == 0) return;
   check_range(to, bytes);
   if (check_host_range(from, bytes, stream)) {
-    enqueue_named(stream, Node::Upload, "an upload",
-                  [=] { std::memcpy(memory().write(to, bytes), memory().read(address_of(from), bytes), bytes); });
+    enqueue_named(
+        stream, Node::Upload, "an upload",
+        [=] { std::memcpy(memory().write(to, bytes), memory().read(address_of(from), bytes), bytes); },
+        bytes <= element_bytes);
   } else {
     // Pageable memory is staged before the call returns.
     std::string staged(static_cast<const char*>(from), bytes);
-    enqueue_named(stream, Node::Upload, "an upload",
-                  [=, staged = std::move(staged)] { std::memcpy(memory().write(to, bytes), staged.data(), bytes); });
+    enqueue_named(
+        stream, Node::Upload, "an upload",
+        [=, staged = std::move(staged)] { std::memcpy(memory().write(to, bytes), staged.data(), bytes); },
+        bytes <= element_bytes);
   }
   ++device().counters.uploads;
 }
@@ -59,7 +68,9 @@ void download(void* to, CUdeviceptr from, size_t bytes, CUstream stream) {
   const bool is_pinned = check_host_range(to, bytes, stream);
   enqueue_named(stream, Node::Download, "a download", [=] {
     void* const host = is_pinned ? memory().write(address_of(to), bytes) : to;
-    device().is_dry ? std::memset(host, 0, bytes) : std::memcpy(host, memory().read(from, bytes), bytes);
+    const Region& region = memory().at(from);
+    const bool has_value = !device().is_dry || (bytes <= element_bytes && region.is_written(from - region.base, bytes));
+    has_value ? std::memcpy(host, memory().read(from, bytes), bytes) : std::memset(host, 0, bytes);
   });
   ++device().counters.downloads;
   // A download to pageable memory returns only when it is complete.
@@ -118,6 +129,7 @@ CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
     Counters& counters = device().counters;
     if (bytes == 0) fail(CUDA_ERROR_INVALID_VALUE, "an allocation of 0 bytes");
     forbid_during_capture();
+    await_waiting_kernels();
     if (bytes > static_cast<size_t>(std::max<int64_t>(device().memory_limit - counters.live_bytes, 0))) {
       fail(CUDA_ERROR_OUT_OF_MEMORY, "no room for {} bytes", bytes);
     }
