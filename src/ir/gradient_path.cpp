@@ -3,21 +3,32 @@
 #include <algorithm>
 #include <queue>
 #include <unordered_map>
+#include <utility>
 
 #include "ir/scan.h"
 
 namespace warmfuse::ir {
 
 GradientPath::GradientPath(const Program& program, std::span<const Id> roots, Id first) {
+  // The nodes are visited from the last to the first. The next is mostly an operand of the last, and skips the queue.
   std::priority_queue<Id> waiting;
+  Id next = no_id;
   const auto reach = [&](Id id) {
-    if (id >= first && program[id].tracked) waiting.push(id);
+    if (id < first || id == next || !program[id].tracked) return;
+    if (id > next) std::swap(id, next);
+    if (id != no_id) waiting.push(id);
   };
+  nodes_.reserve(256);
   std::ranges::for_each(roots, reach);
   std::unordered_map<Id, std::vector<Taken>> seeded;
-  while (!waiting.empty()) {
-    const Id id = waiting.top();
-    waiting.pop();
+  while (next != no_id || !waiting.empty()) {
+    if (!waiting.empty() && waiting.top() > next) {
+      const Id later = waiting.top();
+      waiting.pop();
+      if (next != no_id) waiting.push(next);
+      next = later;
+    }
+    const Id id = std::exchange(next, no_id);
     if (!nodes_.empty() && nodes_.back() == id) continue;
     nodes_.push_back(id);
     const Node& node = program[id];
@@ -37,6 +48,7 @@ std::optional<std::size_t> GradientPath::find(Id id, std::size_t from, std::size
 }
 
 std::optional<std::size_t> GradientPath::find_operand(Id operand, std::size_t reader) const {
+  if (reader > 0 && nodes_[reader - 1] == operand) return reader - 1;
   return find(operand, reader - std::min<std::size_t>(reader, nodes_[reader] - operand), reader);
 }
 
@@ -47,7 +59,7 @@ std::vector<GradientPath::Flow> GradientPath::flows(const Program& program, std:
   }
   for (std::size_t i = 0; i < nodes_.size(); ++i) {
     all[i].passes_on = std::ranges::any_of(program[nodes_[i]].inputs, [&](Id input) {
-      const std::optional<std::size_t> at = find_operand(input, i);
+      const std::optional<std::size_t> at = program[input].tracked ? find_operand(input, i) : std::nullopt;
       return at && (all[*at].is_wanted || all[*at].passes_on);
     });
   }

@@ -53,7 +53,10 @@ struct CpuExecutable final : Executable {
     try {
       if (interruptible > 0) {
         const InterruptibleScope scope;
-        run_part(frame, 0, interruptible);
+        for (std::size_t i = 0; i < interruptible; ++i) {
+          InterruptibleScope::poll();
+          run_part(frame, i, i + 1);
+        }
       }
       run_part(frame, interruptible, instructions.size());
     } catch (...) {
@@ -69,9 +72,10 @@ struct CpuExecutable final : Executable {
   }
 
   void run_part(Frame frame, std::size_t first, std::size_t end) const {
-    for (std::size_t i = first; i < end; ++i) {
-      if (i < interruptible) InterruptibleScope::poll();
-      trace::enabled() ? run_traced(frame, i) : instructions[i]->run(frame);
+    if (trace::enabled()) {
+      for (std::size_t i = first; i < end; ++i) run_traced(frame, i);
+    } else {
+      for (std::size_t i = first; i < end; ++i) instructions[i]->run(frame);
     }
   }
 

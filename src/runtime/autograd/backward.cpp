@@ -258,7 +258,7 @@ class BackwardPass {
     std::vector<Id> wanted;
     std::vector<Edge> edges;
     for (const Id id : path.nodes()) {
-      const int source = r.marks(id).source;
+      const int source = static_cast<int>(r.marks(id).source) - 1;
       if (source < 0 || !wants(r.sources[source].edge)) continue;
       wanted.push_back(id);
       edges.push_back(r.sources[source].edge);

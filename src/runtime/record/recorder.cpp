@@ -71,7 +71,7 @@ Recording::Marks& Recording::marks(Id id) {
 }
 
 void Recording::add_source(Source source) {
-  marks(source.value).source = static_cast<int>(sources.size());
+  marks(source.value).source = sources.size() + 1;
   sources.push_back(std::move(source));
 }
 

@@ -73,10 +73,11 @@ struct Recording {
     /// How many of them the storage's `value` has, because something has read that.
     std::size_t applied = 0;
   };
+  /// Plain bits, as a list of them is zeroed for each segment.
   struct Marks {
-    bool named = false;  ///< A tensor already stands for this node.
-    bool spent = false;  ///< A backward pass that did not retain the graph has been through it.
-    int source = -1;     ///< Its position in `sources`.
+    std::uint32_t named : 1;    ///< A tensor already stands for this node.
+    std::uint32_t spent : 1;    ///< A backward pass that did not retain the graph has been through it.
+    std::uint32_t source : 30;  ///< Its position in `sources`, counted from 1.
   };
 
   ir::Builder builder;
