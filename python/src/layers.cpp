@@ -64,8 +64,8 @@ struct AttributeWriter {
       options[name] = member;
     }
   }
-  void parameter(const char* name, const Tensor& member) { parameters[name] = or_none(member); }
-  void buffer(const char* name, const Tensor& member) { buffers[name] = or_none(member); }
+  void parameter(const char* name, const Tensor& member) const { parameters[name] = or_none(member); }
+  void buffer(const char* name, const Tensor& member) const { buffers[name] = or_none(member); }
 
   nb::dict options;
   nb::dict parameters;

@@ -395,7 +395,8 @@ REFUSED = {
     "the tangent of": lambda x, w: wf.jvp(wf.sin, (x,), (x[0],)),
     "the cotangent of": lambda x, w: wf.vjp(wf.sin, x)[1](x[0]),
 }
-SHARED = wf.from_numpy(np.ones(2, "f"))
+ARRAY = np.ones(2, "f")  # Memory is shared only while something refers to its array.
+SHARED = wf.from_numpy(ARRAY)
 
 
 @pytest.mark.parametrize("text", REFUSED)

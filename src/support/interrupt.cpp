@@ -9,12 +9,12 @@ constinit std::atomic<bool (*)()> interrupt_source = nullptr;
 
 }  // namespace
 
-constinit thread_local InterruptibleScope* InterruptibleScope::current_ = nullptr;
+constinit thread_local InterruptibleScope* InterruptibleScope::current = nullptr;
 
 void set_interrupt_source(bool (*is_asked)()) { interrupt_source = is_asked; }
 
 InterruptibleScope::InterruptibleScope() : asked_(std::chrono::steady_clock::now()) {
-  if (interrupt_source != nullptr) current_ = this;
+  if (interrupt_source != nullptr) current = this;
 }
 
 void InterruptibleScope::ask() {

@@ -19,18 +19,18 @@ class InterruptibleScope {
   InterruptibleScope();
   InterruptibleScope(const InterruptibleScope&) = delete;
   InterruptibleScope& operator=(const InterruptibleScope&) = delete;
-  ~InterruptibleScope() { current_ = outer_; }
+  ~InterruptibleScope() { current = outer_; }
 
   /// Within a scope, asks the source ten times a second at most, and throws `Interrupted` if that says so.
   static void poll() {
-    if (current_ != nullptr) current_->ask();
+    if (current != nullptr) current->ask();
   }
 
  private:
   void ask();
 
-  static constinit thread_local InterruptibleScope* current_;
-  InterruptibleScope* outer_ = current_;
+  static constinit thread_local InterruptibleScope* current;
+  InterruptibleScope* outer_ = current;
   std::chrono::steady_clock::time_point asked_;
 };
 

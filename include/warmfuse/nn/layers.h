@@ -56,7 +56,7 @@ class Dropout : public detail::Layer<Dropout, definitions::Dropout> {
   explicit Dropout(double p = 0.5, DropoutMode mode = DropoutMode::UpscaleInTrain);
   ~Dropout() override;
   /// Draws a new mask on each call.
-  Tensor forward(const Tensor& x) const;
+  Tensor forward(const Tensor& x) const;  // NOLINT(bugprone-derived-method-shadowing-base-method): it calls that one.
 
   /// The probability of dropping an element.
   double p() const;
