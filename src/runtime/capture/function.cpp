@@ -134,7 +134,7 @@ std::any detail::FunctionBase::replay_or_record(Leaves& arguments, const std::fu
   {
     const Tracer tracer(account, Purpose::Replay, arguments.tensors);
     with_recording([&] {
-      result = body();
+      run_users_code([&] { result = body(); });
       result.flatten(result.value, results);
       if (result.arguments.structure != arguments.structure)
         forbid_replay("it changes an argument that it takes by reference");
