@@ -58,7 +58,7 @@ def test_training_follows_the_current_stream(on_side_stream):
     with torch.cuda.stream(torch.cuda.Stream() if on_side_stream else torch.cuda.current_stream()):
         model = copy.deepcopy(reference).to(GPU)
         loss_of = strict(lambda x, y: F.cross_entropy(model(x), y))
-        for _ in range(6):  # The later steps are CUDA graphs.
+        for _ in range(20):  # The later steps are tuned, and are CUDA graphs.
             x, y = torch.randint(8, (4,)), torch.randint(4, (4,))
             inputs = x.to(GPU), y.to(GPU)
             hold_up_the_stream()
