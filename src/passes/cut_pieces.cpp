@@ -14,8 +14,7 @@ constexpr int max_piece_nodes = 96;
 constexpr std::size_t min_joined_parts = 7;
 
 bool needs_whole_program(const Node& node) {
-  return is_region(node.op) || is_collective(node.op) || node.op == Op::Scan || node.op == Op::Put ||
-         node.origin.saving != Saving::Auto;
+  return is_region(node.op) || is_collective(node.op) || node.op == Op::Scan || node.op == Op::Put;
 }
 
 /// The further operands of a view matter only to derivatives.

@@ -34,8 +34,7 @@ struct Cutting {
   ir::PerNode<int> last_uses;
 };
 
-/// Empty for a program that needs its passes to see all of it: one with regions, scans, exchanges, writes to slices or
-/// checkpoints.
+/// Empty for a program that needs its passes to see all of it: one with regions, scans, exchanges or writes to slices.
 std::optional<Cutting> cut_pieces(const ir::Program& program);
 
 }  // namespace warmfuse::passes

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <deque>
 #include <random>
 #include <string>
 #include <utility>
@@ -189,6 +190,27 @@ TEST(Batching, LeavesALoopOverAWholeBatchAsItIsOnCpu) {
     return grad(sum(h), weight);
   };
   EXPECT_EQ(stats_of_call(step).launches, stats_of_call(step, {.disable_passes = {"batch_examples"}}).launches);
+}
+
+TEST(Batching, LeavesALoopOverParametersAsItIsOnCpu) {
+  std::deque<nn::Linear> layers;
+  for (int i = 0; i < 30; ++i) layers.emplace_back(8, 8);
+  const auto decay = [&] {
+    const GradMode off(false);
+    for (const nn::Linear& layer : layers) {
+      for (const Tensor& p : layer.parameters()) p.copy_(0.9 * p + 0.1 * sign(p));
+    }
+  };
+  const auto penalty = [&] {
+    Tensor total = zeros({});
+    for (const nn::Linear& layer : layers) {
+      for (const Tensor& p : layer.parameters()) total = total + sum(square(p));
+    }
+    return total;
+  };
+  const JitOptions unbatched{.disable_passes = {"batch_examples"}};
+  EXPECT_EQ(stats_of_call(decay).launches, stats_of_call(decay, unbatched).launches);
+  EXPECT_EQ(stats_of_call(penalty).launches, stats_of_call(penalty, unbatched).launches);
 }
 
 TEST(Batching, TheTraceSaysWhatWasLeftOutAndWhyOnCpu) {

@@ -16,6 +16,7 @@ using namespace ir;
 
 // Batching moves values between batches, which pays only where it saves many ops that are mostly launch.
 constexpr std::int64_t min_saved_ops = 32;
+constexpr std::int64_t ops_per_copy = 3;
 constexpr std::int64_t max_small_elements = 1 << 13;
 
 class BatchWriter {
@@ -265,9 +266,13 @@ bool is_once_per_step(const Item& item) {
 bool is_worth_it(const Survey& survey, const Agenda& agenda) {
   std::int64_t saved = 0;
   std::int64_t kept = 0;
+  // A loop over parameters looks like one over examples. But each parameter would be copied in, and each update out.
+  for (const Update& update : survey.updates)
+    kept += survey[survey[update.value].base].obstacle == Obstacle::Optimizer ? 0 : ops_per_copy;
   for (const Agenda::Batch& batch : agenda.batches) {
     const std::span<const Id> members = agenda.members(batch);
     const Item& item = survey[members[0]];
+    if (item.is_fixed && item.operands == 0) kept += ops_per_copy;
     if (is_once_per_step(item)) continue;
     const std::int64_t small =
         std::ranges::count_if(members, [&](Id member) { return survey[member].elements <= max_small_elements; });

@@ -85,6 +85,8 @@ ir::BackwardProgram prepare_recording(Compiled& compiled, const ir::Program& rec
   } else {
     source.program = recorded;
   }
+  compiled.has_checkpoints = std::ranges::any_of(
+      source.program.nodes, [](const ir::Node& node) { return node.origin.saving == ir::Saving::Recompute; });
   source.program = passes::prepare(std::move(source.program), disabled, exec::backend_of(compiled.device).target());
   return source;
 }
@@ -111,8 +113,9 @@ void describe(Compiled& compiled, ir::BackwardProgram source) {
 
 /// Whether the program is better put together from pieces, as it is unlikely to come back.
 bool notes_novelty(Compiled& compiled, runtime::Account* account) {
-  if (account == nullptr || account->replays || compiled.program().size() < min_pieced_nodes ||
-      !compiled.device.is_cpu() || settings().guard_pages || !passes::may_cut_pieces(compiled.disabled)) {
+  if (account == nullptr || account->replays || compiled.has_checkpoints ||
+      compiled.program().size() < min_pieced_nodes || !compiled.device.is_cpu() || settings().guard_pages ||
+      !passes::may_cut_pieces(compiled.disabled)) {
     return false;
   }
   compiled.was_novel = account->novelty.note_miss(exec::outline_of(compiled.program()));

@@ -29,6 +29,8 @@ struct Compiled {
   ir::BackwardNeeds needs;
   /// If the program is a recording's, batched: what makes its inputs of the recording's.
   std::optional<Feeder> feeder;
+  /// Whether the recording asks for values to be computed again, which pieces would keep instead.
+  bool has_checkpoints = false;
   /// The nodes of the recording, if it is from one.
   ir::Id recorded_nodes = 0;
   /// Positions among the inputs: of `needs.inputs`, and of the updates' targets.

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <cstdint>
+#include <functional>
 #include <vector>
 
 #include "testing.h"
@@ -111,6 +112,28 @@ TEST(Pieces, ReturnTheOldValueOfWhatTheyUpdateOnCpu) {
     return results;
   };
   expect_close(run(), by_oracle(run));
+}
+
+TEST(Pieces, ServeFeedForwardBlocksButNoCheckpointOnCpu) {
+  const Tensor up = (0.3 * randn({4, 16})).requires_grad_();
+  const Tensor down = (0.3 * randn({16, 4})).requires_grad_();
+  const auto cores_of_third_program = [&](bool checkpoints) {
+    auto step = jit([&](int depth) {
+      Tensor h = ones({2, 4});
+      const std::function<Tensor()> block = [&] { return matmul(tanh(matmul(h, up)), down); };
+      for (int i = 0; i < depth; ++i) h = checkpoints ? checkpoint(block) : block();
+      return grad(sum(h), {up, down});
+    });
+    step(20), step(21);
+    const Tensors expected = by_oracle(step, 22);
+    clear_core_cache();
+    const Tensors grads = step(22);
+    const std::int64_t cores = core_cache_info().cores;
+    expect_close(grads, expected, 1e-4);
+    return cores;
+  };
+  EXPECT_GT(cores_of_third_program(false), 3);
+  EXPECT_EQ(cores_of_third_program(true), 1);
 }
 
 TEST(Pieces, StopBuildingCoresForAFunctionThatMakesUpItsOpsOnCpu) {
