@@ -1,10 +1,9 @@
 // A mixture of experts learns a function that is linear in each quadrant. A router sends each point to two of the
-// experts, so the size of every expert's batch depends on the data.
+// experts, so the size of every expert's batch depends on the data. To a grouped matmul those sizes are data too, so
+// all steps are one program.
 
 #include <fmt/format.h>
 #include <warmfuse/warmfuse.h>
-
-#include <cstdint>
 
 namespace wf = warmfuse;
 
@@ -14,28 +13,27 @@ struct Mixture : wf::nn::ModuleOf<Mixture> {
   static constexpr int expert_count = 6;
 
   Mixture() {
-    for (int i = 0; i < expert_count; ++i) experts.emplace_back(2, 1);
     register_module("router", router);
-    register_module("experts", experts);
+    register_parameter("slopes", slopes);
+    register_parameter("biases", biases);
   }
 
   wf::Tensor forward(const wf::Tensor& x) const {
     const auto [scores, chosen] = wf::topk(router(x), 2);
-    const wf::Tensor weights = wf::softmax(scores, -1).flatten();
-    wf::Tensor result = wf::zeros({x.size(0), 1});
-    for (int i = 0; i < expert_count; ++i) {
-      // nonzero reads a count, which ends a segment of the compiled step; recording then goes on.
-      const wf::Tensor choices = wf::nonzero(chosen.flatten() == i).flatten();
-      if (choices.numel() == 0) continue;
-      const wf::Tensor rows = wf::floor_divide(choices, 2);
-      const wf::Tensor answers = experts[i](wf::index_select(x, 0, rows));
-      result = wf::index_add(result, 0, rows, answers * wf::index_select(weights, 0, choices).unsqueeze(1));
-    }
-    return result;
+    // Each point has made two choices. Sorted, those of one expert lie together, and `ends` says where they end.
+    const auto [experts, choices] = wf::sort(chosen.flatten());
+    const wf::Tensor ends = wf::sum(experts <= wf::arange(expert_count).unsqueeze(1), 1);
+    const wf::Tensor rows = wf::floor_divide(choices, 2);
+
+    const wf::Tensor answers =
+        wf::grouped_mm(wf::index_select(x, 0, rows), slopes, ends) + wf::index_select(biases, 0, experts);
+    const wf::Tensor weights = wf::index_select(wf::softmax(scores, -1).reshape({-1, 1}), 0, choices);
+    return wf::index_add(wf::zeros({x.size(0), 1}), 0, rows, answers * weights);
   }
 
   wf::nn::Linear router{2, expert_count};
-  wf::nn::ModuleList<wf::nn::Linear> experts;
+  wf::Tensor slopes = 0.4 * wf::randn({expert_count, 2, 1});
+  wf::Tensor biases = wf::zeros({expert_count, 1});
 };
 
 wf::Tensor target(const wf::Tensor& x) { return wf::abs(x.slice(1, 0, 1)) - 2 * wf::abs(x.slice(1, 1, 2)); }

@@ -273,4 +273,61 @@ class Decoder(Model):
         return self.F.cross_entropy(self.lib.cat(logits), targets[1:].flatten())
 
 
-MODELS = {"trees": Trees, "tagger": Tagger, "graphs": Graphs, "decoder": Decoder}
+class Experts(Model):
+    """Two layers tag sentences of 20 words. In each, a router sends every word to two of eight feed-forward experts."""
+
+    count, chosen = 8, 2
+
+    def create(self) -> None:
+        self.words = self.table(2000, self.width)
+        shapes = (self.count, self.width, 2 * self.width), (self.count, 2 * self.width, self.width)
+        self.layers = [(self.layer(self.width, self.count), *(self.parameter(*s) for s in shapes)) for _ in range(2)]
+        self.head = self.layer(self.width, 17)
+
+    def example(self) -> Any:
+        return self.indices(2000, 20), self.indices(17, 20)
+
+    def loss(self, examples: list[Any], add_answers: Callable[..., Tensor]) -> Tensor:
+        h = self.words([word for words, _ in examples for word in words])
+        for router, up, down in self.layers:
+            scores, experts = router(h).topk(self.chosen)
+            h = add_answers(h, experts.flatten(), scores.softmax(1).reshape(-1, 1), up, down)
+        return self.F.cross_entropy(self.head(h), self.lib.tensor([tag for _, tags in examples for tag in tags]))
+
+    def plainly(self, examples: list[Any]) -> Tensor:
+        def add_answers(h: Tensor, experts: Tensor, weights: Tensor, up: Tensor, down: Tensor) -> Tensor:
+            result = h
+            for expert, (first, second) in enumerate(zip(up.unbind(), down.unbind(), strict=True)):
+                choices = (experts == expert).nonzero().flatten()
+                rows = choices // self.chosen
+                answers = self.F.silu(h.index_select(0, rows) @ first) @ second
+                result = result.index_add(0, rows, answers * weights.index_select(0, choices))
+            return result
+
+        return self.loss(examples, add_answers)
+
+    def by_hand(self, examples: list[Any]) -> Tensor:
+        def add_answers(h: Tensor, experts: Tensor, weights: Tensor, up: Tensor, down: Tensor) -> Tensor:
+            choices = experts.argsort()
+            rows = choices // self.chosen
+            ends = (experts <= self.lib.arange(self.count).unsqueeze(1)).sum(1).to(self.lib.int32)
+            hidden = self.F.silu(self.F.grouped_mm(h.index_select(0, rows), up, offs=ends))
+            return h.index_add(0, rows, self.F.grouped_mm(hidden, down, offs=ends) * weights.index_select(0, choices))
+
+        return self.loss(examples, add_answers)
+
+
+class GroupedExperts(Experts):
+    """The same, where every system has the experts as grouped matmuls."""
+
+    plainly = Experts.by_hand
+
+
+MODELS = {
+    "trees": Trees,
+    "tagger": Tagger,
+    "graphs": Graphs,
+    "decoder": Decoder,
+    "experts": Experts,
+    "grouped": GroupedExperts,
+}

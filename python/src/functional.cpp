@@ -92,6 +92,15 @@ void bind_layer_ops(nb::module_& m) {
       },
       "query"_a, "key"_a, "value"_a, "attn_mask"_a = nb::none(), "dropout_p"_a = 0.0, "is_causal"_a = false,
       nb::kw_only(), "scale"_a = nb::none(), "enable_gqa"_a = false, records);
+  m.def(
+      "grouped_mm",
+      [](const Tensor& a, const Tensor& b, const MaybeTensor& offs, const MaybeTensor& bias,
+         std::optional<DType> out_dtype) {
+        if (bias) fail("grouped_mm: takes no bias, as in PyTorch: add it to the result");
+        return grouped_mm(a, b, or_undefined(offs), out_dtype);
+      },
+      "mat_a"_a, "mat_b"_a, nb::kw_only(), "offs"_a = nb::none(), "bias"_a = nb::none(), "out_dtype"_a = nb::none(),
+      records);
 }
 
 // PyTorch has deprecated arguments before `reduction`, so from there on these take only keywords.

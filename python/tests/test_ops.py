@@ -59,6 +59,7 @@ EXPRESSIONS = [
     (F.rms_norm(x, (4,)), F.rms_norm(x, (4,), y[0], 0.1), F.dropout(x, p=0.3, training=False), F.dropout(x, 1))
     (F.pad(x, pad=(1, 2)), F.pad(x, [0, -1, 1, 0], value=3), F.one_hot(k), F.one_hot(n, num_classes=6))
     (F.embedding(input=k, weight=x.T), F.embedding(k, x.T, padding_idx=1))
+    F.grouped_mm(mat_a=m.cat([x, y[:1]]), mat_b=m.cat([c, c[:, :1]], 1), offs=m.tensor([1, 4], dtype=m.int32))
     F.scaled_dot_product_attention(query=c, key=c * 2, value=c, is_causal=True, scale=0.3)
     F.scaled_dot_product_attention(c, c, c, attn_mask=p[:, :3])
     (F.cross_entropy(input=x, target=n), F.cross_entropy(x, n, p[0].detach(), reduction="none", label_smoothing=0.1))

@@ -40,7 +40,7 @@ std::vector<Task> tasks_of(const ir::Program& program, const Schedule& schedule)
   for (const Group& group : schedule.groups) {
     const Op op = group.anchor == ir::no_id ? Op::Copy : program[group.anchor].op;
     Task& task = tasks.emplace_back(Task{.group = &group, .anchor = group.anchor, .op = op, .loop = {}});
-    if (has(op, ir::Serial) || op == Op::Scan || is_collective(op)) continue;
+    if (has(op, ir::Serial) || op == Op::Scan || op == Op::GroupedMatmul || is_collective(op)) continue;
     task.loop = is_region(op) ? lower_attention_tile(program, schedule.placement, group.anchor)
                               : lower(program, schedule, group);
     if (settings().verify && !task.loop->kernel.stores.empty()) verify(task.loop->kernel);
@@ -48,7 +48,9 @@ std::vector<Task> tasks_of(const ir::Program& program, const Schedule& schedule)
   return tasks;
 }
 
-std::int64_t count_matmuls(std::span<const Task> tasks) { return std::ranges::count(tasks, Op::Matmul, &Task::op); }
+std::int64_t count_matmuls(std::span<const Task> tasks) {
+  return std::ranges::count(tasks, Op::Matmul, &Task::op) + std::ranges::count(tasks, Op::GroupedMatmul, &Task::op);
+}
 
 std::span<const Task> first_wave(std::span<const Task> tasks) {
   return {tasks.begin(), std::ranges::find(tasks.begin() + 1, tasks.end(), false, &Task::joins_previous)};

@@ -8,7 +8,7 @@
 
 namespace warmfuse::codegen {
 
-/// A group, and its loop unless it is a scan, a running sum, a sort, a check or a collective.
+/// A group, and its loop unless it is a scan, a grouped matmul, a running sum, a sort, a check or a collective.
 struct Task {
   const Group* group = nullptr;
   ir::Id anchor = ir::no_id;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/grouped_matmul.h"
 #include "ir/layout.h"
 #include "ir/scan.h"
 
@@ -155,6 +156,12 @@ Value batch(Builder& builder, const Node& node, std::span<const BatchOperand> op
     case Op::Argsort:
     case Op::Check: return same_op();
     case Op::Matmul: return batch_matmul(node, operands[0], operands[1], size);
+    case Op::GroupedMatmul: {
+      const BatchOperand& b = operands[1];
+      if (b.is_stacked || b.value.rank() != 3 || node.shape.size() != 2) return same_op();
+      const Value a = stacked(operands[0], size);
+      return grouped_matmul_by_shared(a, b.value, stacked(operands[2], size));
+    }
     case Op::Scan: return batch_scan(builder, node, operands, size);
     case Op::ScanCarry: return final_carry(operands[0].value, number_of(node));
     case Op::ScanStack: return batch_stack(node, operands[0].value, size);

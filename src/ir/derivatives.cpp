@@ -5,6 +5,7 @@
 #include "ir/activations.h"
 #include "ir/attention.h"
 #include "ir/collective.h"
+#include "ir/grouped_matmul.h"
 #include "ir/layout.h"
 #include "ir/row_set.h"
 #include "support/error.h"
@@ -77,6 +78,14 @@ Value matmul_derivative(Value a, Value b, std::size_t operand, Value grad) {
   return is_transposed(b) ? transpose(matmul(transpose(grad), a)) : matmul(transpose(a), grad);
 }
 
+Value grouped_derivative(Value a, Value b, Value ends, std::size_t operand, Value grad) {
+  const auto product = [&](Value x, Value y) { return cast(wide_grouped_matmul(x, y, ends), a.dtype()); };
+  const bool by_rows = b.rank() > a.rank();
+  grad = cast(grad, a.dtype());
+  if (operand == 0) return by_rows ? product(grad, transpose(b)) : transpose(product(b, transpose(grad)));
+  return by_rows && is_transposed(b) ? transpose(product(transpose(grad), a)) : product(transpose(a), grad);
+}
+
 Value concat_derivative(Value result, std::size_t operand, Value grad) {
   const Node& node = result.node();
   const std::int64_t axis = node.attrs.as<attr::Axis>().axis;
@@ -141,6 +150,7 @@ Value derivative(Value result, std::size_t operand, Value grad) {
     case Op::Gather: return scatter_add(zeros_like(x), in(1), grad, axis());
     case Op::ScatterAdd: return operand == 0 ? grad : gather(grad, in(1), axis());
     case Op::Matmul: return matmul_derivative(in(0), in(1), operand, grad);
+    case Op::GroupedMatmul: return grouped_derivative(in(0), in(1), in(2), operand, grad);
     case Op::TableRows: return operand == 0 ? grad : row_set(in(2), grad, x.dtype());
     case Op::Replicate:
     case Op::AllReduce:

@@ -78,8 +78,9 @@ enum class Op : std::uint8_t {
   /// [..., M, K] by [..., K, N] with equal batch dimensions: f32, f64, or bf16 with an f32 result. One that has no
   /// batch may have one Result, of K values summed: number 1 sums the first operand's rows, 2 the second's columns.
   Matmul,
-  Cumsum,   ///< On i32, i64, f32 and f64.
-  Argsort,  ///< i64; stable; NaN is the largest. On i32, i64, f32 and f64.
+  GroupedMatmul,  ///< A product for each group, whose sizes are data; see grouped_matmul.h.
+  Cumsum,         ///< On i32, i64, f32 and f64.
+  Argsort,        ///< i64; stable; NaN is the largest. On i32, i64, f32 and f64.
   /// Passes an i64 operand on, or throws an Error that opens with the label.
   Check,
 
@@ -230,6 +231,7 @@ inline constexpr auto rows = std::to_array<OpInfo>({
     {Op::Gather,     "gather",      Other,       2,    Any,      4,   Differentiable, Tag::Axis},
     {Op::ScatterAdd, "scatter_add", Other,       3,    Wide,     4,   Differentiable, Tag::Axis},
     {Op::Matmul,     "matmul",      Other,       2,    Floating, 0,   Differentiable | AnchorsEpilogue},
+    {Op::GroupedMatmul, "grouped_matmul", Other, 3,    Floating, 0,   Differentiable},
     {Op::Cumsum,     "cumsum",      Other,       1,    Wide,     0,   Differentiable | Serial, Tag::Axis},
     {Op::Argsort,    "argsort",     Other,       1,    Wide,     0,   Serial, Tag::Sort},
     {Op::Check,      "check",       Other,       1,    Integer,  0,   HasEffects | Serial, Tag::Check},

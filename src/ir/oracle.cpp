@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "ir/check.h"
+#include "ir/grouped_matmul.h"
 #include "ir/random.h"
 #include "ir/scan.h"
 #include "support/error.h"
@@ -221,6 +222,36 @@ Elements matmul(const Node& node, const Array& a, const Array& b) {
   });
 }
 
+Elements grouped_matmul(const Node& node, const Array& a, const Array& b, const Array& ends) {
+  const GroupedSizes sizes = GroupedSizes::of(a.node.shape, b.node.shape, ends.node.shape);
+  const std::vector<double> left = reals_of(a);
+  const std::vector<double> right = reals_of(b);
+  // Here rows, groups and matrices are counted across batches.
+  const auto end_of = [&](std::int64_t group) {
+    return std::clamp<std::int64_t>(static_cast<std::int64_t>(ends.elements[group]), 0, sizes.extent());
+  };
+  const auto dot = [&](std::int64_t row, std::int64_t matrix, std::int64_t column, std::int64_t from, std::int64_t to) {
+    double total = 0;
+    for (std::int64_t k = from; k < to; ++k)
+      total += left[(row * sizes.depth) + k] * right[(((matrix * sizes.depth) + k) * sizes.columns) + column];
+    return encode(total, node.dtype);
+  };
+  return by_position(node, [&](std::size_t position) {
+    const std::int64_t column = static_cast<std::int64_t>(position) % sizes.columns;
+    const std::int64_t row = static_cast<std::int64_t>(position) / sizes.columns;
+    const std::int64_t matrix = row / sizes.rows;
+    if (!sizes.by_rows) {
+      const std::int64_t batch = matrix / sizes.groups;
+      const std::int64_t start = matrix % sizes.groups == 0 ? 0 : end_of(matrix - 1);
+      return dot((batch * sizes.rows) + (row % sizes.rows), batch, column, start, end_of(matrix));
+    }
+    for (std::int64_t group = matrix * sizes.groups; group < (matrix + 1) * sizes.groups; ++group) {
+      if (row % sizes.rows < end_of(group)) return dot(row, group, column, 0, sizes.depth);
+    }
+    return encode(0.0, node.dtype);
+  });
+}
+
 Elements cumsum(const Node& node, const Array& x) {
   const Lines lines(node.shape, node.attrs.as<attr::Axis>().axis);
   Elements result(count_of(node));
@@ -296,6 +327,7 @@ Elements evaluate_node(const Node& node, std::span<const Array> in, std::span<co
     case Op::Gather: return gather(node, in[0], in[1]);
     case Op::ScatterAdd: return scatter_add(node, in[0], in[1], in[2]);
     case Op::Matmul: return matmul(node, in[0], in[1]);
+    case Op::GroupedMatmul: return grouped_matmul(node, in[0], in[1], in[2]);
     case Op::Cumsum: return cumsum(node, in[0]);
     case Op::Argsort: return argsort(node, in[0]);
     case Op::Check: return check(node, in[0]);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/attention.h"
+#include "ir/grouped_matmul.h"
 #include "ir/layout.h"
 #include "ir/scan.h"
 #include "support/error.h"
@@ -58,6 +59,7 @@ ValueType result_type(const Program& program, Op op, const IdList& inputs, const
     case Op::Concat: return {dtype, joined_shape(program, inputs, attrs.as<attr::Axis>().axis)};
     case Op::Gather: return {dtype, program[inputs[1]].shape};
     case Op::Matmul: return {widened(dtype), shape.with(-1, program[inputs[1]].shape.back())};
+    case Op::GroupedMatmul: return {widened(dtype), GroupedSizes::of(program, inputs).result()};
     case Op::Argsort: return {DType::Int64, shape};
     case Op::AllGather: return {dtype, shape.with(0, shape[0] * attrs.as<attr::Ranks>().size)};
     case Op::ReduceScatter: return {dtype, shape.with(0, shape[0] / attrs.as<attr::Ranks>().size)};

@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "ir/attention.h"
+#include "ir/grouped_matmul.h"
 #include "ir/layout.h"
 #include "ir/program.h"
 #include "ir/scan.h"
@@ -113,6 +114,15 @@ class NodeVerifier {
     require_type(in(1), in(0).dtype, node_.shape.with(-2, a.back()));
   }
 
+  void grouped_matmul() const {
+    const Shape& a = in(0).shape;
+    require(a.size() >= 2 && in(1).shape.size() >= 2 && in(2).shape.size() == a.size() - 1, "not matrices and ends");
+    const GroupedSizes sizes = GroupedSizes::of(program_, node_.inputs);
+    const Shape b = a.with(-2, sizes.depth).with(-1, sizes.columns);
+    require_type(in(1), in(0).dtype, sizes.by_rows ? b.inserted(a.size() - 2, sizes.groups) : b);
+    require_type(in(2), DType::Int64, a.erased(a.size() - 1).with(-1, sizes.groups));
+  }
+
   void operand_sum() const {
     const Shape& product = in(0).shape;
     const std::int64_t number = node_.attrs.as<attr::Number>().number;
@@ -172,6 +182,8 @@ class NodeVerifier {
       require_type(in(2), node_.dtype, in(1).shape);
     } else if (node_.op == Op::Matmul) {
       matmul();
+    } else if (node_.op == Op::GroupedMatmul) {
+      grouped_matmul();
     } else if (node_.op == Op::Cumsum) {
       along_axis<attr::Axis>();
     } else if (node_.op == Op::Argsort) {

@@ -93,10 +93,11 @@ class CopyInserter {
     if (node.op == Op::Reshape) return restride(shape, strides, node.shape).has_value();
     if (node.op == Op::Gather) return operand == 1 || in_memory(id);
     if (node.op == Op::Scan) return can_feed(id, node.body->feed(operand));
-    if (has(node.op, Serial)) return in_memory(id) && dense(id);
+    if (has(node.op, Serial) || (node.op == Op::GroupedMatmul && operand == 2)) return in_memory(id) && dense(id);
     if (is_exchange(node.op)) return operand > 0 || node.op == Op::Receive || (in_memory(id) && dense(id));
     const auto unit = [&](int axis) { return shape[axis] == 1 || strides[axis] == 1; };
-    if (node.op == Op::Matmul) return in_memory(id) && (unit(shape.size() - 1) || unit(shape.size() - 2));
+    if (node.op == Op::Matmul || node.op == Op::GroupedMatmul)
+      return in_memory(id) && (unit(shape.size() - 1) || unit(shape.size() - 2));
     if (is_region(node.op)) {
       const bool is_matrix =
           operand <= (node.op == Op::Attention ? AttentionOperand::value : AttentionOperand::gradient);

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "ir/collective.h"
+#include "ir/grouped_matmul.h"
 #include "ir/layout.h"
 #include "ir/scan.h"
 #include "runtime/record/record.h"
@@ -122,6 +123,26 @@ void add_matmuls(Cases& cases) {
                    }});
 }
 
+/// Three groups of which the second is empty, and some of `extent` in none.
+Value uneven_ends(std::int64_t extent) {
+  const Value halves =
+      ir::apply(Op::FloorDiv, {runtime::builder().iota({3}), runtime::builder().constant(2, DType::Int64, {3})});
+  return halves * runtime::runtime_scalar((extent + 1) / 2, DType::Int64, {3}) +
+         runtime::runtime_scalar(extent / 3, DType::Int64, {3});
+}
+
+void add_grouped_matmuls(Cases& cases) {
+  cases.push_back({"grouped_by_rows", Op::GroupedMatmul, 2, [](Operands x) {
+                     const Shape shape = x[1].shape();
+                     const Value stack =
+                         ir::reshape(ir::concat(std::array{x[1], x[1], -x[1]}, 0), shape.inserted(0, 3));
+                     return ir::wide_grouped_matmul(x[0], ir::transpose(stack), uneven_ends(shape[0]));
+                   }});
+  cases.push_back({"grouped_by_depth", Op::GroupedMatmul, 2, [](Operands x) {
+                     return ir::wide_grouped_matmul(ir::transpose(x[0]), x[1], uneven_ends(x[0].shape()[0]));
+                   }});
+}
+
 /// A scan down the rows of `x` that keeps the largest of each column, from the last row of `start` on.
 Value running_maximum(Value x, Value start, bool reverse) {
   if (x.shape()[0] == 0) x = start = x.builder->constant(1, x.dtype(), x.shape().with(0, 1));  // A scan needs a turn.
@@ -157,6 +178,7 @@ Cases make_cases() {
   add_ops_along(0, cases);
   add_ops_along(1, cases);
   add_matmuls(cases);
+  add_grouped_matmuls(cases);
   add_scans(cases);
   cases.push_back({"replicate", Op::Replicate, 1, [](Operands x) { return ir::collective(Op::Replicate, x[0], {}); }});
   cases.push_back({"table_rows", Op::TableRows, 1, [](Operands x) {

@@ -12,6 +12,14 @@ namespace warmfuse {
 
 /// The matrix product over the last two dimensions; the others broadcast. A vector acts as a row or a column.
 Tensor matmul(const Tensor& a, const Tensor& b);
+/// A matrix product for each of G groups, whose sizes are data. `offs`, a vector of i32 or i64, has the end of each.
+/// - [M, K] by [G, K, N] gives [M, N]: group g's rows of `a`, times b[g].
+/// - [G, M, K] by [K, N] gives [M, N]: a[g], times group g's columns of `b`.
+/// - [M, K] by [K, N] gives [G, M, N]: the inner dimension is cut.
+/// - [G, M, K] by [G, K, N] gives [G, M, N], and takes no `offs`.
+///
+/// Rows or columns past the last offset give zeros. `out_dtype` may be float32 for 16-bit operands.
+Tensor grouped_mm(const Tensor& a, const Tensor& b, const Tensor& offs = {}, std::optional<DType> out_dtype = {});
 /// x * transpose(weight) + bias, with a weight of [out, in].
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias = {});
 

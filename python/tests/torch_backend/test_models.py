@@ -21,6 +21,12 @@ def distilbert():
     return transformers.DistilBertForMaskedLM(config)
 
 
+def mixtral():
+    sizes = dict(hidden_size=32, intermediate_size=48, num_attention_heads=4, num_key_value_heads=2, vocab_size=100)
+    config = transformers.MixtralConfig(num_hidden_layers=1, experts_implementation="grouped_mm", **sizes)
+    return transformers.MixtralForCausalLM(config)
+
+
 def batches():
     for length in (9, 9, 12, 7):
         tokens = torch.randint(100, (3, length))
@@ -28,7 +34,7 @@ def batches():
         yield dict(input_ids=tokens, attention_mask=mask, labels=tokens.masked_fill(mask == 0, -100))
 
 
-@pytest.mark.parametrize("model", [gpt2, distilbert, small_llama])
+@pytest.mark.parametrize("model", [gpt2, distilbert, small_llama, mixtral])
 def test_finetuning_matches_eager(model):
     loss, gradient = compare_finetuning(model(), batches(), lr=0.1)
     assert loss < 1e-5 and gradient < 1e-4

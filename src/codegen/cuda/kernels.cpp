@@ -16,6 +16,7 @@ const char* stem_of(const LoopSpec& spec) { return pick(spec.form.mapping, std::
 const char* stem_of(const AttentionSpec& spec) {
   return pick(spec.pass, std::array{"attention", "attention_queries", "attention_keys"});
 }
+const char* stem_of(const GroupedSpec& /*spec*/) { return "grouped_matmul"; }
 const char* stem_of(const FixedSpec& spec) {
   return pick(spec.kind, std::array{"relay", "check", "scan", "long_scan", "sort", "matmul", "transpose"});
 }

@@ -5,11 +5,12 @@
 
 #include "codegen/cuda/attention_form.h"
 #include "codegen/cuda/fixed_kernels.h"
+#include "codegen/cuda/grouped_kernel.h"
 #include "codegen/cuda/loop_form.h"
 
 namespace warmfuse::codegen::cuda {
 
-using Kernel = std::variant<LoopSpec, AttentionSpec, FixedSpec>;
+using Kernel = std::variant<LoopSpec, AttentionSpec, FixedSpec, GroupedSpec>;
 
 /// Covers the kernel and the emitters' sources, and so all of its CUDA source.
 cache::Key key_of(const Kernel& kernel);

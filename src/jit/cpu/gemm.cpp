@@ -27,6 +27,18 @@ std::int64_t near_cache_bytes() {
   return bytes;
 }
 
+Gemm::Form Gemm::Form::of(const Context& context, const ir::Node& product) {
+  const auto is_transposed = [&](ir::Id operand) {
+    return context.program[operand].shape.back() > 1 && context.schedule.placement.layout(operand).strides.back() != 1;
+  };
+  const ir::Node& a = context.program[product.inputs[0]];
+  return {.dtype = a.dtype,
+          .a_transposed = is_transposed(product.inputs[0]),
+          .b_transposed = is_transposed(product.inputs[1]),
+          .columns = product.shape.back(),
+          .depth = a.shape.back()};
+}
+
 Gemm::Gemm(KernelBatch& kernels, const Form& form)
     : engine_(engine_for(form.dtype)),
       pack_b_(kernels, engine_.pack_b(form.dtype, form.columns, form.b_transposed)),

@@ -25,6 +25,9 @@ class Gemm {
     bool b_transposed;
     std::int64_t columns;
     std::int64_t depth;
+
+    /// For the first two operands of `product`, as they lie in memory.
+    static Form of(const Context& context, const ir::Node& product);
   };
   /// The operands that may be far from the thread, and so are worth fetching ahead.
   struct Far {

@@ -49,6 +49,7 @@ class RowInstruction : public Instruction {
 std::unique_ptr<RowInstruction> loop_instruction(const Context& context, const codegen::Loop& loop);
 std::unique_ptr<RowInstruction> matmul_instruction(const Context& context, ir::Id matmul,
                                                    const codegen::Loop& epilogue);
+std::unique_ptr<Instruction> grouped_instruction(const Context& context, ir::Id id);
 /// `tasks` are the chain's own.
 std::unique_ptr<Instruction> chain_instruction(const Context& context, const codegen::Chain& chain,
                                                std::span<const Task> tasks);

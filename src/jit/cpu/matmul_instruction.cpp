@@ -14,10 +14,6 @@ namespace {
 // Below this many bytes of operands and product, listing what to fetch ahead costs more than it saves.
 constexpr std::int64_t min_far_bytes = 128 << 10;
 
-bool is_transposed(const Context& context, ir::Id operand) {
-  return context.program[operand].shape.back() > 1 && context.schedule.placement.layout(operand).strides.back() != 1;
-}
-
 /// Whether the epilogue only copies the product, to rows that the tile kernel can write itself.
 bool only_copies(const codegen::LoopKernel& kernel) {
   return kernel.steps.size() == 1 && kernel.stores.size() == 1 && kernel.stores[0].op == ir::Op::Copy &&
@@ -163,11 +159,7 @@ class MatmulInstruction final : public RowInstruction {
                .depth = context.program[node.inputs[0]].shape.back()},
         a_(context, node.inputs[0]),
         b_(context, node.inputs[1]),
-        gemm_(context.kernels, {.dtype = context.program[node.inputs[0]].dtype,
-                                .a_transposed = is_transposed(context, node.inputs[0]),
-                                .b_transposed = is_transposed(context, node.inputs[1]),
-                                .columns = sizes_.columns,
-                                .depth = sizes_.depth}),
+        gemm_(context.kernels, Gemm::Form::of(context, node)),
         fold_rows_(context.chain != nullptr ? context.chain->band() : gemm_.engine().band_rows) {}
 
   Block whole_rows(std::int64_t first, std::int64_t end) const { return {first, end - first, 0, sizes_.columns}; }

@@ -13,6 +13,7 @@ void lower_wave(Lowering& lowering, std::span<const Task> wave) {
   const Task& task = wave.front();
   if (is_collective(task.op)) return lower_collective(lowering, task.anchor);
   if (task.op == Op::Scan) return lower_scan(lowering, task.anchor);
+  if (task.op == Op::GroupedMatmul) return lower_grouped(lowering, task.anchor);
   if (!task.loop) return lower_serial(lowering, task.anchor);
   if (task.op == Op::Matmul) return lower_matmul(lowering, task.anchor, *task.loop);
   if (is_region(task.op)) return lower_attention(lowering, task.anchor);

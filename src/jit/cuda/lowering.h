@@ -105,6 +105,7 @@ void lower_tunable_loop(Lowering& lowering, const PlacedLoop& placed);
 /// What a loop writes; nothing if running it twice would differ from running it once.
 std::vector<Written> results_of(const LaunchWriter& writer, const PlacedLoop& placed);
 void lower_matmul(Lowering& lowering, ir::Id matmul, const codegen::Loop& epilogue);
+void lower_grouped(Lowering& lowering, ir::Id id);
 void lower_attention(Lowering& lowering, ir::Id region);
 /// Whether every attention region of the program fits the GPU's shared memory.
 bool attention_fits(const Gpu& gpu, const ir::Program& program);

@@ -189,7 +189,8 @@ class Surveyor {
     made.obstacle = own.verdict.obstacle;
     made.first_operand = static_cast<int>(survey_.all_operands.size());
     made.operands = static_cast<int>(node.inputs.size());
-    made.is_activation = node.op == Op::Matmul || node.op == Op::Gather || node.op == Op::Scan;
+    made.is_activation =
+        node.op == Op::Matmul || node.op == Op::GroupedMatmul || node.op == Op::Gather || node.op == Op::Scan;
     bool reads_tracked = false;
     std::int64_t largest = own.elements;
     for (const Id input : node.inputs) {
@@ -214,7 +215,8 @@ class Surveyor {
     if (made.way == Way::Window || made.way == Way::Source) return;
     if (notes.is_parameter) {
       set_alone(id, Obstacle::Parameter);
-    } else if ((node.op == Op::Matmul && made.way == Way::Stack) || made.way == Way::Lookup) {
+    } else if ((node.op == Op::Matmul && made.way == Way::Stack) || node.op == Op::GroupedMatmul ||
+               made.way == Way::Lookup) {
       anchors_.push_back(id);
     } else if (largest > (made.way == Way::Join ? made.operands : 1) * max_member_elements) {
       set_alone(id, Obstacle::Size);
@@ -289,8 +291,9 @@ class Surveyor {
       anchor.way = Way::Product;
       anchor.kind = form(id).product_kind;
     }
-    anchor.weight = is_product ? second : is_weight(first) ? first : no_id;
-    if (std::max(anchor.elements, item(is_product ? first : second).elements) > max_member_elements)
+    const bool shares_second = is_product || (form(id).op == Op::GroupedMatmul && is_weight(second));
+    anchor.weight = shares_second ? second : is_weight(first) ? first : no_id;
+    if (std::max(anchor.elements, item(shares_second ? first : second).elements) > max_member_elements)
       set_alone(id, Obstacle::Size);
   }
 

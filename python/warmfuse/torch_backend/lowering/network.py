@@ -8,6 +8,7 @@ import torch
 import warmfuse as wf
 from warmfuse.nn import functional as F
 from warmfuse.torch_backend.lowering.table import (
+    CUSTOM_OPS,
     Out,
     aten,
     decomposes,
@@ -43,6 +44,15 @@ def _addmm(term: wf.Tensor, a: wf.Tensor, b: wf.Tensor, beta: Any, alpha: Any, *
     if beta == 0:  # Then not even a NaN in the term counts.
         return with_zero_gradient(product, term)
     return product + (term if beta == 1 else widened(term) * beta)
+
+
+@lowers(aten._grouped_mm, when=lambda a, b, offs, bias, out_dtype: bias is None)
+def _grouped_mm(a: wf.Tensor, b: wf.Tensor, offs: wf.Tensor | None, *_: Any, out: Out) -> wf.Tensor:
+    return F.grouped_mm(a, b, offs=offs, out_dtype=out.dtype)
+
+
+# PyTorch cannot trace its own op in float32, so transformers calls this one in its place.
+CUSTOM_OPS["transformers::grouped_mm_fallback"] = _grouped_mm
 
 
 def _attention(

@@ -92,6 +92,8 @@ class Lowering:
 
 
 _LOWERINGS: dict[OpOverload, list[Lowering]] = {}
+#: Lowerings of other libraries' ops, by name, since such an op exists only once its library has been imported.
+CUSTOM_OPS: dict[str, Callable[..., Any]] = {}
 #: ATen ops in terms of others, where PyTorch's own decomposition is missing or goes by `as_strided`.
 DECOMPOSITIONS: dict[OpOverload, Callable[..., Any]] = {}
 
@@ -131,6 +133,8 @@ def decomposes(*ops: Op) -> Callable[[_F], _F]:
 
 
 def find(op: OpOverload, args: Sequence[Any]) -> Lowering | None:
+    if op not in _LOWERINGS and op.name() in CUSTOM_OPS:
+        lowers(op)(CUSTOM_OPS[op.name()])
     return next((each for each in _LOWERINGS.get(op, ()) if each.when is None or each.when(*args)), None)
 
 
