@@ -307,10 +307,11 @@ def test_ranks_exchange_tensors_and_gradients_and_save_their_shards(tmp_path):
     assert output == "[0, 5]\n"
 
 
-@pytest.mark.parametrize(
-    "page", [page.name for page in sorted(ROOT.glob("docs/*.md")) if "```python" in page.read_text()]
-)
+PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in page.read_text()]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_manuals_samples_run(page, run_python, tmp_path):
-    samples = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    samples = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
     assert samples
     run_python(f"import os; os.chdir({str(tmp_path)!r})\n" + "".join(samples), options=())
