@@ -91,6 +91,7 @@ BodyPtr batch_body(const Body& body, std::span<const BatchOperand> operands, std
 
   inner.tracking = true;
   std::vector<Id> outputs;
+  outputs.reserve(body.carried + body.program.nodes.size());
   for (std::size_t i = 0; i < body.carried; ++i) outputs.push_back(stacked(made[body.program.outputs[i]], size).id);
   for (Id id = 0; id < body.program.size(); ++id) outputs.push_back(stacked(made[id], size).id);
   inner.program.outputs = std::move(outputs);

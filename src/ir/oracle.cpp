@@ -344,6 +344,7 @@ void run_scan(const Program& program, const ScanUse& use, PerNode<Elements>& val
   const Body& body = *scan.body;
   const auto [turns, reverse] = scan.attrs.as<attr::Scan>();
   std::vector<Elements> carries;
+  carries.reserve(body.carried);
   for (std::size_t i = 0; i < body.carried; ++i) carries.push_back(values[scan.inputs[i]]);
   for (const Id result : use.results) values[result].resize(count_of(program[result]));
 

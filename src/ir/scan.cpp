@@ -135,7 +135,7 @@ std::vector<ScanUse> scans_of(const Program& program) {
   return uses;
 }
 
-Program change_bodies(Program program, FunctionRef<Program(Program)> change) {
+Program change_bodies(Program program, FunctionRef<Program(const Program&)> change) {
   std::unordered_map<cache::Key, BodyPtr, cache::KeyHash> changed;
   for (ScanUse& use : scans_of(program)) {
     std::erase_if(use.results, [&](Id result) { return program[result].op != Op::ScanStack; });

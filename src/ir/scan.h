@@ -85,6 +85,6 @@ std::vector<ScanUse> scans_of(const Program& program);
 
 /// `program`, with each body changed as a program of its own. `change` keeps the inputs and the outputs in order, and
 /// sees equal bodies once.
-Program change_bodies(Program program, FunctionRef<Program(Program)> change);
+Program change_bodies(Program program, FunctionRef<Program(const Program&)> change);
 
 }  // namespace warmfuse::ir

@@ -161,7 +161,7 @@ class Reverser {
     for (std::size_t i = body_.carried + body_.scanned; i < grads_.size(); ++i) {
       if (grads_[i] != no_id) sums_[grads_[i]] = {};
     }
-    // A node adds entries only before its own.
+    // NOLINTNEXTLINE(modernize-loop-convert): a node adds entries, which come before its own.
     for (auto entry = sums_.rbegin(); entry != sums_.rend(); ++entry) {
       const Node own = node(entry->first);
       if (is_constant(own, 0)) continue;

@@ -147,8 +147,7 @@ bool may_cut_pieces(PassMask disabled) { return (disabled & bit_of("cut_pieces")
 ir::Program finish_batched(ir::Program program) { return run(after_batching, std::move(program), 0, {}); }
 
 ir::Program prepare(ir::Program program, PassMask disabled, const Target& target) {
-  program =
-      change_bodies(std::move(program), [&](ir::Program body) { return prepare(std::move(body), disabled, target); });
+  program = change_bodies(std::move(program), [&](const ir::Program& body) { return prepare(body, disabled, target); });
   return run(preparation, std::move(program), disabled, target);
 }
 

@@ -85,6 +85,7 @@ class AttentionLowering {
     const std::vector<AttentionTiling> tilings = other_tilings(spec_, lowering_.gpu.properties.most_shared_bytes);
     const auto rivals = [tilings] {
       std::vector<std::string> ways;
+      ways.reserve(tilings.size());
       for (const AttentionTiling& tiling : tilings) ways.push_back(way_with(tiling));
       return ways;
     };

@@ -166,6 +166,7 @@ void lower_tunable_loop(Lowering& lowering, const PlacedLoop& placed) {
   const std::vector<LoopForm> forms = other_block_sizes(usual.spec);
   const auto rivals = [forms] {
     std::vector<std::string> ways;
+    ways.reserve(forms.size());
     for (const LoopForm& form : forms) ways.push_back(way_of(form));
     return ways;
   };

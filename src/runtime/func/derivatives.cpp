@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "ir/differentiate.h"
-#include "ir/gradient_path.h"
 #include "ir/excerpt.h"
+#include "ir/gradient_path.h"
 #include "runtime/func/transform.h"
 #include "support/error.h"
 #include "warmfuse/autograd.h"

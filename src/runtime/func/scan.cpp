@@ -164,7 +164,7 @@ class BodyCall {
     rewriter.visit([&](ir::Id, ir::Node&& own) {
       if (own.op == ir::Op::Check) return harmless(inner[own.inputs[0]], own.attrs.as<ir::attr::Check>());
       if (own.op != ir::Op::Input) return inner.append(std::move(own));
-      const bool is_number = (operand++)->rank() == 0 && own.shape.size() > 0;
+      const bool is_number = (operand++)->rank() == 0 && !own.shape.empty();
       return is_number ? broadcast(inner.input(own.dtype, {}, {}), own.shape) : inner.append(std::move(own));
     });
     return make_body(rewriter.finish(), carried, part.scanned);
@@ -178,6 +178,7 @@ class BodyCall {
     ir::Outline part = outline(builder().program, carried_, outputs, [&](ir::Id id) { return cut(id); });
     std::vector<ir::Value> operands;
     std::vector<bool> tracked;
+    tracked.reserve(part.sources.size());
     for (const ir::Id source : part.sources)
       tracked.push_back(operands.emplace_back(operand_for(source)).node().tracked);
     const ir::BodyPtr body = body_of(std::move(part), operands, carried_.size());
