@@ -57,11 +57,31 @@ std::vector<GradientPath::Flow> GradientPath::flows(const Program& program, std:
   for (const Id id : wanted) {
     if (const std::optional<std::size_t> at = find(id)) all[*at].is_wanted = true;
   }
+  // A scan counts as the loop that it stands for: each result leads only where its own node of the body does.
+  std::unordered_map<Id, PerNode<bool>> in_bodies;
   for (std::size_t i = 0; i < nodes_.size(); ++i) {
-    all[i].passes_on = std::ranges::any_of(program[nodes_[i]].inputs, [&](Id input) {
+    const Node& node = program[nodes_[i]];
+    const auto leads = [&](Id input) {
       const std::optional<std::size_t> at = program[input].tracked ? find_operand(input, i) : std::nullopt;
       return at && (all[*at].is_wanted || all[*at].passes_on);
-    });
+    };
+    all[i].passes_on = std::ranges::any_of(node.inputs, leads);
+    if (!all[i].passes_on) continue;
+    if (node.body) {
+      std::vector<bool> marked(node.inputs.size());
+      std::transform(node.inputs.begin(), node.inputs.end(), marked.begin(), leads);
+      const PerNode<bool>& inner = in_bodies[nodes_[i]] = leading_to_inputs(*node.body, marked);
+      all[i].uses_saved = std::ranges::any_of(node.body->program.nodes, [&](const Node& each) {
+        return each.tracked && !has(each.op, Linear) &&
+               std::ranges::any_of(each.inputs, [&](Id id) { return inner[id]; });
+      });
+    } else if (has(node.op, OfScan) && in_bodies.contains(node.inputs[0])) {
+      const Id number = number_of(node);
+      const Id own = node.op == Op::ScanCarry ? program[node.inputs[0]].body->program.outputs[number] : number;
+      all[i].passes_on = in_bodies.at(node.inputs[0])[own];
+    } else {
+      all[i].uses_saved = !has(node.op, Linear);
+    }
   }
   return all;
 }
@@ -80,7 +100,7 @@ std::vector<Id> GradientPath::used_up(const Program& program, std::span<const Id
   std::vector<Id> used;
   used.reserve(all.size());
   for (std::size_t i = 0; i < all.size(); ++i) {
-    if (all[i].passes_on && !has(program[nodes_[i]].op, Linear)) used.push_back(nodes_[i]);
+    if (all[i].uses_saved) used.push_back(nodes_[i]);
   }
   return used;
 }

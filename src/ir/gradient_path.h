@@ -36,6 +36,8 @@ class GradientPath {
     bool is_wanted = false;
     /// One of its operands is wanted, or passes the gradient on in turn.
     bool passes_on = false;
+    /// It needs a saved value for that.
+    bool uses_saved = false;
   };
 
   std::optional<std::size_t> find(Id id, std::size_t from, std::size_t to) const;

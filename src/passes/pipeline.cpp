@@ -76,7 +76,7 @@ constexpr auto orderings = std::to_array<Ordering>({
 
 constexpr auto optional_passes = std::to_array<std::string_view>(
     {"fold", "eliminate_common_subexpressions", "rematerialise", "fuse_gemm_epilogues", "fuse_loops", "fuse_attention",
-     "fuse_feedforward", "chain_rows", "batch_examples", "cut_pieces"});
+     "fuse_feedforward", "chain_rows", "batch_examples", "cut_pieces", "roll_loops"});
 
 /// 0 for a pass that always runs.
 PassMask bit_of(std::string_view name) {
@@ -140,6 +140,18 @@ std::optional<BatchedProgram> batch_recording(const ir::Program& recorded, PassM
   if (is_heard) report_batches(report);
   if (batched) ir::dump("batch_examples", batched->program);
   return batched;
+}
+
+std::optional<RolledProgram> roll_recording(const ir::Program& recorded, PassMask disabled) {
+  if ((disabled & bit_of("roll_loops")) != 0 || !may_have_loops(recorded)) return std::nullopt;
+  trace::Span span(trace::Category::Pass, "roll_loops");
+  std::vector<LoopReport> report;
+  std::optional<RolledProgram> rolled = roll_loops(recorded, report);
+  if (span) span.args().add("nodes_before", recorded.size()).add("nodes", (rolled ? rolled->program : recorded).size());
+  span.end();
+  report_loops(report);
+  if (rolled) ir::dump("roll_loops", rolled->program);
+  return rolled;
 }
 
 bool may_cut_pieces(PassMask disabled) { return (disabled & bit_of("cut_pieces")) == 0; }

@@ -8,6 +8,7 @@
 
 #include "ir/program.h"
 #include "passes/batch/batch_examples.h"
+#include "passes/roll/roll_loops.h"
 #include "passes/work.h"
 
 namespace warmfuse::passes {
@@ -21,6 +22,8 @@ PassMask disabled_passes(std::span<const std::string> names);
 
 /// Batches the examples of a recorded program, if that is on and worth it.
 std::optional<BatchedProgram> batch_recording(const ir::Program& recorded, PassMask disabled);
+/// Turns the long loops of a recorded program into scans, if that is on and worth it.
+std::optional<RolledProgram> roll_recording(const ir::Program& recorded, PassMask disabled);
 bool may_cut_pieces(PassMask disabled);
 /// For a batched program, a derivative of one, or one that is to be cut, if it will not be differentiated again.
 ir::Program finish_batched(ir::Program program);

@@ -55,6 +55,17 @@ void report_batches(const BatchReport& report) {
   }
 }
 
+void report_loops(std::span<const LoopReport> loops) {
+  if (!trace::enabled() && !log_enabled(Topic::Passes)) return;
+  for (const auto& [module, turns, ops, refusal] : loops) {
+    trace::Args args;
+    args.add("module", text_of(module)).add("turns", turns).add("ops", ops).add("refusal", refusal);
+    trace::instant(trace::Category::Pass, "loop", args);
+    log(Topic::Passes, fmt::format("roll_loops: {} turns of {} ops{}{}: {}{}", turns, ops, module == 0 ? "" : " in ",
+                                   text_of(module), refusal.empty() ? "one scan" : "not rolled, as ", refusal));
+  }
+}
+
 void report_epilogues(const Program& program, const codegen::Schedule& schedule) {
   if (!log_enabled(Topic::Passes)) return;
   const codegen::Placement& placement = schedule.placement;

@@ -37,6 +37,7 @@ gpu_test(second_process pitfalls_tests DiskCache.ASecondProcess* ${in_step})
 gpu_test(primitives runtime_tests -*OnCpu*:*Derivative* ${in_step})
 gpu_test(random_programs random_tests *Agree* WARMFUSE_TEST_PROGRAMS=10 WARMFUSE_TEST_SEED=201 ${in_step})
 gpu_test(dynamic_programs random_tests *WhenBatched WARMFUSE_TEST_PROGRAMS=2 ${in_step})
+gpu_test(looped_programs random_tests *WhenRolled WARMFUSE_TEST_PROGRAMS=2 ${in_step})
 
 add_test(NAME gpu.selftest COMMAND warmfuse_command selftest --device cuda)
 set_tests_properties(gpu.selftest PROPERTIES ENVIRONMENT "${environment}" COST 100)

@@ -47,7 +47,7 @@ TEST(Chains, WhatWaitsForALongRecurrenceTakesBoundedMemoryOnCpu) {
   const Tensor gates = randn({16, 32}) / 4;
   const Tensor head = randn({16, 1000});
   const auto workspace = [&](int steps) {
-    const auto run = jit([&](Tensor h) {
+    const auto body = [&](Tensor h) {
       Tensor total = zeros({});
       for (int i = 0; i < steps; ++i) {
         const Tensors halves = matmul(h, gates).chunk(2, 1);
@@ -55,7 +55,8 @@ TEST(Chains, WhatWaitsForALongRecurrenceTakesBoundedMemoryOnCpu) {
         total = total + cumsum(matmul(h, head), 1).mean();
       }
       return total;
-    });
+    };
+    const auto run = jit(body, {.disable_passes = {"roll_loops"}});
     run(randn({64, 16}));
     return run.stats().workspace_bytes;
   };

@@ -3,137 +3,17 @@
 
 #include <gtest/gtest.h>
 
-#include <cstdlib>
 #include <functional>
-#include <random>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "random/dynamic_layers.h"
 #include "testing.h"
 #include "warmfuse/warmfuse.h"
 
 namespace warmfuse::test {
 namespace {
-
-constexpr std::int64_t features = 4;
-constexpr std::int64_t vocabulary = 11;
-constexpr DType reals = DType::Float64;
-
-class Dice {
- public:
-  explicit Dice(std::uint64_t seed) : engine_(seed) {}
-
-  std::int64_t below(std::int64_t bound) { return static_cast<std::int64_t>(engine_() % bound); }
-  double real() { return static_cast<double>(below(2001) - 1000) / 1024 + 1e-3 * static_cast<double>(below(97)); }
-  Tensor indices(std::int64_t count, std::int64_t bound) {
-    std::vector<std::int64_t> values(count);
-    for (std::int64_t& value : values) value = below(bound);
-    return tensor(values);
-  }
-  Tensor data(const Shape& shape) {
-    std::vector<double> values(shape.numel());
-    for (double& value : values) value = real();
-    return tensor(values, shape);
-  }
-
- private:
-  std::mt19937_64 engine_;
-};
-
-struct Weights {
-  Tensor table;
-  Tensor square;
-  Tensor gates;
-  Tensor bias;
-  Tensor experts;
-  Tensor rare;
-
-  explicit Weights(Dice dice)
-      : table(dice.data({vocabulary, features})),
-        square(dice.data({features, features})),
-        gates(dice.data({2 * features, features})),
-        bias(dice.data({features})),
-        experts(dice.data({3, features, features})),
-        rare(dice.data({features})) {
-    for (const Tensor& each : all()) each.requires_grad_();
-  }
-  Tensors all() const { return {table, square, gates, bias, experts, rare}; }
-};
-
-using Layer = std::int64_t;
-constexpr Layer layers = 38;
-
-/// From some rows of `features` to some rows. The dice are the example's.
-Tensor apply_layer(Layer layer, const Tensor& x, const Weights& w, Dice& dice) {
-  switch (layer) {
-    case 0: return tanh(linear(x, w.square, w.bias));
-    case 1: return t(matmul(w.square, t(x)));
-    case 2: return x + matmul(w.square, select(x, 0, dice.below(x.size(0))));
-    case 3: return matmul(x, select(w.experts, 0, dice.below(3)));
-    case 4: {
-      const Tensors parts = chunk(linear(x, w.gates), 2, 1);
-      return sigmoid(parts[0]) * parts[1] + x;
-    }
-    case 5: {
-      const Tensors parts = chunk(linear(mean(x, 0), w.gates), 2);
-      return x * sigmoid(parts[0]) + parts[1];
-    }
-    case 6: return softmax(x, 0);
-    case 7: return log_softmax(x, 1);
-    case 8: return layer_norm(x, {features}, w.bias);
-    case 9: return x / (1 + sum(square(x)));
-    case 10: return x - 0.5 * amax(x, 0, true);
-    case 11: return 0.3 * cumsum(cumsum(x, 0), 1);
-    case 12: return sort(x + w.bias, 1).values;
-    case 13: return flip(x, {0}) * flip(x, {1});
-    case 14: return x * dice.real() + dice.real();
-    case 15: return x * dice.data({x.size(0), features});
-    case 16: return x + dice.data({1, 1}) * arange(x.size(0), reals).unsqueeze(1);
-    case 17: return x + 0.1 * dropout(x, 0.3);
-    case 18: return x + randn({features}, reals);
-    case 19: return x + where(x > 0.1, sin(x), 0.5 * x.detach());
-    case 20: return x + relu(x).to(DType::Int32).to(reals);
-    case 21: return x + embedding(argmax(x + w.bias, 1), w.table);
-    case 22: return x + select(w.table, 0, dice.below(vocabulary));
-    case 23: return x + embedding(dice.indices(x.size(0), vocabulary), w.table, 0);
-    case 24: return gather(x, 1, dice.indices(x.numel(), features).reshape(x.shape()));
-    case 25: return gather(x, 0, dice.indices(x.numel(), x.size(0)).reshape(x.shape()));
-    case 26: {
-      const std::int64_t edges = dice.below(6);
-      const Tensor messages = index_select(x, 0, dice.indices(edges, x.size(0)));
-      return index_add(x, 0, dice.indices(edges, x.size(0)), tanh(matmul(messages, w.square)));
-    }
-    case 27: return narrow(cat({x, sum(x, 0, true), w.bias.unsqueeze(0)}), 0, dice.below(3), x.size(0));
-    case 28: return slice(cat({x, -x}), 0, 1, to_end, 2);
-    case 29: return matmul(softmax(matmul(x, t(x)), 1), x);
-    case 30: return matmul(x.reshape({-1, 2, 2}), transpose(x.reshape({-1, 2, 2}), 1, 2)).reshape(x.shape());
-    case 31: return sin(x.reshape({-1, 1, 1, 1, 1, 1, 2, 2})).reshape(x.shape());
-    case 32: {
-      Tensor total = x;
-      for (std::int64_t i = dice.below(14); i > 0; --i) total = total + 0.1 * cos(x * i);
-      return total;
-    }
-    case 33: {
-      const Tensor written = clone(x);
-      select(written, 0, dice.below(x.size(0))).mul_(w.bias);
-      return written;
-    }
-    case 34: {
-      const Tensor scale = [&] {
-        const GradMode off(false);
-        return cos(narrow(cat({x, x}), 0, 1, x.size(0)));
-      }();
-      return x * scale;
-    }
-    case 35: return checkpoint(std::function<Tensor()>([&] { return tanh(matmul(x, w.square)) * x; }));
-    case 36: {
-      const auto turn = [&](const Tensor& h, const Tensor& row) { return std::pair(tanh(h * w.bias + row), h + row); };
-      return scan(turn, w.bias, x).second;
-    }
-    default: return dice.below(5) == 0 ? x * w.rare : x;
-  }
-}
 
 /// Runs a body in a compiled function.
 using Compile = std::function<Tensors(const std::function<Tensors()>& body)>;
@@ -227,27 +107,10 @@ class DynamicModel {
   std::int64_t join_;
 };
 
-std::uint64_t number_from(const char* variable, std::uint64_t otherwise) {
-  const char* text = std::getenv(variable);
-  return text != nullptr ? std::stoull(text) : otherwise;
-}
-
 Tensors oracle_step(const DynamicModel& model) {
   const DeviceScope on_cpu(Device::cpu());
   const OracleScope oracle;
   return model.step(compiler({}));
-}
-
-/// A gradient may be 0 but for rounding, so errors are measured against 1 at least.
-void expect_same_step(const Tensors& actual, const Tensors& expected) {
-  const auto beside_one = [](const Tensor& x) {
-    std::vector<double> values = x.defined() ? x.to_vector<double>() : std::vector<double>();
-    values.push_back(1);
-    return values;
-  };
-  ASSERT_EQ(actual.size(), expected.size());
-  for (std::size_t i = 0; i < actual.size(); ++i)
-    EXPECT_TRUE(all_close(beside_one(actual[i]), beside_one(expected[i]), 1e-10)) << "in tensor " << i;
 }
 
 TEST(DynamicPrograms, EqualTheOracleWhenBatched) {

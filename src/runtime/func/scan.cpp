@@ -8,6 +8,7 @@
 
 #include "ir/layout.h"
 #include "ir/rewriter.h"
+#include "ir/scan_checks.h"
 #include "runtime/func/transform.h"
 #include "support/error.h"
 #include "warmfuse/autograd.h"
@@ -16,16 +17,6 @@ namespace warmfuse {
 namespace {
 
 using namespace runtime;
-
-/// What a turn goes on with in place of a Check's result. The check itself follows the scan, on all turns' values.
-ir::Value harmless(ir::Value x, const ir::attr::Check& check) {
-  if (check.kind != ir::attr::Check::Kind::Index) return x;
-  const ir::Value zero = constant_like(x, 0);
-  const ir::Value below = ir::apply(ir::Op::Less, {x, constant_like(x, check.bound)});
-  const ir::Value within = ir::apply(ir::Op::And, {ir::apply(ir::Op::LessEqual, {zero, x}), below});
-  const ir::Value exempt = ir::apply(ir::Op::Equal, {x, constant_like(x, check.exempt)});
-  return select(ir::apply(ir::Op::Or, {within, exempt}), x, zero);
-}
 
 /// One call of a function that becomes a body.
 class BodyCall {

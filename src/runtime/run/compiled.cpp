@@ -72,7 +72,7 @@ class CachedPieces final : public exec::PieceStore {
   std::int64_t kernels_loaded_ = 0;
 };
 
-/// Batches a recorded program, and replaces its markers.
+/// Batches a recorded program or rolls its loops, and replaces its markers.
 ir::BackwardProgram prepare_recording(Compiled& compiled, const ir::Program& recorded, passes::PassMask disabled) {
   ir::dump("recorded", recorded);
   compiled.recorded_nodes = recorded.size();
@@ -82,6 +82,9 @@ ir::BackwardProgram prepare_recording(Compiled& compiled, const ir::Program& rec
     source.program = std::move(batched->program);
     source.is_batched = true;
     compiled.feeder.emplace(std::move(batched->feed), compiled.device);
+  } else if (std::optional<passes::RolledProgram> rolled = passes::roll_recording(recorded, disabled)) {
+    source.program = std::move(rolled->program);
+    if (rolled->feed) compiled.feeder.emplace(std::move(*rolled->feed), compiled.device);
   } else {
     source.program = recorded;
   }

@@ -27,7 +27,7 @@ struct Compiled {
   /// to differentiate or check.
   ir::BackwardProgram source;
   ir::BackwardNeeds needs;
-  /// If the program is a recording's, batched: what makes its inputs of the recording's.
+  /// If the program is a recording's, batched or rolled: what makes its inputs of the recording's.
   std::optional<Feeder> feeder;
   /// Whether the recording asks for values to be computed again, which pieces would keep instead.
   bool has_checkpoints = false;

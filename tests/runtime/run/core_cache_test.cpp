@@ -53,16 +53,18 @@ TEST_F(CoreCache, ACoreInUseIsNotRebuiltOnEveryCall) {
   clear_core_cache();
   const Tensor x = eye(4);
   const std::int64_t before = core_cache_info().bytes;
-  jit(long_part)(x, 100);
+  const std::vector<std::string> unrolled{"roll_loops"};  // So that a core grows with its layers.
+  jit(long_part, {.disable_passes = unrolled})(x, 100);
   set_core_cache_limit((core_cache_info().bytes - before) * 3 / 2);
   for (const Capture capture : {Capture::Always, Capture::Once}) {
-    const auto too_large = jit(long_part, {.capture = capture});
+    const auto too_large = jit(long_part, {.capture = capture, .disable_passes = unrolled});
     for (int call = 0; call < 5; ++call) too_large(x, 300);
     EXPECT_EQ(too_large.stats().misses, 1);
   }
   // Each segment fits, and evicts the other.
   const auto two_parts =
-      jit([&] { return long_part(x, 98).sum().item<float>() + long_part(x, 99).sum().item<float>(); });
+      jit([&] { return long_part(x, 98).sum().item<float>() + long_part(x, 99).sum().item<float>(); },
+          {.disable_passes = unrolled});
   for (int call = 0; call < 8; ++call) EXPECT_EQ(two_parts(), 8);
   EXPECT_LE(two_parts.stats().misses, 4);
   clear_core_cache();

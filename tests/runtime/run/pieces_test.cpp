@@ -97,14 +97,15 @@ TEST(Pieces, ChangeNothingIfAnIndexIsBadOnCpu) {
 TEST(Pieces, ReturnTheOldValueOfWhatTheyUpdateOnCpu) {
   const auto run = [] {
     const Tensor state = (arange(16.0).reshape({4, 4}) / 16).requires_grad_();
-    auto step = jit([&](int length, bool folds) {
+    const auto body = [&](int length, bool folds) {
       const GradMode off(false);
       const Tensor old = folds ? -(-t(state)) : clone(t(state));
       Tensor h = state;
       for (int i = 0; i < length; ++i) h = cos(0.1 * matmul(h, state));
       state.copy_(0.5 * (h + old));
       return Tensors{old, h};
-    });
+    };
+    auto step = jit(body, {.disable_passes = {"roll_loops"}});
     Tensors results;
     for (int length = 70; length < 78; ++length) {
       for (const Tensor& result : step(length, length % 2 == 0)) results.push_back(result);
