@@ -100,10 +100,11 @@ class LoopedModel {
   /// A term of the loss, from all turns' results.
   Tensor total_of(const Tensors& kept, const Weights& w) const {
     const auto weighed = [](const Tensor& x) { return sum(x * sin(arange(x.numel(), reals)).reshape(x.shape())); };
-    if (keeping_ == Keeping::Joined) return weighed(cat(Tensors(kept.rbegin(), kept.rend()), 1));
+    const Tensors reversed(kept.rbegin(), kept.rend());
+    if (keeping_ == Keeping::Joined) return weighed(cat(reversed, 1));
     if (keeping_ != Keeping::SecondLoop) return weighed(stack(kept, seed_ % 3));
     Tensor state = kept[0];
-    for (auto x = kept.rbegin(); x != kept.rend(); ++x) state = 0.9 * state + tanh(matmul(*x + 0.02 * state, w.square));
+    for (const Tensor& x : reversed) state = 0.9 * state + tanh(matmul(x + 0.02 * state, w.square));
     return weighed(state);
   }
 

@@ -17,7 +17,7 @@ class LoopFinder {
   LoopFinder(const Program& program, const Sequence& sequence, Repeat repeat)
       : program_(program), sequence_(sequence), repeat_(repeat), period_(repeat.period) {}
 
-  /// The last first. There are several if the values flow otherwise in some turns, as where a sequence starts afresh.
+  /// There are several if the values flow otherwise in some turns, as where a sequence starts afresh.
   std::vector<Loop> run() const {
     std::vector<Loop> loops;
     for (int end = last_cut(); end - repeat_.first >= min_turns * period_;) {
@@ -25,6 +25,7 @@ class LoopFinder {
       end -= std::max(loop.turns, 1) * period_;
       if (loop.turns >= min_turns) loops.push_back(std::move(loop));
     }
+    std::ranges::reverse(loops);
     return loops;
   }
 
@@ -131,14 +132,13 @@ std::vector<Loop> find_loops(const Program& program, const Sequence& sequence) {
     const auto turn = std::span(sequence.steps).subspan(repeat.first, repeat.period);
     if (std::ranges::none_of(turn, [&](Id id) { return program[id].op == Op::Matmul; })) continue;
 
-    std::vector<Loop> found = LoopFinder(program, sequence, repeat).run();
-    for (auto loop = found.rbegin(); loop != found.rend(); ++loop) {
-      place_slots(program, sequence, *loop);
-      if (loop->refusal.empty()) {
-        taken_up_to = loop->end();
-        rolled += loop->end() - loop->first;
+    for (Loop& loop : LoopFinder(program, sequence, repeat).run()) {
+      place_slots(program, sequence, loop);
+      if (loop.refusal.empty()) {
+        taken_up_to = loop.end();
+        rolled += loop.end() - loop.first;
       }
-      loops.push_back(std::move(*loop));
+      loops.push_back(std::move(loop));
     }
   }
   // A program with a scan cannot be put together from pieces.
