@@ -38,7 +38,7 @@ struct Ffn : wf::nn::ModuleOf<Ffn> {
   }
 
   wf::Tensor forward(wf::Tensor x) const {
-    for (std::size_t i = 0; i < blocks.size(); ++i) x = nests ? wf::subprogram(std::cref(blocks[i]))(x) : blocks[i](x);
+    for (const examples::FeedForward& block : blocks) x = nests ? wf::subprogram(std::cref(block))(x) : block(x);
     return x;
   }
 

@@ -7,6 +7,7 @@
 #include "support/error.h"
 #include "support/settings.h"
 #include "support/text.h"
+#include "warmfuse/placement.h"
 
 namespace warmfuse::checkpoints {
 namespace {

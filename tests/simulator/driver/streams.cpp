@@ -332,8 +332,8 @@ CUresult cuEventElapsedTime(float* milliseconds, CUevent first, CUevent last) {
 
 // The first version of it, which warmfuse calls since every driver has it.
 #undef cuEventElapsedTime
-extern "C" CUresult cuEventElapsedTime(float* milliseconds, CUevent first,
-                                       CUevent last) {  // NOLINT(readability-identifier-naming)
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" CUresult cuEventElapsedTime(float* milliseconds, CUevent first, CUevent last) {
   return cuEventElapsedTime_v2(milliseconds, first, last);
 }
 
