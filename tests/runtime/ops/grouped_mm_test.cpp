@@ -208,7 +208,7 @@ TEST(GroupedMm, ExamplesThatShareTheExpertsAreBatched) {
 }
 
 TEST(GroupedMm, BadOffsetsAreAnErrorAndChangeNoParameter) {
-  const std::int64_t huge = std::int64_t{1} << 62;
+  const std::int64_t enormous = std::int64_t{1} << 62;
   for (const auto& [left, right] : grouped_forms(2, 6, 3, 4)) {
     const Tensor a = randn(left);
     const Tensor b = random_leaf(right);
@@ -219,7 +219,7 @@ TEST(GroupedMm, BadOffsetsAreAnErrorAndChangeNoParameter) {
       sum(grouped_mm(a, b, ends)).backward();
       optimizer.step();
     });
-    for (const Ends& ends : {Ends{4, 2}, Ends{-1, 3}, Ends{2, 7}, Ends{-huge, huge}, Ends{huge, -huge}})
+    for (const Ends& ends : {Ends{4, 2}, Ends{-1, 3}, Ends{2, 7}, Ends{-enormous, enormous}, Ends{enormous, -enormous}})
       expect_error([&] { step(tensor(ends)); }, "grouped_mm: an offset is negative, less than the one before it, or");
     expect_close(b.detach(), before, 0);
   }
