@@ -8,7 +8,8 @@ function(guarded_test program filter)
   endforeach()
 endfunction()
 guarded_test(ops *)
-guarded_test(capture -CoreCache.*Workspace*) # That one measures the pool, which guarded blocks are no part of.
+# The first measures the pool, which guarded blocks are no part of. The others count pieces, and guarded programs are built whole.
+guarded_test(capture -CoreCache.*Workspace*:Pieces.Serve*)
 guarded_test(runtime *Primitive*)
 guarded_test(pitfalls */Shapes.*-*OnCpu*)
 
