@@ -14,6 +14,7 @@
 #include "warmfuse/ops.h"
 #include "warmfuse/optim.h"
 #include "warmfuse/placement.h"
+#include "warmfuse/precision.h"
 #include "warmfuse/profiler.h"
 #include "warmfuse/random.h"
 #include "warmfuse/scan.h"

@@ -118,6 +118,22 @@ void bind_losses(nb::module_& m) {
       "input"_a, "target"_a, "weight"_a = nb::none(), nb::kw_only(), "ignore_index"_a = -100, "reduction"_a = "mean",
       "label_smoothing"_a = 0.0, records);
   m.def(
+      "linear_cross_entropy",
+      [](const Tensor& input, const Tensor& linear_weight, const Tensor& target, const MaybeTensor& linear_bias,
+         const MaybeTensor& weight, string_view reduction, std::optional<int64_t> ignore_index, double label_smoothing,
+         nb::handle /*options*/) {
+        return linear_cross_entropy(input, linear_weight, target,
+                                    {.linear_bias = or_undefined(linear_bias),
+                                     .weight = or_undefined(weight),
+                                     .reduction = named<Reduction>("linear_cross_entropy", reduction),
+                                     .ignore_index = ignore_index,
+                                     .label_smoothing = label_smoothing});
+      },
+      "input"_a, "linear_weight"_a, "target"_a, nb::kw_only(), "linear_bias"_a = nb::none(), "weight"_a = nb::none(),
+      "reduction"_a = "mean", "ignore_index"_a = nb::none(), "label_smoothing"_a = 0.0, "options"_a = nb::none(),
+      records,
+      "The cross entropy of a linear layer's logits. It chooses its chunks itself, so `options` changes nothing.");
+  m.def(
       "nll_loss",
       [](const Tensor& input, const Tensor& target, const MaybeTensor& weight, int64_t ignore_index,
          string_view reduction) {

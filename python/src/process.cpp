@@ -6,7 +6,9 @@
 #include "binding.h"
 #include "jit/cuda/info.h"
 #include "runtime/record/modes.h"
+#include "spelling.h"
 #include "support/error.h"
+#include "support/precision.h"
 #include "tools/commands.h"
 #include "warmfuse/autocast.h"
 #include "warmfuse/jit.h"
@@ -97,9 +99,24 @@ struct PlainModes : runtime::ModeScope {
       : ModeScope({.grad = outer.grad, .origin = outer.origin, .device = Device::cpu()}) {}
 };
 
+void bind_precision(nb::module_& core) {
+  static constexpr auto parse = [](std::string_view name) {
+    return named<Float32MatmulPrecision>("set_float32_matmul_precision", name);
+  };
+  core.def(
+      "set_float32_matmul_precision", [](std::string_view name) { set_float32_matmul_precision(parse(name)); },
+      "precision"_a, R"(How much accuracy a float32 matmul must keep: "highest", "high" or "medium".)");
+  core.def("get_float32_matmul_precision", [] { return spelling_of(get_float32_matmul_precision()); });
+  core.def("call_with_precision", [](std::string_view name, const nb::callable& body) {
+    const PrecisionScope scope(parse(name));
+    return body();
+  });
+}
+
 }  // namespace
 
 void bind_process(nb::module_& core) {
+  bind_precision(core);
   bind_caches(core);
   bind_profiler(core);
   core.def("run_command", [](const std::vector<nb::bytes>& arguments) {

@@ -8,6 +8,7 @@
 
 #include "support/error.h"
 #include "warmfuse/ops/functional.h"
+#include "warmfuse/precision.h"
 
 // The options that are enumerators in C++ and strings in Python.
 namespace warmfuse::python {
@@ -26,6 +27,14 @@ template <>
 struct Spelling<Approximate> {
   static constexpr std::string_view option = "approximate";
   static constexpr std::array names = {std::pair("none", Approximate::None), std::pair("tanh", Approximate::Tanh)};
+};
+
+template <>
+struct Spelling<Float32MatmulPrecision> {
+  static constexpr std::string_view option = "precision";
+  static constexpr std::array names = {std::pair("highest", Float32MatmulPrecision::Highest),
+                                       std::pair("high", Float32MatmulPrecision::High),
+                                       std::pair("medium", Float32MatmulPrecision::Medium)};
 };
 
 template <class Enum>

@@ -64,6 +64,9 @@ EXPRESSIONS = [
     F.scaled_dot_product_attention(c, c, c, attn_mask=p[:, :3])
     (F.cross_entropy(input=x, target=n), F.cross_entropy(x, n, p[0].detach(), reduction="none", label_smoothing=0.1))
     (F.nll_loss(x, n), F.nll_loss(x, n, ignore_index=0, reduction="sum"), F.cross_entropy(x, y.softmax(1)))
+    (F.linear_cross_entropy(x, c[0], n % 3), F.linear_cross_entropy(x[0], y, n[0] % 3, linear_bias=p[:, 0]))
+    F.linear_cross_entropy(x, y, n % 3, weight=p[:, 0].detach(), reduction="none", ignore_index=0, label_smoothing=0.1)
+    (F.linear_cross_entropy(x, y, p[:, :3].softmax(1)), F.linear_cross_entropy(x, c, m.stack([n, n, n]) % 2))
     F.binary_cross_entropy_with_logits(x, y.sigmoid(), pos_weight=p[0].detach())
     (F.mse_loss(x, y), F.l1_loss(input=x, target=y, reduction="sum"), F.smooth_l1_loss(x, y, beta=0.5))
     (F.huber_loss(x, y), F.huber_loss(x, y, "none", 0.3))
@@ -224,6 +227,10 @@ def test_in_place_operators_change_the_tensor_for_every_name():
         ("wf.tensor([1.5, 300.0], dtype=wf.uint8)", OverflowError, "300"),
         ("wf.tensor([float('nan')], dtype=wf.int64)", ValueError, "NaN"),
         ("wf.nn.functional.cross_entropy(x, x, ignore_index=0)", wf.Error, "ignore_index needs a target of classes"),
+        ("wf.nn.functional.linear_cross_entropy(x, x.T, x)", wf.Error, r"linear weight \[3, 2\], and must be"),
+        ("wf.nn.functional.linear_cross_entropy(x, x, x, linear_bias=x)", wf.Error, r"bias is \[2, 3\], and must be"),
+        ("wf.nn.functional.linear_cross_entropy(x, x, x[:, :2], ignore_index=-1)", wf.Error, "ignore_index needs"),
+        ("wf.set_float32_matmul_precision('low')", wf.Error, '"low", and must be "highest", "high" or "medium"'),
         ("wf.randperm(258, dtype=wf.bfloat16)", wf.Error, "at most 257"),
         ("a = []; a.append(a); wf.tensor(a)", wf.Error, "at most 8"),
         ("wf.zeros(-1)", wf.Error, "-1"),

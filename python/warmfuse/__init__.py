@@ -21,12 +21,14 @@ from ._core import bernoulli as bernoulli
 from ._core import clear_core_cache as clear_core_cache
 from ._core import core_cache_info as core_cache_info
 from ._core import get_default_device as get_default_device
+from ._core import get_float32_matmul_precision as get_float32_matmul_precision
 from ._core import get_rng_state as get_rng_state
 from ._core import is_autocast_enabled as is_autocast_enabled
 from ._core import is_grad_enabled as is_grad_enabled
 from ._core import manual_seed as manual_seed
 from ._core import multinomial as multinomial
 from ._core import set_core_cache_limit as set_core_cache_limit
+from ._core import set_float32_matmul_precision as set_float32_matmul_precision
 from ._core import set_rng_state as set_rng_state
 from ._core import stats as stats
 from ._core.ops import *

@@ -10,12 +10,21 @@
 #include "passes/batch/batch_examples.h"
 #include "passes/roll/roll_loops.h"
 #include "passes/work.h"
+#include "warmfuse/precision.h"
 
 namespace warmfuse::passes {
 
-/// The optional passes that are switched off, one bit each.
+/// What decides the core of a program, besides the device: the optional passes that are switched off, one bit each,
+/// and above those the precision of float32 matmuls.
 using PassMask = std::uint32_t;
-inline constexpr PassMask all_optional_passes = ~PassMask{0};
+inline constexpr int max_optional_passes = 30;
+inline constexpr PassMask all_optional_passes = (PassMask{1} << max_optional_passes) - 1;
+constexpr PassMask mask_of(Float32MatmulPrecision precision) {
+  return static_cast<PassMask>(precision) << max_optional_passes;
+}
+constexpr Float32MatmulPrecision precision_of(PassMask mask) {
+  return static_cast<Float32MatmulPrecision>(mask >> max_optional_passes);
+}
 
 /// Throws for a name that is not an optional pass's, and lists those.
 PassMask disabled_passes(std::span<const std::string> names);

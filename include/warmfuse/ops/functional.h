@@ -112,6 +112,20 @@ struct CrossEntropyOptions {
   double label_smoothing = 0;
 };
 
+/// The options of `linear_cross_entropy`.
+struct LinearCrossEntropyOptions {
+  /// Added to the logits. It has the shape of the linear weight, less the last dimension.
+  Tensor linear_bias = {};
+  /// One weight per class; the mean over classes as targets then divides by their total weight.
+  Tensor weight = {};
+  /// What the loss returns.
+  Reduction reduction = Reduction::Mean;
+  /// A target that adds no loss and does not count towards the mean; by default -100. Only for classes as targets.
+  std::optional<std::int64_t> ignore_index = {};
+  /// The share of each target that is spread evenly over all classes.
+  double label_smoothing = 0;
+};
+
 /// The options of `binary_cross_entropy_with_logits`.
 struct BceWithLogitsOptions {
   /// Scales each element's loss.
@@ -124,6 +138,10 @@ struct BceWithLogitsOptions {
 
 /// For logits of [C], [N, C] or [N, C, ...]. `target` holds classes, without the dimension C, or probabilities.
 Tensor cross_entropy(const Tensor& logits, const Tensor& target, const CrossEntropyOptions& options = {});
+/// `cross_entropy` of a linear layer's logits, for an input of [F] or [N, F] and a weight of [C, F] or [C, ..., F].
+/// Many logits are computed a few rows at a time, and are never all in memory.
+Tensor linear_cross_entropy(const Tensor& input, const Tensor& linear_weight, const Tensor& target,
+                            const LinearCrossEntropyOptions& options = {});
 /// The negated log-probability of each target class; shapes as in `cross_entropy`.
 Tensor nll_loss(const Tensor& log_probabilities, const Tensor& target, const NllLossOptions& options = {});
 /// The cross entropy of sigmoid(logits) against targets in [0, 1].

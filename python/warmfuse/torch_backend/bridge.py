@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import dataclasses
+import functools
 import itertools
 import threading
 from collections.abc import Callable, Container, Sequence
@@ -12,6 +13,7 @@ from typing import Any, NoReturn, TypeVar
 import torch
 
 import warmfuse as wf
+from warmfuse._core import call_with_precision
 from warmfuse._core import torch_bridge as native
 from warmfuse.torch_backend.gpu import gpu_at
 from warmfuse.torch_backend.lowering.table import TORCH_DTYPES
@@ -32,6 +34,9 @@ def _find_openmp() -> native.OpenMp | None:
 
 _openmp = _find_openmp()
 _generator_lock = threading.Lock()
+# From 2.9 on, PyTorch has a precision for each kind of device, and its older getter raises if those differ.
+_precision_of = getattr(torch._C, "_get_fp32_precision_getter", None)
+_PRECISIONS = {"tf32": "high", "bf16": "medium"}
 
 
 def seeded_by_pytorch(device: torch.device, function: Callable[..., _T], *args: Any) -> _T:
@@ -75,9 +80,18 @@ def call(run: Run, tensors: Sequence[torch.Tensor], plan: Plan) -> Sequence[Any]
     return _as_pytorch_would(plan.device, lambda: _to_torch(run(_borrow(tensors)), plan))
 
 
+def _matmul_precision(on_cpu: bool) -> str:
+    if _precision_of is None:
+        return torch.get_float32_matmul_precision()
+    return _PRECISIONS.get(_precision_of("mkldnn" if on_cpu else "cuda", "matmul"), "highest")
+
+
 def _as_pytorch_would(device: torch.device, body: Callable[[], _T]) -> _T:
     """All that borrows, computes or hands over a tensor is within this."""
-    if device.type != "cpu":
+    on_cpu = device.type == "cpu"
+    if (precision := _matmul_precision(on_cpu)) != wf.get_float32_matmul_precision():
+        body = functools.partial(call_with_precision, precision, body)
+    if not on_cpu:
         return gpu_at(device).run(body)
     # OpenMP's threads spin for milliseconds after each op of PyTorch's, so a second pool would fight them for cores.
     result: _T = body() if _openmp is None else _openmp.run(torch.get_num_threads(), body)

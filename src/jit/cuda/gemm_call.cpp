@@ -5,7 +5,6 @@
 #include <span>
 
 #include "support/error.h"
-#include "support/settings.h"
 
 // cuBLASLt is column-major, and so sees every matrix transposed: it is given dᵀ = bᵀ·aᵀ.
 namespace warmfuse::exec::cuda {
@@ -78,7 +77,7 @@ bool library_can_step_over(const Matrix& matrix) {
 
 cache::Hasher hash_kind(const GemmProblem& problem) {
   cache::Hasher hasher;
-  hasher.add(problem.epilogue).add(problem.c.has_value()).add(settings().cuda_tf32);
+  hasher.add(problem.epilogue).add(problem.c.has_value()).add(problem.tf32);
   for (const Matrix& matrix : {problem.a, problem.b, problem.c.value_or(problem.d), problem.d})
     hasher.add(matrix.dtype).add(matrix.transposed).add(alignment_of(matrix));
   return hasher;
@@ -109,9 +108,9 @@ GemmCall::GemmCall(Gpu& gpu, const GemmProblem& problem)
       c_(layout_of(problem.c.value_or(problem.d), problem.batches, problem.rows, problem.columns)),
       d_(layout_of(problem.d, problem.batches, problem.rows, problem.columns)) {
   const DType dtype = problem.a.dtype;
-  const cublasComputeType_t compute = dtype == DType::Float64                           ? CUBLAS_COMPUTE_64F
-                                      : dtype == DType::Float32 && settings().cuda_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
-                                                                                        : CUBLAS_COMPUTE_32F;
+  const cublasComputeType_t compute = dtype == DType::Float64 ? CUBLAS_COMPUTE_64F
+                                      : problem.tf32          ? CUBLAS_COMPUTE_32F_FAST_TF32
+                                                              : CUBLAS_COMPUTE_32F;
   cublasLtMatmulDesc_t made = nullptr;
   check(blas().cublasLtMatmulDescCreate(&made, compute, dtype == DType::Float64 ? CUDA_R_64F : CUDA_R_32F), planning);
   operation_.reset(made);

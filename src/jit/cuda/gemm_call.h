@@ -36,6 +36,8 @@ struct GemmProblem {
   std::optional<Place> bias = {};
   /// GELU's input; or ReLU's mask, whose stride is in bits.
   std::optional<Matrix> aux = {};
+  /// Whether float32 operands may be rounded to TF32.
+  bool tf32 = false;
 };
 
 std::string describe(const GemmProblem& problem);

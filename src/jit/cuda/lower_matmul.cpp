@@ -80,6 +80,9 @@ class MatmulLowering {
                 .b = {}};
     product_.a = operand(node_.inputs[0]);
     product_.b = operand(node_.inputs[1]);
+    const Float32MatmulPrecision precision = passes::precision_of(lowering_.planned.building.disabled);
+    product_.tf32 =
+        product_.a.dtype == DType::Float32 && (settings().cuda_tf32 || precision != Float32MatmulPrecision::Highest);
     if (lowering.schedule.stored[id]) {
       const int stored =
           whole_.add_operand(node_.dtype, lowering.place_of({.base = id}), ir::dense_strides(dims_), true);

@@ -6,7 +6,6 @@
 
 #include "jit/cuda/gemm.h"
 #include "support/error.h"
-#include "support/settings.h"
 
 namespace warmfuse::exec::cuda {
 namespace {
@@ -78,7 +77,7 @@ Choice matmul_choice(Gpu& gpu, std::vector<MatmulDivision> divisions, std::vecto
           .lower = lower,
           .results = std::move(results),
           // TF32 keeps as many bits as float16.
-          .precision = dtype == DType::Float32 && settings().cuda_tf32 ? DType::Float16 : dtype};
+          .precision = shared->front().problem.tf32 ? DType::Float16 : dtype};
 }
 
 }  // namespace warmfuse::exec::cuda

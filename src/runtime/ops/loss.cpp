@@ -1,6 +1,7 @@
 #include "runtime/ops/common.h"
 #include "warmfuse/autocast.h"
 #include "warmfuse/ops/functional.h"
+#include "warmfuse/ops/layout.h"
 
 namespace warmfuse {
 
@@ -113,10 +114,8 @@ Value loss_for_probabilities(std::string_view op, Value log_probabilities, const
   return reduce_losses(reshape(losses, shape.erased(axis)), options.reduction);
 }
 
-}  // namespace
-
-Tensor cross_entropy(const Tensor& logits, const Tensor& target, const CrossEntropyOptions& options) {
-  constexpr std::string_view op = "cross_entropy";
+Tensor loss_of_logits(std::string_view op, const Tensor& logits, const Tensor& target,
+                      const CrossEntropyOptions& options) {
   if (!(options.label_smoothing >= 0) || options.label_smoothing > 1) {
     fail("{}: label_smoothing {} is not between 0 and 1", op, options.label_smoothing);
   }
@@ -124,6 +123,41 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& target, const CrossEntr
     const Value log_probabilities = log_softmax_along(v, class_axis(op, v.shape()));
     return (is_floating(target.dtype()) ? loss_for_probabilities : loss_for_classes)(op, log_probabilities, target,
                                                                                      options);
+  });
+}
+
+}  // namespace
+
+Tensor cross_entropy(const Tensor& logits, const Tensor& target, const CrossEntropyOptions& options) {
+  return loss_of_logits("cross_entropy", logits, target, options);
+}
+
+Tensor linear_cross_entropy(const Tensor& input, const Tensor& linear_weight, const Tensor& target,
+                            const LinearCrossEntropyOptions& options) {
+  constexpr std::string_view op = "linear_cross_entropy";
+  const Shape rows = shape_of(op, input);
+  const Shape table = shape_of(op, linear_weight);
+  if (rows.empty() || rows.size() > 2 || table.size() < 2 || rows.back() != table.back() ||
+      (rows.size() == 1 && table.size() > 2)) {
+    fail("{}: the input is {} and the linear weight {}, and must be [F] and [C, F], or [N, F] and [C, ..., F]", op,
+         rows, table);
+  }
+  const Shape classes = table.erased(table.size() - 1);
+  const Tensor& bias = options.linear_bias;
+  if (bias.defined() && bias.shape() != classes)
+    fail("{}: the linear bias is {}, and must be {}", op, bias.shape(), classes);
+  const Shape logits = rows.size() == 2 ? classes.inserted(0, rows[0]) : classes;
+  if (options.ignore_index && shape_of(op, target) == logits)
+    fail("{}: ignore_index needs a target of classes, and not of probabilities", op);
+  // In one recording, so that the passes see the whole even outside a compiled function.
+  return record([&] {
+    const Tensor flat = linear(input, reshape(linear_weight, {classes.numel(), table.back()}),
+                               bias.defined() ? reshape(bias, {classes.numel()}) : bias);
+    return loss_of_logits(op, reshape(flat, logits), target,
+                          {.weight = options.weight,
+                           .ignore_index = options.ignore_index.value_or(CrossEntropyOptions().ignore_index),
+                           .reduction = options.reduction,
+                           .label_smoothing = options.label_smoothing});
   });
 }
 

@@ -6,6 +6,7 @@
 #include "support/error.h"
 #include "warmfuse/autocast.h"
 #include "warmfuse/grad_mode.h"
+#include "warmfuse/precision.h"
 
 namespace warmfuse {
 namespace runtime {
@@ -29,8 +30,8 @@ void set_modes(const Modes& modes) {
 [[gnu::flatten]] void hash_modes(cache::Hasher& hasher) {
   const auto [grad, origin, autocast, device, core_maker] = modes();  // So that a new mode cannot be left out.
   // The small ones share a word, as this runs for each replay.
-  const int flags = static_cast<int>(origin.role) << 8 | static_cast<int>(autocast.value_or(DType::Bool)) << 1 |
-                    static_cast<int>(grad);
+  const int flags = static_cast<int>(get_float32_matmul_precision()) << 16 | static_cast<int>(origin.role) << 8 |
+                    static_cast<int>(autocast.value_or(DType::Bool)) << 1 | static_cast<int>(grad);
   std::uint64_t* const words = hasher.room_for(2);
   words[0] = std::int64_t{(device ? *device : default_device()).index()} << 32 | flags;
   words[1] = reinterpret_cast<std::uintptr_t>(core_maker);

@@ -74,7 +74,8 @@ std::string first_difference(const ir::Program& program, const std::vector<Id>& 
   core.run(frame, scalars);
   for (Array& result : results) result = result.on(Device::cpu());
 
-  const bool coarse = std::ranges::any_of(program.nodes, [](const ir::Node& node) { return is_half(node.dtype); });
+  const bool coarse = passes::precision_of(compiled.disabled) != Float32MatmulPrecision::Highest ||
+                      std::ranges::any_of(program.nodes, [](const ir::Node& node) { return is_half(node.dtype); });
   for (std::size_t i = 0; i < nodes.size(); ++i) {
     const std::string text = difference(expected[nodes[i]], results[core.outputs()[i].index].data(),
                                         program[nodes[i]].dtype, coarse ? 5e-2 : 1e-3);

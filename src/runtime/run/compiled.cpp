@@ -32,7 +32,7 @@ cache::Table<Compiled>& cores() {
 
 passes::PassMask disabled_passes(const runtime::Account* account) {
   static const passes::PassMask everywhere = passes::disabled_passes(settings().disable_passes);
-  return everywhere | (account != nullptr ? account->disabled : 0);
+  return everywhere | (account != nullptr ? account->disabled : 0) | passes::mask_of(get_float32_matmul_precision());
 }
 
 /// Keeps the cores of pieces among the others.
