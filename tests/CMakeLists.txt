@@ -48,7 +48,7 @@ foreach(layer support cache codegen passes jit runtime)
 endforeach()
 warmfuse_tests(capture warmfuse_runtime)
 set_source_files_properties(runtime/run/source_line_test.cpp PROPERTIES COMPILE_OPTIONS -g1)
-add_test(NAME BFloat16.WithAnEmulatedDotProduct COMMAND capture_tests --gtest_filter=BFloat16.*:*SixteenBits*:Epilogues.AMatmulSums*)
+add_test(NAME BFloat16.WithAnEmulatedDotProduct COMMAND capture_tests --gtest_filter=BFloat16.*:*SixteenBits*:Epilogues.AMatmulSums*:ZeroRows.Both*:ZeroRows.Nan*)
 set_tests_properties(BFloat16.WithAnEmulatedDotProduct PROPERTIES ENVIRONMENT
                      "WARMFUSE_CPU=emulate-bf16;WARMFUSE_VERIFY=1;WARMFUSE_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache")
 warmfuse_tests(ops warmfuse_runtime)

@@ -31,7 +31,9 @@ std::vector<Work> add_up(const Trace& trace, FunctionRef<Shares(const Subject&)>
       sum.runs += runs;
       sum.time += share * time;
       sum.shapes[std::string(subject.text("shapes"))] += share * time;
-      sum.flops += share * static_cast<double>(runs) * subject.number("flops");
+      const double skipped = share * static_cast<double>(runs) * subject.number("skipped flops");
+      sum.skipped_flops += skipped;
+      sum.flops += share * static_cast<double>(runs) * subject.number("flops") - skipped;
       sum.bytes += share * static_cast<double>(runs) * subject.number("bytes");
     }
   }
@@ -108,6 +110,8 @@ std::vector<Work> work_by_role(const Trace& trace) {
 
 Table work_table(std::string title, const Labels& label_names, const std::vector<Work>& work) {
   Table table = {.title = std::move(title), .columns = {"time", "share", "runs", "each", "GFLOP/s", "GB/s"}};
+  const bool any_skipped = std::ranges::any_of(work, [](const Work& each) { return each.skipped_flops > 0; });
+  if (any_skipped) table.columns.emplace_back("skipped");
   table.figures = table.columns.size();
   table.columns.insert(table.columns.end(), label_names.begin(), label_names.end());
   double total = 0;
@@ -117,6 +121,8 @@ Table work_table(std::string title, const Labels& label_names, const std::vector
                                                  std::to_string(each.runs),
                                                  format_time(each.time / static_cast<double>(each.runs)),
                                                  rate(each.flops, each.time), rate(each.bytes, each.time)});
+    if (any_skipped)
+      row.push_back(each.skipped_flops > 0 ? format_percent(each.skipped_flops, each.flops + each.skipped_flops) : "-");
     row.insert(row.end(), each.labels.begin(), each.labels.end());
   }
   return table;

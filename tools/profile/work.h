@@ -19,6 +19,7 @@ struct Work {
   std::int64_t runs = 0;
   double time = 0;
   double flops = 0;
+  double skipped_flops = 0;  ///< On zero rows. They are not among `flops`.
   double bytes = 0;
 };
 

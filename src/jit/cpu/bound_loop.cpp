@@ -63,7 +63,8 @@ void BoundLoop::announce(Frame frame, std::int64_t row, std::int64_t rows, std::
     regions.add({.address = frame[slot] + first.address + offset_of_row(i, row) + column * first.column_stride,
                  .stride = first.row_stride,
                  .rows = rows,
-                 .bytes = columns * first.column_stride});
+                 .bytes = columns * first.column_stride,
+                 .picks = nullptr});
   }
 }
 

@@ -1,10 +1,14 @@
 #include <algorithm>
+#include <atomic>
+#include <iterator>
 #include <map>
 #include <numeric>
+#include <optional>
 
 #include "jit/cpu/chain_scope.h"
 #include "jit/cpu/thread_pool.h"
 #include "jit/cpu/turn_memory.h"
+#include "jit/cpu/zero_rows.h"
 #include "jit/memory.h"
 #include "support/arithmetic.h"
 
@@ -27,6 +31,35 @@ std::int64_t band_of(const ir::Program& program, std::span<const Task> tasks, st
   return band != 0 ? band : band_for(DType::Float32);
 }
 
+/// The first few values that a backward chain reads row by row and does not make. Its gradients are among them.
+std::vector<ir::Id> row_inputs_of(const Context& context, std::span<const Task> tasks, std::int64_t rows) {
+  constexpr std::size_t most_inputs = 6;
+  constexpr std::size_t most_tasks = 8;
+  std::vector<ir::Id> inputs;
+  std::vector<ir::Id> seen;
+  bool is_worth_it = false;
+  for (const Task& task : tasks.first(std::min(tasks.size(), most_tasks))) {
+    if (context.program[task.group->nodes.back()].origin.role != ir::Role::Backward) return {};
+    if (task.anchor != ir::no_id) {
+      const ir::Id weight = context.program[task.anchor].inputs[1];
+      const Shape& shape = context.program[weight].shape;
+      is_worth_it = is_worth_it || is_worth_a_look(rows / 16, shape[1], shape[0]);
+      seen.push_back(context.schedule.placement.layout(weight).base);
+    }
+    const codegen::Uses uses = uses_of(context.program, context.schedule, task);
+    for (const ir::Id id : uses.reads) {
+      const ir::Node& node = context.program[id];
+      const std::int64_t size = node.shape.numel();
+      if (is_virtual(node) || !is_floating(node.dtype) || size % rows != 0 || size / rows < 16) continue;
+      if (std::ranges::find(seen, id) != seen.end() || inputs.size() == most_inputs) continue;
+      seen.push_back(id);
+      if (ir::is_dense(node.shape, context.schedule.placement.layout(id).strides)) inputs.push_back(id);
+    }
+    seen.insert(seen.end(), uses.writes.begin(), uses.writes.end());
+  }
+  return is_worth_it ? inputs : std::vector<ir::Id>();
+}
+
 /// Each thread takes a tile of rows through all the stages. Weights are packed once, for all threads.
 class ChainInstruction final : public Instruction {
  public:
@@ -37,10 +70,15 @@ class ChainInstruction final : public Instruction {
         keeps_weights_(chain.keeps_weights) {
     // Where the bands do not keep the threads evenly busy, each stage is better split by columns too.
     const std::int64_t threads = thread_count();
-    if (8 * rows_ >= 7 * round_up(bands_, threads) * band_ || threads == 1)
-      tiles_ = std::min(bands_, round_up(divide_up(rows_, rows_per_tile), threads));
+    if (8 * rows_ >= 7 * round_up(bands_, threads) * band_ || threads == 1) {
+      const std::int64_t tiles = tiles_for(rows_);
+      for (std::int64_t tile = 0; tile <= tiles; ++tile)
+        cuts_.push_back(std::min(rows_, tile * bands_ / tiles * band_));
+      for (const ir::Id id : row_inputs_of(outer, tasks, rows_))
+        row_inputs_.push_back({outer.places[id], outer.program[id].shape.numel() / rows_, outer.program[id].dtype});
+    }
 
-    ChainScope scope(band_, tiles_ != 0 || chain.repeats_weights || keeps_weights_);
+    ChainScope scope(band_, !cuts_.empty() || chain.repeats_weights || keeps_weights_);
     Context context = outer;
     context.chain = &scope;
     for (const Task& task : tasks) {
@@ -64,12 +102,13 @@ class ChainInstruction final : public Instruction {
     const Address shared = memory;
     const std::int64_t pieces = must_pack ? thread_count() : 0;
     parallel_for(pieces, [&](std::int64_t piece) { pack_weights(frame_for(outer, shared, 0, 0), piece, pieces); });
-    if (tiles_ == 0) {
+    if (cuts_.empty()) {
       const Frame frame = frame_for(outer, shared, 0, rows_);
       for (const Stage& stage : stages_) stage.instruction->run(frame);
       return;
     }
-    parallel_for(tiles_, [&](std::int64_t tile) { run_tile(outer, shared, tile); });
+    const std::optional<RowList> uneven = cut_by_live_rows(outer);
+    run_tiles(outer, shared, uneven ? *uneven : cuts_);
     // A frame takes as long to make as the chain is, so there is one for each thread and not for each stage.
     const std::int64_t shares = thread_count();
     parallel_for(shares, [&](std::int64_t share) {
@@ -82,6 +121,11 @@ class ChainInstruction final : public Instruction {
   struct Stage {
     std::unique_ptr<RowInstruction> instruction;
     bool multiplies;
+  };
+  struct RowInput {
+    Place place;
+    std::int64_t columns;
+    DType dtype;
   };
   struct Slot {
     Place place;
@@ -121,11 +165,45 @@ class ChainInstruction final : public Instruction {
     }
   }
 
-  std::int64_t start_of(std::int64_t tile) const { return std::min(rows_, tile * bands_ / tiles_ * band_); }
+  std::int64_t tiles_for(std::int64_t rows) const {
+    return std::min(bands_, round_up(divide_up(rows, rows_per_tile), thread_count()));
+  }
 
-  void run_tile(Frame outer, Address shared, std::int64_t tile) const {
-    const std::int64_t first = start_of(tile);
-    const std::int64_t end = start_of(tile + 1);
+  /// If the chain's inputs have zero rows, its matmuls will probably skip those, and tiles of equal work differ in
+  /// size. A wrong guess costs only time.
+  std::optional<RowList> cut_by_live_rows(Frame outer) const {
+    std::optional<RowList> live;
+    for (const auto& [place, columns, dtype] : row_inputs_) {
+      const Matrix matrix{place.in(outer), columns * size_of(dtype), size_of(dtype)};
+      const std::optional<RowList> more = live_rows({matrix, rows_, columns, dtype});
+      if (!more) continue;
+      RowList all;
+      std::ranges::set_union(live ? *live : *more, *more, std::back_inserter(all));
+      live = std::move(all);
+    }
+    if (!live) return std::nullopt;
+    RowList cuts = cut_evenly(rows_, *live, tiles_for(weighed_rows(rows_, std::ssize(*live))), band_);
+    cuts.erase(std::ranges::unique(cuts).begin(), cuts.end());
+    return cuts;
+  }
+
+  void run_tiles(Frame outer, Address shared, const RowList& cuts) const {
+    // What a tile skips is moved from its thread's count to the caller's.
+    std::atomic<std::int64_t> skipped = 0;
+    parallel_for(std::ssize(cuts) - 1, [&](std::int64_t tile) {
+      const std::int64_t before = skipped_flops();
+      run_tile(outer, shared, cuts, tile);
+      if (const std::int64_t own = skipped_flops() - before; own > 0) {
+        skipped += own;
+        note_skipped(-own);
+      }
+    });
+    note_skipped(skipped);
+  }
+
+  void run_tile(Frame outer, Address shared, const RowList& cuts, std::int64_t tile) const {
+    const std::int64_t first = cuts[tile];
+    const std::int64_t end = cuts[tile + 1];
     const Frame frame = frame_for(outer, shared, first, end);
     for (std::size_t i = 0; i < stages_.size(); ++i) {
       // A matmul fetches for the stages up to the next one, which may be those of the next tile.
@@ -134,7 +212,7 @@ class ChainInstruction final : public Instruction {
         const bool wraps = next >= stages_.size();
         if (wraps && end == rows_) break;
         const Stage& stage = stages_[wraps ? next - stages_.size() : next];
-        stage.instruction->announce(frame, wraps ? end : first, wraps ? start_of(tile + 2) : end, later);
+        stage.instruction->announce(frame, wraps ? end : first, wraps ? cuts[tile + 2] : end, later);
         if (stage.multiplies) break;
       }
       stages_[i].instruction->run_rows(frame, first, end, later);
@@ -164,7 +242,9 @@ class ChainInstruction final : public Instruction {
   std::int64_t band_;
   std::int64_t bands_;
   bool keeps_weights_;
-  std::int64_t tiles_ = 0;  ///< 0 if the stages run one after the other.
+  /// Where each tile starts, and the last one ends. It is empty if the stages run one after the other.
+  RowList cuts_;
+  std::vector<RowInput> row_inputs_;
   std::int64_t shared_bytes_ = 0;
   std::vector<Stage> stages_;
   std::vector<ChainScope::Weight> weights_;

@@ -10,6 +10,7 @@
 #include "jit/cpu/instructions.h"
 #include "jit/cpu/turn_memory.h"
 #include "jit/cpu/wave_instruction.h"
+#include "jit/cpu/zero_rows.h"
 #include "jit/description.h"
 #include "jit/scan_plan.h"
 #include "support/arithmetic.h"
@@ -81,9 +82,12 @@ struct CpuExecutable final : Executable {
 
   void run_traced(Frame frame, std::size_t i) const {
     trace::Span span(descriptions[i].category(), descriptions[i].name());
+    const std::int64_t skipped_before = skipped_flops();
     instructions[i]->run(frame);
     span.stop_clock();
-    if (span) descriptions[i].add_to(span.args());
+    if (!span) return;
+    descriptions[i].add_to(span.args());
+    if (skipped_flops() > skipped_before) span.args().add("skipped flops", skipped_flops() - skipped_before);
   }
 
   std::vector<std::unique_ptr<const Instruction>> instructions;

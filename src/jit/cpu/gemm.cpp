@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstring>
 
 #include "jit/memory.h"
 #include "support/arithmetic.h"
@@ -14,6 +15,17 @@ using namespace codegen::cpu;
 
 // A strip of A of this depth stays in the first-level cache while B's panels stream past.
 constexpr std::int64_t max_depth_bytes = 2048;
+
+// Copies of A that take no more than this stay in the last-level cache, beside those of the other threads.
+constexpr std::int64_t max_kept_bytes = 2 << 20;
+
+/// The listed rows of a matrix, which are in order.
+Region picked_rows(const Matrix& matrix, std::span<const std::int64_t> picks, std::int64_t bytes) {
+  const std::int64_t count = std::ssize(picks);
+  if (picks.back() - picks.front() < count)
+    return {matrix.from(picks[0], 0).address, matrix.row_stride, count, bytes, nullptr};
+  return {matrix.address, matrix.row_stride, count, bytes, picks.data()};
+}
 
 /// The size of `total`'s pieces when it is cut evenly into the fewest of at most `limit`.
 std::int64_t even_piece(std::int64_t total, std::int64_t limit, std::int64_t multiple) {
@@ -58,16 +70,22 @@ Gemm::Gemm(KernelBatch& kernels, const Form& form)
 double Gemm::cost(std::int64_t rows, std::int64_t columns, std::int64_t depth, bool packs_b) const {
   const auto multiply_adds = static_cast<double>(round_up(rows, 2) * round_up(columns, panel_width() / 2));
   const auto reads_of_a = static_cast<double>(rows * divide_up(columns, max_columns_));
+  const double packs_of_a = !pack_a_ ? 0 : keeps_a(rows, columns, depth) ? static_cast<double>(rows) : reads_of_a;
   const double per_cycle = 2.0 * host_target().vector_bytes / static_cast<double>(pack_b_.element_bytes());
   return static_cast<double>(depth) *
-         (multiply_adds / per_cycle + (packs_b ? 0.4 : 0.1) * static_cast<double>(columns) +
-          (pack_a_ ? 0.6 : 0.2) * reads_of_a);
+         (multiply_adds / per_cycle + (packs_b ? 0.4 : 0.1) * static_cast<double>(columns) + 0.2 * reads_of_a +
+          0.4 * packs_of_a);
 }
 
 bool Gemm::packs_a(const Job& job) const {
   // At such a stride the lines of a strip would all compete for a few of the cache's sets.
   const bool collides = job.a.column_stride % 2048 == 0;
-  return pack_a_ && (job.block.columns > 2 * panel_width() || collides || operand_bytes_ != pack_b_.lane_bytes());
+  return pack_a_ && (job.block.columns > 2 * panel_width() || collides || !job.steps.empty() ||
+                     operand_bytes_ != pack_b_.lane_bytes());
+}
+
+bool Gemm::keeps_a(std::int64_t rows, std::int64_t columns, std::int64_t depth) const {
+  return columns > max_columns_ && rows * depth * pack_b_.element_bytes() <= max_kept_bytes;
 }
 
 Block Gemm::first_part(const Job& job) const {
@@ -87,87 +105,189 @@ Block Gemm::next_part(const Job& job, const Block& part, std::int64_t column_ste
   return next;
 }
 
+Region Gemm::region_of_a(const Job& job, const Block& part, std::int64_t row) const {
+  const std::int64_t rows = std::min(group_rows(), job.block.row + job.block.rows - row);
+  if (!job.rows.empty())
+    return picked_rows(job.a.from(0, part.row), job.rows.subspan(row, rows), part.rows * operand_bytes_);
+  if (!job.steps.empty())
+    return picked_rows(job.a.from(row, 0).transposed(), job.steps.subspan(part.row, part.rows), rows * operand_bytes_);
+  return job.a.from(row, part.row).region(rows, part.rows, operand_bytes_);
+}
+
+Region Gemm::region_of_b(const Job& job, const Block& part) const {
+  if (job.packed_b.address != 0) return job.packed_b.from(part.row, part.column).region(part.rows, part.columns);
+  if (job.steps.empty()) return job.b.from(part.row, part.column).region(part.rows, part.columns, operand_bytes_);
+  return picked_rows(job.b.from(0, part.column), job.steps.subspan(part.row, part.rows), part.columns * operand_bytes_);
+}
+
 void Gemm::announce(const Job& job, Far far, Regions& regions) const {
-  announce_part(job, first_part(job), far, regions);
+  const Block part = first_part(job);
+  if (far.a) regions.add(region_of_a(job, part, job.block.row));
+  if (far.b) regions.add(region_of_b(job, part));
 }
 
-void Gemm::announce_part(const Job& job, const Block& part, Far far, Regions& regions) const {
-  const std::int64_t rows = std::min(job.block.rows, pack_a_ ? packed_rows() : engine_.band_rows);
-  if (far.a) regions.add(job.a.from(job.block.row, part.row).region(rows, part.rows, operand_bytes_));
-  if (!far.b) return;
-  regions.add(job.packed_b.address != 0
-                  ? job.packed_b.from(part.row, part.column).region(part.rows, part.columns)
-                  : job.b.from(part.row, part.column).region(part.rows, part.columns, operand_bytes_));
-}
+/// One job, with its scratch memory. Each part of B is packed, and then multiplies all the bands of A.
+class Gemm::Run {
+ public:
+  Run(const Gemm& gemm, const Job& job, const Listener& listener, Far far, const Regions* later)
+      : gemm_(gemm),
+        job_(job),
+        listener_(listener),
+        far_(far),
+        later_(later),
+        first_(gemm.first_part(job)),
+        band_rows_(gemm.engine_.band_rows),
+        packs_a_(gemm.packs_a(job)),
+        one_pass_(first_.row + first_.rows == job.end_depth) {
+    const std::int64_t depth = job.end_depth - job.first_depth;
+    if (packs_a_) copy_bytes_ = gemm.pack_a_->bytes(first_.rows, gemm.group_rows());
+    if (!job.rows.empty()) copy_bytes_ = band_rows_ * padded_stride(first_.rows * gemm.operand_bytes_);
+    keeps_a_ = copy_bytes_ > 0 && gemm.keeps_a(job.block.rows, job.block.columns, depth);
+    const std::int64_t a_bytes = copy_bytes_ * (keeps_a_ ? groups() * divide_up(depth, gemm.depth_step_) : 1);
+    const std::int64_t b_bytes = job.packed_b.address != 0 ? 0 : gemm.pack_b_.bytes(first_.rows, first_.columns);
+    const std::int64_t widest = std::max(first_.columns, gemm.group_rows());
+    const std::int64_t step_bytes = job.steps.empty() ? 0 : first_.rows * padded_stride(widest * gemm.operand_bytes_);
+    const std::int64_t stride = padded_stride(first_.columns * gemm.pack_b_.lane_bytes());
+    const std::int64_t product_bytes = job.c.address != 0 ? 0 : (one_pass_ ? band_rows_ : job.block.rows) * stride;
+    thread_local Scratch scratch;
+    b_memory_ = address_of(scratch.reserve(b_bytes + a_bytes + step_bytes + product_bytes));
+    a_memory_ = b_memory_ + b_bytes;
+    step_memory_ = a_memory_ + a_bytes;
+    own_product_ = {step_memory_ + step_bytes, stride, gemm.pack_b_.lane_bytes()};
+  }
 
-void Gemm::announce_band(const Job& job, const Block& part, const Block& band, Far far, Regions& regions) const {
-  if (far.c && job.c.address != 0)
-    regions.add(job.c.from(band.row, band.column).region(band.rows, band.columns, pack_b_.lane_bytes()));
-  // The bands that are packed together each fetch a share of the next such rows.
-  const std::int64_t together = pack_a_ ? packed_rows() : engine_.band_rows;
-  const std::int64_t done = pack_a_ ? (band.row - job.block.row) % packed_rows() : 0;
-  const std::int64_t next = band.row - done + together;
-  const std::int64_t rows = std::min(together, job.block.row + job.block.rows - next);
-  if (!far.a || rows <= 0) return;
-  const Region region = job.a.from(next, part.row).region(rows, part.rows, operand_bytes_);
-  regions.add(pack_a_ ? region.part(done / engine_.band_rows, packed_bands) : region);
-}
-
-void Gemm::multiply(const Job& job, const Listener& listener, Far far, const Regions* later) const {
-  const Block& block = job.block;
-  const Block first = first_part(job);
-  const std::int64_t lane_bytes = pack_b_.lane_bytes();
-  const bool one_pass = first.row + first.rows == job.end_depth;
-  const std::int64_t product_stride = padded_stride(first.columns * lane_bytes);
-  const std::int64_t b_bytes = job.packed_b.address != 0 ? 0 : pack_b_.bytes(first.rows, first.columns);
-  const bool copies_a = packs_a(job);
-  const std::int64_t a_bytes = copies_a ? pack_a_->bytes(first.rows, packed_rows()) : 0;
-  const std::int64_t product_bytes =
-      job.c.address != 0 ? 0 : (one_pass ? engine_.band_rows : block.rows) * product_stride;
-  thread_local Scratch scratch;
-  const Address memory = address_of(scratch.reserve(b_bytes + a_bytes + product_bytes));
-  const Matrix own_product{memory + b_bytes + a_bytes, product_stride, lane_bytes};
-  const std::int64_t bands = divide_up(block.rows, engine_.band_rows);
-  Lookahead lookahead;
-
-  for (Block part = first, next; part.columns > 0; part = next) {
-    next = next_part(job, part, first.columns);
-    const bool finishes = part.row + part.rows == job.end_depth;
-    Regions upcoming;
-    if (later != nullptr && next.columns > 0) announce_part(job, next, far, upcoming);
-    const Panels packed_b = job.packed_b.address != 0
-                                ? job.packed_b.from(part.row, part.column)
-                                : pack_b_.pack(job.b.from(part.row, part.column), part.rows, part.columns, memory);
-    if (block.row == 0) listener.packed(1, part);
-
-    Panels packed_a;
-    for (std::int64_t index = 0; index < bands; ++index) {
-      const std::int64_t done = index * engine_.band_rows;
-      const Block band{block.row + done, std::min(engine_.band_rows, block.rows - done), part.column, part.columns};
-      if (pack_a_ && index % packed_bands == 0) {
-        const Block rows{part.row, part.rows, band.row, std::min(packed_rows(), block.rows - done)};
-        if (copies_a)
-          packed_a =
-              pack_a_->pack(job.a.from(band.row, part.row).transposed(), rows.rows, rows.columns, memory + b_bytes);
-        if (part.column == 0) listener.packed(0, rows);
+  void multiply() {
+    for (Block part = first_, next; part.columns > 0; part = next) {
+      next = gemm_.next_part(job_, part, first_.columns);
+      Regions upcoming;
+      if (later_ != nullptr && next.columns > 0) {
+        if (far_.a || keeps_a_) upcoming.add(source_of_a(next, job_.block.row));
+        if (far_.b) upcoming.add(gemm_.region_of_b(job_, next));
       }
-      lookahead.clear();
-      if (later != nullptr) {
-        Regions urgent;
-        announce_band(job, part, band, far, urgent);
-        if (finishes) listener.announce(band, urgent);
-        for (const Region& region : urgent) lookahead.add(region);
-        for (const Region& region : next.columns > 0 ? upcoming : *later) lookahead.add(region.part(index, bands));
-      }
-      const Matrix product =
-          job.c.address != 0 ? job.c.from(band.row, band.column) : own_product.from(one_pass ? 0 : done, 0);
-      const Strips a = copies_a ? packed_a.from(0, index % packed_bands * engine_.band_rows).as_strips(lane_bytes)
-                                : multiplier_.strips_of(job.a.from(band.row, part.row));
-      multiplier_.multiply(a, packed_b, product, {band.rows, band.columns, part.rows}, part.row > job.first_depth,
-                           lookahead.all());
-      if (finishes) listener.finished(band, product);
+      multiply_part(part, next.columns > 0 ? &upcoming : later_);
     }
   }
+
+ private:
+  std::int64_t groups() const { return divide_up(job_.block.rows, gemm_.group_rows()); }
+  bool tells_of_packs() const { return job_.rows.empty() && job_.steps.empty(); }
+  bool has_copied_a(const Block& part) const { return keeps_a_ && part.column != first_.column; }
+
+  /// Where the group of A's rows from `row` on is copied to.
+  Address copy_of_a(const Block& part, std::int64_t row) const {
+    if (!keeps_a_) return a_memory_;
+    const std::int64_t step = (part.row - first_.row) / gemm_.depth_step_;
+    return a_memory_ + (step * groups() + (row - job_.block.row) / gemm_.group_rows()) * copy_bytes_;
+  }
+
+  /// What is read for that group.
+  Region source_of_a(const Block& part, std::int64_t row) const {
+    const Region region = gemm_.region_of_a(job_, part, row);
+    const bool is_copy = has_copied_a(part) && (packs_a_ || region.picks != nullptr);
+    return is_copy ? Region{copy_of_a(part, row), 0, 1, copy_bytes_, nullptr} : region;
+  }
+
+  /// A region as a matrix. Picked rows are copied together into `memory`, unless they are there already.
+  Matrix together(const Region& region, Address memory, bool are_there = false) const {
+    if (region.picks == nullptr) return {region.address, region.stride, gemm_.operand_bytes_};
+    const Matrix copy{memory, padded_stride(region.bytes), gemm_.operand_bytes_};
+    for (std::int64_t row = 0; row < region.rows && !are_there; ++row) {
+      std::memcpy(pointer_to<void>(copy.from(row, 0).address), pointer_to<void>(region.address_of_row(row)),
+                  static_cast<std::size_t>(region.bytes));
+    }
+    return copy;
+  }
+
+  Panels panels_of_b(const Block& part) const {
+    if (job_.packed_b.address != 0) return job_.packed_b.from(part.row, part.column);
+    const Matrix source =
+        job_.steps.empty() ? job_.b.from(part.row, part.column) : together(gemm_.region_of_b(job_, part), step_memory_);
+    return gemm_.pack_b_.pack(source, part.rows, part.columns, b_memory_);
+  }
+
+  /// Packs the group of a transposed A that starts with `band`.
+  Panels panels_of_a(const Block& part, const Block& band) const {
+    const Block group{part.row, part.rows, band.row,
+                      std::min(gemm_.group_rows(), job_.block.row + job_.block.rows - band.row)};
+    Panels panels;
+    if (has_copied_a(part)) {
+      panels = gemm_.pack_a_->panels_at(copy_of_a(part, band.row), part.rows);
+    } else if (packs_a_) {
+      const Matrix source = job_.steps.empty() ? job_.a.from(band.row, part.row).transposed()
+                                               : together(gemm_.region_of_a(job_, part, band.row), step_memory_);
+      panels = gemm_.pack_a_->pack(source, group.rows, group.columns, copy_of_a(part, band.row));
+    }
+    if (part.column == 0 && tells_of_packs()) listener_.packed(0, group);
+    return panels;
+  }
+
+  /// A band of an A that is not packed.
+  Matrix rows_of_a(const Block& part, const Block& band) const {
+    if (job_.rows.empty()) return job_.a.from(band.row, part.row);
+    return together(gemm_.region_of_a(job_, part, band.row), copy_of_a(part, band.row), has_copied_a(part));
+  }
+
+  /// Lists what is needed right after a band. The bands of a group each fetch a share of the next group.
+  void announce(const Block& part, const Block& band, std::int64_t in_group, Regions& regions) const {
+    if (far_.c && job_.c.address != 0)
+      regions.add(job_.c.from(band.row, band.column).region(band.rows, band.columns, gemm_.pack_b_.lane_bytes()));
+    const std::int64_t next = band.row - in_group * band_rows_ + gemm_.group_rows();
+    if ((!far_.a && !keeps_a_) || next >= job_.block.row + job_.block.rows) return;
+    const Region region = source_of_a(part, next);
+    regions.add(gemm_.pack_a_ ? region.part(in_group, packed_bands) : region);
+  }
+
+  void multiply_part(const Block& part, const Regions* upcoming) {
+    const Block& block = job_.block;
+    const bool finishes = part.row + part.rows == job_.end_depth;
+    const Panels packed_b = panels_of_b(part);
+    if (block.row == 0 && tells_of_packs()) listener_.packed(1, part);
+
+    const std::int64_t bands = divide_up(block.rows, band_rows_);
+    Panels packed_a;
+    for (std::int64_t index = 0; index < bands; ++index) {
+      const std::int64_t done = index * band_rows_;
+      const std::int64_t in_group = gemm_.pack_a_ ? index % packed_bands : 0;
+      const Block band{block.row + done, std::min(band_rows_, block.rows - done), part.column, part.columns};
+      if (gemm_.pack_a_ && in_group == 0) packed_a = panels_of_a(part, band);
+      lookahead_.clear();
+      if (later_ != nullptr) {
+        Regions urgent;
+        announce(part, band, in_group, urgent);
+        if (finishes) listener_.announce(band, urgent);
+        for (const Region& region : urgent) lookahead_.add(region);
+        for (const Region& region : *upcoming) lookahead_.add(region.part(index, bands));
+      }
+      const Matrix product =
+          job_.c.address != 0 ? job_.c.from(band.row, band.column) : own_product_.from(one_pass_ ? 0 : done, 0);
+      const Strips a = packs_a_ ? packed_a.from(0, in_group * band_rows_).as_strips(gemm_.pack_b_.lane_bytes())
+                                : gemm_.multiplier_.strips_of(rows_of_a(part, band));
+      gemm_.multiplier_.multiply(a, packed_b, product, {band.rows, band.columns, part.rows},
+                                 part.row > job_.first_depth, lookahead_.all());
+      if (finishes) listener_.finished(band, product);
+    }
+  }
+
+  const Gemm& gemm_;
+  const Job& job_;
+  const Listener& listener_;
+  Far far_;
+  const Regions* later_;
+  Block first_;
+  std::int64_t band_rows_;
+  bool packs_a_;
+  bool one_pass_;
+  bool keeps_a_ = false;
+  std::int64_t copy_bytes_ = 0;  ///< Of a group of A's rows; 0 if A is read where it lies.
+  Address b_memory_ = 0;
+  Address a_memory_ = 0;
+  Address step_memory_ = 0;  ///< For picked steps, on their way to a pack.
+  Matrix own_product_;
+  Lookahead lookahead_;
+};
+
+void Gemm::multiply(const Job& job, const Listener& listener, Far far, const Regions* later) const {
+  Run(*this, job, listener, far, later).multiply();
 }
 
 }  // namespace warmfuse::exec::cpu

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 
 #include "jit/cpu/tiles.h"
 
@@ -44,11 +45,16 @@ class Gemm {
     Block block;
     std::int64_t first_depth;  ///< A multiple of `depth_step`.
     std::int64_t end_depth;
+    /// Unless it is empty, only these rows of A are multiplied, and `block` counts through them. A is not transposed.
+    std::span<const std::int64_t> rows = {};
+    /// Likewise for the steps of the depth. A is transposed, and B is neither transposed nor packed.
+    std::span<const std::int64_t> steps = {};
   };
   /// Gets a job's data while it is still in cache.
   class Listener {
    public:
     /// Each part of B (operand 1), and of a transposed A (0), once in the whole product, with the depth as its rows.
+    /// It is not told of a job that lists its rows or steps.
     virtual void packed(int operand, const Block& part) const = 0;
     /// Before a band of the product is finished: lists what `finished` will touch.
     virtual void announce(const Block& band, Regions& regions) const = 0;
@@ -73,18 +79,23 @@ class Gemm {
   void multiply(const Job& job, const Listener& listener, Far far, const Regions* later) const;
 
  private:
-  /// A transposed A is packed this many rows at a time, so that its cache lines are read whole.
-  std::int64_t packed_rows() const { return packed_bands * engine_.band_rows; }
+  class Run;
+
+  /// The rows of A that are copied together. A transposed A has several bands, so that its cache lines are read whole.
+  std::int64_t group_rows() const { return (pack_a_ ? packed_bands : 1) * engine_.band_rows; }
   static constexpr std::int64_t packed_bands = 4;
 
   /// Whether a transposed A is worth packing, and is not read where it lies.
   bool packs_a(const Job& job) const;
+  /// Whether a job keeps all its copies of A, for the columns after the first part.
+  bool keeps_a(std::int64_t rows, std::int64_t columns, std::int64_t depth) const;
   /// A part of B that is packed at once: its rows are the depth.
   Block first_part(const Job& job) const;
   /// It has no columns after the last.
   Block next_part(const Job& job, const Block& part, std::int64_t column_step) const;
-  void announce_part(const Job& job, const Block& part, Far far, Regions& regions) const;
-  void announce_band(const Job& job, const Block& part, const Block& band, Far far, Regions& regions) const;
+  /// Where the group of A's rows from `row` on lies, for the depth of `part`.
+  Region region_of_a(const Job& job, const Block& part, std::int64_t row) const;
+  Region region_of_b(const Job& job, const Block& part) const;
 
   MatmulEngine engine_;
   Packer pack_b_;

@@ -2,11 +2,13 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <optional>
 #include <vector>
 
 #include "ir/grouped_matmul.h"
 #include "jit/cpu/gemm.h"
 #include "jit/cpu/thread_pool.h"
+#include "jit/cpu/zero_rows.h"
 #include "support/arithmetic.h"
 
 namespace warmfuse::exec::cpu {
@@ -35,31 +37,63 @@ class GroupedInstruction final : public Instruction {
         c_(context, id),
         ends_(context.place_of(context.schedule.placement.layout(operands[2]))),
         element_bytes_(size_of(context.program[id].dtype)),
-        gemm_(context.kernels, Gemm::Form::of(context, context.program[id])) {}
+        form_(Gemm::Form::of(context, context.program[id])),
+        gemm_(context.kernels, form_) {}
 
   void run(Frame frame) const override {
-    const Jobs products = products_in(frame);
+    Jobs products = products_in(frame);
+    std::vector<std::optional<RowList>> lists(products.size());
     double total = 0;
-    for (const Gemm::Job& product : products) total += cost_of(product.block, product.end_depth);
+    for (std::size_t i = 0; i < products.size(); ++i) {
+      skip_zeros(products[i], lists[i]);
+      total += cost_of({.rows = products[i].weight(), .columns = sizes_.columns}, products[i].end_depth);
+    }
     if (thread_count() == 1 || total < 2 * least_shared_cost) {
       for (std::size_t i = 0; i < products.size(); ++i) run_job(products, i);
       return;
     }
     const double share = std::max(total / (grouped_jobs_per_thread * thread_count()), least_shared_cost);
     Jobs jobs;
-    for (const Gemm::Job& product : products) cut(product, share, jobs);
+    for (const GroupJob& product : products) cut(product, share, jobs);
     parallel_for(std::ssize(jobs), [&](std::int64_t i) { run_job(jobs, static_cast<std::size_t>(i)); });
   }
 
  private:
   /// A job without depth writes zeros.
-  using Jobs = std::vector<Gemm::Job>;
+  struct GroupJob : Gemm::Job {
+    /// Set if the other rows of A are zeros.
+    const RowList* live = nullptr;
+
+    /// The work on a whole product's rows.
+    std::int64_t weight() const { return live != nullptr ? weighed_rows(block.rows, std::ssize(*live)) : block.rows; }
+  };
+  using Jobs = std::vector<GroupJob>;
+
+  /// Has a group's product leave out its zero rows or steps, if it has enough. It then refers to `list`.
+  void skip_zeros(GroupJob& product, std::optional<RowList>& list) const {
+    const std::int64_t rows = product.block.rows;
+    const std::int64_t depth = product.end_depth;
+    if (!is_worth_a_look(rows, sizes_.columns, depth)) return;
+    if (!form_.a_transposed) {
+      list = live_rows({product.a, rows, depth, form_.dtype});
+      if (!list) return;
+      product.live = &*list;
+      note_skipped(2 * (rows - std::ssize(*list)) * sizes_.columns * depth);
+    } else if (!form_.b_transposed) {
+      list = live_steps({product.a.transposed(), depth, rows, form_.dtype},
+                        {product.b, depth, sizes_.columns, form_.dtype});
+      if (!list) return;
+      product.steps = *list;
+      product.end_depth = std::ssize(*list);
+      note_skipped(2 * rows * sizes_.columns * (depth - product.end_depth));
+    }
+  }
 
   /// One job for each group that has a part of the result, and one for the rows in no group.
   Jobs products_in(Frame frame) const {
     Jobs jobs;
     const auto add = [&](const Matrix& a, const Matrix& b, const Matrix& c, std::int64_t rows, std::int64_t depth) {
-      if (rows > 0) jobs.push_back({a, b, {}, c, {0, rows, 0, sizes_.columns}, 0, depth});
+      if (rows > 0) jobs.push_back({{a, b, {}, c, {0, rows, 0, sizes_.columns}, 0, depth}});
     };
     const std::int64_t* const ends = pointer_to<std::int64_t>(ends_.in(frame));
     for (std::int64_t batch = 0; batch < sizes_.batch.numel(); ++batch) {
@@ -85,8 +119,8 @@ class GroupedInstruction final : public Instruction {
   }
 
   /// Adds `product` to `jobs` in blocks that cost about `share`, of the shape that repeats the least packing.
-  void cut(const Gemm::Job& product, double share, Jobs& jobs) const {
-    const Block& whole = product.block;
+  void cut(const GroupJob& product, double share, Jobs& jobs) const {
+    const Block whole{.rows = product.weight(), .columns = product.block.columns};
     const auto pieces = static_cast<std::int64_t>(std::ceil(cost_of(whole, product.end_depth) / share));
     Block best = whole;
     double least = std::numeric_limits<double>::infinity();
@@ -100,21 +134,25 @@ class GroupedInstruction final : public Instruction {
       least = cost;
       best = block;
     }
-    for (std::int64_t row = 0; row < whole.rows; row += best.rows) {
-      for (std::int64_t column = 0; column < whole.columns; column += best.columns) {
-        jobs.emplace_back(product).block = {row, std::min(best.rows, whole.rows - row), column,
-                                            std::min(best.columns, whole.columns - column)};
+    const std::int64_t down = divide_up(whole.rows, best.rows);
+    const RowList cuts = product.live != nullptr ? cut_evenly(product.block.rows, *product.live, down, 1) : RowList();
+    for (std::int64_t i = 0; i < down; ++i) {
+      const std::int64_t row = cuts.empty() ? i * best.rows : cuts[i];
+      const std::int64_t end = cuts.empty() ? std::min(whole.rows, row + best.rows) : cuts[i + 1];
+      for (std::int64_t column = 0; column < whole.columns && row < end; column += best.columns) {
+        jobs.emplace_back(product).block = {row, end - row, column, std::min(best.columns, whole.columns - column)};
       }
     }
   }
 
   /// A thread's next job is most often the next in number, so a job fetches ahead for that.
   void run_job(const Jobs& jobs, std::size_t index) const {
-    const Gemm::Job& job = jobs[index];
+    const GroupJob& job = jobs[index];
     if (job.end_depth == 0) return write_zeros(job.c, job.block);
     constexpr Gemm::Far far{.a = true, .b = true, .c = true};
     Regions later;
     if (index + 1 < jobs.size() && jobs[index + 1].end_depth > 0) gemm_.announce(jobs[index + 1], far, later);
+    if (job.live != nullptr) return multiply_live_rows(gemm_, job, *job.live, NoHooks(), far, &later);
     gemm_.multiply(job, NoHooks(), far, &later);
   }
 
@@ -131,6 +169,7 @@ class GroupedInstruction final : public Instruction {
   Stack c_;
   Place ends_;
   std::int64_t element_bytes_;  ///< Of the result.
+  Gemm::Form form_;
   Gemm gemm_;
 };
 

@@ -15,23 +15,26 @@ constexpr std::int64_t line_bytes = 64;
 Region Region::part(std::int64_t index, std::int64_t parts) const {
   if (rows >= 4 * parts || bytes < parts * line_bytes) {
     const std::int64_t first = index * rows / parts;
-    return {address + first * stride, stride, (index + 1) * rows / parts - first, bytes};
+    const std::int64_t count = (index + 1) * rows / parts - first;
+    return picks != nullptr ? Region{address, stride, count, bytes, picks + first}
+                            : Region{address + first * stride, stride, count, bytes, nullptr};
   }
   const std::int64_t step = round_up(divide_up(bytes, parts), line_bytes);
-  return {address + index * step, stride, rows, std::min(step, bytes - index * step)};
+  return {address + index * step, stride, rows, std::min(step, bytes - index * step), picks};
 }
 
 void Lookahead::add(const Region& region) {
   using codegen::cpu::ahead_bytes;
   if (region.bytes <= 0 || region.rows <= 0) return;
-  const bool gapless = region.stride > 0 && region.stride < std::max(ahead_bytes, region.bytes + line_bytes);
+  const bool gapless =
+      region.picks == nullptr && region.stride > 0 && region.stride < std::max(ahead_bytes, region.bytes + line_bytes);
   const std::int64_t bytes = gapless ? (region.rows - 1) * region.stride + region.bytes : region.bytes;
   const std::int64_t room = std::ssize(pieces_) - end_;
   const std::int64_t per_row = std::min(room, divide_up(bytes, ahead_bytes));
   const std::int64_t rows = gapless ? 1 : region.rows * per_row <= room ? region.rows : room / per_row;
   Address* next = pieces_.data() + end_;
   for (std::int64_t row = 0; row < rows; ++row) {
-    const Address first = region.address + row * region.stride;
+    const Address first = region.address_of_row(row);
     for (Address piece = first; piece < first + per_row * ahead_bytes; piece += ahead_bytes) *next++ = piece;
   }
   end_ += rows * per_row;

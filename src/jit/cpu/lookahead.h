@@ -16,7 +16,10 @@ struct Region {
   std::int64_t stride;
   std::int64_t rows;
   std::int64_t bytes;  ///< Of each row.
+  /// If set, the numbers of its rows, which need not be neighbours.
+  const std::int64_t* picks;
 
+  Address address_of_row(std::int64_t row) const { return address + (picks != nullptr ? picks[row] : row) * stride; }
   /// Part `index` of `parts`, cut along the rows, or within them if they are too few.
   Region part(std::int64_t index, std::int64_t parts) const;
 };

@@ -5,6 +5,7 @@
 #include "jit/cpu/folds.h"
 #include "jit/cpu/matmul_split.h"
 #include "jit/cpu/thread_pool.h"
+#include "jit/cpu/zero_rows.h"
 #include "jit/memory.h"
 #include "support/arithmetic.h"
 
@@ -30,6 +31,20 @@ class OperandSummer {
         folds_(context, loop, {.blocks = divide_up(loop.dims[0], depth_step)}) {}
 
   const Folds& folds() const { return folds_; }
+
+  /// For a product that leaves steps out, and so packs only a part of the operand.
+  void add_all(Frame frame, Address partials) const {
+    constexpr std::int64_t chunk_columns = 512;
+    const std::int64_t rows = loop_.dims()[0];
+    const std::int64_t columns = loop_.dims()[1];
+    const std::int64_t chunks = divide_up(columns, chunk_columns);
+    parallel_for(divide_up(rows, depth_step_) * chunks, [&](std::int64_t task) {
+      const std::int64_t row = task / chunks * depth_step_;
+      const std::int64_t column = task % chunks * chunk_columns;
+      add(frame, partials, operand_,
+          {row, std::min(depth_step_, rows - row), column, std::min(chunk_columns, columns - column)});
+    });
+  }
 
   void add(Frame frame, Address partials, int operand, const Block& part) const {
     if (operand != operand_) return;
@@ -79,20 +94,27 @@ class MatmulInstruction final : public RowInstruction {
                                        .columns = sizes_.columns});
       far_.b = far_.b || sizes_.depth * sizes_.columns * size_of(dtype_) > near_cache_bytes() / 2;
     }
-    const MatmulEngine& engine = gemm_.engine();
-    split_ = choose_split(gemm_, sizes_, folds_.empty() ? engine.tile_rows : engine.band_rows, !packed_b_);
+    split_ = choose_split(gemm_, sizes_, row_multiple(), !packed_b_);
+    const Gemm::Form form = Gemm::Form::of(context, node);
+    if (sizes_.batches == 1 && is_worth_a_look(sizes_.rows, sizes_.columns, sizes_.depth)) {
+      skips_rows_ = !form.a_transposed && !summer_;
+      skips_steps_ = form.a_transposed && !form.b_transposed && !packed_b_;
+    }
     const std::int64_t elements = (sizes_.rows + sizes_.columns) * sizes_.depth + sizes_.rows * sizes_.columns;
     fetches_ahead_ = sizes_.batches * elements * size_of(dtype_) >= min_far_bytes;
   }
 
   void run(Frame frame) const override {
+    const Work work = find_work(frame);
     thread_local Scratch scratch;
     const std::int64_t partial_bytes = folds_.bytes() + (summer_ ? summer_->folds().bytes() : 0);
-    const Address partials = address_of(scratch.reserve(partial_bytes + slice_bytes() * split_.slices));
-    if (split_.slices > 1) {
-      run_slices(frame, partials, partials + partial_bytes);
+    const std::int64_t slices = work.split.slices;
+    const Address partials = address_of(scratch.reserve(partial_bytes + (slices > 1 ? slices * slice_bytes() : 0)));
+    if (summer_ && work.steps) summer_->add_all(frame, partials + folds_.bytes());
+    if (slices > 1) {
+      run_slices(frame, work, partials, partials + partial_bytes);
     } else {
-      parallel_for(split_.tasks, [&](std::int64_t task) { run_task(frame, partials, task); });
+      parallel_for(work.split.tasks, [&](std::int64_t task) { run_task(frame, work, partials, task); });
     }
     folds_.finish(frame, partials);
     if (summer_) summer_->folds().finish(frame, partials + folds_.bytes());
@@ -102,12 +124,28 @@ class MatmulInstruction final : public RowInstruction {
     gemm_.announce(job_for(frame, 0, whole_rows(first, end)), far_, regions);
   }
   void run_rows(Frame frame, std::int64_t first, std::int64_t end, const Regions& later) const override {
-    gemm_.multiply(job_for(frame, 0, whole_rows(first, end)), Hooks(*this, frame, partials_.in(frame), 0), far_,
-                   fetches_ahead_ ? &later : nullptr);
+    const Gemm::Job job = job_for(frame, 0, whole_rows(first, end));
+    std::optional<RowList> live;
+    if (skips_rows_ && is_worth_a_look(end - first, sizes_.columns, sizes_.depth))
+      live = find_live_rows(job.a.from(first, 0), end - first);
+    if (live) {
+      for (std::int64_t& row : *live) row += first;
+    }
+    multiply(job, live, Hooks(*this, frame, partials_.in(frame), 0), later);
   }
   void finish(Frame frame) const override { folds_.finish(frame, partials_.in(frame)); }
 
  private:
+  /// What one run multiplies, and how that is shared among the threads.
+  struct Work {
+    MatmulSplit split;
+    /// Set if some are skipped.
+    std::optional<RowList> rows = {};
+    std::optional<RowList> steps = {};
+    /// If rows are skipped, where each row of blocks starts, and the last one ends.
+    RowList cuts = {};
+  };
+
   /// Runs the operand's sum on what is packed, and the epilogue on what is finished.
   class Hooks final : public Gemm::Listener {
    public:
@@ -153,6 +191,7 @@ class MatmulInstruction final : public RowInstruction {
 
   MatmulInstruction(const Context& context, const ir::Node& node)
       : dtype_(node.dtype),
+        operands_(context.program[node.inputs[0]].dtype),
         sizes_{.batches = node.shape.product(0, node.shape.size() - 2),
                .rows = node.shape[node.shape.size() - 2],
                .columns = node.shape.back(),
@@ -174,49 +213,95 @@ class MatmulInstruction final : public RowInstruction {
             .end_depth = sizes_.depth};
   }
 
-  Block block_at(std::int64_t index) const {
-    if (split_.blocks == 1) return whole_rows(0, sizes_.rows);
-    Block block{.row = index / split_.across * split_.rows, .column = index % split_.across * split_.columns};
-    block.rows = std::min(split_.rows, sizes_.rows - block.row);
-    block.columns = std::min(split_.columns, sizes_.columns - block.column);
+  /// Bands have partial sums of their own, so they are not cut.
+  std::int64_t row_multiple() const { return folds_.empty() ? gemm_.engine().tile_rows : gemm_.engine().band_rows; }
+
+  std::optional<RowList> find_live_rows(const Matrix& a, std::int64_t rows) const {
+    std::optional<RowList> live = live_rows({a, rows, sizes_.depth, operands_});
+    if (live) note_skipped(2 * (rows - std::ssize(*live)) * sizes_.columns * sizes_.depth);
+    return live;
+  }
+
+  Work find_work(Frame frame) const {
+    Work work{.split = split_};
+    MatmulSizes fewer = sizes_;
+    if (skips_rows_) work.rows = find_live_rows(a_.at(frame, 0), sizes_.rows);
+    if (skips_steps_) {
+      work.steps = live_steps({a_.at(frame, 0).transposed(), sizes_.depth, sizes_.rows, operands_},
+                              {b_.at(frame, 0), sizes_.depth, sizes_.columns, operands_});
+    }
+    if (work.rows) {
+      fewer.rows = weighed_rows(sizes_.rows, std::ssize(*work.rows));
+      fewer.may_slice = false;
+      work.split = choose_split(gemm_, fewer, row_multiple(), !packed_b_);
+      work.cuts = cut_evenly(sizes_.rows, *work.rows, work.split.blocks / work.split.across, row_multiple());
+    } else if (work.steps) {
+      fewer.depth = std::ssize(*work.steps);
+      work.split = choose_split(gemm_, fewer, row_multiple(), true);
+      note_skipped(2 * sizes_.rows * sizes_.columns * (sizes_.depth - fewer.depth));
+    }
+    return work;
+  }
+
+  Block block_at(const Work& work, std::int64_t index) const {
+    const MatmulSplit& split = work.split;
+    if (split.blocks == 1) return whole_rows(0, sizes_.rows);
+    const std::int64_t down = index / split.across;
+    Block block{.row = work.rows ? work.cuts[down] : down * split.rows, .column = index % split.across * split.columns};
+    block.rows = work.rows ? work.cuts[down + 1] - block.row : std::min(split.rows, sizes_.rows - block.row);
+    block.columns = std::min(split.columns, sizes_.columns - block.column);
     return block;
   }
 
+  Gemm::Job job_at(Frame frame, const Work& work, std::int64_t batch, std::int64_t block) const {
+    Gemm::Job job = job_for(frame, batch, block_at(work, block));
+    if (work.steps) {
+      job.steps = *work.steps;
+      job.end_depth = std::ssize(job.steps);
+    }
+    return job;
+  }
+
+  void multiply(const Gemm::Job& job, const std::optional<RowList>& live, const Hooks& hooks,
+                const Regions& later) const {
+    if (!live) return gemm_.multiply(job, hooks, far_, fetches_ahead_ ? &later : nullptr);
+    if (job.block.rows > 0) multiply_live_rows(gemm_, job, *live, hooks, far_, fetches_ahead_ ? &later : nullptr);
+  }
+
   /// A thread's next task is most often the next in number, so a job fetches ahead for that.
-  void run_task(Frame frame, Address partials, std::int64_t task) const {
-    const std::int64_t block = task % split_.blocks;
-    const std::int64_t first = task / split_.blocks * split_.batches;
-    for (std::int64_t batch = first; batch < std::min(sizes_.batches, first + split_.batches); ++batch) {
+  void run_task(Frame frame, const Work& work, Address partials, std::int64_t task) const {
+    const MatmulSplit& split = work.split;
+    const std::int64_t block = task % split.blocks;
+    const std::int64_t first = task / split.blocks * split.batches;
+    for (std::int64_t batch = first; batch < std::min(sizes_.batches, first + split.batches); ++batch) {
       Regions later;
-      if (fetches_ahead_ && block + 1 < split_.blocks) {
-        gemm_.announce(job_for(frame, batch, block_at(block + 1)), far_, later);
+      if (fetches_ahead_ && block + 1 < split.blocks) {
+        gemm_.announce(job_at(frame, work, batch, block + 1), far_, later);
       } else if (fetches_ahead_ && batch + 1 < sizes_.batches) {
-        gemm_.announce(job_for(frame, batch + 1, block_at(0)), far_, later);
+        gemm_.announce(job_at(frame, work, batch + 1, 0), far_, later);
       }
-      gemm_.multiply(job_for(frame, batch, block_at(block)), Hooks(*this, frame, partials, batch), far_,
-                     fetches_ahead_ ? &later : nullptr);
+      multiply(job_at(frame, work, batch, block), work.rows, Hooks(*this, frame, partials, batch), later);
     }
   }
 
-  std::int64_t slice_bytes() const {
-    return split_.slices == 1 ? 0 : round_up(sizes_.rows * sizes_.columns * size_of(dtype_), 64);
-  }
+  std::int64_t slice_bytes() const { return round_up(sizes_.rows * sizes_.columns * size_of(dtype_), 64); }
 
-  void run_slices(Frame frame, Address partials, Address products) const {
+  void run_slices(Frame frame, const Work& work, Address partials, Address products) const {
+    const std::int64_t slices = work.split.slices;
     const std::int64_t row_bytes = sizes_.columns * size_of(dtype_);
     const auto product_of = [&](std::int64_t slice) {
       return Matrix{products + slice * slice_bytes(), row_bytes, size_of(dtype_)};
     };
     const auto job_of = [&](std::int64_t slice) {
-      Gemm::Job job = job_for(frame, 0, whole_rows(0, sizes_.rows));
+      Gemm::Job job = job_at(frame, work, 0, 0);
       job.c = product_of(slice);
       job.first_depth = slice * gemm_.depth_step();
-      job.end_depth = std::min(sizes_.depth, job.first_depth + gemm_.depth_step());
+      job.end_depth = std::min(job.end_depth, job.first_depth + gemm_.depth_step());
       return job;
     };
-    parallel_for(split_.slices, [&](std::int64_t slice) {
+    parallel_for(slices, [&](std::int64_t slice) {
       Regions later;
-      if (slice + 1 < split_.slices) gemm_.announce(job_of(slice + 1), far_, later);
+      if (slice + 1 < slices) gemm_.announce(job_of(slice + 1), far_, later);
       gemm_.multiply(job_of(slice), Hooks(*this, frame, partials, 0, false), {.a = far_.a, .b = far_.b, .c = true},
                      &later);
     });
@@ -224,7 +309,7 @@ class MatmulInstruction final : public RowInstruction {
     parallel_for(divide_up(sizes_.rows, band_rows), [&](std::int64_t index) {
       const Block band = whole_rows(index * band_rows, std::min(sizes_.rows, (index + 1) * band_rows));
       const Matrix sum = product_of(0).from(band.row, 0);
-      for (std::int64_t slice = 1; slice < split_.slices; ++slice)
+      for (std::int64_t slice = 1; slice < slices; ++slice)
         add_in_place(dtype_, sum.address, product_of(slice).from(band.row, 0).address, band.rows * band.columns);
       if (c_) copy_rows(sum, c_->at(frame, 0).from(band.row, 0), band.rows, row_bytes);
       Hooks(*this, frame, partials, 0).finished(band, sum);
@@ -232,6 +317,7 @@ class MatmulInstruction final : public RowInstruction {
   }
 
   DType dtype_;  ///< Of the product.
+  DType operands_;
   MatmulSizes sizes_;
   Stack a_;
   Stack b_;
@@ -244,6 +330,9 @@ class MatmulInstruction final : public RowInstruction {
   MatmulSplit split_;
   Gemm::Far far_;
   bool fetches_ahead_ = false;
+  // What it looks for zeros in.
+  bool skips_rows_ = false;
+  bool skips_steps_ = false;
   // In a chain.
   Place partials_;
   std::optional<Place> packed_b_;

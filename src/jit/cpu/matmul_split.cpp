@@ -56,7 +56,8 @@ MatmulSplit choose_split(const Gemm& gemm, const MatmulSizes& sizes, std::int64_
   // A small product of a great depth, as a weight's gradient often is, repeats nothing when it is cut along the depth.
   const std::int64_t slices = divide_up(sizes.depth, gemm.depth_step());
   const std::int64_t elements = sizes.rows * sizes.columns;
-  if (threads == 1 || sizes.batches > 1 || slices == 1 || elements > max_sliced_elements / slices) return split;
+  if (threads == 1 || !sizes.may_slice || sizes.batches > 1) return split;
+  if (slices == 1 || elements > max_sliced_elements / slices) return split;
   const double each = gemm.cost(sizes.rows, sizes.columns, gemm.depth_step(), packs_b);
   if (time_of(slices, each + slice_cost * static_cast<double>(elements)) + task_overhead >= best) return split;
   return {.rows = sizes.rows, .columns = sizes.columns, .slices = slices, .tasks = slices};

@@ -11,6 +11,8 @@ struct MatmulSizes {
   std::int64_t rows;
   std::int64_t columns;
   std::int64_t depth;
+  /// Whether its tasks may each take a step of the depth.
+  bool may_slice = true;
 };
 
 /// How a matmul is cut into tasks. No choice changes the bits of the result.

@@ -22,8 +22,8 @@ struct Matrix {
   /// The memory of its first rows and columns. One of the two must be neighbours, or there must be only one.
   Region region(std::int64_t rows, std::int64_t columns, std::int64_t element_bytes) const {
     return column_stride == element_bytes || (columns == 1 && row_stride != element_bytes)
-               ? Region{address, row_stride, rows, columns * element_bytes}
-               : Region{address, column_stride, columns, rows * element_bytes};
+               ? Region{address, row_stride, rows, columns * element_bytes, nullptr}
+               : Region{address, column_stride, columns, rows * element_bytes, nullptr};
   }
 };
 
@@ -63,7 +63,7 @@ struct Panels {
             element_bytes};
   }
   Region region(std::int64_t rows, std::int64_t columns) const {
-    return {address, stride, (columns + width - 1) / width, rows * width * element_bytes};
+    return {address, stride, (columns + width - 1) / width, rows * width * element_bytes, nullptr};
   }
   /// The transpose, if a panel is as wide as a tile is high.
   Strips as_strips(std::int64_t lane_bytes) const { return {{address, lane_bytes, width * element_bytes}, stride}; }
