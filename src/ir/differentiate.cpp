@@ -67,6 +67,11 @@ Value assemble(std::vector<Piece>& pieces, Value whole) {
   return concat(parts, axis);
 }
 
+/// A Graft whose value has a history too has a carrier that is right only for the first derivative.
+std::size_t grafted_operand(const Builder& builder, const Node& graft) {
+  return builder.tracking && builder.program[graft.inputs[0]].tracked ? 0 : 1;
+}
+
 /// The contributions to each node's gradient so far.
 class Gradients {
  public:
@@ -170,7 +175,7 @@ std::vector<Value> differentiate(Builder& builder, std::span<const Seed> seeds, 
     // The last operand first: a bias's sum then follows at once on its gradient, and can share that kernel.
     for (std::size_t operand = node.inputs.size(); operand-- > 0;) {
       const Id input = node.inputs[operand];
-      if (!is_wanted(input)) continue;
+      if (!is_wanted(input) || (node.op == Op::Graft && operand != grafted_operand(builder, node))) continue;
       if (has(node.op, OfScan)) {
         gradients.add(input, ScanSeed{.result = id, .grad = grad});
       } else if (node.op == Op::Slice) {

@@ -22,7 +22,7 @@ Value scan_result(Value scan, Op op, std::int64_t number, Id node) {
 
 }  // namespace
 
-BodyPtr make_body(Program program, std::size_t carried, std::size_t scanned) {
+BodyPtr make_body(Program program, std::size_t carried, std::size_t scanned, bool guarded) {
   // The scan's own role and chunk count, and differing ones would keep the body's nodes from fusing.
   for (Node& node : program.nodes) node.origin = {.saving = node.origin.saving, .module = node.origin.module};
   program.nodes.shrink_to_fit();
@@ -33,7 +33,8 @@ BodyPtr make_body(Program program, std::size_t carried, std::size_t scanned) {
                                            .carried = carried,
                                            .scanned = scanned,
                                            .inputs = std::move(inputs),
-                                           .id = hasher.add(carried).add(scanned).finish()});
+                                           .id = hasher.add(carried).add(scanned).add(guarded).finish(),
+                                           .guarded = guarded});
 }
 
 Value scan(Builder& builder, BodyPtr body, std::span<const Value> operands, attr::Scan turns) {

@@ -28,6 +28,9 @@ struct Body {
   std::size_t scanned = 0;
   std::vector<Id> inputs;
   cache::Key id;
+  /// Whether the last input has an i32 for each turn, which is 0 if a back end may leave that turn out. The carries
+  /// then stay as they are, and the turn's rows of the stacks are zeros.
+  bool guarded = false;
 
   Feed feed(std::size_t input) const {
     return input < carried ? Feed::Carried : input < carried + scanned ? Feed::Scanned : Feed::Shared;
@@ -36,7 +39,7 @@ struct Body {
 };
 using BodyPtr = std::shared_ptr<const Body>;
 
-BodyPtr make_body(Program program, std::size_t carried, std::size_t scanned);
+BodyPtr make_body(Program program, std::size_t carried, std::size_t scanned, bool guarded = false);
 
 /// Appends a Scan. The nodes that take its values should follow it at once, which is where its derivative looks.
 Value scan(Builder& builder, BodyPtr body, std::span<const Value> operands, attr::Scan turns);

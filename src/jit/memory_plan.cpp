@@ -21,8 +21,7 @@ class Offsets {
   std::int64_t take(std::int64_t bytes) {
     auto fit = by_size_.lower_bound({bytes, 0});
     if (fit == by_size_.end()) {
-      const bool free_at_end = !by_offset_.empty() && by_offset_.rbegin()->first + by_offset_.rbegin()->second == size_;
-      const std::int64_t growth = bytes - (free_at_end ? by_offset_.rbegin()->second : 0);
+      const std::int64_t growth = bytes - (size_ - end_of_use());
       // One value takes at most 2^60 bytes, so the sum is stopped before it overflows.
       if (size_ + growth > std::int64_t{1} << 61) fail("out of memory: cannot allocate {} bytes", size_ + growth);
       give_back(size_, growth);
@@ -48,6 +47,12 @@ class Offsets {
   }
 
   std::int64_t size() const { return size_; }
+  /// From here on nothing is taken.
+  std::int64_t end_of_use() const {
+    return !by_offset_.empty() && by_offset_.rbegin()->first + by_offset_.rbegin()->second == size_
+               ? by_offset_.rbegin()->first
+               : size_;
+  }
 
  private:
   void insert(std::int64_t offset, std::int64_t bytes) {
@@ -97,7 +102,9 @@ class Planner {
     }
     place_outputs(slot);
     merge_exchanges();
+    merge_carries();
     merge_scatters();
+    for (int i = 0; !options_.gated && i + 1 < std::ssize(tasks_); ++i) merge_large_rows(i);
 
     std::vector<Update> late;
     for (const auto& [target, value] : program_.updates) {
@@ -184,7 +191,27 @@ class Planner {
     }
   }
 
-  /// A ScatterAdd onto another's result works in that one's memory, if nothing reads it afterwards.
+  /// A scan's carry starts where it will end, if its first value is computed for that alone.
+  void merge_carries() {
+    for (const Task& task : tasks_) {
+      if (task.op != Op::Scan) continue;
+      for (const Id result : schedule_.placement.results(task.anchor)) {
+        if (program_[result].op != Op::ScanCarry) continue;
+        const Id first = program_[task.anchor].inputs[number_of(program_[result])];
+        const auto reads_first = [&](Id id) { return base_of(id) == first; };
+        const auto is_update = [&](const Update& update) {
+          return base_of(update.value) == first || base_of(update.value) == result;
+        };
+        if (program_[first].op == Op::Copy && base_of(first) == first && plan_.places[first].slot == zero_slot &&
+            lifetimes_[first].reads == 1 && std::ranges::count_if(program_[task.anchor].inputs, reads_first) == 1 &&
+            std::ranges::none_of(program_.updates, is_update)) {
+          merge(first, result);
+        }
+      }
+    }
+  }
+
+  /// A ScatterAdd onto a carry or onto another's result works in that one's memory, if nothing reads it afterwards.
   void merge_scatters() {
     for (const Task& task : tasks_) {
       if (task.anchor == no_id || program_[task.anchor].op != Op::ScatterAdd) continue;
@@ -192,13 +219,49 @@ class Planner {
       const Id before = copy.inputs[0];
       const int copying = lifetimes_[task.anchor].first_write;
       const auto is_update = [&](const Update& update) { return base_of(update.value) == before; };
-      if (copy.op != Op::Copy || program_[before].op != Op::ScatterAdd || plan_.places[before].slot != zero_slot ||
-          lifetimes_[before].last_read != copying || tasks_[copying].group->nodes.size() != 1 || !runs_alone(copying) ||
+      if (copy.op != Op::Copy || (program_[before].op != Op::ScatterAdd && program_[before].op != Op::ScanCarry) ||
+          plan_.places[before].slot != zero_slot || lifetimes_[before].last_read != copying ||
+          tasks_[copying].group->nodes.size() != 1 || !runs_alone(copying) ||
           std::ranges::any_of(program_.updates, is_update)) {
         continue;
       }
       merge(before, task.anchor);
       plan_.idle_tasks.push_back(copying);
+    }
+  }
+
+  /// A loop overwrites a value that is larger than the caches and that it is the last to read, as a softmax's gradient
+  /// does the logits. Smaller ones would gain little.
+  void merge_large_rows(int index) {
+    constexpr std::int64_t min_bytes = 16 << 20;
+    const Task& task = tasks_[index];
+    if (task.anchor != no_id || task.group->numel < min_bytes / 8) return;
+    const std::vector<codegen::Binding>& bindings = task.loop->bindings;
+    const codegen::Staging staging = stage(task.loop->kernel);
+    const auto is_free = [&](Id id) {
+      return id != no_id && plan_.places[id].slot == zero_slot && bytes_of(id) >= min_bytes &&
+             program_[id].shape.numel() == task.group->numel &&
+             std::ranges::none_of(program_.updates, [&](const Update& update) { return base_of(update.value) == id; });
+    };
+    for (const codegen::Store& store : task.loop->kernel.stores) {
+      const codegen::Binding& write = bindings[store.operand];
+      const Id result = write.layout.base;
+      if (!is_free(result) || store.op != Op::Copy || staging.stages[store.value] != staging.last_sweep ||
+          lifetimes_[result].first_write != index || lifetimes_[result].last_write != index || !runs_alone(index)) {
+        continue;
+      }
+      for (const codegen::Binding& read : bindings) {
+        const Id old = read.layout.base;
+        const auto lines_up = [&](const codegen::Binding& other) {
+          return other.layout.base != old || (other.index_stride == 0 && other.layout.offset == write.layout.offset &&
+                                              other.layout.strides == write.layout.strides);
+        };
+        if (is_free(old) && bytes_of(old) == bytes_of(result) && lifetimes_[old].last_read == index &&
+            lifetimes_[old].first_write >= 0 && lifetimes_[old].last_write < index &&
+            std::ranges::all_of(bindings, lines_up)) {
+          return merge(old, result);
+        }
+      }
     }
   }
 
@@ -301,6 +364,7 @@ class Planner {
         for (const Id id : dead[freed]) offsets.give_back(plan_.places[id].offset, padded(id));
       }
       for (const Id id : born[i]) plan_.places[id] = {workspace_slot, offsets.take(padded(id))};
+      if (tasks_[i].op == Op::Scan) plan_.free_during_scan[tasks_[i].anchor] = offsets.end_of_use();
     }
     plan_.workspace_bytes = offsets.size();
     for (Id id = 0; options_.separate && id < program_.size(); ++id) {

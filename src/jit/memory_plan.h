@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <vector>
 
 #include "codegen/task.h"
@@ -30,6 +31,8 @@ struct LateCopy {
 struct MemoryPlan {
   Places places;
   std::int64_t workspace_bytes = 0;
+  /// For each Scan: from this offset on, the workspace is free while it runs.
+  std::map<ir::Id, std::int64_t> free_during_scan;
   /// The sizes of the buffers that a caller allocates for each run.
   std::vector<std::int64_t> result_bytes;
   std::vector<OutputView> outputs;

@@ -1,6 +1,7 @@
 #include "jit/scan_plan.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "ir/layout.h"
 #include "ir/rewriter.h"
@@ -74,13 +75,16 @@ ScanPlan::ScanPlan(const Planned& planned, Id scan, Place scratch)
     const Place operand = planned.plan.places[layout.base] + layout.offset * size_of(input.dtype);
     if (body.feed(i) == ir::Feed::Carried) {
       const Place carry = final_carries[i] ? *final_carries[i] : take_scratch(size_in_bytes(input));
-      at_start_.push_back({.to = {carry}, .from = {operand}, .bytes = size_in_bytes(input)});
+      if (carry.slot != operand.slot || carry.offset != operand.offset)
+        at_start_.push_back({.to = {carry}, .from = {operand}, .bytes = size_in_bytes(input)});
       ports_.push_back({carry});
     } else if (body.feed(i) == ir::Feed::Scanned) {
       add_port({.place = operand, .step = layout.strides[0] * size_of(input.dtype)}, input, before_turn_);
     } else {
       input.attrs = ir::attr::Strides{layout.strides};
       add_port({operand}, input, at_start_);
+      if (body.guarded && i + 1 == body.inputs.size() && !planned.building.backend.queues_work)
+        guard_ = {.place = operand, .step = layout.strides[0] * size_of(input.dtype)};
       if (turns_.length > 1) shared.push_back(static_cast<int>(i));
     }
     form.add_all(strides.emplace_back(input.attrs.as<ir::attr::Strides>().values));
@@ -89,8 +93,9 @@ ScanPlan::ScanPlan(const Planned& planned, Id scan, Place scratch)
   for (const Id stack : stacks) {
     ir::Node row = body.program[stacked.emplace_back(number_of(program[stack]))];
     row.attrs = ir::attr::Strides{ir::dense_strides(row.shape)};
-    add_port({.place = planned.plan.places[stack], .step = turns_.length > 1 ? size_in_bytes(row) : 0}, row,
-             after_turn_);
+    const Port port{.place = planned.plan.places[stack], .step = turns_.length > 1 ? size_in_bytes(row) : 0};
+    add_port(port, row, after_turn_);
+    if (guard_) stack_rows_.emplace_back(port, size_in_bytes(row));
   }
   for (Transfer& transfer : after_turn_) std::swap(transfer.to, transfer.from);
 
@@ -134,6 +139,11 @@ void ScanPlan::run(Frame frame, const RunContext& context, Copy copy) const {
   make(at_start_, 0);
   for (std::int64_t turn = 0; turn < turns_.length; ++turn) {
     const std::int64_t row = turns_.reverse ? turns_.length - 1 - turn : turn;
+    if (guard_ && *pointer_to<const std::int32_t>(guard_->at(frame, row)) == 0) {
+      for (const auto& [port, bytes] : stack_rows_)
+        std::memset(pointer_to<void>(port.at(frame, row)), 0, static_cast<std::size_t>(bytes));
+      continue;
+    }
     for (std::size_t i = 0; i < ports_.size(); ++i) inner[first_input_slot + i] = ports_[i].at(frame, row);
     make(before_turn_, row);
     turn_->executable->execute(inner, context);

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <memory>
+#include <optional>
+#include <utility>
 #include <vector>
 
 #include "jit/build.h"
@@ -50,6 +52,9 @@ class ScanPlan {
   std::vector<Transfer> at_start_;
   std::vector<Transfer> before_turn_;
   std::vector<Transfer> after_turn_;
+  /// If turns may be left out: where the flags are, and the rows of the stacks.
+  std::optional<Port> guard_;
+  std::vector<std::pair<Port, std::int64_t>> stack_rows_;
   Place scratch_;
   std::int64_t scratch_bytes_ = 0;
   Place workspace_;

@@ -16,6 +16,12 @@ ir::Program fuse_attention(ir::Program program);
 /// backward compute the activation again from one saved value per projection. Runs before any differentiation.
 ir::Program fuse_feedforward(ir::Program program);
 
+/// Prepares each head, a wide matmul with a softmax, for chunk_logits. It blanks the rows that a loss ignores. If the
+/// backward is another program's, it has the forward compute the gradients, or else the backward the logits again.
+/// Runs before any differentiation, and not on the body of a scan.
+ir::Program fuse_heads(ir::Program program);
+ir::Program fuse_heads_for_gpu(ir::Program program);
+
 /// Replaces each region with its composition, for the oracle, or for a device that cannot run it.
 ir::Program expand_regions(const ir::Program& whole);
 
@@ -53,6 +59,11 @@ ir::Program eliminate_dead_code(ir::Program program);
 
 /// Drops the operands, carries and results of each scan that nothing needs, and leaves no result twice.
 ir::Program prune_scans(ir::Program program);
+
+/// Puts all that is computed from a head's logits, forward and backward, into a scan over chunks of rows, if nothing
+/// needs all rows at once. Runs after prune_scans, which would drop that scan's guard.
+ir::Program chunk_logits(ir::Program program);
+ir::Program chunk_logits_for_gpu(ir::Program program);
 
 /// Gives the backward its own copies of cheap forward values, so that they need no memory in between.
 /// Runs after eliminate_common_subexpressions, which would merge them again, and after insert_copies, so that

@@ -35,6 +35,8 @@ struct Pass {
 constexpr auto preparation = std::to_array<Pass>({
     {"fuse_attention", fuse_attention},
     {"fuse_feedforward", fuse_feedforward},
+    {"fuse_heads", fuse_heads, Where::WithRows},
+    {"fuse_heads", fuse_heads_for_gpu, Where::WithLaunches},
     {"keep_rounded_products", keep_rounded_products, Where::WithLaunches},
     {"save_turns", save_turns},
     {"expand_gradients", expand_gradients},
@@ -50,6 +52,8 @@ constexpr auto pipeline = std::to_array<Pass>({
     {"eliminate_common_subexpressions", eliminate_common_subexpressions},
     {"eliminate_dead_code", eliminate_dead_code},
     {"prune_scans", prune_scans},
+    {"chunk_logits", chunk_logits, Where::WithRows},
+    {"chunk_logits", chunk_logits_for_gpu, Where::WithLaunches},
     {"insert_copies", insert_copies},
     {"rematerialise", rematerialise},
     {"read_biases_narrow", read_biases_narrow, Where::WithLaunches},
@@ -76,7 +80,8 @@ constexpr auto orderings = std::to_array<Ordering>({
 
 constexpr auto optional_passes = std::to_array<std::string_view>(
     {"fold", "eliminate_common_subexpressions", "rematerialise", "fuse_gemm_epilogues", "fuse_loops", "fuse_attention",
-     "fuse_feedforward", "chain_rows", "batch_examples", "cut_pieces", "roll_loops"});
+     "fuse_feedforward", "chain_rows", "batch_examples", "cut_pieces", "roll_loops", "fuse_heads", "chunk_logits"});
+static_assert(optional_passes.size() <= max_optional_passes);
 
 /// 0 for a pass that always runs.
 PassMask bit_of(std::string_view name) {
@@ -159,7 +164,9 @@ bool may_cut_pieces(PassMask disabled) { return (disabled & bit_of("cut_pieces")
 ir::Program finish_batched(ir::Program program) { return run(after_batching, std::move(program), 0, {}); }
 
 ir::Program prepare(ir::Program program, PassMask disabled, const Target& target) {
-  program = change_bodies(std::move(program), [&](const ir::Program& body) { return prepare(body, disabled, target); });
+  program = change_bodies(std::move(program), [&](const ir::Program& body) {
+    return prepare(body, disabled | bit_of("fuse_heads"), target);
+  });
   return run(preparation, std::move(program), disabled, target);
 }
 

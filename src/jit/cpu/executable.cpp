@@ -13,7 +13,6 @@
 #include "jit/cpu/zero_rows.h"
 #include "jit/description.h"
 #include "jit/scan_plan.h"
-#include "support/arithmetic.h"
 #include "support/interrupt.h"
 #include "support/settings.h"
 
@@ -98,9 +97,9 @@ struct CpuExecutable final : Executable {
   bool flushes = settings().flush_subnormals;
 };
 
-/// Its scratch memory follows the planned workspace.
+/// Its scratch memory follows the values that are in use.
 std::unique_ptr<Instruction> scan_instruction(const Planned& planned, ir::Id scan, CoreReport& report) {
-  const std::int64_t start = round_up(planned.plan.workspace_bytes, 64);
+  const std::int64_t start = planned.plan.free_during_scan.at(scan);
   ScanPlan plan(planned, scan, {workspace_slot, start});
   plan.add_to(report);
   report.workspace_bytes = std::max(report.workspace_bytes, start + plan.scratch_bytes());

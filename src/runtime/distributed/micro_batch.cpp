@@ -1,6 +1,7 @@
 #include "runtime/distributed/micro_batch.h"
 
 #include <algorithm>
+#include <array>
 #include <limits>
 #include <utility>
 
@@ -98,7 +99,9 @@ MicroBatch MicroBatchRecorder::record(const distributed::Pipeline::Loss& loss, c
 }
 
 std::shared_ptr<const CutProgram> MicroBatchRecorder::cut(ir::Program forward, const std::vector<ir::Id>& wanted) {
-  const passes::PassMask disabled = account_->disabled | passes::disabled_passes(settings().disable_passes);
+  // The forward and the backward become jobs of their own, so no scan may hold parts of both.
+  const passes::PassMask disabled = account_->disabled | passes::disabled_passes(settings().disable_passes) |
+                                    passes::disabled_passes(std::array<std::string, 2>{"fuse_heads", "chunk_logits"});
   cache::Hasher hasher;
   hash_into(hasher, forward);
   const cache::Key id = hasher.add_all(wanted).add(chunks_).add(micro_batches_).add(disabled).finish();
