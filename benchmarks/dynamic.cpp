@@ -1,9 +1,13 @@
-// What a change of shape or depth costs: kernels, planning time and memory. Prints lines of JSON.
+// What a change of shape, depth or structure costs: kernels, planning time and memory. Prints lines of JSON.
 
 #include <warmfuse/warmfuse.h>
 
+#include <algorithm>
+#include <functional>
 #include <iostream>
+#include <map>
 #include <nlohmann/json.hpp>
+#include <random>
 #include <string_view>
 #include <vector>
 
@@ -74,18 +78,96 @@ void sweep_depths() {
   }
 }
 
+/// The Tree-LSTM of python/dynamic_models.py, as plain recursion.
+class TreeModel {
+ public:
+  struct Tree {
+    std::int64_t word;
+    std::vector<Tree> children;
+  };
+
+  Tree draw_tree() { return draw_tree(5 + below(31)); }
+  std::int64_t draw_label() { return below(classes); }
+
+  wf::Tensor step(const std::vector<Tree>& trees, const std::vector<std::int64_t>& labels) {
+    optimizer_.zero_grad();
+    wf::Tensors roots;
+    for (const Tree& tree : trees) roots.push_back(encode(tree).hidden);
+    wf::Tensor loss = wf::cross_entropy(wf::linear(wf::cat(roots), head_), wf::tensor(labels));
+    loss.backward();
+    optimizer_.step();
+    return loss;
+  }
+
+ private:
+  static constexpr std::int64_t words = 2000;
+  static constexpr std::int64_t width = 128;
+  static constexpr std::int64_t classes = 5;
+  struct State {
+    wf::Tensor hidden;
+    wf::Tensor cell;
+  };
+
+  static wf::Tensor parameter(const wf::Shape& shape) { return (0.1 * wf::randn(shape)).requires_grad_(); }
+  std::int64_t below(std::int64_t bound) { return std::uniform_int_distribution<std::int64_t>(0, bound - 1)(random_); }
+
+  Tree draw_tree(std::int64_t leaves) {
+    if (leaves == 1) return {.word = below(words), .children = {}};
+    const std::int64_t left = 1 + below(leaves - 1);
+    return {.word = 0, .children = {draw_tree(left), draw_tree(leaves - left)}};
+  }
+
+  State encode(const Tree& tree) const {
+    if (tree.children.empty()) {
+      const wf::Tensor cell = wf::embedding(wf::tensor({tree.word}), table_);
+      return {.hidden = wf::tanh(cell), .cell = cell};
+    }
+    const State left = encode(tree.children[0]);
+    const State right = encode(tree.children[1]);
+    const wf::Tensors gates = wf::linear(wf::cat({left.hidden, right.hidden}, 1), weight_, bias_).chunk(5, 1);
+    const wf::Tensor cell = wf::sigmoid(gates[0]) * wf::tanh(gates[1]) + wf::sigmoid(gates[2]) * left.cell +
+                            wf::sigmoid(gates[3]) * right.cell;
+    return {.hidden = wf::sigmoid(gates[4]) * wf::tanh(cell), .cell = cell};
+  }
+
+  std::mt19937 random_{0};  // NOLINT(bugprone-random-generator-seed): every run takes the same trees.
+  wf::Tensor table_ = parameter({words, width});
+  wf::Tensor weight_ = parameter({5 * width, 2 * width});
+  wf::Tensor bias_ = parameter({5 * width});
+  wf::Tensor head_ = parameter({classes, width});
+  wf::optim::Adam optimizer_{wf::Tensors{table_, weight_, bias_, head_}};
+};
+
+/// 30 steps, each on 25 new trees.
+void sweep_trees() {
+  TreeModel model;
+  const auto step = wf::jit(std::bind_front(&TreeModel::step, &model));
+  std::vector<double> step_ms;
+  while (step_ms.size() < 30) {
+    std::vector<TreeModel::Tree> trees(25);
+    std::vector<std::int64_t> labels(trees.size());
+    std::ranges::generate(trees, [&] { return model.draw_tree(); });
+    std::ranges::generate(labels, [&] { return model.draw_label(); });
+    const Clock::time_point start = Clock::now();
+    step(trees, labels).item<float>();
+    step_ms.push_back(ms_since(start));
+  }
+  std::cout << Row{{"benchmark", "trees"}, {"step_ms", rounded(median(step_ms))}} << '\n';
+}
+
 }  // namespace
 }  // namespace benchmarks
 
 int main(int argc, char** argv) {
-  const std::string_view sweep = argc == 2 ? argv[1] : "";
-  if (sweep != "shapes" && sweep != "depth") {
-    std::cerr << "usage: warmfuse-bench-dynamic shapes|depth\n";
+  const std::map<std::string_view, void (*)()> sweeps = {
+      {"shapes", benchmarks::sweep_shapes}, {"depth", benchmarks::sweep_depths}, {"trees", benchmarks::sweep_trees}};
+  if (argc != 2 || !sweeps.contains(argv[1])) {
+    std::cerr << "usage: warmfuse-bench-dynamic shapes|depth|trees\n";
     return 2;
   }
   try {
     warmfuse::manual_seed(0);
-    (sweep == "shapes" ? benchmarks::sweep_shapes : benchmarks::sweep_depths)();
+    sweeps.at(argv[1])();
     return 0;
   } catch (const std::exception& error) {
     std::cerr << "warmfuse-bench-dynamic: " << error.what() << '\n';

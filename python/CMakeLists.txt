@@ -8,7 +8,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARI
 find_package(nanobind 3 CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
-nanobind_add_module(warmfuse_python NB_SUPPRESS_WARNINGS NB_DOMAIN warmfuse ${sources})
+# Without NOMINSIZE, the whole engine would be linked to copies of its templates that were compiled for size.
+nanobind_add_module(warmfuse_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN warmfuse ${sources})
 get_target_property(nanobind_library warmfuse_python LINK_LIBRARIES)
 target_compile_options(${nanobind_library} PRIVATE -w)
 set(package ${CMAKE_CURRENT_BINARY_DIR}/warmfuse)

@@ -19,7 +19,7 @@ SYSTEMS = ("warmfuse", "warmfuse-eager", "torch", "torch-by-hand")
 
 def train(name: str, system: str, args: argparse.Namespace) -> dict[str, float]:
     lib = importlib.import_module(system.split("-")[0])
-    model = MODELS[name](lib, args.batch, args.width)
+    model = MODELS[name](lib, args.batch, args.width, args.stretch)
     loss_of = model.by_hand if system.endswith("by-hand") else model.plainly
     optimizer = lib.optim.Adam(model.parameters, lr=1e-3, **({"fused": True} if system == "torch-by-hand" else {}))
 
@@ -41,7 +41,7 @@ def train(name: str, system: str, args: argparse.Namespace) -> dict[str, float]:
 
 
 def in_new_process(name: str, system: str, args: argparse.Namespace) -> dict[str, float]:
-    sizes = [f"--{size}={getattr(args, size)}" for size in ("steps", "batch", "width")]
+    sizes = [f"--{size}={getattr(args, size)}" for size in ("steps", "batch", "width", "stretch")]
     with tempfile.TemporaryDirectory() as cache:
         command = [sys.executable, __file__, name, "--only", system, *sizes]
         return json.loads(subprocess.check_output(command, env={**os.environ, "WARMFUSE_CACHE_DIR": cache}))
@@ -65,6 +65,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=30)
     parser.add_argument("--batch", type=int, default=25)
     parser.add_argument("--width", type=int, default=128)
+    parser.add_argument("--stretch", type=int, default=1, help="times as many words in each tree and sentence")
     args = parser.parse_args()
     names = list(MODELS) if args.model == "all" else [args.model]
     if not args.only:

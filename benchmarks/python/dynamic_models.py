@@ -18,6 +18,7 @@ class Model:
     lib: Any
     batch: int
     width: int
+    stretch: int
 
     def __post_init__(self) -> None:
         self.F = self.lib.nn.functional
@@ -72,7 +73,7 @@ class Trees(Model):
             left = self.draw.randrange(1, leaves)
             return tree(left), tree(leaves - left)
 
-        return tree(self.draw.randint(5, 35)), self.draw.randrange(5)
+        return tree(self.stretch * self.draw.randint(5, 35)), self.draw.randrange(5)
 
     def leaf(self, words: list[int]) -> State:
         c = self.words(words)
@@ -167,7 +168,7 @@ class Tagger(Model):
             rare = self.draw.randrange(6) == 0
             return self.indices(80, self.draw.randint(3, 10)) if rare else self.draw.randrange(2000)
 
-        length = self.draw.randint(5, 35)
+        length = self.stretch * self.draw.randint(5, 35)
         return [word() for _ in range(length)], self.indices(17, length)
 
     def plainly(self, examples: list[Any]) -> Tensor:
@@ -323,6 +324,27 @@ class GroupedExperts(Experts):
     plainly = Experts.by_hand
 
 
+class Wanderer(Model):
+    """A batch goes through 200 ops that are drawn anew at each step, so not even short runs of them come back."""
+
+    def create(self) -> None:
+        self.inputs = self.lib.tensor(self.numbers.normal(0, 1, (self.batch, self.width)).astype(np.float32))
+        scale, shift = self.parameter(self.width), self.parameter(self.width)
+        self.ops = [self.layer(self.width, self.width), self.lib.tanh, self.lib.sigmoid, self.lib.sin, self.F.softplus]
+        self.ops += [lambda x: x * (scale + 1), lambda x: x + shift, lambda x: x - x.mean(1, keepdim=True)]
+
+    def example(self) -> Any:
+        return self.indices(len(self.ops), 200)
+
+    def plainly(self, examples: list[Any]) -> Tensor:
+        x = self.inputs
+        for op in examples[0]:
+            x = self.ops[op](x)
+        return x.square().mean()
+
+    by_hand = plainly
+
+
 MODELS = {
     "trees": Trees,
     "tagger": Tagger,
@@ -330,4 +352,5 @@ MODELS = {
     "decoder": Decoder,
     "experts": Experts,
     "grouped": GroupedExperts,
+    "wanderer": Wanderer,
 }

@@ -27,7 +27,7 @@ T layer_value(const char* layer, const char* what, nb::handle value) {
   } else if constexpr (std::is_enum_v<T>) {
     if (nb::isinstance<nb::str>(value)) return named<T>(layer, nb::cast<std::string_view>(value));
   } else {
-    if (T converted; nb::try_cast(value, converted)) return converted;
+    if (T converted{}; nb::try_cast(value, converted)) return converted;
   }
   PyErr_Format(PyExc_TypeError, "%s: %s cannot be of the type %s", layer, what, Py_TYPE(value.ptr())->tp_name);
   throw nb::python_error();

@@ -41,7 +41,7 @@ void bind_all(nb::module_& core) {
   bind_source_lines();
   bind_values(core);
   TensorClass tensor(core, "Tensor", "An n-dimensional array, which shares its elements with its views.",
-                     nb::is_weak_referenceable());
+                     nb::is_weak_referenceable(), nb::pooled());
   Ops ops{.module = core.def_submodule("ops"), .tensor = tensor};
   nb::module_ functional = core.def_submodule("functional");
   nb::module_ collective = core.def_submodule("collective");

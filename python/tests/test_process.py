@@ -184,6 +184,31 @@ def test_ctrl_c_undoes_a_long_run(run_python, capture):
     assert run_python(script) == "0.0 1.0 1.0\n1.0 None\n"
 
 
+def test_ctrl_c_undoes_a_run_of_many_short_pieces(run_python):
+    # The last call would run for minutes, and no piece of it for more than a few milliseconds.
+    script = """
+        import os, signal, threading, warmfuse as wf
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        w, calls = wf.ones(400, 400), wf.zeros(1)
+
+        @wf.jit(disable_passes=["roll_loops"])
+        def step(turns):
+            h = w
+            for _ in range(turns):
+                h = (h @ w).cos()
+            calls.add_(h.isfinite().all())
+            threading.Timer(2, os.kill, (os.getpid(), signal.SIGINT)).start() if turns > 100 else None
+
+        for turns in range(70, 74):
+            step(turns)
+        try:
+            step(50_000)
+        except KeyboardInterrupt:
+            print(calls.item())
+    """
+    assert run_python(script) == "4.0\n"
+
+
 def test_the_exit_is_clean_whatever_is_still_alive(run_python, tmp_path):
     script = f"""
         import numpy, warmfuse as wf

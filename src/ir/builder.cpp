@@ -22,6 +22,14 @@ Value unary(Op op, Value x, const Attributes& attrs) { return x.builder->add(op,
 
 Value check(Value x, const attr::Check& attrs) { return unary(Op::Check, cast(x, DType::Int64), attrs); }
 
+/// A long recording writes to memory that has left the caches, too slowly for the processor to see a stream in that.
+void prefetch_spare_node(const std::vector<Node>& nodes) {
+  constexpr std::size_t ahead = 8;
+  if (nodes.capacity() - nodes.size() <= ahead) return;
+  const auto* const spare = reinterpret_cast<const std::byte*>(nodes.data() + nodes.size() + ahead);
+  for (std::size_t line = 0; line < sizeof(Node); line += 64) __builtin_prefetch(spare + line, 1);
+}
+
 }  // namespace
 
 Value Builder::add(Op op, IdList inputs, const Attributes& attrs) {
@@ -34,6 +42,7 @@ Value Builder::add(Op op, DType dtype, const Shape& shape, IdList inputs, const 
                        std::ranges::any_of(inputs, [&](Id input) { return program[input].tracked; });
   // In place, as a node is large. The arguments may lie in the old nodes, which emplace_back allows for.
   program.nodes.emplace_back(op, dtype, shape, std::move(inputs), attrs, tracked, false, origin);
+  prefetch_spare_node(program.nodes);
   return (*this)[program.size() - 1];
 }
 

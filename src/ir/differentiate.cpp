@@ -128,7 +128,7 @@ class Gradients {
   }
 
  private:
-  Value& sum_of(Id id) { return sums_[path_.position(id)]; }
+  Value& sum_of(Id id) { return sums_[path_.find(id).value()]; }
 
   const GradientPath& path_;
   std::vector<Value> sums_;

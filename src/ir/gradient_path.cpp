@@ -1,6 +1,8 @@
 #include "ir/gradient_path.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <queue>
 #include <unordered_map>
 #include <utility>
@@ -9,33 +11,64 @@
 
 namespace warmfuse::ir {
 
+namespace {
+
+/// A set of ids that are taken out from the last to the first, while earlier ones are added. Most operands are near
+/// their readers, so those in the latest block of 64 are bits, and only the others wait in a heap.
+class Descent {
+ public:
+  void add(Id id) {
+    if (id / block_size == block_) {
+      bits_ |= std::uint64_t{1} << id % block_size;
+    } else if (std::exchange(queued_[id % block_size], id + 1) != id + 1) {
+      earlier_.push(id);
+    }
+  }
+
+  /// `no_id` if it is empty.
+  Id take() {
+    if (bits_ == 0) {
+      if (earlier_.empty()) return no_id;
+      for (block_ = earlier_.top() / block_size; !earlier_.empty() && earlier_.top() / block_size == block_;
+           earlier_.pop())
+        add(earlier_.top());
+    }
+    const int bit = block_size - 1 - std::countl_zero(bits_);
+    bits_ ^= std::uint64_t{1} << bit;
+    return block_ * block_size + bit;
+  }
+
+ private:
+  static constexpr int block_size = 64;
+  Id block_ = -1;
+  std::uint64_t bits_ = 0;
+  std::priority_queue<Id> earlier_;
+  /// Some that are in the heap, counted from 1. Each use of a weight would put it there again.
+  std::array<Id, block_size> queued_{};
+};
+
+}  // namespace
+
 GradientPath::GradientPath(const Program& program, std::span<const Id> roots, Id first) {
-  // The nodes are visited from the last to the first. The next is mostly an operand of the last, and skips the queue.
-  std::priority_queue<Id> waiting;
-  Id next = no_id;
+  Descent waiting;
   const auto reach = [&](Id id) {
-    if (id < first || id == next || !program[id].tracked) return;
-    if (id > next) std::swap(id, next);
-    if (id != no_id) waiting.push(id);
+    if (id >= first) waiting.add(id);
   };
   nodes_.reserve(256);
   std::ranges::for_each(roots, reach);
   std::unordered_map<Id, std::vector<Taken>> seeded;
-  while (next != no_id || !waiting.empty()) {
-    if (!waiting.empty() && waiting.top() > next) {
-      const Id later = waiting.top();
-      waiting.pop();
-      if (next != no_id) waiting.push(next);
-      next = later;
-    }
-    const Id id = std::exchange(next, no_id);
-    if (!nodes_.empty() && nodes_.back() == id) continue;
+  for (Id id = waiting.take(); id != no_id; id = waiting.take()) {
+    if (!program[id].tracked) continue;
     nodes_.push_back(id);
     const Node& node = program[id];
     if (has(node.op, OfScan)) seeded[node.inputs[0]].push_back(Taken::by(node));
-    const std::vector<bool> passes = node.body ? inputs_reached(*node.body, seeded[id]) : std::vector<bool>();
+    if (!node.body) {
+      std::ranges::for_each(node.inputs, reach);
+      continue;
+    }
+    const std::vector<bool> passes = inputs_reached(*node.body, seeded[id]);
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-      if (!node.body || passes[i]) reach(node.inputs[i]);
+      if (passes[i]) reach(node.inputs[i]);
     }
   }
   std::ranges::reverse(nodes_);
@@ -48,8 +81,9 @@ std::optional<std::size_t> GradientPath::find(Id id, std::size_t from, std::size
 }
 
 std::optional<std::size_t> GradientPath::find_operand(Id operand, std::size_t reader) const {
-  if (reader > 0 && nodes_[reader - 1] == operand) return reader - 1;
-  return find(operand, reader - std::min<std::size_t>(reader, nodes_[reader] - operand), reader);
+  const std::size_t earliest = reader - std::min<std::size_t>(reader, nodes_[reader] - operand);
+  // It is there if all nodes between the two are on the path.
+  return nodes_[earliest] == operand ? earliest : find(operand, earliest, reader);
 }
 
 std::vector<GradientPath::Flow> GradientPath::flows(const Program& program, std::span<const Id> wanted) const {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <optional>
 #include <span>
 #include <vector>
@@ -27,8 +26,6 @@ class GradientPath {
   std::optional<std::size_t> find(Id id) const { return find(id, 0, nodes_.size()); }
   /// The same, quickly, for an operand of the node that stands at `reader`.
   std::optional<std::size_t> find_operand(Id operand, std::size_t reader) const;
-  /// For a node that is known to be there.
-  std::size_t position(Id id) const { return std::ranges::lower_bound(nodes_, id) - nodes_.begin(); }
   bool contains(Id id) const { return find(id).has_value(); }
 
  private:

@@ -183,7 +183,7 @@ class PieceBuilder {
     for (const Node& node : piece_.nodes) hasher_.add(node.origin.module);  // A trace names it.
     const cache::Key key = hasher_.finish();
     if (std::shared_ptr<const Core> found = store_.find(key)) return found;
-    return may_wait && !store_.is_worth_building(outline_of(piece_)) ? nullptr : store_.build(key, piece_);
+    return may_wait && !store_.is_worth_building(piece_) ? nullptr : store_.build(key, piece_);
   }
 
   /// `ports_` has those of the results too.

@@ -14,8 +14,8 @@ class PieceStore {
   /// Null if there is none.
   virtual std::shared_ptr<const Core> find(const cache::Key& piece) = 0;
   virtual std::shared_ptr<const Core> build(const cache::Key& piece, const ir::Program& program) = 0;
-  /// Whether a piece that has no core is to get one, and not to run op by op. `outline` leaves its sizes out.
-  virtual bool is_worth_building(const cache::Key& outline) = 0;
+  /// Whether a piece that has no core is to get one, and not to run node by node.
+  virtual bool is_worth_building(const ir::Program& piece) = 0;
 
  protected:
   ~PieceStore() = default;

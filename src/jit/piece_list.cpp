@@ -1,9 +1,11 @@
 #include "jit/piece_list.h"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "support/error.h"
+#include "support/interrupt.h"
 
 namespace warmfuse::exec {
 namespace {
@@ -16,7 +18,10 @@ struct PiecedExecutable final : Executable {
     std::vector<Bits> own_scalars;
     std::size_t port = 0;
     auto slot = list.slots.begin();
+    std::optional<InterruptibleScope> interruptible(std::in_place);
     for (const PieceList::Step& step : list.steps) {
+      InterruptibleScope::poll();
+      if (&step == &list.steps.back()) interruptible.reset();  // It makes the updates.
       own_frame.resize(first_input_slot);
       const std::span<const PieceList::Port> ports = std::span(list.ports).subspan(port, step.ports);
       for (const auto& [number, offset] : ports) {

@@ -263,6 +263,25 @@ bool is_once_per_step(const Item& item) {
   return item.is_fixed || item.obstacle == Obstacle::Optimizer || item.obstacle == Obstacle::Parameter;
 }
 
+bool saves_enough(std::int64_t saved, std::int64_t kept) { return saved >= std::max(min_saved_ops, 2 * kept); }
+
+/// Whatever the agenda: large ops are kept, and so is each of the longest run of ops that wait for each other.
+bool may_be_worth_it(const Survey& survey) {
+  std::vector<int> depths(survey.items.size());
+  std::int64_t small = 0;
+  std::int64_t all = 0;
+  int deepest = 0;
+  for (Id id = 0; id < std::ssize(depths); ++id) {
+    for (const Id operand : survey.operands(id)) depths[id] = std::max(depths[id], depths[operand]);
+    if (!survey.is_work(id) || is_once_per_step(survey[id])) continue;
+    deepest = std::max(deepest, ++depths[id]);
+    small += survey[id].elements <= max_small_elements ? 1 : 0;
+    ++all;
+  }
+  const std::int64_t saved = std::min(small, all - deepest);
+  return saves_enough(saved, all - saved);
+}
+
 bool is_worth_it(const Survey& survey, const Agenda& agenda) {
   std::int64_t saved = 0;
   std::int64_t kept = 0;
@@ -279,7 +298,7 @@ bool is_worth_it(const Survey& survey, const Agenda& agenda) {
     saved += std::max<std::int64_t>(small - 1, 0);
     kept += batch.count - std::max<std::int64_t>(small - 1, 0);
   }
-  return saved >= std::max(min_saved_ops, 2 * kept);
+  return saves_enough(saved, kept);
 }
 
 void fill_report(const Program& recorded, const Survey& survey, const Agenda& agenda, BatchReport& report) {
@@ -308,6 +327,7 @@ std::optional<BatchedProgram> batch_examples(const ir::Program& recorded, BatchR
   };
   const std::optional<batch::Survey> survey = batch::survey(recorded);
   if (!survey) return refuse("more than 64 of its results and backward passes have gradients of their own");
+  if (report == nullptr && !batch::may_be_worth_it(*survey)) return std::nullopt;
   const batch::Agenda agenda = make_agenda(*survey);
   if (report != nullptr) batch::fill_report(recorded, *survey, agenda, *report);
   if (!batch::is_worth_it(*survey, agenda)) return refuse("too few of its ops are small, alike and independent");

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <initializer_list>
 #include <span>
@@ -13,7 +14,7 @@ namespace warmfuse::passes::batch {
 class Numbering {
  public:
   /// The list's number, and whether it is new.
-  std::pair<int, bool> operator()(std::span<const std::uint64_t> words) {
+  [[gnu::always_inline]] std::pair<int, bool> operator()(std::span<const std::uint64_t> words) {
     const std::uint64_t hash = hash_of(words);
     const std::size_t mask = slots_.size() - 1;
     std::size_t slot = hash & mask;
@@ -21,11 +22,7 @@ class Numbering {
       const Entry& entry = entries_[slots_[slot]];
       if (entry.hash == hash && holds(entry, words)) return {slots_[slot], false};
     }
-    slots_[slot] = size();
-    entries_.push_back({.hash = hash, .first = words_.size(), .count = words.size()});
-    words_.insert(words_.end(), words.begin(), words.end());
-    if (2 * entries_.size() > slots_.size()) grow();
-    return {size() - 1, true};
+    return {add(slot, hash, words), true};
   }
   template <class... Fields>
   std::pair<int, bool> of(Fields... fields) {
@@ -45,7 +42,7 @@ class Numbering {
   static std::uint64_t hash_of(std::span<const std::uint64_t> words) {
     constexpr std::uint64_t golden_ratio = 0x9E3779B97F4A7C15;
     std::uint64_t hash = 0;
-    for (const std::uint64_t word : words) hash = ((hash >> 29) ^ hash ^ word) * golden_ratio;
+    for (const std::uint64_t word : words) hash = std::rotl(hash, 23) + word * golden_ratio;
     return hash ^ (hash >> 32);
   }
 
@@ -54,6 +51,14 @@ class Numbering {
     std::size_t same = 0;  // A loop, as std::equal would call memcmp for a few words.
     while (same < words.size() && words_[entry.first + same] == words[same]) ++same;
     return same == words.size();
+  }
+
+  [[gnu::noinline]] int add(std::size_t slot, std::uint64_t hash, std::span<const std::uint64_t> words) {
+    slots_[slot] = size();
+    entries_.push_back({.hash = hash, .first = words_.size(), .count = words.size()});
+    words_.insert(words_.end(), words.begin(), words.end());
+    if (2 * entries_.size() > slots_.size()) grow();
+    return size() - 1;
   }
 
   void grow() {

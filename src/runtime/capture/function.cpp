@@ -99,10 +99,23 @@ void detail::FunctionBase::refuse_types() const {
 void detail::FunctionBase::record(std::span<const TensorImpl* const> arguments,
                                   const std::function<void()>& body) const {
   count(state_->account.get(), &Stats::calls);
-  if (recording().depth > 0) return body();
-  const trace::Span span(trace::Category::Call, name());
+  Recording& r = recording();
+  if (r.depth > 0) return body();
+  trace::Span span(trace::Category::Call, name());
   const Call call(state_->account, arguments, nullptr);
+  Novelty& novelty = state_->account->novelty;
+  const bool is_stepwise = novelty.wants_stepwise_call();
+  if (is_stepwise) {
+    r.stepwise_call = r.segment;
+    r.trail = 0;
+    if (span) span.args().add("op_by_op", true);
+  }
   with_recording([&] { run_users_code(body); });
+  if (is_stepwise) {
+    novelty.end_stepwise_call(r.trail);
+  } else if (novelty.end_call() && log_enabled(Topic::Cache)) {
+    log(Topic::Cache, fmt::format("{}: its calls keep needing new kernels, so the next ones run op by op", name()));
+  }
 }
 
 std::any detail::FunctionBase::replay_or_record(Leaves& arguments, const std::function<Result()>& body) const {

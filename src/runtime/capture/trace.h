@@ -42,6 +42,7 @@ class Call {
     r_.account = nullptr;
     r_.arguments = {};
     r_.watcher = nullptr;
+    r_.stepwise_call = 0;
   }
 
  private:

@@ -171,6 +171,7 @@ bool broadcasts_to(const Shape& from, const Shape& to) {
 Value operand_value(std::string_view op, const Operand& operand, DType dtype, const Shape& shape) {
   if (!operand.is_tensor()) return runtime_scalar(operand.scalar(), dtype, shape);
   const Value v = value_of(op, operand.tensor());
+  if (v.node().shape == shape) return cast(v, dtype);
   if (!broadcasts_to(v.shape(), shape)) fail("{}: cannot broadcast {} to {}", op, v.shape(), shape);
   return broadcast(cast(v, dtype), shape);
 }

@@ -5,6 +5,7 @@
 
 #include "ir/layout.h"
 #include "runtime/record/binding.h"
+#include "runtime/record/listed.h"
 #include "support/error.h"
 #include "warmfuse/grad_mode.h"
 
@@ -16,8 +17,9 @@ namespace {
 
 /// A tensor without a history in the storage of `x`.
 TensorPtr alias_of(const TensorPtr& x, View view) {
-  TensorPtr alias = make_impl(x->storage, std::move(view));
-  if (Recording& r = recording(); r.depth > 0) {
+  Recording& r = recording();
+  TensorPtr alias = make_listed_impl(r, x->storage, std::move(view));
+  if (r.depth > 0) {
     binding_of(r, x);
     adopt(r, alias);
   }

@@ -1,9 +1,9 @@
 #include "runtime/record/binding.h"
 
 #include <algorithm>
-#include <functional>
 #include <ranges>
 
+#include "runtime/record/listed.h"
 #include "support/error.h"
 #include "warmfuse/grad_mode.h"
 
@@ -16,17 +16,6 @@ using ir::Value;
 
 // Past this, running what has been recorded is likely to cost less than copying and comparing.
 constexpr std::int64_t max_copied_bytes = std::int64_t{32} << 20;
-
-/// A weak pointer keeps the memory of a dead temporary, which is better used for the next while it is in cache.
-template <class Entry, class Projection>
-void release_behind(std::vector<Entry>& entries, Projection weak_of) {
-  // Within so many ops die most temporaries, most variables of a cell, and most states of an example.
-  for (const std::size_t distance : {4, 32, 1024}) {
-    if (entries.size() < distance) return;
-    auto& weak = std::invoke(weak_of, entries[entries.size() - distance]);
-    if (weak.expired()) weak.reset();
-  }
-}
 
 Id add_input(Recording& r, const Array& array, Recording::Reading reading) {
   r.inputs.push_back(array);
@@ -221,7 +210,6 @@ Value own_node(Recording& r, Value value) {
 
 void set_history(Recording& r, const TensorPtr& tensor, Value value) {
   if (tensor->recording == nullptr) {
-    release_behind(r.histories, &Recording::History::tensor);
     r.histories.push_back({.tensor = tensor, .previous_edge = std::move(tensor->edge)});
     r.has_retainers = r.has_retainers || tensor->retains_grad;
   }
@@ -242,15 +230,15 @@ Tensor tensor_of(Value value) {
 Tensor tensor_of(Value value, Device device) {
   Recording& r = recording();
   value = own_node(r, value);
-  TensorPtr tensor = make_impl();
+  TensorPtr tensor = make_listed_impl(r, make_listed_storage(r));
   Storage& storage = *tensor->storage;
   storage.array.dtype = value.dtype();
   storage.array.device = device;
   storage.array.shape = value.node().shape;
   storage.recording = &r;
   storage.value = value.id;
+  storage.stepwise_call = r.stepwise_call;
   if (r.transform != nullptr) storage.transform = r.transform->number();
-  release_behind(r.written, std::identity());
   r.written.push_back(tensor->storage);
   r.device = std::max(r.device, device);
   adopt(r, tensor);

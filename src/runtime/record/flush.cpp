@@ -1,8 +1,8 @@
 #include <algorithm>
+#include <bit>
 #include <ranges>
 #include <utility>
 
-#include "ir/gradient_path.h"
 #include "runtime/record/alias.h"
 #include "runtime/record/modes.h"
 #include "runtime/record/recorder.h"
@@ -14,10 +14,13 @@ namespace {
 
 using ir::Id;
 
-ir::PerNode<bool> behind_spent_nodes(Recording& r) {
-  ir::PerNode<bool> spent(r.builder.program.size());
-  for (Id id = 0; id < r.builder.program.size(); ++id) spent[id] = r.marks(id).spent;
-  return behind(r.builder.program, std::move(spent));
+/// Also marks as spent the nodes from `next` to `last` whose gradient would have to pass a spent one.
+void spread_spent(Recording& r, Id& next, Id last) {
+  for (; next <= last; ++next) {
+    const ir::Node& node = r.builder.program[next];
+    if (r.marks(next).spent || !node.tracked) continue;
+    r.marks(next).spent = std::ranges::any_of(node.inputs, [&](Id input) { return r.marks(input).spent; });
+  }
 }
 
 /// Whether an update can write a storage's new value where the old one is.
@@ -29,12 +32,13 @@ bool is_updated(const Storage& storage) {
 
 /// Makes each pending history that a tensor still has an output. Mostly that is its storage's value too.
 void choose_histories(Recording& r, Segment& segment) {
-  const ir::PerNode<bool> spent = r.has_spent_nodes ? behind_spent_nodes(r) : ir::PerNode<bool>();
+  Id unspread = 0;
   for (const Recording::History& history : r.histories) {
     TensorPtr tensor = history.tensor.lock();
     if (!tensor || !tensor->has_pending_history() || (tensor->is_outdated() && !tensor->retains_grad)) continue;
     const Id carrier = tensor->carrier;
-    if (r.has_spent_nodes && spent[carrier]) {
+    if (r.has_spent_nodes) spread_spent(r, unspread, carrier);
+    if (r.has_spent_nodes && r.marks(carrier).spent) {
       segment.spent.push_back(std::move(tensor));
       continue;
     }
@@ -98,11 +102,11 @@ CompiledPtr compile(Recording& r, const Segment& segment) {
     if (!r.account) return eager_miss(program);
     // A watcher reads them again. Spare room would be kept for as long as they are.
     const std::size_t nodes = program.nodes.size();
-    if (r.watcher != nullptr || program.nodes.capacity() > 2 * nodes)
+    if (r.watcher != nullptr || program.nodes.capacity() > 3 * nodes)
       return remember_miss(*r.account, program, arguments_of_inputs(r), r.parting.take());
     MissReason reason = remember_miss(*r.account, std::exchange(program, {}), arguments_of_inputs(r), r.parting.take());
     program.nodes = take_spare_nodes(*r.account);
-    if (program.nodes.capacity() < nodes) program.nodes.reserve(nodes + nodes / 2);
+    if (program.nodes.capacity() < nodes) program.nodes.reserve(2 * nodes);
     return reason;
   });
 }
@@ -113,6 +117,7 @@ void fill_segment(Recording& r, Segment& segment) {
   choose_results(r, segment);
   segment.splits = splits_of_outputs(r);
   segment.compiled = compile(r, segment);
+  r.trail = std::rotl(r.trail, 1) * 3 + segment.compiled->id.low;
   // A capture may be replayed in a trace that has yet to begin.
   if ((finding || r.watcher != nullptr) && r.builder.program.size() > 0)
     segment.renames = module_renames(segment.compiled->module_nodes, r.builder.program);

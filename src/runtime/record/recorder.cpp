@@ -29,14 +29,17 @@ ir::Value add_scalar(Op op, Bits bits, DType dtype, const Shape& shape) {
   const auto close = [&, outer = std::exchange(r.operands, Operands(r.builder.program.size()))] {
     r.operands = outer;
     --r.depth;
-    if (r.depth == 0 || (r.must_run && r.depth == r.users_depth && r.transform == nullptr))
+    if (r.depth == 0 || (r.must_run && r.depth == r.users_depth && r.transform == nullptr) ||
+        (r.depth == 1 && r.is_stepwise() && r.transform == nullptr)) {
       flush([](const Segment&) {});
+    }
   };
   ++r.depth;
   try {
     r.check_length();
     body();
-    if (r.depth == r.users_depth + 1 && r.users_depth > 0 && r.account) r.parting.follow(*r.account, r.builder.program);
+    if (r.depth == r.users_depth + 1 && r.users_depth > 0 && r.account && r.stepwise_call == 0)
+      r.parting.follow(*r.account, r.builder.program);
   } catch (...) {
     close();  // An error of what was recorded earlier replaces the body's, as eagerly it would have come first.
     throw;
@@ -60,14 +63,10 @@ std::uint64_t new_segment_number() {
   return last.fetch_add(segment_numbers_at_once, std::memory_order_relaxed) + 1;
 }
 
-Recording& recording() {
+Recording& first_recording() {
   thread_local Recording instance = new_recording();
+  thread_recording = &instance;
   return instance;
-}
-
-Recording::Marks& Recording::marks(Id id) {
-  if (id >= std::ssize(all_marks)) all_marks.resize(2 * builder.program.nodes.size());
-  return all_marks[id];
 }
 
 void Recording::add_source(Source source) {

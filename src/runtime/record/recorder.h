@@ -115,6 +115,13 @@ struct Recording {
   /// The segment uses such memory where it lies, and so must run before users' code goes on.
   bool must_run = false;
 
+  /// Not 0 while a compiled function runs **op by op**, which it does until it first changes a tensor from before the
+  /// call. The rest is recorded as ever, so that a failure can still leave those as they were.
+  std::uint64_t stepwise_call = 0;
+  /// A hash of the programs that such a call has run.
+  std::uint64_t trail = 0;
+  bool is_stepwise() const { return stepwise_call != 0 && moved.empty(); }
+
   int depth = 0;
   /// The depth at which users' code runs between ops, if any does.
   int users_depth = 0;
@@ -136,15 +143,21 @@ struct Recording {
   bool may_fail();
   ir::Id first_possible_check = 0;
 
-  Marks& marks(ir::Id id);
+  Marks& marks(ir::Id id) {
+    if (id >= std::ssize(all_marks)) all_marks.resize(2 * builder.program.nodes.size() + 64);
+    return all_marks[id];
+  }
   bool has_spent_nodes = false;
   std::vector<Marks> all_marks;
 
   std::unique_ptr<Segment> spare_segment;
 };
 
+/// Null until the thread first asks for its recording.
+inline constinit thread_local Recording* thread_recording = nullptr;
+Recording& first_recording();
 /// This thread's.
-Recording& recording();
+inline Recording& recording() { return thread_recording != nullptr ? *thread_recording : first_recording(); }
 
 /// Runs users' code in the open recording.
 void run_users_code(FunctionRef<void()> body);

@@ -53,8 +53,13 @@ class CachedPieces final : public exec::PieceStore {
     return core_of(cores().insert(built->id, built, report.bytes));
   }
 
-  bool is_worth_building(const cache::Key& outline) override { return novelty_.expects_piece_again(outline); }
+  bool is_worth_building(const ir::Program& piece) override {
+    const bool is_worth_it = novelty_.expects_piece_again(exec::outline_of(piece));
+    if (!is_worth_it) declined_nodes_ += piece.size();
+    return is_worth_it;
+  }
 
+  std::int64_t declined_nodes() const { return declined_nodes_; }
   void add_to(exec::CoreReport& report) const {
     report.kernels_compiled += kernels_compiled_;
     report.kernels_loaded += kernels_loaded_;
@@ -70,6 +75,7 @@ class CachedPieces final : public exec::PieceStore {
   runtime::Novelty& novelty_;
   std::int64_t kernels_compiled_ = 0;
   std::int64_t kernels_loaded_ = 0;
+  std::int64_t declined_nodes_ = 0;
 };
 
 /// Batches a recorded program or rolls its loops, and replaces its markers.
@@ -138,6 +144,8 @@ void make_core(Compiled& compiled, runtime::CoreMaker maker, runtime::Account* a
     CachedPieces store(compiled.disabled, account->novelty);
     if (std::optional<exec::Built> built = exec::build_pieces(program, store)) {
       store.add_to(built->report);
+      if (!compiled.source.is_batched && store.declined_nodes() > built->report.instructions / 2)
+        account->novelty.note_made_up();
       compiled.core.emplace(std::move(*built));
       compiled.is_pieced = true;
       return;
@@ -145,6 +153,13 @@ void make_core(Compiled& compiled, runtime::CoreMaker maker, runtime::Account* a
     if (!compiled.source.is_batched) program = compiled.saving_program();
   }
   compiled.core.emplace(std::move(program), compiled.disabled, compiled.device);
+}
+
+/// Whether it has needed kernels that running op by op would not have. A batched program is worth those.
+bool has_own_kernels(const Compiled& compiled) {
+  const exec::CoreReport& report = compiled.core->report();
+  return report.kernels_compiled + report.kernels_loaded > 0 && !compiled.source.is_batched &&
+         passes::may_cut_pieces(compiled.disabled);
 }
 
 /// Counts a hit. Returns whether the core is in pieces, and has now been used often enough to be built whole.
@@ -178,6 +193,7 @@ runtime::CompiledPtr obtain(cache::Hasher& content, bool forward, Device device,
   describe(*built, make(*built));
   make_core(*built, maker, account, found != nullptr);
   const exec::CoreReport report = built->core->report();
+  if (account != nullptr && !found && has_own_kernels(*built)) account->novelty.note_made_up();
   const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
 
   count(account, &Stats::kernels_compiled, report.kernels_compiled);

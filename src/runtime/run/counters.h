@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <functional>
@@ -38,8 +39,9 @@ struct Account {
   /// For how many more segments nobody looks for the line of a miss, and for how many after the next look in vain.
   std::atomic<int> unwatched = 0;
   std::atomic<int> patience = 0;
-  /// The emptied nodes of one that has been forgotten, under the tables' lock.
-  std::shared_ptr<std::vector<ir::Node>> spare_nodes = std::make_shared<std::vector<ir::Node>>();
+  /// The emptied nodes of some that have been forgotten, under the tables' lock.
+  using SpareNodes = std::array<std::vector<ir::Node>, 2>;
+  std::shared_ptr<SpareNodes> spare_nodes = std::make_shared<SpareNodes>();
   Novelty novelty;
   /// Whether its cores are replayed, and so are sure to be used again.
   bool replays = false;

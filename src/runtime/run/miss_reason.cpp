@@ -19,6 +19,8 @@ constexpr std::size_t remembered_programs = 8;
 constexpr std::int64_t remembered_nodes = 50'000;
 constexpr int most_patience = 255;
 
+std::size_t capacity_of(const std::vector<Node>& nodes) { return nodes.capacity(); }
+
 bool same(const Node& a, const Node& b) {
   return a.op == b.op && a.inputs == b.inputs && a.dtype == b.dtype && a.shape == b.shape && a.attrs == b.attrs &&
          a.tracked == b.tracked && a.origin.role == b.origin.role && a.origin.saving == b.origin.saving;
@@ -138,9 +140,9 @@ MissReason remember_miss(Account& account, ir::Program program, std::vector<int>
   const auto recycle = [spare = std::weak_ptr(account.spare_nodes)](ir::Program* forgotten) {
     const std::unique_ptr<ir::Program> owned(forgotten);
     owned->nodes.clear();
-    const std::shared_ptr<std::vector<Node>> nodes = spare.lock();
+    const std::shared_ptr<Account::SpareNodes> lists = spare.lock();
     const std::scoped_lock lock(process_mutex(Lock::Tables));
-    if (nodes) nodes->swap(owned->nodes);
+    if (lists) std::ranges::min_element(*lists, {}, capacity_of)->swap(owned->nodes);
   };
   const std::shared_ptr<const ir::Program> latest(new ir::Program(std::move(program)), recycle);
   const auto kept = std::make_shared<Programs>(Programs{latest});
@@ -160,7 +162,7 @@ MissReason remember_miss(Account& account, ir::Program program, std::vector<int>
 
 std::vector<Node> take_spare_nodes(Account& account) {
   const std::scoped_lock lock(process_mutex(Lock::Tables));
-  return std::exchange(*account.spare_nodes, {});
+  return std::exchange(*std::ranges::max_element(*account.spare_nodes, {}, capacity_of), {});
 }
 
 }  // namespace warmfuse::runtime

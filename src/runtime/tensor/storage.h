@@ -62,6 +62,8 @@ struct Storage {
   /// over.
   std::uint64_t transform = 0;
   bool was_mapped = false;
+  /// The number of the call that made it, if that ran op by op.
+  std::uint64_t stepwise_call = 0;
 
   bool pinned = false;
   /// Whether a snapshot may have its buffer, which another thread may then be reading.
