@@ -123,6 +123,43 @@ TEST(Matmuls, ASmallProductOfAGreatDepthKeepsItsEpilogueAndSumsOnCpu) {
   }
 }
 
+TEST(Matmuls, ALargeProductIsRightInEveryStretchOfItsColumnsOnCpu) {
+  // Each column of `b` is a multiple of the first, and whole numbers make the sums exact.
+  const auto f = jit([](const Tensor& a, const Tensor& b) { return Tensors{matmul(a, b), matmul(a, b * 2) + 1}; });
+  const Tensor first = floor(rand({530, 1}) * 3);
+  const Tensor factors = arange(1900).to(DType::Float32);
+  for (const Tensor& a : {floor(rand({900, 530}) * 3), floor(rand({530, 900}) * 3).transpose(0, 1)}) {
+    const Tensor expected = (a * first.transpose(0, 1)).sum(1, true) * factors;
+    const Tensors products = f(a, first * factors);
+    EXPECT_EQ((abs(products[0] - expected) + abs(products[1] - 2 * expected - 1)).sum().item<double>(), 0);
+  }
+}
+
+TEST(Matmuls, AFewRowsByALargeMatrixAreRightInEveryLayoutOnCpu) {
+  const auto f = jit([](const Tensor& a, const Tensor& b, const Tensor& bias) {
+    const Tensor shifted = matmul(a * 2, b) + bias;
+    return Tensors{matmul(a, b), shifted, shifted.sum(0)};
+  });
+  const auto check = [&](int rows, int depth, int columns, DType dtype) {
+    SCOPED_TRACE(to_string(Shape{rows, depth, columns}));
+    // Sums of these are exact, in bfloat16 too.
+    const auto sparse = [&](const Shape& shape) { return trunc(rand(shape) * 2.4 - 1.2).to(dtype); };
+    const Tensor a = sparse({rows, depth});
+    const Tensor bias = sparse({columns});
+    for (const Tensor& b : {sparse({depth, columns}), sparse({columns, depth}).transpose(0, 1)}) {
+      b.select(0, depth - 1).select(0, columns - 2).fill_(inf);
+      expect_close(f(a, b, bias), by_oracle(f, a, b, bias), 0);
+    }
+  };
+  check(1, 500, 275, DType::Float32);
+  check(1, 260, 4111, DType::BFloat16);
+  check(3, 2052, 257, DType::Float32);
+  check(4, 501, 263, DType::Float64);
+  check(8, 300, 441, DType::Float32);
+  const auto batched = jit([](const Tensor& a, const Tensor& b) { return tanh(matmul(a, b) / 20); });
+  expect_matches_oracle(batched, randn({3, 2, 400}), randn({3, 400, 333}));
+}
+
 TEST(Matmuls, EverySizeOfTheLastTileIsRightOnCpu) {
   const auto f = jit([](const Tensor& a, const Tensor& b) { return matmul(a, b); });
   for (int rows = 1; rows <= 13; ++rows) {

@@ -16,8 +16,8 @@ using namespace codegen::cpu;
 // A strip of A of this depth stays in the first-level cache while B's panels stream past.
 constexpr std::int64_t max_depth_bytes = 2048;
 
-// Copies of A that take no more than this stay in the last-level cache, beside those of the other threads.
-constexpr std::int64_t max_kept_bytes = 2 << 20;
+// So much of a product can build up in the last-level cache, beside those of the other threads.
+constexpr std::int64_t max_stretch_bytes = 2 << 20;
 
 /// The listed rows of a matrix, which are in order.
 Region picked_rows(const Matrix& matrix, std::span<const std::int64_t> picks, std::int64_t bytes) {
@@ -70,7 +70,8 @@ Gemm::Gemm(KernelBatch& kernels, const Form& form)
 double Gemm::cost(std::int64_t rows, std::int64_t columns, std::int64_t depth, bool packs_b) const {
   const auto multiply_adds = static_cast<double>(round_up(rows, 2) * round_up(columns, panel_width() / 2));
   const auto reads_of_a = static_cast<double>(rows * divide_up(columns, max_columns_));
-  const double packs_of_a = !pack_a_ ? 0 : keeps_a(rows, columns, depth) ? static_cast<double>(rows) : reads_of_a;
+  const auto packs_of_a =
+      static_cast<double>(pack_a_ ? rows * divide_up(columns, stretch_columns(rows, columns, depth)) : 0);
   const double per_cycle = 2.0 * host_target().vector_bytes / static_cast<double>(pack_b_.element_bytes());
   return static_cast<double>(depth) *
          (multiply_adds / per_cycle + (packs_b ? 0.4 : 0.1) * static_cast<double>(columns) + 0.2 * reads_of_a +
@@ -84,25 +85,22 @@ bool Gemm::packs_a(const Job& job) const {
                      operand_bytes_ != pack_b_.lane_bytes());
 }
 
-bool Gemm::keeps_a(std::int64_t rows, std::int64_t columns, std::int64_t depth) const {
-  return columns > max_columns_ && rows * depth * pack_b_.element_bytes() <= max_kept_bytes;
+std::int64_t Gemm::part_columns(std::int64_t columns) const {
+  return columns <= max_columns_ ? columns : even_piece(columns, max_columns_, panel_width());
+}
+
+std::int64_t Gemm::stretch_columns(std::int64_t rows, std::int64_t columns, std::int64_t depth) const {
+  if (depth <= depth_step_ || rows * columns * pack_b_.lane_bytes() <= max_stretch_bytes) return columns;
+  const std::int64_t part = part_columns(columns);
+  const std::int64_t most_parts = std::max<std::int64_t>(1, max_stretch_bytes / (rows * part * pack_b_.lane_bytes()));
+  return even_piece(columns, most_parts * part, part);
 }
 
 Block Gemm::first_part(const Job& job) const {
-  const std::int64_t columns = job.block.columns;
   return {.row = job.first_depth,
           .rows = std::min(depth_step_, job.end_depth - job.first_depth),
           .column = job.block.column,
-          .columns = columns <= max_columns_ ? columns : even_piece(columns, max_columns_, panel_width())};
-}
-
-Block Gemm::next_part(const Job& job, const Block& part, std::int64_t column_step) const {
-  const bool deeper = part.row + part.rows < job.end_depth;
-  Block next{.row = deeper ? part.row + part.rows : job.first_depth,
-             .column = deeper ? part.column : part.column + part.columns};
-  next.rows = std::min(depth_step_, job.end_depth - next.row);
-  next.columns = std::min(column_step, job.block.column + job.block.columns - next.column);
-  return next;
+          .columns = part_columns(job.block.columns)};
 }
 
 Region Gemm::region_of_a(const Job& job, const Block& part, std::int64_t row) const {
@@ -126,7 +124,8 @@ void Gemm::announce(const Job& job, Far far, Regions& regions) const {
   if (far.b) regions.add(region_of_b(job, part));
 }
 
-/// One job, with its scratch memory. Each part of B is packed, and then multiplies all the bands of A.
+/// One job, with its scratch memory. For each step of the depth it goes through the parts of a stretch, which share its
+/// copy of A. Each part of B is packed, and then multiplies all the bands of A.
 class Gemm::Run {
  public:
   Run(const Gemm& gemm, const Job& job, const Listener& listener, Far far, const Regions* later)
@@ -136,29 +135,31 @@ class Gemm::Run {
         far_(far),
         later_(later),
         first_(gemm.first_part(job)),
+        stretch_(gemm.stretch_columns(job.block.rows, job.block.columns, job.end_depth - job.first_depth)),
         band_rows_(gemm.engine_.band_rows),
         packs_a_(gemm.packs_a(job)),
         one_pass_(first_.row + first_.rows == job.end_depth) {
-    const std::int64_t depth = job.end_depth - job.first_depth;
+    const std::int64_t lane_bytes = gemm.pack_b_.lane_bytes();
     if (packs_a_) copy_bytes_ = gemm.pack_a_->bytes(first_.rows, gemm.group_rows());
     if (!job.rows.empty()) copy_bytes_ = band_rows_ * padded_stride(first_.rows * gemm.operand_bytes_);
-    keeps_a_ = copy_bytes_ > 0 && gemm.keeps_a(job.block.rows, job.block.columns, depth);
-    const std::int64_t a_bytes = copy_bytes_ * (keeps_a_ ? groups() * divide_up(depth, gemm.depth_step_) : 1);
+    keeps_a_ = copy_bytes_ > 0 && stretch_ > first_.columns;
+    is_sum_far_ = !one_pass_ && job.block.rows * stretch_ * lane_bytes > near_cache_bytes() / 3;
+    const std::int64_t a_bytes = copy_bytes_ * (keeps_a_ ? divide_up(job.block.rows, gemm.group_rows()) : 1);
     const std::int64_t b_bytes = job.packed_b.address != 0 ? 0 : gemm.pack_b_.bytes(first_.rows, first_.columns);
     const std::int64_t widest = std::max(first_.columns, gemm.group_rows());
     const std::int64_t step_bytes = job.steps.empty() ? 0 : first_.rows * padded_stride(widest * gemm.operand_bytes_);
-    const std::int64_t stride = padded_stride(first_.columns * gemm.pack_b_.lane_bytes());
+    const std::int64_t stride = padded_stride((one_pass_ ? first_.columns : stretch_) * lane_bytes);
     const std::int64_t product_bytes = job.c.address != 0 ? 0 : (one_pass_ ? band_rows_ : job.block.rows) * stride;
     thread_local Scratch scratch;
     b_memory_ = address_of(scratch.reserve(b_bytes + a_bytes + step_bytes + product_bytes));
     a_memory_ = b_memory_ + b_bytes;
     step_memory_ = a_memory_ + a_bytes;
-    own_product_ = {step_memory_ + step_bytes, stride, gemm.pack_b_.lane_bytes()};
+    own_product_ = {step_memory_ + step_bytes, stride, lane_bytes};
   }
 
   void multiply() {
     for (Block part = first_, next; part.columns > 0; part = next) {
-      next = gemm_.next_part(job_, part, first_.columns);
+      next = part_after(part);
       Regions upcoming;
       if (later_ != nullptr && next.columns > 0) {
         if (far_.a || keeps_a_) upcoming.add(source_of_a(next, job_.block.row));
@@ -169,22 +170,43 @@ class Gemm::Run {
   }
 
  private:
-  std::int64_t groups() const { return divide_up(job_.block.rows, gemm_.group_rows()); }
   bool tells_of_packs() const { return job_.rows.empty() && job_.steps.empty(); }
-  bool has_copied_a(const Block& part) const { return keeps_a_ && part.column != first_.column; }
+  /// The columns of its stretch that come before a part.
+  std::int64_t place_of(const Block& part) const {
+    return part.column == first_.column ? 0 : (part.column - first_.column) % stretch_;
+  }
+  bool has_copied_a(const Block& part) const { return keeps_a_ && place_of(part) > 0; }
+
+  /// It has no columns after the last.
+  Block part_after(const Block& part) const {
+    const std::int64_t end = job_.block.column + job_.block.columns;
+    const std::int64_t start = part.column - place_of(part);
+    Block next{.row = part.row, .column = part.column + part.columns};
+    if (next.column == std::min(end, start + stretch_)) {
+      const bool deeper = part.row + part.rows < job_.end_depth;
+      next.row = deeper ? part.row + part.rows : first_.row;
+      if (deeper) next.column = start;
+    }
+    next.rows = std::min(gemm_.depth_step_, job_.end_depth - next.row);
+    next.columns = std::min(first_.columns, end - next.column);
+    return next;
+  }
+
+  Matrix product_at(const Block& part, const Block& band) const {
+    if (job_.c.address != 0) return job_.c.from(band.row, band.column);
+    return one_pass_ ? own_product_ : own_product_.from(band.row - job_.block.row, place_of(part));
+  }
 
   /// Where the group of A's rows from `row` on is copied to.
-  Address copy_of_a(const Block& part, std::int64_t row) const {
-    if (!keeps_a_) return a_memory_;
-    const std::int64_t step = (part.row - first_.row) / gemm_.depth_step_;
-    return a_memory_ + (step * groups() + (row - job_.block.row) / gemm_.group_rows()) * copy_bytes_;
+  Address copy_of_a(std::int64_t row) const {
+    return a_memory_ + (keeps_a_ ? (row - job_.block.row) / gemm_.group_rows() * copy_bytes_ : 0);
   }
 
   /// What is read for that group.
   Region source_of_a(const Block& part, std::int64_t row) const {
     const Region region = gemm_.region_of_a(job_, part, row);
     const bool is_copy = has_copied_a(part) && (packs_a_ || region.picks != nullptr);
-    return is_copy ? Region{copy_of_a(part, row), 0, 1, copy_bytes_, nullptr} : region;
+    return is_copy ? Region{copy_of_a(row), 0, 1, copy_bytes_, nullptr} : region;
   }
 
   /// A region as a matrix. Picked rows are copied together into `memory`, unless they are there already.
@@ -211,11 +233,11 @@ class Gemm::Run {
                       std::min(gemm_.group_rows(), job_.block.row + job_.block.rows - band.row)};
     Panels panels;
     if (has_copied_a(part)) {
-      panels = gemm_.pack_a_->panels_at(copy_of_a(part, band.row), part.rows);
+      panels = gemm_.pack_a_->panels_at(copy_of_a(band.row), part.rows);
     } else if (packs_a_) {
       const Matrix source = job_.steps.empty() ? job_.a.from(band.row, part.row).transposed()
                                                : together(gemm_.region_of_a(job_, part, band.row), step_memory_);
-      panels = gemm_.pack_a_->pack(source, group.rows, group.columns, copy_of_a(part, band.row));
+      panels = gemm_.pack_a_->pack(source, group.rows, group.columns, copy_of_a(band.row));
     }
     if (part.column == 0 && tells_of_packs()) listener_.packed(0, group);
     return panels;
@@ -224,13 +246,13 @@ class Gemm::Run {
   /// A band of an A that is not packed.
   Matrix rows_of_a(const Block& part, const Block& band) const {
     if (job_.rows.empty()) return job_.a.from(band.row, part.row);
-    return together(gemm_.region_of_a(job_, part, band.row), copy_of_a(part, band.row), has_copied_a(part));
+    return together(gemm_.region_of_a(job_, part, band.row), copy_of_a(band.row), has_copied_a(part));
   }
 
   /// Lists what is needed right after a band. The bands of a group each fetch a share of the next group.
   void announce(const Block& part, const Block& band, std::int64_t in_group, Regions& regions) const {
-    if (far_.c && job_.c.address != 0)
-      regions.add(job_.c.from(band.row, band.column).region(band.rows, band.columns, gemm_.pack_b_.lane_bytes()));
+    if (is_sum_far_ || (far_.c && job_.c.address != 0))
+      regions.add(product_at(part, band).region(band.rows, band.columns, gemm_.pack_b_.lane_bytes()));
     const std::int64_t next = band.row - in_group * band_rows_ + gemm_.group_rows();
     if ((!far_.a && !keeps_a_) || next >= job_.block.row + job_.block.rows) return;
     const Region region = source_of_a(part, next);
@@ -258,8 +280,7 @@ class Gemm::Run {
         for (const Region& region : urgent) lookahead_.add(region);
         for (const Region& region : *upcoming) lookahead_.add(region.part(index, bands));
       }
-      const Matrix product =
-          job_.c.address != 0 ? job_.c.from(band.row, band.column) : own_product_.from(one_pass_ ? 0 : done, 0);
+      const Matrix product = product_at(part, band);
       const Strips a = packs_a_ ? packed_a.from(0, in_group * band_rows_).as_strips(gemm_.pack_b_.lane_bytes())
                                 : gemm_.multiplier_.strips_of(rows_of_a(part, band));
       gemm_.multiplier_.multiply(a, packed_b, product, {band.rows, band.columns, part.rows},
@@ -274,10 +295,13 @@ class Gemm::Run {
   Far far_;
   const Regions* later_;
   Block first_;
+  std::int64_t stretch_;
   std::int64_t band_rows_;
   bool packs_a_;
   bool one_pass_;
   bool keeps_a_ = false;
+  /// Whether the product leaves the second-level cache between two steps of the depth.
+  bool is_sum_far_ = false;
   std::int64_t copy_bytes_ = 0;  ///< Of a group of A's rows; 0 if A is read where it lies.
   Address b_memory_ = 0;
   Address a_memory_ = 0;

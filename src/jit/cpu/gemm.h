@@ -87,12 +87,11 @@ class Gemm {
 
   /// Whether a transposed A is worth packing, and is not read where it lies.
   bool packs_a(const Job& job) const;
-  /// Whether a job keeps all its copies of A, for the columns after the first part.
-  bool keeps_a(std::int64_t rows, std::int64_t columns, std::int64_t depth) const;
   /// A part of B that is packed at once: its rows are the depth.
   Block first_part(const Job& job) const;
-  /// It has no columns after the last.
-  Block next_part(const Job& job, const Block& part, std::int64_t column_step) const;
+  /// The columns of a stretch, which a job takes through all the depth before the next. It has whole parts.
+  std::int64_t stretch_columns(std::int64_t rows, std::int64_t columns, std::int64_t depth) const;
+  std::int64_t part_columns(std::int64_t columns) const;
   /// Where the group of A's rows from `row` on lies, for the depth of `part`.
   Region region_of_a(const Job& job, const Block& part, std::int64_t row) const;
   Region region_of_b(const Job& job, const Block& part) const;

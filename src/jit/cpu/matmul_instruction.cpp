@@ -4,6 +4,7 @@
 #include "jit/cpu/chain_scope.h"
 #include "jit/cpu/folds.h"
 #include "jit/cpu/matmul_split.h"
+#include "jit/cpu/thin_product.h"
 #include "jit/cpu/thread_pool.h"
 #include "jit/cpu/zero_rows.h"
 #include "jit/memory.h"
@@ -94,14 +95,16 @@ class MatmulInstruction final : public RowInstruction {
                                        .columns = sizes_.columns});
       far_.b = far_.b || sizes_.depth * sizes_.columns * size_of(dtype_) > near_cache_bytes() / 2;
     }
-    split_ = choose_split(gemm_, sizes_, row_multiple(), !packed_b_);
     const Gemm::Form form = Gemm::Form::of(context, node);
+    if (context.chain == nullptr && !summer_ && ThinProduct::suits(form, sizes_.rows))
+      thin_.emplace(context, form, sizes_.rows);
+    split_ = thin_ ? thin_->split(sizes_) : choose_split(gemm_, sizes_, row_multiple(), !packed_b_);
     if (sizes_.batches == 1 && is_worth_a_look(sizes_.rows, sizes_.columns, sizes_.depth)) {
       skips_rows_ = !form.a_transposed && !summer_;
       skips_steps_ = form.a_transposed && !form.b_transposed && !packed_b_;
     }
     const std::int64_t elements = (sizes_.rows + sizes_.columns) * sizes_.depth + sizes_.rows * sizes_.columns;
-    fetches_ahead_ = sizes_.batches * elements * size_of(dtype_) >= min_far_bytes;
+    fetches_ahead_ = !thin_ && sizes_.batches * elements * size_of(dtype_) >= min_far_bytes;
   }
 
   void run(Frame frame) const override {
@@ -264,6 +267,7 @@ class MatmulInstruction final : public RowInstruction {
 
   void multiply(const Gemm::Job& job, const std::optional<RowList>& live, const Hooks& hooks,
                 const Regions& later) const {
+    if (thin_) return thin_->multiply(job, hooks);
     if (!live) return gemm_.multiply(job, hooks, far_, fetches_ahead_ ? &later : nullptr);
     if (job.block.rows > 0) multiply_live_rows(gemm_, job, *live, hooks, far_, fetches_ahead_ ? &later : nullptr);
   }
@@ -288,6 +292,7 @@ class MatmulInstruction final : public RowInstruction {
 
   void run_slices(Frame frame, const Work& work, Address partials, Address products) const {
     const std::int64_t slices = work.split.slices;
+    const std::int64_t step = thin_ ? thin_->depth_step() : gemm_.depth_step();
     const std::int64_t row_bytes = sizes_.columns * size_of(dtype_);
     const auto product_of = [&](std::int64_t slice) {
       return Matrix{products + slice * slice_bytes(), row_bytes, size_of(dtype_)};
@@ -295,15 +300,16 @@ class MatmulInstruction final : public RowInstruction {
     const auto job_of = [&](std::int64_t slice) {
       Gemm::Job job = job_at(frame, work, 0, 0);
       job.c = product_of(slice);
-      job.first_depth = slice * gemm_.depth_step();
-      job.end_depth = std::min(job.end_depth, job.first_depth + gemm_.depth_step());
+      job.first_depth = slice * step;
+      job.end_depth = std::min(job.end_depth, job.first_depth + step);
       return job;
     };
     parallel_for(slices, [&](std::int64_t slice) {
+      const Hooks hooks(*this, frame, partials, 0, false);
+      if (thin_) return thin_->multiply(job_of(slice), hooks);
       Regions later;
       if (slice + 1 < slices) gemm_.announce(job_of(slice + 1), far_, later);
-      gemm_.multiply(job_of(slice), Hooks(*this, frame, partials, 0, false), {.a = far_.a, .b = far_.b, .c = true},
-                     &later);
+      gemm_.multiply(job_of(slice), hooks, {.a = far_.a, .b = far_.b, .c = true}, &later);
     });
     const std::int64_t band_rows = gemm_.engine().band_rows;
     parallel_for(divide_up(sizes_.rows, band_rows), [&](std::int64_t index) {
@@ -323,7 +329,8 @@ class MatmulInstruction final : public RowInstruction {
   Stack b_;
   std::optional<Stack> c_;  ///< Empty if only the epilogue reads the product.
   Gemm gemm_;
-  std::int64_t fold_rows_;  ///< The rows that share partial sums.
+  std::optional<ThinProduct> thin_;  ///< If set, it multiplies in place of `gemm_`.
+  std::int64_t fold_rows_;           ///< The rows that share partial sums.
   std::optional<BoundLoop> epilogue_;
   Folds folds_;
   std::optional<OperandSummer> summer_;

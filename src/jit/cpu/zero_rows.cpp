@@ -38,24 +38,27 @@ FloatFields fields_of(DType dtype) {
 /// Whether `change` leaves none of the bits `mask` set in any word of a row. The last word is filled with zeros.
 template <class Change>
 bool no_word_has(const RowsOf& of, std::int64_t row, std::uint64_t mask, Change change) {
-  constexpr std::int64_t word_bytes = 8;
-  constexpr std::int64_t words_at_once = 32;  // A fixed count, which the compiler turns into vectors.
-  const auto* const start = pointer_to<const std::byte>(of.matrix.from(row, 0).address);
+  using Words [[gnu::vector_size(16)]] = std::uint64_t;
+  constexpr std::int64_t word_bytes = sizeof(std::uint64_t);
+  constexpr std::int64_t scan_step = 64;
+  // The processor's own prefetching starts anew on each page. Most often the next rows are read next.
+  constexpr std::int64_t ahead = 2048;
+  const Address start = of.matrix.from(row, 0).address;
   const std::int64_t bytes = of.columns * size_of(of.dtype);
-  const auto word_at = [&](std::int64_t at, std::int64_t size) {
-    std::uint64_t word = 0;
-    std::memcpy(&word, start + at, static_cast<std::size_t>(size));
-    return change(word);
+  const auto read = [&](auto words, std::int64_t at, std::int64_t size) {
+    std::memcpy(&words, pointer_to<void>(start + at), static_cast<std::size_t>(size));
+    return change(words);
   };
-  if (bytes >= word_bytes && (word_at(0, word_bytes) & mask) != 0) return false;
-  std::uint64_t all = 0;
   std::int64_t at = 0;
-  for (; at + words_at_once * word_bytes <= bytes; at += words_at_once * word_bytes) {
-    for (std::int64_t i = 0; i < words_at_once; ++i) all |= word_at(at + i * word_bytes, word_bytes);
-    if ((all & mask) != 0) return false;
+  for (; at + scan_step <= bytes; at += scan_step) {
+    const auto quarter = [&](std::int64_t i) { return read(Words(), at + i * scan_step / 4, sizeof(Words)); };
+    const Words all = (quarter(0) | quarter(1)) | (quarter(2) | quarter(3));
+    if (((all[0] | all[1]) & mask) != 0) return false;
+    __builtin_prefetch(pointer_to<void>(start + at + ahead));
   }
-  for (; at + word_bytes <= bytes; at += word_bytes) all |= word_at(at, word_bytes);
-  return ((all | word_at(at, bytes - at)) & mask) == 0;
+  std::uint64_t rest = 0;
+  for (; at < bytes; at += word_bytes) rest |= read(std::uint64_t{0}, at, std::min(word_bytes, bytes - at));
+  return (rest & mask) == 0;
 }
 
 /// The probes step by the golden ratio, and so do not fall in with the length of a sequence.
@@ -144,14 +147,14 @@ class RowSpreader final : public Gemm::Listener {
 }  // namespace
 
 bool RowsOf::is_zero(std::int64_t row) const {
-  return no_word_has(*this, row, ~fields_of(dtype).signs, [](std::uint64_t word) { return word; });
+  return no_word_has(*this, row, ~fields_of(dtype).signs, [](auto words) { return words; });
 }
 
 bool RowsOf::is_finite(std::int64_t row) const {
   const FloatFields fields = fields_of(dtype);
   // One more carries into the sign only from an exponent of all ones.
   const std::uint64_t one = fields.exponents & ~(fields.exponents << 1);
-  return no_word_has(*this, row, fields.signs, [&](std::uint64_t word) { return (word & fields.exponents) + one; });
+  return no_word_has(*this, row, fields.signs, [&](auto words) { return (words & fields.exponents) + one; });
 }
 
 bool is_worth_a_look(std::int64_t rows, std::int64_t columns, std::int64_t depth) {
