@@ -60,6 +60,11 @@ ir::Program eliminate_dead_code(ir::Program program);
 /// Drops the operands, carries and results of each scan that nothing needs, and leaves no result twice.
 ir::Program prune_scans(ir::Program program);
 
+/// Where a slice or a gather takes some rows of a value that nothing else reads, computes only those rows, as far back
+/// as matmuls and other ops keep rows apart. Runs after all differentiation, so what a backward reads stays whole,
+/// and after eliminate_dead_code.
+ir::Program narrow_rows(ir::Program program);
+
 /// Puts all that is computed from a head's logits, forward and backward, into a scan over chunks of rows, if nothing
 /// needs all rows at once. Runs after prune_scans, which would drop that scan's guard.
 ir::Program chunk_logits(ir::Program program);

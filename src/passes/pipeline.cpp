@@ -52,6 +52,7 @@ constexpr auto pipeline = std::to_array<Pass>({
     {"eliminate_common_subexpressions", eliminate_common_subexpressions},
     {"eliminate_dead_code", eliminate_dead_code},
     {"prune_scans", prune_scans},
+    {"narrow_rows", narrow_rows},
     {"chunk_logits", chunk_logits, Where::WithRows},
     {"chunk_logits", chunk_logits_for_gpu, Where::WithLaunches},
     {"insert_copies", insert_copies},
@@ -78,9 +79,10 @@ constexpr auto orderings = std::to_array<Ordering>({
     {"form_waves", form_waves, Where::WithLaunches},
 });
 
-constexpr auto optional_passes = std::to_array<std::string_view>(
-    {"fold", "eliminate_common_subexpressions", "rematerialise", "fuse_gemm_epilogues", "fuse_loops", "fuse_attention",
-     "fuse_feedforward", "chain_rows", "batch_examples", "cut_pieces", "roll_loops", "fuse_heads", "chunk_logits"});
+constexpr auto optional_passes =
+    std::to_array<std::string_view>({"fold", "eliminate_common_subexpressions", "rematerialise", "fuse_gemm_epilogues",
+                                     "fuse_loops", "fuse_attention", "fuse_feedforward", "chain_rows", "batch_examples",
+                                     "cut_pieces", "roll_loops", "fuse_heads", "chunk_logits", "narrow_rows"});
 static_assert(optional_passes.size() <= max_optional_passes);
 
 /// 0 for a pass that always runs.

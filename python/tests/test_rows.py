@@ -24,10 +24,15 @@ PADDED_STEP = """
 """
 
 
-def skipped_in(path):
+def total_in(path, key):
+    """Adds up a figure of the instructions that multiply matrices."""
     trace = json.loads(path.read_text())
     events = trace["traceEvents"] if isinstance(trace, dict) else trace
-    return sum(event.get("args", {}).get("skipped flops", 0) for event in events)
+    return sum(event["args"].get(key, 0) for event in events if event["name"].startswith("matmul"))
+
+
+def skipped_in(path):
+    return total_in(path, "skipped flops")
 
 
 def test_the_bits_do_not_depend_on_the_threads(run_python, tmp_path):
@@ -37,6 +42,17 @@ def test_the_bits_do_not_depend_on_the_threads(run_python, tmp_path):
         digests.add(run_python(PADDED_STEP, WARMFUSE_NUM_THREADS=threads, WARMFUSE_TRACE=str(trace)))
         assert skipped_in(trace) > 0
     assert len(digests) == 1
+
+
+def test_the_bits_of_a_few_rows_do_not_depend_on_the_threads(run_python):
+    script = """
+        import warmfuse as wf
+
+        wf.manual_seed(1)
+        x, weight = wf.randn(2, 700), wf.randn(700, 700)
+        print((x @ weight).tolist(), (x @ weight.t()).tolist())
+    """
+    assert len({run_python(script, WARMFUSE_NUM_THREADS=threads) for threads in ("1", "2", "9")}) == 1
 
 
 def test_the_profile_gives_the_share_that_was_skipped(tmp_path):
@@ -71,3 +87,41 @@ def test_a_compiled_pytorch_model_skips_its_ignored_labels(poison, tmp_path):
         actual = torch.autograd.grad(loss, leaves)
     torch.testing.assert_close(actual, expected, equal_nan=True)
     assert skipped_in(tmp_path / "trace.json") == 2 * 2 * (192 if poison == 1 else 191) * 96 * 160
+
+
+@pytest.mark.parametrize(
+    ("choose", "rows"),
+    [
+        (lambda y: y[:, -1], 4),
+        (lambda y: y[1:3], 100),
+        (lambda y: y.index_select(1, wf.tensor([7, 0, 7])), 12),
+        (lambda y: y.flatten(0, 1)[wf.tensor([150, 3])], 2),
+        (lambda y: y[:, -1] + y.mean(1), 200),
+        (lambda y: y[..., :8], 200),
+    ],
+)
+def test_only_the_rows_that_are_read_are_multiplied(choose, rows, tmp_path):
+    block = wf.nn.Sequential(wf.nn.LayerNorm(64), wf.nn.Linear(64, 512), wf.nn.ReLU(), wf.nn.Linear(512, 64))
+    x = wf.randn(4, 50, 64)
+
+    @wf.no_grad()
+    def body(x):
+        return choose(x + block(x)).clone()
+
+    with wf.Profiler(tmp_path / "trace.json"):
+        actual = wf.jit(body)(x)
+    assert (actual - body(x)).abs().max().item() < 1e-5
+    # The epilogues add a little.
+    assert 1 <= total_in(tmp_path / "trace.json", "flops") / (2 * 2 * rows * 64 * 512) < 1.05
+
+
+def test_a_compiled_pytorch_model_computes_only_the_logits_that_it_returns(tmp_path):
+    torch = pytest.importorskip("torch")
+    from warmfuse.torch_backend import warmfuse_strict
+
+    head = torch.nn.Linear(32, 300, bias=False)
+    x = torch.randn(2, 40, 32)
+    with torch.no_grad(), wf.Profiler(tmp_path / "trace.json"):
+        actual = torch.compile(lambda x: head(x)[:, -1].softmax(-1), backend=warmfuse_strict)(x)
+    torch.testing.assert_close(actual, head(x)[:, -1].softmax(-1))
+    assert total_in(tmp_path / "trace.json", "flops") == 2 * 2 * 32 * 300
