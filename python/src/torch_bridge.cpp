@@ -15,6 +15,8 @@
 #include "jit/cpu/thread_pool.h"
 #include "runtime/record/recorder.h"
 #include "support/error.h"
+#include "support/log.h"
+#include "support/trace.h"
 #include "warmfuse/autograd.h"
 
 namespace warmfuse::python {
@@ -183,6 +185,24 @@ void relocate(const Tensor& tensor, const Tensor& moved) {
   *from.buffer = std::move(*to.buffer);
 }
 
+/// Lets go of the memory of the borrowed `tensor`, which nothing may read until `relocate` has given it other memory.
+void vacate(const Tensor& tensor) { *runtime::array_of("vacate", tensor).buffer = exec::Buffer(); }
+
+/// Calls `body`. A trace gives `path` as the module of the ops that it records.
+void in_module(std::string_view path, nb::handle body) {
+  const runtime::OriginScope origin(ir::intern(path));
+  call_python(body, nb::tuple());
+}
+
+/// Lists a compilation by Dynamo, which has just ended, among the misses of a trace and in the log.
+void note_compilation(std::string_view function, std::string_view reason, double milliseconds) {
+  if (trace::enabled()) {
+    trace::instant(trace::Category::Cache, "dynamo",
+                   trace::Args().add("function", function).add("reason", reason).add("ms", milliseconds));
+  }
+  if (log_enabled(Topic::Cache)) log(Topic::Cache, fmt::format("{}: {}; {:.1f} ms", function, reason, milliseconds));
+}
+
 /// Makes the recorded program throw `message` unless `condition` holds everywhere.
 void require(std::string_view message, const Tensor& condition) {
   runtime::with_recording([&] { ir::check_condition(ir::intern(message), runtime::value_of("require", condition)); });
@@ -198,6 +218,10 @@ void bind_torch_bridge(nb::module_& core) {
            nb::sig("def run(self, threads: int, body: object) -> typing.Any"));
   bridge.def("snapshot", &snapshot, "tensor"_a);
   bridge.def("relocate", &relocate, "tensor"_a, "moved"_a);
+  bridge.def("vacate", &vacate, "tensor"_a);
+  bridge.def("in_module", &in_module, "path"_a, "body"_a,
+             nb::sig("def in_module(path: str, body: collections.abc.Callable[[], object]) -> None"));
+  bridge.def("note_compilation", &note_compilation, "function"_a, "reason"_a, "milliseconds"_a, waits);
   bridge.def("require", &require, "message"_a, "condition"_a);
   bridge.def("borrow", &borrow_steady, "capsule"_a, nb::sig("def borrow(capsule: object) -> warmfuse._core.Tensor"));
   bridge.def("saved", &saved, "inputs"_a, "outputs"_a);

@@ -1,5 +1,6 @@
 #include "codegen/lower_attention.h"
 
+#include <algorithm>
 #include <limits>
 
 #include "ir/attention.h"
@@ -50,6 +51,38 @@ class TileLowering final : public Algebra {
     return std::move(builder_.loop);
   }
 
+  /// Each step is monotonic, so a score lies between those of the least and the greatest product.
+  Loop sight(std::int64_t key_width) {
+    constexpr double infinity = std::numeric_limits<double>::infinity();
+    constexpr double underflow = 800;  // Past this, exp gives 0 in float64 too.
+    for (int operand = TileOperand::maximum; operand <= TileOperand::last; ++operand) {
+      builder_.add_private_operand(region_.dtype, Access::Row);
+    }
+    const double bound = 2 * masked_factor_limit * masked_factor_limit * static_cast<double>(key_width);
+    const int one = form_.scores(*this, constant(bound));
+    const int other = form_.scores(*this, constant(-bound));
+    const int upper = apply(Op::Maximum, {one, other});
+    const int floor = apply(
+        Op::Maximum, {builder_.load(TileOperand::maximum), over_row(Op::Maximum, apply(Op::Minimum, {one, other}))});
+
+    // Dropout leaves a 0 as it is, and its random numbers would be those of one head.
+    AttentionForm form = form_;
+    if (std::ranges::count(form.after, AttentionStep::Dropout) == std::ssize(form.after)) form.after.clear();
+    const int zero = constant(0);
+    const int spoilt = apply(Op::Add, {form.weights(*this, zero), form.product_gradient(*this, zero, zero, zero)});
+    const int score = apply(Op::Add, {upper, spoilt});  // It is NaN if a factor of the 0 is not finite.
+    const int is_nothing = apply(Op::Equal, {score, constant(-infinity)});
+    const int is_tiny = apply(Op::Less, {apply(Op::Sub, {score, floor}), constant(-underflow)});
+    const auto column_unless_hidden = [&](double filler) {
+      const int column = apply(Op::Select, {is_tiny, constant(filler), builder_.load(TileOperand::scores)});
+      return apply(Op::Select, {is_nothing, constant(filler), column});
+    };
+    builder_.loop.kernel.stores = {{TileOperand::maximum, floor},
+                                   {TileOperand::first, over_row(Op::Minimum, column_unless_hidden(infinity))},
+                                   {TileOperand::last, over_row(Op::Maximum, column_unless_hidden(-1))}};
+    return std::move(builder_.loop);
+  }
+
   int apply(Op op, std::initializer_list<int> operands) override {
     return builder_.add({.kind = Step::Kind::Compute,
                          .dtype = is_comparison(op) ? DType::Bool : region_.dtype,
@@ -84,14 +117,23 @@ class TileLowering final : public Algebra {
   AttentionForm form_;
 };
 
+Shape shape_of_scores(const Program& program, const Node& region) {
+  const std::int64_t keys = program[region.inputs[AttentionOperand::key]].shape[-2];
+  return program[region.inputs[AttentionOperand::query]].shape.with(-1, keys);
+}
+
 }  // namespace
 
 Loop lower_attention_tile(const Program& program, const Placement& placement, Id region) {
   const Node& node = program[region];
-  const Shape& query = program[node.inputs[AttentionOperand::query]].shape;
-  const std::int64_t keys = program[node.inputs[AttentionOperand::key]].shape[query.size() - 2];
-  TileLowering lowering(program, placement, node, query.with(query.size() - 1, keys));
+  TileLowering lowering(program, placement, node, shape_of_scores(program, node));
   return node.op == Op::Attention ? lowering.forward() : lowering.backward();
+}
+
+Loop lower_attention_sight(const Program& program, const Placement& placement, Id region) {
+  const Node& node = program[region];
+  return TileLowering(program, placement, node, shape_of_scores(program, node))
+      .sight(program[node.inputs[AttentionOperand::key]].shape.back());
 }
 
 Loop lower_row_scaling(const Program& program, DType dtype) {

@@ -19,7 +19,8 @@ int sides_taken(AttentionStep step) {
     case AttentionStep::Causal: return 0;
     case AttentionStep::Multiply:
     case AttentionStep::Divide:
-    case AttentionStep::Add: return 1;
+    case AttentionStep::Add:
+    case AttentionStep::Mask: return 1;
     case AttentionStep::Keep:
     case AttentionStep::Fill: return 2;
     case AttentionStep::Dropout: return 3;
@@ -39,6 +40,9 @@ int apply_step(Algebra& in, AttentionStep step, int side, int x, bool backward) 
     case AttentionStep::Multiply: return in.apply(Op::Mul, {x, in.side(side)});
     case AttentionStep::Divide: return in.apply(Op::Div, {x, in.side(side)});
     case AttentionStep::Add: return backward ? x : in.apply(Op::Add, {x, in.side(side)});
+    case AttentionStep::Mask:
+      if (backward) return x;
+      return in.apply(Op::Add, {x, in.apply(Op::Select, {in.side(side), in.constant(0), in.constant(-infinity)})});
     case AttentionStep::Keep: return in.apply(Op::Select, {in.side(side), x, filler()});
     case AttentionStep::Fill: return in.apply(Op::Select, {in.side(side), filler(), x});
     case AttentionStep::Causal: return in.apply(Op::Select, {in.is_past(), x, in.constant(backward ? 0 : -infinity)});
@@ -99,6 +103,15 @@ Value result_of(Value region, std::int64_t index, const Shape& shape) {
 Value swap_heads(Value x) { return permute(x, heads_inside(x.rank())); }
 Shape swap_heads(const Shape& shape) { return permuted(shape, heads_inside(shape.size())); }
 
+/// Adds up each `group` of neighbouring heads in a result of the region.
+Value sum_heads(Value x, std::int64_t group) {
+  if (group == 1) return x;
+  const Shape shape = x.shape();
+  const auto axis = static_cast<int>(heads_inside(shape.size())[-3]);
+  const Shape grouped = {shape.product(0, axis + 1) / group, group, shape.product(axis + 1, shape.size())};
+  return reshape(reduce(Op::Sum, reshape(x, grouped), {1}), shape.with(axis, shape[axis] / group));
+}
+
 }  // namespace
 
 AttentionForm AttentionForm::of(const Node& node) {
@@ -138,6 +151,18 @@ std::span<const Id> sides_of(const Node& node) {
       .subspan(1 + (node.op == Op::Attention ? AttentionOperand::value : AttentionOperand::delta));
 }
 
+std::int64_t heads_per_key(const Program& program, const Node& node) {
+  const Shape& query = program[node.inputs[AttentionOperand::query]].shape;
+  return query.size() < 3 ? 1 : query[-3] / program[node.inputs[AttentionOperand::key]].shape[-3];
+}
+
+Value repeat_heads(Value x, std::int64_t times) {
+  if (times == 1) return x;
+  const Shape shape = x.shape();
+  const Shape grouped = {shape.product(0, shape.size() - 2), times, shape[-2], shape[-1]};
+  return reshape(broadcast(reshape(x, grouped.with(1, 1)), grouped), shape.with(-3, shape[-3] * times));
+}
+
 Shape heads_inside(int rank) {
   Shape order = Shape::filled(rank, 0);
   std::iota(order.begin(), order.end(), 0);
@@ -165,19 +190,24 @@ Value attention_derivative(Value result, std::size_t operand, Value grad) {
   std::vector<Id> operands(node.inputs.begin(), node.inputs.end());
   operands.insert(operands.begin() + AttentionOperand::gradient, {narrow.id, result.id + 1, delta.id});
   node.inputs = operands;
-  if (builder.tracking) return swap_heads(cast(attention_composition(builder, node)[operand], dtype));
+  const std::int64_t group = operand == AttentionOperand::query ? 1 : heads_per_key(builder.program, node);
+  const auto finish = [&](Value by_head) { return swap_heads(cast(sum_heads(by_head, group), dtype)); };
+  if (builder.tracking) return finish(attention_composition(builder, node)[operand]);
 
   // One node per operand; they are equal, and merge later.
   const Value region = builder.add(node.op, node.inputs, node.attrs);
-  const Shape shape = swap_heads(builder[node.inputs[operand]].shape());
-  return swap_heads(cast(operand == 0 ? region : result_of(region, static_cast<std::int64_t>(operand), shape), dtype));
+  if (operand == AttentionOperand::query) return finish(region);
+  Shape shape = builder[node.inputs[operand]].shape();
+  if (group > 1) shape[-3] *= group;
+  return finish(result_of(region, static_cast<std::int64_t>(operand), swap_heads(shape)));
 }
 
 std::vector<Value> attention_composition(Builder& builder, const Node& node) {
   const AttentionForm form = AttentionForm::of(node);
   const Value query = builder[node.inputs[AttentionOperand::query]];
-  const Value key = builder[node.inputs[AttentionOperand::key]];
-  const Value value = builder[node.inputs[AttentionOperand::value]];
+  const std::int64_t group = heads_per_key(builder.program, node);
+  const Value key = repeat_heads(builder[node.inputs[AttentionOperand::key]], group);
+  const Value value = repeat_heads(builder[node.inputs[AttentionOperand::value]], group);
   const Value product = wide_matmul(query, transpose(key));
   const Shape shape = product.shape();
   const int last = shape.size() - 1;

@@ -11,6 +11,9 @@
 // are short lists of elementwise steps. A step's other operands are the region's sides: values of the scores'
 // shape, usually views of something smaller, that need no gradient.
 //
+// Key and value may have fewer heads than the query: each then serves as many neighbouring heads of it. The gradients
+// that the region gives them are still one for each head of the query.
+//
 // Query, key, value and gradient may be bfloat16. The scores, the real sides, the statistics and all results are then
 // float32, and a back end may round the weights and their gradient to bfloat16 where it multiplies by them.
 namespace warmfuse::ir {
@@ -23,6 +26,7 @@ enum class AttentionStep : std::uint8_t {
   Fill,     ///< Sides: a condition, and the value where it is true.
   Causal,   ///< -inf where the key comes after the query. Only as the last step before the softmax.
   Dropout,  ///< Sides: the rate, the random numbers, and the scale of what is kept.
+  Mask,     ///< Adds -inf where its side is false. Unlike `Keep`, that leaves a NaN.
 };
 
 /// What the steps are written in: nodes of a program, or steps of a kernel. Values are indices of either.
@@ -70,6 +74,10 @@ struct AttentionOperand {
   static constexpr std::size_t delta = 5;
 };
 std::span<const Id> sides_of(const Node& node);
+/// How many heads of the query share one of the key.
+std::int64_t heads_per_key(const Program& program, const Node& node);
+/// Each head of `x`, so many times in a row.
+Value repeat_heads(Value x, std::int64_t times);
 
 /// The order in which the regions lay out their results: positions outside heads, as the layers around them
 /// want it. It is its own inverse.

@@ -67,8 +67,10 @@ Value floored_quotient(Value a, Value b, Value left) {
 }
 
 bool is_transposed(Value x) {
-  const Node& node = x.node();
-  return node.op == Op::Permute && node.attrs.as<attr::Order>().values.back() != node.shape.size() - 1;
+  std::int64_t last = x.rank() - 1;
+  for (; x.node().op == Op::Permute; x = (*x.builder)[x.node().inputs[0]])
+    last = x.node().attrs.as<attr::Order>().values[last];
+  return last != x.rank() - 1;
 }
 
 /// The gradient of a transposed operand is computed transposed, which makes it dense where it is used.

@@ -134,7 +134,8 @@ class NodeVerifier {
     const Shape& query = in(AttentionOperand::query).shape;
     const int last = query.size() - 1;
     const Shape scores = query.with(last, in(AttentionOperand::key).shape[last - 1]);
-    const Shape keys = query.with(last - 1, scores.back());
+    Shape keys = query.with(last - 1, scores.back());
+    if (last >= 2 && query[-3] % in(AttentionOperand::key).shape[-3] == 0) keys[-3] /= heads_per_key(program_, node_);
     const std::int64_t value_width = in(AttentionOperand::value).shape.back();
     require_type(in(AttentionOperand::key), in(0).dtype, keys);
     require_type(in(AttentionOperand::value), in(0).dtype, keys.with(last, value_width));

@@ -15,12 +15,21 @@ namespace {
 using namespace ir;
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
+/// A value that is `source` with each head repeated.
+struct Repeat {
+  Id source = no_id;
+  std::int64_t times = 1;
+};
+
 struct Match {
   AttentionForm form;
   Id product = no_id;
   std::vector<Id> sides;
   /// Why a softmax between two matmuls cannot be fused; empty if it can.
   std::string_view refusal;
+  /// They count only if both are repeated alike.
+  Repeat key = {};
+  Repeat value = {};
 };
 
 /// Reads a program backwards from the matmul with the values.
@@ -51,6 +60,10 @@ class Matcher {
     inner.insert(inner.end(), after->values.begin(), after->values.end());
     inner.push_back(softmax.powers);
     found.refusal = refusal(found, result, inner, softmax);
+    if (const Id keys = in(found.product, 1); is_transpose(keys) && passes_only_to(keys, found.product)) {
+      found.key = repeat_at(in(keys, 0), keys);
+      found.value = repeat_at(in(result, 1), result);
+    }
     return found;
   }
 
@@ -81,6 +94,36 @@ class Matcher {
     const int axis = shape.size() - from_end;
     const Node& iota = program_[behind(id, Op::Broadcast)];
     return iota.op == Op::Iota && iota.shape == Shape::filled(shape.size(), 1).with(axis, shape[axis]);
+  }
+  bool is_transpose(Id id) const {
+    if (!is(id, Op::Permute)) return false;
+    const Shape& order = program_[id].attrs.as<attr::Order>().values;
+    return order[-1] == order.size() - 2 && order[-2] == order.size() - 1 &&
+           std::is_sorted(order.begin(), order.end() - 2);
+  }
+  /// Whether `user` alone reads `id`, and gradients pass straight through it.
+  bool passes_only_to(Id id, Id user) const {
+    return users_[id] == 1 && program_[id].tracked == program_[in(id, 0)].tracked &&
+           program_[id].origin.chunk == program_[user].origin.chunk;
+  }
+  /// Finds reshapes around a broadcast along the axis before the matrices.
+  Repeat repeat_at(Id id, Id user) const {
+    const Shape& shape = program_[id].shape;
+    const auto behind_reshapes = [&](Id at) {
+      while (is(at, Op::Reshape) && passes_only_to(at, user)) at = in(at, 0);
+      return at;
+    };
+    const Id stretched = behind_reshapes(id);
+    if (shape.size() < 3 || shape.size() == max_rank || !is(stretched, Op::Broadcast) ||
+        !passes_only_to(stretched, user)) {
+      return {};
+    }
+    const Shape& grouped = program_[stretched].shape;
+    if (grouped.size() < 3 || grouped.numel() == 0 || grouped.with(-3, 1) != program_[in(stretched, 0)].shape ||
+        grouped[-2] != shape[-2] || grouped[-1] != shape[-1] || shape[-3] % grouped[-3] != 0) {
+      return {};
+    }
+    return {.source = behind_reshapes(in(stretched, 0)), .times = grouped[-3]};
   }
   /// Looks through `x == from ? to : x`.
   Id behind_replacement(Id id, double from, double to) const {
@@ -122,7 +165,11 @@ class Matcher {
     }
     if (is(id, Op::Div) && through == 0) return step(Divide, {in(id, 1)});
     if (!before) return std::nullopt;  // The weights are normalised last, so what follows the softmax must be linear.
-    if (is(id, Op::Add)) return step(Add, {in(id, 1 - through)});
+    if (is(id, Op::Add)) {
+      const Id term = in(id, 1 - through);
+      const bool masks = is(term, Op::Select) && is_constant(in(term, 1), 0) && is_constant(in(term, 2), -infinity);
+      return masks ? step(Mask, {in(term, 0)}) : step(Add, {term});
+    }
     if (is(id, Op::Select) && through > 0) return step(through == 1 ? Keep : Fill, {in(id, 0), in(id, 3 - through)});
     return std::nullopt;
   }
@@ -224,7 +271,13 @@ Program fuse_attention(Program program) {
     for (const Id side : match.sides) sides.push_back(widened_side(rewriter[side]).id);
     const IdList factors = rewriter[match.product].node().inputs;
     builder.tracking = node.tracked;
-    return attention(match.form, builder[factors[0]], transpose(builder[factors[1]]), builder[node.inputs[1]], sides);
+    Value key = transpose(builder[factors[1]]);
+    Value value = builder[node.inputs[1]];
+    if (const std::int64_t times = match.key.times; times > 1 && times == match.value.times) {
+      key = reshape(rewriter[match.key.source], key.shape().with(-3, key.shape()[-3] / times));
+      value = reshape(rewriter[match.value.source], value.shape().with(-3, value.shape()[-3] / times));
+    }
+    return attention(match.form, builder[factors[0]], key, value, sides);
   });
   return rewriter.finish();
 }

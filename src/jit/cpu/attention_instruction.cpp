@@ -2,12 +2,12 @@
 #include <array>
 #include <cstring>
 #include <limits>
-#include <numeric>
 #include <optional>
 #include <utility>
 
 #include "codegen/lower_attention.h"
 #include "ir/attention.h"
+#include "jit/cpu/attention_tiles.h"
 #include "jit/cpu/bound_loop.h"
 #include "jit/cpu/thread_pool.h"
 #include "jit/cpu/tiles.h"
@@ -21,11 +21,9 @@ namespace {
 using codegen::TileOperand;
 using ir::AttentionOperand;
 
-// Fewer queries would skip more of a causal mask, but they are the depth of the keys' and values' gradients.
-constexpr std::int64_t tile_queries = 48;
-constexpr std::int64_t tile_keys = 256;
-// A causal mask is cut at whole vectors.
-constexpr std::int64_t key_multiple = 16;
+constexpr double no_limit = std::numeric_limits<double>::infinity();
+// Sums of products of such values and gradients are finite in float32.
+constexpr double value_limit = 0x1p48;
 
 /// Hands out the calling thread's scratch memory, in pieces of the given sizes.
 template <class... Sizes>
@@ -33,11 +31,6 @@ std::array<Address, sizeof...(Sizes)> reserve(Sizes... bytes) {
   thread_local Scratch scratch;
   Address next = address_of(scratch.reserve((round_up(bytes, 64) + ...)));
   return {std::exchange(next, next + round_up(bytes, 64))...};
-}
-
-void aim(codegen::cpu::OperandArgs& operand, const Matrix& matrix) {
-  operand.address = matrix.address;
-  operand.row_stride = matrix.row_stride;
 }
 
 /// A result of the region, seen with heads outside positions, like the operands.
@@ -51,12 +44,13 @@ Stack result_stack(const Context& context, ir::Id id) {
 /// What the forward and the backward share.
 class AttentionInstruction : public Instruction {
  protected:
-  AttentionInstruction(const Context& context, const ir::Node& node, const codegen::Loop& loop)
+  AttentionInstruction(const Context& context, ir::Id id, const ir::Node& node, const codegen::Loop& loop)
       : form_(ir::AttentionForm::of(node)),
         dtype_(node.dtype),
         operands_(context.program[node.inputs[AttentionOperand::query]].dtype),
         element_(size_of(dtype_)),
         batches_(loop.dims.product(0, loop.dims.size() - 2)),
+        group_(ir::heads_per_key(context.program, node)),
         queries_(loop.dims[loop.dims.size() - 2]),
         keys_(loop.dims.back()),
         key_width_(context.program[node.inputs[AttentionOperand::key]].shape.back()),
@@ -70,13 +64,54 @@ class AttentionInstruction : public Instruction {
         into_scores_(context.kernels, engine_for(operands_), operands_, tile_keys),
         from_scores_(context.kernels, engine_for(dtype_), dtype_, std::max(key_width_, value_width_)),
         loop_(context, loop),
-        future_(static_cast<std::size_t>(2 * tile_keys + 2 * tile_queries)) {
-    std::iota(future_.begin(), future_.end(), static_cast<std::int32_t>(-tile_keys - tile_queries));
+        sight_(context, id, loop.dims, pack_transposed_.width()) {}
+
+  struct Head {
+    const Sight::Survey& survey;
+    std::int64_t batch;
+    Matrix queries;
+    Matrix keys;
+    Matrix values;
+    /// Those that have a part in the results.
+    std::int64_t live_queries;
+    /// Whether the keys that are out of sight are left out.
+    bool skips = false;
+  };
+
+  Head head_at(Frame frame, const Sight::Survey& survey, std::int64_t batch) const {
+    return {.survey = survey,
+            .batch = batch,
+            .queries = query_.at(frame, batch),
+            .keys = key_.at(frame, batch / group_),
+            .values = value_.at(frame, batch / group_),
+            .live_queries = queries_};
   }
 
-  /// The keys that a range of queries attends to. Under a causal mask the rest are skipped.
-  std::int64_t keys_before(std::int64_t query_end) const {
-    return form_.is_causal() ? std::min(keys_, round_up(query_end, key_multiple)) : keys_;
+  bool has_bounded_scores(const Head& head) const {
+    const double limit = sight_.has_mask() ? codegen::masked_factor_limit : value_limit;
+    return all_below(head.queries, queries_, key_width_, operands_, limit) &&
+           all_below(head.keys, keys_, key_width_, operands_, limit);
+  }
+  bool has_bounded_values(const Head& head) const {
+    return all_below(head.values, keys_, value_width_, operands_, value_limit);
+  }
+
+  /// The keys to work on, in the tile that starts at `query` and `key`.
+  KeyRange range_of(const Head& head, std::int64_t query, std::int64_t key) const {
+    return head.skips ? sight_.seen(head.survey, head.batch, query, key) : sight_.whole(key);
+  }
+  /// Where the last range ends among the tiles that start at `key`; 0 if all are empty.
+  std::int64_t end_of_ranges(const Head& head, std::int64_t key) const {
+    std::int64_t end = 0;
+    for (std::int64_t query = 0; query < head.live_queries; query += tile_queries) {
+      if (const KeyRange range = range_of(head, query, key); range.size() > 0) end = std::max(end, range.end);
+    }
+    return end;
+  }
+
+  void zero_rows(const Matrix& matrix, std::int64_t first, std::int64_t end, std::int64_t columns) const {
+    for (std::int64_t row = first; row < end; ++row)
+      std::memset(pointer_to<void>(matrix.from(row, 0).address), 0, static_cast<std::size_t>(columns * element_));
   }
 
   Matrix private_matrix(Address memory, std::int64_t columns) const {
@@ -94,19 +129,11 @@ class AttentionInstruction : public Instruction {
   }
   /// A thread's next head is most often the next in number.
   void fetch_next_operands(Lookahead& ahead, Frame frame, std::int64_t batch) const {
-    fetch(ahead, key_, frame, batch + 1, keys_, key_width_, operands_);
-    fetch(ahead, value_, frame, batch + 1, keys_, value_width_, operands_);
+    if (batch + 1 < batches_ && (batch + 1) % group_ == 0) {
+      fetch(ahead, key_, frame, (batch + 1) / group_, keys_, key_width_, operands_);
+      fetch(ahead, value_, frame, (batch + 1) / group_, keys_, value_width_, operands_);
+    }
     fetch(ahead, query_, frame, batch + 1, queries_, key_width_, operands_);
-  }
-
-  /// Points the loop at the tile whose first element is that of `query` and `key`.
-  void locate(Frame frame, std::int64_t batch, std::int64_t query, std::int64_t key, const Matrix& scores,
-              BoundLoop::Args& args) const {
-    loop_.locate(frame, batch * queries_ + query, key, args);
-    aim(args[TileOperand::scores], scores);
-    // One row of "key minus query" serves all, each row starting one entry earlier.
-    const std::int64_t lead = std::clamp(key - query, -tile_keys, tile_queries);
-    aim(args[TileOperand::future], {address_of(future_.data() + tile_keys + tile_queries + lead), -4});
   }
 
   ir::AttentionForm form_;
@@ -114,6 +141,7 @@ class AttentionInstruction : public Instruction {
   DType operands_;
   std::int64_t element_;
   std::int64_t batches_;
+  std::int64_t group_;
   std::int64_t queries_;
   std::int64_t keys_;
   std::int64_t key_width_;
@@ -125,10 +153,8 @@ class AttentionInstruction : public Instruction {
   Packer pack_;
   Multiplier into_scores_;
   Multiplier from_scores_;
-  BoundLoop loop_;
-
- private:
-  std::vector<std::int32_t> future_;
+  TileLoop loop_;
+  Sight sight_;
 };
 
 /// `T` is the type of an element.
@@ -136,7 +162,7 @@ template <class T>
 class Forward final : public AttentionInstruction {
  public:
   Forward(const Context& context, ir::Id id, const codegen::Loop& loop)
-      : AttentionInstruction(context, context.program[id], loop),
+      : AttentionInstruction(context, id, context.program[id], loop),
         result_(result_stack(context, id)),
         scale_rows_(context, codegen::lower_row_scaling(context.program, dtype_)),
         // With few heads, threads share each one's queries, and each packs the keys again.
@@ -145,7 +171,14 @@ class Forward final : public AttentionInstruction {
   }
 
   void run(Frame frame) const override {
-    parallel_for(batches_ * shares_, [&](std::int64_t task) { run_share(frame, task / shares_, task % shares_); });
+    const Sight::Survey survey = sight_.survey(frame);
+    parallel_for(batches_ * shares_, [&](std::int64_t task) {
+      Head head = head_at(frame, survey, task / shares_);
+      // A causal mask replaces the scores that it hides, whatever they are.
+      head.skips = sight_.hides_any(survey, head.batch) && has_bounded_values(head) &&
+                   (!sight_.has_mask() || has_bounded_scores(head));
+      run_share(frame, head, task % shares_);
+    });
   }
 
  private:
@@ -155,13 +188,15 @@ class Forward final : public AttentionInstruction {
     std::array<T, tile_queries> factor;
   };
 
-  void run_share(Frame frame, std::int64_t batch, std::int64_t share) const {
-    const std::int64_t used_keys = keys_before(queries_);
+  void run_share(Frame frame, const Head& head, std::int64_t share) const {
+    const std::int64_t batch = head.batch;
+    std::int64_t used_keys = 1;
+    for (std::int64_t key = 0; key < keys_; key += tile_keys) used_keys = std::max(used_keys, end_of_ranges(head, key));
     const auto [keys_memory, values_memory, scores_memory, sums_memory] =
         reserve(pack_transposed_.bytes(key_width_, used_keys), pack_.bytes(used_keys, value_width_),
                 private_bytes(tile_queries, tile_columns()), private_bytes(tile_queries, value_width_));
-    const Panels keys = pack_transposed_.pack(key_.at(frame, batch).transposed(), key_width_, used_keys, keys_memory);
-    const Panels values = pack_.pack(value_.at(frame, batch), used_keys, value_width_, values_memory);
+    const Panels keys = pack_transposed_.pack(head.keys.transposed(), key_width_, used_keys, keys_memory);
+    const Panels values = pack_.pack(head.values, used_keys, value_width_, values_memory);
     const Matrix scores = private_matrix(scores_memory, tile_columns());
     const Matrix sums = private_matrix(sums_memory, value_width_);
     Lookahead ahead;
@@ -173,20 +208,25 @@ class Forward final : public AttentionInstruction {
       Rows state;
       state.maximum.fill(-std::numeric_limits<T>::infinity());
       state.total.fill(0);
-      for (std::int64_t key = 0, end = keys_before(query + rows); key < end; key += tile_keys) {
-        const std::int64_t columns = std::min(tile_keys, end - key);
-        into_scores_.multiply(query_.at(frame, batch).from(query, 0), keys.from(0, key), scores,
+      bool has_sums = false;
+      for (std::int64_t key = 0; key < keys_; key += tile_keys) {
+        const KeyRange range = range_of(head, query, key);
+        const std::int64_t columns = range.size();
+        if (columns == 0) continue;
+        into_scores_.multiply(head.queries.from(query, 0), keys.from(0, range.first), scores,
                               {rows, columns, key_width_}, false, ahead.take(rows, 2 * (queries_ - query)));
         BoundLoop::Args args;
-        locate(frame, batch, query, key, scores, args);
+        loop_.locate_tile(frame, batch, query, range.first, scores, args);
         aim(args[TileOperand::maximum], {address_of(state.maximum.data()), element_});
         aim(args[TileOperand::total], {address_of(state.total.data()), element_});
         aim(args[TileOperand::shrink], {address_of(state.factor.data()), element_});
         loop_.run(args, rows, columns);
-        if (key > 0) scale_rows(sums, state, sums, rows);
-        from_scores_.multiply(scores, values.from(key, 0), sums, {rows, value_width_, columns}, key > 0,
+        if (has_sums) scale_rows(sums, state, sums, rows);
+        from_scores_.multiply(scores, values.from(range.first, 0), sums, {rows, value_width_, columns}, has_sums,
                               ahead.take(rows, 2 * (queries_ - query) - rows));
+        has_sums = true;
       }
+      if (!has_sums) zero_rows(sums, 0, rows, value_width_);
       normalise(frame, batch, query, rows, state);
       scale_rows(sums, state, result_.at(frame, batch).from(query, 0), rows);
     }
@@ -223,8 +263,9 @@ class Forward final : public AttentionInstruction {
 class Backward final : public AttentionInstruction {
  public:
   Backward(const Context& context, ir::Id id, const codegen::Loop& loop)
-      : AttentionInstruction(context, context.program[id], loop),
+      : AttentionInstruction(context, id, context.program[id], loop),
         grad_(context, context.program[id].inputs[AttentionOperand::gradient]),
+        delta_(context, context.program[id].inputs[AttentionOperand::delta]),
         query_grad_(result_stack(context, id)) {
     for (const ir::Id result : context.schedule.placement.results(id)) {
       const bool of_key = context.program[result].attrs.as<ir::attr::Number>().number == AttentionOperand::key;
@@ -233,6 +274,7 @@ class Backward final : public AttentionInstruction {
   }
 
   void run(Frame frame) const override {
+    const Sight::Survey survey = sight_.survey(frame);
     parallel_for(batches_, [&](std::int64_t batch) {
       Lookahead ahead;
       fetch_next_operands(ahead, frame, batch);
@@ -240,65 +282,101 @@ class Backward final : public AttentionInstruction {
       fetch(ahead, query_grad_, frame, batch + 1, queries_, key_width_, dtype_);
       for (const Stack& to : key_grads_) fetch(ahead, to, frame, batch + 1, keys_, key_width_, dtype_);
       for (const Stack& to : value_grads_) fetch(ahead, to, frame, batch + 1, keys_, value_width_, dtype_);
-      for (std::int64_t key = 0; key < keys_; key += tile_keys) run_keys(frame, batch, key, ahead);
+      Head head = head_at(frame, survey, batch);
+      const std::int64_t live = live_queries(grad_.at(frame, batch));
+      head.skips = (live < queries_ || sight_.hides_any(survey, batch)) && may_skip(frame, head);
+      if (head.skips) head.live_queries = live;
+      zero_rows(query_grad_.at(frame, batch), head.live_queries, queries_, key_width_);
+      for (std::int64_t key = 0; key < keys_; key += tile_keys) run_keys(frame, head, key, ahead);
     });
   }
 
  private:
-  void run_keys(Frame frame, std::int64_t batch, std::int64_t key, Lookahead& ahead) const {
-    const std::int64_t all = std::min(tile_keys, keys_ - key);
-    const std::int64_t count = std::clamp<std::int64_t>(keys_before(queries_) - key, 0, all);
-    for (const Stack& to : key_grads_) zero_rows(to.at(frame, batch).from(key + count, 0), all - count, key_width_);
-    for (const Stack& to : value_grads_) zero_rows(to.at(frame, batch).from(key + count, 0), all - count, value_width_);
-    if (count == 0) return;
+  /// The queries up to the last whose result has a gradient other than 0. Those that follow are often padding.
+  std::int64_t live_queries(const Matrix& grads) const {
+    std::int64_t live = queries_;
+    while (live > 0 && all_zero(grads.from(live - 1, 0), 1, value_width_, operands_)) --live;
+    return live;
+  }
+
+  /// A row's delta is finite only if its result and its gradient are.
+  bool may_skip(Frame frame, const Head& head) const {
+    return all_below(delta_.at(frame, head.batch), queries_, 1, dtype_, no_limit) && has_bounded_scores(head) &&
+           (!sight_.has_mask() || (has_bounded_values(head) && all_below(grad_.at(frame, head.batch), queries_,
+                                                                         value_width_, operands_, value_limit)));
+  }
+
+  /// Sets the gradients of the keys and values in `all` to 0, apart from those in `spared`.
+  void zero_around(Frame frame, std::int64_t batch, KeyRange all, KeyRange spared) const {
+    for (const auto& [first, end] : {KeyRange{all.first, spared.first}, KeyRange{spared.end, all.end}}) {
+      for (const Stack& to : key_grads_) zero_rows(to.at(frame, batch), first, end, key_width_);
+      for (const Stack& to : value_grads_) zero_rows(to.at(frame, batch), first, end, value_width_);
+    }
+  }
+
+  void run_keys(Frame frame, const Head& head, std::int64_t key, Lookahead& ahead) const {
+    const std::int64_t batch = head.batch;
+    const Matrix query_grads = query_grad_.at(frame, batch);
+    const std::int64_t count = end_of_ranges(head, key) - key;
+    if (count <= 0) {
+      zero_around(frame, batch, sight_.whole(key), {key, key});
+      if (key == 0) zero_rows(query_grads, 0, head.live_queries, key_width_);
+      return;
+    }
 
     const auto [keys_t_memory, values_t_memory, keys_memory, rows_memory, weights_memory, slopes_memory] =
         reserve(pack_transposed_.bytes(key_width_, count), pack_transposed_.bytes(value_width_, count),
                 pack_.bytes(count, key_width_), pack_.bytes(tile_queries, std::max(key_width_, value_width_)),
                 private_bytes(tile_queries, count), private_bytes(tile_queries, count));
-    const Matrix key_rows = key_.at(frame, batch).from(key, 0);
+    const Matrix key_rows = head.keys.from(key, 0);
     const Panels keys_t = pack_transposed_.pack(key_rows.transposed(), key_width_, count, keys_t_memory);
     const Panels values_t =
-        pack_transposed_.pack(value_.at(frame, batch).from(key, 0).transposed(), value_width_, count, values_t_memory);
+        pack_transposed_.pack(head.values.from(key, 0).transposed(), value_width_, count, values_t_memory);
     const Panels keys = pack_.pack(key_rows, count, key_width_, keys_memory);
     const Matrix weights = private_matrix(weights_memory, count);
     const Matrix slopes = private_matrix(slopes_memory, count);
 
-    // The last queries come first: they see all these keys, and so start every sum of their gradients.
-    for (std::int64_t end = queries_; end > 0 && keys_before(end) > key; end -= tile_queries) {
-      const std::int64_t rows = std::min(tile_queries, end);
-      const std::int64_t query = end - rows;
-      const std::int64_t columns = std::min(count, keys_before(end) - key);
-      const Matrix queries = query_.at(frame, batch).from(query, 0);
+    // The last queries come first: under a causal mask they see all these keys, and so start every sum.
+    bool has_sums = false;
+    for (std::int64_t query = round_up(head.live_queries, tile_queries) - tile_queries; query >= 0;
+         query -= tile_queries) {
+      const std::int64_t rows = std::min(tile_queries, head.live_queries - query);
+      const KeyRange range = range_of(head, query, key);
+      const std::int64_t columns = range.size();
+      if (columns == 0) {
+        if (key == 0) zero_rows(query_grads, query, query + rows, key_width_);
+        continue;
+      }
+      if (!has_sums) zero_around(frame, batch, sight_.whole(key), range);
+      const std::int64_t lead = range.first - key;
+      const Matrix queries = head.queries.from(query, 0);
       const Matrix grads = grad_.at(frame, batch).from(query, 0);
-      std::int64_t rows_to_go = 5 * end + rows;  // Through five products.
+      std::int64_t rows_to_go = 5 * (query + rows) + rows;  // Through five products.
       const auto share = [&] { return ahead.take(rows, rows_to_go -= rows); };
-      into_scores_.multiply(queries, keys_t, weights, {rows, columns, key_width_}, false, share());
-      into_scores_.multiply(grads, values_t, slopes, {rows, columns, value_width_}, false, share());
+      into_scores_.multiply(queries, keys_t.from(0, lead), weights, {rows, columns, key_width_}, false, share());
+      into_scores_.multiply(grads, values_t.from(0, lead), slopes, {rows, columns, value_width_}, false, share());
       BoundLoop::Args args;
-      locate(frame, batch, query, key, weights, args);
+      loop_.locate_tile(frame, batch, query, range.first, weights, args);
       aim(args[TileOperand::slopes], slopes);
       loop_.run(args, rows, columns);
 
-      from_scores_.multiply(slopes, keys, query_grad_.at(frame, batch).from(query, 0), {rows, key_width_, columns},
+      from_scores_.multiply(slopes, keys.from(lead, 0), query_grads.from(query, 0), {rows, key_width_, columns},
                             key > 0, share());
       for (const Stack& to : key_grads_) {
         from_scores_.multiply(slopes.transposed(), pack_.pack(queries, rows, key_width_, rows_memory),
-                              to.at(frame, batch).from(key, 0), {columns, key_width_, rows}, end < queries_, share());
+                              to.at(frame, batch).from(range.first, 0), {columns, key_width_, rows}, has_sums, share());
       }
       for (const Stack& to : value_grads_) {
         from_scores_.multiply(weights.transposed(), pack_.pack(grads, rows, value_width_, rows_memory),
-                              to.at(frame, batch).from(key, 0), {columns, value_width_, rows}, end < queries_, share());
+                              to.at(frame, batch).from(range.first, 0), {columns, value_width_, rows}, has_sums,
+                              share());
       }
+      has_sums = true;
     }
   }
 
-  void zero_rows(const Matrix& matrix, std::int64_t rows, std::int64_t columns) const {
-    for (std::int64_t row = 0; row < rows; ++row)
-      std::memset(pointer_to<void>(matrix.from(row, 0).address), 0, static_cast<std::size_t>(columns * element_));
-  }
-
   Stack grad_;
+  Stack delta_;
   Stack query_grad_;
   /// None if the gradient is not wanted.
   std::vector<Stack> key_grads_;

@@ -45,10 +45,11 @@ class AttentionLowering {
         query_(program_[node_.inputs[AttentionOperand::query]].shape),
         value_(program_[node_.inputs[AttentionOperand::value]].shape),
         rank_(query_.size()),
+        group_(ir::heads_per_key(program_, node_)),
         operands_(attention_first_side, {.place = {}, .key = {}, .strides = Shape::filled(rank_, 0)}) {
     spec_.form = ir::AttentionForm::of(node_);
     spec_.dtype = program_[node_.inputs[AttentionOperand::query]].dtype;
-    spec_.batch_rank = rank_ - 2;
+    spec_.batch_rank = rank_ - (group_ > 1 ? 1 : 2);
     spec_.tensor_cores = uses_tensor_cores(lowering.gpu, spec_.dtype);
     spec_.aligned = true;
     const std::span<const ir::Id> sides = sides_of(node_);
@@ -68,11 +69,19 @@ class AttentionLowering {
     const std::int64_t batches = query_.product(0, rank_ - 2);
     Words words;
     words.add(queries).add(keys).add(query_.back()).add(value_.back());
-    for (int axis = 0; axis < rank_ - 2; ++axis) words.add(query_[axis]);
+    // Heads that share a key get an axis of their own, along which key and value do not move.
+    const Shape dims = group_ > 1 ? query_.with(-3, query_[-3] / group_).inserted(rank_ - 2, group_) : query_;
+    for (int axis = 0; axis < spec_.batch_rank; ++axis) words.add(dims[axis]);
     words.add(batches);
-    for (const Operand& operand : operands_) {
+    for (std::size_t number = 0; number < operands_.size(); ++number) {
+      const Operand& operand = operands_[number];
+      Shape strides = operand.strides;
+      if (group_ > 1) {
+        const bool is_shared = number == AttentionOperand::key || number == AttentionOperand::value;
+        strides = is_shared ? strides.inserted(rank_ - 2, 0) : strides.inserted(rank_ - 3, strides[-3] * group_);
+      }
       words.add(operand.place).add(operand.key);
-      for (const std::int64_t stride : operand.strides) words.add(stride);
+      for (const std::int64_t stride : strides) words.add(stride);
     }
     std::vector<Written> results;
     for (const ir::Id id : {first_result, second_result}) {
@@ -152,6 +161,7 @@ class AttentionLowering {
   Shape query_;
   Shape value_;
   int rank_;
+  std::int64_t group_;
   AttentionSpec spec_;
   std::vector<Operand> operands_;
 };

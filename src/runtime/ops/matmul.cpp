@@ -2,6 +2,7 @@
 #include <cmath>
 #include <span>
 
+#include "ir/attention.h"
 #include "runtime/ops/common.h"
 #include "warmfuse/ops/functional.h"
 
@@ -75,8 +76,7 @@ Value share_heads(Value x, const Shape& query) {
   if (shape[axis] == 0 || heads % shape[axis] != 0) {
     fail("{}: {} query heads cannot share {} heads evenly", attention, heads, shape[axis]);
   }
-  const Shape grouped = {shape.product(0, axis + 1), heads / shape[axis], rows_of(shape), shape.back()};
-  return reshape(broadcast(reshape(x, grouped.with(1, 1)), grouped), shape.with(axis, heads));
+  return ir::repeat_heads(x, heads / shape[axis]);
 }
 
 Value mask_scores(Value scores, const AttentionOptions& options) {
@@ -88,7 +88,8 @@ Value mask_scores(Value scores, const AttentionOptions& options) {
            mask.shape(), shape);
     }
     if (mask.dtype() == DType::Bool) {
-      scores = ir::apply(Op::Select, {broadcast(mask, shape), scores, constant_like(scores, -infinity)});
+      // As in PyTorch, the mask is added, so it does not hide a NaN.
+      scores = scores + select(broadcast(mask, shape), constant_like(scores, 0), constant_like(scores, -infinity));
     } else {
       scores = scores + broadcast(cast(mask, scores.dtype()), shape);
     }
