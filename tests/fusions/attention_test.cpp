@@ -79,6 +79,82 @@ TEST(Attention, TakesMasksDropoutAndGroupedQueries) {
   EXPECT_EQ(matmuls_of_checked(with_options({.enable_gqa = true}), grouped), 0);
 }
 
+TEST(Attention, SharesKeysBetweenHeadsWithoutRepeatingThem) {
+  const auto repeated = [](const Tensor& x) {
+    return x.unsqueeze(2).expand({2, 2, 3, x.size(2), x.size(3)}).reshape({2, 6, x.size(2), x.size(3)});
+  };
+  const Attend by_hand = [&](const Tensor& q, const Tensor& k, const Tensor& v) {
+    return scaled_dot_product_attention(q, repeated(k), repeated(v), {.is_causal = true});
+  };
+  const Tensors qkv{randn({2, 6, 50, 8}).requires_grad_(), randn({2, 2, 60, 8}).requires_grad_(),
+                    randn({2, 2, 60, 5}).requires_grad_()};
+  const Tensors wanted = [&] {
+    const Tensor result = jit(by_hand, {.disable_passes = {"fuse_attention"}})(qkv[0], qkv[1], qkv[2]);
+    return grad({result.square().sum()}, qkv);
+  }();
+  for (const Attend& attend : {by_hand, with_options({.is_causal = true, .enable_gqa = true})}) {
+    const auto forward = jit(attend);
+    const Tensors found = grad({forward(qkv[0], qkv[1], qkv[2]).square().sum()}, qkv);
+    for (std::size_t i = 0; i < 3; ++i) expect_close(found[i], wanted[i], 1e-4);
+    const auto alone = jit(attend);
+    alone(qkv[0].detach(), qkv[1].detach(), qkv[2].detach());
+    EXPECT_EQ(alone.stats().launches, 1);
+    expect_matches_oracle([&] {
+      const Tensors first = grad({attend(qkv[0], qkv[1], qkv[2]).square().sum()}, qkv, {.create_graph = true});
+      return grad({first[1].square().sum()}, qkv);
+    });
+  }
+  const Tensors no_batch{randn({4, 7, 3}).requires_grad_(), randn({2, 9, 3}).requires_grad_(),
+                         randn({2, 9, 3}).requires_grad_()};
+  EXPECT_EQ(matmuls_of_checked(with_options({.enable_gqa = true}), no_batch), 0);
+}
+
+/// Padding on either side, a window, a hole as wide as a tile, and nothing at all: [5, 1, queries, keys].
+Tensor assorted_masks(std::int64_t queries, std::int64_t keys) {
+  const Tensor key = arange(keys).expand({queries, keys});
+  const Tensor lead = key - arange(queries).unsqueeze(1) * 5;
+  return stack({key < 20, key >= keys - 70, (lead <= 0) & (lead > -40), (key < 3) | (key > 515), key < 0}).unsqueeze(1);
+}
+
+TEST(Attention, SkipsWhatAMaskHidesWithTheSameResults) {
+  const Tensor allowed = assorted_masks(100, 530);
+  const Tensors qkv = operands({5, 2, 100, 3}, 530, 2);
+  EXPECT_EQ(matmuls_of_checked(with_options({.attn_mask = allowed, .dropout_p = 0.2}), qkv), 0);
+  // A row that a finite number masks whole attends to all its keys.
+  const Attend filled = [&](const Tensor& q, const Tensor& k, const Tensor& v) {
+    return matmul(softmax(masked_fill(matmul(q, k.transpose(-2, -1)), ~allowed, -1e9), -1), v);
+  };
+  EXPECT_EQ(matmuls_of_checked(filled, qkv), 0);
+}
+
+TEST(Attention, SkipsNothingThatWouldGiveNan) {
+  const Tensor padding = arange(70) < 10;
+  const Tensor bias = where(padding, zeros({70}), -inf);
+  for (const AttentionOptions& options :
+       {AttentionOptions{.is_causal = true}, {.attn_mask = padding}, {.attn_mask = bias}}) {
+    for (int spoilt = 0; spoilt < 4; ++spoilt) {
+      SCOPED_TRACE(spoilt);
+      // In the first query or its gradient, or in the last key or value. The last queries have no gradient.
+      Tensors all{randn({70, 4}), randn({70, 4}), randn({70, 4}), randn({70, 4}) * (arange(70) < 40).unsqueeze(1)};
+      all[spoilt][spoilt % 3 == 0 ? 0 : 69][1].fill_(spoilt == 2 ? inf : not_a_number);
+      const Tensors qkv{all[0].requires_grad_(), all[1].requires_grad_(), all[2].requires_grad_()};
+      expect_matches_oracle(jit([&] {
+        const Tensor result = with_options(options)(qkv[0], qkv[1], qkv[2]);
+        Tensors found = grad({(result * all[3]).sum()}, qkv);
+        found.push_back(result);
+        for (Tensor& each : found) each = where(isfinite(each), each, 1e3);
+        return found;
+      }));
+    }
+  }
+}
+
+TEST(Attention, QueriesWithoutAGradientGetZeros) {
+  const Tensors qkv = operands({3, 60, 4}, 300, 4);
+  const Tensor seed = randn({3, 60, 4}) * (arange(60) < tensor({0, 1, 50}).unsqueeze(1)).unsqueeze(2);
+  expect_matches_oracle(jit([&] { return grad({(with_options({})(qkv[0], qkv[1], qkv[2]) * seed).sum()}, qkv); }));
+}
+
 TEST(Attention, IsFoundWhenWrittenOut) {
   const Tensors qkv = operands({2, 3, 20, 6}, 20, 6);
   const Tensor future = triu(ones({20, 20}), 1) > 0;

@@ -4,7 +4,7 @@ import pytest
 import torch
 import transformers
 import warmfuse as wf
-from comparison import gradients
+from comparison import assert_matches_eager, gradients, strict
 from finetuning import compare_finetuning, small_llama
 from torch import nn
 
@@ -87,6 +87,22 @@ def by_name(q, k, v):
 def test_attention_is_fused_and_so_saves_no_scores(attention):
     q, k, v = (torch.randn(2, 2, 256, 4, requires_grad=True) for _ in range(3))
     assert saved_bytes(attention, q, k, v) < 256 * 256 * 4  # Less than those of one head.
+
+
+@pytest.mark.parametrize("spoilt", range(3))
+def test_a_mask_hides_no_nan_as_in_eager_mode(spoilt):
+    qkv = [torch.randn(1, 2, 70, 4) for _ in range(3)]
+    qkv[spoilt][0, 1, -1, 0] = torch.nan
+    mask = (torch.arange(70) < 10).expand(70, 70)
+    attend = nn.functional.scaled_dot_product_attention
+    assert_matches_eager(lambda *args: attend(*args, mask), *(each.requires_grad_() for each in qkv))
+
+
+def test_the_gradient_of_addmms_weight_is_not_copied():
+    x, weight, bias = torch.randn(5, 8), torch.randn(8, 6, requires_grad=True), torch.randn(6)
+    loss, before = strict(torch.addmm)(bias, x, weight).square().sum(), wf.stats().launches
+    loss.backward()
+    assert wf.stats().launches - before == 1
 
 
 def test_a_feedforward_block_is_fused_and_so_saves_one_hidden_tensor():

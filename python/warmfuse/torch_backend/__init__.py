@@ -11,12 +11,15 @@ from typing import Any
 
 from torch.fx import GraphModule
 
+from warmfuse._profiler import trace_span
+from warmfuse.torch_backend import dynamo
 from warmfuse.torch_backend.guards import Report, guarded
 from warmfuse.torch_backend.partition import partition
 
 __all__ = ["UnsupportedError", "warmfuse", "warmfuse_strict"]
 
 _log = logging.getLogger(__name__)
+dynamo.trace_recurrent_layers()
 
 
 class UnsupportedError(NotImplementedError):
@@ -45,7 +48,9 @@ def warmfuse_strict(graph: GraphModule, example_inputs: Sequence[Any], **setting
 def _compile(graph: GraphModule, inputs: Sequence[Any], settings: dict[str, Any], report: Report) -> Callable[..., Any]:
     for name in settings:
         warnings.warn(f"warmfuse ignores the `{name}` of torch.compile", stacklevel=1)
-    result = partition(graph, inputs, report)
+    with trace_span("take Dynamo's graph apart"):
+        result = partition(graph, inputs, report)
+    dynamo.note_compilation(graph)
     if result.left_to_pytorch:
         report(result.left_to_pytorch)
     if result.run is None:

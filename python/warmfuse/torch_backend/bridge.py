@@ -77,7 +77,7 @@ def call(run: Run, tensors: Sequence[torch.Tensor], plan: Plan) -> Sequence[Any]
         tensors = [tensor.clone() if tensor.is_inference() else tensor for tensor in tensors]
         with torch.enable_grad():
             return _Node.apply(_Job(run, plan), *tensors)  # type: ignore[no-any-return]
-    return _as_pytorch_would(plan.device, lambda: _to_torch(run(_borrow(tensors)), plan))
+    return _as_pytorch_would(plan.device, lambda: _to_torch(run(borrow(tensors)), plan))
 
 
 def _matmul_precision(on_cpu: bool) -> str:
@@ -98,7 +98,7 @@ def _as_pytorch_would(device: torch.device, body: Callable[[], _T]) -> _T:
     return result
 
 
-def _borrow(tensors: Sequence[torch.Tensor]) -> list[wf.Tensor]:
+def borrow(tensors: Sequence[torch.Tensor]) -> list[wf.Tensor]:
     return [native.borrow(torch._C._to_dlpack(tensor)) for tensor in tensors]
 
 
@@ -166,7 +166,7 @@ class _Loan:
         if (alias.storage_offset() + last) * alias.element_size() >= alias.untyped_storage().nbytes():
             self._fail("lost its storage")
         twin = self._twin
-        _as_pytorch_would(alias.device, lambda: native.relocate(twin, *_borrow([alias])))
+        _as_pytorch_would(alias.device, lambda: native.relocate(twin, *borrow([alias])))
         self._take(alias)
 
     def _fail(self, event: str) -> NoReturn:
@@ -208,7 +208,7 @@ class _Node(torch.autograd.Function):
         aliases = [tensor.detach() for tensor in tensors[first:]]  # They keep the storages if `.data` is set.
 
         def run() -> tuple[Any, ...]:
-            inputs = _borrow(aliases)
+            inputs = borrow(aliases)
             for twin, needs_grad in zip(inputs, ctx.needs_input_grad[1 + first :], strict=True):
                 if needs_grad:
                     twin.requires_grad_()

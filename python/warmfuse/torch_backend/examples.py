@@ -1,20 +1,28 @@
 """What Dynamo's graph, and the fake tensors that it ran on, tell of a call in eager mode."""
 
 import contextlib
+import functools
+import inspect
 import operator
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch._dynamo.utils import _disable_saved_tensors_hooks_during_tracing
+from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import GraphModule, Interpreter, Node
-from torch.utils._pytree import tree_leaves
 
-from warmfuse.torch_backend.guards import storages
+from warmfuse.torch_backend.guards import flat, storages, tensors_in
+
+_OP_NAMES = {"truediv": "div", "cross_entropy": "cross_entropy_loss"}
 
 
 def name_of(node: Node) -> str:
     return str(getattr(node.target, "__name__", node.target))
+
+
+def owner_of(node: Node) -> str:
+    return getattr(node.target, "__module__", None) or ""
 
 
 def example_of(node: Node) -> Any:
@@ -25,12 +33,17 @@ def needs_grad(example: Any) -> bool:
     return isinstance(example, torch.Tensor) and example.requires_grad
 
 
-def tensors_of(tree: Any) -> list[torch.Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
-
-
 def is_checkpoint(node: Node) -> bool:
     return node.target is torch.ops.higher_order.tag_activation_checkpoint
+
+
+def sole_op(node: Node) -> str | None:
+    """The name of the ATen op whose result is the node's, provided that it is the first op that the node runs."""
+    is_pytorchs = node.op == "call_method" or inspect.isbuiltin(node.target) or owner_of(node) == "torch.nn.functional"
+    example = example_of(node)
+    if not is_pytorchs or type(example) is not FakeTensor or example.constant is not None:
+        return None
+    return None if node.meta.get("unbacked_bindings") else _OP_NAMES.get(name_of(node), name_of(node))
 
 
 def complete(module: GraphModule) -> None:
@@ -62,12 +75,13 @@ def lack_histories(module: GraphModule, inputs: Sequence[Any]) -> bool:
 
 def watched(module: GraphModule) -> set[int]:
     """The ids of the examples of the tensors that other code gets to see, and could hook or differentiate by."""
-    return {id(leaf) for leaf in tree_leaves(list(map(example_of, _ends(module)))) if needs_grad(leaf)}
+    return {id(leaf) for leaf in flat(list(map(example_of, _ends(module)))) if needs_grad(leaf)}
 
 
 def redefined(module: GraphModule) -> dict[int, str]:
     """By the id of an example, an op that changes its tensor's shape, strides, storage or history in place."""
 
+    @functools.cache
     def redefines(name: str) -> bool:
         packet = getattr(torch.ops.aten, name, None) if name.endswith("_") and not name.startswith("__") else None
         overloads = [getattr(packet, each) for each in packet.overloads()] if packet else []
@@ -86,7 +100,7 @@ def losing_history(module: GraphModule) -> set[int]:
 def read_by_backward(module: GraphModule) -> set[int]:
     """The storages of the examples that eager mode's backward pass would read."""
     saved: list[Any] = []
-    stack = [leaf.grad_fn for leaf in tree_leaves(list(map(example_of, _ends(module)))) if needs_grad(leaf)]
+    stack = [leaf.grad_fn for leaf in flat(list(map(example_of, _ends(module)))) if needs_grad(leaf)]
     seen = {None}
     while stack:
         function = stack.pop()
@@ -94,14 +108,14 @@ def read_by_backward(module: GraphModule) -> set[int]:
             continue
         seen.add(function)
         stack += [following for following, _ in function.next_functions]
-        for name in _saved_names(function):
+        for name in _saved_names(type(function)):
             with contextlib.suppress(RuntimeError):  # It has been changed since, so eager mode cannot read it either.
                 saved.append(getattr(function, name))
     # The examples ran a checkpoint as any other code, but it keeps its arguments in place of its results.
     checkpoints = [
         node
         for node in module.graph.nodes
-        if is_checkpoint(node) and any(map(needs_grad, tensors_of(example_of(node))))
+        if is_checkpoint(node) and any(map(needs_grad, tensors_in(example_of(node))))
     ]
     results = storages(list(map(example_of, checkpoints)))
     arguments = storages([example_of(used) for node in checkpoints for used in node.all_input_nodes])
@@ -115,9 +129,9 @@ def last_writers(module: GraphModule) -> dict[int, Node]:
         if node.target is operator.setitem:  # Dynamo may not have run it.
             found.update(dict.fromkeys(storages(example_of(node.all_input_nodes[0])), node))
             continue
-        results = tensors_of(example_of(node))
+        results = tensors_in(example_of(node))
         declared = getattr(getattr(node.target, "_schema", None), "is_mutable", False)
-        for operand in tensors_of(list(map(example_of, node.all_input_nodes))):
+        for operand in tensors_in(list(map(example_of, node.all_input_nodes))):
             returned = any(result is operand for result in results) and node.target is not operator.getitem
             silent = node.op != "output" and example_of(node) is None
             if (returned or silent or declared) and not operand.is_inference() and operand._version > 0:
@@ -134,7 +148,8 @@ def _ends(module: GraphModule) -> list[Node]:
     ]
 
 
-def _saved_names(function: object) -> list[str]:
-    if isinstance(function, torch.autograd.function.BackwardCFunction):
+@functools.lru_cache(maxsize=256)
+def _saved_names(kind: type) -> list[str]:
+    if issubclass(kind, torch.autograd.function.BackwardCFunction):
         return ["saved_tensors"]
-    return [name.removeprefix("_raw") for name in dir(function) if name.startswith("_raw_saved_")]
+    return [name.removeprefix("_raw") for name in dir(kind) if name.startswith("_raw_saved_")]

@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from torch.autograd import forward_ad
-from torch.utils._pytree import tree_leaves
 
 if torch.__version__ < "2.8":
     raise ImportError(f"warmfuse's back end needs PyTorch 2.8 or later, and this is {torch.__version__}")
@@ -13,10 +12,20 @@ if torch.__version__ < "2.8":
 Report = Callable[[Sequence[str]], None]
 
 
+def flat(tree: Any) -> list[Any]:
+    """The leaves of nested lists, tuples and dicts. PyTorch's `tree_leaves` takes several times as long."""
+    if isinstance(tree, list | tuple):
+        return [leaf for item in tree for leaf in flat(item)]
+    return flat(list(tree.values())) if isinstance(tree, dict) else [tree]
+
+
+def tensors_in(tree: Any) -> list[Any]:
+    return [leaf for leaf in flat(tree) if isinstance(leaf, torch.Tensor)]
+
+
 def storages(values: Any) -> list[int]:
     """An identity for the storage of each strided tensor, real or fake, in a tree of values."""
-    tensors = (leaf for leaf in tree_leaves(values) if isinstance(leaf, torch.Tensor))
-    return [tensor.untyped_storage()._cdata for tensor in tensors if torch._C._has_storage(tensor)]
+    return [tensor.untyped_storage()._cdata for tensor in tensors_in(values) if torch._C._has_storage(tensor)]
 
 
 def is_transformed() -> bool:

@@ -122,7 +122,11 @@ class Memory:
         #: Where the open segment computes, once that is known.
         self._device: torch.device | None = None
         self._constants: set[Value] = set()
+        #: These two are those of the steps to come.
         self.checkpoint: object = None
+        self.module = ""
+        #: Whether two roots may share memory, so that the outer graph must make each write before the next read.
+        self.roots_overlap = False
 
     def adopt(self, value: Value, source: Node, read_again: bool) -> Root:
         self._sources[value] = source
@@ -150,8 +154,8 @@ class Memory:
                 raise Lacking(f"a copy from {each.device} to {device}")
         self._claim(device)
         flows = tracked and any(each.needs_grad for each in operands)
-        results = [dataclasses.replace(each, needs_grad=flows and each.dtype.is_floating_point) for each in like]
-        self._steps.append(Step(lowering, args, results, tracked, self.checkpoint))
+        results = [Value(each.dtype, each.device, each.shape, flows and each.dtype.is_floating_point) for each in like]
+        self._steps.append(Step(lowering, args, results, tracked, self.checkpoint, self.module))
         return results
 
     def read(self, place: Place, tracked: bool) -> Value:
@@ -250,6 +254,15 @@ class Memory:
             place.source = self._outer.call_with_grad(place.tracked, place.op, parent, *place.op_args)
         return place.source
 
+    def _writable(self, roots: Sequence[Root]) -> dict[Root, Value]:
+        """Those of `roots` that a segment can overwrite where they lie, each with its value until then."""
+        firsts = {root: before.value for root, before in reversed(self._writes)}
+        return {
+            root: firsts[root]
+            for root in ([] if self.roots_overlap else roots)
+            if root.source is not None and all(isinstance(size, int) for size in root.value.shape or ())
+        }
+
     def _emit(self, steps: Sequence[Step], roots: Sequence[Root]) -> None:
         outer = self._outer
         outputs = [root.value for root in roots]
@@ -265,16 +278,22 @@ class Memory:
             value.device for value in (*outputs, *(step.results[0] for step in steps)) if value.device.type != "cpu"
         )
         device = next(on_gpu, torch.device("cpu"))
-        segment = Segment(self._name, device, steps, outputs, [root.order for root in roots], fleeting, self._report)
+        in_place = {} if tracked or device.type != "cpu" else self._writable(roots)
+        returned = [root for root in roots if root not in in_place]
+        values, orders = [root.value for root in returned], [root.order for root in returned]
+        updates = {old: root.value for root, old in in_place.items()}
+        segment = Segment(self._name, device, steps, values, orders, updates, fleeting, self._report)
         tensors = [self._sources[value] for value in segment.tensors]
         tensors = [outer.call_with_grad(True, torch.clone, each) if each in overwritten else each for each in tensors]
         results = outer.graph.call_method("run", (outer.constant(segment), tensors, segment.numbers))
-        for index, root in enumerate(roots):
+        for index, root in enumerate(returned):
             result = outer.item(results, index)
             if root.source is None:
                 root.source = result
             else:
                 outer.call_with_grad(root.value.needs_grad, torch.Tensor.copy_, root.source, result)
+        for root in roots:
+            assert root.source is not None
             root.value = dataclasses.replace(root.value, needs_grad=root.value.needs_grad or root.lost_history)
             root.lost_history = False
             self._sources[root.value], self._homes[root.value] = root.source, root

@@ -20,6 +20,11 @@ def summary(error: BaseException) -> str:
     return f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
 
 
+def drifts(number: Node) -> bool:
+    """Whether it is a float that does not follow from sizes. As a learning rate does, it may never come twice."""
+    return "drifts" in number.meta
+
+
 class Outer:
     def __init__(self) -> None:
         self.graph = Graph()
@@ -70,6 +75,8 @@ class Outer:
             function = eval(f"lambda {', '.join(map(str, symbols))}: {formula}", {"math": math, "torch": torch})
             operands = [self._numbers[symbol] for symbol in symbols]
             self._numbers[expression] = self.graph.call_method("__call__", (self.constant(function), *operands))
+        if isinstance(value, torch.SymFloat) and not all(symbol.is_integer for symbol in expression.free_symbols):
+            self._numbers[expression].meta["drifts"] = True
         return self._numbers[expression]
 
 

@@ -17,13 +17,14 @@ from torch._ops import HigherOrderOperator
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_map
 
-from warmfuse.torch_backend import examples
+from warmfuse.torch_backend import dynamo, examples
 from warmfuse.torch_backend.examples import example_of, is_checkpoint, name_of, needs_grad
-from warmfuse.torch_backend.guards import Report, is_transformed, storages
+from warmfuse.torch_backend.guards import Report, flat, is_transformed, storages, tensors_in
 from warmfuse.torch_backend.memory import Cut, Memory, Place, Root, View, ancestry, bypass_parents, root_of
 from warmfuse.torch_backend.outer import Lacking, Outer, Symbolic, summary
+from warmfuse.torch_backend.repeats import fake_like
 from warmfuse.torch_backend.tracer import Tracer, unsupported_kind
 
 #: Calls that change how later ops are traced. A segment ignores these modes when it runs, so they need not end one.
@@ -73,8 +74,7 @@ def _transform_in(module: GraphModule) -> str | None:
     if compiled_autograd.in_compiled_autograd_region:
         return "the ops of compiled autograd"
     for node in module.graph.nodes:
-        owner = getattr(node.target, "__module__", None) or ""
-        if owner.startswith(_TRANSFORMS) and name_of(node) != _ALLOW_REQUIRES_GRAD:
+        if examples.owner_of(node).startswith(_TRANSFORMS) and name_of(node) != _ALLOW_REQUIRES_GRAD:
             return "a torch.func transform or forward-mode differentiation"
         if node.target in (torch.autograd.grad, torch.autograd.backward, "backward", "register_hook", "retain_grad"):
             return f"a call of {name_of(node)}"
@@ -89,7 +89,7 @@ class _Partitioner:
         self._module = module
         examples.complete(module)
         self._outer = Outer()
-        self._memory = Memory(self._outer, context.traced_code[0].co_name if context.traced_code else "graph", report)
+        self._memory = Memory(self._outer, dynamo.function_name(), report)
         self._tracer = Tracer(self._fake_mode, self._outer, self._memory)
         #: The values of the nodes that are still to be used: trees of fake tensors, numbers and `Foreign`s.
         self._live: dict[Node, Any] = {}
@@ -104,8 +104,6 @@ class _Partitioner:
         self._reached: set[Node] = set()
         self._inputs: dict[Place, int] = {}
         self._written_inputs: set[int] = set()
-        #: Whether two roots may share memory, so that the outer graph must make each write before the next read.
-        self._roots_overlap = False
         #: Dynamo's examples show each tensor as it is at the end, so these tell nothing of how it began.
         self._redefined = examples.redefined(module)
         self._misled_by: str | None = None
@@ -123,7 +121,9 @@ class _Partitioner:
             if isinstance(value, torch.Tensor):
                 self._inputs[self._tracer.place_of(value)] = index
         found = storages([example_of(node) for node in placeholders])
-        self._roots_overlap = shared_inputs = len(set(found)) < len(found)
+        shared_inputs = len(set(found)) < len(found)
+        found += storages([example_of(node) for node in nodes if node.op == "get_attr"])
+        self._memory.roots_overlap = len(set(found)) < len(found)
 
         last_user = {used: node for node in nodes for used in node.all_input_nodes}
         for node in nodes:
@@ -152,7 +152,7 @@ class _Partitioner:
         if node.op == "output":
             self._close()
             return self._copy(node)
-        operands = tree_leaves([self._live[each] for each in node.all_input_nodes])
+        operands = flat([self._live[each] for each in node.all_input_nodes])
         if node.op == "call_function" and not any(isinstance(each, torch.Tensor | Foreign) for each in operands):
             if name_of(node).startswith(_MODES + _INFERENCE_MODE):
                 return self._set_mode(node)
@@ -176,7 +176,7 @@ class _Partitioner:
 
     def _expose_operands(self, node: Node) -> None:
         """PyTorch must see the whole gradient of a tensor that other code has, so that is read from the outer graph."""
-        results = [leaf for leaf in tree_leaves(example_of(node)) if needs_grad(leaf)]
+        results = [leaf for leaf in flat(example_of(node)) if needs_grad(leaf)]
         if not results and name_of(node) != "setitem":
             return
         for used in node.all_input_nodes:
@@ -203,7 +203,7 @@ class _Partitioner:
         value = dataclasses.replace(place.value, needs_grad=True)
         root = self._memory.adopt(value, self._memory.source_of(place), root_of(place).read_again)
         self._tracer.bind(fake, root)
-        self._roots_overlap = True
+        self._memory.roots_overlap = True
         return root
 
     def _make_leaf(self, node: Node, fake: torch.Tensor) -> torch.Tensor:
@@ -230,6 +230,7 @@ class _Partitioner:
                 raise Lacking(f"{name_of(node)} on {operand.kind}")
         if node.op == "call_module":
             raise Lacking(name_of(node))
+        self._memory.module = dynamo.module_of(node)
         if node.meta.get("unbacked_bindings"):
             return self._trace_by_data(node)
 
@@ -247,14 +248,14 @@ class _Partitioner:
         self._expose_results(result)
         self._separate_detached(example_of(node), result)
         self._written_inputs.update(self._inputs[root] for root in written if root in self._inputs)
-        if self._roots_overlap and any(root.source is not None for root in written):
+        if self._memory.roots_overlap and any(root.source is not None for root in written):
             self._close(result)
         if written and any(isinstance(place, View) for place in self._watched_places):
             bypass_parents(self._places(list(self._live.values())), written)
         return result
 
     def _paired(self, example: Any, value: Any) -> Iterator[tuple[torch.Tensor, Place]]:
-        for each, fake in zip(tree_leaves(example), tree_leaves(value), strict=False):
+        for each, fake in zip(flat(example), flat(value), strict=False):
             if isinstance(each, torch.Tensor) and isinstance(fake, torch.Tensor):
                 yield each, self._tracer.place_of(fake)
 
@@ -292,8 +293,10 @@ class _Partitioner:
     def _attempt(self, node: Node) -> tuple[Any, list[Root]]:
         """Traces a node, and returns its result and what it has changed. A failure changes nothing."""
         mark = self._memory.mark()
+        example = example_of(node)
+        op = None if id(example) in self._redefined else examples.sole_op(node)
         try:
-            result = self._tracer.trace(lambda: self._evaluate(node))
+            result = self._tracer.trace(lambda: self._evaluate(node), op, example)
             written = self._memory.written_since(mark)
             if result is None and not written:
                 raise Lacking(name_of(node))
@@ -307,7 +310,7 @@ class _Partitioner:
         return result, written
 
     def _check_result(self, node: Node, result: Any) -> None:
-        for leaf in tree_leaves(result):
+        for leaf in flat(result):
             if isinstance(leaf, torch.Tensor):
                 shape = self._tracer.place_of(leaf).value.shape
                 if shape is None and not node.meta.get("unbacked_bindings"):
@@ -340,7 +343,7 @@ class _Partitioner:
         source = self._copy(node)
         for used in node.all_input_nodes:
             # The node may write to its operands, and return views of them.
-            self._roots_overlap |= not set(storages(example_of(node))).isdisjoint(storages(example_of(used)))
+            self._memory.roots_overlap |= not set(storages(example_of(node))).isdisjoint(storages(example_of(used)))
             for place in self._places(self._live[used]):
                 root = root_of(place)
                 root.value.needs_grad |= getattr(example_of(used), "requires_grad", False)
@@ -382,8 +385,7 @@ class _Partitioner:
         self._misled_by = self._misled_by or self._redefined.get(id(example))
         if kind := unsupported_kind(example):
             return Foreign(source, kind)
-        with self._fake_mode:
-            fake = torch.empty_strided(example.shape, example.stride(), dtype=example.dtype, device=example.device)
+        fake = fake_like(example, self._fake_mode)
         value = self._tracer.value_like(fake)
         if value.shape is None:
             return Foreign(source, "a tensor whose size depends on the data")
@@ -401,7 +403,7 @@ class _Partitioner:
                 self._outer.define(size, functools.partial(self._outer.graph.call_method, "size", (source, dim)))
 
     def _places(self, tree: Any) -> list[Place]:
-        return [self._tracer.place_of(leaf) for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+        return [self._tracer.place_of(leaf) for leaf in tensors_in(tree)]
 
     def _is_outside(self, tensor: torch.Tensor) -> bool:
         root = root_of(self._tracer.place_of(tensor))

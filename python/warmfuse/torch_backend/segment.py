@@ -5,19 +5,20 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, TypeVar
 
 import torch
 from torch.fx import Node
-from torch.utils._pytree import tree_leaves
 
 import warmfuse as wf
+from warmfuse._core import torch_bridge as native
 from warmfuse._modes import plain_modes
 from warmfuse.torch_backend import bridge
-from warmfuse.torch_backend.guards import Report
+from warmfuse.torch_backend.guards import Report, flat
+from warmfuse.torch_backend.in_place import Targets
 from warmfuse.torch_backend.lowering import DTYPES, Lowering, Out
-from warmfuse.torch_backend.outer import Lacking, summary
+from warmfuse.torch_backend.outer import Lacking, drifts, summary
 
 Number = int | float | bool
 _Tensor = TypeVar("_Tensor", wf.Tensor, torch.Tensor)
@@ -44,18 +45,27 @@ class Step:
     tracked: bool
     #: Shared by the steps of one activation checkpoint.
     checkpoint: object = None
+    #: The path of PyTorch's module that it is in.
+    module: str = ""
 
 
-def leaves(tree: Any) -> Iterator[Value | Node]:
-    if isinstance(tree, list | tuple):
-        for item in tree:
-            yield from leaves(item)
-    elif isinstance(tree, Value | Node):
-        yield tree
+def leaves(tree: Sequence[Any]) -> list[Value | Node]:
+    found: list[Value | Node] = []
+    for item in tree:
+        if isinstance(item, (Value, Node)):
+            found.append(item)
+        elif isinstance(item, (list, tuple)):
+            found += leaves(item)
+    return found
 
 
-def _reads(step: Step) -> Iterator[Value | Node]:
-    return leaves([step.args, [result.shape for result in step.results]])
+def _reads(step: Step) -> list[Value | Node]:
+    return leaves([*step.args, *(result.shape for result in step.results)])
+
+
+def _takes_tensors(step: Step) -> bool:
+    """With 16 bits, a tensor would be rounded where a number is not."""
+    return step.lowering.takes_tensors and step.results[0].dtype in (torch.float32, torch.float64)
 
 
 def needed_for(steps: Sequence[Step], outputs: Sequence[Value]) -> tuple[list[Step], dict[Value | Node, None]]:
@@ -73,7 +83,8 @@ class Segment:
     """Computes `outputs` by `steps`. It is called with `tensors` and then `numbers`.
 
     The steps' results are all on `device`. An operand may be on the CPU, and is then copied there. The memory of the
-    inputs and outputs in `fleeting` may change before the backward pass.
+    inputs and outputs in `fleeting` may change before the backward pass. `updates` gives new values to inputs, which
+    are overwritten where they lie; then nothing needs a gradient.
     """
 
     def __init__(
@@ -83,13 +94,20 @@ class Segment:
         steps: Sequence[Step],
         outputs: Sequence[Value],
         orders: Sequence[bridge.Order],
+        updates: Mapping[Value, Value],
         fleeting: Container[Value],
         report: Report,
     ) -> None:
-        self._steps, needed = needed_for(steps, outputs)
-        computed = {result for step in self._steps for result in step.results}
-        self.tensors = [each for each in reversed(needed) if isinstance(each, Value) and each not in computed]
+        self._steps, needed = needed_for(steps, [*outputs, *updates.values()])
+        apart = {result for step in self._steps for result in step.results}.union(updates)
+        self.tensors = [each for each in reversed(needed) if isinstance(each, Value) and each not in apart]
+        self.tensors += updates
         self.numbers = [each for each in needed if isinstance(each, Node)]
+        self._as_tensors = {each for each in self.numbers if drifts(each)}
+        if self._as_tensors:
+            self._as_tensors -= {each for step in self._steps if not _takes_tensors(step) for each in _reads(step)}
+        self._updates = updates
+        self._targets = Targets()
         self._outputs = outputs
         self._plan = bridge.Plan(
             device,
@@ -111,13 +129,23 @@ class Segment:
         if self._refused:
             return self._run_in_pytorch(tensors, numbers)
         try:
-            return bridge.call(lambda inputs: self._run(inputs, list(numbers)), tensors, self._plan)
+            if not self._updates:
+                return self._call(tensors, numbers)
+            with self._targets.at(tensors[-len(self._updates) :]):
+                return self._call(tensors[: -len(self._updates)], numbers)
         except Lacking as lacking:
             cause = str(lacking)
         results = self._run_in_pytorch(tensors, numbers)  # If the arguments are at fault, PyTorch now says so.
         self._report([cause])
         self._refused = True
         return results
+
+    def _call(self, tensors: Sequence[torch.Tensor], numbers: Sequence[Number]) -> Sequence[torch.Tensor]:
+        given = [
+            wf.tensor(number, dtype=wf.float64, device="cpu") if node in self._as_tensors else number
+            for node, number in zip(self.numbers, numbers, strict=True)
+        ]
+        return bridge.call(lambda inputs: self._run(inputs, given), tensors, self._plan)
 
     def _known(self, tensors: Sequence[Any], numbers: Sequence[Number]) -> dict[Value | Node, Any]:
         return dict(zip([*self.tensors, *self.numbers], [*tensors, *numbers], strict=True))
@@ -131,30 +159,41 @@ class Segment:
             for step in self._steps:
                 first = step.results[0]
                 args, shape = _resolved(step.args, known, step.tracked), _resolved(first.shape or (), known)
-                found = tree_leaves(step.lowering.eager(args, first.dtype, shape, first.device))
+                found = flat(step.lowering.eager(args, first.dtype, shape, first.device))
                 known.update(
                     (value, each.to(value.device, value.dtype).contiguous())
                     for value, each in zip(step.results, found, strict=True)
                 )
-            return [
+            results = [
                 _laid_out(known[value], order).clone()
                 for value, order in zip(self._outputs, self._plan.orders, strict=True)
             ]
+        with torch.no_grad():
+            updated = [known[value].clone() for value in self._updates.values()]
+            for target, new in zip(tensors[len(tensors) - len(updated) :], updated, strict=True):
+                target.copy_(new)
+        return results
 
     def _record(self, tensors: Sequence[wf.Tensor], numbers: Sequence[Number]) -> list[wf.Tensor]:
         fleeting = self._plan.fleeting_inputs
-        known = self._known([bridge.snapshot(x) if at in fleeting else x for at, x in enumerate(tensors)], numbers)
+        inputs = [bridge.snapshot(x) if at in fleeting else x for at, x in enumerate(tensors)]
+        known = self._known([*inputs, *map(bridge.snapshot, self._targets.twins)], numbers)
         with plain_modes(), wf.default_device(str(self._plan.device)):
             for checkpoint, group in itertools.groupby(self._steps, lambda step: step.checkpoint):
                 if checkpoint is None:
                     _record_steps(list(group), known)
                 else:
                     self._record_checkpoint(list(group), known)
+            try:
+                for target, value in zip(self._targets.twins, self._updates.values(), strict=True):
+                    target.copy_(known[value])
+            except wf.Error as error:
+                raise Lacking(f"a write to this tensor ({summary(error)})") from error
         return [_laid_out(known[value], order) for value, order in zip(self._outputs, self._plan.orders, strict=True)]
 
     def _record_checkpoint(self, steps: Sequence[Step], known: dict[Value | Node, Any]) -> None:
         outside = (step for step in self._steps if step.checkpoint is not steps[0].checkpoint)
-        used = {*self._outputs, *(each for step in outside for each in _reads(step))}
+        used = {*self._outputs, *self._updates.values(), *(each for step in outside for each in _reads(step))}
         results = [result for step in steps for result in step.results if result in used]
 
         def block() -> list[wf.Tensor]:
@@ -179,6 +218,11 @@ def _moved(arg: Any, device: wf.Device) -> Any:
 
 
 def _record_steps(steps: Sequence[Step], known: dict[Value | Node, Any]) -> None:
+    for module, group in itertools.groupby(steps, lambda step: step.module):
+        native.in_module(module, functools.partial(_record_in_module, list(group), known))
+
+
+def _record_in_module(steps: Sequence[Step], known: dict[Value | Node, Any]) -> None:
     device = wf.get_default_device()
     for step in steps:
         first, name = step.results[0], step.lowering.name

@@ -12,15 +12,19 @@ from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_map
 
 from warmfuse.torch_backend import gpu, lowering
+from warmfuse.torch_backend.bridge import Order
+from warmfuse.torch_backend.guards import flat, tensors_in
 from warmfuse.torch_backend.memory import Memory, Place, Root, View, order_of
 from warmfuse.torch_backend.outer import Lacking, Outer
+from warmfuse.torch_backend.repeats import Repeats, fake_like
 from warmfuse.torch_backend.segment import Value
 
 aten = torch.ops.aten
 _MAX_RANK = 8
+_DEVICES = ("cpu", "cuda")
 #: In-place ops whose functional twin is not the same name less the underscore.
 _TWINS = {
     aten.bernoulli_.float: aten.bernoulli.p,
@@ -49,7 +53,10 @@ def unsupported_kind(tensor: torch.Tensor) -> str | None:
 
 
 class Tracer(TorchDispatchMode):
-    """Runs below autocast and with autograd left out, so that it sees casts, and composite ops whole."""
+    """Runs below autocast and with autograd left out, so that it sees casts, and composite ops whole.
+
+    It changes the memory only by the effects that it hands to `Repeats`.
+    """
 
     def __init__(self, fake_mode: FakeTensorMode, outer: Outer, memory: Memory) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -59,13 +66,18 @@ class Tracer(TorchDispatchMode):
         #: By the id of a fake tensor, which is kept alive beside it.
         self._places: dict[int, tuple[torch.Tensor, Place]] = {}
         self._decomposing: list[OpOverload] = []
+        self._repeats = Repeats(fake_mode)
         self._forward_grad = True
         self._newest: Any = None
+        self._views_off = torch._C.DispatchKeySet(torch._C.DispatchKey.ADInplaceOrView)
+        self._foretold: tuple[str | None, Any] = (None, None)
 
-    def trace(self, function: Callable[[], Any]) -> Any:
+    def trace(self, function: Callable[[], Any], op: str | None, example: Any) -> Any:
+        """If the first op that `function` runs has the name `op`, its result is like `example`."""
+        self._foretold = (op, example)
         self._forward_grad = torch._C._is_fwd_grad_enabled()
         self._newest = None
-        views = torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(torch._C.DispatchKey.ADInplaceOrView))
+        views = torch._C._ExcludeDispatchKeyGuard(self._views_off)
         with torch._C._AutoDispatchBelowAutograd(), views, self._fake_mode, self:
             return function()
 
@@ -93,8 +105,11 @@ class Tracer(TorchDispatchMode):
         kwargs = kwargs or {}
         if op in lowering.QUERIES:
             return op(*args, **kwargs)
+        (name, example), self._foretold = self._foretold, (None, None)
         if self._forward_grad and not torch._C._is_fwd_grad_enabled():  # As only `Function.forward` has it.
             raise Lacking("a custom autograd.Function")
+        if op in (aten.detach.default, aten.lift_fresh.default):
+            self._repeats.forbid()
         if op is aten.detach.default and args[0] is self._newest and not self.place_of(args[0]).value.needs_grad:
             # A factory function returns an alias of its result if someone else holds that, as this class does.
             alias = op(args[0])
@@ -104,10 +119,21 @@ class Tracer(TorchDispatchMode):
             return self._constant(args[0])
         if kwargs.get("generator") is not None:
             raise Lacking(f"{op} with a generator")
+        with torch.overrides.enable_reentrant_dispatch():  # Below autocast, it seems to be off.
+            casts = [torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None for kind in _DEVICES]
+        example = example if name == op.overloadpacket.__name__ else None
+        context = (op, torch.is_grad_enabled(), *casts, *kwargs)
+        return self._repeats.trace(
+            context, [*args, *kwargs.values()], lambda: self._trace_op(op, args, kwargs, example)
+        )
+
+    def _trace_op(self, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any], example: Any) -> Any:
         given = lowering.arguments(op, args, kwargs)
         found = lowering.find(op, given)
-        if found and not (found.cast_in_parts and _is_narrow_under_autocast(args[0])):
-            return self._record(op, found, args, kwargs, given)
+        if found and not (found.cast_in_parts and args[0].dtype.itemsize == 2 and lowering.is_under_autocast(args[0])):
+            result = (found.fake or op)(*args, **kwargs) if example is None else fake_like(example, self._fake_mode)
+            self._record(op, found, args, kwargs, given, result)
+            return result
         if op in self._decomposing:
             raise Lacking(str(op))
         self._decomposing.append(op)
@@ -123,12 +149,12 @@ class Tracer(TorchDispatchMode):
         self.bind(fake, self._memory.constant(self.value_like(fake), getattr(data, "constant", data)))
         return fake
 
-    def _operands(self, given: Sequence[Any]) -> list[Any]:
+    def _operands(self, given: Sequence[Any], grad: bool) -> list[Any]:
         def operand(arg: Any) -> Any:
+            if isinstance(arg, torch.Tensor):
+                return self._memory.read(self.place_of(arg), grad)
             if isinstance(arg, list | tuple):
                 return [operand(item) for item in arg]
-            if isinstance(arg, torch.Tensor):
-                return self._memory.read(self.place_of(arg), torch.is_grad_enabled())
             if isinstance(arg, complex):
                 raise Lacking("a complex number")
             return self._outer.number(arg)
@@ -136,31 +162,54 @@ class Tracer(TorchDispatchMode):
         return [operand(arg) for arg in given]
 
     def _record(
-        self, op: OpOverload, found: lowering.Lowering, args: Sequence[Any], kwargs: dict[str, Any], given: list[Any]
-    ) -> Any:
-        result = op(*args, **kwargs)
-        tensors = tree_leaves(result)
+        self,
+        op: OpOverload,
+        found: lowering.Lowering,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        given: list[Any],
+        result: Any,
+    ) -> None:
+        tensors = flat(result)
         if kind := next(filter(None, map(unsupported_kind, tensors)), None):
             raise Lacking(f"{op} giving {kind}")
+        if found.counts:
+            self._repeats.forbid()
         like = [self.value_like(tensor) for tensor in tensors]
-        tracked = torch.is_grad_enabled() and op is not aten.detach.default
+        grad = torch.is_grad_enabled()
         if op.is_view:
             op_args = tree_map(self._outer.number, list(args[1:]))
             bound = functools.partial(op, **kwargs) if kwargs else op
-            view = View(self.place_of(args[0]), bound, op_args, found, self._operands(given[1:]), tracked, like[0])
-            self.bind(result, view)
-            return result
+            rest, tracked = self._operands(given[1:], grad), grad and op is not aten.detach.default
+            view = View(self.place_of(args[0]), bound, op_args, found, rest, tracked, like[0])
+            self._repeats.do(self._take_view, view, args[0], result)
+            return
         if not found.reads:
             given = [None if isinstance(arg, torch.Tensor) else arg for arg in given]
-        operands = self._operands(given)
-        if torch.Tag.pointwise in op.tags and like[0].dtype == torch.float64:
-            operands = self._promoted(operands)
-        values = self._memory.compute(found, operands, like, tracked)
+        promotes = like[0].dtype == torch.float64 and torch.Tag.pointwise in op.tags
+        compute = functools.partial(self._compute, found, like, list(map(order_of, tensors)), grad, promotes)
+        self._repeats.do(compute, given, tensors)
+
+    def _take_view(self, like: View, parent: torch.Tensor, result: torch.Tensor) -> None:
+        view = View(self.place_of(parent), like.op, like.op_args, like.lowering, like.args, like.tracked, like.value)
+        self.bind(result, view)
+
+    def _compute(
+        self,
+        found: lowering.Lowering,
+        like: Sequence[Value],
+        orders: Sequence[Order],
+        grad: bool,
+        promotes: bool,
+        given: Sequence[Any],
+        results: Sequence[torch.Tensor],
+    ) -> None:
+        operands = self._operands(given, grad)
+        values = self._memory.compute(found, self._promoted(operands) if promotes else operands, like, grad)
         if found.sparse and values[0].needs_grad:
-            raise Lacking(f"the sparse gradient of {op}")
-        for tensor, value in zip(tensors, values, strict=True):
-            self.bind(tensor, Root(value, order_of(tensor)))
-        return result
+            raise Lacking(f"the sparse gradient of {found.name}")
+        for tensor, value, order in zip(results, values, orders, strict=True):
+            self.bind(tensor, Root(value, order))
 
     def _promoted(self, operands: list[Any]) -> list[Any]:
         """Warmfuse would compute on integers alone in float32, where PyTorch's default dtype is float64."""
@@ -176,10 +225,10 @@ class Tracer(TorchDispatchMode):
     def _decompose(self, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         composite = op.decompose if op._can_decompose() else None
         # Autocast applies to the parts of a composite op unless it has applied to the whole.
-        on_gpu = any(isinstance(leaf, torch.Tensor) and leaf.device.type == "cuda" for leaf in tree_leaves(args))
+        on_gpu = any(isinstance(leaf, torch.Tensor) and leaf.device.type == "cuda" for leaf in flat(args))
         autocast = torch._C.DispatchKey.AutocastCUDA if on_gpu else torch._C.DispatchKey.AutocastCPU
         casts = composite is not None and not op.has_kernel_for_dispatch_key(autocast)
-        for function in filter(None, (lowering.DECOMPOSITIONS.get(op), composite)):
+        for function in filter(None, (lowering.own_decomposition(op), composite)):
             with self, torch.overrides.enable_reentrant_dispatch() if casts else contextlib.nullcontext():
                 result = function(*args, **kwargs)
             if result is not NotImplemented:
@@ -193,26 +242,25 @@ class Tracer(TorchDispatchMode):
             result = parts(*args, **kwargs)
         if result is NotImplemented:
             raise Lacking(str(op))
-        if not lowering.has_checked_gradient(op) and self._gives_gradients([result, *_changed(op, args)]):
-            raise Lacking(f"the gradient of {op}")
+        if not lowering.has_checked_gradient(op) and torch.is_grad_enabled():
+            self._repeats.do(self._refuse_gradients, op, tensors_in([result, *_changed(op, args)]))
         if op.namespace == "prims" or any(each.alias_info for each in op._schema.returns):
             return result
         return self._as_the_op_returns(op, result, args, kwargs)
 
-    def _gives_gradients(self, tree: Any) -> bool:
-        tensors = [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
-        return torch.is_grad_enabled() and any(value.needs_grad for value in self._operands(tensors))
+    def _refuse_gradients(self, op: OpOverload, tensors: Sequence[torch.Tensor]) -> None:
+        if any(value.needs_grad for value in self._operands(tensors, grad=True)):
+            raise Lacking(f"the gradient of {op}")
 
     def _as_the_op_returns(self, op: OpOverload, result: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """A decomposition has the op's values, but may return a view, or other strides."""
         expected = op(*args, **kwargs)
-        for fresh, part in zip(tree_leaves(expected), tree_leaves(result), strict=True):
+        for fresh, part in zip(flat(expected), flat(result), strict=True):
             if isinstance(fresh, torch.Tensor):
                 if kind := unsupported_kind(fresh):
                     raise Lacking(f"{op} giving {kind}")
-                like = [self.value_like(fresh)]
-                (value,) = self._memory.compute(lowering.RESHAPE, self._operands([part]), like, torch.is_grad_enabled())
-                self.bind(fresh, Root(value, order_of(fresh)))
+                like, orders, grad = [self.value_like(fresh)], [order_of(fresh)], torch.is_grad_enabled()
+                self._repeats.do(self._compute, lowering.RESHAPE, like, orders, grad, False, [part], [fresh])
         return expected
 
     def _in_place(self, op: OpOverload, twin: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -224,19 +272,18 @@ class Tracer(TorchDispatchMode):
             result = twin(*args, **kwargs)
         if torch.Tag.inplace_view in op.tags:
             op(*args, **kwargs)
+            self._repeats.forget()
             self.bind(target, self.place_of(result))
             return target
-        tracked = torch.is_grad_enabled()
-        (value,) = self._memory.compute(lowering.RESHAPE, self._operands([result]), [self.value_like(target)], tracked)
-        self._memory.write(self.place_of(target), value, tracked)
+        self._repeats.do(self._write, self.value_like(target), torch.is_grad_enabled(), target, result)
         if getattr(target, "constant", None) is not None:
             op(*args, **kwargs)  # Fake tensors know the elements of small constants, which have now changed.
         return target
 
-
-def _is_narrow_under_autocast(tensor: torch.Tensor) -> bool:
-    with torch.overrides.enable_reentrant_dispatch():  # Below autocast, it seems to be off.
-        return tensor.dtype.itemsize == 2 and torch.is_autocast_enabled(tensor.device.type)
+    def _write(self, like: Value, grad: bool, target: torch.Tensor, new: torch.Tensor) -> None:
+        (value,) = self._operands([new], grad)
+        (value,) = self._memory.compute(lowering.RESHAPE, [value], [like], grad)
+        self._memory.write(self.place_of(target), value, grad)
 
 
 def _changed(op: OpOverload, args: Sequence[Any]) -> list[Any]:

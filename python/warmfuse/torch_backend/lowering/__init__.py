@@ -15,14 +15,24 @@ from warmfuse.torch_backend.lowering import (  # noqa: F401
     indexing,
     network,
     pooling,
+    recurrent,
     reduction,
     views,
 )
-from warmfuse.torch_backend.lowering.table import DECOMPOSITIONS, DTYPES, Lowering, Out, arguments, aten, find
+from warmfuse.torch_backend.lowering.foreach import one_by_one
+from warmfuse.torch_backend.lowering.table import (
+    DECOMPOSITIONS,
+    DTYPES,
+    Lowering,
+    Out,
+    arguments,
+    aten,
+    find,
+    is_under_autocast,
+)
 from warmfuse.torch_backend.lowering.views import RESHAPE, put_back
 
 __all__ = [
-    "DECOMPOSITIONS",
     "DTYPES",
     "QUERIES",
     "RESHAPE",
@@ -31,6 +41,8 @@ __all__ = [
     "arguments",
     "find",
     "has_checked_gradient",
+    "is_under_autocast",
+    "own_decomposition",
     "put_back",
     "pytorch_decomposition",
 ]
@@ -69,6 +81,10 @@ CHECKED_GRADIENTS = """
     split_with_sizes_copy squeeze_copy stack t_copy take threshold trace transpose_copy unbind_copy unfold_copy
     unsqueeze_copy upsample_bicubic2d upsample_bilinear2d upsample_linear1d upsample_trilinear3d vdot view_copy
 """
+
+
+def own_decomposition(op: OpOverload) -> Callable[..., Any] | None:
+    return DECOMPOSITIONS.get(op) or one_by_one(op)
 
 
 def pytorch_decomposition(op: OpOverload) -> Callable[..., Any] | None:

@@ -12,13 +12,15 @@ from warmfuse.torch_backend.lowering.table import Out, aten, lowers, widened_as,
 Operand = wf.Tensor | int | float | bool
 
 _SAME_NAME = """
-    mul maximum minimum lerp neg floor ceil trunc reciprocal sqrt rsqrt
+    maximum minimum neg floor ceil trunc reciprocal sqrt rsqrt
     exp exp2 expm1 log log2 log10 log1p sin cos tan tanh sigmoid erf eq ne lt le gt ge isnan isinf logical_and
     logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor bitwise_not
 """
 for _name in _SAME_NAME.split():
     lowers(getattr(aten, _name))(getattr(wf, _name))
-lowers(aten.div.Tensor, aten.div.Scalar)(wf.div)
+lowers(aten.mul, takes_tensors=True)(wf.mul)
+lowers(aten.div.Tensor, aten.div.Scalar, takes_tensors=True)(wf.div)
+lowers(aten.lerp, takes_tensors=True)(wf.lerp)
 lowers(aten.round.default)(wf.round)
 lowers(aten.where.self)(wf.where)
 lowers(aten.masked_fill)(wf.masked_fill)
@@ -27,6 +29,8 @@ lowers(aten.pow, when=lambda base, exponent: torch.result_type(base, exponent) !
 
 
 def _scaled(x: Operand, alpha: Any, out: Out) -> Operand:
+    if isinstance(alpha, wf.Tensor):
+        return widened_as(x, out) * widened_as(alpha, out)
     if alpha == 1:
         return x
     if out.dtype == wf.bool:
@@ -34,19 +38,33 @@ def _scaled(x: Operand, alpha: Any, out: Out) -> Operand:
     return wf.mul(widened_as(x, out), alpha) if isinstance(x, wf.Tensor) else x * alpha
 
 
-@lowers(aten.add)
+@lowers(aten.add, takes_tensors=True)
 def _add(a: Operand, b: Operand, alpha: Any, *, out: Out) -> wf.Tensor:
     return wf.add(a, _scaled(b, alpha, out))
 
 
-@lowers(aten.sub)
+@lowers(aten.sub, takes_tensors=True)
 def _sub(a: Operand, b: Operand, alpha: Any, *, out: Out) -> wf.Tensor:
     return wf.sub(a, _scaled(b, alpha, out))
 
 
-@lowers(aten.rsub)
+@lowers(aten.rsub, takes_tensors=True)
 def _rsub(a: Operand, b: Operand, alpha: Any, *, out: Out) -> wf.Tensor:
     return wf.sub(b, _scaled(a, alpha, out))
+
+
+def _is_real(x: torch.Tensor, *_: Any) -> bool:
+    return x.is_floating_point()
+
+
+@lowers(aten.addcmul, when=_is_real, takes_tensors=True)
+def _addcmul(x: wf.Tensor, a: wf.Tensor, b: wf.Tensor, value: Operand, *, out: Out) -> wf.Tensor:
+    return widened_as(x, out) + wf.mul(_scaled(widened_as(a, out), value, out), widened_as(b, out))
+
+
+@lowers(aten.addcdiv, when=_is_real, takes_tensors=True)
+def _addcdiv(x: wf.Tensor, a: wf.Tensor, b: wf.Tensor, value: Operand, *, out: Out) -> wf.Tensor:
+    return widened_as(x, out) + wf.div(_scaled(widened_as(a, out), value, out), widened_as(b, out))
 
 
 def _divisor(b: Operand, out: Out) -> Operand:

@@ -11,7 +11,6 @@ from warmfuse.torch_backend.lowering.table import (
     CUSTOM_OPS,
     Out,
     aten,
-    decomposes,
     lowers,
     require,
     widened,
@@ -138,27 +137,6 @@ def _cosine_similarity(a: wf.Tensor, b: wf.Tensor, dim: int, eps: float, *, out:
     shape = torch.broadcast_shapes(a.shape, b.shape)
     a, b = (widened_as(each, out).expand(shape) for each in (a, b))
     return wf.sum(unit(a) * unit(b), dim)
-
-
-# PyTorch's cells work in place on the parts of one tensor, which would each be joined to it again.
-
-
-@decomposes(aten.lstm_cell)
-def _lstm_cell(
-    x: torch.Tensor, state: list[torch.Tensor], w_ih: Any, w_hh: Any, b_ih: Any = None, b_hh: Any = None
-) -> tuple[torch.Tensor, torch.Tensor]:
-    hidden, cell = state
-    admit, keep, new, show = (aten.linear(x, w_ih, b_ih) + aten.linear(hidden, w_hh, b_hh)).chunk(4, 1)
-    cell = keep.sigmoid() * cell + admit.sigmoid() * new.tanh()
-    return show.sigmoid() * cell.tanh(), cell
-
-
-@decomposes(aten.gru_cell)
-def _gru_cell(x: torch.Tensor, hidden: torch.Tensor, w_ih: Any, w_hh: Any, b_ih: Any = None, b_hh: Any = None) -> Any:
-    from_x, from_hidden = aten.linear(x, w_ih, b_ih).chunk(3, 1), aten.linear(hidden, w_hh, b_hh).chunk(3, 1)
-    reset, keep = (from_x[0] + from_hidden[0]).sigmoid(), (from_x[1] + from_hidden[1]).sigmoid()
-    new = (from_x[2] + reset * from_hidden[2]).tanh()
-    return (hidden - new) * keep + new
 
 
 @lowers(aten.cross_entropy_loss, cast_in_parts=True)

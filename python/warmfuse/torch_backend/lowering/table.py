@@ -77,7 +77,11 @@ class Lowering:
     takes_out: bool = False
     #: Whether it serves the same arguments, with fake tensors. If none does, the op is decomposed.
     when: Callable[..., Any] | None = None
+    #: Gives the fake results in place of the op, from the same arguments.
+    fake: Callable[..., Any] | None = None
     random: bool = False
+    #: Whether each of its floats may be a tensor of no dimensions, which can change without a new recording.
+    takes_tensors: bool = False
     #: If not, it gets None for each tensor, as it needs no more of them than `out` tells.
     reads: bool = True
     #: Whether the size of its result depends on the elements, so that it cannot be replayed.
@@ -112,12 +116,14 @@ def _overloads(ops: Sequence[Op]) -> list[OpOverload]:
     return found
 
 
-def lowers(*ops: Op, when: Callable[..., Any] | None = None, **traits: bool) -> Callable[[_F], _F]:
+def lowers(
+    *ops: Op, when: Callable[..., Any] | None = None, fake: Callable[..., Any] | None = None, **traits: bool
+) -> Callable[[_F], _F]:
     def register(function: _F) -> _F:
         takes_out = inspect.isfunction(function) and "out" in inspect.signature(function).parameters
         for op in _overloads(ops):
             _LOWERINGS.setdefault(op, []).append(
-                Lowering(str(op), function, functools.partial(_call, op), takes_out, when, **traits)
+                Lowering(str(op), function, functools.partial(_call, op), takes_out, when, fake, **traits)
             )
         return function
 
@@ -136,6 +142,11 @@ def find(op: OpOverload, args: Sequence[Any]) -> Lowering | None:
     if op not in _LOWERINGS and op.name() in CUSTOM_OPS:
         lowers(op)(CUSTOM_OPS[op.name()])
     return next((each for each in _LOWERINGS.get(op, ()) if each.when is None or each.when(*args)), None)
+
+
+def is_under_autocast(tensor: torch.Tensor) -> bool:
+    with torch.overrides.enable_reentrant_dispatch():  # Below autocast, it seems to be off.
+        return torch.is_autocast_enabled(tensor.device.type)
 
 
 sliced = wf.Tensor._slice
