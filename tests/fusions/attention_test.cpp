@@ -1,6 +1,7 @@
 #include <cmath>
 #include <functional>
 
+#include "jit/cpu/zero_rows.h"
 #include "modes.h"
 
 // The oracle runs attention as its composition, so it is the unfused reference.
@@ -116,7 +117,7 @@ Tensor assorted_masks(std::int64_t queries, std::int64_t keys) {
   return stack({key < 20, key >= keys - 70, (lead <= 0) & (lead > -40), (key < 3) | (key > 515), key < 0}).unsqueeze(1);
 }
 
-TEST(Attention, SkipsWhatAMaskHidesWithTheSameResults) {
+TEST(Attention, SkipsWhatAMaskHidesWithTheSameResultsOnCpu) {
   const Tensor allowed = assorted_masks(100, 530);
   const Tensors qkv = operands({5, 2, 100, 3}, 530, 2);
   EXPECT_EQ(matmuls_of_checked(with_options({.attn_mask = allowed, .dropout_p = 0.2}), qkv), 0);
@@ -125,28 +126,39 @@ TEST(Attention, SkipsWhatAMaskHidesWithTheSameResults) {
     return matmul(softmax(masked_fill(matmul(q, k.transpose(-2, -1)), ~allowed, -1e9), -1), v);
   };
   EXPECT_EQ(matmuls_of_checked(filled, qkv), 0);
+
+  for (const Attend& attend : {with_options({.attn_mask = allowed}), filled}) {
+    const std::int64_t before = exec::cpu::skipped_flops();
+    jit(attend)(qkv[0], qkv[1], qkv[2]);
+    EXPECT_GT(exec::cpu::skipped_flops() - before, 2 * (5 * 2 * 100 * 530) * (3 + 2) / 3);
+  }
 }
 
-TEST(Attention, SkipsNothingThatWouldGiveNan) {
-  const Tensor padding = arange(70) < 10;
-  const Tensor bias = where(padding, zeros({70}), -inf);
-  for (const AttentionOptions& options :
-       {AttentionOptions{.is_causal = true}, {.attn_mask = padding}, {.attn_mask = bias}}) {
-    for (int spoilt = 0; spoilt < 4; ++spoilt) {
-      SCOPED_TRACE(spoilt);
-      // In the first query or its gradient, or in the last key or value. The last queries have no gradient.
-      Tensors all{randn({70, 4}), randn({70, 4}), randn({70, 4}), randn({70, 4}) * (arange(70) < 40).unsqueeze(1)};
-      all[spoilt][spoilt % 3 == 0 ? 0 : 69][1].fill_(spoilt == 2 ? inf : not_a_number);
-      const Tensors qkv{all[0].requires_grad_(), all[1].requires_grad_(), all[2].requires_grad_()};
-      expect_matches_oracle(jit([&] {
-        const Tensor result = with_options(options)(qkv[0], qkv[1], qkv[2]);
-        Tensors found = grad({(result * all[3]).sum()}, qkv);
-        found.push_back(result);
-        for (Tensor& each : found) each = where(isfinite(each), each, 1e3);
-        return found;
-      }));
-    }
+void expect_nan_where_the_oracle_has_it(const AttentionOptions& options) {
+  for (int spoilt = 0; spoilt < 4; ++spoilt) {
+    SCOPED_TRACE(spoilt);
+    // In the first query or its gradient, or in the last key or value. The last queries have no gradient.
+    Tensors all{randn({70, 4}), randn({70, 4}), randn({70, 4}), randn({70, 4}) * (arange(70) < 40).unsqueeze(1)};
+    all[spoilt][spoilt % 3 == 0 ? 0 : 69][1].fill_(spoilt == 2 ? inf : not_a_number);
+    const Tensors qkv{all[0].requires_grad_(), all[1].requires_grad_(), all[2].requires_grad_()};
+    expect_matches_oracle(jit([&] {
+      const Tensor result = with_options(options)(qkv[0], qkv[1], qkv[2]);
+      Tensors found = grad({(result * all[3]).sum()}, qkv);
+      found.push_back(result);
+      for (Tensor& each : found) each = where(isfinite(each), each, 1e3);
+      return found;
+    }));
   }
+}
+
+TEST(Attention, AMaskHidesNoNan) {
+  const Tensor padding = arange(70) < 10;
+  expect_nan_where_the_oracle_has_it({.attn_mask = padding});
+  expect_nan_where_the_oracle_has_it({.attn_mask = where(padding, zeros({70}), -inf)});
+}
+
+TEST(Attention, ACausalMaskSkipsNothingThatWouldGiveNanOnCpu) {
+  expect_nan_where_the_oracle_has_it({.is_causal = true});
 }
 
 TEST(Attention, QueriesWithoutAGradientGetZeros) {

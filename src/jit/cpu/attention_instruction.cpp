@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstring>
 #include <limits>
 #include <optional>
@@ -11,6 +12,7 @@
 #include "jit/cpu/bound_loop.h"
 #include "jit/cpu/thread_pool.h"
 #include "jit/cpu/tiles.h"
+#include "jit/cpu/zero_rows.h"
 #include "jit/memory.h"
 #include "support/arithmetic.h"
 
@@ -109,6 +111,17 @@ class AttentionInstruction : public Instruction {
     return end;
   }
 
+  /// The pairs of a query and a key that are left out. A trace counts none that a causal mask hides in the first place.
+  std::int64_t skipped_pairs(const Head& head) const {
+    if (!head.skips || form_.is_causal()) return 0;
+    std::int64_t pairs = queries_ * keys_;
+    for (std::int64_t query = 0; query < head.live_queries; query += tile_queries) {
+      for (std::int64_t key = 0; key < keys_; key += tile_keys)
+        pairs -= std::min(tile_queries, head.live_queries - query) * range_of(head, query, key).size();
+    }
+    return pairs;
+  }
+
   void zero_rows(const Matrix& matrix, std::int64_t first, std::int64_t end, std::int64_t columns) const {
     for (std::int64_t row = first; row < end; ++row)
       std::memset(pointer_to<void>(matrix.from(row, 0).address), 0, static_cast<std::size_t>(columns * element_));
@@ -172,13 +185,16 @@ class Forward final : public AttentionInstruction {
 
   void run(Frame frame) const override {
     const Sight::Survey survey = sight_.survey(frame);
+    std::atomic<std::int64_t> skipped = 0;
     parallel_for(batches_ * shares_, [&](std::int64_t task) {
       Head head = head_at(frame, survey, task / shares_);
       // A causal mask replaces the scores that it hides, whatever they are.
       head.skips = sight_.hides_any(survey, head.batch) && has_bounded_values(head) &&
                    (!sight_.has_mask() || has_bounded_scores(head));
       run_share(frame, head, task % shares_);
+      if (const std::int64_t pairs = task % shares_ == 0 ? skipped_pairs(head) : 0) skipped += pairs;
     });
+    note_skipped(2 * skipped * (key_width_ + value_width_));
   }
 
  private:
@@ -275,6 +291,7 @@ class Backward final : public AttentionInstruction {
 
   void run(Frame frame) const override {
     const Sight::Survey survey = sight_.survey(frame);
+    std::atomic<std::int64_t> skipped = 0;
     parallel_for(batches_, [&](std::int64_t batch) {
       Lookahead ahead;
       fetch_next_operands(ahead, frame, batch);
@@ -288,14 +305,17 @@ class Backward final : public AttentionInstruction {
       if (head.skips) head.live_queries = live;
       zero_rows(query_grad_.at(frame, batch), head.live_queries, queries_, key_width_);
       for (std::int64_t key = 0; key < keys_; key += tile_keys) run_keys(frame, head, key, ahead);
+      if (const std::int64_t pairs = skipped_pairs(head)) skipped += pairs;
     });
+    note_skipped(2 * skipped * (3 * key_width_ + 2 * value_width_));
   }
 
  private:
   /// The queries up to the last whose result has a gradient other than 0. Those that follow are often padding.
   std::int64_t live_queries(const Matrix& grads) const {
+    const RowsOf rows{.matrix = grads, .rows = queries_, .columns = value_width_, .dtype = operands_};
     std::int64_t live = queries_;
-    while (live > 0 && all_zero(grads.from(live - 1, 0), 1, value_width_, operands_)) --live;
+    while (live > 0 && rows.is_zero(live - 1)) --live;
     return live;
   }
 

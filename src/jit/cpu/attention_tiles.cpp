@@ -43,14 +43,6 @@ bool magnitudes_below(const Matrix& matrix, std::int64_t rows, std::int64_t colu
   return all <= magnitude;
 }
 
-bool magnitudes_below(const Matrix& matrix, std::int64_t rows, std::int64_t columns, DType dtype, Bits limit) {
-  switch (size_of(dtype)) {
-    case 2: return magnitudes_below<std::uint16_t>(matrix, rows, columns, limit);
-    case 4: return magnitudes_below<std::uint32_t>(matrix, rows, columns, limit);
-    default: return magnitudes_below<std::uint64_t>(matrix, rows, columns, limit);
-  }
-}
-
 }  // namespace
 
 TileLoop::TileLoop(const Context& context, const codegen::Loop& loop)
@@ -147,11 +139,12 @@ bool Sight::hides_any(const Survey& survey, std::int64_t batch) const {
 }
 
 bool all_below(const Matrix& matrix, std::int64_t rows, std::int64_t columns, DType dtype, double limit) {
-  return magnitudes_below(matrix, rows, columns, dtype, encode(limit, dtype));
-}
-
-bool all_zero(const Matrix& matrix, std::int64_t rows, std::int64_t columns, DType dtype) {
-  return magnitudes_below(matrix, rows, columns, dtype, 1);
+  const Bits bits = encode(limit, dtype);
+  switch (size_of(dtype)) {
+    case 2: return magnitudes_below<std::uint16_t>(matrix, rows, columns, bits);
+    case 4: return magnitudes_below<std::uint32_t>(matrix, rows, columns, bits);
+    default: return magnitudes_below<std::uint64_t>(matrix, rows, columns, bits);
+  }
 }
 
 }  // namespace warmfuse::exec::cpu

@@ -77,7 +77,5 @@ class Sight {
 
 /// Whether all elements are numbers of a magnitude below `limit`. The columns must be neighbours.
 bool all_below(const Matrix& matrix, std::int64_t rows, std::int64_t columns, DType dtype, double limit);
-/// Whether all are 0, of either sign.
-bool all_zero(const Matrix& matrix, std::int64_t rows, std::int64_t columns, DType dtype);
 
 }  // namespace warmfuse::exec::cpu
