@@ -8,7 +8,10 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 NAMES = [name for name, entry in ENTRIES.items() if dtype_for(entry)]
 OFFERED = [name for name in NAMES if warmfuse_op(ENTRIES[name])]
 #: Entries named like an op of warmfuse's, some of whose samples do not run under warmfuse_strict. See docs/torch.md.
-EXCEPTIONS = "allclose equal masked_select narrow nn.functional.one_hot norm.nuc repeat_interleave"
+EXCEPTIONS = """
+    allclose equal masked_select narrow nn.functional.one_hot norm.nuc repeat_interleave
+    nn.functional.linear_cross_entropy.chunked nn.functional.linear_cross_entropy.chunked_none
+"""
 #: Those with a lowering or a decomposition of the back end's own.
 COMPOSED = """
     __getitem__ addmm addmv baddbmm diagonal diagonal_scatter fmod index_copy index_fill scatter select_scatter

@@ -72,7 +72,7 @@ def _traces_for_warmfuse() -> bool:
 def trace_recurrent_layers() -> None:
     """Dynamo refuses `nn.LSTM` and its kin, unless a setting that all back ends share has it trace each time step."""
     wrap_module = VariableBuilder.wrap_module
-    reported: WeakIdKeyDictionary = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+    reported = WeakIdKeyDictionary()
 
     @functools.wraps(wrap_module)
     def wrap(builder: VariableBuilder, module: torch.nn.Module) -> Any:

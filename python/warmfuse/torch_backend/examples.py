@@ -108,7 +108,7 @@ def read_by_backward(module: GraphModule) -> set[int]:
             continue
         seen.add(function)
         stack += [following for following, _ in function.next_functions]
-        for name in _saved_names(type(function)):
+        for name in _saved_names(function.__class__):
             with contextlib.suppress(RuntimeError):  # It has been changed since, so eager mode cannot read it either.
                 saved.append(getattr(function, name))
     # The examples ran a checkpoint as any other code, but it keeps its arguments in place of its results.
@@ -149,7 +149,7 @@ def _ends(module: GraphModule) -> list[Node]:
 
 
 @functools.lru_cache(maxsize=256)
-def _saved_names(kind: type) -> list[str]:
+def _saved_names(kind: Any) -> list[str]:
     if issubclass(kind, torch.autograd.function.BackwardCFunction):
         return ["saved_tensors"]
     return [name.removeprefix("_raw") for name in dir(kind) if name.startswith("_raw_saved_")]

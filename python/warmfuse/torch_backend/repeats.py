@@ -89,7 +89,7 @@ class Repeats:
         return twin_of(traced.result)
 
 
-def fake_like(tensor: FakeTensor, fake_mode: FakeTensorMode) -> FakeTensor:
+def fake_like(tensor: Any, fake_mode: FakeTensorMode) -> FakeTensor:
     """A new tensor with the same dtype, device, shape and strides."""
     return FakeTensor(fake_mode, _blank(tensor), tensor.fake_device)
 
@@ -100,7 +100,7 @@ def _blank(tensor: torch.Tensor) -> torch.Tensor:
         return torch.empty_strided(shape, strides, dtype=tensor.dtype, device="meta")
 
 
-def _key_of(arg: Any, operands: dict[int, torch.Tensor]) -> Hashable:
+def _key_of(arg: Any, operands: dict[int, torch.Tensor]) -> Any:
     """Adds the tensors in `arg` to `operands`, by their ids."""
     kind = type(arg)
     if kind in _PLAIN:
