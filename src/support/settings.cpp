@@ -20,7 +20,8 @@ namespace {
 constexpr std::int64_t max_threads = 4096;
 constexpr std::int64_t max_megabytes = std::int64_t{1} << 30;
 constexpr std::int64_t max_int = std::numeric_limits<int>::max();
-constexpr std::array<std::string_view, 5> cpu_names = {"native", "avx512", "avx2", "baseline", "emulate-bf16"};
+constexpr std::array<std::string_view, 6> cpu_names = {"native",   "avx512",       "avx2",
+                                                       "baseline", "emulate-bf16", "emulate-amx"};
 constexpr std::array<std::string_view, 2> guarded_end_names = {"start", "end"};
 
 std::string_view read_text(const char* name) {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 
+#include "codegen/cpu/amx.h"
 #include "codegen/cpu/emitter.h"
 #include "ir/builder.h"
 
@@ -216,6 +217,7 @@ class TileEmitter {
 }  // namespace
 
 void emit_kernel(llvm::Module& module, const TileKernel& kernel, const Target& target) {
+  if (kernel.parts > 0) return amx::emit_tile(module, kernel, target);
   TileEmitter(module, kernel, target).run();
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 
+#include "codegen/cpu/amx.h"
 #include "codegen/cpu/emitter.h"
 #include "ir/builder.h"
 
@@ -12,26 +13,6 @@ namespace {
 using llvm::Value;
 
 constexpr int cache_line = 64;
-
-/// Transposes a square of vectors by swapping ever larger blocks across the diagonal.
-void transpose(Emitter& emit, Values& rows) {
-  const auto size = static_cast<int>(rows.size());
-  for (int block = 1; block < size; block *= 2) {
-    std::vector<int> upper;
-    std::vector<int> lower;
-    for (int lane = 0; lane < size; ++lane) {
-      upper.push_back((lane & block) == 0 ? lane : size + lane - block);
-      lower.push_back((lane & block) == 0 ? lane + block : size + lane);
-    }
-    for (int row = 0; row < size; ++row) {
-      if ((row & block) != 0) continue;
-      Value* const a = rows[row];
-      Value* const b = rows[row + block];
-      rows[row] = emit.CreateShuffleVector(a, b, upper);
-      rows[row + block] = emit.CreateShuffleVector(a, b, lower);
-    }
-  }
-}
 
 class PackEmitter {
  public:
@@ -96,7 +77,7 @@ class PackEmitter {
                                                                     emit_.vector_type(packed_, side))
                                               : emit_.load(dtype_, side, from, mask));
         }
-        transpose(emit_, square);
+        transpose_square(emit_, square);
         Value* const first_row = panel_row(to, k);
         for (int i = 0; i < side; ++i)
           emit_.store(packed_, square[i], emit_.advance(first_row, emit_.index(i), panel_row_));
@@ -140,6 +121,7 @@ class PackEmitter {
 }  // namespace
 
 void emit_kernel(llvm::Module& module, const PackKernel& kernel, const Target& target) {
+  if (kernel.parts > 0) return amx::emit_pack(module, kernel);
   PackEmitter emitter(module, kernel);
   if (kernel.transposed) {
     emitter.transpose_squares(

@@ -10,6 +10,26 @@ int lanes_of(const Value* value) {
   return static_cast<int>(llvm::cast<llvm::FixedVectorType>(value->getType())->getNumElements());
 }
 
+// It swaps ever larger blocks across the diagonal.
+void transpose_square(Emitter& emit, Values& rows) {
+  const auto size = static_cast<int>(rows.size());
+  for (int block = 1; block < size; block *= 2) {
+    std::vector<int> upper;
+    std::vector<int> lower;
+    for (int lane = 0; lane < size; ++lane) {
+      upper.push_back((lane & block) == 0 ? lane : size + lane - block);
+      lower.push_back((lane & block) == 0 ? lane + block : size + lane);
+    }
+    for (int row = 0; row < size; ++row) {
+      if ((row & block) != 0) continue;
+      Value* const a = rows[row];
+      Value* const b = rows[row + block];
+      rows[row] = emit.CreateShuffleVector(a, b, upper);
+      rows[row + block] = emit.CreateShuffleVector(a, b, lower);
+    }
+  }
+}
+
 Emitter::Emitter(llvm::Module& module, llvm::ArrayRef<llvm::Type*> parameters)
     : IRBuilder(module.getContext()),
       function_(llvm::Function::Create(llvm::FunctionType::get(getVoidTy(), parameters, false),

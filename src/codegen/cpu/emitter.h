@@ -72,6 +72,8 @@ class Emitter : public llvm::IRBuilder<> {
 };
 
 int lanes_of(const llvm::Value* value);
+/// Transposes as many vectors as each has lanes.
+void transpose_square(Emitter& emit, Values& rows);
 
 /// For a 16-bit real `dtype`: rounds floats to it; turns i16 from memory into floats; turns rounded floats into i32.
 llvm::Value* round_to_half(Emitter& emit, DType dtype, llvm::Value* x);

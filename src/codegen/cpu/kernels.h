@@ -31,12 +31,18 @@ constexpr std::int64_t stash_bytes(std::int64_t columns) {
   return (std::max(columns, interleaved_columns) + max_interleaved_rows * most_lanes) * 8;
 }
 
+/// On AMX, the rows and the columns of a tile, and the steps of the depth that it takes at once.
+inline constexpr int amx_block = 32;
+
 /// Multiplies strips of A by packed panels of B, a tile of registers at a time.
 /// In bfloat16 it needs the target's pair dot product, the panels and A's rows hold pairs, and C is float32.
 struct TileKernel {
   DType dtype;
   int rows;   ///< Of a strip.
   int width;  ///< The columns of a panel.
+  /// Nonzero on AMX: the parts that A and B have been packed in, and the products of those that it adds up.
+  int parts = 0;
+  int products = 0;
 };
 /// The rows of a panel that one round of the inner loop takes.
 inline constexpr int tile_unroll = 4;
@@ -56,7 +62,7 @@ struct TileArgs {
   std::int64_t depth;
   std::int64_t accumulate;  ///< Nonzero adds to C.
   /// A list of addresses. Every `ahead_period` rounds, the `ahead_bytes` at the next of them are fetched into the
-  /// second-level cache.
+  /// second-level cache. On AMX, so many addresses are fetched in each round.
   Address ahead = 0;
   Address ahead_end = 0;
   std::int64_t ahead_period = 0;
@@ -73,6 +79,9 @@ struct PackKernel {
   /// Whether each two rows become one, whose 32-bit elements hold the upper row's in their low half. An odd last
   /// row is paired with zeros.
   bool paired = false;
+  /// Nonzero on AMX: the bfloat16 parts of each element, laid out as amx.h says, for A if `left` and else for B.
+  int parts = 0;
+  bool left = false;
 };
 /// A panel has room for a multiple of this many rows, or pairs of rows.
 inline constexpr int pack_depth_multiple = 8;

@@ -26,6 +26,15 @@ bool has_neon_bf16() {
 #endif
 }
 
+/// On Intel's processors, vdpbf16ps is slower than two FMAs.
+bool has_fast_pair_dot() {
+#ifdef __x86_64__
+  return !__builtin_cpu_is("intel");
+#else
+  return false;
+#endif
+}
+
 }  // namespace
 
 Target detect_target(std::string_view limit) {
@@ -36,8 +45,8 @@ Target detect_target(std::string_view limit) {
   Target target{.triple = llvm::sys::getProcessTriple(),
                 .cpu = llvm::sys::getHostCPUName().str(),
                 .features = fmt::format("{}", fmt::join(features, ","))};
-  const bool emulates = limit == "emulate-bf16";
-  if (emulates) target.pair_dot = PairDot::Emulated;
+  if (limit == "emulate-bf16") target.pair_dot = PairDot::Emulated;
+  if (limit == "emulate-amx") target.amx = Amx::Emulated;
   if (!llvm::Triple(target.triple).isX86()) {
     if (limit == "native" && has_neon_bf16()) {
       target.features += target.features.empty() ? "+bf16" : ",+bf16";
@@ -52,8 +61,10 @@ Target detect_target(std::string_view limit) {
       avx2 && limit != "avx2" && host.lookup("avx512vl") && host.lookup("avx512bw") && host.lookup("avx512dq");
   target.vector_bytes = avx512 ? 64 : avx2 ? 32 : 16;
   target.vector_registers = avx512 ? 32 : 16;
-  if (limit == "native" && avx512 && host.lookup("avx512bf16")) target.pair_dot = PairDot::Native;
-  if (limit != "native" && !emulates) {
+  if (limit == "native" && avx512 && host.lookup("avx512bf16") && has_fast_pair_dot())
+    target.pair_dot = PairDot::Native;
+  if (limit == "native" && avx512 && host.lookup("amx-tile") && host.lookup("amx-bf16")) target.amx = Amx::Native;
+  if (limit != "native" && !limit.starts_with("emulate")) {
     target.cpu = avx512 ? "x86-64-v4" : avx2 ? "x86-64-v3" : "x86-64";
     target.features.clear();
   }
@@ -68,7 +79,7 @@ const Target& host_target() {
 cache::Key toolchain_key(const Target& target) {
   cache::Hasher hasher;
   hasher.add(target.triple).add(target.cpu).add(target.features).add(target.vector_bytes).add(target.vector_registers);
-  return hasher.add(target.pair_dot).add(LLVM_VERSION_STRING).add(WARMFUSE_EMITTER_VERSION).finish();
+  return hasher.add(target.pair_dot).add(target.amx).add(LLVM_VERSION_STRING).add(WARMFUSE_EMITTER_VERSION).finish();
 }
 
 }  // namespace warmfuse::codegen::cpu

@@ -19,16 +19,15 @@ namespace {
 constexpr std::int64_t rows_per_tile = 96;
 
 /// The rows of a chain's bands, which divide those of each of its matmuls.
-std::int64_t band_of(const ir::Program& program, std::span<const Task> tasks, std::int64_t rows) {
-  const auto band_for = [&](DType dtype) {
-    const MatmulEngine engine = engine_for(dtype);
+std::int64_t band_of(const Context& context, std::span<const Task> tasks, std::int64_t rows) {
+  const auto band_for = [&](const MatmulEngine& engine) {
     return rows < 8 * engine.band_rows ? engine.fine_band_rows : engine.band_rows;
   };
   std::int64_t band = 0;
   for (const Task& task : tasks) {
-    if (task.anchor != ir::no_id) band = std::gcd(band, band_for(program[program[task.anchor].inputs[0]].dtype));
+    if (task.anchor != ir::no_id) band = std::gcd(band, band_for(context.engine_of(context.program[task.anchor])));
   }
-  return band != 0 ? band : band_for(DType::Float32);
+  return band != 0 ? band : band_for(engine_for(DType::Float32));
 }
 
 /// The first few values that a backward chain reads row by row and does not make. Its gradients are among them.
@@ -65,7 +64,7 @@ class ChainInstruction final : public Instruction {
  public:
   ChainInstruction(const Context& outer, const codegen::Chain& chain, std::span<const Task> tasks)
       : rows_(chain.rows),
-        band_(band_of(outer.program, tasks, rows_)),
+        band_(band_of(outer, tasks, rows_)),
         bands_(divide_up(rows_, band_)),
         keeps_weights_(chain.keeps_weights) {
     // Where the bands do not keep the threads evenly busy, each stage is better split by columns too.

@@ -139,7 +139,11 @@ Built lower_tasks(const Planned& planned) {
   const std::vector<Task>& tasks = planned.work.tasks;
   const MemoryPlan& plan = planned.plan;
   KernelBatch& kernels = planned.building.kernels;
-  const Context context{.program = optimised, .schedule = schedule, .places = plan.places, .kernels = kernels};
+  const Context context{.program = optimised,
+                        .schedule = schedule,
+                        .places = plan.places,
+                        .kernels = kernels,
+                        .precision = passes::precision_of(planned.building.disabled)};
   auto executable = std::make_unique<CpuExecutable>();
   executable->descriptions.reserve(tasks.size() + plan.late_copies.size());
   const std::int64_t launches = std::ranges::count(tasks, false, &Task::joins_previous);

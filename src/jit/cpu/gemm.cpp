@@ -32,6 +32,13 @@ std::int64_t even_piece(std::int64_t total, std::int64_t limit, std::int64_t mul
   return round_up(divide_up(total, divide_up(total, limit)), multiple);
 }
 
+std::int64_t depth_step_of(const Gemm::Form& form, std::int64_t element_bytes) {
+  // A strip of AMX has 32 rows, and then takes up to 36 of the first-level cache's 48 KiB.
+  if (form.engine.is_amx()) return even_piece(form.depth, form.engine.parts == 1 ? 512 : 192, amx_block);
+  // Packed rows of A share the second-level cache with B, and less depth leaves room for more columns to use them.
+  return even_piece(form.depth, max_depth_bytes / element_bytes / (form.a_transposed ? 2 : 1), pack_depth_multiple);
+}
+
 }  // namespace
 
 std::int64_t near_cache_bytes() {
@@ -48,18 +55,16 @@ Gemm::Form Gemm::Form::of(const Context& context, const ir::Node& product) {
           .a_transposed = is_transposed(product.inputs[0]),
           .b_transposed = is_transposed(product.inputs[1]),
           .columns = product.shape.back(),
-          .depth = a.shape.back()};
+          .depth = a.shape.back(),
+          .engine = context.engine_of(product)};
 }
 
 Gemm::Gemm(KernelBatch& kernels, const Form& form)
-    : engine_(engine_for(form.dtype)),
+    : engine_(form.engine),
       pack_b_(kernels, engine_.pack_b(form.dtype, form.columns, form.b_transposed)),
-      // Packing has converted a transposed A already.
-      multiplier_(kernels, engine_, form.a_transposed ? engine_.factors : form.dtype, form.columns),
+      multiplier_(kernels, engine_, form.dtype, form.columns, form.a_transposed),
       operand_bytes_(size_of(form.dtype)),
-      // Packed rows of A share the second-level cache with B, and less depth leaves room for more columns to use them.
-      depth_step_(even_piece(form.depth, max_depth_bytes / pack_b_.element_bytes() / (form.a_transposed ? 2 : 1),
-                             pack_depth_multiple)),
+      depth_step_(depth_step_of(form, pack_b_.element_bytes())),
       // A third of the cache for this part of B, a third for the next, and the rest for A and C.
       max_columns_(
           panel_width() *
@@ -68,11 +73,15 @@ Gemm::Gemm(KernelBatch& kernels, const Form& form)
 }
 
 double Gemm::cost(std::int64_t rows, std::int64_t columns, std::int64_t depth, bool packs_b) const {
-  const auto multiply_adds = static_cast<double>(round_up(rows, 2) * round_up(columns, panel_width() / 2));
+  const auto multiply_adds =
+      static_cast<double>(round_up(rows, engine_.is_amx() ? amx_block / 2 : 2) * round_up(columns, panel_width() / 2));
   const auto reads_of_a = static_cast<double>(rows * divide_up(columns, max_columns_));
   const auto packs_of_a =
       static_cast<double>(pack_a_ ? rows * divide_up(columns, stretch_columns(rows, columns, depth)) : 0);
-  const double per_cycle = 2.0 * host_target().vector_bytes / static_cast<double>(pack_b_.element_bytes());
+  // AMX peaks at 512 multiply-adds of parts in a cycle.
+  const double per_cycle = engine_.is_amx()
+                               ? 320.0 / engine_.products
+                               : 2.0 * host_target().vector_bytes / static_cast<double>(pack_b_.element_bytes());
   return static_cast<double>(depth) *
          (multiply_adds / per_cycle + (packs_b ? 0.4 : 0.1) * static_cast<double>(columns) + 0.2 * reads_of_a +
           0.4 * packs_of_a);
@@ -81,7 +90,7 @@ double Gemm::cost(std::int64_t rows, std::int64_t columns, std::int64_t depth, b
 bool Gemm::packs_a(const Job& job) const {
   // At such a stride the lines of a strip would all compete for a few of the cache's sets.
   const bool collides = job.a.column_stride % 2048 == 0;
-  return pack_a_ && (job.block.columns > 2 * panel_width() || collides || !job.steps.empty() ||
+  return pack_a_ && (engine_.is_amx() || job.block.columns > 2 * panel_width() || collides || !job.steps.empty() ||
                      operand_bytes_ != pack_b_.lane_bytes());
 }
 

@@ -26,6 +26,7 @@ class Gemm {
     bool b_transposed;
     std::int64_t columns;
     std::int64_t depth;
+    MatmulEngine engine;
 
     /// For the first two operands of `product`, as they lie in memory.
     static Form of(const Context& context, const ir::Node& product);

@@ -18,7 +18,7 @@ class ChainScope;
 using codegen::Task;
 using codegen::cpu::MatmulEngine;
 
-/// How this processor multiplies matrices of `dtype`.
+/// How this processor's vector unit multiplies matrices of `dtype`.
 inline MatmulEngine engine_for(DType dtype) { return MatmulEngine::of(codegen::cpu::host_target(), dtype); }
 
 /// What is known while a core's instructions are made.
@@ -27,9 +27,12 @@ struct Context {
   const codegen::Schedule& schedule;
   const Places& places;
   KernelBatch& kernels;
+  Float32MatmulPrecision precision = Float32MatmulPrecision::Highest;
   /// For the stages of a chain, which run on a frame of their own.
   ChainScope* chain = nullptr;
 
+  /// For a Matmul or a GroupedMatmul. It depends on the processor, the precision and the shapes alone.
+  MatmulEngine engine_of(const ir::Node& product) const;
   Place place_of(const ir::Layout& layout) const;
   /// Whether a layout's elements may have to come from beyond the thread's own caches.
   bool may_be_far(const ir::Layout& layout) const;

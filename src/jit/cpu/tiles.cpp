@@ -36,12 +36,15 @@ Matrix Stack::at(Frame frame, std::int64_t batch) const {
 Packer::Packer(KernelBatch& kernels, const PackKernel& kernel)
     : code_(request(kernels, kernel)),
       lane_bytes_(size_of(ir::widened(kernel.dtype))),
-      element_bytes_(kernel.paired ? size_of(kernel.dtype) : lane_bytes_),
+      element_bytes_(kernel.parts > 0 ? 2 * kernel.parts
+                     : kernel.paired  ? size_of(kernel.dtype)
+                                      : lane_bytes_),
       width_(kernel.width),
-      transposed_(kernel.transposed) {}
+      transposed_(kernel.transposed),
+      depth_multiple_(kernel.parts > 0 ? amx_block : pack_depth_multiple * lane_bytes_ / element_bytes_) {}
 
 std::int64_t Packer::panel_stride(std::int64_t rows) const {
-  return padded_stride(round_up(rows * element_bytes_, pack_depth_multiple * lane_bytes_) * width_);
+  return padded_stride(round_up(rows, depth_multiple_) * element_bytes_ * width_);
 }
 
 std::int64_t Packer::bytes(std::int64_t rows, std::int64_t columns) const {
@@ -77,18 +80,29 @@ Matrix Packer::pack_plainly(const Matrix& source, std::int64_t rows, std::int64_
   return {memory, plain_stride(columns), element_bytes_};
 }
 
-Multiplier::Multiplier(KernelBatch& kernels, const MatmulEngine& engine, DType dtype, std::int64_t columns)
-    : code_(request(kernels, engine.tile(columns))), tile_rows_(engine.tile_rows), lane_bytes_(size_of(engine.sums)) {
-  if (dtype != engine.factors) widen_.emplace(kernels, engine.pack_b(dtype, columns, false));
+Multiplier::Multiplier(KernelBatch& kernels, const MatmulEngine& engine, DType dtype, std::int64_t columns,
+                       bool packed_a)
+    : code_(request(kernels, engine.tile(columns))),
+      tile_rows_(engine.tile_rows),
+      lane_bytes_(size_of(engine.sums)),
+      products_(engine.products) {
+  if (packed_a || (!engine.is_amx() && dtype == engine.factors)) return;
+  PackKernel conversion = engine.is_amx() ? engine.pack_a(dtype) : engine.pack_b(dtype, columns, false);
+  conversion.transposed = engine.is_amx();
+  convert_.emplace(kernels, conversion);
 }
 
 void Multiplier::multiply(const Strips& a, const Panels& b, const Matrix& c, const Sizes& sizes, bool accumulate,
                           std::span<const Address> ahead) const {
   Strips strips = a;
-  if (widen_) {
+  if (convert_) {
     thread_local Scratch scratch;
-    const Address memory = address_of(scratch.reserve(sizes.rows * widen_->plain_stride(sizes.depth)));
-    strips = strips_of(widen_->pack_plainly(a.first, sizes.rows, sizes.depth, memory));
+    const std::int64_t bytes =
+        products_ > 0 ? convert_->bytes(sizes.depth, sizes.rows) : sizes.rows * convert_->plain_stride(sizes.depth);
+    const Address memory = address_of(scratch.reserve(bytes));
+    strips = products_ > 0
+                 ? convert_->pack(a.first.transposed(), sizes.depth, sizes.rows, memory).as_strips(lane_bytes_)
+                 : strips_of(convert_->pack_plainly(a.first, sizes.rows, sizes.depth, memory));
   }
   TileArgs args{.a = strips.first.address,
                 .a_row_stride = strips.first.row_stride,
@@ -103,11 +117,19 @@ void Multiplier::multiply(const Strips& a, const Panels& b, const Matrix& c, con
                 .depth = sizes.depth,
                 .accumulate = accumulate ? 1 : 0};
   if (!ahead.empty()) {
-    const std::int64_t rounds = sizes.rows / tile_rows_ * (sizes.columns / b.width) *
-                                divide_up(sizes.depth * b.element_bytes, tile_unroll * lane_bytes_);
     args.ahead = address_of(ahead.data());
     args.ahead_end = address_of(ahead.data() + ahead.size());
-    args.ahead_period = std::max<std::int64_t>(1, rounds / std::ssize(ahead));
+    if (products_ > 0) {
+      const std::int64_t rounds =
+          divide_up(sizes.rows, amx_block) * divide_up(sizes.columns, amx_block) * divide_up(sizes.depth, amx_block);
+      // A round of one product takes 64 cycles, in which no more than one piece can arrive.
+      args.ahead_period =
+          std::min<std::int64_t>(products_, divide_up(std::ssize(ahead), std::max<std::int64_t>(rounds, 1)));
+    } else {
+      const std::int64_t rounds = sizes.rows / tile_rows_ * (sizes.columns / b.width) *
+                                  divide_up(sizes.depth * b.element_bytes, tile_unroll * lane_bytes_);
+      args.ahead_period = std::max<std::int64_t>(1, rounds / std::ssize(ahead));
+    }
   }
   code_->as<TileFunction>()(&args);
 }

@@ -95,6 +95,8 @@ class Packer {
   std::int64_t element_bytes_;
   std::int64_t width_;
   bool transposed_;
+  /// A panel has room for a multiple of so many steps of the depth.
+  std::int64_t depth_multiple_;
 };
 
 class Multiplier {
@@ -105,8 +107,10 @@ class Multiplier {
     std::int64_t depth;
   };
 
-  /// For an A of `dtype`, and a B that `engine` has packed for so many `columns`.
-  Multiplier(KernelBatch& kernels, const MatmulEngine& engine, DType dtype, std::int64_t columns);
+  /// For an A of `dtype`, and a B that `engine` has packed for so many `columns`. If `packed_a`, the caller
+  /// packs A wherever the tile could not read it as it lies.
+  Multiplier(KernelBatch& kernels, const MatmulEngine& engine, DType dtype, std::int64_t columns,
+             bool packed_a = false);
 
   /// A matrix where it lies.
   Strips strips_of(const Matrix& a) const { return {a, tile_rows_ * a.row_stride}; }
@@ -124,7 +128,9 @@ class Multiplier {
   KernelHandle code_;
   std::int64_t tile_rows_;
   std::int64_t lane_bytes_;
-  std::optional<Packer> widen_;
+  int products_;  ///< As in the engine.
+  /// Widens A, or lays it out for AMX.
+  std::optional<Packer> convert_;
 };
 
 /// The row stride for a private matrix. One more cache line spreads its rows over the cache's sets.
