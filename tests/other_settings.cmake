@@ -18,6 +18,10 @@ add_test(NAME ZeroRows.OnFiveThreads COMMAND capture_tests --gtest_brief=1 --gte
 set_tests_properties(ZeroRows.OnFiveThreads PROPERTIES ENVIRONMENT
                      "WARMFUSE_NUM_THREADS=5;WARMFUSE_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache")
 
+add_test(NAME Amx.InChainsAndEpilogues COMMAND capture_tests --gtest_brief=1 --gtest_filter=*Chain*:Epilogues.*:ZeroRows.*:BFloat16.*)
+set_tests_properties(Amx.InChainsAndEpilogues PROPERTIES ENVIRONMENT
+                     "WARMFUSE_CPU=emulate-amx;WARMFUSE_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache")
+
 # Targets.* has LLVM compile kernels for Arm. This does the same for the library's own Arm instructions. Their header
 # needs only <cstdint>, so a stand-in for that takes the place of a cross toolchain.
 find_program(WARMFUSE_CLANG NAMES clang++-22 clang++-19 clang++)

@@ -65,7 +65,7 @@ def test_the_precision_reaches_replays_and_pytorchs_reaches_its_back_end(run_pyt
             for precision in ("medium", "highest"):
                 library.set_float32_matmul_precision(precision)
                 products = torch.from_dlpack(replayed(wf.tensor(x.numpy()))), compiled(x)
-                print(wf.get_float32_matmul_precision(), *(bool((each - exact).abs().max() < 1e-4) for each in products))
+                print(wf.get_float32_matmul_precision(), *(bool((p - exact).abs().max() < 1e-4) for p in products))
     """
     assert run_python(script, options=(), WARMFUSE_CPU="emulate-amx").splitlines() == [
         "medium False True",
