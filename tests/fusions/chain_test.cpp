@@ -155,7 +155,7 @@ TEST(Matmuls, AFewRowsByALargeMatrixAreRightInEveryLayoutOnCpu) {
   check(1, 260, 4111, DType::BFloat16);
   check(3, 2052, 257, DType::Float32);
   check(4, 501, 263, DType::Float64);
-  check(8, 300, 441, DType::Float32);
+  check(6, 300, 441, DType::Float32);
   const auto batched = jit([](const Tensor& a, const Tensor& b) { return tanh(matmul(a, b) / 20); });
   expect_matches_oracle(batched, randn({3, 2, 400}), randn({3, 400, 333}));
 }

@@ -174,7 +174,7 @@ class ChainInstruction final : public Instruction {
     std::optional<RowList> live;
     for (const auto& [place, columns, dtype] : row_inputs_) {
       const Matrix matrix{place.in(outer), columns * size_of(dtype), size_of(dtype)};
-      const std::optional<RowList> more = live_rows({matrix, rows_, columns, dtype});
+      const std::optional<RowList> more = live_rows({matrix, rows_, columns, dtype}, columns);
       if (!more) continue;
       RowList all;
       std::ranges::set_union(live ? *live : *more, *more, std::back_inserter(all));

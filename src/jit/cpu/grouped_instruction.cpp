@@ -75,7 +75,7 @@ class GroupedInstruction final : public Instruction {
     const std::int64_t depth = product.end_depth;
     if (!is_worth_a_look(rows, sizes_.columns, depth)) return;
     if (!form_.a_transposed) {
-      list = live_rows({product.a, rows, depth, form_.dtype});
+      list = live_rows({product.a, rows, depth, form_.dtype}, sizes_.columns);
       if (!list) return;
       product.live = &*list;
       note_skipped(2 * (rows - std::ssize(*list)) * sizes_.columns * depth);

@@ -220,7 +220,7 @@ class MatmulInstruction final : public RowInstruction {
   std::int64_t row_multiple() const { return folds_.empty() ? gemm_.engine().tile_rows : gemm_.engine().band_rows; }
 
   std::optional<RowList> find_live_rows(const Matrix& a, std::int64_t rows) const {
-    std::optional<RowList> live = live_rows({a, rows, sizes_.depth, operands_});
+    std::optional<RowList> live = live_rows({a, rows, sizes_.depth, operands_}, sizes_.columns);
     if (live) note_skipped(2 * (rows - std::ssize(*live)) * sizes_.columns * sizes_.depth);
     return live;
   }

@@ -15,7 +15,7 @@ namespace warmfuse::exec::cpu {
 namespace {
 
 // With more rows, the loop's arithmetic takes longer than packing B for the tile does.
-constexpr std::int64_t most_thin_rows = 8;
+constexpr std::int64_t most_thin_rows = 6;
 // The rows of B that are added up before the product is read and written again.
 constexpr std::int64_t rows_at_once = 4;
 // The columns of the product that are made at a time. Shorter runs of memory are fetched more slowly.

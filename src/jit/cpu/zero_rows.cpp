@@ -1,6 +1,7 @@
 #include "jit/cpu/zero_rows.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "jit/cpu/thread_pool.h"
@@ -13,8 +14,11 @@ namespace {
 
 // Copying the live rows together costs some hundredths of their product, so one row in this many must be zeros.
 constexpr std::int64_t rows_per_zero_row = 8;
-// If none of so many rows is zeros, the rest are not looked at.
-constexpr std::uint64_t probed_rows = 24;
+// If none of a few rows is zeros, the rest are not looked at. Each may have to come from another core's cache, which
+// takes as long as some thousands of multiply-adds.
+constexpr std::int64_t fewest_probes = 4;
+constexpr std::int64_t most_probes = 24;
+constexpr std::int64_t multiply_adds_per_probe = 1 << 20;
 // The loops around a matmul cost about as much on this many zero rows as everything does on one live row.
 constexpr std::int64_t zero_rows_per_live_row = 6;
 constexpr std::int64_t scanned_bytes_per_task = 128 << 10;
@@ -61,13 +65,17 @@ bool no_word_has(const RowsOf& of, std::int64_t row, std::uint64_t mask, Change 
   return (rest & mask) == 0;
 }
 
-/// The probes step by the golden ratio, and so do not fall in with the length of a sequence.
-bool shows_a_zero_row(const RowsOf& of) {
-  for (std::uint64_t probe = 1; probe <= probed_rows; ++probe) {
-    const double share = static_cast<double>(probe * 0x9e37'79b9'7f4a'7c15 >> 32) * 0x1p-32;
-    if (of.is_zero(static_cast<std::int64_t>(share * static_cast<double>(of.rows)))) return true;
+/// Each element of `of` is multiplied `uses` times.
+bool shows_a_zero_row(const RowsOf& of, std::int64_t uses) {
+  const std::int64_t count = std::clamp(of.rows * of.columns * uses / multiply_adds_per_probe, fewest_probes, most_probes);
+  std::array<std::int64_t, most_probes> rows = {};
+  for (std::int64_t i = 0; i < count; ++i) {
+    // Steps of the golden ratio do not fall in with the length of a sequence.
+    const auto share = static_cast<std::uint32_t>((i + 1) * 0x9e37'79b9);
+    rows[i] = static_cast<std::int64_t>(share * 0x1p-32 * static_cast<double>(of.rows));
+    __builtin_prefetch(pointer_to<void>(of.matrix.from(rows[i], 0).address));
   }
-  return false;
+  return std::any_of(rows.begin(), rows.begin() + count, [&](std::int64_t row) { return of.is_zero(row); });
 }
 
 std::optional<RowList> rows_to_keep(std::int64_t rows, std::int64_t row_bytes, FunctionRef<bool(std::int64_t)> skips) {
@@ -161,13 +169,13 @@ bool is_worth_a_look(std::int64_t rows, std::int64_t columns, std::int64_t depth
   return std::min({rows, columns, depth}) >= 16 && rows * columns >= divide_up(1 << 20, depth);
 }
 
-std::optional<RowList> live_rows(const RowsOf& a) {
-  if (!shows_a_zero_row(a)) return std::nullopt;
+std::optional<RowList> live_rows(const RowsOf& a, std::int64_t columns) {
+  if (!shows_a_zero_row(a, columns)) return std::nullopt;
   return rows_to_keep(a.rows, a.columns * size_of(a.dtype), [&](std::int64_t row) { return a.is_zero(row); });
 }
 
 std::optional<RowList> live_steps(const RowsOf& a, const RowsOf& b) {
-  if (!shows_a_zero_row(a) && !shows_a_zero_row(b)) return std::nullopt;
+  if (!shows_a_zero_row(a, b.columns) && !shows_a_zero_row(b, a.columns)) return std::nullopt;
   std::optional<RowList> steps = rows_to_keep(
       a.rows, (a.columns + b.columns) * size_of(a.dtype),
       [&](std::int64_t step) { return a.is_zero(step) ? b.is_finite(step) : b.is_zero(step) && a.is_finite(step); });

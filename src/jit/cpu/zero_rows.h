@@ -29,8 +29,9 @@ using RowList = std::vector<std::int64_t>;
 /// Whether a product is so large that a look for zero rows costs a negligible share of it.
 bool is_worth_a_look(std::int64_t rows, std::int64_t columns, std::int64_t depth);
 
-/// The live rows, unless too few are zeros for skipping to pay. Dense data costs a look at the start of a few rows.
-std::optional<RowList> live_rows(const RowsOf& a);
+/// The live rows of a left operand, unless too few are zeros for skipping to pay. Dense data costs a look at the start
+/// of a few rows: the more, the more `columns` the product has.
+std::optional<RowList> live_rows(const RowsOf& a, std::int64_t columns);
 /// The same for the steps of the depth of aᵀ·b. A step is left out if it is zeros on one side and finite on the other.
 /// At least one stays. This depends on the data alone, as the bits of the product depend on it.
 std::optional<RowList> live_steps(const RowsOf& a, const RowsOf& b);
