@@ -98,7 +98,7 @@ class MatmulInstruction final : public RowInstruction {
     const Gemm::Form form = Gemm::Form::of(context, node);
     if (context.chain == nullptr && !summer_ && ThinProduct::suits(form, sizes_.rows))
       thin_.emplace(context, form, sizes_.rows);
-    split_ = thin_ ? thin_->split(sizes_) : choose_split(gemm_, sizes_, row_multiple(), !packed_b_);
+    all_work_.split = thin_ ? thin_->split(sizes_) : choose_split(gemm_, sizes_, row_multiple(), !packed_b_);
     if (sizes_.batches == 1 && is_worth_a_look(sizes_.rows, sizes_.columns, sizes_.depth)) {
       skips_rows_ = !form.a_transposed && !summer_;
       skips_steps_ = form.a_transposed && !form.b_transposed && !packed_b_;
@@ -108,7 +108,8 @@ class MatmulInstruction final : public RowInstruction {
   }
 
   void run(Frame frame) const override {
-    const Work work = find_work(frame);
+    const std::optional<Work> less = without_zeros(frame);
+    const Work& work = less ? *less : all_work_;
     thread_local Scratch scratch;
     const std::int64_t partial_bytes = folds_.bytes() + (summer_ ? summer_->folds().bytes() : 0);
     const std::int64_t slices = work.split.slices;
@@ -225,20 +226,22 @@ class MatmulInstruction final : public RowInstruction {
     return live;
   }
 
-  Work find_work(Frame frame) const {
-    Work work{.split = split_};
-    MatmulSizes fewer = sizes_;
+  std::optional<Work> without_zeros(Frame frame) const {
+    if (!skips_rows_ && !skips_steps_) return std::nullopt;
+    Work work;
     if (skips_rows_) work.rows = find_live_rows(a_.at(frame, 0), sizes_.rows);
     if (skips_steps_) {
       work.steps = live_steps({a_.at(frame, 0).transposed(), sizes_.depth, sizes_.rows, operands_},
                               {b_.at(frame, 0), sizes_.depth, sizes_.columns, operands_});
     }
+    if (!work.rows && !work.steps) return std::nullopt;
+    MatmulSizes fewer = sizes_;
     if (work.rows) {
       fewer.rows = weighed_rows(sizes_.rows, std::ssize(*work.rows));
       fewer.may_slice = false;
       work.split = choose_split(gemm_, fewer, row_multiple(), !packed_b_);
       work.cuts = cut_evenly(sizes_.rows, *work.rows, work.split.blocks / work.split.across, row_multiple());
-    } else if (work.steps) {
+    } else {
       fewer.depth = std::ssize(*work.steps);
       work.split = choose_split(gemm_, fewer, row_multiple(), true);
       note_skipped(2 * sizes_.rows * sizes_.columns * (sizes_.depth - fewer.depth));
@@ -334,7 +337,7 @@ class MatmulInstruction final : public RowInstruction {
   std::optional<BoundLoop> epilogue_;
   Folds folds_;
   std::optional<OperandSummer> summer_;
-  MatmulSplit split_;
+  Work all_work_;  ///< If nothing is skipped. It is never written again, so it stays in all threads' caches.
   Gemm::Far far_;
   bool fetches_ahead_ = false;
   // What it looks for zeros in.

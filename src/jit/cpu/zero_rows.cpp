@@ -67,7 +67,8 @@ bool no_word_has(const RowsOf& of, std::int64_t row, std::uint64_t mask, Change 
 
 /// Each element of `of` is multiplied `uses` times.
 bool shows_a_zero_row(const RowsOf& of, std::int64_t uses) {
-  const std::int64_t count = std::clamp(of.rows * of.columns * uses / multiply_adds_per_probe, fewest_probes, most_probes);
+  const std::int64_t count =
+      std::clamp(of.rows * of.columns * uses / multiply_adds_per_probe, fewest_probes, most_probes);
   std::array<std::int64_t, most_probes> rows = {};
   for (std::int64_t i = 0; i < count; ++i) {
     // Steps of the golden ratio do not fall in with the length of a sequence.
