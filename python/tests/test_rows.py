@@ -56,7 +56,7 @@ def test_the_bits_of_a_few_rows_do_not_depend_on_the_threads(run_python):
 
 
 def test_the_profile_gives_the_share_that_was_skipped(tmp_path):
-    a, b = wf.cat([wf.randn(50, 128), wf.zeros(150, 128)]), wf.randn(128, 128)
+    a, b = wf.cat([wf.randn(50, 128), wf.zeros(150, 128)]), wf.randn(128, 256)
     with wf.Profiler(tmp_path / "trace.json"):
         a @ b
     command = [sys.executable, "-m", "warmfuse", "profile", tmp_path / "trace.json"]
@@ -71,10 +71,10 @@ def test_a_compiled_pytorch_model_skips_its_ignored_labels(poison, tmp_path):
     from warmfuse.torch_backend import warmfuse_strict
 
     torch.manual_seed(0)
-    layer = torch.nn.Linear(96, 160)
+    layer = torch.nn.Linear(96, 200)
     x = torch.randn(256, 96)
     x[255, 7] = poison
-    labels = torch.randint(160, (256,)).where(torch.arange(256) < 64, -100)
+    labels = torch.randint(200, (256,)).where(torch.arange(256) < 64, -100)
     x.requires_grad_()
 
     def loss_of(x):
@@ -86,7 +86,7 @@ def test_a_compiled_pytorch_model_skips_its_ignored_labels(poison, tmp_path):
     with wf.Profiler(tmp_path / "trace.json"):
         actual = torch.autograd.grad(loss, leaves)
     torch.testing.assert_close(actual, expected, equal_nan=True)
-    assert skipped_in(tmp_path / "trace.json") == 2 * 2 * (192 if poison == 1 else 191) * 96 * 160
+    assert skipped_in(tmp_path / "trace.json") == 2 * 2 * (192 if poison == 1 else 191) * 96 * 200
 
 
 @pytest.mark.parametrize(

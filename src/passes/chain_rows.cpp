@@ -17,6 +17,10 @@ using codegen::Group;
 constexpr std::int64_t min_rows = 48;
 // Every tile reads all the weights, so they have to stay in the last-level cache.
 constexpr std::int64_t max_weight_bytes = 16 << 20;
+// A chain packs its weights before it starts, while a matmul by itself fetches its weight as it multiplies. For few
+// rows and a large weight, that is worth more than keeping the rows in cache.
+constexpr std::int64_t rows_for_large_weights = 768;
+constexpr std::int64_t large_weight_elements = 1 << 18;
 // A packed weight is at most padded to this many columns.
 constexpr std::int64_t widest_panel = 64;
 // No memory is reused within a chain, and the groups that it passes wait for its end. So once it has written this
@@ -56,7 +60,8 @@ class Chainer {
       const std::int64_t rows = rows_near(first);
       if (rows == 0) continue;
       const Found found = grow(first, rows);
-      if (!keeps_weights(found) && (found.matmuls < 2 || (rows < min_rows && !found.repeats_weights()))) continue;
+      if (!keeps_weights(found) && (found.matmuls < 2 || (!has_enough_rows(found, rows) && !found.repeats_weights())))
+        continue;
       const Indices order = found.order(first);
       rearrange(groups_, first, order);
       rearrange(uses_, first, order);
@@ -107,6 +112,11 @@ class Chainer {
   bool keeps_weights(const Found& found) const {
     const auto is_shared = [&](Id weight) { return buffers_[schedule_.placement.layout(weight).base].is_shared; };
     return !found.weights.empty() && std::ranges::all_of(found.weights, is_shared);
+  }
+
+  bool has_enough_rows(const Found& found, std::int64_t rows) const {
+    const auto is_large = [&](Id weight) { return program_[weight].shape.numel() >= large_weight_elements; };
+    return rows >= (std::ranges::any_of(found.weights, is_large) ? rows_for_large_weights : min_rows);
   }
 
   bool is_matmul(const Group& group) const { return group.anchor != no_id && program_[group.anchor].op == Op::Matmul; }

@@ -63,6 +63,18 @@ TEST(Chains, WhatWaitsForALongRecurrenceTakesBoundedMemoryOnCpu) {
   EXPECT_LT(workspace(200), workspace(50) * 5 / 4);
 }
 
+TEST(Chains, ALargeWeightIsChainedOnlyForManyRowsOnCpu) {
+  const auto workspace = [](int rows, int width) {
+    const auto block =
+        jit([](const Tensor& x, const Tensor& up, const Tensor& down) { return matmul(relu(matmul(x, up)), down); });
+    block(ones({rows, 128}), ones({128, width}), ones({width, 8}));
+    return block.stats().workspace_bytes;  // What passes through a chain needs none.
+  };
+  EXPECT_EQ(workspace(100, 1024), 0);
+  EXPECT_GT(workspace(100, 2048), 0);
+  EXPECT_EQ(workspace(768, 2048), 0);
+}
+
 /// Layers over square weights, half of which mix the rows and so must end a chain or wait for it.
 Tensor random_layers(unsigned seed, const Tensor& x, const Tensors& weights, const Tensor& bias) {
   std::mt19937 dice(seed);

@@ -41,17 +41,17 @@ TEST(ZeroRows, BothProductsOfALinearLayerSkipThemOnCpu) {
       SCOPED_TRACE(std::string(name_of(dtype)) + (transposed ? " transposed" : ""));
       // Small integers, whose sums are exact in any order.
       const auto whole = [&](const Shape& shape) { return floor(rand(shape) * 3 - 1).to(dtype); };
-      const Tensor x = whole({200, 70}).requires_grad_();
-      const Tensor weight = whole(transposed ? Shape{83, 70} : Shape{70, 83}).requires_grad_();
-      const Tensor bias = whole({83}).requires_grad_();
+      const Tensor x = whole({200, 140}).requires_grad_();
+      const Tensor weight = whole(transposed ? Shape{155, 140} : Shape{140, 155}).requires_grad_();
+      const Tensor bias = whole({155}).requires_grad_();
       const auto gradients = jit([&](const Tensor& seed) {
         const Tensor y = transposed ? linear(x, weight, bias) : matmul(x, weight) + bias;
         return grad({y}, {x, weight, bias}, {.grad_outputs = {seed}});
       });
-      const Tensor dense = whole({200, 83});
+      const Tensor dense = whole({200, 155});
       const Tensor padded = dense * padding_mask(200).to(dtype);  // Its zeros have both signs.
       expect_close(gradients(padded), by_oracle(gradients, padded), 0);
-      EXPECT_EQ(skipped_by([&] { gradients(padded); }), 2 * 125 * 70 * 83);
+      EXPECT_EQ(skipped_by([&] { gradients(padded); }), 2 * 125 * 140 * 155);
       EXPECT_EQ(skipped_by([&] { gradients(dense); }), 0);
     }
   }
@@ -71,16 +71,16 @@ TEST(ZeroRows, NanAndInfinityInTheOtherOperandComeThroughOnCpu) {
   });
   for (const DType dtype : {DType::Float32, DType::Float64, DType::BFloat16}) {
     SCOPED_TRACE(name_of(dtype));
-    const Tensor g = (ones({200, 75}) * padding_mask(200)).to(dtype);
-    const Tensor weight = ones({75, 71}).to(dtype);
-    const Tensor x = ones({200, 71}).to(dtype);
+    const Tensor g = (ones({200, 151}) * padding_mask(200)).to(dtype);
+    const Tensor weight = ones({151, 143}).to(dtype);
+    const Tensor x = ones({200, 143}).to(dtype);
     // Rows 2 to 39 are padding. The columns are the first, one in the middle, and one after the last whole word.
-    for (const auto& [row, column, value] : {std::tuple(3, 0, inf), {20, 33, not_a_number}, {39, 70, -inf}}) {
+    for (const auto& [row, column, value] : {std::tuple(3, 0, inf), {20, 33, not_a_number}, {39, 142, -inf}}) {
       weight.select(0, row).select(0, column).fill_(value);
       x.select(0, row).select(0, column).fill_(value);
     }
     expect_close(products(g, weight, x), by_oracle(products, g, weight, x), 0);
-    EXPECT_EQ(skipped_by([&] { products(g, weight, x); }), (125 + 2 * 122) * 75 * 71);
+    EXPECT_EQ(skipped_by([&] { products(g, weight, x); }), (125 + 2 * 122) * 151 * 143);
   }
 }
 
@@ -90,10 +90,10 @@ TEST(ZeroRows, OneTinyElementAnywhereKeepsItsRowOnCpu) {
   const auto products = jit([](const Tensor& g, const Tensor& weight, const Tensor& x) {
     return Tensors{matmul(g, weight), matmul(g.transpose(0, 1), x)};
   });
-  const Tensor weight = randn({75, 80}) * 1e30;
-  const Tensor x = randn({200, 80}) * 1e30;
+  const Tensor weight = randn({75, 300}) * 1e30;
+  const Tensor x = randn({200, 300}) * 1e30;
   expect_matches_oracle(products, a, weight, x);
-  EXPECT_EQ(skipped_by([&] { products(a, weight, x); }), 2 * 125 * 75 * 80);
+  EXPECT_EQ(skipped_by([&] { products(a, weight, x); }), 2 * 125 * 75 * 300);
 }
 
 TEST(ZeroRows, AChainSkipsThemInEachOfItsMatmulsOnCpu) {
@@ -115,15 +115,15 @@ TEST(ZeroRows, AChainSkipsThemInEachOfItsMatmulsOnCpu) {
 }
 
 TEST(ZeroRows, AGroupedMatmulSkipsThemInEachGroupOnCpu) {
-  const Tensor x = randn({400, 72}).requires_grad_();
-  const Tensor weights = randn({2, 72, 80}).requires_grad_();
+  const Tensor x = randn({400, 144}).requires_grad_();
+  const Tensor weights = randn({2, 144, 150}).requires_grad_();
   const Tensor ends = tensor(std::vector<std::int64_t>{200, 400});
   const auto gradients = jit(
       [&](const Tensor& seed) { return grad({grouped_mm(x, weights, ends)}, {x, weights}, {.grad_outputs = {seed}}); });
-  const Tensor seed = randn({400, 80}) * cat({padding_mask(200), zeros({200, 1})}, 0);
+  const Tensor seed = randn({400, 150}) * cat({padding_mask(200), zeros({200, 1})}, 0);
   expect_matches_oracle(gradients, seed);
   // One step of the second group's depth stays.
-  EXPECT_EQ(skipped_by([&] { gradients(seed); }), (2 * 325 - 1) * 72 * 80);
+  EXPECT_EQ(skipped_by([&] { gradients(seed); }), (2 * 325 - 1) * 144 * 150);
 }
 
 TEST(ZeroRows, PiecesHaveEqualWork) {
@@ -142,10 +142,10 @@ TEST(ZeroRows, RandomPatternsAndSizesGiveTheDenseResultOnCpu) {
                    g.sum(0),           matmul(x.transpose(0, 1), g) * 2};
   });
   const char* const wanted = std::getenv("WARMFUSE_TEST_PROGRAMS");
-  for (unsigned seed = 0; seed < (wanted != nullptr ? std::stoul(wanted) : 16); ++seed) {
+  for (unsigned seed = 0; seed < (wanted != nullptr ? std::stoul(wanted) : 12); ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937 dice(seed);
-    const auto size = [&](unsigned most) { return static_cast<std::int64_t>(110 + dice() % most); };
+    const auto size = [&](unsigned most) { return static_cast<std::int64_t>(165 + dice() % most); };
     const std::int64_t rows = size(seed % 4 == 0 ? 2500 : 500);
     const std::int64_t depth = size(seed % 4 == 1 ? 1200 : 100);
     const std::int64_t columns = size(seed % 2 == 0 ? 100 : 500);

@@ -42,7 +42,7 @@ std::vector<ir::Id> row_inputs_of(const Context& context, std::span<const Task> 
     if (task.anchor != ir::no_id) {
       const ir::Id weight = context.program[task.anchor].inputs[1];
       const Shape& shape = context.program[weight].shape;
-      is_worth_it = is_worth_it || is_worth_a_look(rows / 16, shape[1], shape[0]);
+      is_worth_it = is_worth_it || is_worth_a_look(rows / 4, shape[1], shape[0]);
       seen.push_back(context.schedule.placement.layout(weight).base);
     }
     const codegen::Uses uses = uses_of(context.program, context.schedule, task);

@@ -130,7 +130,8 @@ class MatmulInstruction final : public RowInstruction {
   void run_rows(Frame frame, std::int64_t first, std::int64_t end, const Regions& later) const override {
     const Gemm::Job job = job_for(frame, 0, whole_rows(first, end));
     std::optional<RowList> live;
-    if (skips_rows_ && is_worth_a_look(end - first, sizes_.columns, sizes_.depth))
+    // A look costs a quarter as much here, where the rows are in this thread's cache.
+    if (skips_rows_ && is_worth_a_look(4 * (end - first), sizes_.columns, sizes_.depth))
       live = find_live_rows(job.a.from(first, 0), end - first);
     if (live) {
       for (std::int64_t& row : *live) row += first;

@@ -16,9 +16,9 @@ namespace {
 constexpr std::int64_t rows_per_zero_row = 8;
 // If none of a few rows is zeros, the rest are not looked at. Each may have to come from another core's cache, which
 // takes as long as some thousands of multiply-adds.
-constexpr std::int64_t fewest_probes = 4;
+constexpr std::int64_t fewest_probes = 8;
 constexpr std::int64_t most_probes = 24;
-constexpr std::int64_t multiply_adds_per_probe = 1 << 20;
+constexpr std::int64_t multiply_adds_per_probe = 1 << 19;
 // The loops around a matmul cost about as much on this many zero rows as everything does on one live row.
 constexpr std::int64_t zero_rows_per_live_row = 6;
 constexpr std::int64_t scanned_bytes_per_task = 128 << 10;
@@ -167,7 +167,8 @@ bool RowsOf::is_finite(std::int64_t row) const {
 }
 
 bool is_worth_a_look(std::int64_t rows, std::int64_t columns, std::int64_t depth) {
-  return std::min({rows, columns, depth}) >= 16 && rows * columns >= divide_up(1 << 20, depth);
+  return std::min({rows, columns, depth}) >= 16 &&
+         rows * columns >= divide_up(fewest_probes * multiply_adds_per_probe, depth);
 }
 
 std::optional<RowList> live_rows(const RowsOf& a, std::int64_t columns) {
