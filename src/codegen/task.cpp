@@ -41,6 +41,7 @@ std::vector<Task> tasks_of(const ir::Program& program, const Schedule& schedule)
     const Op op = group.anchor == ir::no_id ? Op::Copy : program[group.anchor].op;
     Task& task = tasks.emplace_back(Task{.group = &group, .anchor = group.anchor, .op = op, .loop = {}});
     if (has(op, ir::Serial) || op == Op::Scan || op == Op::GroupedMatmul || is_collective(op)) continue;
+    if (has(op, ir::Convolves)) continue;
     task.loop = is_region(op) ? lower_attention_tile(program, schedule.placement, group.anchor)
                               : lower(program, schedule, group);
     if (settings().verify && !task.loop->kernel.stores.empty()) verify(task.loop->kernel);

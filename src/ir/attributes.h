@@ -31,6 +31,7 @@ enum class Tag : std::uint8_t {
   Number,
   Attention,
   Scan,
+  Window,
 };
 
 /// A bool that fills a word, as each field of the structs below must.
@@ -148,6 +149,17 @@ struct Scan {
   static constexpr Tag tag = Tag::Scan;
   std::int64_t length;
   Flag reverse;
+};
+
+/// How a convolution's kernel moves over an image, along each of up to three axes. Two numbers share a word.
+struct Window {
+  static constexpr Tag tag = Tag::Window;
+  static constexpr int max_axes = 3;
+  std::array<std::int32_t, max_axes> stride = {1, 1, 1};
+  std::array<std::int32_t, max_axes> dilation = {1, 1, 1};
+  /// Before the image. What comes after it follows from the shapes.
+  std::array<std::int32_t, max_axes> padding = {};
+  std::int32_t groups = 1;
 };
 
 /// It has one word for each dimension.

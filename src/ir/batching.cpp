@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/convolution.h"
 #include "ir/grouped_matmul.h"
 #include "ir/layout.h"
 #include "ir/scan.h"
@@ -163,6 +164,9 @@ Value batch(Builder& builder, const Node& node, std::span<const BatchOperand> op
       const Value a = stacked(operands[0], size);
       return grouped_matmul_by_shared(a, b.value, stacked(operands[2], size));
     }
+    case Op::Convolution:
+    case Op::ConvolutionImage:
+    case Op::ConvolutionWeight: return batch_convolution(node, operands, size);
     case Op::Scan: return batch_scan(builder, node, operands, size);
     case Op::ScanCarry: return final_carry(operands[0].value, number_of(node));
     case Op::ScanStack: return batch_stack(node, operands[0].value, size);

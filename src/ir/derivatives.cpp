@@ -5,6 +5,7 @@
 #include "ir/activations.h"
 #include "ir/attention.h"
 #include "ir/collective.h"
+#include "ir/convolution.h"
 #include "ir/grouped_matmul.h"
 #include "ir/layout.h"
 #include "ir/row_set.h"
@@ -153,6 +154,9 @@ Value derivative(Value result, std::size_t operand, Value grad) {
     case Op::ScatterAdd: return operand == 0 ? grad : gather(grad, in(1), axis());
     case Op::Matmul: return matmul_derivative(in(0), in(1), operand, grad);
     case Op::GroupedMatmul: return grouped_derivative(in(0), in(1), in(2), operand, grad);
+    case Op::Convolution:
+    case Op::ConvolutionImage:
+    case Op::ConvolutionWeight: return convolution_derivative(result, operand, grad);
     case Op::TableRows: return operand == 0 ? grad : row_set(in(2), grad, x.dtype());
     case Op::Replicate:
     case Op::AllReduce:

@@ -84,6 +84,11 @@ enum class Op : std::uint8_t {
   /// Passes an i64 operand on, or throws an Error that opens with the label.
   Check,
 
+  // Each is the derivative of the other two; see convolution.h.
+  Convolution,        ///< (image, weight). The output.
+  ConvolutionImage,   ///< (output, weight). The image: a transposed convolution.
+  ConvolutionWeight,  ///< (image, output). The weight.
+
   // Exchanges between ranks; see collective.h.
   AllReduce,      ///< The sum over the ranks.
   AllGather,      ///< The ranks' operands, joined along the first axis.
@@ -152,6 +157,8 @@ enum Trait : std::uint32_t {
   FurtherResult = 1 << 17,
   /// Such a value of a Scan.
   OfScan = 1 << 18,
+  /// One of the three ops of convolution.h.
+  Convolves = 1 << 19,
 };
 
 /// One row of the op table.
@@ -235,6 +242,9 @@ inline constexpr auto rows = std::to_array<OpInfo>({
     {Op::Cumsum,     "cumsum",      Other,       1,    Wide,     0,   Differentiable | Serial, Tag::Axis},
     {Op::Argsort,    "argsort",     Other,       1,    Wide,     0,   Serial, Tag::Sort},
     {Op::Check,      "check",       Other,       1,    Integer,  0,   HasEffects | Serial, Tag::Check},
+    {Op::Convolution, "convolution", Other,      2,    Floating, 0,   Differentiable | Convolves, Tag::Window},
+    {Op::ConvolutionImage, "convolution_image", Other, 2, Floating, 0, Differentiable | Convolves, Tag::Window},
+    {Op::ConvolutionWeight, "convolution_weight", Other, 2, Floating, 0, Differentiable | Convolves, Tag::Window},
     {Op::AllReduce,  "all_reduce",  Other,       -1,   Number,   0,   exchange, Tag::Ranks},
     {Op::AllGather,  "all_gather",  Other,       -1,   Any,      0,   exchange, Tag::Ranks},
     {Op::ReduceScatter, "reduce_scatter", Other, -1,   Number,   0,   exchange, Tag::Ranks},

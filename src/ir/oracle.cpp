@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "ir/check.h"
+#include "ir/convolution.h"
 #include "ir/grouped_matmul.h"
 #include "ir/random.h"
 #include "ir/scan.h"
@@ -74,6 +75,11 @@ Elements by_position(const Node& node, const Element& element) {
   return result;
 }
 
+/// Moves on to the next coordinates in row-major order.
+void step_through(const Shape& shape, Shape& at) {
+  for (int axis = at.size() - 1; axis >= 0 && ++at[axis] == shape[axis]; --axis) at[axis] = 0;
+}
+
 /// `element(coordinates)` for each element of the node.
 template <class Element>
 Elements by_coordinates(const Node& node, const Element& element) {
@@ -81,10 +87,7 @@ Elements by_coordinates(const Node& node, const Element& element) {
   Shape at = Shape::filled(node.shape.size(), 0);
   for (Bits& bits : result) {
     bits = element(at);
-    for (int axis = at.size() - 1; axis >= 0; --axis) {
-      if (++at[axis] < node.shape[axis]) break;
-      at[axis] = 0;
-    }
+    step_through(node.shape, at);
   }
   return result;
 }
@@ -252,6 +255,37 @@ Elements grouped_matmul(const Node& node, const Array& a, const Array& b, const 
   });
 }
 
+Elements convolution(const Node& node, const Array& a, const Array& b) {
+  const ConvolutionSizes sizes = ConvolutionSizes::of(node, a.node.shape, b.node.shape);
+  const std::vector<double> first = reals_of(a);
+  const std::vector<double> second = reals_of(b);
+  std::vector<double> totals(count_of(node));
+  const std::int64_t taps = sizes.taps();
+  const Shape kernel = sizes.kernel();
+  Shape at = Shape::filled(sizes.output.size(), 0);
+  for (std::int64_t y = 0; y < sizes.output.numel(); ++y, step_through(sizes.output, at)) {
+    Shape tap = Shape::filled(sizes.axes(), 0);
+    for (std::int64_t t = 0; t < taps; ++t, step_through(kernel, tap)) {
+      std::int64_t pixel = at[0];
+      bool inside = true;
+      for (int axis = 0; axis < sizes.axes() && inside; ++axis) {
+        const std::int64_t position = sizes.position(axis, at[axis + 1], tap[axis]);
+        inside = position >= 0 && position < sizes.image[axis + 1];
+        pixel = (pixel * sizes.image[axis + 1]) + position;
+      }
+      for (std::int64_t c = 0; c < sizes.group_inputs() && inside; ++c) {
+        const std::int64_t group = at.back() / sizes.group_outputs();
+        const std::int64_t x = (pixel * sizes.image.back()) + (group * sizes.group_inputs()) + c;
+        const std::int64_t w = (((at.back() * sizes.group_inputs()) + c) * taps) + t;
+        if (node.op == Op::Convolution) totals[y] += first[x] * second[w];
+        if (node.op == Op::ConvolutionImage) totals[x] += first[y] * second[w];
+        if (node.op == Op::ConvolutionWeight) totals[w] += first[x] * second[y];
+      }
+    }
+  }
+  return by_position(node, [&](std::size_t position) { return encode(totals[position], node.dtype); });
+}
+
 Elements cumsum(const Node& node, const Array& x) {
   const Lines lines(node.shape, node.attrs.as<attr::Axis>().axis);
   Elements result(count_of(node));
@@ -328,6 +362,9 @@ Elements evaluate_node(const Node& node, std::span<const Array> in, std::span<co
     case Op::ScatterAdd: return scatter_add(node, in[0], in[1], in[2]);
     case Op::Matmul: return matmul(node, in[0], in[1]);
     case Op::GroupedMatmul: return grouped_matmul(node, in[0], in[1], in[2]);
+    case Op::Convolution:
+    case Op::ConvolutionImage:
+    case Op::ConvolutionWeight: return convolution(node, in[0], in[1]);
     case Op::Cumsum: return cumsum(node, in[0]);
     case Op::Argsort: return argsort(node, in[0]);
     case Op::Check: return check(node, in[0]);

@@ -93,6 +93,11 @@ std::string to_string(const Program& program, Id id) {
     text += is_floating(node.dtype) ? fmt::format(" {}", value.real()) : fmt::format(" {}", value.integer());
   } else if (node.op == Op::Check) {
     text += fmt::format(" for {}", text_of(node.attrs.as<attr::Check>().label));
+  } else if (has(node.op, Convolves)) {
+    const auto window = node.attrs.as<attr::Window>();
+    for (int axis = 0; axis < node.shape.size() - 2 && axis < attr::Window::max_axes; ++axis)
+      text += fmt::format(" [{}, {}, {}]", window.stride.at(axis), window.dilation.at(axis), window.padding.at(axis));
+    text += fmt::format(" [{}]", window.groups);
   } else if (node.attrs.size() > 0) {
     text += fmt::format(" {}", to_string(node.attrs));
   }

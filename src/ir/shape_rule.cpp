@@ -60,6 +60,9 @@ ValueType result_type(const Program& program, Op op, const IdList& inputs, const
     case Op::Gather: return {dtype, program[inputs[1]].shape};
     case Op::Matmul: return {widened(dtype), shape.with(-1, program[inputs[1]].shape.back())};
     case Op::GroupedMatmul: return {widened(dtype), GroupedSizes::of(program, inputs).result()};
+    case Op::Convolution:
+    case Op::ConvolutionImage:
+    case Op::ConvolutionWeight: return {widened(dtype), stated.shape};
     case Op::Argsort: return {DType::Int64, shape};
     case Op::AllGather: return {dtype, shape.with(0, shape[0] * attrs.as<attr::Ranks>().size)};
     case Op::ReduceScatter: return {dtype, shape.with(0, shape[0] / attrs.as<attr::Ranks>().size)};

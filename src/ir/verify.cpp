@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "ir/attention.h"
+#include "ir/convolution.h"
 #include "ir/grouped_matmul.h"
 #include "ir/layout.h"
 #include "ir/program.h"
@@ -185,6 +186,9 @@ class NodeVerifier {
       matmul();
     } else if (node_.op == Op::GroupedMatmul) {
       grouped_matmul();
+    } else if (has(node_.op, Convolves)) {
+      require(in(1).dtype == in(0).dtype, "dtypes do not match");
+      require(ConvolutionSizes::of(program_, node_).is_valid(), "not an image, a weight and an output");
     } else if (node_.op == Op::Cumsum) {
       along_axis<attr::Axis>();
     } else if (node_.op == Op::Argsort) {

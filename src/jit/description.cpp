@@ -8,6 +8,7 @@
 #include <ranges>
 
 #include "ir/attention.h"
+#include "ir/convolution.h"
 #include "ir/scan.h"
 #include "support/error.h"
 
@@ -51,6 +52,7 @@ std::int64_t flops_of(const ir::Program& program, Id id) {
   }
   if (node.op == Op::Matmul) return 2 * node.shape.numel() * from_end(program[node.inputs[0]].shape, 1);
   if (node.op == Op::GroupedMatmul) return 2 * program[node.inputs[0]].shape.numel() * node.shape.back();
+  if (has(node.op, ir::Convolves)) return 2 * ir::ConvolutionSizes::of(program, node).multiply_adds();
   if (node.op == Op::Attention || node.op == Op::AttentionGradient) return attention_flops(program, node);
   const bool computes = kind(node.op) == ir::OpKind::Reduction || node.op == Op::ScatterAdd || node.op == Op::Cumsum ||
                         (kind(node.op) == ir::OpKind::Elementwise && node.op != Op::Copy && node.op != Op::Cast);
@@ -135,7 +137,7 @@ Description::Description(const ir::Program& program, const codegen::Schedule& sc
     facts_.types.insert(facts_.types.end(), shape.begin(), shape.end());
   };
   facts_.types.reserve(8);
-  if (node.op == Op::Matmul || node.op == Op::GroupedMatmul || is_region(node.op) || node.op == Op::Scan) {
+  if (node.op == Op::Matmul || node.op == Op::GroupedMatmul || is_region(node.op) || node.op == Op::Scan || has(node.op, ir::Convolves)) {
     for (const Id input : node.inputs | std::views::take(2)) add_type(program[input].dtype, program[input].shape);
   } else {
     add_type(node.dtype, schedule.placement.domain(main));

@@ -94,6 +94,8 @@ class CopyInserter {
     if (node.op == Op::Gather) return operand == 1 || in_memory(id);
     if (node.op == Op::Scan) return can_feed(id, node.body->feed(operand));
     if (has(node.op, Serial) || (node.op == Op::GroupedMatmul && operand == 2)) return in_memory(id) && dense(id);
+    if (has(node.op, Convolves))  // A weight may have any strides.
+      return in_memory(id) && (dense(id) || (operand == 1 && node.op != Op::ConvolutionWeight));
     if (is_exchange(node.op)) return operand > 0 || node.op == Op::Receive || (in_memory(id) && dense(id));
     const auto unit = [&](int axis) { return shape[axis] == 1 || strides[axis] == 1; };
     if (node.op == Op::Matmul || node.op == Op::GroupedMatmul)

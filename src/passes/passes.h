@@ -22,6 +22,10 @@ ir::Program fuse_feedforward(ir::Program program);
 ir::Program fuse_heads(ir::Program program);
 ir::Program fuse_heads_for_gpu(ir::Program program);
 
+/// Has the loops that follow a convolution work channels-last, as it does, so that no image of a network is transposed.
+/// Runs before any differentiation, so that the saved values and the backward are channels-last too.
+ir::Program sink_permutes(ir::Program program);
+
 /// Replaces each region with its composition, for the oracle, or for a device that cannot run it.
 ir::Program expand_regions(const ir::Program& whole);
 
@@ -40,6 +44,11 @@ ir::Program merge_sums(ir::Program program);
 /// Replaces empty values with constants, and drops reductions over one element and the views that matter only to
 /// derivatives. Later passes rely on it.
 ir::Program remove_trivial_shapes(ir::Program program);
+
+/// Makes a matmul of each convolution that only mixes a pixel's channels, and widens the others' 16-bit operands. On a
+/// GPU each becomes a matmul of patches. Runs after remove_trivial_shapes.
+ir::Program lower_convolutions(ir::Program program);
+ir::Program lower_convolutions_for_gpu(ir::Program program);
 
 /// Replaces each Put, and each slice of one, with the parts that it is made of, so that a chain of writes costs its
 /// slices. Runs after all differentiation, and later passes rely on it.

@@ -37,6 +37,7 @@ constexpr auto preparation = std::to_array<Pass>({
     {"fuse_feedforward", fuse_feedforward},
     {"fuse_heads", fuse_heads, Where::WithRows},
     {"fuse_heads", fuse_heads_for_gpu, Where::WithLaunches},
+    {"sink_permutes", sink_permutes},
     {"keep_rounded_products", keep_rounded_products, Where::WithLaunches},
     {"save_turns", save_turns},
     {"expand_gradients", expand_gradients},
@@ -46,6 +47,8 @@ constexpr auto after_batching = std::to_array<Pass>({{"merge_sums", merge_sums}}
 
 constexpr auto pipeline = std::to_array<Pass>({
     {"remove_trivial_shapes", remove_trivial_shapes},
+    {"lower_convolutions", lower_convolutions, Where::WithRows},
+    {"lower_convolutions", lower_convolutions_for_gpu, Where::WithLaunches},
     {"resolve_writes", resolve_writes},
     {"order_collectives", order_collectives},
     {"fold", fold},
@@ -82,7 +85,7 @@ constexpr auto orderings = std::to_array<Ordering>({
 constexpr auto optional_passes =
     std::to_array<std::string_view>({"fold", "eliminate_common_subexpressions", "rematerialise", "fuse_gemm_epilogues",
                                      "fuse_loops", "fuse_attention", "fuse_feedforward", "chain_rows", "batch_examples",
-                                     "cut_pieces", "roll_loops", "fuse_heads", "chunk_logits", "narrow_rows"});
+                                     "cut_pieces", "roll_loops", "fuse_heads", "chunk_logits", "narrow_rows", "sink_permutes"});
 static_assert(optional_passes.size() <= max_optional_passes);
 
 /// 0 for a pass that always runs.

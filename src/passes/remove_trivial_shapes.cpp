@@ -24,6 +24,7 @@ Program remove_trivial_shapes(Program program) {
     // A sum of nothing, a product with inner size 0, or a gather whose check is bound to fail.
     if (!node.inputs.empty() && is_empty(node.inputs[0])) return builder.constant(0, node.dtype, node.shape);
     if (node.op == Op::GroupedMatmul && is_empty(node.inputs[2])) return builder.constant(0, node.dtype, node.shape);
+    if (has(node.op, Convolves) && is_empty(node.inputs[1])) return builder.constant(0, node.dtype, node.shape);
     if (kind(node.op) == OpKind::Reduction && builder.program[node.inputs[0]].shape == node.shape) {
       return builder[node.inputs[0]];
     }

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "ir/collective.h"
+#include "ir/convolution.h"
 #include "ir/grouped_matmul.h"
 #include "ir/layout.h"
 #include "ir/scan.h"
@@ -143,6 +144,35 @@ void add_grouped_matmuls(Cases& cases) {
                    }});
 }
 
+/// `x` as one line of pixels, without what is not finite, which padding may turn into NaN.
+Value finite_line(Value x) {
+  const Value is_finite = ir::apply(Op::Less, {ir::apply(Op::Abs, {x}), ir::constant_like(x, 1000)});
+  return ir::reshape(ir::select(is_finite, x, ir::constant_like(x, 0)), x.shape().inserted(0, 1));
+}
+
+/// The rows are the pixels and the columns the channels, which are in one group or each in its own.
+void add_convolutions(Cases& cases, bool depthwise) {
+  const auto convolve = [depthwise](Op op, Operands x) {
+    const Value line = finite_line(x[0]);
+    const Value other = finite_line(x[1]);
+    const std::int64_t pixels = line.shape()[1];
+    const std::int64_t channels = line.shape()[2];
+    const std::int64_t taps = std::min<std::int64_t>(pixels, 3);
+    const Shape weight{channels, depthwise ? std::min<std::int64_t>(channels, 1) : channels, taps};
+    const ir::attr::Window window{.stride = {2, 1, 1},
+                                  .padding = {1, 0, 0},
+                                  .groups = depthwise ? std::max(static_cast<std::int32_t>(channels), 1) : 1};
+    if (op == Op::ConvolutionWeight) return ir::wide_convolution(op, line, other, weight, window);
+    const Value kernel = ir::broadcast(ir::permute(ir::slice(other, 1, 0, taps), {2, 0, 1}), weight);
+    const std::int64_t length = op == Op::Convolution ? (pixels + 1) / 2 : 2 * pixels;
+    return ir::wide_convolution(op, line, kernel, {1, length, channels}, window);
+  };
+  for (const Op op : {Op::Convolution, Op::ConvolutionImage, Op::ConvolutionWeight}) {
+    cases.push_back({std::string(ir::info(op).name) + (depthwise ? "_depthwise" : ""), op, 2,
+                     [=](Operands x) { return convolve(op, x); }});
+  }
+}
+
 /// A scan down the rows of `x` that keeps the largest of each column, from the last row of `start` on.
 Value running_maximum(Value x, Value start, bool reverse) {
   if (x.shape()[0] == 0) x = start = x.builder->constant(1, x.dtype(), x.shape().with(0, 1));  // A scan needs a turn.
@@ -179,6 +209,8 @@ Cases make_cases() {
   add_ops_along(1, cases);
   add_matmuls(cases);
   add_grouped_matmuls(cases);
+  add_convolutions(cases, false);
+  add_convolutions(cases, true);
   add_scans(cases);
   cases.push_back({"replicate", Op::Replicate, 1, [](Operands x) { return ir::collective(Op::Replicate, x[0], {}); }});
   cases.push_back({"table_rows", Op::TableRows, 1, [](Operands x) {

@@ -112,7 +112,7 @@ std::vector<Scalar> elements_of(const Tensor& tensor) {
 
 bool accumulates(Op op) {
   return ir::kind(op) == ir::OpKind::Reduction || op == Op::ScatterAdd || op == Op::Matmul || op == Op::GroupedMatmul ||
-         op == Op::Cumsum;
+         op == Op::Cumsum || has(op, ir::Convolves);
 }
 
 /// 0 for the ops whose result is exactly specified. Otherwise 4 ULP; 16 bits are rounded from float32, so 1.

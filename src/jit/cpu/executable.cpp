@@ -4,6 +4,7 @@
 #include <cstring>
 #include <optional>
 
+#include "jit/cpu/convolution/instructions.h"
 #include "jit/cpu/exchange_instruction.h"
 #include "jit/cpu/float_mode.h"
 #include "jit/cpu/guarded_run.h"
@@ -117,6 +118,7 @@ bool may_run_long(std::span<const Description> descriptions) {
 std::unique_ptr<Instruction> instruction_for(const Context& context, const Task& task) {
   if (is_collective(task.op)) return collective_instruction(context, task.anchor);
   if (task.op == ir::Op::GroupedMatmul) return grouped_instruction(context, task.anchor);
+  if (has(task.op, ir::Convolves)) return convolution_instruction(context, task.anchor);
   if (!task.loop) return host_instruction(context, task.anchor);
   if (task.op == ir::Op::Matmul) return matmul_instruction(context, task.anchor, *task.loop);
   if (is_region(task.op)) return attention_instruction(context, task.anchor, *task.loop);

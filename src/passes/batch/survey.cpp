@@ -190,7 +190,7 @@ class Surveyor {
     made.first_operand = static_cast<int>(survey_.all_operands.size());
     made.operands = static_cast<int>(node.inputs.size());
     made.is_activation =
-        node.op == Op::Matmul || node.op == Op::GroupedMatmul || node.op == Op::Gather || node.op == Op::Scan;
+        node.op == Op::Matmul || node.op == Op::GroupedMatmul || node.op == Op::Gather || node.op == Op::Scan || has(node.op, Convolves);
     bool reads_tracked = false;
     std::int64_t largest = own.elements;
     for (const Id input : node.inputs) {
@@ -216,7 +216,7 @@ class Surveyor {
     if (notes.is_parameter) {
       set_alone(id, Obstacle::Parameter);
     } else if ((node.op == Op::Matmul && made.way == Way::Stack) || node.op == Op::GroupedMatmul ||
-               made.way == Way::Lookup) {
+               made.way == Way::Lookup || has(node.op, Convolves)) {
       anchors_.push_back(id);
     } else if (largest > (made.way == Way::Join ? made.operands : 1) * max_member_elements) {
       set_alone(id, Obstacle::Size);
@@ -291,7 +291,7 @@ class Surveyor {
       anchor.way = Way::Product;
       anchor.kind = form(id).product_kind;
     }
-    const bool shares_second = is_product || (form(id).op == Op::GroupedMatmul && is_weight(second));
+    const bool shares_second = is_product || ((form(id).op == Op::GroupedMatmul || has(form(id).op, Convolves)) && is_weight(second));
     anchor.weight = shares_second ? second : is_weight(first) ? first : no_id;
     if (std::max(anchor.elements, item(shares_second ? first : second).elements) > max_member_elements)
       set_alone(id, Obstacle::Size);

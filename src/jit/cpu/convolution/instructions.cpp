@@ -1,0 +1,14 @@
+#include "jit/cpu/convolution/instructions.h"
+
+namespace warmfuse::exec::cpu {
+
+std::unique_ptr<Instruction> convolution_instruction(const Context& context, ir::Id id) {
+  using namespace convolution;
+  const Problem problem = Problem::of(context, id);
+  const bool for_weight = context.program[id].op == ir::Op::ConvolutionWeight;
+  if (problem.inputs() == 1 && problem.outputs() == 1)
+    return (for_weight ? depthwise_sums : depthwise_product)(context.kernels, problem);
+  return (for_weight ? patch_sums : patch_product)(context.kernels, problem);
+}
+
+}  // namespace warmfuse::exec::cpu

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+
+#include "jit/cpu/convolution/geometry.h"
+#include "jit/cpu/instructions.h"
+
+namespace warmfuse::exec::cpu {
+
+/// Any of the three ops of ir/convolution.h, in float32 or float64. The image and the output are dense. How the sums
+/// are cut depends on the shapes alone, so the bits are the same for any number of threads.
+std::unique_ptr<Instruction> convolution_instruction(const Context& context, ir::Id id);
+
+namespace convolution {
+
+template <template <class> class Made>
+std::unique_ptr<Instruction> in_dtype(KernelBatch& kernels, const Problem& problem) {
+  if (problem.dtype == DType::Float64) return std::make_unique<Made<double>>(kernels, problem);
+  return std::make_unique<Made<float>>(kernels, problem);
+}
+
+/// Matmuls of patches, which are copied together a block at a time: for an output or an image, and for a weight.
+std::unique_ptr<Instruction> patch_product(KernelBatch& kernels, const Problem& problem);
+std::unique_ptr<Instruction> patch_sums(KernelBatch& kernels, const Problem& problem);
+/// The same two as loop kernels, where each channel is a group.
+std::unique_ptr<Instruction> depthwise_product(KernelBatch& kernels, const Problem& problem);
+std::unique_ptr<Instruction> depthwise_sums(KernelBatch& kernels, const Problem& problem);
+
+}  // namespace convolution
+}  // namespace warmfuse::exec::cpu
