@@ -5,9 +5,11 @@
 // A negative dimension counts from the end. Numbers are run-time values, so changing one compiles nothing.
 
 #include "warmfuse/ops/collective.h"
+#include "warmfuse/ops/convolution.h"
 #include "warmfuse/ops/creation.h"
 #include "warmfuse/ops/elementwise.h"
 #include "warmfuse/ops/functional.h"
 #include "warmfuse/ops/indexing.h"
 #include "warmfuse/ops/layout.h"
+#include "warmfuse/ops/pooling.h"
 #include "warmfuse/ops/reduction.h"

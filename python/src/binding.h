@@ -68,6 +68,7 @@ void bind_reductions(Ops& ops);
 void bind_indexing(Ops& ops);
 void bind_creation(nb::module_& core);
 void bind_functional(nb::module_& functional, Ops& ops);
+void bind_images(nb::module_& functional, nb::module_& layers);
 void bind_collectives(nb::module_& collective);
 void bind_dlpack(nb::module_& core, TensorClass& tensor);
 void bind_autograd(nb::module_& core, TensorClass& tensor);
@@ -165,6 +166,9 @@ struct type_caster<warmfuse::Dims> {
     if (!one || one->kind() != warmfuse::DType::Int64) return false;
     value = one->integer();
     return true;
+  }
+  static handle from_cpp(const warmfuse::Dims& dims, rv_policy policy, cleanup_list* cleanup) noexcept {
+    return make_caster<warmfuse::Shape>::from_cpp(dims, policy, cleanup);
   }
 };
 

@@ -1,4 +1,5 @@
 #include "binding.h"
+#include "image_options.h"
 #include "rounding.h"
 #include "runtime/ops/common.h"
 #include "spelling.h"
@@ -75,8 +76,11 @@ void bind_layer_ops(nb::module_& m) {
       "pad",
       [](const Tensor& input, const std::vector<int64_t>& widths, string_view mode,
          const std::optional<Scalar>& value) {
-        if (mode != "constant") fail(R"(pad: mode is "{}", and must be "constant")", mode);
-        return pad(input, widths, value.value_or(0));
+        if (mode == "constant") return pad(input, widths, value.value_or(0));
+        if (mode != "reflect" && mode != "replicate" && mode != "circular")
+          fail(R"(pad: mode is "{}", and must be "constant", "reflect", "replicate" or "circular")", mode);
+        if (value.value_or(0).real() != 0) fail(R"(pad: the mode "{}" takes no value)", mode);
+        return pad(input, widths, named<PadMode>("pad", mode));
       },
       "input"_a, "pad"_a, "mode"_a = "constant", "value"_a = nb::none(), records);
   m.def(

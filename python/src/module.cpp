@@ -51,6 +51,7 @@ void bind_all(nb::module_& core) {
   bind_reductions(ops);
   bind_indexing(ops);
   bind_functional(functional, ops);
+  bind_images(functional, layers);
   bind_collectives(collective);
   bind_creation(core);
   bind_dlpack(core, tensor);

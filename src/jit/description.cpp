@@ -137,7 +137,8 @@ Description::Description(const ir::Program& program, const codegen::Schedule& sc
     facts_.types.insert(facts_.types.end(), shape.begin(), shape.end());
   };
   facts_.types.reserve(8);
-  if (node.op == Op::Matmul || node.op == Op::GroupedMatmul || is_region(node.op) || node.op == Op::Scan || has(node.op, ir::Convolves)) {
+  if (node.op == Op::Matmul || node.op == Op::GroupedMatmul || is_region(node.op) || node.op == Op::Scan ||
+      has(node.op, ir::Convolves)) {
     for (const Id input : node.inputs | std::views::take(2)) add_type(program[input].dtype, program[input].shape);
   } else {
     add_type(node.dtype, schedule.placement.domain(main));

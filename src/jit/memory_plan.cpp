@@ -149,8 +149,8 @@ class Planner {
     }
     if (task.anchor != no_id && program_[task.anchor].op == Op::Check) last_check_ = index;
     if (is_collective(task.op)) plan_.undoable_tasks = std::min(plan_.undoable_tasks, index);
-    const bool is_heavy =
-        task.op == Op::Matmul || task.op == Op::GroupedMatmul || task.op == Op::Scan || is_region(task.op) || has(task.op, ir::Convolves);
+    const bool is_heavy = task.op == Op::Matmul || task.op == Op::GroupedMatmul || task.op == Op::Scan ||
+                          is_region(task.op) || has(task.op, ir::Convolves);
     if (is_heavy && program_[task.anchor].origin.role != Role::Optimizer) last_heavy_task_ = index;
   }
 

@@ -82,10 +82,10 @@ constexpr auto orderings = std::to_array<Ordering>({
     {"form_waves", form_waves, Where::WithLaunches},
 });
 
-constexpr auto optional_passes =
-    std::to_array<std::string_view>({"fold", "eliminate_common_subexpressions", "rematerialise", "fuse_gemm_epilogues",
-                                     "fuse_loops", "fuse_attention", "fuse_feedforward", "chain_rows", "batch_examples",
-                                     "cut_pieces", "roll_loops", "fuse_heads", "chunk_logits", "narrow_rows", "sink_permutes"});
+constexpr auto optional_passes = std::to_array<std::string_view>(
+    {"fold", "eliminate_common_subexpressions", "rematerialise", "fuse_gemm_epilogues", "fuse_loops", "fuse_attention",
+     "fuse_feedforward", "chain_rows", "batch_examples", "cut_pieces", "roll_loops", "fuse_heads", "chunk_logits",
+     "narrow_rows", "sink_permutes"});
 static_assert(optional_passes.size() <= max_optional_passes);
 
 /// 0 for a pass that always runs.

@@ -136,9 +136,9 @@ TEST(Fusion, AnUpdateWaitsForEveryReaderOfTheOldValue) {
 TEST(Fusion, EachOptionalPassCanBeLeftOut) {
   const Tensors leaves{random_leaf({9, 8}), random_leaf({8, 8})};
   const auto body = [&] { return grad({softmax(gelu(matmul(leaves[0], leaves[1])), -1).square().sum()}, leaves); };
-  for (const char* pass :
-       {"fold", "eliminate_common_subexpressions", "rematerialise", "fuse_gemm_epilogues", "fuse_loops",
-        "fuse_attention", "fuse_feedforward", "chain_rows", "narrow_rows", "fuse_heads", "chunk_logits", "sink_permutes"}) {
+  for (const char* pass : {"fold", "eliminate_common_subexpressions", "rematerialise", "fuse_gemm_epilogues",
+                           "fuse_loops", "fuse_attention", "fuse_feedforward", "chain_rows", "narrow_rows",
+                           "fuse_heads", "chunk_logits", "sink_permutes"}) {
     one_call({.disable_passes = {pass}}, body);
   }
   expect_error([&] { jit(body, {.disable_passes = {"fuse"}}); }, "'fuse': the optional passes are fold");

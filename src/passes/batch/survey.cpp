@@ -189,8 +189,8 @@ class Surveyor {
     made.obstacle = own.verdict.obstacle;
     made.first_operand = static_cast<int>(survey_.all_operands.size());
     made.operands = static_cast<int>(node.inputs.size());
-    made.is_activation =
-        node.op == Op::Matmul || node.op == Op::GroupedMatmul || node.op == Op::Gather || node.op == Op::Scan || has(node.op, Convolves);
+    made.is_activation = node.op == Op::Matmul || node.op == Op::GroupedMatmul || node.op == Op::Gather ||
+                         node.op == Op::Scan || has(node.op, Convolves);
     bool reads_tracked = false;
     std::int64_t largest = own.elements;
     for (const Id input : node.inputs) {
@@ -291,7 +291,8 @@ class Surveyor {
       anchor.way = Way::Product;
       anchor.kind = form(id).product_kind;
     }
-    const bool shares_second = is_product || ((form(id).op == Op::GroupedMatmul || has(form(id).op, Convolves)) && is_weight(second));
+    const bool shares_second =
+        is_product || ((form(id).op == Op::GroupedMatmul || has(form(id).op, Convolves)) && is_weight(second));
     anchor.weight = shares_second ? second : is_weight(first) ? first : no_id;
     if (std::max(anchor.elements, item(shares_second ? first : second).elements) > max_member_elements)
       set_alone(id, Obstacle::Size);

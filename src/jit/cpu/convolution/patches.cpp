@@ -340,8 +340,8 @@ class PatchSums final : public Instruction {
           std::transform(to, to + columns, from + (share * share_stride), to, std::plus());
       }
     }
-    T* const weight = pointer_to<T>(problem_.weight.in(frame)) + (index / chunks_ * problem_.group_stride) +
-                      (first * taps);
+    T* const weight =
+        pointer_to<T>(problem_.weight.in(frame)) + (index / chunks_ * problem_.group_stride) + (first * taps);
     for (std::int64_t column = 0; column < columns; ++column) {
       T* const to = weight + (((index % chunks_ * columns_) + column) * problem_.output_stride);
       for (std::int64_t row = 0; row < count * taps; ++row) to[row] = totals[(row * stride) + column];
