@@ -24,7 +24,7 @@ def randn(*shape, dtype=torch.float64):
 def compare(function, *inputs, second_order=False, **tolerance):
     """`function` takes a library's functional module and the inputs."""
     results = []
-    for library, convert in (torch, lambda x: x), (wf, ours):
+    for library, convert in (torch, lambda x: x.detach().clone().requires_grad_(x.requires_grad)), (wf, ours):
         given = [convert(x) for x in inputs]
         leaves = [x for x in given if x.requires_grad]
         outputs = function(library.nn.functional, *given)
