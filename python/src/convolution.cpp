@@ -62,18 +62,32 @@ void bind_convolutions(nb::module_& m, int axes) {
       "groups"_a = 1, "dilation"_a = 1, records);
 }
 
-void bind_pooling(nb::module_& m, int axes) {
+void bind_max_pooling(nb::module_& m, int axes) {
   const auto greatest =
       std::array{max_pool1d_with_indices, max_pool2d_with_indices, max_pool3d_with_indices}.at(axes - 1);
-  m.def(
-      with_axes("max_pool", axes).c_str(),
-      [greatest](const Tensor& input, const Dims& kernel_size, const Dims& stride, const Dims& padding,
-                 const Dims& dilation, bool ceil_mode, bool return_indices) {
-        return with_or_without_indices(
-            return_indices, [&] { return greatest(input, kernel_size, {stride, padding, dilation, ceil_mode}); });
-      },
-      "input"_a, "kernel_size"_a, "stride"_a = nb::none(), "padding"_a = 0, "dilation"_a = 1, "ceil_mode"_a = false,
-      "return_indices"_a = false, records);
+  const auto adaptive_greatest =
+      std::array{adaptive_max_pool1d_with_indices, adaptive_max_pool2d_with_indices, adaptive_max_pool3d_with_indices}
+          .at(axes - 1);
+  for (const bool always : {false, true}) {
+    m.def((with_axes("max_pool", axes) + (always ? "_with_indices" : "")).c_str(),
+          [=](const Tensor& input, const Dims& kernel_size, const Dims& stride, const Dims& padding,
+              const Dims& dilation, bool ceil_mode, bool return_indices) {
+            return with_or_without_indices(always || return_indices, [&] {
+              return greatest(input, kernel_size, {stride, padding, dilation, ceil_mode});
+            });
+          },
+          "input"_a, "kernel_size"_a, "stride"_a = nb::none(), "padding"_a = 0, "dilation"_a = 1, "ceil_mode"_a = false,
+          "return_indices"_a = false, records);
+    m.def((with_axes("adaptive_max_pool", axes) + (always ? "_with_indices" : "")).c_str(),
+          [=](const Tensor& input, const OutputSize& size, bool return_indices) {
+            return with_or_without_indices(always || return_indices,
+                                           [&] { return adaptive_greatest(input, sizes_for(input, size)); });
+          },
+          "input"_a, "output_size"_a, "return_indices"_a = false, records);
+  }
+}
+
+void bind_average_pooling(nb::module_& m, int axes) {
   const auto average = std::array{avg_pool1d, avg_pool2d, avg_pool3d}.at(axes - 1);
   m.def(
       with_axes("avg_pool", axes).c_str(),
@@ -90,16 +104,6 @@ void bind_pooling(nb::module_& m, int axes) {
         return adaptive_average(input, sizes_for(input, size));
       },
       "input"_a, "output_size"_a, records);
-  const auto adaptive_greatest =
-      std::array{adaptive_max_pool1d_with_indices, adaptive_max_pool2d_with_indices, adaptive_max_pool3d_with_indices}
-          .at(axes - 1);
-  m.def(
-      with_axes("adaptive_max_pool", axes).c_str(),
-      [adaptive_greatest](const Tensor& input, const OutputSize& size, bool return_indices) {
-        return with_or_without_indices(return_indices,
-                                       [&] { return adaptive_greatest(input, sizes_for(input, size)); });
-      },
-      "input"_a, "output_size"_a, "return_indices"_a = false, records);
 }
 
 void bind_channel_norms(nb::module_& m) {
@@ -159,7 +163,8 @@ void bind_resizing(nb::module_& m) {
 void bind_images(nb::module_& functional, nb::module_& layers) {
   for (int axes = 1; axes <= 3; ++axes) {
     bind_convolutions(functional, axes);
-    bind_pooling(functional, axes);
+    bind_max_pooling(functional, axes);
+    bind_average_pooling(functional, axes);
   }
   bind_channel_norms(functional);
   bind_resizing(functional);

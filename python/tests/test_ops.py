@@ -19,6 +19,22 @@ EXPRESSIONS = [
     *(f"m.{name}(input=x)" for name in UNARY.split()),
     *(f"m.{name}(input=x, other=y)" for name in BINARY.split()),
     *(f"p.{name}()" for name in ["sqrt", "rsqrt", "log", "log2", "log10", "log1p", "contiguous"]),
+    *(
+        f"F.{name}{n}d(c.reshape({shape}), {arguments})"
+        for n, shape in [(1, (2, 3, 4)), (2, (1, 2, 3, 4)), (3, (1, 1, 2, 3, 4))]
+        for name, arguments in [
+            ("conv", f"c.reshape({shape})"),
+            ("conv_transpose", f"c.reshape({(shape[1], shape[0], *shape[2:])})"),
+            *((name, 2) for name in ["max_pool", "avg_pool", "adaptive_max_pool", "adaptive_avg_pool"]),
+        ]
+    ),
+    *(
+        f"F.{name}{n}d_with_indices(c.reshape({shape}), 2)"
+        for n, shape in [(1, (6, 4)), (2, (2, 3, 4)), (3, (1, 2, 3, 4))]
+        for name in ["max_pool", "adaptive_max_pool"]
+    ),
+    "(F.batch_norm(c, None, None, training=True), F.instance_norm(c), F.group_norm(c, 3), F.interpolate(c, 7))",
+    "(F.fold(F.unfold(c, 2), (3, 4), 2), F.pixel_unshuffle(F.pixel_shuffle(c.reshape(4, 2, 3), 2), 2))",
     *(f"i.bitwise_{name}(other=j)" for name in ["and", "or", "xor"]),
     *(f"(x {op} y, x {op} 0.7, 0.7 {op} x.detach(), i {op} j, 7 {op} j)" for op in OPERATORS.split()),
     *(f"(i {op} j, b {op} True, 6 {op} i)" for op in "&|^"),

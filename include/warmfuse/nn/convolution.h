@@ -49,7 +49,9 @@ struct InstanceNormLayerOptions {
   bool bias = true;                  ///< Whether it has one, if it has a weight.
 };
 
-namespace definitions {
+}  // namespace warmfuse::nn
+
+namespace warmfuse::nn::definitions {
 
 /// What convolutions and transposed ones share.
 class ConvBase : public detail::LayerDefinition {
@@ -191,7 +193,9 @@ class GroupNorm : public detail::LayerDefinition {
   double eps_ = 0;
 };
 
-}  // namespace definitions
+}  // namespace warmfuse::nn::definitions
+
+namespace warmfuse::nn {
 
 /// A convolution along so many axes, with a `weight` and a `bias`.
 template <int Axes>
@@ -203,9 +207,12 @@ class ConvNd : public detail::Layer<ConvNd<Axes>, definitions::Conv> {
                 options.groups, options.bias, options.padding_mode);
   }
 };
+/// By their names in PyTorch.
+/// @{
 using Conv1d = ConvNd<1>;
 using Conv2d = ConvNd<2>;
 using Conv3d = ConvNd<3>;
+/// @}
 
 /// A transposed convolution, which enlarges an image by its stride.
 template <int Axes>
@@ -217,9 +224,12 @@ class ConvTransposeNd : public detail::Layer<ConvTransposeNd<Axes>, definitions:
                 options.groups, options.bias, options.dilation);
   }
 };
+/// By their names in PyTorch.
+/// @{
 using ConvTranspose1d = ConvTransposeNd<1>;
 using ConvTranspose2d = ConvTransposeNd<2>;
 using ConvTranspose3d = ConvTransposeNd<3>;
+/// @}
 
 /// Normalises each channel over the batch in training, and by its running statistics otherwise.
 template <int Axes>
@@ -230,9 +240,12 @@ class BatchNormNd : public detail::Layer<BatchNormNd<Axes>, definitions::BatchNo
                 options.bias);
   }
 };
+/// By their names in PyTorch.
+/// @{
 using BatchNorm1d = BatchNormNd<1>;
 using BatchNorm2d = BatchNormNd<2>;
 using BatchNorm3d = BatchNormNd<3>;
+/// @}
 
 /// Normalises each channel of each image.
 template <int Axes>
@@ -243,9 +256,12 @@ class InstanceNormNd : public detail::Layer<InstanceNormNd<Axes>, definitions::I
                 options.bias);
   }
 };
+/// By their names in PyTorch.
+/// @{
 using InstanceNorm1d = InstanceNormNd<1>;
 using InstanceNorm2d = InstanceNormNd<2>;
 using InstanceNorm3d = InstanceNormNd<3>;
+/// @}
 
 /// Normalises each group of channels of each image.
 class GroupNorm : public detail::Layer<GroupNorm, definitions::GroupNorm> {

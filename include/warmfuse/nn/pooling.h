@@ -24,6 +24,8 @@ class Windowed : public ModuleOf<Windowed<Options, Function>> {
   Dims kernel_size_;
   Options options_;
 };
+/// By their names in PyTorch.
+/// @{
 using MaxPool1d = Windowed<MaxPoolOptions, max_pool1d>;
 using MaxPool2d = Windowed<MaxPoolOptions, max_pool2d>;
 using MaxPool3d = Windowed<MaxPoolOptions, max_pool3d>;
@@ -31,6 +33,7 @@ using AvgPool1d = Windowed<AvgPoolOptions, avg_pool1d>;
 using AvgPool2d = Windowed<AvgPoolOptions, avg_pool2d>;
 using AvgPool3d = Windowed<AvgPoolOptions, avg_pool3d>;
 using Unfold = Windowed<FoldOptions, unfold>;
+/// @}
 
 /// Calls an op with one argument, such as `AdaptiveAvgPool2d(1)` or `Upsample({.scale_factor = {2}})`.
 template <class Argument, Tensor (*Function)(const Tensor&, Argument)>
@@ -42,6 +45,8 @@ class Resized : public ModuleOf<Resized<Argument, Function>> {
  private:
   std::decay_t<Argument> argument_;
 };
+/// By their names in PyTorch.
+/// @{
 using AdaptiveAvgPool1d = Resized<const Dims&, adaptive_avg_pool1d>;
 using AdaptiveAvgPool2d = Resized<const Dims&, adaptive_avg_pool2d>;
 using AdaptiveAvgPool3d = Resized<const Dims&, adaptive_avg_pool3d>;
@@ -51,6 +56,7 @@ using AdaptiveMaxPool3d = Resized<const Dims&, adaptive_max_pool3d>;
 using PixelShuffle = Resized<std::int64_t, pixel_shuffle>;
 using PixelUnshuffle = Resized<std::int64_t, pixel_unshuffle>;
 using Upsample = Resized<const InterpolateOptions&, interpolate>;
+/// @}
 
 }  // namespace warmfuse::nn
 

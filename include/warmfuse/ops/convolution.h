@@ -33,9 +33,11 @@ struct ConvOptions {
   std::int64_t groups = 1;   ///< Sets of channels that do not mix.
 };
 /// The weight is [out_channels, in_channels / groups, kernel...], and the bias [out_channels].
+/// @{
 Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias = {}, const ConvOptions& options = {});
 Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias = {}, const ConvOptions& options = {});
 Tensor conv3d(const Tensor& x, const Tensor& weight, const Tensor& bias = {}, const ConvOptions& options = {});
+/// @}
 
 /// For the transposed convolutions.
 struct ConvTransposeOptions {
@@ -46,12 +48,14 @@ struct ConvTransposeOptions {
   Dims dilation = 1;        ///< From one element of the kernel to the next.
 };
 /// The gradient of a convolution by its input. The weight is [in_channels, out_channels / groups, kernel...].
+/// @{
 Tensor conv_transpose1d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
                         const ConvTransposeOptions& options = {});
 Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
                         const ConvTransposeOptions& options = {});
 Tensor conv_transpose3d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
                         const ConvTransposeOptions& options = {});
+/// @}
 
 /// For `unfold` and `fold`, as for a convolution.
 struct FoldOptions {
@@ -75,8 +79,10 @@ enum class PadMode : std::uint8_t {
 Tensor pad(const Tensor& x, const std::vector<std::int64_t>& widths, PadMode mode);
 
 /// From [..., C * r * r, H, W] to [..., C, H * r, W * r], and back.
+/// @{
 Tensor pixel_shuffle(const Tensor& x, std::int64_t upscale_factor);
 Tensor pixel_unshuffle(const Tensor& x, std::int64_t downscale_factor);
+/// @}
 
 /// Linear is for one spatial axis, Bilinear and Bicubic for two, and Trilinear for three. Area averages.
 enum class InterpolateMode : std::uint8_t { Nearest, NearestExact, Linear, Bilinear, Bicubic, Trilinear, Area };

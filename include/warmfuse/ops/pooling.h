@@ -20,13 +20,17 @@ struct MaxPoolOptions {
   bool ceil_mode = false;  ///< Whether a last window may reach past the padding.
 };
 /// The greatest of each window. One element gets the whole gradient: the last NaN, or else the first of the greatest.
+/// @{
 Tensor max_pool1d(const Tensor& x, const Dims& kernel_size, const MaxPoolOptions& options = {});
 Tensor max_pool2d(const Tensor& x, const Dims& kernel_size, const MaxPoolOptions& options = {});
 Tensor max_pool3d(const Tensor& x, const Dims& kernel_size, const MaxPoolOptions& options = {});
+/// @}
 /// Also where that element is in its channel, counted in row-major order.
+/// @{
 ValuesAndIndices max_pool1d_with_indices(const Tensor& x, const Dims& kernel_size, const MaxPoolOptions& options = {});
 ValuesAndIndices max_pool2d_with_indices(const Tensor& x, const Dims& kernel_size, const MaxPoolOptions& options = {});
 ValuesAndIndices max_pool3d_with_indices(const Tensor& x, const Dims& kernel_size, const MaxPoolOptions& options = {});
+/// @}
 
 /// For average pooling.
 struct AvgPoolOptions {
@@ -37,22 +41,30 @@ struct AvgPoolOptions {
   std::optional<std::int64_t> divisor_override = {};  ///< Divides each sum, in place of its count.
 };
 /// The mean of each window.
+/// @{
 Tensor avg_pool1d(const Tensor& x, const Dims& kernel_size, const AvgPoolOptions& options = {});
 Tensor avg_pool2d(const Tensor& x, const Dims& kernel_size, const AvgPoolOptions& options = {});
 Tensor avg_pool3d(const Tensor& x, const Dims& kernel_size, const AvgPoolOptions& options = {});
+/// @}
 
 /// The means of as many windows as give `output_size`. They are as even as can be, and may overlap.
+/// @{
 Tensor adaptive_avg_pool1d(const Tensor& x, const Dims& output_size);
 Tensor adaptive_avg_pool2d(const Tensor& x, const Dims& output_size);
 Tensor adaptive_avg_pool3d(const Tensor& x, const Dims& output_size);
+/// @}
 /// The greatest of each such window.
+/// @{
 Tensor adaptive_max_pool1d(const Tensor& x, const Dims& output_size);
 Tensor adaptive_max_pool2d(const Tensor& x, const Dims& output_size);
 Tensor adaptive_max_pool3d(const Tensor& x, const Dims& output_size);
+/// @}
 /// Also where it is.
+/// @{
 ValuesAndIndices adaptive_max_pool1d_with_indices(const Tensor& x, const Dims& output_size);
 ValuesAndIndices adaptive_max_pool2d_with_indices(const Tensor& x, const Dims& output_size);
 ValuesAndIndices adaptive_max_pool3d_with_indices(const Tensor& x, const Dims& output_size);
+/// @}
 
 }  // namespace warmfuse
 
