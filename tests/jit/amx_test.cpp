@@ -71,9 +71,9 @@ struct Operands {
                                      memory + pack_a.bytes(depth, rows));
     const float around = start.value_or(7);
     std::vector<float> padded((rows + 1) * (columns + 1), around);
-    multiplier.multiply(
-        a_transposed ? pack_a.pack(left.transposed(), depth, rows, memory).as_strips(4) : multiplier.strips_of(left),
-        right, {address_of(padded.data()), 4 * (columns + 1), 4}, sizes, start.has_value());
+    multiplier.multiply(a_transposed ? pack_a.pack(left.transposed(), depth, rows, memory).as_strips(4)
+                                     : multiplier.strips_of(left, rows, depth, memory),
+                        right, {address_of(padded.data()), 4 * (columns + 1), 4}, sizes, start.has_value());
     std::vector<float> c;
     for (std::int64_t i = 0; i < std::ssize(padded); ++i) {
       if (i / (columns + 1) < rows && i % (columns + 1) < columns) {

@@ -150,13 +150,18 @@ class Gemm::Run {
         one_pass_(first_.row + first_.rows == job.end_depth) {
     const std::int64_t lane_bytes = gemm.pack_b_.lane_bytes();
     if (packs_a_) copy_bytes_ = gemm.pack_a_->bytes(first_.rows, gemm.group_rows());
-    if (!job.rows.empty()) copy_bytes_ = band_rows_ * padded_stride(first_.rows * gemm.operand_bytes_);
+    const std::int64_t picked_bytes =
+        job.rows.empty() ? 0 : band_rows_ * padded_stride(first_.rows * gemm.operand_bytes_);
+    const std::int64_t converted_bytes = gemm.multiplier_.copy_bytes(band_rows_, first_.rows);
+    converts_a_ = converted_bytes > 0;
+    if (!packs_a_) copy_bytes_ = converts_a_ ? converted_bytes : picked_bytes;
     keeps_a_ = copy_bytes_ > 0 && stretch_ > first_.columns;
     is_sum_far_ = !one_pass_ && job.block.rows * stretch_ * lane_bytes > near_cache_bytes() / 3;
     const std::int64_t a_bytes = copy_bytes_ * (keeps_a_ ? divide_up(job.block.rows, gemm.group_rows()) : 1);
     const std::int64_t b_bytes = job.packed_b.address != 0 ? 0 : gemm.pack_b_.bytes(first_.rows, first_.columns);
     const std::int64_t widest = std::max(first_.columns, gemm.group_rows());
-    const std::int64_t step_bytes = job.steps.empty() ? 0 : first_.rows * padded_stride(widest * gemm.operand_bytes_);
+    const std::int64_t step_bytes =
+        job.steps.empty() ? picked_bytes : first_.rows * padded_stride(widest * gemm.operand_bytes_);
     const std::int64_t stride = padded_stride((one_pass_ ? first_.columns : stretch_) * lane_bytes);
     const std::int64_t product_bytes = job.c.address != 0 ? 0 : (one_pass_ ? band_rows_ : job.block.rows) * stride;
     thread_local Scratch scratch;
@@ -214,7 +219,7 @@ class Gemm::Run {
   /// What is read for that group.
   Region source_of_a(const Block& part, std::int64_t row) const {
     const Region region = gemm_.region_of_a(job_, part, row);
-    const bool is_copy = has_copied_a(part) && (packs_a_ || region.picks != nullptr);
+    const bool is_copy = has_copied_a(part) && (packs_a_ || converts_a_ || region.picks != nullptr);
     return is_copy ? Region{copy_of_a(row), 0, 1, copy_bytes_, nullptr} : region;
   }
 
@@ -253,9 +258,13 @@ class Gemm::Run {
   }
 
   /// A band of an A that is not packed.
-  Matrix rows_of_a(const Block& part, const Block& band) const {
-    if (job_.rows.empty()) return job_.a.from(band.row, part.row);
-    return together(gemm_.region_of_a(job_, part, band.row), copy_of_a(band.row), has_copied_a(part));
+  Strips rows_of_a(const Block& part, const Block& band) const {
+    const Address copy = copy_of_a(band.row);
+    const bool is_there = has_copied_a(part);
+    const Matrix rows = job_.rows.empty() ? job_.a.from(band.row, part.row)
+                                          : together(gemm_.region_of_a(job_, part, band.row),
+                                                     converts_a_ ? step_memory_ : copy, is_there);
+    return gemm_.multiplier_.strips_of(rows, band.rows, part.rows, copy, is_there);
   }
 
   /// Lists what is needed right after a band. The bands of a group each fetch a share of the next group.
@@ -291,7 +300,7 @@ class Gemm::Run {
       }
       const Matrix product = product_at(part, band);
       const Strips a = packs_a_ ? packed_a.from(0, in_group * band_rows_).as_strips(gemm_.pack_b_.lane_bytes())
-                                : gemm_.multiplier_.strips_of(rows_of_a(part, band));
+                                : rows_of_a(part, band);
       gemm_.multiplier_.multiply(a, packed_b, product, {band.rows, band.columns, part.rows},
                                  part.row > job_.first_depth, lookahead_.all());
       if (finishes) listener_.finished(band, product);
@@ -308,13 +317,14 @@ class Gemm::Run {
   std::int64_t band_rows_;
   bool packs_a_;
   bool one_pass_;
+  bool converts_a_ = false;
   bool keeps_a_ = false;
   /// Whether the product leaves the second-level cache between two steps of the depth.
   bool is_sum_far_ = false;
   std::int64_t copy_bytes_ = 0;  ///< Of a group of A's rows; 0 if A is read where it lies.
   Address b_memory_ = 0;
   Address a_memory_ = 0;
-  Address step_memory_ = 0;  ///< For picked steps, on their way to a pack.
+  Address step_memory_ = 0;  ///< For picked steps or rows, on their way to a pack.
   Matrix own_product_;
   Lookahead lookahead_;
 };

@@ -92,22 +92,38 @@ Multiplier::Multiplier(KernelBatch& kernels, const MatmulEngine& engine, DType d
   convert_.emplace(kernels, conversion);
 }
 
-void Multiplier::multiply(const Strips& a, const Panels& b, const Matrix& c, const Sizes& sizes, bool accumulate,
+std::int64_t Multiplier::copy_bytes(std::int64_t rows, std::int64_t depth) const {
+  if (!convert_) return 0;
+  return products_ > 0 ? convert_->bytes(depth, rows) : rows * convert_->plain_stride(depth);
+}
+
+Strips Multiplier::strips_of(const Matrix& a, std::int64_t rows, std::int64_t depth, Address memory,
+                             bool is_there) const {
+  if (!convert_) return {a, tile_rows_ * a.row_stride};
+  if (products_ > 0) {
+    if (!is_there) convert_->pack(a.transposed(), depth, rows, memory);
+    return convert_->panels_at(memory, depth).as_strips(lane_bytes_);
+  }
+  if (!is_there) convert_->pack_plainly(a, rows, depth, memory);
+  return {{memory, convert_->plain_stride(depth), lane_bytes_}, tile_rows_ * convert_->plain_stride(depth)};
+}
+
+void Multiplier::multiply(const Matrix& a, const Panels& b, const Matrix& c, const Sizes& sizes, bool accumulate,
                           std::span<const Address> ahead) const {
-  Strips strips = a;
+  Address memory = 0;
   if (convert_) {
     thread_local Scratch scratch;
-    const std::int64_t bytes =
-        products_ > 0 ? convert_->bytes(sizes.depth, sizes.rows) : sizes.rows * convert_->plain_stride(sizes.depth);
-    const Address memory = address_of(scratch.reserve(bytes));
-    strips = products_ > 0
-                 ? convert_->pack(a.first.transposed(), sizes.depth, sizes.rows, memory).as_strips(lane_bytes_)
-                 : strips_of(convert_->pack_plainly(a.first, sizes.rows, sizes.depth, memory));
+    memory = address_of(scratch.reserve(copy_bytes(sizes.rows, sizes.depth)));
   }
-  TileArgs args{.a = strips.first.address,
-                .a_row_stride = strips.first.row_stride,
-                .a_depth_stride = strips.first.column_stride,
-                .a_strip_stride = strips.stride,
+  multiply(strips_of(a, sizes.rows, sizes.depth, memory), b, c, sizes, accumulate, ahead);
+}
+
+void Multiplier::multiply(const Strips& a, const Panels& b, const Matrix& c, const Sizes& sizes, bool accumulate,
+                          std::span<const Address> ahead) const {
+  TileArgs args{.a = a.first.address,
+                .a_row_stride = a.first.row_stride,
+                .a_depth_stride = a.first.column_stride,
+                .a_strip_stride = a.stride,
                 .panels = b.address,
                 .panel_stride = b.stride,
                 .c = c.address,

@@ -112,17 +112,17 @@ class Multiplier {
   Multiplier(KernelBatch& kernels, const MatmulEngine& engine, DType dtype, std::int64_t columns,
              bool packed_a = false);
 
-  /// A matrix where it lies.
-  Strips strips_of(const Matrix& a) const { return {a, tile_rows_ * a.row_stride}; }
+  /// The memory for the copy that `strips_of` makes of A; 0 if the tile reads A where it lies.
+  std::int64_t copy_bytes(std::int64_t rows, std::int64_t depth) const;
+  /// A as the tile reads it. Any copy goes to `memory`, unless it `is_there` from an earlier call.
+  Strips strips_of(const Matrix& a, std::int64_t rows, std::int64_t depth, Address memory, bool is_there = false) const;
 
   /// C = A·B, or C += A·B. The columns of C are neighbours, and so are those of a bfloat16 A, at least in pairs.
   /// Meanwhile it fetches the pieces `ahead`.
   void multiply(const Strips& a, const Panels& b, const Matrix& c, const Sizes& sizes, bool accumulate,
                 std::span<const Address> ahead = {}) const;
   void multiply(const Matrix& a, const Panels& b, const Matrix& c, const Sizes& sizes, bool accumulate,
-                std::span<const Address> ahead = {}) const {
-    multiply(strips_of(a), b, c, sizes, accumulate, ahead);
-  }
+                std::span<const Address> ahead = {}) const;
 
  private:
   KernelHandle code_;
