@@ -138,9 +138,9 @@ TEST(Matmuls, ASmallProductOfAGreatDepthKeepsItsEpilogueAndSumsOnCpu) {
 TEST(Matmuls, ALargeProductIsRightInEveryStretchOfItsColumnsOnCpu) {
   // Each column of `b` is a multiple of the first, and whole numbers make the sums exact.
   const auto f = jit([](const Tensor& a, const Tensor& b) { return Tensors{matmul(a, b), matmul(a, b * 2) + 1}; });
-  const Tensor first = floor(rand({530, 1}) * 3);
+  const Tensor first = floor(rand({790, 1}) * 3);
   const Tensor factors = arange(1900).to(DType::Float32);
-  for (const Tensor& a : {floor(rand({900, 530}) * 3), floor(rand({530, 900}) * 3).transpose(0, 1)}) {
+  for (const Tensor& a : {floor(rand({900, 790}) * 3), floor(rand({790, 900}) * 3).transpose(0, 1)}) {
     const Tensor expected = (a * first.transpose(0, 1)).sum(1, true) * factors;
     const Tensors products = f(a, first * factors);
     EXPECT_EQ((abs(products[0] - expected) + abs(products[1] - 2 * expected - 1)).sum().item<double>(), 0);

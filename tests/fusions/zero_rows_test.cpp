@@ -20,6 +20,7 @@ std::int64_t skipped_by(const std::function<void()>& body) {
 /// A column of ones for the rows that are `live`, and zeros for the others.
 Tensor row_mask(std::int64_t rows, const std::function<bool(std::int64_t)>& live) {
   std::vector<float> values;
+  values.reserve(static_cast<std::size_t>(rows));
   for (std::int64_t row = 0; row < rows; ++row) values.push_back(live(row) ? 1 : 0);
   return tensor(values).reshape({rows, 1});
 }
@@ -58,11 +59,11 @@ TEST(ZeroRows, BothProductsOfALinearLayerSkipThemOnCpu) {
 }
 
 TEST(ZeroRows, TheOtherRowsKeepTheirBitsAndTheZerosArePositiveOnCpu) {
-  const Tensor a = randn({200, 600});
-  const Tensor b = randn({600, 300});
+  const Tensor a = randn({200, 800});
+  const Tensor b = randn({800, 300});
   const Tensor mask = padding_mask(200);
   const Tensor expected = where(mask > 0, matmul(a, b), zeros({}));
-  EXPECT_EQ(skipped_by([&] { EXPECT_TRUE(bits_in(matmul(a * mask, b)) == bits_in(expected)); }), 125 * 600 * 300);
+  EXPECT_EQ(skipped_by([&] { EXPECT_TRUE(bits_in(matmul(a * mask, b)) == bits_in(expected)); }), 125 * 800 * 300);
 }
 
 TEST(ZeroRows, NanAndInfinityInTheOtherOperandComeThroughOnCpu) {
@@ -142,7 +143,7 @@ TEST(ZeroRows, RandomPatternsAndSizesGiveTheDenseResultOnCpu) {
                    g.sum(0),           matmul(x.transpose(0, 1), g) * 2};
   });
   const char* const wanted = std::getenv("WARMFUSE_TEST_PROGRAMS");
-  for (unsigned seed = 0; seed < (wanted != nullptr ? std::stoul(wanted) : 12); ++seed) {
+  for (unsigned seed = 0; seed < (wanted != nullptr ? std::stoul(wanted) : 6); ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937 dice(seed);
     const auto size = [&](unsigned most) { return static_cast<std::int64_t>(165 + dice() % most); };

@@ -36,7 +36,12 @@ std::int64_t depth_step_of(const Gemm::Form& form, std::int64_t element_bytes) {
   // A strip of AMX has 32 rows, and then takes up to 36 of the first-level cache's 48 KiB.
   if (form.engine.is_amx()) return even_piece(form.depth, form.engine.parts == 1 ? 512 : 192, amx_block);
   // Packed rows of A share the second-level cache with B, and less depth leaves room for more columns to use them.
-  return even_piece(form.depth, max_depth_bytes / element_bytes / (form.a_transposed ? 2 : 1), pack_depth_multiple);
+  // Narrow panels leave room for more depth, with which the product is read and written less often.
+  const bool is_narrow = form.engine.wide_panel * size_of(form.engine.sums) <= 64;
+  const std::int64_t bytes = form.a_transposed ? max_depth_bytes / 2
+                             : is_narrow       ? max_depth_bytes * 3 / 2
+                                               : max_depth_bytes;
+  return even_piece(form.depth, bytes / element_bytes, pack_depth_multiple);
 }
 
 }  // namespace
