@@ -142,6 +142,8 @@ def _get(x: Tensor, parts: list[Part]) -> Tensor:
 
 
 def get_item(self: Tensor, index: Any) -> Tensor:
+    if (plain := self._at_plain_index(index)) is not None:
+        return plain
     parts = _parts(self, index)
     found = _get(self, parts)
     tensors = [part for part in parts if isinstance(part, Tensor)]

@@ -103,6 +103,38 @@ TEST(Batching, GraphsOfDifferentSizesShareTheirMatmulsOnCpu) {
   EXPECT_EQ(stats_of_call(step).matmul_launches, 3 + 2 + 1);
 }
 
+/// The launches of the gradient of `loss_of(words, weight)`, summed over sentences of 3 to `longest` words.
+std::int64_t launches_for_sentences(const auto& loss_of, std::int64_t longest) {
+  const Tensor table = randn({40, 8}).requires_grad_();
+  const Tensor weight = (0.3 * randn({8, 8})).requires_grad_();
+  const auto step = [&] {
+    Tensors losses;
+    for (std::int64_t words = 3; words <= longest; ++words)
+      losses.push_back(loss_of(embedding(arange(words), table), weight));
+    return grad(sum(stack(losses)), {table, weight});
+  };
+  expect_close(jit(step)(), by_oracle(step), 1e-4);
+  return stats_of_call(step).launches;
+}
+
+TEST(Batching, AttentionOverSentencesOfAnyLengthsIsOneBatchOnCpu) {
+  const auto attend = [](const Tensor& words, const Tensor& weight) {
+    Tensor state = narrow(words, 0, 0, 1);
+    for (int turn = 0; turn < 2; ++turn)
+      state = tanh(matmul(matmul(softmax(matmul(state, t(words)), 1), words), weight));
+    return sum(matmul(t(words), softmax(matmul(words, state.squeeze(0)), 0)));
+  };
+  EXPECT_EQ(launches_for_sentences(attend, 30), launches_for_sentences(attend, 15));
+}
+
+TEST(Batching, ALeadingDimensionOfOneIsNoObstacleOnCpu) {
+  const auto pool = [](const Tensor& words, const Tensor& weight) {
+    const Tensors gates = chunk(layer_norm(linear(words.unsqueeze(0), weight), {8}, select(weight, 0, 0)), 2, 2);
+    return sum(square(max(sigmoid(gates[0]) * log_softmax(gates[1], 1), 1).values));
+  };
+  EXPECT_EQ(launches_for_sentences(pool, 30), launches_for_sentences(pool, 15));
+}
+
 TEST(Batching, AHitTakesTheNewDataNumbersAndRandomKeys) {
   const auto body = [](const Tensors& examples, double scale) {
     Tensors results;

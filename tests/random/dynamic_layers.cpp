@@ -77,6 +77,29 @@ Tensor apply_layer(Layer layer, const Tensor& x, const Weights& w, Dice& dice) {
       const auto turn = [&](const Tensor& h, const Tensor& row) { return std::pair(tanh(h * w.bias + row), h + row); };
       return scan(turn, w.bias, x).second;
     }
+    case 37: return x + matmul(softmax(matmul(x, mean(x, 0)), 0), x);
+    case 38: return x * matmul(softmax(matmul(narrow(x, 0, 0, 1), t(x)), 1), x);
+    case 39: {
+      const Tensors parts = chunk(linear(layer_norm(x.unsqueeze(0), {features}, w.bias), w.gates), 2, 2);
+      return (cumsum(cat({parts[0], parts[1]}, 2), 2).slice(2, 1, 1 + features) - amax(parts[1], 1, true)).squeeze(0);
+    }
+    case 40: {
+      Tensors rows = unbind(x.unsqueeze(0), 1);
+      rows.push_back(rows[0] * select(rows.back(), 1, dice.below(features)));
+      return narrow(log_softmax(stack(rows, 1), 1), 1, 1, x.size(0)).squeeze(0);
+    }
+    case 41: {
+      const Tensor heads = transpose(x.reshape({1, -1, 2, 2}), 1, 2);
+      const Tensor mixed = scaled_dot_product_attention(heads, heads, heads, {.is_causal = dice.below(2) == 0});
+      return transpose(mixed, 1, 2).reshape(x.shape());
+    }
+    case 42: return logsumexp(x.unsqueeze(1) * x.unsqueeze(0), 1) + max(x + w.bias, 0).values;
+    case 43: {
+      const Tensor rows = x.unsqueeze(0);
+      const Tensor picked = gather(rows, 1, dice.indices(2 * features, x.size(0)).reshape({1, 2, features}));
+      return index_add(rows, 1, dice.indices(2, x.size(0)), picked + index_select(rows, 1, dice.indices(2, x.size(0))))
+          .squeeze(0);
+    }
     default: return dice.below(5) == 0 ? x * w.rare : x;
   }
 }

@@ -55,7 +55,7 @@ struct Weights {
 };
 
 using Layer = std::int64_t;
-inline constexpr Layer layers = 38;
+inline constexpr Layer layers = 45;
 
 /// From some rows of `features` to some rows. The dice are the example's.
 Tensor apply_layer(Layer layer, const Tensor& x, const Weights& w, Dice& dice);

@@ -4,6 +4,7 @@
 #include <array>
 #include <map>
 #include <numeric>
+#include <optional>
 #include <utility>
 
 #include "passes/batch/numbering.h"
@@ -25,8 +26,10 @@ struct SiteLink {
 struct Sites {
   /// Per node; -1 for one that is no work.
   std::vector<int> of_node;
-  /// Per site: equal if a batch could hold nodes of both.
+  /// Per site: equal if a batch could hold nodes of both, and the same ops read all of those.
   std::vector<int> signatures;
+  /// Per site: the ops that led to it since the last weight, without their shapes. They are numbered as they are met.
+  std::vector<int> contexts;
   std::vector<SiteLink> links;
 };
 
@@ -42,7 +45,9 @@ void for_each_need(const Survey& survey, Id id, Id fixed, const auto& visit) {
 
 class SiteFinder {
  public:
-  explicit SiteFinder(const Survey& survey) : survey_(survey) { sites_.of_node.assign(survey.items.size(), -1); }
+  explicit SiteFinder(const Survey& survey) : survey_(survey), readers_(survey.items.size()) {
+    sites_.of_node.assign(survey.items.size(), -1);
+  }
 
   Sites run() {
     Id fixed = no_id;
@@ -53,9 +58,12 @@ class SiteFinder {
       const bool has_slots = !is_unique(item) && item.way != Way::Join && item.way != Way::Total;
       for_each_need(survey_, id, fixed, [&](int slot, Id need) {
         link({.reader = site, .slot = has_slots ? slot : -1, .read = sites_.of_node[need]});
+        const std::uint64_t reader = (item.act * 64ULL + slot) << 32 | static_cast<std::uint32_t>(item.weight);
+        readers_[need] += reader * (reader >> 29 | 1);
       });
       if (item.is_fixed) fixed = id;
     }
+    tell_apart_by_readers();
     return std::move(sites_);
   }
 
@@ -75,15 +83,27 @@ class SiteFinder {
         position = item.way == Way::Join || item.way == Way::Total ? 0 : slot;
       });
     }
-    const int before = latest.second == no_id ? -1 : contexts_[sites_.of_node[latest.second]];
+    const int before = latest.second == no_id ? -1 : sites_.contexts[sites_.of_node[latest.second]];
     const int kind = is_unique(item) ? -1 - id : item.kind;
     const auto [site, is_new] = site_numbers_.of(kind, item.reach, item.weight, position, before);
     if (is_new) {
       sites_.signatures.push_back(signatures_.of(kind, item.reach, item.weight).first);
-      contexts_.push_back(context_numbers_.of(item.act, item.weight, position, before).first);
+      sites_.contexts.push_back(context_numbers_.of(item.act, item.weight, position, before).first);
       last_reads_.push_back({-1, -1, -1, -1});
     }
     return site;
+  }
+
+  /// What leaves a cell is read now here and now there. It must not be taken for what leaves another kind of cell.
+  void tell_apart_by_readers() {
+    std::vector<std::optional<std::uint64_t>> usual(sites_.signatures.size());
+    for (std::size_t id = 0; id < readers_.size(); ++id) {
+      const int site = sites_.of_node[id];
+      if (site >= 0 && std::exchange(usual[site], readers_[id]).value_or(readers_[id]) != readers_[id])
+        sites_.signatures[site] = -1 - site;
+    }
+    for (std::size_t site = 0; site < usual.size(); ++site)
+      sites_.signatures[site] = signatures_.of(sites_.signatures[site], usual[site].value()).first;
   }
 
   void link(const SiteLink& found) {
@@ -93,13 +113,13 @@ class SiteFinder {
   }
 
   const Survey& survey_;
+  /// Per node: a hash of the ops that read it.
+  std::vector<std::uint64_t> readers_;
   Sites sites_;
   Numbering site_numbers_;
   Numbering signatures_;
   Numbering context_numbers_;
   Numbering link_numbers_;
-  /// Per site: the ops that led to it since the last weight, without their shapes.
-  std::vector<int> contexts_;
   /// Per site and for its first slots: the site that was last linked. It spares most look-ups.
   std::vector<std::array<int, 4>> last_reads_;
 };
@@ -190,6 +210,12 @@ Agenda make_agenda(const Survey& survey) {
   unify_sites(sites);
   const std::vector<int> loops = loops_of(sites);
   const std::vector<int>& site_of = sites.of_node;
+  // A sweep takes the sites by their contexts, so that one for a shape that comes late holds no example back.
+  std::vector<int> turns(loops.size());
+  std::iota(turns.begin(), turns.end(), 0);
+  int turn = 0;
+  for (const int site : sorted_by(turns, sites.contexts, turns.size())) turns[site] = turn++;
+  std::vector<int> turn_of(site_of.size());
 
   std::vector<Id> work;
   work.reserve(site_of.size());
@@ -199,9 +225,10 @@ Agenda make_agenda(const Survey& survey) {
   for (Id id = 0; id < std::ssize(site_of); ++id) {
     const int site = site_of[id];
     if (site < 0) continue;
+    turn_of[id] = turns[site];
     for_each_need(survey, id, fixed, [&](int, Id need) {
       if (loops[site_of[need]] == loops[site])
-        sweeps[id] = std::max(sweeps[id], sweeps[need] + (site_of[need] < site ? 0 : 1));
+        sweeps[id] = std::max(sweeps[id], sweeps[need] + (turn_of[need] < turn_of[id] ? 0 : 1));
     });
     starts[loops[site] + 1] = std::max(starts[loops[site] + 1], sweeps[id] + 1);
     if (survey[id].is_fixed) fixed = id;
@@ -210,7 +237,7 @@ Agenda make_agenda(const Survey& survey) {
   std::partial_sum(starts.begin(), starts.end(), starts.begin());
   for (const Id id : work) sweeps[id] += starts[loops[site_of[id]]];
 
-  Agenda agenda{.batches = {}, .all_members = sorted_by(sorted_by(work, site_of, loops.size()), sweeps, starts.back())};
+  Agenda agenda{.batches = {}, .all_members = sorted_by(sorted_by(work, turn_of, loops.size()), sweeps, starts.back())};
   Id previous = no_id;
   for (int i = 0; i < std::ssize(work); ++i) {
     const Id id = agenda.all_members[i];

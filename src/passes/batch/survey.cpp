@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 #include <ranges>
+#include <utility>
 
 #include "passes/batch/numbering.h"
 
@@ -17,6 +18,8 @@ constexpr int min_total_terms = 8;
 constexpr int min_weight_uses = 8;
 // Nor is one that is computed, unless it is also so large.
 constexpr std::int64_t min_weight_elements = 4096;
+// An activation that so many products read is taken to be shared by the examples.
+constexpr int min_shared_uses = 128;
 
 /// What nodes have in common that differ only in which nodes they read. It is worked out once for them all.
 struct Form {
@@ -27,7 +30,8 @@ struct Form {
   std::int64_t elements;
   Verdict verdict;
   int kind = 0;
-  int act = 0;
+  int close_kind = 0;
+  std::uint16_t act = 0;
   /// Of a Matmul whose rows are batched.
   int product_kind = 0;
   /// Of an Add that may be part of a Total.
@@ -69,6 +73,7 @@ class Surveyor {
     bool is_written = false;
     /// Whether it is an input that all examples are likely to share, or a view or a cast of all of one.
     bool is_parameter = false;
+    bool reads_input = false;
   };
 
   Item& item(Id id) { return survey_.items[id]; }
@@ -103,12 +108,23 @@ class Surveyor {
            byte(static_cast<std::uint16_t>(node.origin.chunk), 6);
   }
 
-  int kind_of(const Node& node, Way way) {
+  int kind_of(const Node& node, Way way, std::optional<Along> along = {}) {
     cache::Hasher hasher;
     hasher.add(header_of(node)).add(way);
-    const auto add_shape = [&](const Shape& shape) {
-      hasher.add_all(way == Way::Stack || way == Way::Total ? shape : shape.with(0, 0));
+    const std::int64_t rows = axis_of_rows(node, way);
+    const auto add_shape = [&](Shape shape) {
+      if (along) {
+        std::fill_n(shape.begin(), along->segments ? along->last : along->first, 0);
+      } else if (way != Way::Stack && way != Way::Total) {
+        shape[rows] = 0;
+      }
+      hasher.add_all(shape);
     };
+    // Vectors of reals are features, so a join of another length is another place in the code.
+    if (way == Way::Join && node.shape.size() == 1 && is_floating(node.dtype) &&
+        node.shape[0] > std::ssize(node.inputs))
+      hasher.add(node.shape[0]);
+    if (along) hasher.add(along->first).add(along->last).add(along->segments);
     add_shape(node.shape);
     node.attrs.hash_into(hasher);
     for (const Id input : std::span(node.inputs).first(way == Way::Join ? 0 : node.inputs.size())) {
@@ -129,10 +145,13 @@ class Surveyor {
               .verdict = kind(node.op) == OpKind::Source ? Verdict{Way::Source} : way_of(program_, node)};
     const Way way = made.verdict.way;
     const attr::Slice part = node.op == Op::Slice ? node.attrs.as<attr::Slice>() : attr::Slice{};
-    made.act = acts_.of(node.op, part.axis, part.start).first;
+    made.act = static_cast<std::uint16_t>(acts_.of(node.op, part.axis, part.start).first);
     if (way == Way::Source || way == Way::Alone) return made;
-    if (way == Way::Window) made.offset = part.start * width_of(node.shape);
-    made.kind = kind_of(node, way == Way::Window ? way_for_shapes(node, program_[node.inputs[0]].shape) : way);
+    if (way == Way::Window) made.offset = part.start * step_of(node.shape, part.axis);
+    const Shape& from = program_[node.inputs[0]].shape;
+    const Way as_work = way == Way::Window ? way_for_shapes(node, from) : way;
+    made.kind = made.close_kind = kind_of(node, as_work);
+    if (const std::optional<Along> along = along_of(node, from, as_work)) made.kind = kind_of(node, as_work, along);
     if (node.op == Op::Matmul && way == Way::Stack) made.product_kind = kind_of(node, Way::Product);
     if (node.op == Op::Add && is_floating(node.dtype) && !is_half(node.dtype))
       made.total_kind = kind_of(node, Way::Total);
@@ -183,7 +202,7 @@ class Surveyor {
     Item& made = item(id);
     made.elements = made.period = own.elements;
     made.base = id;
-    made.kind = own.kind;
+    made.close_kind = own.close_kind;
     made.act = own.act;
     made.way = own.verdict.way;
     made.obstacle = own.verdict.obstacle;
@@ -191,14 +210,18 @@ class Surveyor {
     made.operands = static_cast<int>(node.inputs.size());
     made.is_activation = node.op == Op::Matmul || node.op == Op::GroupedMatmul || node.op == Op::Gather ||
                          node.op == Op::Scan || has(node.op, Convolves);
+    notes.reads_input = node.op == Op::Input;
     bool reads_tracked = false;
     std::int64_t largest = own.elements;
     for (const Id input : node.inputs) {
       const Item& operand = item(survey_.all_operands.emplace_back(notes_[input].same));
       made.is_activation = made.is_activation || operand.is_activation;
+      notes.reads_input = notes.reads_input || notes_[input].reads_input;
       reads_tracked = reads_tracked || form(input).is_tracked;
       largest = std::max(largest, operand.elements);
     }
+    // The ops on inputs have no weight to tell their places in the code apart, only their shapes.
+    made.kind = made.is_activation || !notes.reads_input ? own.kind : own.close_kind;
     notes.is_written = node.op == Op::Put || (kind(node.op) == OpKind::View && notes_[node.inputs[0]].is_written);
     made.is_fixed = made.is_fixed || (node.tracked && !reads_tracked) || is_collective(node.op) ||
                     node.op == Op::Gradient || node.op == Op::Scan || has(node.op, OfScan);
@@ -278,10 +301,39 @@ class Surveyor {
     const int uses = notes_[id].uses;
     if (operand.elements > max_member_elements) return true;
     if (operand.is_activation) return uses >= min_weight_uses && operand.elements >= min_weight_elements;
-    return uses >= (form(id).is_tracked ? 2 : min_weight_uses);
+    return uses >= (form(id).is_tracked && notes_[id].is_parameter ? 2 : min_weight_uses);
+  }
+
+  /// A product of one example's rows and one of its vectors, as in attention, is batched whatever their number.
+  bool choose_thin_product(Id id) {
+    const std::span<Id> operands = std::span(survey_.all_operands).subspan(item(id).first_operand, 2);
+    const Shape& shape = program_[id].shape;
+    const auto is_own = [&](Id operand) {
+      return item(operand).is_activation && notes_[operand].uses < min_shared_uses &&
+             item(operand).elements <= max_member_elements;
+    };
+    if (shape.size() != 2 || (shape[0] != 1 && shape[1] != 1) || !std::ranges::all_of(operands, is_own)) return false;
+    const bool is_vector_first = shape[1] != 1;
+    const Id vector = operands[is_vector_first ? 0 : 1];
+    const Id matrix = operands[is_vector_first ? 1 : 0];
+    const bool is_transposed = form(matrix).op == Op::Permute && !item(matrix).is_fixed &&
+                               form(matrix).is_tracked == form(survey_.operands(matrix)[0]).is_tracked;
+    const Id rows = is_transposed ? survey_.operands(matrix)[0] : matrix;
+    const Way way = is_vector_first == is_transposed ? Way::RowDots : Way::RowMix;
+    if (way == Way::RowMix && program_[rows].shape[0] > max_summed_rows) return false;
+    if (is_transposed) {
+      ++notes_[rows].uses;
+      item(matrix).is_live = --notes_[matrix].uses > 0;
+    }
+    operands[0] = rows;
+    operands[1] = vector;
+    item(id).way = way;
+    item(id).kind = kinds_.of(header_of(program_[id]), way, program_[rows].dtype, program_[rows].shape[1]).first;
+    return true;
   }
 
   void choose_weight(Id id) {
+    if (!item(id).is_live || (form(id).op == Op::Matmul && choose_thin_product(id))) return;
     Item& anchor = item(id);
     const Id first = survey_.operands(id)[0];
     const Id second = survey_.operands(id)[1];

@@ -27,10 +27,12 @@ struct Item {
   ir::Id weight = ir::no_id;
   /// Equal for nodes that one batch could compute.
   int kind = 0;
-  /// The same, whatever their shapes.
-  int act = 0;
+  /// Equal for those of them that differ only as their way says.
+  int close_kind = 0;
   int first_operand = 0;
   int operands = 0;
+  /// Equal for the same op, whatever the shapes; and seldom for others.
+  std::uint16_t act = 0;
   Way way = Way::Alone;
   Obstacle obstacle = Obstacle::None;
   bool is_live = false;

@@ -7,19 +7,33 @@ namespace {
 
 using namespace ir;
 
-// Rows are added one by one, so more of them would let a float sum drift from the blocked one.
-constexpr std::int64_t max_summed_rows = 512;
+/// From the first axis that a Broadcast stretches to the last.
+Along stretched_axes(const Shape& from, const Shape& to) {
+  Along axes{.first = 0, .last = to.size()};
+  while (axes.first < axes.last && from[axes.first] == to[axes.first]) ++axes.first;
+  while (axes.first < axes.last && from[axes.last - 1] == to[axes.last - 1]) --axes.last;
+  return axes;
+}
+
+/// Whether the parts of `axis` lie end to end, and are more than parts of one example's features.
+bool acts_as_rows(const Shape& shape, std::int64_t axis) {
+  return shape.product(0, axis) == 1 && axis + 1 < shape.size();
+}
 
 bool is_window(const Node& node, const Shape& from) {
   if (node.origin.saving == Saving::Keep) return false;
   switch (node.op) {
     case Op::Alias:
     case Op::Reshape: return true;
-    case Op::Broadcast: return from.size() > 1 && width_of(from) == width_of(node.shape);
+    case Op::Broadcast: {
+      const std::int64_t last = stretched_axes(from, node.shape).last;
+      return last < from.size() && from.product(0, last) == 1;
+    }
     case Op::Slice: {
       // A part of a vector of reals is a part of one example's features, such as a gate, and a view of the batch.
       const auto [axis, start, step] = node.attrs.as<attr::Slice>();
-      return axis == 0 && step == 1 && (from.size() > 1 || node.shape[0] == 1 || !is_floating(node.dtype));
+      return step == 1 && from.product(0, axis) == 1 &&
+             (acts_as_rows(from, axis) || node.shape[axis] == 1 || !is_floating(node.dtype));
     }
     default: return false;
   }
@@ -50,6 +64,7 @@ Way way_for_shapes(const Node& node, const Shape& from) {
   if (kind(node.op) == OpKind::Elementwise) return Way::Rows;
   const auto off_rows = [](std::int64_t axis, Way otherwise = Way::Stack) { return axis > 0 ? Way::Rows : otherwise; };
   const auto axis = [&] { return node.attrs.as<attr::Axis>().axis; };
+  const auto moving_rows = [&](Way way) { return acts_as_rows(from, axis()) ? way : off_rows(axis(), way); };
   if (kind(node.op) == OpKind::Reduction) {
     const bool adds_rows = node.op == Op::Sum && from[0] <= max_summed_rows;
     return off_rows(node.attrs.as<attr::Axes>().first, adds_rows ? Way::RowSum : Way::Stack);
@@ -63,11 +78,34 @@ Way way_for_shapes(const Node& node, const Shape& from) {
     case Op::Slice: return off_rows(node.attrs.as<attr::Slice>().axis);
     case Op::Argsort: return off_rows(node.attrs.as<attr::Sort>().axis);
     case Op::Cumsum: return off_rows(axis());
-    case Op::Concat: return off_rows(axis(), Way::Join);
-    case Op::Gather: return off_rows(axis(), Way::Lookup);
-    case Op::ScatterAdd: return off_rows(axis(), Way::Scatter);
+    case Op::Concat: return moving_rows(Way::Join);
+    case Op::Gather: return moving_rows(Way::Lookup);
+    case Op::ScatterAdd: return moving_rows(Way::Scatter);
     case Op::Matmul: return node.shape.size() > 2 ? Way::Rows : Way::Stack;
     default: return Way::Stack;
+  }
+}
+
+std::optional<Along> along_of(const Node& node, const Shape& from, Way way) {
+  const std::int64_t rank = node.shape.size();
+  if (kind(node.op) == OpKind::Reduction) {
+    const auto [first, last] = node.attrs.as<attr::Axes>();
+    // A short segment is filled up with its last element, which would take a share of a maximum's gradient.
+    const bool segments = (node.op == Op::Sum || !node.tracked) && from.product(first, last) <= max_summed_rows;
+    return segments || way == Way::Rows ? std::optional(Along{first, last, segments}) : std::nullopt;
+  }
+  if (way != Way::Rows) return std::nullopt;
+  if (kind(node.op) == OpKind::Elementwise || has(node.op, KeepsValue)) return Along{rank, rank};
+  switch (node.op) {
+    case Op::Broadcast: {
+      const auto [first, last, _] = stretched_axes(from, node.shape);
+      const bool is_one_run = from.product(first, last) == 1 && node.shape.product(first, last) <= max_summed_rows;
+      return is_one_run ? std::optional(Along{first, last, true}) : std::nullopt;
+    }
+    case Op::Slice: return Along{node.attrs.as<attr::Slice>().axis, rank};
+    case Op::Concat:
+    case Op::Cumsum: return Along{node.attrs.as<attr::Axis>().axis, rank};
+    default: return std::nullopt;
   }
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
 
 #include "ir/program.h"
@@ -21,6 +22,8 @@ enum class Way : std::uint8_t {
   // For the others, the members may differ in the size of the first axis, their rows.
   Rows,     ///< The op treats each row by itself.
   Product,  ///< Rows times a matrix that all members share.
+  RowDots,  ///< Each member's rows times a vector of its own. The survey lists the rows first.
+  RowMix,   ///< The same, where the vector weighs the rows and they are added up.
   Lookup,   ///< A Gather of rows.
   Scatter,  ///< A ScatterAdd of rows.
   RowSum,   ///< A Sum over the rows.
@@ -43,7 +46,27 @@ Verdict way_of(const ir::Program& program, const ir::Node& node);
 /// The same for a node that cannot be a Window.
 Way way_for_shapes(const ir::Node& node, const Shape& first_operand);
 
+/// Rows are added one by one, so more of them would let a float sum drift from the blocked one.
+inline constexpr std::int64_t max_summed_rows = 512;
+
+/// The axes in [first, last) along which an op works, or none. Members may differ in all sizes before those, which
+/// then count as rows. If the axes are `segments`, the members may differ in their sizes too, as sentences do under a
+/// softmax over their words.
+struct Along {
+  std::int64_t first;
+  std::int64_t last;
+  bool segments = false;
+};
+/// Empty if the members may differ only as their `way` says.
+std::optional<Along> along_of(const ir::Node& node, const Shape& first_operand, Way way);
+
+/// 0, unless a Join, a Lookup or a Scatter has axes of size 1 before the one that it works along.
+inline std::int64_t axis_of_rows(const ir::Node& node, Way way) {
+  return way == Way::Join || way == Way::Lookup || way == Way::Scatter ? node.attrs.as<ir::attr::Axis>().axis : 0;
+}
+/// The elements behind one position of `axis`.
+inline std::int64_t step_of(const Shape& shape, std::int64_t axis) { return shape.product(axis + 1, shape.size()); }
 /// The elements of one row.
-inline std::int64_t width_of(const Shape& shape) { return shape.product(1, shape.size()); }
+inline std::int64_t width_of(const Shape& shape) { return step_of(shape, 0); }
 
 }  // namespace warmfuse::passes::batch
