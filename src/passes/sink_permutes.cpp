@@ -103,6 +103,7 @@ class PermuteSinker {
 
   bool can_turn(const Node& node) const {
     if (std::ranges::none_of(node.inputs, [&](Id input) { return sinks_[input]; })) return false;
+    if (node.op == Op::Copy) return false;                     // It promises a layout.
     if (node.tracked && !passes_gradient(node)) return false;  // A leaf's gradient keeps its shape.
     if (kind(node.op) == OpKind::Reduction) {                  // Its axes must stay neighbours.
       const auto [first, last] = node.attrs.as<attr::Axes>();
