@@ -113,6 +113,7 @@ SHAPED = {
     "adaptive_max_pool2d": lambda a, b: (F.adaptive_max_pool1d(a, 1), *F.adaptive_max_pool2d(b, (3, 4), True)),
     "adaptive_max_pool3d": lambda a, b: F.adaptive_max_pool3d(a[None], (1, 1, 4), True),
     "_adaptive_avg_pool2d": lambda a, b: F.adaptive_avg_pool2d(a, (3, 4)),
+    "avg_pool2d": lambda a, b: (F.avg_pool2d(a, 3, 2, 1, True, False), F.avg_pool1d(b, 2)),
     "upsample_nearest1d": lambda a, b: F.interpolate(a, scale_factor=1.7),
     "upsample_linear1d": lambda a, b: F.interpolate(a, 9, mode="linear"),
     "upsample_bilinear2d": lambda a, b: F.interpolate(a[None], (3, 7), mode="bilinear", align_corners=True),

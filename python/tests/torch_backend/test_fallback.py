@@ -51,7 +51,7 @@ def changed_in_place(x):
 
 
 LACKING = {
-    "convolution": lambda x: F.conv1d(x[None], x[:, :, None]),
+    "convolution": lambda x: F.conv1d(x[None].bfloat16(), x[:, :, None].bfloat16()).float(),
     "lgamma": lambda x: x.lgamma() + (x + 1).lgamma(),
     "atan": changed_in_place,
     "sort": lambda x: x.to(torch.int16).sort().indices + x,

@@ -320,7 +320,7 @@ def test_compiled_autograd(wrap):
     return grads(layer)
 
 
-@matches_eager("warmfuse")
+@matches_eager()
 def test_a_convolutional_network(wrap):
     layers = nn.Conv2d(2, 4, 3), nn.BatchNorm2d(4), nn.ReLU(True), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(36, 3)
     model = nn.Sequential(*layers).to(memory_format=torch.channels_last)

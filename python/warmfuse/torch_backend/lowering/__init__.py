@@ -9,6 +9,7 @@ from torch._ops import OpOverload
 
 from warmfuse.torch_backend.lowering import (  # noqa: F401
     activation,
+    convolution,
     creation,
     draws,
     elementwise,

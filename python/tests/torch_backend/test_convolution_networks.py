@@ -1,0 +1,37 @@
+"""Convolutional networks compile whole."""
+
+import copy
+
+import pytest
+import torch
+import transformers as hf
+from torch import nn
+
+MODELS = {
+    "resnet": lambda: hf.ResNetForImageClassification(
+        hf.ResNetConfig(layer_type="basic", embedding_size=8, depths=[1, 1], hidden_sizes=[8, 16])
+    ),
+    "inverted residual": lambda: hf.models.mobilenet_v2.modeling_mobilenet_v2.MobileNetV2InvertedResidual(
+        hf.MobileNetV2Config(), 3, 8, stride=2
+    ),
+    "decoder": lambda: nn.Sequential(
+        nn.ConvTranspose2d(3, 6, 4, 2, 1), nn.GroupNorm(2, 6), nn.Conv2d(6, 4, 3, groups=2, dilation=2), nn.AvgPool2d(2)
+    ),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_outputs_gradients_and_statistics_are_eager_modes(name):
+    torch.manual_seed(0)
+    ours = MODELS[name]().double()
+    theirs = copy.deepcopy(ours)
+    compiled = torch.compile(ours, backend="warmfuse_strict", fullgraph=True)
+    for training in True, True, False:
+        x = torch.randn(2, 3, 20, 17, dtype=torch.float64, requires_grad=True)
+        found = []
+        for model, run in (ours, compiled), (theirs, theirs):
+            model.train(training)
+            y = run(x)
+            y = getattr(y, "logits", y)
+            found.append([y, torch.autograd.grad(y.sin().sum(), [x, *model.parameters()]), dict(model.state_dict())])
+        torch.testing.assert_close(*found)

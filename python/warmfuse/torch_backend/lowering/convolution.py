@@ -1,0 +1,110 @@
+"""Convolutions, and batch norm. A network of these stays channels-last throughout."""
+
+from typing import Any
+
+import torch
+
+import warmfuse as wf
+from warmfuse.nn import functional as F
+from warmfuse.torch_backend.lowering.table import aten, decomposes, lowers, widened
+
+_CONVOLUTIONS = F.conv1d, F.conv2d, F.conv3d
+_TRANSPOSED = F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d
+
+
+def _is_tuned(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, *_: Any) -> bool:
+    """PyTorch keeps those for which its libraries have units that ours would not use: 16-bit ones, and a GPU's."""
+    same = x.dtype == weight.dtype and (bias is None or bias.dtype == x.dtype)
+    is_wide = x.dtype in (torch.float32, torch.float64)
+    return (
+        same
+        and is_wide
+        and x.device.type == "cpu"
+        and x.dim() == weight.dim() <= 5
+        and x.numel() != 0 != weight.numel()
+    )
+
+
+@lowers(aten.convolution, when=_is_tuned)
+def _convolution(
+    x: wf.Tensor,
+    weight: wf.Tensor,
+    bias: wf.Tensor | None,
+    stride: list[int],
+    padding: list[int],
+    dilation: list[int],
+    transposed: bool,
+    output_padding: list[int],
+    groups: int,
+) -> wf.Tensor:
+    if transposed:
+        return _TRANSPOSED[x.ndim - 3](x, weight, bias, stride, padding, output_padding, groups, dilation)
+    return _CONVOLUTIONS[x.ndim - 3](x, weight, bias, stride, padding, dilation, groups)
+
+
+def _is_plain_norm(
+    x: torch.Tensor,
+    weight: Any,
+    bias: Any,
+    mean: Any,
+    variance: Any,
+    training: bool,
+    _momentum: float,
+    eps: float,
+    *_: Any,
+) -> bool:
+    dtypes = {each.dtype for each in (weight, bias, mean, variance) if each is not None}
+    fits = len(dtypes) <= 1 and dtypes <= {x.dtype, torch.promote_types(x.dtype, torch.float32)}
+    has_statistics = x.dim() >= 2 and (x.numel() > x.shape[1] if training else mean is not None)
+    return fits and has_statistics and (mean is None) == (variance is None) and x.numel() != 0 and eps >= 0
+
+
+def _updates_nothing(
+    x: torch.Tensor, weight: Any, bias: Any, mean: Any, variance: Any, training: bool, *rest: Any
+) -> bool:
+    return (mean is None or not training) and _is_plain_norm(x, weight, bias, mean, variance, training, *rest)
+
+
+@lowers(aten.batch_norm, when=_updates_nothing)
+def _batch_norm(
+    x: wf.Tensor,
+    weight: wf.Tensor | None,
+    bias: wf.Tensor | None,
+    mean: wf.Tensor | None,
+    variance: wf.Tensor | None,
+    training: bool,
+    _momentum: float,
+    eps: float,
+    _cudnn: bool,
+) -> wf.Tensor:
+    return F.batch_norm(x, mean, variance, weight, bias, training, eps=eps)
+
+
+@decomposes(aten.batch_norm)
+def _batch_norm_that_updates(x: torch.Tensor, weight: Any, bias: Any, mean: Any, variance: Any, *options: Any) -> Any:
+    if not _is_plain_norm(x, weight, bias, mean, variance, *options):
+        return NotImplemented
+    result, *_, new_mean, new_variance = aten._native_batch_norm_legit_functional(
+        x, weight, bias, mean, variance, *options[:3]
+    )
+    with torch.no_grad():
+        mean.copy_(new_mean)
+        variance.copy_(new_variance)
+    return result
+
+
+@lowers(aten._native_batch_norm_legit_functional, when=lambda *args: args[5] and _is_plain_norm(*args))
+def _batch_norm_with_statistics(
+    x: wf.Tensor,
+    weight: wf.Tensor | None,
+    bias: wf.Tensor | None,
+    mean: wf.Tensor,
+    variance: wf.Tensor,
+    _training: bool,
+    momentum: float,
+    eps: float,
+) -> list[wf.Tensor]:
+    running = [each.detach().clone() for each in (mean, variance)]
+    result = F.batch_norm(x, running[0], running[1], weight, bias, True, momentum, eps)
+    data, axes = widened(x.detach()), [0, *range(2, x.ndim)]
+    return [result, wf.mean(data, axes), wf.rsqrt(wf.var(data, axes, correction=0) + eps), *running]
