@@ -67,6 +67,9 @@ def test_random_convolutions(axes, transposed):
     ("image", "weight", "options"),
     [
         ((3, 70, 13, 11), (150, 70, 3, 3), {"padding": 1}),
+        ((5, 300, 18, 17), (40, 300, 3, 3), {"padding": (0, 3)}),
+        ((1, 32, 1, 1), (33, 32, 3, 3), {"padding": 1}),
+        ((2, 70, 9, 8), (150, 70, 3, 2), {"padding": 1}),
         ((2, 64, 12, 12), (80, 64, 3, 3), {"padding": 1, "stride": 2}),
         ((2, 3, 40, 40), (20, 3, 7, 7), {"padding": 3, "stride": 2}),
         ((2, 40, 9, 9), (24, 40, 1, 1), {}),
@@ -195,6 +198,17 @@ def test_patches_and_shuffled_pixels():
     compare(lambda f, x: f.fold(x, (6, 7), (2, 3), (2, 1), 1, (1, 2)), randn(18, 24))
     compare(lambda f, x: f.pixel_shuffle(x, 2), randn(2, 8, 3, 4))
     compare(lambda f, x: f.pixel_unshuffle(x, 3), randn(2, 6, 9))
+
+
+@pytest.mark.parametrize(("widths", "value"), [((0, 1, 2, 0), 0), ((1, 1, -1, 2), 0), ((1, 2), 3)])
+def test_padding_before_a_compiled_convolution(widths, value):
+    def padded(f, x, w):
+        def body(x, w):
+            return f.conv2d(f.pad(x.tanh(), widths, value=value), w, stride=2, padding=1)
+
+        return (wf.jit(body) if f is F else body)(x, w)
+
+    compare(padded, randn(2, 3, 6, 7), randn(4, 3, 3, 3))
 
 
 def test_results_can_be_viewed_as_contiguous_ones():

@@ -23,7 +23,8 @@ ir::Program fuse_heads(ir::Program program);
 ir::Program fuse_heads_for_gpu(ir::Program program);
 
 /// Has the loops that follow a convolution work channels-last, as it does, so that no image of a network is transposed.
-/// Runs before any differentiation, so that the saved values and the backward are channels-last too.
+/// Zeros around its image become its padding. Runs before any differentiation, so that the saved values and the
+/// backward are channels-last too.
 ir::Program sink_permutes(ir::Program program);
 
 /// Replaces each region with its composition, for the oracle, or for a device that cannot run it.

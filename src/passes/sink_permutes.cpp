@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "ir/convolution.h"
 #include "ir/layout.h"
@@ -136,8 +137,32 @@ class PermuteSinker {
       return;
     }
     for (std::size_t i = 0; i < node.inputs.size(); ++i) node.inputs[i] = as_recorded(own.inputs[i]).id;
+    if (own.op == Op::Convolution) absorb_padding(own.inputs[0], node);
     recorded_[id] = builder_.append(std::move(node)).id;
     sinks_[id] = is_channels_last_input(own);
+  }
+
+  /// Has a convolution read an image from before zeros were put around it. `permuted` is its old operand.
+  void absorb_padding(Id permuted, Node& convolution) {
+    const auto is_passed = [&](Id id, Op op) {
+      return old_[id].op == op && !observed_[id] && passes_gradient(old_[id]);
+    };
+    if (!is_passed(permuted, Op::Permute) ||
+        old_[permuted].attrs.as<attr::Order>().values != channels_last_order(convolution.shape.size()))
+      return;
+    auto window = convolution.attrs.as<attr::Window>();
+    const auto is_data = [&](Id id) { return !is_constant(old_[id], 0) || old_[id].tracked; };
+    for (Id image = old_[permuted].inputs[0]; is_passed(image, Op::Concat);) {
+      const IdList& parts = old_[image].inputs;
+      const std::int64_t axis = old_[image].attrs.as<attr::Axis>().axis;
+      if (axis < 2 || std::ranges::count_if(parts, is_data) != 1) return;
+      std::int64_t before = window.padding.at(axis - 2);
+      for (std::size_t i = 0; !is_data(image = parts[i]); ++i) before += old_[image].shape[axis];
+      if (!std::in_range<std::int32_t>(before)) return;
+      window.padding.at(axis - 2) = static_cast<std::int32_t>(before);
+      convolution.inputs[0] = as_last(image).id;
+      convolution.attrs = window;
+    }
   }
 
   bool comes_from_convolution(Id id) const {

@@ -35,3 +35,14 @@ def test_outputs_gradients_and_statistics_are_eager_modes(name):
             y = getattr(y, "logits", y)
             found.append([y, torch.autograd.grad(y.sin().sum(), [x, *model.parameters()]), dict(model.state_dict())])
         torch.testing.assert_close(*found)
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_a_channels_last_image_comes_back_in_the_layout_asked_for(layout):
+    def function(x):
+        return x.sin().clone(memory_format=layout), x * 2
+
+    x = torch.randn(2, 3, 4, 5).to(memory_format=torch.channels_last).requires_grad_()
+    found, expected = (each(x) for each in (torch.compile(function, backend="warmfuse_strict"), function))
+    torch.testing.assert_close(found, expected, check_stride=True)
+    torch.testing.assert_close(*(torch.autograd.grad((a * b).sum(), x) for a, b in (found, expected)))

@@ -6,6 +6,7 @@
 
 #include "runtime/ops/common.h"
 #include "runtime/record/alias.h"
+#include "support/element.h"
 #include "warmfuse/ops/layout.h"
 
 namespace warmfuse {
@@ -43,7 +44,12 @@ Value repeat_axis(std::string_view op, Value x, std::int64_t axis, std::int64_t 
 
 Value ops::pad_axis(Value x, std::int64_t axis, std::int64_t before, std::int64_t after, Scalar fill) {
   if (before == 0 && after == 0) return x;
-  const auto margin = [&](std::int64_t size) { return runtime_scalar(fill, x.dtype(), x.shape().with(axis, size)); };
+  const auto margin = [&](std::int64_t size) {
+    const Shape shape = x.shape().with(axis, size);
+    // Zeros are constants, so that a convolution can take them for its own padding.
+    return encode(fill, x.dtype()) == 0 ? builder().constant(0, x.dtype(), shape)
+                                        : runtime_scalar(fill, x.dtype(), shape);
+  };
   std::vector<Value> parts;
   if (before > 0) parts.push_back(margin(before));
   parts.push_back(x);

@@ -1,8 +1,10 @@
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <vector>
 
 #include "jit/cpu/convolution/instructions.h"
+#include "jit/cpu/convolution/step_list.h"
 #include "jit/cpu/thread_pool.h"
 #include "jit/memory.h"
 #include "support/arithmetic.h"
@@ -11,54 +13,32 @@ namespace warmfuse::exec::cpu::convolution {
 namespace {
 
 using codegen::LoopKernel;
-using codegen::Step;
 using codegen::cpu::OperandArgs;
 
 // A kernel of more taps would keep most of its addresses in memory.
 constexpr std::int64_t max_kernel_taps = 9;
 
-/// The loop's rows are pixels and its columns channels. Operand 0 is the target, and each tap has two more: the source
-/// and its own row of weights.
-class TapKernel {
- public:
-  TapKernel(DType dtype, std::int64_t taps) : dtype_(dtype), taps_(static_cast<int>(taps)) {
-    kernel_.operands.assign(1 + (2 * taps), {.dtype = dtype, .access = codegen::Access::Dense});
+/// Operand 0 is the target, and each tap has two more: the source, and its own row of weights.
+LoopKernel product_of_taps(DType dtype, int taps, bool adds) {
+  StepList steps(dtype, 1 + (2 * taps));
+  int total = -1;
+  for (int tap = 0; tap < taps; ++tap) {
+    const int source = steps.load(1 + (2 * tap));
+    const int term = steps.compute(ir::Op::Mul, source, steps.load(2 + (2 * tap)));
+    total = tap == 0 ? term : steps.compute(ir::Op::Add, total, term);
   }
+  steps.store(0, total, adds);
+  return steps.kernel;
+}
 
-  LoopKernel product(bool adds) && {
-    int total = -1;
-    for (int tap = 0; tap < taps_; ++tap) {
-      const int source = load(1 + (2 * tap));
-      const int term = compute(ir::Op::Mul, source, load(2 + (2 * tap)));
-      total = tap == 0 ? term : compute(ir::Op::Add, total, term);
-    }
-    kernel_.stores.push_back({.operand = 0, .value = total, .op = adds ? ir::Op::Add : ir::Op::Copy});
-    return std::move(kernel_);
-  }
-
-  LoopKernel sums() && {
-    const int target = load(0);
-    for (int tap = 0; tap < taps_; ++tap) {
-      const int term = compute(ir::Op::Mul, load(1 + (2 * tap)), target);
-      kernel_.stores.push_back({.operand = 2 + (2 * tap), .value = term, .op = ir::Op::Add});
-    }
-    return std::move(kernel_);
-  }
-
- private:
-  int add(Step step) {
-    kernel_.steps.push_back(std::move(step));
-    return static_cast<int>(kernel_.steps.size()) - 1;
-  }
-  int load(int operand) { return add({.kind = Step::Kind::Load, .dtype = dtype_, .operand = operand}); }
-  int compute(ir::Op op, int a, int b) {
-    return add({.kind = Step::Kind::Compute, .dtype = dtype_, .op = op, .args = {a, b}});
-  }
-
-  DType dtype_;
-  int taps_;
-  LoopKernel kernel_;
-};
+/// With the same operands, it adds to the weights.
+LoopKernel sums_of_taps(DType dtype, int taps) {
+  StepList steps(dtype, 1 + (2 * taps));
+  const int target = steps.load(0);
+  for (int tap = 0; tap < taps; ++tap)
+    steps.store(2 + (2 * tap), steps.compute(ir::Op::Mul, steps.load(1 + (2 * tap)), target), true);
+  return steps.kernel;
+}
 
 /// Runs a phase's taps along lines of its pixels. A tap that is outside the source reads zeros.
 class TapSweep {
@@ -73,9 +53,9 @@ class TapSweep {
     const std::int64_t parts = divide_up(taps, max_kernel_taps);
     for (std::int64_t part = 0; part < parts; ++part) {
       const std::int64_t first = part * taps / parts;
-      const std::int64_t count = ((part + 1) * taps / parts) - first;
-      TapKernel kernel(problem.dtype, count);
-      const LoopKernel loop = for_weight ? std::move(kernel).sums() : std::move(kernel).product(part > 0);
+      const auto count = static_cast<int>(((part + 1) * taps / parts) - first);
+      const LoopKernel loop =
+          for_weight ? sums_of_taps(problem.dtype, count) : product_of_taps(problem.dtype, count, part > 0);
       parts_.push_back({.first = first, .count = count, .code = request(kernels, loop)});
     }
     for (const Tap& tap : phase.taps) {

@@ -22,6 +22,11 @@ std::unique_ptr<Instruction> in_dtype(KernelBatch& kernels, const Problem& probl
 /// Matmuls of patches, which are copied together a block at a time: for an output or an image, and for a weight.
 std::unique_ptr<Instruction> patch_product(KernelBatch& kernels, const Problem& problem);
 std::unique_ptr<Instruction> patch_sums(KernelBatch& kernels, const Problem& problem);
+/// The same two with fewer multiplications, for kernels of 3 by 3. The choice depends on the weight and not on the
+/// image.
+bool suits_winograd(const Problem& problem);
+std::unique_ptr<Instruction> winograd_product(KernelBatch& kernels, const Problem& problem);
+std::unique_ptr<Instruction> winograd_sums(KernelBatch& kernels, const Problem& problem);
 /// The same two as loop kernels, where each channel is a group.
 std::unique_ptr<Instruction> depthwise_product(KernelBatch& kernels, const Problem& problem);
 std::unique_ptr<Instruction> depthwise_sums(KernelBatch& kernels, const Problem& problem);

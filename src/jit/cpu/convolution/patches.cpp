@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <cstring>
+#include <functional>
 #include <vector>
 
+#include "jit/cpu/convolution/blocks.h"
 #include "jit/cpu/convolution/instructions.h"
 #include "jit/cpu/thread_pool.h"
 #include "jit/cpu/tiles.h"
@@ -10,11 +12,6 @@
 
 namespace warmfuse::exec::cpu::convolution {
 namespace {
-
-/// The size of `total`'s pieces when it is cut evenly into the fewest of about `limit` at most.
-std::int64_t even_size(std::int64_t total, std::int64_t limit, std::int64_t multiple) {
-  return round_up(divide_up(total, divide_up(total, limit)), multiple);
-}
 
 /// A patch has all of a group's channels for each tap in turn. This is a range of it.
 class PatchRange {
@@ -85,23 +82,6 @@ std::vector<PatchRange> cut_patch(const Problem& problem, const Phase& phase, st
   const std::int64_t step = depth == 0 ? 1 : even_size(depth, limit, multiple);
   for (std::int64_t k = 0; k < depth; k += step) ranges.emplace_back(problem, phase, k, std::min(step, depth - k));
   return ranges;
-}
-
-/// The kernels for a product of so many columns.
-struct Tiles {
-  Tiles(KernelBatch& kernels, DType dtype, std::int64_t columns)
-      : engine(engine_for(dtype)),
-        packer(kernels, engine.pack_b(dtype, columns, false)),
-        multiplier(kernels, engine, dtype, columns) {}
-
-  MatmulEngine engine;
-  Packer packer;
-  Multiplier multiplier;
-};
-
-template <class T>
-Matrix private_matrix(Address memory, std::int64_t columns) {
-  return {memory, padded_stride(columns * std::int64_t{sizeof(T)}), sizeof(T)};
 }
 
 /// Packs the weight, and then multiplies each block of patches by it.
@@ -187,19 +167,11 @@ class PatchProduct final : public Instruction {
     plain.address = address_of(scratch.reserve(piece.range.length * plain.row_stride));
     const T* const weight =
         pointer_to<T>(problem_.weight.in(frame)) + (group * problem_.group_stride) + (chunk * chunk_columns * stride);
-    // A few columns at a time, as their lines in the weight may compete for one set of the cache.
-    constexpr std::int64_t together = 8;
-    for (std::int64_t first = 0; first < columns; first += together) {
-      const std::int64_t end = std::min(columns, first + together);
-      const Tap* tap = &piece.phase->taps[piece.range.first / inputs];
-      for (std::int64_t k = 0, input = piece.range.first % inputs; k < piece.range.length; ++k) {
-        const T* const from = weight + tap->weight + (input * problem_.input_stride);
-        T* const to = pointer_to<T>(plain.from(k, 0).address);
-        for (std::int64_t column = first; column < end; ++column) to[column] = from[column * stride];
-        if (++input < inputs) continue;
-        input = 0;
-        ++tap;
-      }
+    for (std::int64_t row = 0, rows = 0; row < piece.range.length; row += rows) {
+      const std::int64_t k = piece.range.first + row;
+      rows = std::min(inputs - (k % inputs), piece.range.length - row);
+      copy_strided(weight + piece.phase->taps[k / inputs].weight + (k % inputs * problem_.input_stride),
+                   problem_.input_stride, stride, plain.from(row, 0), rows, columns);
     }
     tiles_.packer.pack(plain, piece.range.length, columns, place_of(packed, piece, group, chunk));
   }
@@ -340,12 +312,9 @@ class PatchSums final : public Instruction {
           std::transform(to, to + columns, from + (share * share_stride), to, std::plus());
       }
     }
-    T* const weight =
-        pointer_to<T>(problem_.weight.in(frame)) + (index / chunks_ * problem_.group_stride) + (first * taps);
-    for (std::int64_t column = 0; column < columns; ++column) {
-      T* const to = weight + (((index % chunks_ * columns_) + column) * problem_.output_stride);
-      for (std::int64_t row = 0; row < count * taps; ++row) to[row] = totals[(row * stride) + column];
-    }
+    const Matrix weight{problem_.weight.in(frame), problem_.output_stride * bytes, bytes};
+    const std::int64_t output = (index / chunks_ * problem_.outputs()) + (index % chunks_ * columns_);
+    copy_strided(totals, 1, stride, weight.from(output, first * taps), columns, count * taps);
   }
 
   Problem problem_;
