@@ -5,7 +5,7 @@ target_link_libraries(warmfuse-train-gpt PRIVATE warmfuse::warmfuse CLI11::CLI11
 # Without a file, the example trains on the project's own text.
 target_compile_definitions(warmfuse-train-gpt PRIVATE WARMFUSE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
-foreach(example tree_lstm mixture_of_experts physics_informed)
+foreach(example tree_lstm mixture_of_experts physics_informed resnet)
   string(REPLACE "_" "-" program warmfuse-${example})
   add_executable(${program} ${example}.cpp)
   target_link_libraries(${program} PRIVATE warmfuse::warmfuse fmt::fmt)

@@ -121,7 +121,7 @@ void fine_tune(ResNet18& model) {
   const auto accuracy = wf::jit([&](const wf::Tensor& labels) {
     return wf::mean((wf::argmax(head(model.features(stripes(labels))), 1) == labels).to(wf::DType::Float32));
   });
-  fmt::print("accuracy {:.3f}\n", accuracy(wf::randint(directions, {128})).item<float>());
+  fmt::print("directions_found {:.3f}\n", accuracy(wf::randint(directions, {128})).item<float>());
 }
 
 }  // namespace

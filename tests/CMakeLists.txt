@@ -66,7 +66,7 @@ include(other_settings.cmake)
 if(WARMFUSE_BUILD_PROGRAMS)
   warmfuse_tests(programs warmfuse_runtime warmfuse_models)
   add_dependencies(programs_tests warmfuse-bench warmfuse-train-gpt warmfuse-tree-lstm
-                   warmfuse-mixture-of-experts warmfuse-physics-informed)
+                   warmfuse-mixture-of-experts warmfuse-physics-informed warmfuse-resnet)
   warmfuse_tests(tools warmfuse_runtime warmfuse_tools)
   add_dependencies(tools_tests warmfuse_command warmfuse-bench)
   warmfuse_tests(fuzz warmfuse_runtime warmfuse_tools)

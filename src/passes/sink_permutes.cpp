@@ -82,6 +82,8 @@ class PermuteSinker {
 
   /// The same op on channels-last operands.
   Value turned(Node node) {
+    const bool may_skip =
+        !node.inputs.empty() && old_[node.inputs[0]].op == Op::Sum && passes_gradient(old_[node.inputs[0]]);
     for (Id& input : node.inputs) input = as_last(input).id;
     const Shape place = channels_first_order(node.shape.size());
     node.shape = permuted(node.shape, channels_last_order(node.shape.size()));
@@ -93,6 +95,13 @@ class PermuteSinker {
     if (kind(node.op) == OpKind::Reduction) {
       const auto [first, last] = node.attrs.as<attr::Axes>();
       node.attrs = attr::Axes{place[first], place[last - 1] + 1};
+      // The batch and the pixels are now neighbours, and one sum over both can be a matmul's epilogue.
+      const Node& inner = builder_.program[node.inputs[0]];
+      if (first == 0 && node.op == Op::Sum && inner.op == Op::Sum && inner.tracked == node.tracked &&
+          inner.attrs.as<attr::Axes>().first == 1 && may_skip) {
+        node.attrs = attr::Axes{0, inner.attrs.as<attr::Axes>().last};
+        node.inputs = inner.inputs;
+      }
     }
     return builder_.append(std::move(node));
   }

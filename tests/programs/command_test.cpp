@@ -211,7 +211,8 @@ class DynamicExample : public Command, public ::testing::WithParamInterface<Exam
 INSTANTIATE_TEST_SUITE_P(, DynamicExample,
                          ::testing::Values(Example{"warmfuse-tree-lstm", "accuracy", 0.95, 1},
                                            Example{"warmfuse-mixture-of-experts", "unexplained_variance", 0, 0.1},
-                                           Example{"warmfuse-physics-informed", "max_error", 0, 0.02}),
+                                           Example{"warmfuse-physics-informed", "max_error", 0, 0.02},
+                                           Example{"warmfuse-resnet", "directions_found", 0.9, 1}),
                          ::testing::PrintToStringParamName());
 
 TEST_P(DynamicExample, Learns) {

@@ -121,7 +121,7 @@ class Tracer(TorchDispatchMode):
             raise Lacking(f"{op} with a generator")
         with torch.overrides.enable_reentrant_dispatch():  # Below autocast, it seems to be off.
             casts = [torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None for kind in _DEVICES]
-        example = example if name == op.overloadpacket.__name__ else None
+        example = example if name == op.overloadpacket.__name__ and len(op._schema.returns) == 1 else None
         context = (op, torch.is_grad_enabled(), *casts, *kwargs)
         return self._repeats.trace(
             context, [*args, *kwargs.values()], lambda: self._trace_op(op, args, kwargs, example)

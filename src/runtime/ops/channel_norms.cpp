@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <vector>
 
 #include "runtime/ops/images.h"
 #include "warmfuse/grad_mode.h"
@@ -25,24 +26,31 @@ struct Population {
     return (whole_batch ? shape[0] : 1) * channels * shape.product(2, shape.size());
   }
 
-  Value mean(Value x) const {
-    Shape axes = whole_batch ? Shape{0} : Shape();
-    for (int axis = 2; axis < x.rank(); ++axis) axes.push_back(axis);
-    Value total = reduce_over(Op::Sum, x, axes);
-    if (const Shape shape = total.shape(); channels > 1) {
-      const Shape grouped{shape[0], shape[1] / channels, channels};
-      total = reshape(broadcast(reduce(Op::Sum, reshape(total, grouped), {2}), grouped), shape);
+  /// Each step is taken for all values before the next, so that their sums share a loop.
+  std::vector<Value> means(std::vector<Value> values) const {
+    const Shape whole = values[0].shape();
+    Shape spatial;
+    for (int axis = 2; axis < whole.size(); ++axis) spatial.push_back(axis);
+    for (const Shape& axes : {spatial, whole_batch ? Shape{0} : Shape()}) {
+      for (Value& total : values) total = reduce_over(Op::Sum, total, axes);
     }
-    return total / scalar_like(total, std::max<std::int64_t>(size(x.shape()), 1));
+    for (Value& total : values) {
+      if (const Shape shape = total.shape(); channels > 1) {
+        const Shape grouped{shape[0], shape[1] / channels, channels};
+        total = reshape(broadcast(reduce(Op::Sum, reshape(total, grouped), {2}), grouped), shape);
+      }
+      total = total / scalar_like(total, std::max<std::int64_t>(size(whole), 1));
+    }
+    return values;
   }
 
   /// Sums in float64 hold the square of a narrower number exactly, and so need only one pass over it.
   Moments moments(Value x) const {
-    const Value shift = x.dtype() == DType::Float64 ? detach(mean(x)) : Value();
+    const Value shift = x.dtype() == DType::Float64 ? detach(means({x})[0]) : Value();
     const Value wide = shift ? x - broadcast(shift, x.shape()) : cast(x, DType::Float64);
-    const Value first = mean(wide);
-    const Value second = mean(wide * wide);
-    const Value variance = second - (first * first);
+    const std::vector<Value> both = means({wide, wide * wide});
+    const Value first = both[0];
+    const Value variance = both[1] - (first * first);
     const Value is_negative = call(Op::Less, variance, zero_like(variance));
     return {.mean = shift ? first + shift : first, .variance = select(is_negative, zero_like(variance), variance)};
   }
@@ -53,7 +61,6 @@ class ChannelNorm {
  public:
   ChannelNorm(std::string_view op, Value x, double eps) : op_(op), x_(x), eps_(eps) {
     if (x.rank() < 2) fail("{}: the input {} needs a batch and channels", op, x.shape());
-    if (!(eps >= 0)) fail("{}: eps {} must not be negative", op, eps);
     channels_ = Shape::filled(x.rank(), 1).with(1, x.shape()[1]);
   }
 
@@ -69,6 +76,7 @@ class ChannelNorm {
   /// By the running statistics, or in training by the input's, towards which those then move.
   Value track(const Population& population, const Operand& momentum, const Tensor& mean, const Tensor& variance,
               const BatchNormOptions& options) const {
+    if (!(eps_ >= 0)) fail("{}: eps {} must not be negative", op_, eps_);
     if (mean.defined() != variance.defined()) fail("{}: needs both running_mean and running_var, or neither", op_);
     if (!options.training && !mean.defined()) fail("{}: needs running_mean and running_var outside training", op_);
     Moments running;

@@ -1,4 +1,4 @@
-"""Convolutions, and batch norm. A network of these stays channels-last throughout."""
+"""Convolutions, and the norms that go with them. A network of these stays channels-last throughout."""
 
 from typing import Any
 
@@ -12,17 +12,14 @@ _CONVOLUTIONS = F.conv1d, F.conv2d, F.conv3d
 _TRANSPOSED = F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d
 
 
-def _is_tuned(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, *_: Any) -> bool:
-    """PyTorch keeps those for which its libraries have units that ours would not use: 16-bit ones, and a GPU's."""
+def _is_tuned(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, *options: Any) -> bool:
+    """PyTorch keeps those that its libraries run faster: in 16 bits, on a GPU, and in many groups of a few channels."""
+    groups = options[-1]
+    widths = weight.shape[0] // groups, weight.shape[1]
+    if x.device.type != "cpu" or x.dtype.itemsize < 4 or (groups >= 8 and min(widths) < 16 and max(widths) > 1):
+        return False
     same = x.dtype == weight.dtype and (bias is None or bias.dtype == x.dtype)
-    is_wide = x.dtype in (torch.float32, torch.float64)
-    return (
-        same
-        and is_wide
-        and x.device.type == "cpu"
-        and x.dim() == weight.dim() <= 5
-        and x.numel() != 0 != weight.numel()
-    )
+    return same and x.is_floating_point() and x.dim() == weight.dim() <= 5 and x.numel() != 0 and weight.numel() != 0
 
 
 @lowers(aten.convolution, when=_is_tuned)
@@ -108,3 +105,10 @@ def _batch_norm_with_statistics(
     result = F.batch_norm(x, running[0], running[1], weight, bias, True, momentum, eps)
     data, axes = widened(x.detach()), [0, *range(2, x.ndim)]
     return [result, wf.mean(data, axes), wf.rsqrt(wf.var(data, axes, correction=0) + eps), *running]
+
+
+@lowers(aten.group_norm)
+def _group_norm(
+    x: wf.Tensor, groups: int, weight: wf.Tensor | None, bias: wf.Tensor | None, eps: float, _cudnn: bool
+) -> wf.Tensor:
+    return F.group_norm(x, groups, weight, bias, eps)

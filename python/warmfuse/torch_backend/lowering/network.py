@@ -109,17 +109,6 @@ def _is_plain_rms_norm(x: torch.Tensor, _shape: list[int], weight: torch.Tensor 
 lowers(aten.rms_norm, when=_is_plain_rms_norm)(F.rms_norm)
 
 
-@lowers(aten.group_norm, when=lambda x, groups, weight, bias, eps, _: eps >= 0 and x.numel() != 0)
-def _group_norm(
-    x: wf.Tensor, groups: int, weight: wf.Tensor | None, bias: wf.Tensor | None, eps: float, _cudnn: bool, *, out: Out
-) -> wf.Tensor:
-    width = math.prod(out.shape[1:]) // groups
-    x = F.layer_norm(widened(x).reshape([out.shape[0], groups, width]), [width], eps=eps).reshape(out.shape)
-    per_channel = [out.shape[1]] + [1] * (x.ndim - 2)
-    x = x if weight is None else x * weight.reshape(per_channel)
-    return x if bias is None else x + bias.reshape(per_channel)
-
-
 @lowers(aten._weight_norm_interface)
 def _weight_norm(direction: wf.Tensor, length: wf.Tensor, dim: int) -> list[wf.Tensor]:
     direction = widened(direction)

@@ -11,7 +11,7 @@ from warmfuse.torch_backend.lowering.table import Op, aten, lowers
 
 
 def _has_reals(x: torch.Tensor, *_: Any) -> bool:
-    return x.is_floating_point() and x.numel() != 0
+    return x.is_floating_point()
 
 
 def _max_pools(rank: int, op: Op, pool: Callable[..., Any], adaptive_op: Op, adaptive_pool: Callable[..., Any]) -> None:
@@ -26,7 +26,7 @@ def _max_pools(rank: int, op: Op, pool: Callable[..., Any], adaptive_op: Op, ada
             raise ValueError("a window may lie wholly in the padding, where PyTorch's index means nothing")
         return list(pool(x, kernel, stride, padding, dilation, ceil))
 
-    @lowers(adaptive_op, when=lambda x, counts: 0 not in counts)
+    @lowers(adaptive_op)
     def adaptive(x: wf.Tensor, counts: list[int]) -> list[wf.Tensor]:
         return list(adaptive_pool(x, counts))
 
