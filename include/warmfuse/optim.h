@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstddef>
+#include <cstdint>
 #include <limits>
 #include <map>
 #include <memory>
@@ -27,13 +28,19 @@ namespace warmfuse::optim {
 struct Hyperparameter {
   /// As `hyperparameter` and the state dict name it.
   std::string name;
-  /// In [0, limit).
+  /// In [least, limit).
   double value;
   /// The least value that is refused.
   double limit = std::numeric_limits<double>::infinity();
+  /// The least that is taken.
+  double least = 0;
+  /// Whether it must keep the value that it started with, as one must that decides which buffers there are.
+  bool is_fixed = false;
+  /// Whether state dicts leave it out while it is 0.
+  bool is_optional = false;
 };
 
-/// What an optimizer's `update` is given: a parameter with its state, which starts at zero.
+/// What an optimizer's `update` is given: a parameter with its state.
 struct ParameterState {
   /// The tensor to update.
   Tensor parameter;
@@ -89,15 +96,23 @@ class Optimizer {
   /// That name.
   const std::string& name() const { return name_; }
 
-  /// Adds a group. Each of its parameters gets one buffer per name.
+  /// Adds a group. Each of its parameters gets one buffer per name, which starts at `first_value`.
   void add_group(const Tensors& parameters, double lr, const std::vector<Hyperparameter>& hyperparameters,
-                 const std::vector<std::string>& buffer_names);
+                 const std::vector<std::string>& buffer_names, double first_value = 0);
   /// Updates one parameter and its state in place; gradients are off. `lr` is 0-d float64, and `hyperparameters`
   /// are in the order given to `add_group`.
   virtual void update(const ParameterState& state, const Tensor& grad, const Tensor& lr,
                       std::span<const double> hyperparameters) const = 0;
   /// Throws if values that are each in range do not suit each other, or a group with this many buffers.
   virtual void check_combination(std::span<const double> /*hyperparameters*/, std::size_t /*buffers*/) const {}
+  /// Whether `update` may be given a part of a parameter: some rows, or a shard.
+  virtual bool is_elementwise() const { return true; }
+
+  /// For a rule that makes its state as it goes: a parameter's further entries of the state dict. Each name starts
+  /// with "own." or, for text, with "keys.". Loading replaces them all.
+  NamedTensors& loose_state(std::size_t group, std::size_t index);
+  /// Reads whether a scaler has found the gradients of the step under way not to be finite.
+  bool step_is_skipped() const;
 
  private:
   friend class warmfuse::GradScaler;
@@ -109,7 +124,7 @@ class Optimizer {
   void check_new_parameters(const Tensors& parameters) const;
   void check_hyperparameters(const Group& group, std::span<const double> values) const;
   void follow_parameters() const;
-  NamedTensors named_state() const;
+  NamedTensors named_state(bool with_unused) const;
   Loaded checked_state(const NamedTensors& state) const;
 
   std::string name_;
@@ -134,6 +149,8 @@ struct SGDOptions {
   double weight_decay = 0;
   /// Looks ahead along the momentum. It needs momentum and no dampening.
   bool nesterov = false;
+  /// Goes up the gradient.
+  bool maximize = false;
 };
 
 /// Stochastic gradient descent.
@@ -156,6 +173,9 @@ struct AdamOptions {
   std::array<double, 2> betas = {0.9, 0.999};  ///< How slowly the averages of the gradient and its square forget.
   double eps = 1e-8;                           ///< Added to the denominator.
   double weight_decay = 0;                     ///< The multiple of the parameter that is added to its gradient.
+  bool amsgrad = false;   ///< Divides by the greatest average of squares so far. It cannot be changed later.
+  bool maximize = false;  ///< Goes up the gradient.
+  bool decoupled_weight_decay = false;  ///< Decays as `AdamW` does.
 };
 
 /// Adam. Weight decay is added to the gradient.
@@ -177,6 +197,8 @@ struct AdamWOptions {
   std::array<double, 2> betas = {0.9, 0.999};  ///< How slowly the averages of the gradient and its square forget.
   double eps = 1e-8;                           ///< Added to the denominator.
   double weight_decay = 1e-2;                  ///< Each step shrinks the parameter by this times `lr`.
+  bool amsgrad = false;   ///< Divides by the greatest average of squares so far. It cannot be changed later.
+  bool maximize = false;  ///< Goes up the gradient.
 };
 
 /// Adam with weight decay that shrinks the parameter directly.
@@ -190,6 +212,85 @@ class AdamW : public Optimizer {
  protected:
   void update(const ParameterState& state, const Tensor& grad, const Tensor& lr,
               std::span<const double> hyperparameters) const override;
+};
+
+/// The options of one group of `RMSprop`, with PyTorch's meanings.
+struct RMSpropOptions {
+  double lr = 1e-2;         ///< The learning rate.
+  double alpha = 0.99;      ///< How slowly the average of the gradient's square forgets.
+  double eps = 1e-8;        ///< Added to the denominator.
+  double weight_decay = 0;  ///< The multiple of the parameter that is added to its gradient.
+  double momentum = 0;      ///< A group that starts without cannot be given it later.
+  bool centered = false;    ///< Divides by the gradient's standard deviation. It cannot be changed later.
+  bool maximize = false;    ///< Goes up the gradient.
+};
+
+/// Divides the gradient by the root of a moving average of its square.
+class RMSprop : public Optimizer {
+ public:
+  /// The parameters become group 0.
+  explicit RMSprop(const Tensors& parameters, const RMSpropOptions& options = {});
+  /// Adds parameters with options of their own.
+  void add_param_group(const Tensors& parameters, const RMSpropOptions& options);
+
+ protected:
+  void update(const ParameterState& state, const Tensor& grad, const Tensor& lr,
+              std::span<const double> hyperparameters) const override;
+  void check_combination(std::span<const double> hyperparameters, std::size_t buffers) const override;
+};
+
+/// The options of one group of `Adagrad`, with PyTorch's meanings.
+struct AdagradOptions {
+  double lr = 1e-2;                      ///< The learning rate.
+  double lr_decay = 0;                   ///< The rate is divided by 1 + this times the steps so far.
+  double weight_decay = 0;               ///< The multiple of the parameter that is added to its gradient.
+  double initial_accumulator_value = 0;  ///< What the sum of squares starts at.
+  double eps = 1e-10;                    ///< Added to the denominator.
+  bool maximize = false;                 ///< Goes up the gradient.
+};
+
+/// Divides the gradient by the root of the sum of its squares so far.
+class Adagrad : public Optimizer {
+ public:
+  /// The parameters become group 0.
+  explicit Adagrad(const Tensors& parameters, const AdagradOptions& options = {});
+  /// Adds parameters with options of their own.
+  void add_param_group(const Tensors& parameters, const AdagradOptions& options);
+
+ protected:
+  void update(const ParameterState& state, const Tensor& grad, const Tensor& lr,
+              std::span<const double> hyperparameters) const override;
+};
+
+/// The factor on Muon's rate for a matrix of [A, B]: sqrt(max(1, A / B)), 0.2 * sqrt(max(A, B)) or sqrt(A / B).
+enum class MuonScaling : std::uint8_t { Original, MatchRmsAdamW, SpectralUnclamped };
+
+/// The options of one group of `Muon`, with PyTorch's meanings.
+struct MuonOptions {
+  double lr = 1e-3;           ///< The learning rate.
+  double weight_decay = 0.1;  ///< Each step shrinks the parameter by this times `lr`.
+  double momentum = 0.95;     ///< How slowly the average of the gradient forgets.
+  bool nesterov = true;       ///< Looks ahead along the momentum.
+  /// Those of the odd polynomial that each Newton-Schulz step applies. As hyperparameters they are "ns_a" to "ns_c".
+  std::array<double, 3> ns_coefficients = {3.4445, -4.7750, 2.0315};
+  double eps = 1e-7;                                 ///< The least norm by which an update is divided.
+  std::int64_t ns_steps = 5;                         ///< The number of those steps, below 100.
+  MuonScaling adjust_lr_fn = MuonScaling::Original;  ///< How the rate depends on the shape.
+};
+
+/// Momentum, made nearly orthogonal in bfloat16. It takes only whole matrices with dense gradients.
+class Muon : public Optimizer {
+ public:
+  /// The parameters become group 0.
+  explicit Muon(const Tensors& parameters, const MuonOptions& options = {});
+  /// Adds parameters with options of their own.
+  void add_param_group(const Tensors& parameters, const MuonOptions& options);
+
+ protected:
+  void update(const ParameterState& state, const Tensor& grad, const Tensor& lr,
+              std::span<const double> hyperparameters) const override;
+  void check_combination(std::span<const double> hyperparameters, std::size_t buffers) const override;
+  bool is_elementwise() const override { return false; }
 };
 
 /// Scales the gradients to a joint norm of at most `max_norm`, counting other ranks' shards. Returns the old norm.

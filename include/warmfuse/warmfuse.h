@@ -10,6 +10,7 @@
 #include "warmfuse/grad_mode.h"
 #include "warmfuse/grad_scaler.h"
 #include "warmfuse/jit.h"
+#include "warmfuse/lr_scheduler.h"
 #include "warmfuse/nn.h"
 #include "warmfuse/ops.h"
 #include "warmfuse/optim.h"

@@ -6,11 +6,20 @@
 
 #include "binding.h"
 #include "runtime/record/record.h"
+#include "spelling.h"
 #include "warmfuse/nn/init.h"
 #include "warmfuse/placement.h"
 #include "warmfuse/random.h"
 
 namespace warmfuse::python {
+
+template <>
+struct Spelling<nn::init::FanMode> {
+  static constexpr std::string_view option = "mode";
+  static constexpr std::array names = {std::pair("fan_in", nn::init::FanMode::FanIn),
+                                       std::pair("fan_out", nn::init::FanMode::FanOut)};
+};
+
 namespace {
 
 /// The elements of nested lists, as long as those are all Python's own integers, or all its floats.
@@ -63,7 +72,7 @@ void bind_init(nb::module_& init) {
           function(tensor, args...);
           return &tensor;
         },
-        "tensor"_a, names..., records, nb::rv_policy::none);
+        "tensor"_a, names..., waits, nb::rv_policy::none);
   };
   def("constant_", &native::constant_, "val"_a);
   def("zeros_", &native::zeros_);
@@ -72,8 +81,22 @@ void bind_init(nb::module_& init) {
   def("normal_", &native::normal_, "mean"_a = 0.0, "std"_a = 1.0);
   def("xavier_uniform_", &native::xavier_uniform_, "gain"_a = 1.0);
   def("xavier_normal_", &native::xavier_normal_, "gain"_a = 1.0);
-  def("kaiming_uniform_", &native::kaiming_uniform_, "a"_a = 0.0);
-  def("kaiming_normal_", &native::kaiming_normal_, "a"_a = 0.0);
+  def("trunc_normal_", &native::trunc_normal_, "mean"_a = 0.0, "std"_a = 1.0, "a"_a = -2.0, "b"_a = 2.0);
+  def("orthogonal_", &native::orthogonal_, "gain"_a = 1.0);
+  def("sparse_", &native::sparse_, "sparsity"_a, "std"_a = 0.01);
+  def("eye_", &native::eye_);
+  def("dirac_", &native::dirac_, "groups"_a = 1);
+  for (const auto& [name, draw] : {std::pair("kaiming_uniform_", &native::kaiming_uniform_),
+                                   std::pair("kaiming_normal_", &native::kaiming_normal_)}) {
+    init.def(
+        name,
+        [name, draw](const Tensor& tensor, double a, std::string_view mode, std::string_view nonlinearity) {
+          draw(tensor, a, named<native::FanMode>(name, mode), nonlinearity);
+          return &tensor;
+        },
+        "tensor"_a, "a"_a = 0.0, "mode"_a = "fan_in", "nonlinearity"_a = "leaky_relu", records, nb::rv_policy::none);
+  }
+  init.def("calculate_gain", &native::calculate_gain, "nonlinearity"_a, "param"_a = nb::none());
 }
 
 }  // namespace

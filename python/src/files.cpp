@@ -8,6 +8,7 @@
 
 #include "binding.h"
 #include "members.h"
+#include "runtime/io/safetensors.h"
 #include "warmfuse/checkpoint.h"
 
 namespace warmfuse::python {
@@ -21,6 +22,9 @@ void bind_files(nb::module_& core) {
         TensorFile file = load_safetensors(path);
         return std::pair(std::move(file.tensors), std::move(file.metadata));
       },
+      waits);
+  core.def(
+      "checkpoint_metadata", [](const Path& path) { return safetensors::load_metadata("load_checkpoint", path); },
       waits);
   core.def(
       "save_safetensors",

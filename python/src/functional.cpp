@@ -43,6 +43,52 @@ void bind_activations(nb::module_& m, Ops& ops) {
   }
 }
 
+/// `inplace` applies only while something is dropped.
+auto dropping(const char* op, Tensor (*function)(const Tensor&, double, bool)) {
+  return [=](const Tensor& input, double p, bool training, bool inplace) {
+    const auto dropped = [&] { return function(input, p, training); };
+    return inplace && training && p != 0 ? ops::update(op, input, dropped) : dropped();
+  };
+}
+
+void bind_rare_activations(nb::module_& m) {
+  for (const auto& [name, function] :
+       {std::pair("relu6", &relu6), std::pair("hardsigmoid", &hardsigmoid), std::pair("hardswish", &hardswish),
+        std::pair("mish", &mish), std::pair("selu", &selu)})
+    m.def(name, or_in_place(name, function), "input"_a, "inplace"_a = false, records);
+  m.def("softsign", &softsign, "input"_a, records);
+  m.def("tanhshrink", &tanhshrink, "input"_a, records);
+  m.def("hardshrink", &hardshrink, "input"_a, "lambd"_a = 0.5, records);
+  m.def("softshrink", &softshrink, "input"_a, "lambd"_a = 0.5, records);
+  m.def("hardtanh", or_in_place("hardtanh", hardtanh), "input"_a, "min_val"_a = -1.0, "max_val"_a = 1.0,
+        "inplace"_a = false, records);
+  m.def("threshold", or_in_place("threshold", threshold), "input"_a, "threshold"_a, "value"_a, "inplace"_a = false,
+        records);
+  m.def("celu", or_in_place("celu", celu), "input"_a, "alpha"_a = 1.0, "inplace"_a = false, records);
+  m.def("rrelu", or_in_place("rrelu", rrelu), "input"_a, "lower"_a = 1.0 / 8, "upper"_a = 1.0 / 3, "training"_a = false,
+        "inplace"_a = false, records);
+  m.def("glu", &glu, "input"_a, "dim"_a = -1, records);
+  m.def("prelu", &prelu, "input"_a, "weight"_a, records);
+  m.def(
+      "softmin",
+      [](const Tensor& input, int64_t dim, MaybeDType dtype) {
+        return computed_as(dtype, input, [&](const Tensor& x) { return softmin(x, dim); });
+      },
+      "input"_a, "dim"_a, nb::kw_only(), "dtype"_a = nb::none(), records);
+}
+
+void bind_dropouts(nb::module_& m) {
+  const auto def = [&](const char* name, Tensor (*function)(const Tensor&, double, bool), bool training) {
+    m.def(name, dropping(name, function), "input"_a, "p"_a = 0.5, "training"_a = training, "inplace"_a = false,
+          records);
+  };
+  def("dropout1d", dropout1d, true);
+  def("dropout2d", dropout2d, true);
+  def("dropout3d", dropout3d, true);
+  def("alpha_dropout", alpha_dropout, false);
+  def("feature_alpha_dropout", feature_alpha_dropout, false);
+}
+
 void bind_layer_ops(nb::module_& m) {
   m.def(
       "linear",
@@ -65,13 +111,9 @@ void bind_layer_ops(nb::module_& m) {
         return rms_norm(input, shape, or_undefined(weight), eps);
       },
       "input"_a, "normalized_shape"_a, "weight"_a = nb::none(), "eps"_a = nb::none(), records);
-  m.def(
-      "dropout",
-      [](const Tensor& input, double p, bool training, bool inplace) {
-        const auto dropped = [&] { return dropout(input, p, training); };
-        return inplace && training && p != 0 ? ops::update("dropout_", input, dropped) : dropped();
-      },
-      "input"_a, "p"_a = 0.5, "training"_a = true, "inplace"_a = false, records);
+  m.def("dropout",
+        dropping("dropout_", [](const Tensor& x, double p, bool training) { return dropout(x, p, training); }),
+        "input"_a, "p"_a = 0.5, "training"_a = true, "inplace"_a = false, records);
   m.def(
       "pad",
       [](const Tensor& input, const std::vector<int64_t>& widths, string_view mode,
@@ -185,6 +227,8 @@ void bind_functional(nb::module_& functional, Ops& ops) {
   ops.def("matmul", &matmul, "other"_a, records);
   ops.tensor.def("__matmul__", &matmul, nb::is_operator(), records);
   bind_activations(functional, ops);
+  bind_rare_activations(functional);
+  bind_dropouts(functional);
   bind_layer_ops(functional);
   bind_losses(functional);
 }

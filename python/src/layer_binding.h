@@ -41,13 +41,19 @@ struct AttributeReader {
     static std::unordered_map<const char*, PyObject*> interned;
     PyObject*& key = interned[name];
     if (key == nullptr) key = PyUnicode_InternFromString(name);
-    const nb::object attribute = nb::getattr(module, key);
+    fill(name, nb::getattr(module, key), member);
+  }
+  template <class T>
+  void fill(const char* name, const nb::object& attribute, T& member) const {
     const T value = layer_value<T>(layer, name, attribute);
     // Assigning to a Tensor outdates captures.
     std::destroy_at(&member);
     std::construct_at(&member, value);
   }
   void parameter(const char* name, Tensor& member) const { option(name, member); }
+  void parameter(const std::string& name, Tensor& member) const {
+    fill(name.c_str(), nb::getattr(module, name.c_str()), member);
+  }
   void buffer(const char* name, Tensor& member) const { option(name, member); }
 
   const char* layer;
@@ -64,7 +70,7 @@ struct AttributeWriter {
       options[name] = member;
     }
   }
-  void parameter(const char* name, const Tensor& member) const { parameters[name] = or_none(member); }
+  void parameter(const std::string& name, const Tensor& member) const { parameters[name.c_str()] = or_none(member); }
   void buffer(const char* name, const Tensor& member) const { buffers[name] = or_none(member); }
 
   nb::dict options;

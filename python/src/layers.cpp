@@ -7,6 +7,8 @@ namespace warmfuse::python {
 void bind_layers(nb::module_& layers) {
   namespace defined = nn::definitions;
   LayerBinding<defined::Linear>::bind(layers, "Linear");
+  LayerBinding<defined::Bilinear>::bind(layers, "Bilinear");
+  LayerBinding<defined::PReLU>::bind(layers, "PReLU");
   LayerBinding<defined::Embedding>::bind(layers, "Embedding");
   LayerBinding<defined::LayerNorm>::bind(layers, "LayerNorm");
   LayerBinding<defined::RMSNorm>::bind(layers, "RMSNorm");

@@ -62,6 +62,9 @@ void bind_all(nb::module_& core) {
   bind_func(core);
   bind_modules(core);
   bind_layers(layers);
+  bind_rare_losses(functional);
+  bind_sequences(layers);
+  bind_schedules(core);
   bind_optimizers(core);
   bind_files(core);
   bind_process(core);

@@ -12,9 +12,11 @@ PyObject* get_watched_attribute(PyObject* self, PyObject* name) {
   return PyObject_GenericGetAttr(self, name);
 }
 
-nb::object call_in_module(const ModuleBase& module, nb::handle forward, const nb::tuple& args, const nb::dict& kwargs) {
+nb::object call_in_module(nb::pointer_and_handle<ModuleBase> module, nb::handle forward, const nb::tuple& args,
+                          const nb::dict& kwargs) {
   std::optional<runtime::OriginScope> origin;
-  if (!module.path.empty()) origin.emplace(module.label);
+  if (!module.p->path.empty()) origin.emplace(module.p->label);
+  if (module.p->is_hooked) return call_python(nb::getattr(module.h, "_call_with_hooks"), nb::make_tuple(args, kwargs));
   return call_python(forward, args, kwargs);
 }
 
@@ -37,6 +39,7 @@ void bind_modules(nb::module_& core) {
             self.label = ir::intern(path);
             self.path = path;
           })
+      .def("_mark_hooked", [](ModuleBase& self, bool is_hooked) { self.is_hooked = is_hooked; })
       .def("_call", &call_in_module,
            nb::sig("def _call(self, forward: object, args: object, kwargs: object, /) -> typing.Any"));
   nb::class_<Members>(core, "Members")

@@ -6,10 +6,33 @@
 #include <nanobind/stl/map.h>
 
 #include "binding.h"
+#include "runtime/record/recorder.h"
+#include "support/error.h"
 #include "warmfuse/grad_scaler.h"
 
 namespace warmfuse::python {
 namespace {
+
+/// Keeps the groups and saves the state of an optimizer whose step is written in Python.
+class CustomOptimizer final : public optim::Optimizer {
+ public:
+  explicit CustomOptimizer(const std::string& name) : Optimizer(name) {}
+
+  void add_param_group(const Tensors& parameters, double lr) { add_group(parameters, lr, {}, {}); }
+  bool is_skipped() const { return step_is_skipped(); }
+  void set_loose_state(std::size_t group, std::size_t index, NamedTensors state) {
+    loose_state(group, index).swap(state);
+  }
+  NamedTensors take_loose_state(std::size_t group, std::size_t index) {
+    return std::exchange(loose_state(group, index), {});
+  }
+
+ private:
+  void update(const optim::ParameterState& /*state*/, const Tensor& /*grad*/, const Tensor& /*lr*/,
+              std::span<const double> /*hyperparameters*/) const override {
+    fail("{}: its step is written in Python", name());
+  }
+};
 
 template <class Rule, class Options, class... Values>
 void bind_rule(nb::module_& core, const char* name) {
@@ -92,9 +115,24 @@ void bind_optimizers(nb::module_& core) {
            })
       .def("state_dict", &Optimizer::state_dict, waits)
       .def("load_state_dict", &Optimizer::load_state_dict, waits);
-  bind_rule<optim::SGD, optim::SGDOptions, double, double, double, double, bool>(core, "SGD");
-  bind_rule<optim::Adam, optim::AdamOptions, double, Betas, double, double>(core, "Adam");
-  bind_rule<optim::AdamW, optim::AdamWOptions, double, Betas, double, double>(core, "AdamW");
+  nb::class_<CustomOptimizer, Optimizer>(core, "CustomOptimizer")
+      .def(nb::init<const std::string&>())
+      .def("add_param_group", &CustomOptimizer::add_param_group, waits)
+      .def("step_is_skipped", &CustomOptimizer::is_skipped, waits)
+      .def("set_loose_state", &CustomOptimizer::set_loose_state)
+      .def("take_loose_state", &CustomOptimizer::take_loose_state)
+      .def_static("forbid_replay", [] { runtime::forbid_replay("it uses an optimizer that is written in Python"); });
+  nb::enum_<optim::MuonScaling>(core, "MuonScaling", nb::is_arithmetic())
+      .value("original", optim::MuonScaling::Original)
+      .value("match_rms_adamw", optim::MuonScaling::MatchRmsAdamW)
+      .value("spectral_unclamped", optim::MuonScaling::SpectralUnclamped);
+  bind_rule<optim::SGD, optim::SGDOptions, double, double, double, double, bool, bool>(core, "SGD");
+  bind_rule<optim::Adam, optim::AdamOptions, double, Betas, double, double, bool, bool, bool>(core, "Adam");
+  bind_rule<optim::AdamW, optim::AdamWOptions, double, Betas, double, double, bool, bool>(core, "AdamW");
+  bind_rule<optim::RMSprop, optim::RMSpropOptions, double, double, double, double, double, bool, bool>(core, "RMSprop");
+  bind_rule<optim::Adagrad, optim::AdagradOptions, double, double, double, double, double, bool>(core, "Adagrad");
+  bind_rule<optim::Muon, optim::MuonOptions, double, double, double, bool, std::array<double, 3>, double, std::int64_t,
+            optim::MuonScaling>(core, "Muon");
   bind_scaler(core);
   core.def("clip_grad_norm_", &optim::clip_grad_norm_, records);
   core.def("clip_grad_value_", &optim::clip_grad_value_, records);

@@ -23,6 +23,7 @@ struct ModuleBase : Watched {
   runtime::Tracked training{"a module's training mode", 1.0};
   std::string path;
   ir::Label label = 0;
+  bool is_hooked = false;
 };
 
 }  // namespace warmfuse::python

@@ -9,10 +9,19 @@ from pathlib import Path
 import pytest
 import torch
 import warmfuse as wf
+from torch.utils._pytree import tree_leaves
 from warmfuse import nn
-from warmfuse.nn import _layers
+from warmfuse.nn import _activations, _layers, _losses, _recurrent, _transformer
 
 ROOT = Path(__file__).resolve().parents[2]
+HEADERS = {
+    "activations": _activations,
+    "layers": _layers,
+    "losses": _losses,
+    "recurrent": _recurrent,
+    "transformer": _transformer,
+}
+NAMES = [name for module in HEADERS.values() for name in module.__all__ if not name.endswith("Base")]
 
 
 @pytest.fixture(scope="module")
@@ -37,27 +46,30 @@ def inputs_of(sample):
 
 
 def test_both_languages_have_the_same_layers(samples):
-    in_cpp = re.findall(r"(?m)^class (\w+) :", (ROOT / "include/warmfuse/nn/layers.h").read_text())
-    assert sorted(in_cpp) == sorted(_layers.__all__) == sorted(samples)
+    text = "".join((ROOT / f"include/warmfuse/nn/{header}.h").read_text() for header in HEADERS)
+    in_cpp = re.findall(r"(?m)^class (\w+)\s+: public (?!detail::LayerDefinition)", text)
+    assert sorted(in_cpp) == sorted(NAMES) == sorted(samples)
 
 
-@pytest.mark.parametrize("name", _layers.__all__)
+@pytest.mark.parametrize("name", NAMES)
 def test_one_seed_gives_the_parameters_and_the_outputs_of_cpp(name, samples):
     for expression, sample in samples[name].items():
         layer = make(wf, expression)
         ours = {f"state.{key}": value for key, value in layer.state_dict().items()}
-        ours["output"] = layer(*inputs_of(sample))
+        ours |= {f"output.{i}": each for i, each in enumerate(tree_leaves(layer(*inputs_of(sample))))}
         expected = {part: tensor for part, tensor in sample.items() if not part.startswith("input.")}
         assert {part: (t.dtype, t.tolist()) for part, t in ours.items()} == {
             part: (t.dtype, t.tolist()) for part, t in expected.items()
         }, expression
 
 
-@pytest.mark.parametrize("name", _layers.__all__)
+@pytest.mark.parametrize("name", NAMES)
 def test_attributes_and_outputs_are_pytorchs(name, samples):
     for expression, sample in samples[name].items():
         ours, theirs = make(wf, expression).eval(), make(torch, expression).eval()
-        options = {k: v for k, v in vars(ours).items() if k[0] != "_" and not isinstance(v, wf.Tensor)}
+        options = {
+            k: v for k, v in vars(ours).items() if k[0] != "_" and not isinstance(v, wf.Tensor) and not callable(v)
+        }
         assert options == {key: getattr(theirs, key) for key in options}, expression
         for listing in ("named_parameters", "named_buffers"):
             assert list(dict(getattr(ours, listing)())) == list(dict(getattr(theirs, listing)())), expression
@@ -65,14 +77,17 @@ def test_attributes_and_outputs_are_pytorchs(name, samples):
             nn.init.normal_(parameter)
         theirs.load_state_dict({key: torch.from_dlpack(value) for key, value in ours.state_dict().items()})
         inputs = inputs_of(sample)
-        result = torch.from_dlpack(ours(*inputs).detach())
-        torch.testing.assert_close(result, theirs(*map(torch.from_dlpack, inputs)))
+        results = [torch.from_dlpack(each.detach()) for each in tree_leaves(ours(*inputs))]
+        torch.testing.assert_close(results, tree_leaves(theirs(*map(torch.from_dlpack, inputs))))
 
 
-@pytest.mark.parametrize("name", _layers.__all__)
+@pytest.mark.parametrize("name", [*sorted({*NAMES} - {"RNN", "GRU", "LSTM"}), "RNNBase"])  # Those pass theirs on.
 def test_arguments_have_pytorchs_names_places_and_defaults(name):
     ours, theirs = (inspect.signature(getattr(m.nn, name).__init__).parameters for m in (wf, torch))
-    assert {key: p.default for key, p in ours.items()} == {key: theirs[key].default for key in ours}
+    defaults = [
+        {key: getattr(each[key].default, "__name__", each[key].default) for key in ours} for each in (ours, theirs)
+    ]
+    assert defaults[0] == defaults[1]
     positional = [key for key, p in ours.items() if p.kind is not p.KEYWORD_ONLY]
     assert positional == list(theirs)[: len(positional)]
 
@@ -97,6 +112,24 @@ def test_parameters_start_as_in_pytorch_and_can_be_reset(layer, dtype):
     wf.manual_seed(0)
     ours.reset_parameters()
     assert all(value.equal(first[key]) for key, value in ours.state_dict().items())
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        "LSTM(40, 400, proj_size=50)",
+        "GRUCell(10, 900)",
+        "Bilinear(4, 3, 3000)",
+        "PReLU(3)",
+        "MultiheadAttention(900, 1, add_bias_kv=True)",
+        "MultiheadAttention(64, 1, kdim=200)",
+        "Transformer(900, 1, 1, 1, 900)",
+    ],
+)
+def test_each_parameter_of_a_larger_layer_starts_as_in_pytorch(layer):
+    ours, theirs = make(wf, layer).state_dict(), make(torch, layer).state_dict()
+    for key, expected in theirs.items():
+        assert ours[key].abs().mean().item() == pytest.approx(expected.abs().mean().item(), rel=0.12), key
 
 
 def test_a_subclass_may_choose_the_first_values():

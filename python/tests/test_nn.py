@@ -177,9 +177,11 @@ def test_a_sparse_table_updates_only_its_rows():
     assert (table.weight != before).any(1).tolist() == [False, True, False, False]
 
 
-@pytest.mark.parametrize("name", [name for name in dir(nn.init) if name.endswith("_") and name[0] != "_"])
+@pytest.mark.parametrize(
+    "name", [name for name in dir(nn.init) if name.endswith("_") and name[0] != "_" and name != "dirac_"]
+)
 def test_initialisers_have_pytorchs_distributions(name):
-    args = (3,) if name == "constant_" else ()
+    args = {"constant_": (3,), "sparse_": (0.5,)}.get(name, ())
     torch.manual_seed(0)
     ours, theirs = nn.Parameter(wf.ones(100, 400) * 9), getattr(torch.nn.init, name)(torch.empty(100, 400), *args)
     assert getattr(nn.init, name)(ours, *args) is ours
@@ -202,8 +204,8 @@ def test_initialisers_have_pytorchs_distributions(name):
         ("wf.optim.SGD([])", wf.Error, "no parameters"),
         ("wf.optim.SGD(layer.weight)", TypeError, "collection"),
         ("wf.optim.Adam(layer.parameters(), lr=-1)", wf.Error, "lr"),
-        ("wf.optim.Adam([{'params': layer.weight, 'amsgrad': True}])", wf.Error, "amsgrad"),
-        ("wf.optim.Adam(layer.parameters()).param_groups[0]['maximize'] = True", wf.Error, "maximize"),
+        ("wf.optim.Adam(layer.parameters(), differentiable=True)", wf.Error, "differentiated"),
+        ("wf.optim.Adam(layer.parameters()).param_groups[0]['amsgrad'] = True", wf.Error, "amsgrad must stay 0"),
         ("wf.optim.Adam(layer.parameters()).param_groups[0]['betas'] = (0.5, 1)", wf.Error, "beta2"),
     ],
 )

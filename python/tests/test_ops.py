@@ -13,6 +13,7 @@ isinf isfinite logical_not clone t tril triu flatten nonzero sum mean var std no
 argmin argsort sort unbind squeeze zeros_like ones_like"""
 BINARY = """add sub mul div floor_divide remainder maximum minimum eq ne lt le gt ge logical_and logical_or logical_xor
 isclose allclose equal max min"""
+ACTIVATIONS = "relu6 hardtanh hardsigmoid hardswish hardshrink softshrink softsign tanhshrink mish celu selu glu rrelu"
 OPERATORS = "+ - * / // % == != < <= > >="
 
 EXPRESSIONS = [
@@ -39,6 +40,15 @@ EXPRESSIONS = [
     *(f"(x {op} y, x {op} 0.7, 0.7 {op} x.detach(), i {op} j, 7 {op} j)" for op in OPERATORS.split()),
     *(f"(i {op} j, b {op} True, 6 {op} i)" for op in "&|^"),
     *(f"F.{name}(input=x)" for name in ["relu", "leaky_relu", "elu", "gelu", "silu", "softplus", "logsigmoid"]),
+    *(f"F.{name}(input=x * 4)" for name in ACTIVATIONS.split()),
+    *(f"F.{name}(x, y.sign().detach())" for name in ["soft_margin_loss", "hinge_embedding_loss"]),
+    *(f"F.{name}(x, p / 2)" for name in ["kl_div", "poisson_nll_loss", "multilabel_soft_margin_loss"]),
+    *(f"F.{name}(c, training=False)" for name in ["dropout1d", "dropout2d", "alpha_dropout", "feature_alpha_dropout"]),
+    "(F.dropout3d(c[None], 1.0), F.threshold(x, 0.1, 2), F.prelu(x, y[0]), F.softmin(x, 0), F.normalize(x, 1.5, 0))",
+    "(F.cosine_similarity(x, y[:1]), F.pairwise_distance(x, y), F.bilinear(x[:, :3], y, c), F.embedding_bag(k, x.T))",
+    "(F.binary_cross_entropy(p / 2, y.sigmoid()), F.gaussian_nll_loss(x, y, p), F.triplet_margin_loss(x, y, p))",
+    "(F.margin_ranking_loss(x, y, i.sign(), 0.5), F.cosine_embedding_loss(x, y, n.sign() * 2 - 1, -0.5))",
+    "(F.multi_margin_loss(x, n, 2), F.multilabel_margin_loss(x, j - 2))",
     *(f"x.{name}()" for name in ["half", "bfloat16", "double", "float", "int", "long", "bool", "tolist", "numel"]),
     *"""
     (1 - x, 2 / p, -x, +x, abs(x), ~i, ~b, p ** y, 2 ** x, x ** 2, x @ y.T, x.mT, m.bitwise_not(i))

@@ -134,3 +134,65 @@ def test_state_follows_a_converted_parameter(capture, tmp_path):
     for _ in range(3):
         compiled()
         assert step(*made_after) == {name: model[name].weight.tolist() for name in "qk"}
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_write_to_an_option_in_a_state_dict_reaches_the_optimizer(compiled):
+    (model, optimizer), twin = start(), start(weight_decay=0.5)
+    twin[0].load_state_dict(model.state_dict())
+
+    def train():
+        optimizer.zero_grad()
+        (100 * model["q"].weight.square().sum() - 0.01 * model["k"].weight.sum()).backward()
+        optimizer.step()
+
+    train = wf.jit(train, capture="once") if compiled else train
+    twin[1].param_groups[0]["weight_decay"] = 0
+    earlier = optimizer.state_dict()
+    for _ in range(2):
+        train()
+        step(*twin)
+    optimizer.state_dict()["param_groups.0.weight_decay"].add_(0.5)
+    twin[1].param_groups[0]["weight_decay"] = 0.5
+    train()
+    step(*twin)
+    assert wf.allclose(model["k"].weight, twin[0]["k"].weight)
+    optimizer.param_groups[0]["eps"] = 1
+    assert [earlier[f"param_groups.0.{name}"].item() for name in ("weight_decay", "eps")] == [0, 1e-8]
+    earlier["param_groups.0.beta1"].fill_(2)
+    with pytest.raises(wf.Error, match="beta1 2"):
+        train()
+
+
+@resumes
+def test_a_switch_is_saved_only_while_it_is_on(resume, tmp_path):
+    plain, upward = start(), start(maximize=True)
+    assert upward[1].state_dict().keys() - plain[1].state_dict().keys() == {"param_groups.0.maximize"}
+    for saved, fresh in ((plain, start(maximize=True)), (upward, start())):
+        resume(saved, fresh, tmp_path / "run")
+        assert fresh[1].param_groups[0]["maximize"] is saved[1].param_groups[0]["maximize"]
+    for saved, fresh in ((plain, start(amsgrad=True)), (start(amsgrad=True), plain)):
+        with pytest.raises(wf.Error, match=r"max_exp_avg_sq|amsgrad"):
+            resume(saved, fresh, tmp_path / "run")
+
+
+def test_a_closure_is_called_with_gradients_and_the_state_is_shown():
+    model, optimizer = start(fused=True, foreach=False)
+    assert len(optimizer.state) == 0
+
+    def closure():
+        model["q"].weight.sum().backward()
+        return "loss"
+
+    with wf.no_grad():
+        assert optimizer.step(closure) == "loss"
+    assert [state["exp_avg"].flatten().tolist() for state in optimizer.state.values()] == [pytest.approx([0.1] * 4)]
+
+
+def test_muon_takes_only_whole_matrices():
+    with pytest.raises(wf.Error, match="only matrices"):
+        wf.optim.Muon(nn.Linear(2, 2).parameters())
+    table = nn.Embedding(3, 2, sparse=True)
+    table(wf.tensor([1])).sum().backward()
+    with pytest.raises(wf.Error, match="sparse gradient"):
+        wf.optim.Muon(table.parameters()).step()

@@ -1,17 +1,22 @@
 """Safetensors files and checkpoints. Each is written atomically, and the C++ API reads and writes the same."""
 
+import contextlib
 import os
 from collections.abc import Mapping
 
-from . import _core
-from ._core import Tensor
+from . import _core, _group_keys
+from ._core import Error, Tensor
 from .amp import GradScaler
 from .nn import Module
 from .optim import Optimizer
+from .optim.lr_scheduler import LRScheduler
 
 __all__ = ["load_checkpoint", "load_safetensors", "save_checkpoint", "save_safetensors"]
 
 Path = str | os.PathLike[str]
+
+#: The metadata key of a scheduler's class. Each entry of its state follows it after a dot.
+_SCHEDULER = "lr_scheduler"
 
 
 def save_safetensors(path: Path, tensors: Mapping[str, Tensor], metadata: Mapping[str, str] | None = None) -> None:
@@ -27,29 +32,53 @@ def _native(scaler: GradScaler | None) -> _core.GradScaler:
     return (scaler or GradScaler(enabled=False))._scaler
 
 
+def _scheduler_entries(scheduler: LRScheduler) -> dict[str, str]:
+    texts = _group_keys.encode(scheduler.state_dict(), "a scheduler")
+    return {_SCHEDULER: type(scheduler).__name__} | {
+        f"{_SCHEDULER}.{key}": text.decode() for key, text in texts.items()
+    }
+
+
+def _scheduler_state(path: Path, scheduler: LRScheduler) -> dict[str, object]:
+    metadata, prefix, name = _core.checkpoint_metadata(path), f"{_SCHEDULER}.", type(scheduler).__name__
+    texts = {key.removeprefix(prefix): text for key, text in metadata.items() if key.startswith(prefix)}
+    if not texts or metadata.get(_SCHEDULER, name) != name:
+        raise Error(f"load_checkpoint: {os.fspath(path)}: it has no state of a {name}")
+    return {key: _group_keys.decode(text.encode()) for key, text in texts.items()}
+
+
 def save_checkpoint(
     path: Path,
     model: Module,
     optimizer: Optimizer,
     metadata: Mapping[str, str] | None = None,
     scaler: GradScaler | None = None,
+    scheduler: LRScheduler | None = None,
 ) -> None:
-    """Saves the model, the optimizer, any scaler, the random generator and your own strings, such as the step."""
-    optimizer._store_keys()
-    _core.save_checkpoint(path, _core.Members(model._state()), optimizer._rule, dict(metadata or {}), _native(scaler))
+    """Saves the model, the optimizer, any scaler or scheduler, the random generator and your own strings."""
+    own, entries = dict(metadata or {}), {} if scheduler is None else _scheduler_entries(scheduler)
+    if taken := own.keys() & entries.keys():
+        raise Error(f"save_checkpoint: the key '{taken.pop()}' is the scheduler's")
+    optimizer._store()
+    _core.save_checkpoint(path, _core.Members(model._state()), optimizer._rule, own | entries, _native(scaler))
 
 
 def load_checkpoint(
-    path: Path, model: Module, optimizer: Optimizer | None = None, scaler: GradScaler | None = None
+    path: Path,
+    model: Module,
+    optimizer: Optimizer | None = None,
+    scaler: GradScaler | None = None,
+    scheduler: LRScheduler | None = None,
 ) -> dict[str, str]:
     """Restores all that `save_checkpoint` saved, or on an error nothing, and returns the metadata.
 
     Without an optimizer it restores the model alone, and leaves the random generator as it is.
     """
     if optimizer is None:
-        if scaler is not None:
-            raise TypeError("load_checkpoint: a scaler is restored together with its optimizer")
+        if scaler is not None or scheduler is not None:
+            raise TypeError("load_checkpoint: a scaler or a scheduler is restored together with its optimizer")
         return _core.load_checkpoint(path, _core.Members(model._state()))
-    metadata = _core.load_checkpoint(path, _core.Members(model._state()), optimizer._rule, _native(scaler))
-    optimizer._fetch_keys()
-    return metadata
+    with contextlib.nullcontext() if scheduler is None else scheduler._restoring(_scheduler_state(path, scheduler)):
+        metadata = _core.load_checkpoint(path, _core.Members(model._state()), optimizer._rule, _native(scaler))
+    optimizer._fetch()
+    return {key: text for key, text in metadata.items() if scheduler is None or key.partition(".")[0] != _SCHEDULER}

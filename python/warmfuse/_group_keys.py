@@ -1,4 +1,4 @@
-"""Users' own keys of a parameter group, as the JSON that state dicts and checkpoints hold. Reading it runs no code."""
+"""Users' own keys of groups, states and schedulers, as the JSON that checkpoints hold. Reading it runs no code."""
 
 import json
 import numbers
@@ -42,7 +42,7 @@ def _rich(tagged: dict[str, Any]) -> object:
     return makers[kind](content)
 
 
-def encode(keys: Mapping[str, object]) -> dict[str, bytes]:
+def encode(keys: Mapping[str, object], owner: str = "a parameter group") -> dict[str, bytes]:
     texts = {}
     for key, value in keys.items():
         try:
@@ -52,7 +52,7 @@ def encode(keys: Mapping[str, object]) -> dict[str, bytes]:
         except _IsCode:
             continue
         except TypeError as error:
-            raise TypeError(f"cannot save the key {key!r} of a parameter group: {error}") from None
+            raise TypeError(f"cannot save the key {key!r} of {owner}: {error}") from None
     return texts
 
 

@@ -51,10 +51,16 @@ class GradScaler(_core.Watched):
         self._scaler.unscale_(_rule_of(optimizer))
 
     def step(self, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
-        """Unscales, unless that has been done, and calls `optimizer.step`, which changes nothing after an overflow."""
-        results = []
+        """Unscales, unless that has been done, and calls `optimizer.step`, which changes nothing after an overflow.
+
+        For an optimizer that is written in Python it reads whether there was one, and then leaves the call out.
+        """
+        rule, results = _rule_of(optimizer), []
         step: Any = optimizer.step
-        self._scaler.step(_rule_of(optimizer), lambda: results.append(step(*args, **kwargs)))
+        is_custom = isinstance(rule, _core.CustomOptimizer)
+        self._scaler.step(
+            rule, lambda: results.append(None if is_custom and rule.step_is_skipped() else step(*args, **kwargs))
+        )
         return results[0]
 
     def update(self, new_scale: float | Tensor | None = None) -> None:

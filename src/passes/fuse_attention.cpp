@@ -36,9 +36,16 @@ struct Match {
 class Matcher {
  public:
   explicit Matcher(const Program& program) : program_(program), users_(program.size()) {
-    // Dead users count too: a marker among them is still expanded.
-    for (const Node& node : program.nodes) {
-      for (const Id input : node.inputs) ++users_[input];
+    // Dead users do not count, unless a marker reads them: that is still expanded.
+    std::vector<Id> markers;
+    for (Id id = 0; id < program.size(); ++id) {
+      if (program[id].op == Op::Backward) markers.push_back(id);
+    }
+    const PerNode<bool> live = live_nodes(program);
+    const PerNode<bool> marked = ancestors(program, markers);
+    for (Id id = 0; id < program.size(); ++id) {
+      if (!live[id] && !marked[id]) continue;
+      for (const Id input : program[id].inputs) ++users_[input];
     }
     for (const Id output : program.outputs) ++users_[output];
     for (const Update& update : program.updates) ++users_[update.value];

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <string_view>
 #include <utility>
 
@@ -17,7 +18,8 @@ namespace warmfuse::detail {
 ///   create(arguments...)   Checks a constructor's arguments, keeps the options and makes the tensors
 ///   reset_parameters()     Gives the tensors their first values. It is called after `create`
 ///   members(visit)         Passes all that `forward` and `reset_parameters` read to `visit.parameter`, `visit.buffer`
-///                          or `visit.option`, each with a string literal: its name in PyTorch
+///                          or `visit.option`, each with a string literal: its name in PyTorch. A parameter's name may
+///                          also be a std::string
 class LayerDefinition {
  public:
   LayerDefinition(const LayerDefinition&) = delete;
@@ -50,7 +52,7 @@ class Layer : public nn::ModuleOf<Self>, public Definition {
 
  private:
   struct Registrar {
-    void parameter(const char* name, Tensor& slot) { layer.register_parameter(name, slot); }
+    void parameter(const std::string& name, Tensor& slot) { layer.register_parameter(name, slot); }
     void buffer(const char* name, Tensor& slot) { layer.register_buffer(name, slot); }
     static void option(const char* /*name*/, const auto& /*value*/) {}
 

@@ -14,7 +14,8 @@
 
 #pragma GCC visibility push(default)
 
-// A tree is a tensor, a plain value, or a vector, tuple, map or optional of trees.
+// A tree is a tensor, a plain value, or a vector, tuple, map or optional of trees. The functions on trees are hidden,
+// so that a library which uses them does not export its instances.
 namespace warmfuse::detail {
 
 /// A tree taken apart: where its tensors are, and everything else as bytes.
@@ -57,13 +58,13 @@ constexpr bool is_tree() {
 }
 
 template <Plain T>
-void append_bytes(T value, std::string& bytes) {
+[[gnu::visibility("hidden")]] void append_bytes(T value, std::string& bytes) {
   bytes += typeid(T).name();  // 1 and 1U differ, though their bytes do not.
   bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
 }
 
 template <class T>
-void flatten(T& tree, Leaves& leaves) {
+[[gnu::visibility("hidden")]] void flatten(T& tree, Leaves& leaves) {
   using Bare = std::remove_cv_t<T>;
   if constexpr (std::same_as<T, Tensor>) {
     leaves.structure += tree.defined() ? 'T' : 'U';

@@ -33,7 +33,7 @@ constexpr bool holds_tensors() {
 /// `tree` with `change(tensor)`, which may be a tree, in the place of each defined tensor, in order. What holds no
 /// tensors comes back as a reference.
 template <class T, class Change>
-decltype(auto) map_tensors(const T& tree, const Change& change) {
+[[gnu::visibility("hidden")]] decltype(auto) map_tensors(const T& tree, const Change& change) {
   using Leaf = decltype(change(Tensor()));
   if constexpr (!holds_tensors<T>()) {
     return (tree);
@@ -70,7 +70,7 @@ decltype(auto) map_tensors(const T& tree, const Change& change) {
 
 /// The defined tensors of the trees, in order.
 template <class... Trees>
-Tensors tensors_in(const Trees&... trees) {
+[[gnu::visibility("hidden")]] Tensors tensors_in(const Trees&... trees) {
   Tensors tensors;
   const auto collect = [&](const Tensor& tensor) { return tensors.emplace_back(tensor); };
   (static_cast<void>(map_tensors(trees, collect)), ...);
@@ -93,7 +93,7 @@ class TensorQueue {
 
 /// Whether two trees differ only in their tensors.
 template <class T>
-bool same_structure(T a, T b) {
+[[gnu::visibility("hidden")]] bool same_structure(T a, T b) {
   Leaves first;
   Leaves second;
   flatten(a, first);

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <deque>
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <utility>
@@ -12,7 +13,7 @@
 
 #pragma GCC visibility push(default)
 
-// Containers name their modules "0", "1", ...
+// Lists name their members "0", "1", ...
 namespace warmfuse::nn {
 
 /// Modules of any types, each fed the result of the one before.
@@ -84,6 +85,55 @@ class ModuleList : public Module {
 
  private:
   std::deque<M> modules_;  // A deque never moves its elements.
+};
+
+/// Modules of one type, by name.
+template <class M>
+class ModuleDict : public Module {
+ public:
+  /// Adds a new `M(args...)` under a new name.
+  template <class... Args>
+  M& emplace(const std::string& name, Args&&... args) {
+    const auto module = std::make_shared<M>(std::forward<Args>(args)...);
+    register_module(name, module);
+    return *(modules_[name] = module.get());
+  }
+
+  /// As in a standard map.
+  /// @{
+  bool contains(const std::string& name) const {
+    watch_members();
+    return modules_.contains(name);
+  }
+  M& at(const std::string& name) { return *modules_.at(name); }
+  const M& at(const std::string& name) const { return *modules_.at(name); }
+  /// @}
+
+ private:
+  std::map<std::string, M*> modules_;
+};
+
+/// Parameters, for the owner's `forward` to use as it likes.
+class ParameterList : public Module {
+ public:
+  /// Makes `tensor` a parameter, and appends it.
+  void push_back(const Tensor& tensor) {
+    auto slot = std::make_unique<Tensor>(tensor);
+    register_parameter(std::to_string(slots_.size()), *slot);
+    slots_.push_back(std::move(slot));
+  }
+
+  /// As in a standard container, but that an index is checked.
+  /// @{
+  std::size_t size() const {
+    watch_members();
+    return slots_.size();
+  }
+  const Tensor& operator[](std::size_t index) const { return *slots_.at(index); }
+  /// @}
+
+ private:
+  std::vector<std::unique_ptr<Tensor>> slots_;
 };
 
 }  // namespace warmfuse::nn

@@ -32,7 +32,26 @@ class Linear : public detail::LayerDefinition {
   }
 };
 
-/// The members of `nn::Embedding`.
+/// The members of `nn::Bilinear`.
+class Bilinear : public detail::LayerDefinition {
+ public:
+  /// From [..., in1_features] and [..., in2_features] to [..., out_features].
+  Tensor forward(const Tensor& a, const Tensor& b) const;
+  /// Draws weight and bias uniformly within 1 / sqrt(in1_features) of 0.
+  void reset_parameters() const;
+
+  Tensor weight;  ///< [out_features, in1_features, in2_features].
+  Tensor bias;    ///< [out_features], or undefined.
+
+ protected:
+  void create(std::int64_t in1_features, std::int64_t in2_features, std::int64_t out_features, bool has_bias);
+  void members(auto& visit) {
+    visit.parameter("weight", weight);
+    visit.parameter("bias", bias);
+  }
+};
+
+/// The members of `nn::Embedding`, and the table of `nn::EmbeddingBag`.
 class Embedding : public detail::LayerDefinition {
  public:
   /// From integers of [...] to [..., embedding_dim].
@@ -131,6 +150,27 @@ class GELU : public detail::LayerDefinition {
 
  private:
   Approximate approximate_ = {};
+};
+
+/// The members of `nn::PReLU`.
+class PReLU : public detail::LayerDefinition {
+ public:
+  /// The channels are along dimension 1.
+  Tensor forward(const Tensor& x) const;
+  /// Sets each slope to `init`.
+  void reset_parameters() const;
+
+  Tensor weight;  ///< [num_parameters].
+
+ protected:
+  void create(std::int64_t num_parameters, double init);
+  void members(auto& visit) {
+    visit.option("init", init_);
+    visit.parameter("weight", weight);
+  }
+
+ private:
+  double init_ = 0;
 };
 
 /// The members of a layer that only applies `function`.

@@ -1,5 +1,9 @@
 #pragma once
 
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
 #include "warmfuse/tensor.h"
 
 #pragma GCC visibility push(default)
@@ -21,10 +25,29 @@ void normal_(const Tensor& tensor, double mean = 0, double stddev = 1);
 void xavier_uniform_(const Tensor& tensor, double gain = 1);
 /// Normal, with the same mean and standard deviation.
 void xavier_normal_(const Tensor& tensor, double gain = 1);
-/// Uniform, with mean 0 and standard deviation sqrt(2 / (1 + a * a) / fan in), for a leaky ReLU of negative slope `a`.
-void kaiming_uniform_(const Tensor& tensor, double a = 0);
+/// Normal, but drawn again wherever it falls outside [low, high]. It reads whether any does.
+void trunc_normal_(const Tensor& tensor, double mean = 0, double stddev = 1, double low = -2, double high = 2);
+
+/// The factor on a weight that makes up for the activation after it, which has PyTorch's name, such as "relu", "tanh"
+/// or "linear". `slope` is for "leaky_relu", and by default 0.01.
+double calculate_gain(std::string_view nonlinearity, std::optional<double> slope = {});
+/// Whether to keep the variance of the forward pass, or of the backward one.
+enum class FanMode : std::uint8_t { FanIn, FanOut };
+/// Uniform, with mean 0 and standard deviation calculate_gain(nonlinearity, a) / sqrt(fan).
+void kaiming_uniform_(const Tensor& tensor, double a = 0, FanMode mode = FanMode::FanIn,
+                      std::string_view nonlinearity = "leaky_relu");
 /// Normal, with the same mean and standard deviation.
-void kaiming_normal_(const Tensor& tensor, double a = 0);
+void kaiming_normal_(const Tensor& tensor, double a = 0, FanMode mode = FanMode::FanIn,
+                     std::string_view nonlinearity = "leaky_relu");
+
+/// `gain` times a random matrix whose rows or columns are orthonormal. The later dimensions count as one.
+void orthogonal_(const Tensor& tensor, double gain = 1);
+/// A normal matrix, in each column of which the share `sparsity` is zero.
+void sparse_(const Tensor& tensor, double sparsity, double stddev = 0.01);
+/// The identity matrix.
+void eye_(const Tensor& tensor);
+/// The weight of a convolution that passes its channels on as they are.
+void dirac_(const Tensor& tensor, std::int64_t groups = 1);
 
 }  // namespace warmfuse::nn::init
 

@@ -5,9 +5,12 @@
 #include <optional>
 
 #include "warmfuse/detail/layer.h"
+#include "warmfuse/detail/op_layer.h"
 #include "warmfuse/detail/opaque.h"
 #include "warmfuse/nn/definitions.h"
 #include "warmfuse/nn/module.h"
+#include "warmfuse/ops/layout.h"
+#include "warmfuse/ops/vectors.h"
 
 #pragma GCC visibility push(default)
 
@@ -23,6 +26,14 @@ class Linear : public detail::Layer<Linear, definitions::Linear> {
   }
 };
 
+/// `bilinear`, with a `weight` and a `bias`.
+class Bilinear : public detail::Layer<Bilinear, definitions::Bilinear> {
+ public:
+  Bilinear(std::int64_t in1_features, std::int64_t in2_features, std::int64_t out_features, bool has_bias = true) {
+    build(in1_features, in2_features, out_features, has_bias);
+  }
+};
+
 /// A table of vectors, its `weight`. Row `padding_idx` is zero and is not trained.
 /// With `sparse`, its gradient holds only the rows that were looked up, and optimizers update only those.
 class Embedding : public detail::Layer<Embedding, definitions::Embedding> {
@@ -31,6 +42,22 @@ class Embedding : public detail::Layer<Embedding, definitions::Embedding> {
             bool sparse = false) {
     build(num_embeddings, embedding_dim, padding_idx, sparse);
   }
+};
+
+/// Such a table, which gives one vector for each bag of indices.
+class EmbeddingBag : public detail::Layer<EmbeddingBag, definitions::Embedding> {
+ public:
+  EmbeddingBag(std::int64_t num_embeddings, std::int64_t embedding_dim, const EmbeddingBagOptions& options = {})
+      : options_(options) {
+    build(num_embeddings, embedding_dim, options.padding_idx, options.sparse);
+  }
+  /// With the arguments of `embedding_bag`.
+  Tensor forward(const Tensor& indices, const Tensor& offsets = {}, const Tensor& per_sample_weights = {}) const {
+    return embedding_bag(indices, weight, offsets, per_sample_weights, options_);
+  }
+
+ private:
+  EmbeddingBagOptions options_;
 };
 
 /// Normalises to mean 0 and variance 1. `normalized_shape` is the last size, or the last several.
@@ -73,6 +100,12 @@ class GELU : public detail::Layer<GELU, definitions::GELU> {
   explicit GELU(Approximate approximate = Approximate::None) { build(approximate); }
 };
 
+/// `prelu`, with its slopes as the `weight`.
+class PReLU : public detail::Layer<PReLU, definitions::PReLU> {
+ public:
+  explicit PReLU(std::int64_t num_parameters = 1, double init = 0.25) { build(num_parameters, init); }
+};
+
 /// `relu` as a module.
 class ReLU : public detail::Layer<ReLU, definitions::Activation<relu>> {};
 /// `sigmoid` as a module.
@@ -86,6 +119,30 @@ class Tanh : public detail::Layer<Tanh, definitions::Activation<tanh>> {};
 class Identity : public ModuleOf<Identity> {
  public:
   static Tensor forward(const Tensor& x) { return x; }  ///< The same tensor.
+};
+
+/// `flatten` as a module.
+class Flatten : public detail::OpLayer<flatten, std::int64_t, std::int64_t> {
+ public:
+  explicit Flatten(std::int64_t start_dim = 1, std::int64_t end_dim = -1) : OpLayer(start_dim, end_dim) {}
+};
+
+/// `unflatten` as a module.
+class Unflatten : public detail::OpLayer<unflatten, std::int64_t, Shape> {
+ public:
+  Unflatten(std::int64_t dim, const Shape& sizes) : OpLayer(dim, sizes) {}
+};
+
+/// `cosine_similarity` as a module.
+class CosineSimilarity : public detail::OpLayer<cosine_similarity, std::int64_t, double> {
+ public:
+  explicit CosineSimilarity(std::int64_t dim = 1, double eps = 1e-8) : OpLayer(dim, eps) {}
+};
+
+/// `pairwise_distance` as a module.
+class PairwiseDistance : public detail::OpLayer<pairwise_distance, double, double, bool> {
+ public:
+  explicit PairwiseDistance(double p = 2, double eps = 1e-6, bool keepdim = false) : OpLayer(p, eps, keepdim) {}
 };
 
 /// `cross_entropy` as a module. The classes' `weight` is a buffer.

@@ -4,11 +4,14 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <tuple>
+#include <type_traits>
 #include <unordered_set>
 #include <utility>
 #include <vector>
 
 #include "warmfuse/detail/opaque.h"
+#include "warmfuse/detail/tree.h"
 #include "warmfuse/tensor.h"
 
 #pragma GCC visibility push(default)
@@ -44,6 +47,16 @@ class Module {
   NamedTensors named_buffers() const;
   /// The parameters without their names, as an optimizer takes them.
   Tensors parameters() const;
+
+  /// Calls `function` with each module of the tree, children first.
+  void apply(const std::function<void(Module&)>& function);
+
+  /// Calls `hook` before each call of the module, with the arguments that are tensors. If it returns as many, they
+  /// take their places. Returns a function that removes the hook.
+  std::function<void()> register_forward_pre_hook(std::function<Tensors(const Tensors& inputs)> hook);
+  /// The same after each call, also with the tensors in the result, which it may replace likewise.
+  std::function<void()> register_forward_hook(
+      std::function<Tensors(const Tensors& inputs, const Tensors& outputs)> hook);
 
   /// Switches this module and all below it between training, in which they start, and evaluation.
   void train(bool training = true);
@@ -89,6 +102,31 @@ class Module {
   /// Tells `Capture::Once` that the caller depends on which parameters, buffers and children there are.
   void watch_members() const;
 
+  /// Calls `self.forward` between this module's hooks.
+  template <class Self, class... Args>
+  decltype(auto) call_forward(Self& self, Args&&... args) const {
+    using Result = decltype(self.forward(std::forward<Args>(args)...));
+    const Scope scope(*this);
+    if (hooks_ == nullptr) return self.forward(std::forward<Args>(args)...);
+    std::tuple<std::conditional_t<std::is_same_v<std::decay_t<Args>, Tensor>, Tensor, Args&&>...> passed(
+        std::forward<Args>(args)...);
+    return std::apply(
+        [&](auto&... held) -> Result {
+          const Tensors inputs = run_pre_hooks({hooked_input(held)...});
+          if constexpr (std::is_void_v<Result>) {
+            self.forward(static_cast<Args&&>(held)...);
+            run_hooks(inputs, {});
+          } else {
+            Result result = self.forward(static_cast<Args&&>(held)...);
+            detail::Leaves leaves;
+            if constexpr (!std::is_reference_v<Result> && detail::is_tree<Result>()) detail::flatten(result, leaves);
+            run_hooks(inputs, leaves.tensors);
+            return std::forward<Result>(result);
+          }
+        },
+        passed);
+  }
+
   /// Marks the ops recorded during its life with a module's path, for messages and profiles.
   class Scope {
    public:
@@ -111,6 +149,17 @@ class Module {
     std::string name;
     std::shared_ptr<Module> module;
   };
+  struct Hooks;
+
+  template <class T>
+  static Tensor* hooked_input(T& argument) {
+    if constexpr (std::is_same_v<T, Tensor>) return &argument;
+    return nullptr;
+  }
+  /// These skip what is null or undefined, and overwrite the rest with what the hooks return.
+  Tensors run_pre_hooks(std::vector<Tensor*> inputs) const;
+  void run_hooks(const Tensors& inputs, const std::vector<Tensor*>& outputs) const;
+  std::function<void()> add_hook(bool is_after, std::function<Tensors(const Tensors&, const Tensors&)> hook);
 
   /// The defined slots of the whole tree, under their dotted names.
   std::vector<Slot> all_slots() const;
@@ -127,6 +176,7 @@ class Module {
   std::unordered_set<std::string> names_;
   std::unique_ptr<runtime::Tracked> training_;
   std::unique_ptr<runtime::Tracked> members_;
+  std::shared_ptr<Hooks> hooks_;
   std::string path_;
   std::int64_t path_label_ = 0;
 };
@@ -143,13 +193,11 @@ class ModuleOf : public Module {
  public:
   template <class... Args>
   decltype(auto) operator()(Args&&... args) {
-    const Scope scope(*this);
-    return static_cast<Self&>(*this).forward(std::forward<Args>(args)...);
+    return call_forward(static_cast<Self&>(*this), std::forward<Args>(args)...);
   }
   template <class... Args>
   decltype(auto) operator()(Args&&... args) const {
-    const Scope scope(*this);
-    return static_cast<const Self&>(*this).forward(std::forward<Args>(args)...);
+    return call_forward(static_cast<const Self&>(*this), std::forward<Args>(args)...);
   }
 };
 

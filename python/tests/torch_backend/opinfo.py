@@ -58,7 +58,11 @@ def torch_op(entry):
 
 def warmfuse_op(entry):
     function = lookup(entry.name, wf, wf.Tensor)
-    if entry.name in ("where", "nn.functional.embedding"):  # OpInfo swaps their first two arguments.
+    if entry.name in (
+        "where",
+        "nn.functional.embedding",
+        "nn.functional.embedding_bag",
+    ):  # OpInfo swaps their first two arguments.
         return lambda a, b, *args, **kwargs: function(b, a, *args, **kwargs)
     return (lambda x: function(x.clone())) if entry.name == "zero_" else function
 

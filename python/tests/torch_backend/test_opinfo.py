@@ -11,6 +11,8 @@ OFFERED = [name for name in NAMES if warmfuse_op(ENTRIES[name])]
 EXCEPTIONS = """
     allclose equal masked_select narrow nn.functional.one_hot norm.nuc repeat_interleave
     nn.functional.linear_cross_entropy.chunked nn.functional.linear_cross_entropy.chunked_none
+    nn.functional.bilinear nn.functional.ctc_loss nn.functional.embedding_bag nn.functional.gaussian_nll_loss
+    nn.functional.multi_margin_loss nn.functional.multilabel_margin_loss nn.functional.rrelu
 """
 #: Those with a lowering or a decomposition of the back end's own.
 COMPOSED = """

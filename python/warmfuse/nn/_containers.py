@@ -1,12 +1,13 @@
-"""Modules that hold others."""
+"""Modules that hold others, or parameters."""
 
 import operator
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from typing import Any, TypeVar
 
-from ._module import Module
+from .._core import Tensor
+from ._module import Module, Parameter
 
-__all__ = ["ModuleDict", "ModuleList", "Sequential"]
+__all__ = ["ModuleDict", "ModuleList", "ParameterDict", "ParameterList", "Sequential"]
 
 L = TypeVar("L", bound="_Series")
 
@@ -50,6 +51,38 @@ class _Series(_Container):
             self.append(module)
         return self
 
+    __iadd__ = extend
+
+    def _new(self) -> "_Series":
+        return Sequential() if isinstance(self, Sequential) else ModuleList()
+
+    def __add__(self, other: Iterable[Module]) -> "_Series":
+        return self._new().extend([*self, *other])
+
+    def _renumber(self, modules: list[Module]) -> None:
+        for name in list(self._names()):
+            delattr(self, name)
+        self.extend(modules)
+
+    def insert(self: L, index: int, module: Module) -> L:
+        modules = list(self)
+        modules.insert(index, module)
+        self._check_member(str(index), None, module)
+        if not isinstance(module, Module):
+            raise TypeError(f"insert: a {type(module).__name__} is not a Module")
+        self._renumber(modules)
+        return self
+
+    def __delitem__(self, index: int | slice) -> None:
+        modules = list(self)
+        del modules[index]
+        self._renumber(modules)
+
+    def pop(self, key: int | slice) -> Any:
+        taken = self[key]
+        del self[key]
+        return taken
+
     def __iter__(self) -> Iterator[Any]:
         return iter([vars(self)[name] for name in self._names()])
 
@@ -57,7 +90,7 @@ class _Series(_Container):
         if not isinstance(index, slice):
             return vars(self)[self._names()[index]]
         # A slice only looks at its modules: they keep their paths, and no capture sees a change.
-        part = Sequential() if isinstance(self, Sequential) else ModuleList()
+        part = self._new()
         chosen = {str(i): vars(self)[name] for i, name in enumerate(self._names()[index])}
         vars(part).update(chosen, _known_names=list(chosen))
         return part
@@ -93,9 +126,21 @@ class Sequential(_Series):
 class ModuleDict(_Container):
     """Modules by name."""
 
-    def __init__(self, modules: Mapping[str, Module] | None = None) -> None:
-        for name, module in (modules or {}).items():
+    def __init__(self, modules: Mapping[str, Module] | Iterable[tuple[str, Module]] | None = None) -> None:
+        self.update({} if modules is None else modules)
+
+    def update(self, modules: Mapping[str, Module] | Iterable[tuple[str, Module]]) -> None:
+        for name, module in dict(modules).items():
             self[name] = module
+
+    def pop(self, key: str) -> Any:
+        taken = self[key]
+        del self[key]
+        return taken
+
+    def clear(self) -> None:
+        for name in list(self):
+            del self[name]
 
     def keys(self) -> KeysView[str]:
         return dict(self._members(Module)).keys()
@@ -124,3 +169,95 @@ class ModuleDict(_Container):
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.keys())
+
+
+def _as_parameter(value: Any) -> Any:
+    return Parameter(value) if isinstance(value, Tensor) and not isinstance(value, Parameter) else value
+
+
+class ParameterList(Module):
+    """Parameters named "0", "1", ... A tensor that is put in becomes one."""
+
+    def __init__(self, values: Iterable[Any] | None = None) -> None:
+        self._size = 0
+        self.extend(() if values is None else values)
+
+    def append(self, value: Any) -> "ParameterList":
+        setattr(self, str(self._size), _as_parameter(value))
+        self._size += 1
+        return self
+
+    def extend(self, values: Iterable[Any]) -> "ParameterList":
+        if isinstance(values, Tensor):
+            raise TypeError("a ParameterList takes a collection of tensors, and not one tensor")
+        for value in list(values):
+            self.append(value)
+        return self
+
+    __iadd__ = extend
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[index] for index in range(len(self)))
+
+    def __getitem__(self, index: int | slice) -> Any:
+        chosen = range(len(self))[index]
+        return ParameterList(self[each] for each in chosen) if isinstance(chosen, range) else getattr(self, str(chosen))
+
+    def __setitem__(self, index: int, value: Any) -> None:
+        setattr(self, str(range(len(self))[operator.index(index)]), _as_parameter(value))
+
+
+class ParameterDict(Module):
+    """Parameters by name. A tensor that is put in becomes one. As in PyTorch, a plain dict is taken in sorted order."""
+
+    def __init__(self, parameters: Mapping[str, Any] | Iterable[tuple[str, Any]] | None = None) -> None:
+        self._keys: dict[str, None] = {}
+        self.update({} if parameters is None else parameters)
+
+    def update(self, parameters: Mapping[str, Any] | Iterable[tuple[str, Any]]) -> None:
+        given = dict(parameters)
+        for name in sorted(given) if type(parameters) is dict else given:
+            self[name] = given[name]
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self._check_new_name(name)
+        setattr(self, name, _as_parameter(value))
+        self._keys[name] = None
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._keys:
+            raise KeyError(name)
+        return getattr(self, name)
+
+    def __delitem__(self, name: str) -> None:
+        del self._keys[name]
+        delattr(self, name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._keys)
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def _plain(self) -> dict[str, Any]:
+        return {name: self[name] for name in self}
+
+    def keys(self) -> KeysView[str]:
+        return self._keys.keys()
+
+    def values(self) -> ValuesView[Any]:
+        return self._plain().values()
+
+    def items(self) -> ItemsView[str, Any]:
+        return self._plain().items()
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self[key] if key in self._keys else default
+
+    def pop(self, key: str) -> Any:
+        taken = self[key]
+        del self[key]
+        return taken

@@ -1,15 +1,23 @@
 """The layers' signatures. What each holds, how that starts and what it computes is in warmfuse/nn/definitions.h."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from .._core import DType, Error, Tensor, get_default_device, layers
 from .._creation import Place
 from .._modes import default_device
+from . import functional as F
 from ._module import Module, Parameter
 
 __all__ = [
     "GELU",
+    "Bilinear",
+    "CosineSimilarity",
+    "EmbeddingBag",
+    "Flatten",
+    "PReLU",
+    "PairwiseDistance",
+    "Unflatten",
     "CrossEntropyLoss",
     "Dropout",
     "Embedding",
@@ -23,6 +31,8 @@ __all__ = [
     "Sigmoid",
     "Tanh",
 ]
+
+T = TypeVar("T", bound="_Table")
 
 
 class _Layer(Module):
@@ -58,6 +68,18 @@ class _MaybeInPlace(_Layer):
         self.inplace = inplace
 
 
+class _Options(Module):
+    """A layer without parameters, which only keeps the last arguments of an op."""
+
+    def _keep(self, **options: Any) -> None:
+        for name, value in options.items():
+            setattr(self, name, value)
+
+    def extra_repr(self) -> str:
+        plain = ((name, value) for name, value in vars(self).items() if not isinstance(value, (Tensor, Module)))
+        return ", ".join(f"{name}={value!r}" for name, value in plain if name[0] != "_" and value is not None)
+
+
 class Linear(_Trained):
     _definition = layers.Linear
     weight: Parameter
@@ -77,13 +99,62 @@ class Linear(_Trained):
         return f"in_features={self.in_features}, out_features={self.out_features}, bias={self.bias is not None}"
 
 
-class Embedding(_Trained):
-    """Row `padding_idx` is zero and is not trained. With `sparse`, optimizers update only the rows looked up."""
+class Bilinear(_Trained):
+    _definition = layers.Bilinear
+    weight: Parameter
+    bias: Parameter | None
 
+    def __init__(
+        self,
+        in1_features: int,
+        in2_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: Place = None,
+        dtype: DType | None = None,
+    ) -> None:
+        self.in1_features = in1_features
+        self.in2_features = in2_features
+        self.out_features = out_features
+        self._start(in1_features, in2_features, out_features, bias, device=device, dtype=dtype)
+
+    def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
+        return layers.Bilinear.forward(self, input1, input2)
+
+
+class _Table(_Trained):
     _definition = layers.Embedding
+    num_embeddings: int
+    embedding_dim: int
     padding_idx: int | None
     sparse: bool
     weight: Parameter
+
+    def _start_table(
+        self, padding_idx: int | None, sparse: bool, given: Tensor | None, device: Place, dtype: DType | None
+    ) -> None:
+        shape = self.num_embeddings, self.embedding_dim
+        if given is None:
+            return self._start(*shape, padding_idx, sparse, device=device, dtype=dtype)
+        if given.shape != shape:
+            raise Error(f"{type(self).__name__}: the weight is {list(given.shape)}, and must be {list(shape)}")
+        with default_device(given.device):
+            self._create(*shape, padding_idx, sparse, dtype=given.dtype)
+        self.weight.data = given.detach()
+
+    @classmethod
+    def from_pretrained(cls: type[T], embeddings: Tensor, freeze: bool = True, *args: Any, **kwargs: Any) -> T:
+        """One whose weight shares the elements of `embeddings`. The further arguments are the constructor's."""
+        if embeddings.ndim != 2:
+            raise Error(f"from_pretrained: needs a matrix, got {list(embeddings.shape)}")
+        return cls(*embeddings.shape, *args, _weight=embeddings, **kwargs).requires_grad_(not freeze)  # type: ignore[call-arg]
+
+    def extra_repr(self) -> str:
+        return f"{self.num_embeddings}, {self.embedding_dim}"
+
+
+class Embedding(_Table):
+    """Row `padding_idx` is zero and is not trained. With `sparse`, optimizers update only the rows looked up."""
 
     def __init__(
         self,
@@ -92,18 +163,43 @@ class Embedding(_Trained):
         padding_idx: int | None = None,
         *,
         sparse: bool = False,
+        _weight: Tensor | None = None,
         device: Place = None,
         dtype: DType | None = None,
     ) -> None:
         self.num_embeddings = num_embeddings
         self.embedding_dim = embedding_dim
-        self._start(num_embeddings, embedding_dim, padding_idx, sparse, device=device, dtype=dtype)
+        self._start_table(padding_idx, sparse, _weight, device, dtype)
 
     def forward(self, input: Tensor) -> Tensor:
         return layers.Embedding.forward(self, input)
 
-    def extra_repr(self) -> str:
-        return f"{self.num_embeddings}, {self.embedding_dim}"
+
+class EmbeddingBag(_Table):
+    """Gives the "sum", the "mean" or the "max" of each bag of rows."""
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        *,
+        mode: str = "mean",
+        sparse: bool = False,
+        _weight: Tensor | None = None,
+        include_last_offset: bool = False,
+        padding_idx: int | None = None,
+        device: Place = None,
+        dtype: DType | None = None,
+    ) -> None:
+        self.num_embeddings = num_embeddings
+        self.embedding_dim = embedding_dim
+        self.mode = mode
+        self.include_last_offset = include_last_offset
+        self._start_table(padding_idx, sparse, _weight, device, dtype)
+
+    def forward(self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None) -> Tensor:
+        options = {name: getattr(self, name) for name in ("mode", "sparse", "include_last_offset", "padding_idx")}
+        return F.embedding_bag(input, self.weight, offsets, per_sample_weights=per_sample_weights, **options)
 
 
 class _Norm(_Trained):
@@ -184,6 +280,53 @@ class GELU(_Layer):
 
     def forward(self, input: Tensor) -> Tensor:
         return layers.GELU.forward(self, input)
+
+
+class PReLU(_Trained):
+    _definition = layers.PReLU
+    init: float
+    weight: Parameter
+
+    def __init__(
+        self, num_parameters: int = 1, init: float = 0.25, device: Place = None, dtype: DType | None = None
+    ) -> None:
+        self.num_parameters = num_parameters
+        self._start(num_parameters, init, device=device, dtype=dtype)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return layers.PReLU.forward(self, input)
+
+
+class Flatten(_Options):
+    def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
+        self._keep(start_dim=start_dim, end_dim=end_dim)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input.flatten(self.start_dim, self.end_dim)
+
+
+class Unflatten(_Options):
+    def __init__(self, dim: int, unflattened_size: Sequence[int]) -> None:
+        self._keep(dim=dim, unflattened_size=unflattened_size)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input.unflatten(self.dim, self.unflattened_size)
+
+
+class CosineSimilarity(_Options):
+    def __init__(self, dim: int = 1, eps: float = 1e-8) -> None:
+        self._keep(dim=dim, eps=eps)
+
+    def forward(self, x1: Tensor, x2: Tensor) -> Tensor:
+        return F.cosine_similarity(x1, x2, self.dim, self.eps)
+
+
+class PairwiseDistance(_Options):
+    def __init__(self, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> None:
+        self._keep(norm=p, eps=eps, keepdim=keepdim)
+
+    def forward(self, x1: Tensor, x2: Tensor) -> Tensor:
+        return F.pairwise_distance(x1, x2, self.norm, self.eps, self.keepdim)
 
 
 class Identity(Module):

@@ -3,6 +3,7 @@
 import copyreg
 import functools
 import textwrap
+import types
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -11,6 +12,7 @@ from .._core import Device, DType, Error, Tensor
 from .._creation import zeros_like
 from .._jit import CompiledModule
 from .._methods import parse_target
+from ._hooks import Hook, RemovableHandle, call_with_hooks
 
 M = TypeVar("M", bound="Module")
 _ABSENT = object()
@@ -60,6 +62,8 @@ class Module(_core.ModuleBase):
     forward: Callable[..., Any]
     _persistent: dict[str, bool]  # Has a key for each buffer.
     _lent_parameters: frozenset[str] = frozenset()  # Those in whose places `functional_call` has put other tensors.
+    _hooks: tuple[Hook, ...] = ()
+    _call_with_hooks = call_with_hooks  # `_call` calls it in place of `forward` while there are hooks.
 
     def __new__(cls: type[M], *args: Any, **kwargs: Any) -> M:
         module = super().__new__(cls)
@@ -102,6 +106,7 @@ class Module(_core.ModuleBase):
         attributes, self.training = state
         vars(self).update(attributes, _persistent=dict(attributes["_persistent"]))
         self._set_path(self._path)
+        self._mark_hooked(bool(self._hooks))
 
     def _check_member(self, name: str, old: object, value: object) -> None:
         if isinstance(old, Parameter) and value is not None and not isinstance(value, Parameter):
@@ -149,6 +154,53 @@ class Module(_core.ModuleBase):
         if module is not None and not isinstance(module, Module):
             raise TypeError(f'add_module: "{name}" is a {type(module).__name__}, not a Module')
         setattr(self, name, module)
+
+    register_module = add_module
+
+    def _set_hooks(self, hooks: tuple[Hook, ...]) -> None:
+        self._hooks = hooks
+        self._mark_hooked(bool(hooks))
+
+    def _add_hook(self, hook: Hook, prepend: bool) -> RemovableHandle:
+        if not callable(hook.function):
+            raise TypeError(f"a hook must be a function, not {type(hook.function).__name__}")
+        self._set_hooks((hook, *self._hooks) if prepend else (*self._hooks, hook))
+        return RemovableHandle(self, hook)
+
+    def register_forward_pre_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> RemovableHandle:
+        """Calls `hook(module, args)` before each call. Unless it returns None, its result replaces the arguments."""
+        return self._add_hook(Hook(hook, False, with_kwargs), prepend)
+
+    def register_forward_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False, always_call: bool = False
+    ) -> RemovableHandle:
+        """Calls `hook(module, args, output)` after each call. Unless it returns None, that replaces the output."""
+        return self._add_hook(Hook(hook, True, with_kwargs, always_call), prepend)
+
+    def _member_at(self, target: str, what: str, fits: Callable[["Module", str, Any], bool]) -> Any:
+        path, _, name = target.rpartition(".")
+        owner = self.get_submodule(path)
+        member = getattr(owner, name)
+        if not fits(owner, name, member):
+            raise AttributeError(f'"{target}" is not a {what}')
+        return member
+
+    def get_submodule(self, target: str) -> Any:
+        """By its dotted name."""
+        return self._member_at(target, "module", lambda _, name, it: isinstance(it, Module)) if target else self
+
+    def get_parameter(self, target: str) -> Any:
+        return self._member_at(target, "parameter", Module._is_parameter)
+
+    def get_buffer(self, target: str) -> Any:
+        return self._member_at(target, "buffer", lambda owner, name, _: name in owner._persistent)
+
+    @property
+    def _modules(self) -> Mapping[str, Any]:
+        """The children by name, which many models written for PyTorch look at."""
+        return types.MappingProxyType(dict(self._members(Module)))
 
     def _tree(self, prefix: str = "") -> Iterator[tuple[str, "Module"]]:
         """This module and all below it, under every name that they have.
@@ -232,7 +284,11 @@ class Module(_core.ModuleBase):
         return self
 
     def to(
-        self: M, *args: Device | str | DType | Tensor, device: Device | str | None = None, dtype: DType | None = None
+        self: M,
+        *args: Device | str | DType | Tensor,
+        device: Device | str | None = None,
+        dtype: DType | None = None,
+        non_blocking: bool = False,
     ) -> M:
         """Moves parameters and buffers, and converts the floating ones. A parameter stays the same tensor."""
         device, dtype = parse_target(args, device, dtype)
@@ -274,6 +330,18 @@ class Module(_core.ModuleBase):
 
     def extra_repr(self) -> str:
         return ""
+
+    def half(self: M) -> M:
+        return self.to(DType.float16)
+
+    def bfloat16(self: M) -> M:
+        return self.to(DType.bfloat16)
+
+    def float(self: M) -> M:
+        return self.to(DType.float32)
+
+    def double(self: M) -> M:
+        return self.to(DType.float64)
 
     def __repr__(self) -> str:
         lines = "".join(f"({name}): {child!r}\n" for name, child in self._members(Module))

@@ -18,7 +18,7 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
 from warmfuse._core import torch_bridge as native
-from warmfuse.torch_backend.lowering.recurrent import CELLS, by_first_step
+from warmfuse.torch_backend.lowering.recurrent import MODES, by_first_step
 
 _log = logging.getLogger(__package__)
 
@@ -87,7 +87,7 @@ def trace_recurrent_layers() -> None:
             return wrap_module(builder, module)
 
     VariableBuilder.wrap_module = wrap  # type: ignore[method-assign, assignment]
-    for op in CELLS:
+    for op in MODES:
         for key, kernel in op.py_kernels.items():
             op.py_kernels[key] = functools.partial(_fake_layers, kernel)
         op._dispatch_cache.clear()

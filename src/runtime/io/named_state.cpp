@@ -116,6 +116,26 @@ class SavedGroups {
   std::map<std::size_t, std::pair<std::size_t, std::string>> takers_;
 };
 
+/// Text and single numbers in a parameter's loose state are not cut as the parameter is.
+bool is_alike_on_ranks(std::string_view entry, const Tensor& tensor) {
+  return entry.starts_with(optim::keys_prefix) || (entry.starts_with(optim::own_prefix) && tensor.dim() == 0);
+}
+
+/// Moves the loose state of the parameter `name` out of `saved`.
+void take_loose(Saved& saved, const std::string& name, const Tensor& parameter, const Shards& shards,
+                NamedTensors& own) {
+  for (const std::string_view kind : {optim::own_prefix, optim::keys_prefix}) {
+    const std::string prefix = state_name(name, kind);
+    for (auto it = saved.lower_bound(prefix); it != saved.end() && it->first.starts_with(prefix);
+         it = saved.erase(it)) {
+      const auto& [whole, tensor] = *it;
+      const std::string entry = whole.substr(prefix.size() - kind.size());
+      own.emplace_back(entry,
+                       is_alike_on_ranks(entry, tensor) ? tensor : shards.part_of(parameter, whole, tensor, false));
+    }
+  }
+}
+
 Tensor take_tensor(Saved& saved, const std::string& name) {
   auto entry = saved.extract(name);
   if (!entry) fail("missing tensor \"{}\"", name);
@@ -157,8 +177,13 @@ void add_optimizer(Parts& parts, const NamedTensors& tensors, const optim::Optim
       const std::string& name = names.at(parameter.impl().get()).front();
       const runtime::Spread* const spread = runtime::find_spread(*parameter.impl());
       add(state_name(name, group_entry), {.value = membership, .spread = spread, .per_shard = true});
-      for (const auto& [entry, tensor] : own)
-        add(state_name(name, entry), {.value = tensor, .spread = spread, .per_shard = entry == step_entry});
+      for (const auto& [entry, tensor] : own) {
+        const bool is_common = is_alike_on_ranks(entry, tensor);
+        if (optim::is_loose(entry) && !is_common && spread != nullptr && tensor.shape() != parameter.shape())
+          fail("cannot join the ranks' parts of \"{}\", which is not shaped as its parameter", state_name(name, entry));
+        add(state_name(name, entry),
+            {.value = tensor, .spread = is_common ? nullptr : spread, .per_shard = entry == step_entry});
+      }
     }
     ++number;
   }
@@ -183,11 +208,13 @@ NamedTensors state_by_name(Saved saved, const NamedTensors& tensors, const optim
       if (name == aliases.end()) fail("the optimizer that was saved did not have \"{}\"", aliases.front());
       const Tensor number = shards.number_of(parameter, take_tensor(saved, state_name(*name, group_entry)));
       sources.try_emplace(number.item<std::int64_t>(), *name);
+      std::erase_if(own, [](const auto& entry) { return optim::is_loose(entry.first); });
       for (auto& [entry, tensor] : own) {
         const std::string whole = state_name(*name, entry);
         tensor = entry == step_entry ? shards.number_of(parameter, take_tensor(saved, whole))
                                      : shards.part_of(parameter, whole, take_tensor(saved, whole), false);
       }
+      take_loose(saved, *name, parameter, shards, own);
     }
     group.options =
         sources.empty() ? saved_groups.at_position(index, group.options) : saved_groups.take(index, sources);

@@ -201,4 +201,11 @@ TensorFile load(std::string_view call, const fs::path& path, MetadataCheck check
   return std::move(result).value();
 }
 
+Metadata load_metadata(std::string_view call, const fs::path& path) {
+  Metadata metadata;
+  with_context(fmt::format("{}: {}", call, path.string()),
+               [&] { metadata = Source(path).header([](const Metadata& /*any*/) {}).metadata; });
+  return metadata;
+}
+
 }  // namespace warmfuse::safetensors

@@ -1,12 +1,13 @@
 #include "warmfuse/nn/definitions.h"
 
-#include <cmath>
-
 #include "runtime/gradient/gradient.h"
+#include "runtime/nn/fan.h"
 #include "runtime/ops/common.h"
 #include "warmfuse/autograd.h"
 #include "warmfuse/nn/init.h"
+#include "warmfuse/ops/activation.h"
 #include "warmfuse/ops/indexing.h"
+#include "warmfuse/ops/vectors.h"
 
 namespace warmfuse {
 
@@ -25,14 +26,18 @@ void Linear::create(std::int64_t in_features, std::int64_t out_features, bool ha
   if (has_bias) bias = new_parameter("Linear", {out_features});
 }
 
-void Linear::reset_parameters() const {
-  const std::int64_t in_features = weight.size(-1);
-  const double bound = in_features > 0 ? 1 / std::sqrt(static_cast<double>(in_features)) : 0;
-  init::uniform_(weight, -bound, bound);
-  if (bias.defined()) init::uniform_(bias, -bound, bound);
-}
+void Linear::reset_parameters() const { draw_for_fan(weight.size(-1), {weight, bias}); }
 
 Tensor Linear::forward(const Tensor& x) const { return linear(x, weight, bias); }
+
+void Bilinear::create(std::int64_t in1_features, std::int64_t in2_features, std::int64_t out_features, bool has_bias) {
+  weight = new_parameter("Bilinear", {out_features, in1_features, in2_features});
+  if (has_bias) bias = new_parameter("Bilinear", {out_features});
+}
+
+void Bilinear::reset_parameters() const { draw_for_fan(weight.size(1), {weight, bias}); }
+
+Tensor Bilinear::forward(const Tensor& a, const Tensor& b) const { return bilinear(a, b, weight, bias); }
 
 void Embedding::create(std::int64_t num_embeddings, std::int64_t embedding_dim, std::optional<std::int64_t> padding_idx,
                        bool sparse) {
@@ -83,6 +88,15 @@ void Dropout::create(double p) {
   ops::check_probability("Dropout", p);
   p_ = p;
 }
+
+void PReLU::create(std::int64_t num_parameters, double init) {
+  init_ = init;
+  weight = new_parameter("PReLU", {num_parameters});
+}
+
+void PReLU::reset_parameters() const { init::constant_(weight, init_); }
+
+Tensor PReLU::forward(const Tensor& x) const { return prelu(x, weight); }
 
 void CrossEntropyLoss::create(const Tensor& class_weights, std::int64_t ignore_index, Reduction reduction,
                               double label_smoothing) {

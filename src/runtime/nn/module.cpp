@@ -68,7 +68,7 @@ Module::Module()
       // Members are only ever added, and a capture notices by itself when a tensor that it used leaves its slot.
       members_(std::make_unique<runtime::Tracked>("a module's members", [this] {
         const auto filled = std::ranges::count_if(slots_, [](const Slot& slot) { return slot.tensor->defined(); });
-        return static_cast<double>(filled + std::ssize(children_));
+        return static_cast<double>(filled + std::ssize(children_) + (hooks_ ? 1 : 0));
       })) {}
 
 void Module::watch_members() const { members_->watch(); }
@@ -171,6 +171,14 @@ Tensors Module::parameters() const {
   Tensors result;
   for (auto& [name, parameter] : named_parameters()) result.push_back(std::move(parameter));
   return result;
+}
+
+void Module::apply(const std::function<void(Module&)>& function) {
+  std::unordered_set<const Module*> seen;
+  for (const Child& child : std::vector(children_)) {
+    if (seen.insert(child.module.get()).second) child.module->apply(function);
+  }
+  function(*this);
 }
 
 void Module::train(bool training) {

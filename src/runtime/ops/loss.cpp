@@ -1,3 +1,5 @@
+#include "runtime/ops/loss.h"
+
 #include "runtime/ops/common.h"
 #include "warmfuse/autocast.h"
 #include "warmfuse/ops/functional.h"
@@ -7,9 +9,7 @@ namespace warmfuse {
 
 using namespace ops;
 
-namespace {
-
-Value reduce_losses(Value losses, Reduction reduction) {
+Value ops::reduce_losses(Value losses, Reduction reduction) {
   switch (reduction) {
     case Reduction::None: return losses;
     case Reduction::Mean: return mean_all(losses);
@@ -17,6 +17,8 @@ Value reduce_losses(Value losses, Reduction reduction) {
   }
   internal_error("unknown reduction");
 }
+
+namespace {
 
 /// A loss that is an elementwise function of input - target.
 Tensor difference_loss(std::string_view op, const Operand& input, const Operand& target, Reduction reduction,

@@ -5,6 +5,7 @@
 #include "runtime/nn/state.h"
 #include "runtime/ops/common.h"
 #include "runtime/optim/apply.h"
+#include "runtime/optim/host_number.h"
 #include "runtime/optim/state_dict.h"
 #include "runtime/ranks/spread.h"
 #include "support/text.h"
@@ -16,18 +17,20 @@ namespace warmfuse::optim {
 struct Optimizer::Group {
   std::vector<ParameterState> states;
   std::vector<std::string> buffer_names;
+  /// For each of `states`.
+  std::vector<NamedTensors> loose;
   Tensor lr;
   /// What `lr` was last set to, which can be asked without waiting for a run.
   double rate = 0;
   std::map<std::string, std::string> keys;
-  /// Names and limits; `values` holds what each is now.
+  /// Names, limits and first values; `values` holds what each is now.
   std::vector<Hyperparameter> hyperparameters;
-  std::vector<runtime::Tracked> values;
+  std::vector<HostNumber> values;
 
   std::vector<double> read_values() const {
     std::vector<double> result;
     result.reserve(values.size());
-    for (const runtime::Tracked& value : values) result.push_back(value.get());
+    for (const HostNumber& value : values) result.push_back(value.get());
     return result;
   }
 
@@ -44,15 +47,22 @@ struct Optimizer::Loaded {
   Tensors sources;
   // These have an item for each group.
   std::vector<double> rates;
-  std::vector<std::vector<double>> hyperparameters;
   std::vector<std::map<std::string, std::string>> keys;
+  /// And this for each parameter.
+  std::vector<NamedTensors> loose;
 };
 
 namespace {
 
-void check_range(std::string_view optimizer, std::string_view name, double value, double limit = ops::infinity) {
-  if (std::isnan(value) || value < 0 || value >= limit)
-    fail("{}: {} {} is not in [0, {})", optimizer, name, value, limit);
+void check_range(std::string_view optimizer, std::string_view name, double value, double limit = ops::infinity,
+                 double least = 0) {
+  if (std::isnan(value) || value < least || value >= limit)
+    fail("{}: {} {} is not in [{}, {})", optimizer, name, value, least, limit);
+}
+
+bool is_sharded(const Tensor& parameter) {
+  const runtime::Spread* const spread = runtime::find_spread(*parameter.impl());
+  return spread != nullptr && !spread->shards.empty();
 }
 
 /// A rate on the CPU goes with parameters anywhere, but is copied for each step.
@@ -72,7 +82,10 @@ Optimizer::~Optimizer() = default;
 
 void Optimizer::check_hyperparameters(const Group& group, std::span<const double> values) const {
   for (std::size_t i = 0; i < values.size(); ++i) {
-    check_range(name_, group.hyperparameters[i].name, values[i], group.hyperparameters[i].limit);
+    const Hyperparameter& option = group.hyperparameters[i];
+    check_range(name_, option.name, values[i], option.limit, option.least);
+    if (option.is_fixed && values[i] != option.value)
+      fail("{}: {} must stay {}, as it was when its group was added", name_, option.name, option.value);
   }
   check_combination(values, group.buffer_names.size());
 }
@@ -91,7 +104,7 @@ void Optimizer::check_new_parameters(const Tensors& parameters) const {
 }
 
 void Optimizer::add_group(const Tensors& parameters, double lr, const std::vector<Hyperparameter>& hyperparameters,
-                          const std::vector<std::string>& buffer_names) {
+                          const std::vector<std::string>& buffer_names, double first_value) {
   Group group;
   group.buffer_names = buffer_names;
   group.hyperparameters = hyperparameters;
@@ -107,10 +120,11 @@ void Optimizer::add_group(const Tensors& parameters, double lr, const std::vecto
     const DeviceScope scope(parameter.device());
     ParameterState state = {.parameter = parameter, .step = runtime::make_state({}, DType::Float64, 0), .buffers = {}};
     while (state.buffers.size() < buffer_names.size()) {
-      state.buffers.push_back(runtime::make_state(parameter.shape(), ops::widened(parameter.dtype()), 0));
+      state.buffers.push_back(runtime::make_state(parameter.shape(), ops::widened(parameter.dtype()), first_value));
     }
     group.states.push_back(std::move(state));
   }
+  group.loose.resize(parameters.size());
   group.lr = runtime::make_state({}, DType::Float64, lr, device_of_rate(group.states));
   group.rate = lr;
   for (const Tensor& parameter : parameters) held_.insert(parameter.impl().get());
@@ -139,6 +153,13 @@ std::map<std::string, std::string>& Optimizer::group_keys(std::size_t group) {
   return groups_[group].keys;
 }
 
+NamedTensors& Optimizer::loose_state(std::size_t group, std::size_t index) {
+  if (index >= group_at(group).loose.size()) fail("{}: group {} has no parameter {}", name_, group, index);
+  return groups_[group].loose[index];
+}
+
+bool Optimizer::step_is_skipped() const { return proceeds_ != nullptr && !proceeds_->item<bool>(); }
+
 void Optimizer::follow_parameters() const {
   for (Group& group : groups_) {
     bool moved = false;
@@ -161,18 +182,22 @@ void Optimizer::step() {
   runtime::with_recording([&] {
     // A gradient whose computation failed throws here, before anything is written.
     std::vector<runtime::HeldGradient> grads;
+    std::vector<std::vector<double>> options;
     runtime::StagedStep stages;
     for (const Group& group : groups()) {
+      check_hyperparameters(group, options.emplace_back(group.read_values()));  // A state dict may have written them.
       for (const ParameterState& state : group.states) {
         runtime::HeldGradient& grad = grads.emplace_back(runtime::held_gradient(state.parameter));
         if (!stages.updates_here(state.parameter, grad.defined() && !grad.used.defined())) grad = {};
+        if (!is_elementwise() && grad.defined() && (grad.rows.defined() || is_sharded(state.parameter)))
+          fail("{}: cannot update a parameter that is sharded, or has a sparse gradient", name_);
         if (grad.dense.defined()) runtime::with_recording([&] { runtime::value_of(name_, grad.dense); });
       }
     }
     stages.begin(self_);
     auto grad = grads.begin();
     for (const Group& group : groups()) {
-      const std::vector<double> values = group.read_values();
+      const std::vector<double>& values = options[&group - groups_.data()];
       const auto rule = [&](const ParameterState& state, const Tensor& dense) {
         update(state, dense, group.lr, values);
       };
@@ -219,19 +244,20 @@ void Optimizer::set_hyperparameter(std::string_view name, double value, std::siz
   std::vector<double> values = chosen.read_values();
   values[position] = value;
   check_hyperparameters(chosen, values);
-  groups_[group].values[position].set(value);
+  chosen.values[position].set(value);
 }
 
 // First each group's rate and other hyperparameters, then each parameter's state.
-NamedTensors Optimizer::named_state() const {
+NamedTensors Optimizer::named_state(bool with_unused) const {
   follow_parameters();
   NamedTensors named;
   for (std::size_t index = 0; index < groups_.size(); ++index) {
     const Group& group = groups_[index];
     named.emplace_back(fmt::format("param_groups.{}.lr", index), group.lr);
     for (std::size_t i = 0; i < group.values.size(); ++i) {
-      named.emplace_back(fmt::format("param_groups.{}.{}", index, group.hyperparameters[i].name),
-                         runtime::make_state({}, DType::Float64, group.values[i].get(), Device::cpu()));
+      if (with_unused || !group.hyperparameters[i].is_optional || group.values[i].get() != 0)
+        named.emplace_back(fmt::format("param_groups.{}.{}", index, group.hyperparameters[i].name),
+                           group.values[i].state());
     }
   }
   std::size_t position = 0;
@@ -253,31 +279,53 @@ NamedTensors Optimizer::state_dict() const {
     for (const auto& [key, text] : groups_[index].keys)
       state.emplace_back(fmt::format("param_groups.{}.{}{}", index, keys_prefix, key), text_tensor(text));
   }
-  std::ranges::move(runtime::snapshot(named_state()), std::back_inserter(state));
+  NamedTensors live = named_state(false);
+  std::size_t position = 0;
+  for (const Group& group : groups_) {
+    for (const NamedTensors& entries : group.loose) {
+      for (const auto& [name, tensor] : entries) live.emplace_back(fmt::format("state.{}.{}", position, name), tensor);
+      ++position;
+    }
+  }
+  std::ranges::move(runtime::snapshot(live), std::back_inserter(state));
   return state;
 }
 
 Optimizer::Loaded Optimizer::checked_state(const NamedTensors& state) const {
   Loaded loaded;
-  loaded.targets = named_state();
+  loaded.targets = named_state(true);
+  loaded.loose.resize(held_.size());
   loaded.keys.resize(groups_.size());
   std::string rule = name_;
   NamedTensors numbers;
+  std::unordered_set<std::string_view> given;
   for (const auto& [name, tensor] : state) {
     const std::optional<NumberedName> in_group = numbered(name, "param_groups.");
+    const std::optional<NumberedName> in_state = numbered(name, "state.");
     if (name == rule_entry) {
       rule = tensor_text(name, tensor);
     } else if (in_group && in_group->number < groups_.size() && in_group->rest.starts_with(keys_prefix)) {
       loaded.keys[in_group->number][in_group->rest.substr(keys_prefix.size())] = tensor_text(name, tensor);
+    } else if (in_state && in_state->number < held_.size() && is_loose(in_state->rest) && tensor.defined()) {
+      if (in_state->rest.starts_with(keys_prefix)) tensor_text(name, tensor);  // For its check.
+      loaded.loose[in_state->number].emplace_back(in_state->rest, tensor);
     } else {
       numbers.emplace_back(name, tensor);
+      given.insert(name);
+    }
+  }
+  const Tensor unused = runtime::make_state({}, DType::Float64, 0, Device::cpu());
+  for (std::size_t index = 0; index < groups_.size(); ++index) {
+    for (const Hyperparameter& option : groups_[index].hyperparameters) {
+      const std::string name = fmt::format("param_groups.{}.{}", index, option.name);
+      if (option.is_optional && !given.contains(name)) numbers.emplace_back(name, unused);
     }
   }
   loaded.sources = runtime::match_state(loaded.targets, numbers, true);
   auto source = loaded.sources.begin();
   for (const Group& group : groups_) {
     check_range(name_, "lr", loaded.rates.emplace_back((source++)->item<double>()));
-    std::vector<double>& values = loaded.hyperparameters.emplace_back(group.values.size());
+    std::vector<double> values(group.values.size());
     for (double& value : values) value = (source++)->item<double>();
     check_hyperparameters(group, values);
   }
@@ -290,11 +338,12 @@ void Optimizer::check_state_dict(const NamedTensors& state) const { checked_stat
 void Optimizer::load_state_dict(const NamedTensors& state) {
   Loaded loaded = checked_state(state);
   runtime::write_state(loaded.targets, loaded.sources);
+  auto loose = loaded.loose.begin();
   for (std::size_t index = 0; index < groups_.size(); ++index) {
     Group& group = groups_[index];
     group.rate = loaded.rates[index];
     group.keys = std::move(loaded.keys[index]);
-    for (std::size_t i = 0; i < group.values.size(); ++i) group.values[i].set(loaded.hyperparameters[index][i]);
+    for (NamedTensors& entries : group.loose) entries.swap(*loose++);
   }
 }
 

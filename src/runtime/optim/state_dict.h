@@ -13,6 +13,11 @@ namespace warmfuse::optim {
 inline constexpr std::string_view rule_entry = "rule";
 /// Within a group.
 inline constexpr std::string_view keys_prefix = "keys.";
+/// Within a parameter's state, which may have keys too.
+inline constexpr std::string_view own_prefix = "own.";
+
+/// Whether an entry of a parameter's state is one that its optimizer need not have yet in order to load it.
+inline bool is_loose(std::string_view entry) { return entry.starts_with(own_prefix) || entry.starts_with(keys_prefix); }
 
 /// Bytes on the CPU.
 Tensor text_tensor(std::string_view text);

@@ -1,9 +1,10 @@
-"""Gradient clipping."""
+"""Gradient clipping, and batches of sequences."""
 
 from collections.abc import Iterable
 
-from .. import _core
-from .._core import Tensor
+from ... import _core
+from ..._core import Tensor
+from . import rnn as rnn
 
 __all__ = ["clip_grad_norm_", "clip_grad_value_"]
 
