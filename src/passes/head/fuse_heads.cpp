@@ -3,6 +3,7 @@
 
 #include "ir/differentiate.h"
 #include "ir/gradient_path.h"
+#include "ir/recompute.h"
 #include "passes/head/logits.h"
 #include "passes/passes.h"
 #include "passes/report.h"
@@ -155,6 +156,11 @@ std::optional<ScalarLoss> scalar_loss_of(const Program& program, const Head& hea
   const auto loss =
       std::ranges::find_if(head.nodes, [&](Id id) { return program[id].tracked && program[id].shape.numel() == 1; });
   if (loss == head.nodes.end() || reaches_an_output(program, head.product, *loss)) return std::nullopt;
+  // A second derivative starts from the inputs again, and a snapshot's may have changed by then.
+  const PerNode<bool> involved = ancestors(program, std::array{*loss});
+  for (Id id = 0; id < *loss; ++id) {
+    if (involved[id] && is_snapshot(program[id])) return std::nullopt;
+  }
   ScalarLoss found{.loss = *loss, .operands = {}};
   const GradientPath path(program, std::array{*loss}, head.product);
   for (const Id id : head.nodes) {
