@@ -140,9 +140,10 @@ def test_ignored_rows_are_not_multiplied_and_a_scalar_loss_needs_one_forward(tmp
     assert sum(event.get("args", {}).get("skipped flops", 0) for event in events) >= 2 * 100 * WIDTH * CLASSES
 
 
-def test_second_derivatives():
+@pytest.mark.parametrize("spoil", [None, lambda v: v["x"][1, :1].fill_(torch.nan)])
+def test_second_derivatives(spoil):
     def curvature(m):
-        values = data(m)
+        values = data(m, spoil)
         loss = m.nn.functional.linear_cross_entropy(values["x"], values["w"], values["labels"])
         (slope,) = m.autograd.grad(loss, [values["x"]], create_graph=True)
         return gradients(m, slope.square().sum(), values)

@@ -303,8 +303,6 @@ bool chunk_one_round(Program& program, std::vector<Id>& products, std::size_t in
   return true;
 }
 
-}  // namespace
-
 Program chunk_logits_within(Program program, const HeadLimits& limits) {
   std::vector<Id> products = large_products(program, limits);
   bool changed = false;
@@ -315,6 +313,8 @@ Program chunk_logits_within(Program program, const HeadLimits& limits) {
   scatter_into_totals(program);
   return eliminate_dead_code(std::move(program));
 }
+
+}  // namespace
 
 Program chunk_logits(Program program) { return chunk_logits_within(std::move(program), cpu_head_limits); }
 Program chunk_logits_for_gpu(Program program) { return chunk_logits_within(std::move(program), gpu_head_limits); }

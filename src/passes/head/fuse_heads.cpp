@@ -123,16 +123,16 @@ void blank_ignored_rows(Builder& builder, const Head& head, const IgnoredRows& f
   const Value x = builder[product.inputs[0]];
   const double limit = found.has_float16 ? 1e4 : 1e12;
   const auto is_small = [&](Value size) { return apply(Op::Less, {size, constant_like(size, limit)}); };
-  const Shape column{head.rows, 1};
-  const Value row_sizes = reduce(Op::Sum, apply(Op::Abs, {cast(x, product.dtype)}), {1});
+  // The bound is on all rows, as a second derivative would carry a NaN from one to the others.
+  const Value row_size = extreme_of(Op::Max, reduce(Op::Sum, apply(Op::Abs, {cast(x, product.dtype)}), {1}));
   const Value weight_size = extreme_of(Op::Max, sizes_of(builder[product.inputs[1]]));
-  Value harmless = is_small(row_sizes * broadcast(cast(weight_size, product.dtype), column));
-  const auto require = [&](Value condition) { harmless = apply(Op::And, {harmless, broadcast(condition, column)}); };
+  Value harmless = is_small(row_size * cast(weight_size, product.dtype));
+  const auto require = [&](Value condition) { harmless = apply(Op::And, {harmless, condition}); };
   for (const Id id : found.operands) require(is_small(extreme_of(Op::Max, sizes_of(builder[id]))));
   for (const Id id : found.divisors) require(is_small(1 / extreme_of(Op::Min, sizes_of(builder[id]))));
   const Value unused = spread_rows(builder[found.ignored], found.rows, true);
   builder.tracking = true;
-  const Value blanked = blank_rows(x, unused, harmless);
+  const Value blanked = blank_rows(x, unused, broadcast(harmless, unused.shape()));
   builder.program.nodes[head.product].inputs[0] = blanked.id;
 }
 
@@ -257,13 +257,13 @@ void fuse_head(Program& program, std::vector<Id>& products, std::size_t index, c
   report_fused("fuse_heads", program, head->product, "a loss whose logits the backward computes again");
 }
 
-}  // namespace
-
 Program fuse_heads_within(Program program, const HeadLimits& limits) {
   std::vector<Id> products = large_products(program, limits);
   for (std::size_t i = 0; i < products.size(); ++i) fuse_head(program, products, i, limits);
   return program;
 }
+
+}  // namespace
 
 Program fuse_heads(Program program) { return fuse_heads_within(std::move(program), cpu_head_limits); }
 Program fuse_heads_for_gpu(Program program) { return fuse_heads_within(std::move(program), gpu_head_limits); }

@@ -87,8 +87,4 @@ void restore_order(ir::Program& program, ir::Id old_size, std::vector<ir::Id>& w
 /// Has the outputs, the updates and the first `old_size` nodes read each node's stand-in, unless that is `no_id`.
 void redirect(ir::Program& program, ir::Id old_size, const ir::PerNode<ir::Id>& stand_ins);
 
-/// The passes of passes.h, with any limits.
-ir::Program fuse_heads_within(ir::Program program, const HeadLimits& limits);
-ir::Program chunk_logits_within(ir::Program program, const HeadLimits& limits);
-
 }  // namespace warmfuse::passes
