@@ -228,6 +228,7 @@ class ChunkWriter {
                                                      : Cut::Shared;
     });
     std::vector<Value> operands;
+    operands.reserve(part.sources.size() + 1);
     for (const Id source : part.sources) operands.push_back(operands_.at(source).first);
     Builder body(std::move(part.program));
     if (guard_) {
