@@ -42,6 +42,10 @@ ir::Program expand_gradients(ir::Program program);
 /// differentiation.
 ir::Program merge_sums(ir::Program program);
 
+/// A tied weight's gradient is the head's, plus the embedding's few rows. This adds those where the head's lies, in
+/// place of a table of zeros.
+ir::Program scatter_into_totals(ir::Program program);
+
 /// Replaces empty values with constants, and drops reductions over one element and the views that matter only to
 /// derivatives. Later passes rely on it.
 ir::Program remove_trivial_shapes(ir::Program program);

@@ -58,6 +58,7 @@ constexpr auto pipeline = std::to_array<Pass>({
     {"narrow_rows", narrow_rows},
     {"chunk_logits", chunk_logits, Where::WithRows},
     {"chunk_logits", chunk_logits_for_gpu, Where::WithLaunches},
+    {"scatter_into_totals", scatter_into_totals},
     {"insert_copies", insert_copies},
     {"rematerialise", rematerialise},
     {"read_biases_narrow", read_biases_narrow, Where::WithLaunches},

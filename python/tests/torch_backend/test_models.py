@@ -105,6 +105,16 @@ def test_the_gradient_of_addmms_weight_is_not_copied():
     assert wf.stats().launches - before == 1
 
 
+def test_a_tied_embedding_needs_no_second_table_for_its_gradient():
+    def tied(table, tokens):
+        return nn.functional.linear(nn.functional.embedding(tokens, table).tanh(), table)
+
+    table, tokens = torch.randn(50, 8, requires_grad=True), torch.tensor([3, 49, 3])
+    loss, before = assert_matches_eager(tied, table, tokens)(table, tokens).square().sum(), wf.stats().launches
+    loss.backward()
+    assert wf.stats().launches - before == 3  # Two matmuls and the scatter: nothing fills a table with zeros.
+
+
 def test_a_feedforward_block_is_fused_and_so_saves_one_hidden_tensor():
     block = nn.Sequential(nn.Linear(8, 256), nn.GELU(), nn.Dropout(0.1), nn.Linear(256, 8))
     assert saved_bytes(block, torch.randn(2, 50, 8)) == 100 * 256 * 4

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 
+import pytest
 import torch
 import warmfuse as wf
 from torch import nn
@@ -31,10 +32,12 @@ class Model(nn.Module):
         return x
 
 
-def test_instructions_have_the_names_of_pytorchs_modules(tmp_path):
+@pytest.mark.parametrize("is_wrapped", [False, True])
+def test_instructions_have_the_names_of_pytorchs_modules(is_wrapped, tmp_path):
     model = Model()
+    compiled = torch.compile((lambda *args: args[0](args[1])) if is_wrapped else model, backend="warmfuse_strict")
     with wf.Profiler(tmp_path / "trace.json") as profiler:
-        torch.compile(model, backend="warmfuse_strict")(torch.randn(3, 4)).sum().backward()
+        compiled(*[model][:is_wrapped], torch.randn(3, 4)).sum().backward()
     events = json.loads(profiler.path.read_text())["traceEvents"]
     products = [each["args"] for each in events if each.get("cat") == "instruction" and "matmul" in each["name"]]
     layers = {name for name, module in model.named_modules() if isinstance(module, nn.Linear)}

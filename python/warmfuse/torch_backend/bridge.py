@@ -8,7 +8,7 @@ import functools
 import itertools
 import threading
 from collections.abc import Callable, Container, Sequence
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar, cast
 
 import torch
 
@@ -90,7 +90,7 @@ def _as_pytorch_would(device: torch.device, body: Callable[[], _T]) -> _T:
     """All that borrows, computes or hands over a tensor is within this."""
     on_cpu = device.type == "cpu"
     if (precision := _matmul_precision(on_cpu)) != wf.get_float32_matmul_precision():
-        body = functools.partial(call_with_precision, precision, body)
+        body = cast(Callable[[], _T], functools.partial(call_with_precision, precision, body))
     if not on_cpu:
         return gpu_at(device).run(body)
     # OpenMP's threads spin for milliseconds after each op of PyTorch's, so a second pool would fight them for cores.

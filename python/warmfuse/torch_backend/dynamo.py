@@ -21,6 +21,7 @@ from warmfuse._core import torch_bridge as native
 from warmfuse.torch_backend.lowering.recurrent import MODES, by_first_step
 
 _log = logging.getLogger(__package__)
+_WORD = re.compile(r"[^\s.,'\"()\[\]]+")
 
 
 def function_name() -> str:
@@ -30,15 +31,16 @@ def function_name() -> str:
 
 def module_of(node: Node) -> str:
     """The path of the innermost module that a node is in, as `named_modules` has it."""
-    stack = node.meta.get("nn_module_stack")
-    return _path_in(next(reversed(stack.values()))[0]) if stack else ""
+    sources = tuple(source for source, _ in node.meta.get("nn_module_stack", {}).values())
+    return _path_of(sources) if sources else ""
 
 
 @functools.lru_cache(maxsize=1024)
-def _path_in(source: str) -> str:
-    """From Dynamo's expression, such as `L['self']._modules['blocks'][0].up`, whose first two words are a variable."""
-    words = [word for word in re.findall(r"[^\s.,'\"()\[\]]+", source) if word not in ("_modules", "getattr")]
-    return ".".join(words[2:])
+def _path_of(sources: tuple[str, ...]) -> str:
+    """From expressions such as `L['self']._modules['blocks'][0].up`. Only those of the first's variable count."""
+    paths = [[word for word in _WORD.findall(each) if word not in ("_modules", "getattr")] for each in sources]
+    variable = paths[0][: 3 if paths[0][1:2] == ["args"] else 2]
+    return ".".join(next(path for path in reversed(paths) if path[: len(variable)] == variable)[len(variable) :])
 
 
 def note_compilation(graph: GraphModule) -> None:

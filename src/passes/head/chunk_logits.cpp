@@ -256,24 +256,6 @@ class ChunkWriter {
   std::map<RowRange, Value> masks_;
 };
 
-/// A tied weight's gradient is the head's, plus the embedding's few rows. Those are better added where the head's lies.
-void scatter_into_totals(Program& program) {
-  const auto is_total = [&](Id id) {
-    while (program[id].op == Op::Cast || program[id].op == Op::Permute) id = program[id].inputs[0];
-    return program[id].op == Op::ScanCarry;
-  };
-  for (Node& node : program.nodes) {
-    for (std::size_t side = 0; node.op == Op::Add && side < 2; ++side) {
-      const Node& scatter = program[node.inputs[side]];
-      const Id total = node.inputs[1 - side];
-      if (scatter.op != Op::ScatterAdd || !is_constant(program[scatter.inputs[0]], 0) || !is_total(total)) continue;
-      node.op = Op::ScatterAdd;
-      node.attrs = scatter.attrs;
-      node.inputs = {total, scatter.inputs[1], scatter.inputs[2]};
-    }
-  }
-}
-
 /// Replaces the results that one pass over the rows can give. `products[index]` is the head's.
 bool chunk_one_round(Program& program, std::vector<Id>& products, std::size_t index, const HeadLimits& limits) {
   const std::optional<Head> head = follow_logits(program, products[index], "chunk_logits");
@@ -311,7 +293,6 @@ Program chunk_logits_within(Program program, const HeadLimits& limits) {
     for (int round = 0; round < 2 && chunk_one_round(program, products, i, limits); ++round) changed = true;
   }
   if (!changed) return program;
-  scatter_into_totals(program);
   return eliminate_dead_code(std::move(program));
 }
 
