@@ -57,7 +57,7 @@ def test_a_profile_shows_recompilations_and_graph_breaks(tmp_path):
             compiled(torch.randn(size))
     report = subprocess.check_output([sys.executable, "-m", "warmfuse", "profile", profiler.path], text=True)
     first, again = sorted(line.partition("Dynamo ")[2] for line in report.splitlines() if "Dynamo " in line)
-    assert first.startswith("compiles; the graph breaks: ") and "graph_break" in first
+    assert first.startswith("compiles; the graph breaks at test_profile.py:") and "graph_break" in first
     assert again.startswith("recompiles: tensor 'x' size mismatch at index 0. expected 3, actual 5;")
 
 

@@ -5,6 +5,7 @@ import logging
 import re
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -54,7 +55,8 @@ def note_compilation(graph: GraphModule) -> None:
     reason = reason or "Dynamo compiles"
     end = getattr(graph, "compile_subgraph_reason", None)
     if end is not None and end.graph_break:
-        reason += f"; the graph breaks: {_first_line(end.reason)}"
+        place = "".join(f" at {Path(each.filename).name}:{each.lineno}" for each in end.user_stack[-1:])
+        reason += f"; the graph breaks{place}: {_first_line(end.reason)}"
     native.note_compilation(function_name(), reason, (time.time_ns() - context._start_time_ns) / 1e6)
 
 

@@ -26,7 +26,8 @@ def owner_of(node: Node) -> str:
 
 
 def example_of(node: Node) -> Any:
-    return node.meta.get("example_value", node.meta.get("val"))
+    meta = node.meta
+    return meta["example_value"] if "example_value" in meta else meta.get("val")
 
 
 def needs_grad(example: Any) -> bool:
@@ -109,7 +110,8 @@ def read_by_backward(module: GraphModule) -> set[int]:
         seen.add(function)
         stack += [following for following, _ in function.next_functions]
         for name in _saved_names(function.__class__):
-            with contextlib.suppress(RuntimeError):  # It has been changed since, so eager mode cannot read it either.
+            # If it has been changed since, eager mode cannot read it either. A fake tensor is slow to unpack as one.
+            with contextlib.suppress(RuntimeError), torch._C._DisableTorchDispatch():
                 saved.append(getattr(function, name))
     # The examples ran a checkpoint as any other code, but it keeps its arguments in place of its results.
     checkpoints = [
@@ -125,16 +127,18 @@ def read_by_backward(module: GraphModule) -> set[int]:
 def last_writers(module: GraphModule) -> dict[int, Node]:
     """By the storage of an example, the last node that may change it."""
     found = {}
+    changed = {
+        node: [each for each in tensors_in(example_of(node)) if not each.is_inference() and each._version > 0]
+        for node in module.graph.nodes
+    }
     for node in module.graph.nodes:
         if node.target is operator.setitem:  # Dynamo may not have run it.
             found.update(dict.fromkeys(storages(example_of(node.all_input_nodes[0])), node))
             continue
-        results = tensors_in(example_of(node))
-        declared = getattr(getattr(node.target, "_schema", None), "is_mutable", False)
-        for operand in tensors_in(list(map(example_of, node.all_input_nodes))):
-            returned = any(result is operand for result in results) and node.target is not operator.getitem
+        for operand in (each for used in node.all_input_nodes for each in changed[used]):
+            returned = any(each is operand for each in flat(example_of(node))) and node.target is not operator.getitem
             silent = node.op != "output" and example_of(node) is None
-            if (returned or silent or declared) and not operand.is_inference() and operand._version > 0:
+            if returned or silent or getattr(getattr(node.target, "_schema", None), "is_mutable", False):
                 found.update(dict.fromkeys(storages(operand), node))
     return found
 

@@ -14,12 +14,14 @@ Report = Callable[[Sequence[str]], None]
 
 def flat(tree: Any) -> list[Any]:
     """The leaves of nested lists, tuples and dicts. PyTorch's `tree_leaves` takes several times as long."""
-    if isinstance(tree, list | tuple):
-        return [leaf for item in tree for leaf in flat(item)]
-    return flat(list(tree.values())) if isinstance(tree, dict) else [tree]
+    if not isinstance(tree, (list, tuple, dict)):
+        return [tree]
+    return [leaf for item in (tree.values() if isinstance(tree, dict) else tree) for leaf in flat(item)]
 
 
 def tensors_in(tree: Any) -> list[Any]:
+    if isinstance(tree, torch.Tensor):
+        return [tree]
     return [leaf for leaf in flat(tree) if isinstance(leaf, torch.Tensor)]
 
 

@@ -24,7 +24,6 @@ from warmfuse.torch_backend.examples import example_of, is_checkpoint, name_of, 
 from warmfuse.torch_backend.guards import Report, flat, is_transformed, storages, tensors_in
 from warmfuse.torch_backend.memory import Cut, Memory, Place, Root, View, ancestry, bypass_parents, root_of
 from warmfuse.torch_backend.outer import Lacking, Outer, Symbolic, summary
-from warmfuse.torch_backend.repeats import fake_like
 from warmfuse.torch_backend.tracer import Tracer, unsupported_kind
 
 #: Calls that change how later ops are traced. A segment ignores these modes when it runs, so they need not end one.
@@ -285,8 +284,10 @@ class _Partitioner:
 
     def _drop_false_histories(self, node: Node, result: Any) -> None:
         """A decomposition may give a history to what has none, such as a batch norm's running statistics."""
-        for each, value in [(node, result), *((used, self._live[used]) for used in node.all_input_nodes)]:
-            for example, place in self._paired(example_of(each), value):
+        for each in (node, *node.all_input_nodes):
+            if needs_grad(example_of(each)):
+                continue
+            for example, place in self._paired(example_of(each), result if each is node else self._live[each]):
                 if isinstance(place, Root) and not example.requires_grad and id(example) not in self._losing_history:
                     self._memory.drop_history(place)
 
@@ -385,7 +386,7 @@ class _Partitioner:
         self._misled_by = self._misled_by or self._redefined.get(id(example))
         if kind := unsupported_kind(example):
             return Foreign(source, kind)
-        fake = fake_like(example, self._fake_mode)
+        fake = self._tracer.fake_like(example)
         value = self._tracer.value_like(fake)
         if value.shape is None:
             return Foreign(source, "a tensor whose size depends on the data")

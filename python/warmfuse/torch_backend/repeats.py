@@ -35,8 +35,17 @@ class Repeats:
         self._traced: dict[Hashable, _Traced] = {}
         #: Those of the ops that are being traced. None stands for one that cannot be done again.
         self._effects: list[Effect | None] = []
-        #: By the id of a tensor in `_traced`.
-        self._blanks: dict[int, torch.Tensor] = {}
+        #: Tensors on the meta device, by their layouts.
+        self._blanks: dict[Hashable, torch.Tensor] = {}
+
+    def fake_like(self, tensor: Any) -> FakeTensor:
+        """A new tensor with the same dtype, device, shape and strides."""
+        layout = _layout_of(tensor)
+        if layout not in self._blanks:
+            shape, strides = tensor.shape, tensor.stride()
+            with torch._C._DisableTorchDispatch():
+                self._blanks[layout] = torch.empty_strided(shape, strides, dtype=tensor.dtype, device="meta")
+        return FakeTensor(self._fake_mode, self._blanks[layout], tensor.fake_device)
 
     def do(self, effect: Callable[..., None], *args: Any) -> None:
         """All tensors that `effect` works on are among `args`."""
@@ -51,7 +60,6 @@ class Repeats:
         """The shape or the strides of a tensor have changed."""
         self.forbid()
         self._traced.clear()
-        self._blanks.clear()
 
     def trace(self, context: Hashable, args: Sequence[Any], trace: Callable[[], Any]) -> Any:
         """What `trace` returns and does. It depends only on `context`, and on `args` less their tensors' elements."""
@@ -74,14 +82,12 @@ class Repeats:
         twins = dict(zip(map(id, traced.operands), operands, strict=True))
 
         def twin_of(arg: Any) -> Any:
-            if isinstance(arg, list | tuple):
+            if isinstance(arg, (list, tuple)):
                 return type(arg)(map(twin_of, arg))
             if type(arg) is not FakeTensor:
                 return arg
             if id(arg) not in twins:
-                if id(arg) not in self._blanks:
-                    self._blanks[id(arg)] = _blank(arg)
-                twins[id(arg)] = FakeTensor(self._fake_mode, self._blanks[id(arg)], arg.fake_device)
+                twins[id(arg)] = self.fake_like(arg)
             return twins[id(arg)]
 
         for effect, args in traced.effects:
@@ -89,15 +95,8 @@ class Repeats:
         return twin_of(traced.result)
 
 
-def fake_like(tensor: Any, fake_mode: FakeTensorMode) -> FakeTensor:
-    """A new tensor with the same dtype, device, shape and strides."""
-    return FakeTensor(fake_mode, _blank(tensor), tensor.fake_device)
-
-
-def _blank(tensor: torch.Tensor) -> torch.Tensor:
-    shape, strides = tensor.shape, tensor.stride()
-    with torch._C._DisableTorchDispatch():
-        return torch.empty_strided(shape, strides, dtype=tensor.dtype, device="meta")
+def _layout_of(tensor: Any) -> Hashable:
+    return tensor.dtype, *[size if type(size) is int else size.node.expr for size in (*tensor.shape, *tensor.stride())]
 
 
 def _key_of(arg: Any, operands: dict[int, torch.Tensor]) -> Any:
@@ -109,9 +108,8 @@ def _key_of(arg: Any, operands: dict[int, torch.Tensor]) -> Any:
         if id(arg) in operands:
             return list(operands).index(id(arg))
         operands[id(arg)] = arg
-        sizes = (size if type(size) is int else size.node.expr for size in (*arg.shape, *arg.stride()))
-        return arg.dtype, arg.fake_device, *sizes
-    if isinstance(arg, list | tuple):
+        return arg.fake_device, _layout_of(arg)
+    if isinstance(arg, (list, tuple)):
         return tuple([_key_of(item, operands) for item in arg])
     if kind is float:
         return arg.hex()  # 0.0 equals -0.0, and NaN nothing.

@@ -60,7 +60,7 @@ def leaves(tree: Sequence[Any]) -> list[Value | Node]:
 
 
 def _reads(step: Step) -> list[Value | Node]:
-    return leaves([*step.args, *(result.shape for result in step.results)])
+    return leaves(step.args) + [size for each in step.results for size in each.shape or () if isinstance(size, Node)]
 
 
 def _takes_tensors(step: Step) -> bool:
@@ -203,12 +203,16 @@ class Segment:
         known.update(zip(results, wf.checkpoint(block), strict=True))
 
 
-def _resolved(arg: Any, known: dict[Value | Node, Any], tracked: bool = False) -> Any:
-    if isinstance(arg, list | tuple):
-        return [_resolved(item, known, tracked) for item in arg]
-    if isinstance(arg, Value) and not tracked:
-        return known[arg].detach()
-    return known[arg] if isinstance(arg, Value | Node) else arg
+def _resolved(args: Sequence[Any], known: dict[Value | Node, Any], tracked: bool = False) -> list[Any]:
+    found = list(args)
+    for index, arg in enumerate(args):
+        if isinstance(arg, Value):
+            found[index] = known[arg] if tracked else known[arg].detach()
+        elif isinstance(arg, Node):
+            found[index] = known[arg]
+        elif isinstance(arg, (list, tuple)):
+            found[index] = _resolved(arg, known, tracked)
+    return found
 
 
 def _moved(arg: Any, device: wf.Device) -> Any:
@@ -224,11 +228,13 @@ def _record_steps(steps: Sequence[Step], known: dict[Value | Node, Any]) -> None
 
 def _record_in_module(steps: Sequence[Step], known: dict[Value | Node, Any]) -> None:
     device = wf.get_default_device()
+    on_cpu = device.type == "cpu"
     for step in steps:
         first, name = step.results[0], step.lowering.name
         out = Out(DTYPES[first.dtype], _resolved(first.shape or (), known))
+        args = _resolved(step.args, known, step.tracked)
         try:
-            found = step.lowering.apply(_moved(_resolved(step.args, known, step.tracked), device), out)
+            found = step.lowering.apply(args if on_cpu else _moved(args, device), out)
         except Exception as error:
             raise Lacking(f"{name} on these arguments ({summary(error)})") from error
         for value, tensor in zip(step.results, [found] if isinstance(found, wf.Tensor) else found, strict=True):

@@ -19,7 +19,7 @@ from warmfuse.torch_backend.bridge import Order
 from warmfuse.torch_backend.guards import flat, tensors_in
 from warmfuse.torch_backend.memory import Memory, Place, Root, View, order_of
 from warmfuse.torch_backend.outer import Lacking, Outer
-from warmfuse.torch_backend.repeats import Repeats, fake_like
+from warmfuse.torch_backend.repeats import Repeats
 from warmfuse.torch_backend.segment import Value
 
 aten = torch.ops.aten
@@ -81,6 +81,9 @@ class Tracer(TorchDispatchMode):
         with torch._C._AutoDispatchBelowAutograd(), views, self._fake_mode, self:
             return function()
 
+    def fake_like(self, example: torch.Tensor) -> torch.Tensor:
+        return self._repeats.fake_like(example)
+
     def place_of(self, tensor: torch.Tensor) -> Place:
         if id(tensor) not in self._places:
             raise Lacking("a tensor made outside ATen")
@@ -131,7 +134,7 @@ class Tracer(TorchDispatchMode):
         given = lowering.arguments(op, args, kwargs)
         found = lowering.find(op, given)
         if found and not (found.cast_in_parts and args[0].dtype.itemsize == 2 and lowering.is_under_autocast(args[0])):
-            result = (found.fake or op)(*args, **kwargs) if example is None else fake_like(example, self._fake_mode)
+            result = (found.fake or op)(*args, **kwargs) if example is None else self.fake_like(example)
             self._record(op, found, args, kwargs, given, result)
             return result
         if op in self._decomposing:
@@ -153,7 +156,7 @@ class Tracer(TorchDispatchMode):
         def operand(arg: Any) -> Any:
             if isinstance(arg, torch.Tensor):
                 return self._memory.read(self.place_of(arg), grad)
-            if isinstance(arg, list | tuple):
+            if isinstance(arg, (list, tuple)):
                 return [operand(item) for item in arg]
             if isinstance(arg, complex):
                 raise Lacking("a complex number")

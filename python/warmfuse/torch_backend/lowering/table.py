@@ -120,7 +120,7 @@ def lowers(
     *ops: Op, when: Callable[..., Any] | None = None, fake: Callable[..., Any] | None = None, **traits: bool
 ) -> Callable[[_F], _F]:
     def register(function: _F) -> _F:
-        takes_out = inspect.isfunction(function) and "out" in inspect.signature(function).parameters
+        takes_out = inspect.isfunction(function) and "out" in inspect.getargs(function.__code__).args
         for op in _overloads(ops):
             _LOWERINGS.setdefault(op, []).append(
                 Lowering(str(op), function, functools.partial(_call, op), takes_out, when, fake, **traits)
