@@ -99,7 +99,7 @@ void fine_tune(ResNet18& model) {
   const nn::Linear head(512, directions);
   wf::Tensors parameters = model.parameters();
   parameters.insert(parameters.end(), {head.weight, head.bias});
-  wf::optim::AdamW optimizer(parameters, {.lr = 1e-3});
+  wf::optim::AdamW optimizer(parameters);
   const auto step = wf::jit("train_step",
                             [&] {
                               const wf::Tensor labels = wf::randint(directions, {16});
@@ -111,7 +111,9 @@ void fine_tune(ResNet18& model) {
                             },
                             {.capture = wf::Capture::Once});
   model.train();
-  for (int i = 1; i <= 40; ++i) {
+  constexpr int steps = 40;
+  for (int i = 1; i <= steps; ++i) {
+    optimizer.set_lr(1e-3 * (steps + 1 - i) / steps);
     const wf::Tensor loss = step();
     if (i % 10 == 0) fmt::print("step {} loss {:.3f}\n", i, loss.item<float>());
   }

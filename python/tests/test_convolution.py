@@ -1,7 +1,10 @@
 """The ops on images give PyTorch's values and gradients."""
 
 import itertools
+import os
 import random
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -209,6 +212,28 @@ def test_padding_before_a_compiled_convolution(widths, value):
         return (wf.jit(body) if f is F else body)(x, w)
 
     compare(padded, randn(2, 3, 6, 7), randn(4, 3, 3, 3))
+
+
+DIGEST = """
+import hashlib, warmfuse as wf
+wf.manual_seed(0)
+for weight, options in [((140, 40, 3, 3), {}), ((140, 40, 3, 3), {"stride": 2}), ((40, 1, 3, 3), {"groups": 40})]:
+    x, w = wf.randn(3, 40, 30, 29).requires_grad_(), wf.randn(weight).requires_grad_()
+    y = wf.nn.functional.conv2d(x, w, padding=1, **options)
+    for each in y.detach(), *wf.autograd.grad(y, [x, w], wf.randn(y.shape)):
+        print(hashlib.sha1(each.numpy().tobytes()).hexdigest())
+"""
+
+
+def test_the_bits_do_not_depend_on_the_threads():
+    one, five = (
+        subprocess.check_output(
+            [sys.executable, "-c", DIGEST], env=os.environ | {"WARMFUSE_NUM_THREADS": count}
+        ).split()
+        for count in "15"
+    )
+    assert len(one) == 9
+    assert one == five
 
 
 def test_results_can_be_viewed_as_contiguous_ones():

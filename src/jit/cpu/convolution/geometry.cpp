@@ -29,6 +29,7 @@ std::vector<AxisPhase> phases_along(const ir::ConvolutionSizes& sizes, int axis,
   }
   const std::int64_t size = sizes.image[axis + 1];
   std::vector<AxisPhase> phases;
+  phases.reserve(static_cast<std::size_t>(std::min(stride, size)));
   for (std::int64_t first = 0; first < std::min(stride, size); ++first)
     phases.push_back({.first = first, .step = stride, .count = divide_up(size - first, stride), .taps = {}});
   for (std::int64_t tap = taps - 1; tap >= 0; --tap) {
