@@ -201,7 +201,8 @@ Buffer::Buffer(Buffer&& other) noexcept
       sharing_(other.sharing_),
       is_pooled_(other.is_pooled_),
       owner_(std::move(other.owner_)),
-      is_abandoned_(std::move(other.is_abandoned_)) {}
+      is_abandoned_(std::move(other.is_abandoned_)),
+      packed_copies_(std::move(other.packed_copies_)) {}
 
 Buffer& Buffer::operator=(Buffer&& other) noexcept {
   Buffer taken(std::move(other));
@@ -213,6 +214,7 @@ Buffer& Buffer::operator=(Buffer&& other) noexcept {
   std::swap(is_pooled_, taken.is_pooled_);
   std::swap(owner_, taken.owner_);
   std::swap(is_abandoned_, taken.is_abandoned_);
+  std::swap(packed_copies_, taken.packed_copies_);
   return *this;
 }
 
@@ -227,6 +229,7 @@ Buffer::~Buffer() {
 
 void Buffer::copy_from(const Buffer& source, std::int64_t from, std::int64_t to, std::int64_t bytes) {
   if (bytes == 0) return;
+  note_write();
   if (source.device_ == device_) {
     backend_of(device_).copy(data_ + to, source.data_ + from, bytes);
     origin_ = source.origin_;
@@ -253,7 +256,10 @@ std::shared_ptr<const void> Buffer::keep_alive() {
   return owner_;
 }
 
-void Buffer::zero() { backend_of(device_).zero(data_, size_); }
+void Buffer::zero() {
+  note_write();
+  backend_of(device_).zero(data_, size_);
+}
 
 bool Buffer::is_void() const { return origin_ != 0 && backend_of(device_).is_void(origin_); }
 

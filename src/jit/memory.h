@@ -11,6 +11,7 @@
 namespace warmfuse::exec {
 
 class GuardedBlock;
+struct PackedCopies;
 
 /// Counts the runs on a GPU from 1, so that a failure found later can say whose results are void. 0 is none.
 using RunNumber = std::uint64_t;
@@ -63,7 +64,17 @@ class Buffer {
   }
   /// For borrowed memory: `test` says whether its owner can no longer reach it.
   void set_abandonment_test(std::function<bool()> test) { is_abandoned_ = std::move(test); }
-  void set_sharing(Sharing sharing) { sharing_ = sharing; }
+  void set_sharing(Sharing sharing) {
+    sharing_ = sharing;
+    note_write();
+  }
+
+  /// What matmuls keep of the contents, under the tables' lock; see cpu/packed_weights.h.
+  std::shared_ptr<PackedCopies>& packed_copies() { return packed_copies_; }
+  /// Whoever overwrites memory that a core may have read says so. `copy_from` and `zero` do.
+  void note_write() {
+    if (packed_copies_) packed_copies_ = nullptr;
+  }
 
   /// Notes the run that computes the contents.
   void set_origin(RunNumber run) { origin_ = run; }
@@ -80,6 +91,7 @@ class Buffer {
   /// If set, it frees the memory, and this buffer does not.
   std::shared_ptr<const void> owner_;
   std::function<bool()> is_abandoned_;
+  std::shared_ptr<PackedCopies> packed_copies_;
 };
 
 /// Memory that only grows, for the thread that made it to reuse from call to call. What it outgrows goes back to the

@@ -175,6 +175,7 @@ Settings read_settings() {
   if (const auto cpu = read_choice("WARMFUSE_CPU", cpu_names)) result.cpu = cpu_names[*cpu];
   read_megabytes("WARMFUSE_DISK_CACHE_MB", 0, result.disk_cache_bytes);
   read_megabytes("WARMFUSE_CORE_CACHE_MB", 0, result.core_cache_bytes);
+  read_megabytes("WARMFUSE_PACKED_WEIGHTS_MB", 0, result.packed_weights_bytes);
   read_flag("WARMFUSE_FLUSH_SUBNORMALS", result.flush_subnormals);
   read_flag("WARMFUSE_CHECK", result.check);
   read_flag("WARMFUSE_VERIFY", result.verify);

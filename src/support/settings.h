@@ -34,6 +34,8 @@ struct Settings {
   bool flush_subnormals = false;
   /// WARMFUSE_CORE_CACHE_MB, in bytes.
   std::int64_t core_cache_bytes = std::int64_t{64} << 20;
+  /// WARMFUSE_PACKED_WEIGHTS_MB, in bytes.
+  std::int64_t packed_weights_bytes = std::int64_t{256} << 20;
   /// WARMFUSE_CHECK: run each new program against the oracle.
   bool check = false;
   /// WARMFUSE_VERIFY: run the verifier after each pass.

@@ -4,6 +4,7 @@
 #include "jit/cpu/chain_scope.h"
 #include "jit/cpu/folds.h"
 #include "jit/cpu/matmul_split.h"
+#include "jit/cpu/packed_weights.h"
 #include "jit/cpu/thin_product.h"
 #include "jit/cpu/thread_pool.h"
 #include "jit/cpu/zero_rows.h"
@@ -103,12 +104,16 @@ class MatmulInstruction final : public RowInstruction {
       skips_rows_ = !form.a_transposed && !summer_;
       skips_steps_ = form.a_transposed && !form.b_transposed && !packed_b_;
     }
+    keeps_b_ = context.chain == nullptr && !thin_ && !summer_ && !form.a_transposed && sizes_.batches == 1 &&
+               is_worth_keeping_packed(sizes_.rows, sizes_.columns, sizes_.depth);
     const std::int64_t elements = (sizes_.rows + sizes_.columns) * sizes_.depth + sizes_.rows * sizes_.columns;
     fetches_ahead_ = !thin_ && sizes_.batches * elements * size_of(dtype_) >= min_far_bytes;
   }
 
   void run(Frame frame) const override {
-    const std::optional<Work> less = without_zeros(frame);
+    std::optional<Work> less = without_zeros(frame);
+    if (auto kept = keeps_b_ ? packed_weight(gemm_.packer(), b_.at(frame, 0), sizes_.depth, sizes_.columns) : nullptr)
+      (less ? *less : less.emplace(all_work_)).kept_b = std::move(kept);
     const Work& work = less ? *less : all_work_;
     thread_local Scratch scratch;
     const std::int64_t partial_bytes = folds_.bytes() + (summer_ ? summer_->folds().bytes() : 0);
@@ -149,6 +154,8 @@ class MatmulInstruction final : public RowInstruction {
     std::optional<RowList> steps = {};
     /// If rows are skipped, where each row of blocks starts, and the last one ends.
     RowList cuts = {};
+    /// All of B, if an earlier run has packed it.
+    std::shared_ptr<const Buffer> kept_b = {};
   };
 
   /// Runs the operand's sum on what is packed, and the epilogue on what is finished.
@@ -262,6 +269,7 @@ class MatmulInstruction final : public RowInstruction {
 
   Gemm::Job job_at(Frame frame, const Work& work, std::int64_t batch, std::int64_t block) const {
     Gemm::Job job = job_for(frame, batch, block_at(work, block));
+    if (work.kept_b) job.packed_b = gemm_.packer().panels_at(address_of(work.kept_b->data()), sizes_.depth);
     if (work.steps) {
       job.steps = *work.steps;
       job.end_depth = std::ssize(job.steps);
@@ -341,6 +349,7 @@ class MatmulInstruction final : public RowInstruction {
   Work all_work_;  ///< If nothing is skipped. It is never written again, so it stays in all threads' caches.
   Gemm::Far far_;
   bool fetches_ahead_ = false;
+  bool keeps_b_ = false;
   // What it looks for zeros in.
   bool skips_rows_ = false;
   bool skips_steps_ = false;

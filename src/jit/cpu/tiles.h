@@ -73,6 +73,7 @@ class Packer {
  public:
   Packer(KernelBatch& kernels, const codegen::cpu::PackKernel& kernel);
 
+  const KernelHandle& code() const { return code_; }
   std::int64_t width() const { return width_; }
   /// What one element takes in a panel, and what a lane does, which holds one element or a pair.
   std::int64_t element_bytes() const { return element_bytes_; }

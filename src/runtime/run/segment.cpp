@@ -6,6 +6,7 @@
 
 #include "jit/backend.h"
 #include "jit/caller.h"
+#include "jit/cpu/packed_weights.h"
 #include "jit/ranks/news.h"
 #include "runtime/run/check.h"
 #include "runtime/run/events.h"
@@ -43,6 +44,7 @@ class Arguments {
     }
     for (std::size_t i = 0; i < segment.updated.size(); ++i) {
       const Array* target = &segment.updated[i]->array;
+      target->buffer->note_write();
       if (!target->suits(compiled.device)) {
         target = &stand_ins_.emplace_back(target, target->copy_to(compiled.device)).second;
       }
@@ -74,6 +76,16 @@ void queue_run(const Segment& segment, std::span<exec::Address> frame,
   }
 }
 
+exec::Buffer* steady_buffer_at(const Segment& segment, exec::Address address) {
+  const auto input = std::ranges::find_if(segment.inputs, [&](const Array& each) {
+    const exec::Address start = exec::address_of(each.buffer->data());
+    return address >= start && address < start + each.buffer->size();
+  });
+  if (input == segment.inputs.end()) return nullptr;
+  const auto is_its = [&](const Storage* updated) { return updated->array.buffer == input->buffer; };
+  return std::ranges::any_of(segment.updated, is_its) ? nullptr : input->buffer.get();
+}
+
 void run_core(Segment& segment, const exec::Core& core) {
   const Compiled& compiled = *segment.compiled;
   if (settings().check && !compiled.checked.exchange(true)) {
@@ -91,6 +103,8 @@ void run_core(Segment& segment, const exec::Core& core) {
   if (queues_work) {
     queue_run(segment, frame, results);
   } else {
+    const auto buffer_at = [&](exec::Address address) { return steady_buffer_at(segment, address); };
+    const exec::cpu::SteadyInputs steady(buffer_at);
     core.run(frame, segment.scalars);
   }
   count(segment.account.get(), &Stats::launches, core.report().instructions);

@@ -94,6 +94,7 @@ void Array::overwrite_with(const Array& source) const {
 }
 
 void Array::overwrite_elements(const Array& source) const {
+  buffer->note_write();
   const std::int64_t element = size_of(dtype);
   // Trailing dimensions that are dense on both sides move as one run, and the next makes a row of runs.
   int outer = shape.size();
