@@ -115,6 +115,11 @@ def test_a_tied_embedding_needs_no_second_table_for_its_gradient():
     assert wf.stats().launches - before == 3  # Two matmuls and the scatter: nothing fills a table with zeros.
 
 
+def test_a_function_that_goes_on_from_the_op_of_its_name():
+    x, target, weight = torch.randn(3, 4, requires_grad=True), torch.randn(3, 4), torch.rand(3, 4)
+    assert_matches_eager(lambda x: nn.functional.huber_loss(x, target, weight=weight), x)
+
+
 def test_a_feedforward_block_is_fused_and_so_saves_one_hidden_tensor():
     block = nn.Sequential(nn.Linear(8, 256), nn.GELU(), nn.Dropout(0.1), nn.Linear(256, 8))
     assert saved_bytes(block, torch.randn(2, 50, 8)) == 100 * 256 * 4

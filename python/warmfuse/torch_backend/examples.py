@@ -14,6 +14,8 @@ from torch.fx import GraphModule, Interpreter, Node
 
 from warmfuse.torch_backend.guards import flat, storages, tensors_in
 
+#: They return what their op does. Other functions in Python, such as `huber_loss`, may go on from it.
+_THIN_WRAPPERS = {"cross_entropy", "dropout", "embedding", "layer_norm", "relu", "rms_norm", "silu"}
 _OP_NAMES = {"truediv": "div", "cross_entropy": "cross_entropy_loss"}
 
 
@@ -40,7 +42,8 @@ def is_checkpoint(node: Node) -> bool:
 
 def sole_op(node: Node) -> str | None:
     """The name of the ATen op whose result is the node's, provided that it is the first op that the node runs."""
-    is_pytorchs = node.op == "call_method" or inspect.isbuiltin(node.target) or owner_of(node) == "torch.nn.functional"
+    is_thin = owner_of(node) == "torch.nn.functional" and name_of(node) in _THIN_WRAPPERS
+    is_pytorchs = node.op == "call_method" or inspect.isbuiltin(node.target) or is_thin
     example = example_of(node)
     if not is_pytorchs or type(example) is not FakeTensor or example.constant is not None:
         return None
