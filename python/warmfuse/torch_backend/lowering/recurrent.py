@@ -20,9 +20,8 @@ MODES = {
 
 def _step(mode: str, x: wf.Tensor, state: wf.Tensor | list[wf.Tensor], *weights: wf.Tensor | None) -> Any:
     states = [widened(each) for each in (state if isinstance(state, list) else [state])]
-    following = layers.step_cell(
-        mode, widened(x), states, *(None if each is None else widened(each) for each in weights)
-    )
+    wide: list[Any] = [None if each is None else widened(each) for each in weights]
+    following = layers.step_cell(mode, widened(x), states, *wide)
     return following if mode == "LSTM" else following[0]
 
 
@@ -58,8 +57,8 @@ def _serves(random: bool, x: torch.Tensor, *args: Any) -> bool:
 
 
 # PyTorch's cells work in place on the parts of one tensor, which would each be joined to it again.
-for _op, _mode in ((aten.lstm_cell, "LSTM"), (aten.gru_cell, "GRU")):
-    lowers(_op, when=lambda x, *_: not is_under_autocast(x))(functools.partial(_step, _mode))
+for _cell, _mode in ((aten.lstm_cell, "LSTM"), (aten.gru_cell, "GRU")):
+    lowers(_cell, when=lambda x, *_: not is_under_autocast(x))(functools.partial(_step, _mode))
 
 for _op, _mode in MODES.items():
     for _random in (False, True):
