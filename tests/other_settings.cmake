@@ -8,8 +8,9 @@ function(guarded_test program filter)
   endforeach()
 endfunction()
 guarded_test(ops *)
-# The first measures the pool, which guarded blocks are no part of. The others count pieces, and guarded programs are built whole.
-guarded_test(capture -CoreCache.*Workspace*:Pieces.Serve*)
+# The first measures the pool, which guarded blocks are no part of. The second counts pieces, and guarded programs are built whole.
+# The third counts packed weights, and a guarded run reads a fresh copy of each input.
+guarded_test(capture -CoreCache.*Workspace*:Pieces.Serve*:PackedWeights.AreKept*)
 guarded_test(runtime *Primitive*)
 guarded_test(pitfalls */Shapes.*-*OnCpu*)
 

@@ -78,6 +78,16 @@ def run(loss, values, whole_step, **options):
     return results, max(saved, function.stats().workspace_bytes)
 
 
+def test_one_mask_on_two_slices_hides_only_the_rows_that_both_drop():
+    def loss(m, x, w, labels, **_):
+        scores = m.nn.functional.linear(x, w).view(BATCH, TIME, CLASSES).log_softmax(-1)
+        hidden, zeros = labels.view(BATCH, TIME)[:, 1:] < 0, m.zeros(BATCH, TIME - 1)
+        return (m.where(hidden, zeros, scores[:, :-1].mean(-1)) + m.where(hidden, zeros, scores[:, 1:].mean(-1))).sum()
+
+    values = data(wf)
+    assert_close(run(loss, values, whole_step=True)[0], gradients(wf, loss(wf, **values), values))
+
+
 def assert_close(actual, expected, tolerance=1e-5):
     for a, e in zip(actual, expected, strict=True):
         a, e = torch.from_dlpack(a.float()), torch.from_dlpack(e.float())

@@ -318,6 +318,9 @@ def test_ranks_exchange_tensors_and_gradients_and_save_their_shards(tmp_path):
             dist.send(mine, 1)
         else:
             print(dist.recv(mine, 0).tolist())
+        def carried(rows):
+            return dist.all_reduce(wf.scan(lambda c, x: (c + x @ x, None), wf.ones(8, 8), rows)[0]) * 2
+        assert (wf.jit(carried)(wf.ones(5, 8, 8)) == 164).all()
         world.barrier()
         shard, whole = wf.nn.Linear(1, 1, bias=False), wf.nn.Linear(2, 1, bias=False)
         wf.nn.init.constant_(shard.weight, rank)

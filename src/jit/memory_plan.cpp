@@ -196,7 +196,8 @@ class Planner {
     for (const Task& task : tasks_) {
       if (task.op != Op::Scan) continue;
       for (const Id result : schedule_.placement.results(task.anchor)) {
-        if (program_[result].op != Op::ScanCarry) continue;
+        const bool is_exchanged_in_place = lifetimes_[result].first_write < 0;
+        if (program_[result].op != Op::ScanCarry || is_exchanged_in_place) continue;
         const Id first = program_[task.anchor].inputs[number_of(program_[result])];
         const auto reads_first = [&](Id id) { return base_of(id) == first; };
         const auto is_update = [&](const Update& update) {

@@ -67,6 +67,13 @@ def test_a_layer_that_is_left_to_pytorch_is_logged(logged):
     assert logged()[1:] == ["warmfuse: GRU on a PackedSequence runs in PyTorch"]
 
 
+def test_an_argument_may_hold_itself():
+    layer, x, tree = nn.LSTM(4, 6), torch.randn(3, 2, 4), {"children": []}
+    tree["children"].append({"parent": tree})
+    compiled = torch.compile(lambda x, tree: layer(x)[0] * len(tree), backend="warmfuse_strict")
+    torch.testing.assert_close(compiled(x, tree), layer(x)[0])
+
+
 def test_other_back_ends_still_leave_recurrent_layers_alone():
     layer = nn.GRU(4, 6)
     torch.compile(layer, backend="warmfuse")(torch.randn(2, 4))

@@ -103,7 +103,14 @@ def _is_packed(value: Any) -> bool:
 
 def _obstacle_to_layers(variables: dict[str, Any]) -> str | None:
     """Packing a sequence ends a graph, so the next one finds it among its variables."""
-    if any(map(_is_packed, tree_leaves(list(variables.values()), is_leaf=_is_packed))):
+    seen: dict[int, Any] = {}
+
+    def ends_search(value: Any) -> bool:
+        is_known = id(value) in seen  # A container may hold itself.
+        seen[id(value)] = value
+        return is_known or _is_packed(value)
+
+    if any(map(_is_packed, tree_leaves(list(variables.values()), is_leaf=ends_search))):
         return "on a PackedSequence"
     return "under autocast" if any(map(torch.is_autocast_enabled, ("cpu", "cuda"))) else None
 

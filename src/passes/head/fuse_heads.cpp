@@ -51,9 +51,10 @@ class IgnoredRowFinder {
   bool throws_away(Id id) {
     const Node& node = program_[id];
     if (node.op != Op::Select || head_.uses[id].kind != LogitUse::Kind::Narrow || !is_given(node.inputs[0]) ||
-        !is_given(node.inputs[1]) || (found_.ignored != no_id && found_.ignored != node.inputs[0])) {
+        !is_given(node.inputs[1])) {
       return false;
     }
+    if (found_.ignored != no_id) return found_.ignored == node.inputs[0] && found_.rows == head_.uses[id].rows;
     found_.ignored = node.inputs[0];
     found_.rows = head_.uses[id].rows;
     return true;

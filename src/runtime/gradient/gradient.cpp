@@ -90,6 +90,10 @@ void write_slot(const TensorPtr& owner, const Tensor& value) {
   const TensorPtr& old = owner->grad.impl();
   const bool may_be_undone = r.may_fail() || (old && r.input_of.contains(old->storage.get()));
   if (may_be_undone) note_replaced(owner, r.replaced_grads);
+  if (value.defined() && owner->storage->stepwise_call != r.stepwise_call) r.stepwise_call = 0;
+  // A first gradient mostly fails with its segment. One that an earlier segment has computed must be taken away.
+  if (!old && value.defined() && !value.impl()->storage->is_pending() && r.runs_users_code())
+    r.replaced_grads.push_back({owner, nullptr});
   if (r.watcher != nullptr) r.watcher->note_grad_write(owner, may_be_undone);
   owner->grad = value;
 }

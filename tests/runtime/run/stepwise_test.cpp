@@ -80,5 +80,18 @@ TEST(Stepwise, FailureChangesNoTensorFromOutsideOnCpu) {
   expect_close(model.weight.detach(), before, 0);
 }
 
+TEST(Stepwise, FailureAfterTheBackwardLeavesNoGradientOnCpu) {
+  clear_core_cache();
+  const Tensor weight = full({3}, 0.25).requires_grad_();
+  auto step = jit([&](int seed, std::int64_t index) {
+    weight.set_grad({});
+    sum(wander(weight * 0.5, weight, seed)).backward();
+    return index_select(weight.detach(), 0, tensor({index}));
+  });
+  for (int seed = 0; seed < 10; ++seed) step(seed, 0);
+  expect_error([&] { step(10, 3); }, "index 3 is out of range");
+  EXPECT_FALSE(weight.grad().defined());
+}
+
 }  // namespace
 }  // namespace warmfuse::test
