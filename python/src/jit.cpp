@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "binding.h"
+#include "foreign.h"
 #include "support/error.h"
 #include "tree.h"
 
@@ -47,7 +48,7 @@ class Compiled : public detail::FunctionBase {
   }
 
   nb::object call(nb::handle body, const nb::tuple& args, const nb::dict& kwargs) const {
-    return captures_once() ? call_once(body, args, kwargs) : call_always(body, args, kwargs);
+    return captures_once() ? call_once(body, args, kwargs) : call_always(body, adopted(args), adopted(kwargs));
   }
 
  private:

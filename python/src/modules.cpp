@@ -1,6 +1,7 @@
 // What warmfuse.nn.Module needs of the engine.
 
 #include "binding.h"
+#include "foreign.h"
 #include "members.h"
 #include "watched.h"
 
@@ -12,8 +13,10 @@ PyObject* get_watched_attribute(PyObject* self, PyObject* name) {
   return PyObject_GenericGetAttr(self, name);
 }
 
-nb::object call_in_module(nb::pointer_and_handle<ModuleBase> module, nb::handle forward, const nb::tuple& args,
-                          const nb::dict& kwargs) {
+nb::object call_in_module(nb::pointer_and_handle<ModuleBase> module, nb::handle forward, const nb::tuple& given,
+                          const nb::dict& named) {
+  const nb::tuple args = adopted(given);
+  const nb::dict kwargs = adopted(named);
   std::optional<runtime::OriginScope> origin;
   if (!module.p->path.empty()) origin.emplace(module.p->label);
   if (module.p->is_hooked) return call_python(nb::getattr(module.h, "_call_with_hooks"), nb::make_tuple(args, kwargs));
@@ -34,7 +37,7 @@ void bind_modules(nb::module_& core) {
           "training", [](const ModuleBase& self) { return self.training.get() != 0; },
           [](ModuleBase& self, bool training) { self.training.set(training ? 1 : 0); })
       .def_prop_rw(
-          "_path", [](const ModuleBase& self) { return self.path; },
+          "_module_path", [](const ModuleBase& self) { return self.path; },
           [](ModuleBase& self, const std::string& path) {
             self.label = ir::intern(path);
             self.path = path;

@@ -1,5 +1,6 @@
 #include "tree.h"
 
+#include "foreign.h"
 #include "support/error.h"
 #include "watched.h"
 
@@ -23,9 +24,9 @@ class Flattener {
 
   void add(nb::handle tree, int depth) {
     if (depth > deepest_tree) fail("{}: an argument or a result contains itself", function_);
-    if (nb::isinstance<Tensor>(tree)) {
+    if (const nb::object leaf = adopted(tree); nb::isinstance<Tensor>(leaf)) {
       flat_.structure += 'T';
-      flat_.tensors.push_back(nb::cast<const Tensor&>(tree));
+      flat_.tensors.push_back(nb::cast<const Tensor&>(leaf));
       return;
     }
     add_identity(tree.type());
@@ -92,7 +93,7 @@ class Flattener {
 };
 
 nb::object rebuilt(nb::handle tree, std::span<const Tensor>& tensors) {
-  if (nb::isinstance<Tensor>(tree)) {
+  if (nb::isinstance<Tensor>(tree) || is_foreign(tree)) {
     const Tensor& next = tensors.front();
     tensors = tensors.subspan(1);
     return nb::cast(Tensor(next));

@@ -43,6 +43,20 @@ def from_numpy(ndarray: Any) -> Tensor:
     return tensor
 
 
+def adopt(value: Any) -> Any:
+    """Another library's array as a tensor on the default device. All else, and an array of strings, stays as it is."""
+    if isinstance(value, Tensor) or not hasattr(type(value), "__dlpack__"):
+        return value
+    if getattr(value, "requires_grad", False):
+        raise TypeError("a tensor of PyTorch's that requires a gradient would get none from warmfuse; use detach()")
+    try:
+        tensor = from_dlpack(value)
+    except (TypeError, BufferError):
+        return value
+    default = _core.get_default_device()
+    return tensor._to_device(default) if tensor.device.type == "cpu" != default.type else tensor
+
+
 def _is_plain_array(value: object) -> bool:
     return (type(value).__module__, type(value).__name__) == ("numpy", "ndarray")
 

@@ -78,7 +78,7 @@ class Module(_core.ModuleBase):
         return _call(self, self.forward, args, kwargs)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name not in ("training", "_path"):
+        if name not in ("training", "_module_path"):
             old = vars(self).get(name, _ABSENT)
             if _is_unchanged(old, value):
                 return
@@ -88,7 +88,7 @@ class Module(_core.ModuleBase):
                 self._persistent.pop(name, None)
         super().__setattr__(name, value)
         if isinstance(value, Module) and _uncompiled(value) is not self:
-            value._set_path(_dotted(self._path, name))
+            value._set_path(_dotted(self._module_path, name))
 
     def __delattr__(self, name: str) -> None:
         self._note_change()
@@ -105,7 +105,7 @@ class Module(_core.ModuleBase):
     def __setstate__(self, state: tuple[dict[str, Any], bool]) -> None:
         attributes, self.training = state
         vars(self).update(attributes, _persistent=dict(attributes["_persistent"]))
-        self._set_path(self._path)
+        self._set_path(self._module_path)
         self._mark_hooked(bool(self._hooks))
 
     def _check_member(self, name: str, old: object, value: object) -> None:
@@ -124,7 +124,7 @@ class Module(_core.ModuleBase):
             raise KeyError(f'the name "{name}" is taken')
 
     def _set_path(self, path: str) -> None:
-        self._path = path
+        self._module_path = path
         for name, child in self._members(Module):
             child._set_path(_dotted(path, name))
 

@@ -1,0 +1,42 @@
+"""NumPy's arrays and PyTorch's tensors as arguments."""
+
+import numpy as np
+import pytest
+import torch
+import warmfuse as wf
+from warmfuse import nn
+
+WRAPS = [lambda body: body, wf.jit, wf.jit(capture="once")]
+
+
+class Flat(nn.Linear):
+    def forward(self, input):
+        return super().forward(input.view(input.size(0), -1))
+
+
+@pytest.mark.parametrize("wrap", WRAPS)
+@pytest.mark.parametrize("foreign", [torch.clone, torch.Tensor.numpy])
+def test_a_module_takes_each_new_batch(wrap, foreign):
+    layer = Flat(4, 2)
+    call = wrap(layer)
+    for batch in torch.randn(3, 5, 2, 2):
+        expected = layer(wf.tensor(batch))
+        assert call(foreign(batch)).allclose(expected)
+        assert call(input=foreign(batch)).allclose(expected)
+
+
+def test_a_capture_replays_on_a_dict_of_arrays():
+    total = wf.jit(lambda batch: batch["x"].sum() + batch["y"][0], capture="once")
+    assert [total({"x": torch.full((2,), i), "y": [np.array(i)]}).item() for i in range(3)] == [0, 3, 6]
+    assert total.stats().replays == 2
+
+
+def test_what_no_tensor_can_hold_is_passed_on():
+    names, history = np.array(["a"]), [np.ones(1)]
+    assert nn.Identity()(names) is names
+    assert nn.Identity()(history) is history
+
+
+def test_a_gradient_is_not_lost_silently():
+    with pytest.raises(TypeError, match="use detach"):
+        nn.Identity()(torch.ones(1, requires_grad=True))
