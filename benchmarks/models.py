@@ -22,6 +22,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     parser.add_argument("models", nargs="*", default=PADDED + DENSE, help="any of zoo.py's")
     parser.add_argument("--inductor", action="store_true", help="time Inductor too, which compiles for up to a minute")
+    parser.add_argument("--channels-last", action="store_true", help="time each peer in that layout of images too")
     parser.add_argument("--dtype", choices=("f32", "bf16"), default="f32", help="what matmuls take")
     parser.add_argument("--rounds", type=int, default=4, help="how often to time each system")
     parser.add_argument("--seconds", type=float, default=0.5, help="how long each round times it; at least one step")
@@ -44,6 +45,9 @@ def main() -> int:
     peak = args.peak_gflops or fma_peak(args.bench) / 1e9
     backends = {"warmfuse": ["--backend=warmfuse"], "Eager": []}
     backends |= {"Inductor": ["--backend=inductor"]} if args.inductor else {}
+    if args.channels_last:
+        peers = list(backends.items())[1:]
+        backends |= {f"{name}, channels-last": [*options, "--channels-last"] for name, options in peers}
     zoo = [sys.executable, str(FOLDER / "peers/zoo.py")]
     systems = [System(name, [*zoo, *options], MALLOC) for name, options in backends.items()]
     options = [f"--seconds={args.seconds}", "--steps=1", f"--dtype={args.dtype}"]

@@ -19,6 +19,16 @@ bool is_relu(const Program& program, Id id) {
          is_zero(node.inputs[1]);
 }
 
+bool is_relu_by_result(const Program& program, Id id) {
+  if (!is_relu(program, id)) return false;
+  const auto ends_in_broadcast = [&](Id value, Op op) {
+    return program[value].op == op && program[program[value].inputs[1]].op == Op::Broadcast;
+  };
+  Id scaled = program[id].inputs[2];
+  if (ends_in_broadcast(scaled, Op::Add)) scaled = program[scaled].inputs[0];
+  return !ends_in_broadcast(scaled, Op::Mul) || !program[program[scaled].inputs[1]].tracked;
+}
+
 // (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel for negative x.
 Value tanh_gelu(Value x) {
   constexpr double slope = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;

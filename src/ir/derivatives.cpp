@@ -136,7 +136,7 @@ Value derivative(Value result, std::size_t operand, Value grad) {
     case Op::Maximum: return share_of_winner(less(x, other()), equal(x, other()), grad);
     case Op::Minimum: return share_of_winner(less(other(), x), equal(x, other()), grad);
     case Op::Select:
-      if (is_relu(builder.program, result.id)) return unless_at_most_zero(result, grad);
+      if (is_relu_by_result(builder.program, result.id)) return unless_at_most_zero(result, grad);
       return operand == 1 ? masked(in(0), grad) : select(in(0), zeros_like(grad), grad);
     case Op::Reshape: return reshape(grad, x.shape());
     case Op::Permute: return permute(grad, inverse_permutation(attrs.as<attr::Order>().values));

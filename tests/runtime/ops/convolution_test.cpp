@@ -84,6 +84,16 @@ TEST(Convolution, ANetworkStaysChannelsLastAndKeepsItsValues) {
   EXPECT_EQ(network.norm.num_batches_tracked.item<std::int64_t>(), 2);
 }
 
+TEST(Convolution, AReluAfterANormSavesNoImageOfItsOwn) {
+  const nn::BatchNorm2d norm(8);
+  const Tensor x = randn({4, 8, 16, 16}).requires_grad_();
+  const auto pooled = [&](const Tensor& image) { return max_pool2d(relu(norm(image)), 4); };
+  const auto compiled = jit(pooled);
+  const Tensor y = compiled(x);
+  EXPECT_LT(compiled.stats().saved_bytes, x.numel() * 4);
+  expect_close(grad({y.square().sum()}, {x, norm.weight}), grad({pooled(x).square().sum()}, {x, norm.weight}), 1e-4);
+}
+
 TEST(Convolution, ANewImageSizeCompilesNoKernel) {
   const ConvNetwork network;
   const auto step = jit([&](const Tensor& x) { return grad({network(x).square().mean()}, network.parameters()); });

@@ -6,7 +6,6 @@
 #include "jit/cpu/convolution/instructions.h"
 #include "jit/cpu/convolution/step_list.h"
 #include "jit/cpu/thread_pool.h"
-#include "jit/memory.h"
 #include "support/arithmetic.h"
 
 namespace warmfuse::exec::cpu::convolution {
@@ -137,8 +136,7 @@ class DepthwiseProduct final : public Instruction {
 
   void run(Frame frame) const override {
     const std::int64_t channels = problem_.groups;
-    thread_local Scratch scratch;
-    T* const weights = pointer_to<T>(address_of(scratch.reserve(taps_ * channels * std::int64_t{sizeof(T)})));
+    T* const weights = pointer_to<T>(shared_memory(taps_ * channels * std::int64_t{sizeof(T)}));
     T* row = weights;
     for (const Phase& phase : problem_.phases) {
       for (const Tap& tap : phase.taps) {
@@ -183,8 +181,7 @@ class DepthwiseSums final : public Instruction {
     const std::int64_t size = std::ssize(taps) * channels;
     const std::int64_t stride = round_up(size, 16);
     const std::int64_t blocks = divide_up(pixels_, block_);
-    thread_local Scratch scratch;
-    T* const sums = pointer_to<T>(address_of(scratch.reserve(blocks * stride * std::int64_t{sizeof(T)})));
+    T* const sums = pointer_to<T>(shared_memory(blocks * stride * std::int64_t{sizeof(T)}));
     parallel_for(blocks, [&](std::int64_t block) {
       std::fill_n(sums + (block * stride), size, T{0});
       sweep_.run(frame, address_of(sums + (block * stride)), block * block_,

@@ -1,6 +1,18 @@
 #include "jit/cpu/convolution/instructions.h"
 
+#include "jit/memory.h"
+
 namespace warmfuse::exec::cpu {
+
+Address convolution::shared_memory(std::int64_t bytes) {
+  thread_local Scratch scratch;
+  return address_of(scratch.reserve(bytes));
+}
+
+Address convolution::task_memory(std::int64_t bytes) {
+  thread_local Scratch scratch;
+  return address_of(scratch.reserve(bytes));
+}
 
 std::unique_ptr<Instruction> convolution_instruction(const Context& context, ir::Id id) {
   using namespace convolution;

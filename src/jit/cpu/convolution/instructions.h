@@ -13,6 +13,11 @@ std::unique_ptr<Instruction> convolution_instruction(const Context& context, ir:
 
 namespace convolution {
 
+/// The calling thread's memory for what all tasks of an instruction share, and for one task. All convolutions use the
+/// same two blocks, so a network needs only as much as its largest does.
+Address shared_memory(std::int64_t bytes);
+Address task_memory(std::int64_t bytes);
+
 template <template <class> class Made>
 std::unique_ptr<Instruction> in_dtype(KernelBatch& kernels, const Problem& problem) {
   if (problem.dtype == DType::Float64) return std::make_unique<Made<double>>(kernels, problem);

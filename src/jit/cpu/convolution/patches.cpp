@@ -7,7 +7,6 @@
 #include "jit/cpu/convolution/instructions.h"
 #include "jit/cpu/thread_pool.h"
 #include "jit/cpu/tiles.h"
-#include "jit/memory.h"
 #include "support/arithmetic.h"
 
 namespace warmfuse::exec::cpu::convolution {
@@ -118,8 +117,7 @@ class PatchProduct final : public Instruction {
   }
 
   void run(Frame frame) const override {
-    thread_local Scratch weights;
-    const Address packed = address_of(weights.reserve(problem_.groups * group_bytes_));
+    const Address packed = shared_memory(problem_.groups * group_bytes_);
     parallel_for(problem_.groups * chunks_, [&](std::int64_t task) {
       for (const Piece& piece : pieces_) pack(frame, packed, piece, task / chunks_, task % chunks_);
     });
@@ -162,9 +160,8 @@ class PatchProduct final : public Instruction {
     const std::int64_t columns = columns_of(chunk);
     const std::int64_t inputs = problem_.inputs();
     const std::int64_t stride = problem_.output_stride;
-    thread_local Scratch scratch;
     Matrix plain = private_matrix<T>(0, columns);
-    plain.address = address_of(scratch.reserve(piece.range.length * plain.row_stride));
+    plain.address = task_memory(piece.range.length * plain.row_stride);
     const T* const weight =
         pointer_to<T>(problem_.weight.in(frame)) + (group * problem_.group_stride) + (chunk * chunk_columns * stride);
     for (std::int64_t row = 0, rows = 0; row < piece.range.length; row += rows) {
@@ -185,10 +182,9 @@ class PatchProduct final : public Instruction {
         0, (group * problem_.outputs()) + first_column);
     const bool in_place = job.phase->step == Point{1, 1, 1};
 
-    thread_local Scratch scratch;
     const std::int64_t patch_bytes = job.rows * private_matrix<T>(0, max_depth).row_stride;
     const Address memory =
-        address_of(scratch.reserve(patch_bytes + (in_place ? 0 : job.rows * private_matrix<T>(0, columns).row_stride)));
+        task_memory(patch_bytes + (in_place ? 0 : job.rows * private_matrix<T>(0, columns).row_stride));
     const Matrix product = in_place ? whole.from(job.row, 0) : private_matrix<T>(memory + patch_bytes, columns);
     for (std::size_t i = job.first_piece; i < job.end_piece; ++i) {
       const Piece& piece = pieces_[i];
@@ -241,9 +237,8 @@ class PatchSums final : public Instruction {
         shares_(divide_up(pixels_, share_)) {}
 
   void run(Frame frame) const override {
-    thread_local Scratch scratch;
     const std::int64_t matrices = problem_.groups * chunks_;
-    T* const sums = pointer_to<T>(address_of(scratch.reserve(shares_ * matrices * depth_ * columns_ * bytes)));
+    T* const sums = pointer_to<T>(shared_memory(shares_ * matrices * depth_ * columns_ * bytes));
     const auto matrix = [&](std::int64_t share, std::int64_t index) {
       return sums + (((share * matrices) + index) * depth_ * columns_);
     };
@@ -278,9 +273,8 @@ class PatchSums final : public Instruction {
     const std::int64_t group = index / chunks_;
     const Matrix output = Matrix{problem_.target.place.in(frame), problem_.target.channels * bytes, bytes}.from(
         0, (group * problem_.outputs()) + (index % chunks_ * columns_));
-    thread_local Scratch scratch;
     Matrix patches = private_matrix<T>(0, range.length);
-    patches.address = address_of(scratch.reserve((step_ * patches.row_stride) + tiles_.packer.bytes(step_, columns_)));
+    patches.address = task_memory((step_ * patches.row_stride) + tiles_.packer.bytes(step_, columns_));
     const std::int64_t end = std::min(pixels_, (share + 1) * share_);
     for (std::int64_t pixel = share * share_; pixel < end; pixel += step_) {
       const std::int64_t count = std::min(step_, end - pixel);
@@ -300,9 +294,8 @@ class PatchSums final : public Instruction {
     const std::int64_t taps = std::ssize(phase_.taps);
     const std::int64_t columns = columns_of(index);
     // The rows are copied together in the order in which they are read, and spread over the sets of the cache.
-    thread_local Scratch scratch;
     const std::int64_t stride = padded_stride(columns * bytes) / bytes;
-    T* const totals = pointer_to<T>(address_of(scratch.reserve(count * taps * stride * bytes)));
+    T* const totals = pointer_to<T>(task_memory(count * taps * stride * bytes));
     for (std::int64_t tap = 0; tap < taps; ++tap) {
       for (std::int64_t input = 0; input < count; ++input) {
         const T* from = sums + (((tap * inputs) + first + input) * columns_);

@@ -14,7 +14,6 @@
 #include "jit/cpu/convolution/step_list.h"
 #include "jit/cpu/gemm.h"
 #include "jit/cpu/thread_pool.h"
-#include "jit/memory.h"
 
 namespace warmfuse::exec::cpu::convolution {
 namespace {
@@ -192,8 +191,7 @@ class WinogradProduct final : public Instruction {
   }
 
   void run(Frame frame) const override {
-    thread_local Scratch weights;
-    const Address packed = address_of(weights.reserve(chunks_ * terms * pieces_ * chunk_bytes_));
+    const Address packed = shared_memory(chunks_ * terms * pieces_ * chunk_bytes_);
     const std::int64_t width = tiles_.packer.width();
     parallel_for(divide_up(problem_.outputs(), width) * pieces_,
                  [&](std::int64_t task) { pack(frame, packed, task % pieces_, task / pieces_ * width); });
@@ -218,8 +216,7 @@ class WinogradProduct final : public Instruction {
     const std::vector<Tap>& taps = problem_.phases[0].taps;
     constexpr std::int64_t bytes = sizeof(T);
     Planes kernel{{0, columns * bytes, bytes}, padded_stride(depth * columns * bytes)};
-    thread_local Scratch scratch;
-    kernel.first.address = address_of(scratch.reserve((std::ssize(taps) + terms) * kernel.stride));
+    kernel.first.address = task_memory((std::ssize(taps) + terms) * kernel.stride);
     const Planes transformed{kernel[std::ssize(taps)], kernel.stride};
     const T* const weight = pointer_to<T>(problem_.weight.in(frame)) + (piece * depth_ * problem_.input_stride) +
                             (column * problem_.output_stride);
@@ -241,8 +238,7 @@ class WinogradProduct final : public Instruction {
     const std::int64_t rows = std::min(rows_, squares_.count() - row);
     Planes source = private_planes<T>(0, rows, problem_.inputs());
     Planes product = private_planes<T>(0, rows, chunk_columns);
-    thread_local Scratch scratch;
-    source.first.address = address_of(scratch.reserve((terms * source.stride) + ((terms + 1) * product.stride)));
+    source.first.address = task_memory((terms * source.stride) + ((terms + 1) * product.stride));
     product.first.address = source[terms].address;
     squares_.read_source(of_source_, frame, {row, rows, 0, problem_.inputs()}, source);
     Lookahead lookahead;
@@ -299,14 +295,13 @@ class WinogradSums final : public Instruction {
   void run(Frame frame) const override {
     if (shares_ == 1) {
       return parallel_for(blocks_, [&](std::int64_t block) {
-        thread_local Scratch own;
-        const Matrix sums = private_matrix<T>(address_of(own.reserve(sums_bytes())), columns_);
+        // Nothing is shared here, and sum() takes the task's memory.
+        const Matrix sums = private_matrix<T>(shared_memory(sums_bytes()), columns_);
         sum(frame, block_of(block), 0, sums);
         write(frame, block_of(block), sums);
       });
     }
-    thread_local Scratch scratch;
-    const Address memory = address_of(scratch.reserve(blocks_ * shares_ * sums_bytes()));
+    const Address memory = shared_memory(blocks_ * shares_ * sums_bytes());
     const auto sums = [&](std::int64_t task) { return private_matrix<T>(memory + (task * sums_bytes()), columns_); };
     parallel_for(blocks_ * shares_,
                  [&](std::int64_t task) { sum(frame, block_of(task % blocks_), task / blocks_, sums(task)); });
@@ -350,9 +345,8 @@ class WinogradSums final : public Instruction {
     Planes source = private_planes<T>(0, step_, block.rows);
     Planes target = private_planes<T>(0, step_, block.columns);
     Planes product = private_planes<T>(0, block.rows, block.columns);
-    thread_local Scratch scratch;
-    source.first.address = address_of(scratch.reserve((terms * (source.stride + target.stride + product.stride)) +
-                                                      tiles_.packer.bytes(step_, columns_)));
+    source.first.address =
+        task_memory((terms * (source.stride + target.stride + product.stride)) + tiles_.packer.bytes(step_, columns_));
     target.first.address = source[terms].address;
     product.first.address = target[terms].address;
     const std::int64_t first = share * steps_ / shares_;
