@@ -10,7 +10,7 @@ aten = torch.ops.aten
 
 MATHS = """
     abs neg sign floor ceil trunc round frac reciprocal sqrt rsqrt exp exp2 expm1 log log2 log10 log1p sin cos tan tanh
-    sigmoid erf sinc logit deg2rad rad2deg nan_to_num
+    sigmoid erf sinc logit deg2rad rad2deg nan_to_num angle
 """
 ACTIVATIONS = """
     relu relu6 leaky_relu elu selu celu gelu silu mish softplus softsign logsigmoid hardtanh hardsigmoid hardswish
@@ -21,6 +21,7 @@ UNARY = {name: getattr(torch, name) for name in MATHS.split()}
 UNARY |= {name: getattr(F, name) for name in ACTIVATIONS.split()}
 UNARY |= {
     "round to decimals": lambda x: x.round(decimals=1),
+    "rrelu": F.rrelu,
     "logit with eps": lambda x: x.logit(0.25),
     "special_entr": torch.special.entr,
     "gelu by tanh": lambda x: F.gelu(x, approximate="tanh"),
@@ -89,6 +90,7 @@ SHAPED = {
     "native_layer_norm": lambda a, b: torch.native_layer_norm(a, [6], b[0, 0], None, 0.5)[0],
     "rms_norm": lambda a, b: F.rms_norm(a, [6], b[0, 0], 0.5),
     "group_norm": lambda a, b: F.group_norm(a, 2, b[0, :, 0], b[0, :, 1], 0.5),
+    "native_group_norm": lambda a, b: torch.native_group_norm(a, b[0, :, 0], None, 2, 4, 6, 2, 0.5)[0],
     "_native_batch_norm_legit": lambda a, b: F.batch_norm(a, None, None, b[0, :, 0], b[0, :, 1], True, eps=0.5),
     "_native_batch_norm_legit_no_training": lambda a, b: F.batch_norm(a, a.new_ones(4), a.new_ones(4), b[0, :, 0]),
     "_batch_norm_with_update": lambda a, b: aten._batch_norm_with_update(

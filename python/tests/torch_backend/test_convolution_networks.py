@@ -4,7 +4,9 @@ import copy
 
 import pytest
 import torch
+import torch.nn.functional as F
 import transformers as hf
+from comparison import strict
 from torch import nn
 
 MODELS = {
@@ -46,3 +48,17 @@ def test_a_channels_last_image_comes_back_in_the_layout_asked_for(layout):
     found, expected = (each(x) for each in (torch.compile(function, backend="warmfuse_strict"), function))
     torch.testing.assert_close(found, expected, check_stride=True)
     torch.testing.assert_close(*(torch.autograd.grad((a * b).sum(), x) for a, b in (found, expected)))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_under_autocast_a_convolution_sums_in_float32_and_rounds_once(dtype):
+    def function(*args):
+        with torch.autocast("cpu", dtype):
+            return F.conv2d(*args, padding=1, groups=2)
+
+    # Small whole numbers are exact in 16 bits, and their sums in float32.
+    args = [torch.randint(-9, 10, shape).float().requires_grad_() for shape in [(2, 6, 7, 5), (4, 3, 3, 3), (4,)]]
+    found, exact = strict(function)(*args), F.conv2d(*args, padding=1, groups=2)
+    assert found.dtype == dtype and torch.equal(found, exact.to(dtype))
+    for got, wanted in zip(*(torch.autograd.grad(y.float().sum(), args) for y in (found, exact)), strict=True):
+        assert torch.equal(got, wanted.to(dtype).float())

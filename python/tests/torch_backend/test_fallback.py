@@ -46,14 +46,13 @@ def hooked(x):
 def changed_in_place(x):
     x = x + 1
     row = x[0]
-    x.atan_()
+    x.i0_()
     return x + row
 
 
 LACKING = {
-    "convolution": lambda x: F.conv1d(x[None].bfloat16(), x[:, :, None].bfloat16()).float(),
-    "lgamma": lambda x: x.lgamma() + (x + 1).lgamma(),
-    "atan": changed_in_place,
+    "erfcx": lambda x: torch.special.erfcx(x) + torch.special.erfcx(x + 1),
+    "i0": changed_in_place,
     "sort": lambda x: x.to(torch.int16).sort().indices + x,
     "custom autograd.Function": Reversed.apply,
     "autograd.Function": hides_a_function,
@@ -83,6 +82,29 @@ def test_the_strict_back_end_raises(name):
     assert isinstance(failure.value.inner_exception, UnsupportedError)
 
 
+SLOW = {
+    "convolution": lambda x: F.conv1d(x.repeat(6, 1)[None], x.repeat(6, 1)[:, :2, None], groups=9),
+    "embedding_bag": lambda x: F.embedding_bag(torch.tensor([[0, 2], [1, 1]]), x, mode="max"),
+}
+
+
+@pytest.mark.parametrize("name", SLOW)
+def test_only_the_strict_back_end_runs_an_op_that_is_faster_in_pytorch(name, logged):
+    assert_matches_eager(SLOW[name], leaf(3, 3))
+    assert not logged()
+    assert_matches_eager(SLOW[name], leaf(3, 3), compiled=torch.compile(SLOW[name], backend="warmfuse"))
+    assert len([line for line in logged() if name in line and "faster there" in line]) == 1
+
+
+def test_results_that_are_for_pytorchs_backward_pass_are_refused():
+    def function(x):
+        bags, _, sizes, _ = torch.embedding_bag(x, torch.tensor([0, 2, 1]), torch.tensor([0, 2]), mode=1)
+        return bags, sizes
+
+    with pytest.raises(torch._dynamo.exc.BackendCompilerFailed, match="for PyTorch's backward pass"):
+        torch.compile(function, backend="warmfuse_strict", fullgraph=True)(leaf(3, 3))
+
+
 REDEFINITIONS = {
     "unsqueeze_": lambda y: y.unsqueeze_(0),
     "t_": lambda y: y.t_(),
@@ -93,7 +115,7 @@ REDEFINITIONS = {
 
 
 @pytest.mark.parametrize("name", REDEFINITIONS)
-@pytest.mark.parametrize("source", [torch.atan, torch.sin], ids=["PyTorch's", "warmfuse's"])
+@pytest.mark.parametrize("source", [torch.i0, torch.sin], ids=["PyTorch's", "warmfuse's"])
 def test_a_value_may_change_its_shape_or_history_in_place(source, name):
     def function(x):
         y = source(x)
@@ -115,14 +137,14 @@ def test_the_data_of_an_input_may_be_replaced(logged):
 
 
 def test_the_ops_around_it_run_in_warmfuse():
-    compiled = torch.compile(between_ops("lgamma"), backend="warmfuse")
+    compiled = torch.compile(between_ops("erfcx"), backend="warmfuse")
     x = leaf(3, 3)
     compiled(x)
     before = wf.stats().replays
     with torch.profiler.profile() as profile:
         compiled(x)
-    assert {event.name for event in profile.events()} & {"aten::lgamma", "aten::sigmoid", "aten::tanh"} == {
-        "aten::lgamma"
+    assert {event.name for event in profile.events()} & {"aten::special_erfcx", "aten::sigmoid", "aten::tanh"} == {
+        "aten::special_erfcx"
     }
     assert wf.stats().replays == before + 3
 

@@ -113,3 +113,24 @@ def test_a_sparse_gradient_is_left_to_pytorch(lookup, expected):
     assert w.grad.is_sparse and w.grad.to_dense().flatten().tolist() == expected
     with torch.no_grad():
         assert torch.equal(strict(lookup)(w, ids), lookup(w, ids))
+
+
+@pytest.mark.skipif(not hasattr(F, "linear_cross_entropy"), reason="this PyTorch lacks it")
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_pytorchs_own_loss_in_chunks(reduction):
+    options = torch.nn.LinearCrossEntropyOptions(allow_retain_graph=True)
+
+    def function(x, table, bias, target, weight):
+        return F.linear_cross_entropy(
+            x, table, target, linear_bias=bias, weight=weight, reduction=reduction, ignore_index=2, options=options
+        )
+
+    leaves = [torch.randn(shape, requires_grad=True) for shape in [(4, 3), (5, 3), (5,)]]
+    assert_matches_eager(function, *leaves, torch.tensor([1, 2, 4, 1]), torch.rand(5))
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("options", [{"size": (3, 9), "align_corners": True}, {"scale_factor": (0.45, 1.3)}], ids=str)
+def test_interpolation_with_antialiasing(mode, options):
+    x = torch.randn(2, 3, 8, 6, requires_grad=True)
+    assert_matches_eager(lambda x: F.interpolate(x, mode=mode, antialias=True, **options), x)

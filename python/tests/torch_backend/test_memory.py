@@ -222,7 +222,7 @@ def test_an_input_that_eagers_backward_does_not_read_may_be_refilled_unseen(name
 
 def test_an_input_may_change_later_in_the_function_if_only_its_new_value_is_read_again():
     def function(x, w):
-        y = (x + w).sin().atan()
+        y = (x + w).sin().i0()
         x.mul_(2)
         return y * x
 

@@ -11,14 +11,13 @@ OFFERED = [name for name in NAMES if warmfuse_op(ENTRIES[name])]
 EXCEPTIONS = """
     allclose equal masked_select narrow nn.functional.one_hot norm.nuc repeat_interleave
     nn.functional.linear_cross_entropy.chunked nn.functional.linear_cross_entropy.chunked_none
-    nn.functional.bilinear nn.functional.ctc_loss nn.functional.embedding_bag nn.functional.gaussian_nll_loss
-    nn.functional.multi_margin_loss nn.functional.multilabel_margin_loss nn.functional.rrelu
+    nn.functional.ctc_loss nn.functional.gaussian_nll_loss
 """
 #: Those with a lowering or a decomposition of the back end's own.
 COMPOSED = """
     __getitem__ addmm addmv baddbmm diagonal diagonal_scatter fmod index_copy index_fill scatter select_scatter
     sinc slice_scatter std_mean unfold xlogy nn.functional.binary_cross_entropy nn.functional.celu
-    nn.functional.cosine_similarity
+    nn.functional.cosine_similarity angle native_group_norm nn.functional.grid_sample
 """
 PASSING = sorted({*OFFERED, *COMPOSED.split()} - {*EXCEPTIONS.split()})
 

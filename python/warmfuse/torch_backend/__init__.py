@@ -27,13 +27,13 @@ class UnsupportedError(NotImplementedError):
 
 
 def warmfuse(graph: GraphModule, example_inputs: Sequence[Any], **settings: Any) -> Callable[..., Any]:
-    """Compiles `graph`. What warmfuse lacks runs in PyTorch, and is logged once."""
+    """Compiles `graph`. What warmfuse lacks, or is much slower at, runs in PyTorch, and is logged once."""
 
     def report(causes: Sequence[str]) -> None:
         for cause in causes:
             _log.warning("warmfuse: %s runs in PyTorch", cause)
 
-    return _compile(graph, example_inputs, settings, report)
+    return _compile(graph, example_inputs, settings, report, strict=False)
 
 
 def warmfuse_strict(graph: GraphModule, example_inputs: Sequence[Any], **settings: Any) -> Callable[..., Any]:
@@ -42,14 +42,16 @@ def warmfuse_strict(graph: GraphModule, example_inputs: Sequence[Any], **setting
     def report(causes: Sequence[str]) -> None:
         raise UnsupportedError(f'warmfuse cannot run {"; ".join(causes)}. backend="warmfuse" leaves that to PyTorch')
 
-    return _compile(graph, example_inputs, settings, report)
+    return _compile(graph, example_inputs, settings, report, strict=True)
 
 
-def _compile(graph: GraphModule, inputs: Sequence[Any], settings: dict[str, Any], report: Report) -> Callable[..., Any]:
+def _compile(
+    graph: GraphModule, inputs: Sequence[Any], settings: dict[str, Any], report: Report, strict: bool
+) -> Callable[..., Any]:
     for name in settings:
         warnings.warn(f"warmfuse ignores the `{name}` of torch.compile", stacklevel=1)
     with trace_span("take Dynamo's graph apart"):
-        result = partition(graph, inputs, report)
+        result = partition(graph, inputs, report, strict)
     dynamo.note_compilation(graph)
     if result.left_to_pytorch:
         report(result.left_to_pytorch)

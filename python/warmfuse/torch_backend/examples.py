@@ -40,6 +40,11 @@ def is_checkpoint(node: Node) -> bool:
     return node.target is torch.ops.higher_order.tag_activation_checkpoint
 
 
+def reads_only_first(node: Node) -> bool:
+    """Whether the graph takes nothing but the first of a node's results."""
+    return {user.args[1] if user.target is operator.getitem else None for user in node.users} == {0}
+
+
 def sole_op(node: Node) -> str | None:
     """The name of the ATen op whose result is the node's, provided that it is the first op that the node runs."""
     is_thin = owner_of(node) == "torch.nn.functional" and name_of(node) in _THIN_WRAPPERS

@@ -56,13 +56,16 @@ class Foreign:
     kind: str
 
 
-def partition(module: GraphModule, inputs: Sequence[Any], report: Report) -> Partition:
-    """`report` hears of what turns out to be lacking only when a call is recorded."""
+def partition(module: GraphModule, inputs: Sequence[Any], report: Report, strict: bool) -> Partition:
+    """`report` hears of what turns out to be lacking only when a call is recorded.
+
+    Unless it is `strict`, it also leaves to PyTorch the ops that are much faster there.
+    """
     if transform := _transform_in(module):
         return Partition(None, [f"a graph with {transform}"], [])
     try:
         with torch.set_grad_enabled(torch.is_grad_enabled()), enable_python_dispatcher():
-            return _Partitioner(module, report).run(inputs)
+            return _Partitioner(module, report, strict).run(inputs)
     except Exception as error:
         return Partition(None, [f"a graph that it cannot take apart ({summary(error)})"], [])
 
@@ -81,7 +84,7 @@ def _transform_in(module: GraphModule) -> str | None:
 
 
 class _Partitioner:
-    def __init__(self, module: GraphModule, report: Report) -> None:
+    def __init__(self, module: GraphModule, report: Report, strict: bool) -> None:
         context = TracingContext.get()
         assert context.fake_mode is not None
         self._fake_mode: FakeTensorMode = context.fake_mode
@@ -89,7 +92,7 @@ class _Partitioner:
         examples.complete(module)
         self._outer = Outer()
         self._memory = Memory(self._outer, dynamo.function_name(), report)
-        self._tracer = Tracer(self._fake_mode, self._outer, self._memory)
+        self._tracer = Tracer(self._fake_mode, self._outer, self._memory, strict)
         #: The values of the nodes that are still to be used: trees of fake tensors, numbers and `Foreign`s.
         self._live: dict[Node, Any] = {}
         #: The outer graph's twins of the nodes that set modes.
@@ -298,6 +301,8 @@ class _Partitioner:
         op = None if id(example) in self._redefined else examples.sole_op(node)
         try:
             result = self._tracer.trace(lambda: self._evaluate(node), op, example)
+            if type(result) is tuple and examples.reads_only_first(node):  # A lowering may give no more than that.
+                result = result[:1] if self._tracer.knows(result[0]) and not self._tracer.knows(result[-1]) else result
             written = self._memory.written_since(mark)
             if result is None and not written:
                 raise Lacking(name_of(node))

@@ -159,7 +159,7 @@ class Segment:
             for step in self._steps:
                 first = step.results[0]
                 args, shape = _resolved(step.args, known, step.tracked), _resolved(first.shape or (), known)
-                found = flat(step.lowering.eager(args, first.dtype, shape, first.device))
+                found = flat(step.lowering.eager(args, first.dtype, shape, first.device))[: len(step.results)]
                 known.update(
                     (value, each.to(value.device, value.dtype).contiguous())
                     for value, each in zip(step.results, found, strict=True)

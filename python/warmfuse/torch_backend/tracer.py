@@ -58,11 +58,12 @@ class Tracer(TorchDispatchMode):
     It changes the memory only by the effects that it hands to `Repeats`.
     """
 
-    def __init__(self, fake_mode: FakeTensorMode, outer: Outer, memory: Memory) -> None:
+    def __init__(self, fake_mode: FakeTensorMode, outer: Outer, memory: Memory, strict: bool) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._fake_mode = fake_mode
         self._outer = outer
         self._memory = memory
+        self._strict = strict
         #: By the id of a fake tensor, which is kept alive beside it.
         self._places: dict[int, tuple[torch.Tensor, Place]] = {}
         self._decomposing: list[OpOverload] = []
@@ -84,9 +85,12 @@ class Tracer(TorchDispatchMode):
     def fake_like(self, example: torch.Tensor) -> torch.Tensor:
         return self._repeats.fake_like(example)
 
+    def knows(self, tensor: Any) -> bool:
+        return id(tensor) in self._places
+
     def place_of(self, tensor: torch.Tensor) -> Place:
-        if id(tensor) not in self._places:
-            raise Lacking("a tensor made outside ATen")
+        if not self.knows(tensor):
+            raise Lacking("a tensor that is made outside ATen, or for PyTorch's backward pass")
         return self._places[id(tensor)][1]
 
     def bind(self, tensor: torch.Tensor, place: Place) -> None:
@@ -120,7 +124,7 @@ class Tracer(TorchDispatchMode):
             return alias
         if op is aten.lift_fresh.default:
             return self._constant(args[0])
-        if kwargs.get("generator") is not None:
+        if kwargs.get("generator") is not None or any(isinstance(arg, torch.Generator) for arg in args):
             raise Lacking(f"{op} with a generator")
         with torch.overrides.enable_reentrant_dispatch():  # Below autocast, it seems to be off.
             casts = [torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None for kind in _DEVICES]
@@ -133,6 +137,8 @@ class Tracer(TorchDispatchMode):
     def _trace_op(self, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any], example: Any) -> Any:
         given = lowering.arguments(op, args, kwargs)
         found = lowering.find(op, given)
+        if found and found.slow and not self._strict:
+            raise Lacking(f"{op}, which is faster there,")
         if found and not (found.cast_in_parts and args[0].dtype.itemsize == 2 and lowering.is_under_autocast(args[0])):
             result = (found.fake or op)(*args, **kwargs) if example is None else self.fake_like(example)
             self._record(op, found, args, kwargs, given, result)
@@ -173,7 +179,7 @@ class Tracer(TorchDispatchMode):
         given: list[Any],
         result: Any,
     ) -> None:
-        tensors = flat(result)
+        tensors = flat(result)[: 1 if found.first_only else None]
         if kind := next(filter(None, map(unsupported_kind, tensors)), None):
             raise Lacking(f"{op} giving {kind}")
         if found.counts:

@@ -14,10 +14,12 @@ from warmfuse.torch_backend.lowering import (  # noqa: F401
     draws,
     elementwise,
     indexing,
+    losses,
     network,
     pooling,
     recurrent,
     reduction,
+    sampling,
     views,
 )
 from warmfuse.torch_backend.lowering.foreach import one_by_one

@@ -12,16 +12,28 @@ _CONVOLUTIONS = F.conv1d, F.conv2d, F.conv3d
 _TRANSPOSED = F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d
 
 
-def _is_tuned(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, *options: Any) -> bool:
-    """PyTorch keeps those that its libraries run faster: in 16 bits, on a GPU, and in many groups of a few channels."""
-    groups = options[-1]
-    widths = weight.shape[0] // groups, weight.shape[1]
-    if x.device.type != "cpu" or x.dtype.itemsize < 4 or (groups >= 8 and min(widths) < 16 and max(widths) > 1):
-        return False
+def _is_plain(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, *_: Any) -> bool:
     same = x.dtype == weight.dtype and (bias is None or bias.dtype == x.dtype)
-    return same and x.is_floating_point() and x.dim() == weight.dim() <= 5 and x.numel() != 0 and weight.numel() != 0
+    has_elements = x.numel() != 0 and weight.numel() != 0
+    return x.device.type == "cpu" and same and x.is_floating_point() and x.dim() == weight.dim() <= 5 and has_elements
 
 
+def _is_tuned(x: torch.Tensor, weight: torch.Tensor, *rest: Any) -> bool:
+    """oneDNN is faster in many groups of a few channels, and in 16 bits. PyTorch is far slower where it lacks those."""
+    if x.dtype.itemsize == 2:
+        return _is_plain(x, weight, *rest) and not _has_onednn(x.dtype)
+    groups = rest[-1]
+    widths = weight.shape[0] // groups, weight.shape[1]
+    return _is_plain(x, weight, *rest) and not (groups >= 8 and min(widths) < 16 and max(widths) > 1)
+
+
+def _has_onednn(dtype: torch.dtype) -> bool:
+    name = "_is_mkldnn_bf16_supported" if dtype == torch.bfloat16 else "_is_mkldnn_fp16_supported"
+    with torch._C._DisableTorchDispatch():
+        return torch._C._has_mkldnn and bool(getattr(torch.ops.mkldnn, name)())
+
+
+@lowers(aten.convolution, when=_is_plain, slow=True)
 @lowers(aten.convolution, when=_is_tuned)
 def _convolution(
     x: wf.Tensor,
@@ -112,3 +124,23 @@ def _group_norm(
     x: wf.Tensor, groups: int, weight: wf.Tensor | None, bias: wf.Tensor | None, eps: float, _cudnn: bool
 ) -> wf.Tensor:
     return F.group_norm(x, groups, weight, bias, eps)
+
+
+def _in_the_same_layout(x: torch.Tensor, *args: Any) -> tuple[torch.Tensor, ...]:
+    """As PyTorch's kernel gives it. Its rule for fake tensors forgets channels-last."""
+    return torch.empty_like(x), *aten.native_group_norm(x, *args)[1:]
+
+
+@lowers(aten.native_group_norm, fake=_in_the_same_layout)
+def _group_norm_with_statistics(
+    x: wf.Tensor,
+    weight: wf.Tensor | None,
+    bias: wf.Tensor | None,
+    batch: int,
+    channels: int,
+    pixels: int,
+    groups: int,
+    eps: float,
+) -> list[wf.Tensor]:
+    rows = wf.reshape(widened(x), [batch, groups, channels // groups * pixels])
+    return [F.group_norm(x, groups, weight, bias, eps), wf.mean(rows, 2), wf.rsqrt(wf.var(rows, 2, correction=0) + eps)]

@@ -9,21 +9,19 @@ from typing import Any
 import torch
 
 import warmfuse as wf
+from warmfuse.nn import functional as F
 from warmfuse.torch_backend.lowering.table import (
     TORCH_DTYPES,
     Out,
     aten,
+    decomposes,
+    expect,
     lowers,
     require,
     widened,
     widened_as,
     with_zero_gradient,
 )
-
-
-def _expect(condition: bool) -> None:
-    if not condition:
-        raise ValueError("an argument is out of range")
 
 
 def _wide(out: Out) -> wf.DType:
@@ -53,7 +51,7 @@ def _randint_like(_: None, *bounds: int, out: Out) -> wf.Tensor:
 
 @lowers(aten.uniform, random=True)
 def _uniform(old: wf.Tensor, low: float, high: float, *, out: Out) -> wf.Tensor:
-    _expect(low <= high and max(-low, high, high - low) <= torch.finfo(TORCH_DTYPES[out.dtype]).max)
+    expect(low <= high and max(-low, high, high - low) <= torch.finfo(TORCH_DTYPES[out.dtype]).max)
     drawn = (wf.rand(out.shape, dtype=_wide(out)) * (high - low) + low).to(out.dtype)
     # Rounding can reach `high`. That draw goes to `low`, which has only half a share of its own.
     return with_zero_gradient(wf.where(drawn < wf.full([], high, dtype=out.dtype), drawn, low), old)
@@ -65,7 +63,7 @@ def _normal(mean: wf.Tensor | float, std: wf.Tensor | float, *_: Any, out: Out) 
     if isinstance(std, wf.Tensor):
         require("normal expects all elements of std >= 0.0", spread >= 0)
     else:
-        _expect(std >= 0)
+        expect(std >= 0)
     drawn = wf.randn(out.shape, dtype=_wide(out)) * spread.detach() + mean.detach()
     return with_zero_gradient(with_zero_gradient(drawn, mean), spread)
 
@@ -77,7 +75,7 @@ def _normal_like(old: wf.Tensor, mean: float, std: float, *, out: Out) -> wf.Ten
 
 @lowers(aten.log_normal, random=True)
 def _log_normal(old: wf.Tensor, mean: float, std: float, *, out: Out) -> wf.Tensor:
-    _expect(std > 0)
+    expect(std > 0)
     return with_zero_gradient(wf.exp(_normal(mean, std, out=out)), old)
 
 
@@ -89,19 +87,19 @@ def _wait(out: Out) -> wf.Tensor:
 
 @lowers(aten.exponential, random=True)
 def _exponential(old: wf.Tensor, rate: float, *, out: Out) -> wf.Tensor:
-    _expect(rate > 0 and out.dtype.is_floating_point)
+    expect(rate > 0 and out.dtype.is_floating_point)
     return with_zero_gradient(_wait(out) / rate, old)
 
 
 @lowers(aten.geometric, random=True)
 def _geometric(old: wf.Tensor, p: float, *, out: Out) -> wf.Tensor:
-    _expect(0 < p < 1)
+    expect(0 < p < 1)
     return with_zero_gradient(wf.ceil(_wait(Out(wf.float64, out.shape)) / -math.log1p(-p)), old)
 
 
 @lowers(aten.cauchy, random=True)
 def _cauchy(old: wf.Tensor, median: float, sigma: float, *, out: Out) -> wf.Tensor:
-    _expect(sigma > 0 and out.dtype.is_floating_point)
+    expect(sigma > 0 and out.dtype.is_floating_point)
     return with_zero_gradient(wf.tan((wf.rand(out.shape, dtype=_wide(out)) - 0.5) * math.pi) * sigma + median, old)
 
 
@@ -117,9 +115,22 @@ def _bernoulli(x: wf.Tensor, p: wf.Tensor | float | None = None, *, out: Out) ->
 @lowers(aten.native_dropout, when=lambda x, p, training: x.is_floating_point(), random=True)
 def _native_dropout(x: wf.Tensor, p: float, training: bool | None, *, out: Out) -> list[wf.Tensor]:
     p = 0 if training is False else p
-    _expect(0 <= p <= 1)
+    expect(0 <= p <= 1)
     kept = wf.rand(out.shape) >= p
     return [widened(x) * kept * (0 if p == 1 else 1 / (1 - p)), kept]
+
+
+lowers(aten.rrelu, when=lambda x, lower, upper, training: training, random=True)(F.rrelu)
+
+
+@decomposes(aten.rrelu_with_noise.default)
+def _rrelu_in_evaluation(x: torch.Tensor, _noise: Any, lower: float = 1 / 8, upper: float = 1 / 3, *rest: Any) -> Any:
+    return NotImplemented if any(rest) else aten.leaky_relu(x, (lower + upper) / 2)
+
+
+@decomposes(aten.rrelu_.default)
+def _rrelu_in_place(x: torch.Tensor, *args: Any) -> torch.Tensor:
+    return x.copy_(aten.rrelu(x, *args))
 
 
 @lowers(aten.randperm, random=True)

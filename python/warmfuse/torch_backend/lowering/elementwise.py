@@ -7,7 +7,15 @@ from typing import Any
 import torch
 
 import warmfuse as wf
-from warmfuse.torch_backend.lowering.table import Out, aten, lowers, widened_as, with_infinite_slope, with_zero_gradient
+from warmfuse.torch_backend.lowering.table import (
+    Out,
+    aten,
+    is_real,
+    lowers,
+    widened_as,
+    with_infinite_slope,
+    with_zero_gradient,
+)
 
 Operand = wf.Tensor | int | float | bool
 
@@ -53,16 +61,12 @@ def _rsub(a: Operand, b: Operand, alpha: Any, *, out: Out) -> wf.Tensor:
     return wf.sub(b, _scaled(a, alpha, out))
 
 
-def _is_real(x: torch.Tensor, *_: Any) -> bool:
-    return x.is_floating_point()
-
-
-@lowers(aten.addcmul, when=_is_real, takes_tensors=True)
+@lowers(aten.addcmul, when=is_real, takes_tensors=True)
 def _addcmul(x: wf.Tensor, a: wf.Tensor, b: wf.Tensor, value: Operand, *, out: Out) -> wf.Tensor:
     return widened_as(x, out) + wf.mul(_scaled(widened_as(a, out), value, out), widened_as(b, out))
 
 
-@lowers(aten.addcdiv, when=_is_real, takes_tensors=True)
+@lowers(aten.addcdiv, when=is_real, takes_tensors=True)
 def _addcdiv(x: wf.Tensor, a: wf.Tensor, b: wf.Tensor, value: Operand, *, out: Out) -> wf.Tensor:
     return widened_as(x, out) + wf.div(_scaled(widened_as(a, out), value, out), widened_as(b, out))
 
@@ -112,6 +116,12 @@ def _div(a: wf.Tensor, b: Operand, rounding_mode: str | None, *, out: Out) -> wf
 @lowers(aten.sign, aten.sgn)
 def _sign(x: wf.Tensor) -> wf.Tensor:
     return x if x.dtype == wf.bool else with_zero_gradient(wf.sign(x), x)
+
+
+@lowers(aten.angle)
+def _angle(x: wf.Tensor, *, out: Out) -> wf.Tensor:
+    x = widened_as(x, out)
+    return with_zero_gradient(wf.where(wf.isnan(x), math.nan, (x < 0).to(x.dtype) * math.pi), x)
 
 
 @lowers(aten.clone, aten._to_copy, aten.alias, aten.lift_fresh_copy)

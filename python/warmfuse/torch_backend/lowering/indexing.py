@@ -13,6 +13,7 @@ from warmfuse.torch_backend.lowering.table import (
     aten,
     carrier,
     decomposes,
+    flattened,
     lowers,
     sliced,
     widened,
@@ -26,10 +27,6 @@ def _at_least_1d(x: wf.Tensor) -> wf.Tensor:
     return x if x.ndim else wf.reshape(x, [1])
 
 
-def _flat(x: wf.Tensor) -> wf.Tensor:
-    return wf.reshape(x, [math.prod(x.shape)])
-
-
 def _along(vector: wf.Tensor, dim: int, x: wf.Tensor) -> wf.Tensor:
     return wf.reshape(vector, [size if each == dim % x.ndim else 1 for each, size in enumerate(x.shape)])
 
@@ -38,7 +35,7 @@ def _along(vector: wf.Tensor, dim: int, x: wf.Tensor) -> wf.Tensor:
 @lowers(aten.gather.default, when=lambda x, dim, index, sparse_grad: not sparse_grad)
 def _gather(x: wf.Tensor, dim: int, index: wf.Tensor, _sparse_grad: bool, *, out: Out) -> wf.Tensor:
     if 0 in out.shape:  # An empty index may have any rank.
-        return wf.reshape(sliced(_flat(x), 0, 0, 0), out.shape)
+        return wf.reshape(sliced(flattened(x), 0, 0, 0), out.shape)
     return wf.gather(x, dim, index)
 
 
@@ -53,11 +50,39 @@ def _embedding(weight: wf.Tensor, indices: wf.Tensor, padding_idx: int, by_frequ
     rows = F.embedding(indices, weight, padding_idx=None if padding_idx < 0 else padding_idx)
     if not (by_frequency and rows.requires_grad):
         return rows
-    ids = _flat(indices)
+    ids = flattened(indices)
     counts = wf.index_add(wf.zeros([weight.shape[0]], dtype=ids.dtype), 0, ids, wf.ones_like(ids))
     rows, counts = widened(rows), wf.reshape(wf.index_select(counts, 0, ids), [*indices.shape, 1])
     is_finite = wf.isfinite(rows)
     return wf.where(is_finite, rows.detach() + carrier(rows, is_finite) / counts, rows / counts)
+
+
+def _has_plain_gradient(*args: Any) -> bool:
+    by_frequency, _, sparse = args[3:6]
+    return not by_frequency and not sparse
+
+
+@lowers(aten.embedding_bag, when=_has_plain_gradient, first_only=True, slow=True)
+def _embedding_bag(
+    weight: wf.Tensor,
+    indices: wf.Tensor,
+    offsets: wf.Tensor,
+    _by_frequency: bool,
+    mode: int,
+    _sparse: bool,
+    factors: wf.Tensor | None,
+    has_last_offset: bool,
+    padding_idx: int | None = None,
+) -> wf.Tensor:
+    return F.embedding_bag(
+        indices,
+        weight,
+        offsets,
+        mode=("sum", "mean", "max")[mode],
+        per_sample_weights=factors,
+        include_last_offset=has_last_offset,
+        padding_idx=padding_idx,
+    )
 
 
 @lowers(aten.scatter_add.default)
@@ -101,13 +126,13 @@ def _put(x: wf.Tensor, dim: int, index: wf.Tensor, source: wf.Tensor) -> wf.Tens
 
 @lowers(aten.index_copy.default)
 def _index_copy(x: wf.Tensor, dim: int, index: wf.Tensor, source: wf.Tensor, *, out: Out) -> wf.Tensor:
-    return wf.reshape(_put(_at_least_1d(x), dim, _flat(index), _at_least_1d(source)), out.shape)
+    return wf.reshape(_put(_at_least_1d(x), dim, flattened(index), _at_least_1d(source)), out.shape)
 
 
 @lowers(aten.index_fill.int_Scalar, aten.index_fill.int_Tensor)
 def _index_fill(x: wf.Tensor, dim: int, index: wf.Tensor, value: Any, *, out: Out) -> wf.Tensor:
     """PyTorch's decomposition takes no negative index, where its kernel does."""
-    x, index = _at_least_1d(x), _flat(index)
+    x, index = _at_least_1d(x), flattened(index)
     size = x.shape[dim]
     positions = wf.where(index < 0, index + size, index)
     hits = wf.index_add(wf.zeros([size], dtype=wf.int64), 0, positions, wf.ones_like(index))
@@ -149,11 +174,11 @@ class _Rows:
         for dim, index in given.items():
             size = x.shape[dim]
             index = index.to(wf.int64)
-            wrapped = _flat(wf.where(index < 0, index + size, index))
+            wrapped = flattened(wf.where(index < 0, index + size, index))
             if len(given) > 1:  # One index out of range could still give a row that exists.
                 wrapped = wf.index_select(wf.arange(size), 0, wrapped)
             rows = wf.reshape(wrapped, index.shape) + rows * size
-        self.rows = _flat(rows)
+        self.rows = flattened(rows)
         self._chosen = [*rows.shape, *rest]
         # If the indexed dimensions are neighbours, the indices' dimensions take their place, and else come first.
         first, rank = min(given), rows.ndim

@@ -1,4 +1,4 @@
-"""Matmuls, attention, norms and losses. They stay whole, so that warmfuse finds its blocks in them."""
+"""Matmuls, attention and norms. They stay whole, so that warmfuse finds its blocks in them."""
 
 import math
 from typing import Any
@@ -8,18 +8,15 @@ import torch
 import warmfuse as wf
 from warmfuse.nn import functional as F
 from warmfuse.torch_backend.lowering.table import (
-    CUSTOM_OPS,
     Out,
     aten,
+    is_under_autocast,
     lowers,
-    require,
+    lowers_custom,
     widened,
     widened_as,
-    with_infinite_slope,
     with_zero_gradient,
 )
-
-_REDUCTIONS = ("none", "mean", "sum")
 
 lowers(aten.matmul, aten.mm.default, aten.bmm.default, aten.mv, aten.dot)(wf.matmul)
 
@@ -29,6 +26,7 @@ def _is_plain_layer(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | 
 
 
 lowers(aten.linear, when=_is_plain_layer)(F.linear)
+lowers(aten.bilinear, when=lambda x, *_: x.is_floating_point() and not is_under_autocast(x))(F.bilinear)
 
 
 @lowers(aten.addmm.default, aten.baddbmm.default, aten.addmv)
@@ -51,7 +49,7 @@ def _grouped_mm(a: wf.Tensor, b: wf.Tensor, offs: wf.Tensor | None, *_: Any, out
 
 
 # PyTorch cannot trace its own op in float32, so transformers calls this one in its place.
-CUSTOM_OPS["transformers::grouped_mm_fallback"] = _grouped_mm
+lowers_custom("transformers::grouped_mm_fallback")(_grouped_mm)
 
 
 def _attention(
@@ -126,65 +124,3 @@ def _cosine_similarity(a: wf.Tensor, b: wf.Tensor, dim: int, eps: float, *, out:
     shape = torch.broadcast_shapes(a.shape, b.shape)
     a, b = (widened_as(each, out).expand(shape) for each in (a, b))
     return wf.sum(unit(a) * unit(b), dim)
-
-
-@lowers(aten.cross_entropy_loss, cast_in_parts=True)
-def _cross_entropy(
-    logits: wf.Tensor, target: wf.Tensor, weight: wf.Tensor | None, reduction: int, ignore_index: int, smoothing: float
-) -> wf.Tensor:
-    return F.cross_entropy(
-        logits,
-        target,
-        weight=weight,
-        ignore_index=ignore_index,
-        reduction=_REDUCTIONS[reduction],
-        label_smoothing=smoothing,
-    )
-
-
-@lowers(aten.nll_loss_nd, aten.nll_loss.default, aten.nll_loss2d.default, cast_in_parts=True)
-def _nll_loss(
-    x: wf.Tensor, target: wf.Tensor, weight: wf.Tensor | None, reduction: int, ignore_index: int
-) -> wf.Tensor:
-    if x.ndim == 1:
-        target = wf.reshape(target, [])
-    return F.nll_loss(x, target, weight=weight, ignore_index=ignore_index, reduction=_REDUCTIONS[reduction])
-
-
-@lowers(aten.binary_cross_entropy_with_logits)
-def _binary_cross_entropy_with_logits(
-    logits: wf.Tensor, target: wf.Tensor, weight: wf.Tensor | None, pos_weight: wf.Tensor | None, reduction: int
-) -> wf.Tensor:
-    return F.binary_cross_entropy_with_logits(
-        logits, target, weight=weight, reduction=_REDUCTIONS[reduction], pos_weight=pos_weight
-    )
-
-
-@lowers(aten.binary_cross_entropy)
-def _binary_cross_entropy(p: wf.Tensor, target: wf.Tensor, weight: wf.Tensor | None, reduction: int) -> wf.Tensor:
-    p, target = widened(p), widened(target)
-    require("binary_cross_entropy: all elements of input should be between 0 and 1", (p >= 0) & (p <= 1))
-    # PyTorch bounds the logarithms, and near 0 and 1 takes a slope that is not theirs.
-    saturated = p * (1 - p) < 1e-12
-    fixed = p.detach()
-    chance = wf.where(saturated, fixed, p)
-    losses = (target - 1) * wf.log1p(-chance).clamp_min(-100) - target * wf.log(chance).clamp_min(-100)
-    losses = losses + wf.where(saturated, (p - fixed) * (fixed - target) * 1e12, 0)
-    losses = with_infinite_slope(with_infinite_slope(losses, target, p == 0), target, p == 1, factor=-1)
-    losses = losses if weight is None else losses * weight
-    return (losses, losses.mean(), losses.sum())[reduction]
-
-
-@lowers(aten.mse_loss)
-def _mse_loss(x: wf.Tensor, target: wf.Tensor, reduction: int) -> wf.Tensor:
-    return F.mse_loss(x, target, reduction=_REDUCTIONS[reduction])
-
-
-@lowers(aten.smooth_l1_loss)
-def _smooth_l1_loss(x: wf.Tensor, target: wf.Tensor, reduction: int, beta: float) -> wf.Tensor:
-    return F.smooth_l1_loss(x, target, reduction=_REDUCTIONS[reduction], beta=beta)
-
-
-@lowers(aten.huber_loss)
-def _huber_loss(x: wf.Tensor, target: wf.Tensor, reduction: int, delta: float) -> wf.Tensor:
-    return F.huber_loss(x, target, reduction=_REDUCTIONS[reduction], delta=delta)

@@ -3,15 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-import torch
-
 import warmfuse as wf
 from warmfuse.nn import functional as F
-from warmfuse.torch_backend.lowering.table import Op, aten, lowers
-
-
-def _has_reals(x: torch.Tensor, *_: Any) -> bool:
-    return x.is_floating_point()
+from warmfuse.torch_backend.lowering.table import Op, aten, is_real, lowers
 
 
 def _max_pools(rank: int, op: Op, pool: Callable[..., Any], adaptive_op: Op, adaptive_pool: Callable[..., Any]) -> None:
@@ -45,7 +39,7 @@ _max_pools(
     aten.adaptive_max_pool3d,
     F.adaptive_max_pool3d_with_indices,
 )
-lowers(aten.avg_pool2d, when=_has_reals)(F.avg_pool2d)
-lowers(aten.avg_pool3d, when=_has_reals)(F.avg_pool3d)
-lowers(aten.adaptive_avg_pool2d, aten._adaptive_avg_pool2d, when=_has_reals)(F.adaptive_avg_pool2d)
-lowers(aten.adaptive_avg_pool3d, aten._adaptive_avg_pool3d, when=_has_reals)(F.adaptive_avg_pool3d)
+lowers(aten.avg_pool2d, when=is_real)(F.avg_pool2d)
+lowers(aten.avg_pool3d, when=is_real)(F.avg_pool3d)
+lowers(aten.adaptive_avg_pool2d, aten._adaptive_avg_pool2d, when=is_real)(F.adaptive_avg_pool2d)
+lowers(aten.adaptive_avg_pool3d, aten._adaptive_avg_pool3d, when=is_real)(F.adaptive_avg_pool3d)

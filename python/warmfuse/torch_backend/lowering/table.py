@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -90,14 +91,18 @@ class Lowering:
     sparse: bool = False
     #: Whether autocast may pass the op by, and then widen a 16-bit operand of one of its parts.
     cast_in_parts: bool = False
+    #: Whether it gives only the first result. The others are for PyTorch's own backward pass.
+    first_only: bool = False
+    #: Whether PyTorch's own kernel is much faster, so that only the strict back end uses this.
+    slow: bool = False
 
     def apply(self, args: Sequence[Any], out: Out) -> Any:
         return self.function(*args, out=out) if self.takes_out else self.function(*args)
 
 
 _LOWERINGS: dict[OpOverload, list[Lowering]] = {}
-#: Lowerings of other libraries' ops, by name, since such an op exists only once its library has been imported.
-CUSTOM_OPS: dict[str, Callable[..., Any]] = {}
+#: These register other libraries' ops, by name, since such an op exists only once its library has been imported.
+_CUSTOM_OPS: dict[str, Callable[[OpOverload], Any]] = {}
 #: ATen ops in terms of others, where PyTorch's own decomposition is missing or goes by `as_strided`.
 DECOMPOSITIONS: dict[OpOverload, Callable[..., Any]] = {}
 
@@ -130,6 +135,14 @@ def lowers(
     return register
 
 
+def lowers_custom(name: str, **options: Any) -> Callable[[_F], _F]:
+    def register(function: _F) -> _F:
+        _CUSTOM_OPS[name] = lambda op: lowers(op, **options)(function)
+        return function
+
+    return register
+
+
 def decomposes(*ops: Op) -> Callable[[_F], _F]:
     def register(function: _F) -> _F:
         DECOMPOSITIONS.update(dict.fromkeys(_overloads(ops), function))
@@ -139,8 +152,8 @@ def decomposes(*ops: Op) -> Callable[[_F], _F]:
 
 
 def find(op: OpOverload, args: Sequence[Any]) -> Lowering | None:
-    if op not in _LOWERINGS and op.name() in CUSTOM_OPS:
-        lowers(op)(CUSTOM_OPS[op.name()])
+    if op not in _LOWERINGS and op.name() in _CUSTOM_OPS:
+        _CUSTOM_OPS[op.name()](op)
     return next((each for each in _LOWERINGS.get(op, ()) if each.when is None or each.when(*args)), None)
 
 
@@ -151,6 +164,20 @@ def is_under_autocast(tensor: torch.Tensor) -> bool:
 
 sliced = wf.Tensor._slice
 require = torch_bridge.require
+
+
+def is_real(x: torch.Tensor, *_: Any) -> bool:
+    return x.is_floating_point()
+
+
+def expect(condition: bool) -> None:
+    """The call is then made in PyTorch, which says what is wrong."""
+    if not condition:
+        raise ValueError("an argument is out of range")
+
+
+def flattened(x: wf.Tensor) -> wf.Tensor:
+    return wf.reshape(x, [math.prod(x.shape)])
 
 
 def widened(x: wf.Tensor) -> wf.Tensor:
