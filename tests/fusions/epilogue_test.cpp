@@ -119,6 +119,18 @@ TEST_F(Epilogues, AnOperandsSumDoesNotOverwriteWhatTheEpilogueReads) {
   expect_values(state, std::vector<double>(5, 4));
 }
 
+TEST_F(Epilogues, TheColumnsOfATallProductAreSummedWhole) {
+  const auto sums = jit([](const Tensor& a, const Tensor& b) { return sum(square(matmul(a, b)), {0}); });
+  // Whole numbers, so that every order of adding gives the same.
+  const auto whole = [](const Shape& shape) { return randint(-1, 2, shape).to(DType::Float32); };
+  for (const Shape& size : {Shape{3100, 16, 70}, Shape{20011, 32, 16}, Shape{5000, 1100, 3}}) {
+    const Tensor a = whole({size[0], size[1]});
+    const Tensor b = whole({size[1], size[2]});
+    for (const Tensor& rows : {a, a * (rand({size[0], 1}) < 0.2)})
+      expect_close(sums(rows, b), sum(square(matmul(rows, b)), {0}), 0);
+  }
+}
+
 TEST_F(Epilogues, AMatmulSumsEitherOperandOverManyBlocks) {
   for (const DType dtype : {DType::Float32, DType::Float64, DType::BFloat16}) {
     const Tensor g = randint(-2, 3, {601, 103}, dtype);

@@ -23,6 +23,14 @@ bool only_copies(const codegen::LoopKernel& kernel) {
          kernel.operands.back().access != codegen::Access::Strided;
 }
 
+/// The rows of an epilogue that share partial sums. In a tall product, a set for each band would be a sixth as much
+/// memory as the product.
+std::int64_t fold_rows_of(std::int64_t rows, std::int64_t band_rows) {
+  constexpr std::int64_t enough_blocks = 64;
+  constexpr std::int64_t most_rows = 256;  // More would let a float sum drift.
+  return band_rows * std::clamp<std::int64_t>(rows / (enough_blocks * band_rows), 1, most_rows / band_rows);
+}
+
 /// Sums each block of an operand just after it has been packed, while it is in cache.
 class OperandSummer {
  public:
@@ -186,7 +194,7 @@ class MatmulInstruction final : public RowInstruction {
         args[0].row_stride = product.row_stride;
         if (!folds.empty()) {
           const Folds::Cell cell{(band.row + done) / step, 0, band.column, band.columns};
-          folds.start(frame_, partials_, cell);
+          if ((band.row + done) % step == 0) folds.start(frame_, partials_, cell);
           folds.aim(frame_, partials_, cell, args);
         }
         epilogue_->run(args, std::min(step, band.rows - done), band.columns);
@@ -211,7 +219,8 @@ class MatmulInstruction final : public RowInstruction {
         a_(context, node.inputs[0]),
         b_(context, node.inputs[1]),
         gemm_(context.kernels, Gemm::Form::of(context, node)),
-        fold_rows_(context.chain != nullptr ? context.chain->band() : gemm_.engine().band_rows) {}
+        fold_rows_(context.chain != nullptr ? context.chain->band()
+                                            : fold_rows_of(sizes_.rows, gemm_.engine().band_rows)) {}
 
   Block whole_rows(std::int64_t first, std::int64_t end) const { return {first, end - first, 0, sizes_.columns}; }
 
@@ -225,8 +234,9 @@ class MatmulInstruction final : public RowInstruction {
             .end_depth = sizes_.depth};
   }
 
-  /// Bands have partial sums of their own, so they are not cut.
-  std::int64_t row_multiple() const { return folds_.empty() ? gemm_.engine().tile_rows : gemm_.engine().band_rows; }
+  /// Rows that share partial sums stay in one task.
+  std::int64_t row_multiple() const { return folds_.empty() ? gemm_.engine().tile_rows : whole_bands(); }
+  std::int64_t whole_bands() const { return round_up(fold_rows_, gemm_.engine().band_rows); }
 
   std::optional<RowList> find_live_rows(const Matrix& a, std::int64_t rows) const {
     std::optional<RowList> live = live_rows({a, rows, sizes_.depth, operands_}, sizes_.columns);
@@ -323,7 +333,7 @@ class MatmulInstruction final : public RowInstruction {
       if (slice + 1 < slices) gemm_.announce(job_of(slice + 1), far_, later);
       gemm_.multiply(job_of(slice), hooks, {.a = far_.a, .b = far_.b, .c = true}, &later);
     });
-    const std::int64_t band_rows = gemm_.engine().band_rows;
+    const std::int64_t band_rows = whole_bands();
     parallel_for(divide_up(sizes_.rows, band_rows), [&](std::int64_t index) {
       const Block band = whole_rows(index * band_rows, std::min(sizes_.rows, (index + 1) * band_rows));
       const Matrix sum = product_of(0).from(band.row, 0);
