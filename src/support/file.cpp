@@ -32,10 +32,16 @@ void check_size_limit(std::int64_t offset, std::size_t bytes) {
   }
 }
 
+const std::filesystem::file_time_type process_start = std::filesystem::file_time_type::clock::now();
+
+std::string temporary_stem(const std::filesystem::path& path) {
+  constexpr std::size_t longest = 220;  // Leaves room for the suffix in the 255 bytes of a name.
+  return path.filename().string().substr(0, longest);
+}
+
 // Thread ids repeat between containers that share a folder, so the time goes in too.
 std::filesystem::path temporary_name(std::filesystem::path path) {
-  constexpr std::size_t longest = 220;  // Leaves room for the suffix in the 255 bytes of a name.
-  path.replace_filename(path.filename().string().substr(0, longest));
+  path.replace_filename(temporary_stem(path));
   return path += fmt::format(".{:x}-{:x}.tmp", gettid(), std::chrono::system_clock::now().time_since_epoch().count());
 }
 
@@ -98,6 +104,8 @@ void File::resize(std::int64_t bytes) const {
 // On a file system that has no locks, nobody holds one.
 bool File::try_lock() const noexcept { return ::flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK; }
 
+void File::unlock() const noexcept { ::flock(descriptor_, LOCK_UN); }
+
 void File::sync() const {
   // EINVAL is how a file system says that it has no such notion.
   checked([&] { return ::fsync(descriptor_) == 0 || errno == EINVAL ? 0 : -1; });
@@ -124,6 +132,20 @@ PendingFile::PendingFile(std::filesystem::path path, mode_t mode)
 
 PendingFile::~PendingFile() {
   if (!published_) ::unlink(temporary_.c_str());
+}
+
+void PendingFile::remove_abandoned() const noexcept {
+  const std::string stem = temporary_stem(path_);
+  std::error_code ignored;
+  std::filesystem::directory_iterator entry(path_.has_parent_path() ? path_.parent_path() : ".", ignored);
+  for (; entry != std::filesystem::directory_iterator(); entry.increment(ignored)) {
+    const std::string name = entry->path().filename();
+    if (name == temporary_.filename() || !name.starts_with(stem)) continue;
+    // A user's own "run.1-2.tmp" is too short to hold a time.
+    const std::string_view suffix = std::string_view(name).substr(stem.size());
+    if (!is_temporary_suffix(suffix) || suffix.size() - suffix.find('-') != sizeof "0123456789abcdef.tmp") continue;
+    if (entry->last_write_time(ignored) < process_start) ::unlink(entry->path().c_str());
+  }
 }
 
 void PendingFile::publish() {

@@ -30,6 +30,8 @@ class File {
   void resize(std::int64_t bytes) const;
   /// Takes the advisory lock until the file is closed, without waiting. False if somebody else holds it.
   bool try_lock() const noexcept;
+  /// Gives it up, even if a forked child has the file open.
+  void unlock() const noexcept;
   /// Waits until what was written is on the disk.
   void sync() const;
   /// Sets the modification time to now, if this user may.
@@ -54,6 +56,10 @@ class PendingFile {
   ~PendingFile();
 
   void write(std::span<const std::byte> bytes) const { file_.write(bytes); }
+  void write_at(std::int64_t offset, std::span<const std::byte> bytes) const { file_.write_at(offset, bytes); }
+  /// Removes the temporary files for the same path that nobody has written since this process started: their writers
+  /// were killed.
+  void remove_abandoned() const noexcept;
   /// Replaces whatever `path` held, in one step.
   void publish();
   /// The same, and waits until the contents and the name would survive a power cut.

@@ -10,7 +10,9 @@
 
 namespace warmfuse::exec::ranks {
 
-inline constexpr int channels = 3;
+inline constexpr int channels = 4;
+/// A checkpoint may be written while the others are in use.
+inline constexpr int checkpoint_channel = 3;
 
 /// One exchange, as a rank asks for it. The ranks compare their signatures before any element moves.
 struct Message {

@@ -78,11 +78,11 @@ std::int64_t first_group(const SortedState& state, const Names& names, const Gro
 /// The groups of a file, each of which may go to one of the optimizer's.
 class SavedGroups {
  public:
-  explicit SavedGroups(Saved& saved) {
+  SavedGroups(Saved& saved, Intake& intake) {
     const std::string prefix = fmt::format("{}param_groups.", optimizer_prefix);
     std::erase_if(saved, [&](const Saved::value_type& entry) {
       const std::optional<optim::NumberedName> name = optim::numbered(entry.first, prefix);
-      if (name) options_[name->number].emplace_back(name->rest, entry.second);
+      if (name) options_[name->number].emplace_back(name->rest, intake.whole(*entry.second));
       return name.has_value();
     });
   }
@@ -117,30 +117,32 @@ class SavedGroups {
 };
 
 /// Text and single numbers in a parameter's loose state are not cut as the parameter is.
-bool is_alike_on_ranks(std::string_view entry, const Tensor& tensor) {
-  return entry.starts_with(optim::keys_prefix) || (entry.starts_with(optim::own_prefix) && tensor.dim() == 0);
+bool is_alike_on_ranks(std::string_view entry, const Shape& shape) {
+  return entry.starts_with(optim::keys_prefix) || (entry.starts_with(optim::own_prefix) && shape.empty());
 }
 
 /// Moves the loose state of the parameter `name` out of `saved`.
-void take_loose(Saved& saved, const std::string& name, const Tensor& parameter, const Shards& shards,
-                NamedTensors& own) {
+void take_loose(Saved& saved, const std::string& name, const Tensor& parameter, Intake& intake, NamedTensors& own) {
   for (const std::string_view kind : {optim::own_prefix, optim::keys_prefix}) {
     const std::string prefix = state_name(name, kind);
     for (auto it = saved.lower_bound(prefix); it != saved.end() && it->first.starts_with(prefix);
          it = saved.erase(it)) {
-      const auto& [whole, tensor] = *it;
-      const std::string entry = whole.substr(prefix.size() - kind.size());
+      const Stored& stored = *it->second;
+      const std::string entry = stored.name.substr(prefix.size() - kind.size());
       own.emplace_back(entry,
-                       is_alike_on_ranks(entry, tensor) ? tensor : shards.part_of(parameter, whole, tensor, false));
+                       is_alike_on_ranks(entry, stored.shape) ? intake.whole(stored) : intake.part(stored, parameter));
     }
   }
 }
 
-Tensor take_tensor(Saved& saved, const std::string& name) {
-  auto entry = saved.extract(name);
+const Stored& take_stored(Saved& saved, const std::string& name) {
+  const auto entry = saved.extract(name);
   if (!entry) fail("missing tensor \"{}\"", name);
-  return std::move(entry.mapped());
+  return *entry.mapped();
 }
+
+/// The tensor of which an entry of a state dict is a snapshot.
+Tensor original_of(const Tensor& entry) { return Tensor(entry.impl()->storage->original.lock()); }
 
 }  // namespace
 
@@ -175,14 +177,14 @@ void add_optimizer(Parts& parts, const NamedTensors& tensors, const optim::Optim
     const Tensor membership = from_bytes(std::as_bytes(std::span(&number, 1)), {}, DType::Int64);
     for (const auto& [parameter, own] : group.members) {
       const std::string& name = names.at(parameter.impl().get()).front();
-      const runtime::Spread* const spread = runtime::find_spread(*parameter.impl());
-      add(state_name(name, group_entry), {.value = membership, .spread = spread, .per_shard = true});
+      const bool is_spread = runtime::find_spread(*parameter.impl()) != nullptr;
+      add(state_name(name, group_entry), {.value = membership, .parameter = parameter, .per_shard = true});
       for (const auto& [entry, tensor] : own) {
-        const bool is_common = is_alike_on_ranks(entry, tensor);
-        if (optim::is_loose(entry) && !is_common && spread != nullptr && tensor.shape() != parameter.shape())
+        const bool is_common = is_alike_on_ranks(entry, tensor.shape());
+        if (optim::is_loose(entry) && !is_common && is_spread && tensor.shape() != parameter.shape())
           fail("cannot join the ranks' parts of \"{}\", which is not shaped as its parameter", state_name(name, entry));
         add(state_name(name, entry),
-            {.value = tensor, .spread = is_common ? nullptr : spread, .per_shard = entry == step_entry});
+            {.value = tensor, .parameter = is_common ? Tensor() : parameter, .per_shard = entry == step_entry});
       }
     }
     ++number;
@@ -190,14 +192,14 @@ void add_optimizer(Parts& parts, const NamedTensors& tensors, const optim::Optim
 }
 
 NamedTensors state_by_name(Saved saved, const NamedTensors& tensors, const optim::Optimizer& optimizer,
-                           const Shards& shards) {
+                           Intake& intake) {
   SortedState state(optimizer);
-  const std::string rule = optim::tensor_text(rule_name(), take_tensor(saved, rule_name()));
+  const std::string rule = optim::tensor_text(rule_name(), intake.whole(take_stored(saved, rule_name())));
   if (const std::string own = optim::tensor_text(rule_name(), state.rule); rule != own)
     fail("it has the state of {}, and this optimizer is {}", excerpt(rule), own);
 
   const Names names = names_of(tensors);
-  SavedGroups saved_groups(saved);
+  SavedGroups saved_groups(saved, intake);
   for (std::size_t index = 0; index < state.groups.size(); ++index) {
     SortedState::Group& group = state.groups[index];
     std::map<std::size_t, std::string> sources;
@@ -206,15 +208,15 @@ NamedTensors state_by_name(Saved saved, const NamedTensors& tensors, const optim
       const auto name = std::ranges::find_if(
           aliases, [&](const std::string& alias) { return saved.contains(state_name(alias, group_entry)); });
       if (name == aliases.end()) fail("the optimizer that was saved did not have \"{}\"", aliases.front());
-      const Tensor number = shards.number_of(parameter, take_tensor(saved, state_name(*name, group_entry)));
+      const Tensor number = intake.number(take_stored(saved, state_name(*name, group_entry)), parameter);
       sources.try_emplace(number.item<std::int64_t>(), *name);
       std::erase_if(own, [](const auto& entry) { return optim::is_loose(entry.first); });
       for (auto& [entry, tensor] : own) {
-        const std::string whole = state_name(*name, entry);
-        tensor = entry == step_entry ? shards.number_of(parameter, take_tensor(saved, whole))
-                                     : shards.part_of(parameter, whole, take_tensor(saved, whole), false);
+        const Stored& stored = take_stored(saved, state_name(*name, entry));
+        tensor = entry == step_entry ? intake.number(stored, parameter)
+                                     : intake.stand_in(stored, parameter, original_of(tensor));
       }
-      take_loose(saved, *name, parameter, shards, own);
+      take_loose(saved, *name, parameter, intake, own);
     }
     group.options =
         sources.empty() ? saved_groups.at_position(index, group.options) : saved_groups.take(index, sources);
@@ -222,19 +224,20 @@ NamedTensors state_by_name(Saved saved, const NamedTensors& tensors, const optim
   // In a job, the rest may be for the optimizers of other stages.
   if (!saved.empty() && settings().ranks == 1)
     fail("this optimizer has no place for \"{}\"", excerpt(saved.begin()->first));
+  for (const auto& [name, stored] : saved) intake.pass_over(*stored);
   return state.flat();
 }
 
-NamedTensors state_by_position(const Saved& saved, const optim::Optimizer& optimizer, const Shards& shards) {
+NamedTensors state_by_position(const Saved& saved, const optim::Optimizer& optimizer, Intake& intake) {
   Tensors parameters;
   for (std::size_t group = 0; group < optimizer.group_count(); ++group)
     std::ranges::move(optimizer.parameters(group), std::back_inserter(parameters));
   NamedTensors state;
-  for (const auto& [name, tensor] : saved) {
-    auto& [entry, value] = state.emplace_back(name.substr(optimizer_prefix.size()), tensor);
+  for (const auto& [name, stored] : saved) {
+    const std::string entry = name.substr(optimizer_prefix.size());
     const std::optional<optim::NumberedName> in_state = optim::numbered(entry, "state.");
-    if (in_state && in_state->number < parameters.size() && in_state->rest != step_entry)
-      value = shards.part_of(parameters[in_state->number], name, tensor, true);
+    const bool is_cut = in_state && in_state->number < parameters.size() && in_state->rest != step_entry;
+    state.emplace_back(entry, is_cut ? intake.part(*stored, parameters[in_state->number]) : intake.whole(*stored));
   }
   return state;
 }

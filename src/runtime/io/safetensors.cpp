@@ -29,12 +29,12 @@ NamedTensors in_file_order(NamedTensors tensors) {
 
 void write_file(const fs::path& path, const TensorFile& contents) {
   const NamedTensors tensors = in_file_order(contents.tensors);
-  const std::string header = make_header(tensors, contents.metadata);
-  const std::uint64_t length = header.size();
+  std::vector<Entry> entries;
+  for (const auto& [name, tensor] : tensors) append_entry(entries, name, tensor.dtype(), tensor.shape());
+  const std::string header = make_header(entries, contents.metadata);
 
   if (exists(path) && !is_regular_file(path)) fail("not a regular file");
   PendingFile file(path);
-  file.write(std::as_bytes(std::span(&length, 1)));
   file.write(std::as_bytes(std::span(header)));
   std::vector<std::byte> bytes;
   for (const auto& [name, tensor] : tensors) {
@@ -65,10 +65,6 @@ const Tensor& TensorFile::at(std::string_view name) const {
   const auto found = std::ranges::find(tensors, name, &NamedTensors::value_type::first);
   if (found == tensors.end()) fail("TensorFile::at: none of the {} tensors is called '{}'", tensors.size(), name);
   return found->second;
-}
-
-TensorFile load_safetensors(const std::filesystem::path& path) {
-  return safetensors::load("load_safetensors", path, [](const safetensors::Metadata&) {});
 }
 
 void save_safetensors(const std::filesystem::path& path, const TensorFile& file) {

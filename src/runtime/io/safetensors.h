@@ -4,9 +4,7 @@
 
 namespace warmfuse::safetensors {
 
-/// `load_safetensors` for `call`, which errors open with. `check` may refuse the file before any element is read.
-TensorFile load(std::string_view call, const std::filesystem::path& path, MetadataCheck check);
-/// The same for the metadata alone.
+/// The metadata alone. Errors open with `call`.
 Metadata load_metadata(std::string_view call, const std::filesystem::path& path);
 
 /// Runs `action`, and reports any failure as an Error that opens with `context`.

@@ -18,8 +18,6 @@ using Json = nlohmann::json;
 
 constexpr const char* metadata_key = "__metadata__";
 
-std::string_view code_of(DType dtype) { return std::ranges::find(stored_types(), dtype, &StoredType::dtype)->code; }
-
 const StoredType& parse_dtype(const std::string& name, const Json& fields) {
   const auto field = fields.find("dtype");
   if (field == fields.end() || !field->is_string()) fail("tensor '{}' has no dtype", name);
@@ -169,16 +167,22 @@ Header parse_header(std::string_view text, std::int64_t data_bytes, MetadataChec
   return header;
 }
 
-std::string make_header(const NamedTensors& tensors, const Metadata& metadata) {
+void append_entry(std::vector<Entry>& entries, std::string name, DType dtype, const Shape& shape) {
+  const std::int64_t begin = entries.empty() ? 0 : entries.back().end;
+  entries.push_back({.name = std::move(name),
+                     .type = &*std::ranges::find(stored_types(), dtype, &StoredType::dtype),
+                     .shape = shape,
+                     .begin = begin,
+                     .end = begin + shape.numel() * size_of(dtype)});
+}
+
+std::string make_header(const std::vector<Entry>& entries, const Metadata& metadata) {
   Json header = Json::object();
-  std::int64_t end = 0;
-  for (const auto& [name, tensor] : tensors) {
+  for (const auto& [name, type, shape, begin, end] : entries) {
     if (name == metadata_key) fail("a tensor cannot be called '{}'", name);
     if (header.contains(name)) fail("two tensors are called '{}'", name);
-    const std::int64_t begin = std::exchange(end, end + tensor.numel() * size_of(tensor.dtype()));
-    header[name] = {{"dtype", code_of(tensor.dtype())},
-                    {"shape", std::vector(tensor.shape().begin(), tensor.shape().end())},
-                    {"data_offsets", {begin, end}}};
+    header[name] = {
+        {"dtype", type->code}, {"shape", std::vector(shape.begin(), shape.end())}, {"data_offsets", {begin, end}}};
   }
   if (!metadata.empty()) header[metadata_key] = metadata;
 
@@ -190,7 +194,8 @@ std::string make_header(const NamedTensors& tensors, const Metadata& metadata) {
   }
   text.resize((text.size() + 7) / 8 * 8, ' ');
   if (text.size() > max_header_bytes) fail("the header takes {} bytes; the most is {}", text.size(), max_header_bytes);
-  return text;
+  const std::uint64_t length = text.size();
+  return text.insert(0, reinterpret_cast<const char*>(&length), sizeof length);
 }
 
 }  // namespace warmfuse::safetensors

@@ -40,7 +40,9 @@ struct Header {
 /// a later format before the tensors that follow are found strange.
 Header parse_header(std::string_view text, std::int64_t data_bytes, MetadataCheck check);
 
-/// For data in the order of `tensors`, padded to a multiple of 8 bytes.
-std::string make_header(const NamedTensors& tensors, const Metadata& metadata);
+/// Adds a tensor whose data follow the others'.
+void append_entry(std::vector<Entry>& entries, std::string name, DType dtype, const Shape& shape);
+/// All of a file that comes before the data, padded to a multiple of 8 bytes.
+std::string make_header(const std::vector<Entry>& entries, const Metadata& metadata);
 
 }  // namespace warmfuse::safetensors

@@ -86,4 +86,15 @@ std::optional<Index> parse_index(std::string_view text) {
   return std::move(reader).finish();
 }
 
+std::string make_index(const Index& index) {
+  std::string text;
+  try {
+    text = nlohmann::json{{"metadata", index.metadata}, {"weight_map", index.shard_of}}.dump(2) + '\n';
+  } catch (const nlohmann::json::type_error&) {
+    fail("names and metadata must be valid UTF-8");
+  }
+  if (text.size() > max_header_bytes) fail("the index takes {} bytes; the most is {}", text.size(), max_header_bytes);
+  return text;
+}
+
 }  // namespace warmfuse::safetensors

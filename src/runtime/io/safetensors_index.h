@@ -19,5 +19,6 @@ struct Index {
 
 /// Nothing if `text` is JSON with no weight map. Throws at the first fault.
 std::optional<Index> parse_index(std::string_view text);
+std::string make_index(const Index& index);
 
 }  // namespace warmfuse::safetensors

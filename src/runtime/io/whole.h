@@ -6,15 +6,28 @@
 #include <vector>
 
 #include "jit/ranks/message.h"
+#include "runtime/io/box.h"
 #include "runtime/ranks/spread.h"
 #include "warmfuse/nn/module.h"
 
-// From the parts of a model that the ranks hold to whole tensors, and back. What exchanges anything must be called by
+// Where the parts of a model that the ranks hold lie in the whole tensors. What exchanges anything must be called by
 // all ranks of the groups; with no groups, nothing is exchanged.
 namespace warmfuse::checkpoints {
 
 using exec::ranks::Entries;
+using safetensors::Box;
 using Groups = std::vector<const exec::ranks::Group*>;
+
+/// A rank that calls alone meets another in something else, and the job ends with both signatures.
+struct Call {
+  const char* cause;
+  const char* signature;
+};
+inline constexpr Call saving = {
+    .cause = "it calls save_checkpoint",
+    .signature = "save_checkpoint (every rank must call it for a tensor-parallel or pipelined model)"};
+inline constexpr Call loading = {.cause = "it loads a file into a model",
+                                 .signature = "loading a file (every rank that holds a part of the model must)"};
 
 /// The groups over which any of these is sharded, the finest cut first.
 Groups shard_groups(const NamedTensors& tensors);
@@ -22,40 +35,34 @@ Groups shard_groups(const NamedTensors& tensors);
 Groups cut_groups(const NamedTensors& tensors);
 
 /// The entries of all ranks that the groups connect. Where two give one name, the earlier in a group wins.
-Entries merge_entries(const Groups& groups, Entries own);
+Entries merge_entries(const Groups& groups, Entries own, const Call& call = saving);
 
 /// What this rank has of a tensor in the file.
 struct Part {
   Tensor value;
-  /// How the parameter lies that it is or belongs to. Null if all ranks have that.
-  const runtime::Spread* spread = nullptr;
+  /// The parameter that it is or belongs to, and so is cut like. Undefined if all ranks have it.
+  Tensor parameter = {};
   /// It is one number for each shard, as a count of steps is. The file has a list only if they differ.
   bool per_shard = false;
 };
 using Parts = std::map<std::string, Part>;
 
-/// The whole tensors, by name. A rank that does not `keep` them only helps the others.
-NamedTensors make_whole(Parts parts, const Groups& groups, bool keep);
+/// Where this rank's shard lies. Shards that are single numbers make a vector.
+struct Place {
+  Shape whole;
+  Box box;
+  std::int64_t count = 1;  ///< Of the shards.
+  std::int64_t index = 0;
+};
 
-/// Where this rank's shards lie in the whole tensors.
 class Shards {
  public:
-  explicit Shards(const NamedTensors& tensors);
+  Shards(const NamedTensors& tensors, const Call& call);
 
-  /// This rank's part of what a file has under `name` for `parameter` or for its state. Throws unless that is whole.
-  /// Under `may_be_part`, it may be the part already.
-  Tensor part_of(const Tensor& parameter, const std::string& name, const Tensor& saved, bool may_be_part) const;
-  /// The same for a `per_shard` number.
-  Tensor number_of(const Tensor& parameter, const Tensor& saved) const;
+  /// Null if it is not sharded.
+  const Place* place_of(const Tensor& parameter) const;
 
  private:
-  struct Place {
-    Shape whole;
-    Shape start;
-    std::int64_t count = 1;  ///< Of the shards.
-    std::int64_t index = 0;
-  };
-
   std::unordered_map<const runtime::TensorImpl*, Place> places_;
 };
 

@@ -83,12 +83,16 @@ TEST(JobCheckpoints, PeersWriteTheFileOfOneProcessAndEveryCutResumesIt) {
       run.train(data, 0);
       run.pipeline.reset();
       save_checkpoint(path, run.model, *run.optimizer);
+      save_checkpoint(folder / "shards/", run.model, *run.optimizer);
+      ProcessGroup().barrier();  // Each replica has saved.
     }
-    const TensorFile file = load_safetensors(path);
-    EXPECT_EQ(file.tensors.size(), expected.tensors.size());
-    for (const auto& [name, tensor] : expected.tensors) EXPECT_TRUE(all_close(file.at(name), tensor, 1e-4)) << name;
-    load_checkpoint(path, plain.model, *plain.optimizer);
-    expect_close(plain.train(data, 2), later);
+    for (const std::filesystem::path& saved : {path, folder / "shards"}) {
+      const TensorFile file = load_safetensors(saved);
+      EXPECT_EQ(file.tensors.size(), expected.tensors.size());
+      for (const auto& [name, tensor] : expected.tensors) EXPECT_TRUE(all_close(file.at(name), tensor, 1e-4)) << name;
+      load_checkpoint(saved, plain.model, *plain.optimizer);
+      expect_close(plain.train(data, 2), later);
+    }
 
     CutRun resumed(layout);
     load_checkpoint(plain_path, resumed.model, *resumed.optimizer);

@@ -135,11 +135,11 @@ TEST_F(CheckpointFile, DamageIsRefused) {
 }
 
 TEST_F(CheckpointFile, OtherFormatsAreRefused) {
-  edit([](TensorFile& file) { file.metadata["warmfuse.checkpoint_version"] = "3"; });
-  expect_refused(fresh, "format version 3, and this warmfuse reads versions 1 to 2; open it with a later warmfuse");
+  edit([](TensorFile& file) { file.metadata["warmfuse.checkpoint_version"] = "4"; });
+  expect_refused(fresh, "format version 4, and this warmfuse reads versions 1 to 3; open it with a later warmfuse");
   std::string with_new_dtype = read_bytes(path);
   write_bytes(path, with_new_dtype.replace(with_new_dtype.find("F32"), 3, "C64"));
-  expect_refused(fresh, "format version 3");
+  expect_refused(fresh, "format version 4");
   write_bytes(path, with_new_dtype.replace(with_new_dtype.find("C64"), 3, "F32"));
   edit([](TensorFile& file) { file.metadata.clear(); });
   expect_refused(fresh, "not a checkpoint");
