@@ -24,7 +24,18 @@ void bind_files(nb::module_& core) {
       },
       waits);
   core.def(
-      "checkpoint_metadata", [](const Path& path) { return safetensors::load_metadata("load_checkpoint", path); },
+      "load_weights",
+      [](const Path& path, Members& model, bool strict) {
+        nn::IncompatibleKeys keys = load_weights(path, model, strict);
+        return std::pair(std::move(keys.missing_keys), std::move(keys.unexpected_keys));
+      },
+      waits);
+  core.def(
+      "checkpoint_metadata",
+      [](const Path& path) {
+        wait_for_checkpoint();
+        return safetensors::load_metadata("load_checkpoint", path);
+      },
       waits);
   core.def(
       "save_safetensors",
@@ -35,8 +46,12 @@ void bind_files(nb::module_& core) {
   core.def(
       "save_checkpoint",
       [](const Path& path, const Members& model, const optim::Optimizer& optimizer, const Metadata& metadata,
-         const GradScaler& scaler) { save_checkpoint(path, model, optimizer, metadata, scaler); },
+         const GradScaler& scaler, bool background) {
+        if (background) return save_checkpoint_in_background(path, model, optimizer, metadata, scaler);
+        save_checkpoint(path, model, optimizer, metadata, scaler);
+      },
       waits);
+  core.def("wait_for_checkpoint", &wait_for_checkpoint, waits);
   core.def(
       "load_checkpoint",
       [](const Path& path, Members& model, optim::Optimizer& optimizer, GradScaler& scaler) {

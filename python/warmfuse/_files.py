@@ -8,10 +8,18 @@ from . import _core, _group_keys
 from ._core import Error, Tensor
 from .amp import GradScaler
 from .nn import Module
+from .nn._module import IncompatibleKeys
 from .optim import Optimizer
 from .optim.lr_scheduler import LRScheduler
 
-__all__ = ["load_checkpoint", "load_safetensors", "save_checkpoint", "save_safetensors"]
+__all__ = [
+    "load_checkpoint",
+    "load_safetensors",
+    "load_weights",
+    "save_checkpoint",
+    "save_safetensors",
+    "wait_for_checkpoint",
+]
 
 Path = str | os.PathLike[str]
 
@@ -26,6 +34,14 @@ def save_safetensors(path: Path, tensors: Mapping[str, Tensor], metadata: Mappin
 def load_safetensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
     """The tensors, and the metadata."""
     return _core.load_safetensors(path)
+
+
+def load_weights(path: Path, model: Module, strict: bool = True) -> IncompatibleKeys:
+    """Reads a safetensors file or an index straight into the model. Each rank reads only its own part.
+
+    A tied weight needs only one of its names. If the file does not fit, nothing is changed.
+    """
+    return IncompatibleKeys(*_core.load_weights(path, _core.Members(model._state()), strict))
 
 
 def _native(scaler: GradScaler | None) -> _core.GradScaler:
@@ -54,13 +70,25 @@ def save_checkpoint(
     metadata: Mapping[str, str] | None = None,
     scaler: GradScaler | None = None,
     scheduler: LRScheduler | None = None,
+    *,
+    background: bool = False,
 ) -> None:
-    """Saves the model, the optimizer, any scaler or scheduler, the random generator and your own strings."""
+    """Saves the model, the optimizer, any scaler or scheduler, the random generator and your own strings.
+
+    If `path` is a folder or ends in a slash, each rank writes a shard in there. With `background`, this returns once it
+    has taken a copy, which another thread writes; see `wait_for_checkpoint`.
+    """
     own, entries = dict(metadata or {}), {} if scheduler is None else _scheduler_entries(scheduler)
     if taken := own.keys() & entries.keys():
         raise Error(f"save_checkpoint: the key '{taken.pop()}' is the scheduler's")
     optimizer._store()
-    _core.save_checkpoint(path, _core.Members(model._state()), optimizer._rule, own | entries, _native(scaler))
+    members = _core.Members(model._state())
+    _core.save_checkpoint(path, members, optimizer._rule, own | entries, _native(scaler), background)
+
+
+def wait_for_checkpoint() -> None:
+    """Returns once the save in the background is on the disk, or raises its error. The next save or load does too."""
+    _core.wait_for_checkpoint()
 
 
 def load_checkpoint(

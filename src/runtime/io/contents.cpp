@@ -51,7 +51,8 @@ void join_numbers(Parts& parts, const Shards& shards, const Groups& groups) {
       differ = differ || !all.starts_with(number->second);
     }
     Tensor& value = parts.at(name).value;
-    if (differ) value = from_bytes(std::as_bytes(std::span(all)), {std::ssize(all) / size_of(value.dtype())}, value.dtype());
+    if (differ)
+      value = from_bytes(std::as_bytes(std::span(all)), {std::ssize(all) / size_of(value.dtype())}, value.dtype());
   }
 }
 
@@ -227,7 +228,8 @@ void Contents::stream(const Team& team, const std::vector<PlannedFile>& files,
     slabs.reserve(files.size());
     std::size_t count = 0;
     for (const PlannedFile& file : files) count = std::max(count, slabs.emplace_back(slabs_in(file)).size());
-    const auto own = static_cast<std::size_t>(std::ranges::find(files, team.own(), &PlannedFile::writer) - files.begin());
+    const auto own =
+        static_cast<std::size_t>(std::ranges::find(files, team.own(), &PlannedFile::writer) - files.begin());
     for (std::size_t round = 0; round < count; ++round) {
       const bool writes = own < files.size() && round < slabs[own].size();
       if (writes) rounds.ask_for(files[own], slabs[own][round]);

@@ -35,7 +35,8 @@ class Contents {
   std::vector<PlannedFile> shard_files(int members) const;
 
   /// Passes the data of this member's file, if it has one, to `write` in order, and supplies those of the others. No
-  /// rank holds more than a slab for each writer. If `write` fails, the rest is dropped, and its error thrown at the end.
+  /// rank holds more than a slab for each writer. If `write` fails, the rest is dropped, and its error thrown at the
+  /// end.
   void stream(const Team& team, const std::vector<PlannedFile>& files,
               FunctionRef<void(std::span<const std::byte>)> write) const;
 

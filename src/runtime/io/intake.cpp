@@ -112,7 +112,8 @@ Tensor Intake::number(const Stored& stored, const Tensor& parameter) {
 Tensor Intake::stand_in(const Stored& stored, const Tensor& parameter, const Tensor& target) {
   Wanted wanted = checked_part(stored, parameter);
   // These dtypes have bits that are no value.
-  if (stored.type->convert != nullptr && !is_floating(stored.type->dtype) && wanted.shape == target.shape()) wanted.read();
+  if (stored.type->convert != nullptr && !is_floating(stored.type->dtype) && wanted.shape == target.shape())
+    wanted.read();
   deferred_.push_back({.stored = &stored, .box = wanted.box, .shape = wanted.shape, .target = target});
   return zeros_without_room(stored.type->dtype, wanted.shape);
 }

@@ -102,7 +102,8 @@ Shards::Shards(const NamedTensors& tensors, const Call& call) {
       const std::int64_t axis = cut_axis(runtime::find_spread(*tensor.impl()), *group);
       if (axis < 0) continue;
       const Shape shape = shard_shape(tensor);
-      Place& place = places_.try_emplace(tensor.impl().get(), Place{.whole = shape, .box = Box::all_of(shape)}).first->second;
+      Place& place =
+          places_.try_emplace(tensor.impl().get(), Place{.whole = shape, .box = Box::all_of(shape)}).first->second;
       if (!listed.insert(&place).second) continue;  // It is tied.
       own[name] = {.dtype = tensor.dtype(), .shape = place.whole, .axis = axis};
       named_places[name] = &place;

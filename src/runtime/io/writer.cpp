@@ -73,7 +73,8 @@ void write_shard(const Save& save, const std::vector<PlannedFile>& files, const 
   const PlannedFile& own = files[save.team.own()];
   const std::int64_t bytes = own.entries.empty() ? 0 : own.entries.back().end;
   std::vector<std::int64_t> ends;
-  for (std::int64_t start = 0; start < bytes; start += block_bytes) ends.push_back(std::min(start + block_bytes, bytes));
+  for (std::int64_t start = 0; start < bytes; start += block_bytes)
+    ends.push_back(std::min(start + block_bytes, bytes));
   write_sealed(save, files, own, output, ends, site.save, [](const std::vector<Digest>& digests) {
     std::string blocks;
     for (const Digest digest : digests) blocks += block_text(digest);
@@ -99,9 +100,8 @@ bool names_folder(const fs::path& path) { return !path.has_filename() || is_dire
 
 /// A path keeps the form that it has, as only then can the new checkpoint replace the old in one step.
 bool suits_folder(const Save& save) {
-  return names_folder(save.path) ||
-         (save.team.size() > 1 && save.contents.bytes() >= large_checkpoint_bytes &&
-          save.path.extension() != ".safetensors" && !exists(symlink_status(save.path)));
+  return names_folder(save.path) || (save.team.size() > 1 && save.contents.bytes() >= large_checkpoint_bytes &&
+                                     save.path.extension() != ".safetensors" && !exists(symlink_status(save.path)));
 }
 
 /// Returns false if it is to be a single file.

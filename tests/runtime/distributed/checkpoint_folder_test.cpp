@@ -21,8 +21,8 @@ struct CutTables : nn::Module {
     optimizer.emplace(parameters());
   }
   void expect(double offset, const ProcessGroup& group = {}) const {
-    EXPECT_TRUE((rows == own_part(whole(offset), 0, group)).all().item<bool>());
-    EXPECT_TRUE((columns == own_part(whole(offset), 1, group)).all().item<bool>());
+    EXPECT_EQ(amax(abs(rows - own_part(whole(offset), 0, group))).item<float>(), 0);
+    EXPECT_EQ(amax(abs(columns - own_part(whole(offset), 1, group))).item<float>(), 0);
   }
 
   Tensor rows;
@@ -57,7 +57,8 @@ TEST(FolderCheckpoints, PeersEachWriteAShardBesideOtherExchangesAndAnyJobLoadsTh
 TEST(FolderCheckpoints, PeersReadOnlyTheirPartsOfPlainWeights) {
   const SharedFolder folder;
   if (own_rank() == 0)
-    save_safetensors(folder / "weights", {.tensors = {{"rows", CutTables::whole(1)}, {"columns", CutTables::whole(1)}}});
+    save_safetensors(folder / "weights",
+                     {.tensors = {{"rows", CutTables::whole(1)}, {"columns", CutTables::whole(1)}}});
   ProcessGroup().barrier();
   CutTables tables(0);
   load_weights(folder / "weights", tables);
