@@ -84,8 +84,8 @@ class Borrowed final : public Definition {
  public:
   /// One that has yet to be created.
   Borrowed(const ModuleBase& module, DType dtype) : module_(module), dtype_(dtype) {}
-  Borrowed(const char* layer, const nb::pointer_and_handle<ModuleBase>& module) : module_(*module.p) {
-    AttributeReader reader{.layer = layer, .module = module.h};
+  Borrowed(const char* layer, const PythonModule& module) : module_(*module.native) {
+    AttributeReader reader{.layer = layer, .module = module.object};
     members(reader);
   }
 
@@ -128,16 +128,15 @@ class LayerBinding {
 
  private:
   using Instance = Borrowed<Definition>;
-  using PythonModule = nb::pointer_and_handle<ModuleBase>;
 
   template <class... Args>
   static void bind_create(nb::class_<LayerBinding>& type, const char* layer, ArgumentList<Args...> /*unused*/) {
-    type.def_static("create", [layer](const ModuleBase& module, DType dtype, const nb::tuple& given) {
+    type.def_static("create", [layer](const PythonModule& module, DType dtype, const nb::tuple& given) {
       if (given.size() != sizeof...(Args)) internal_error("{} is created from {} arguments", layer, sizeof...(Args));
       const auto arguments = [&]<std::size_t... place>(std::index_sequence<place...>) {
         return std::tuple{layer_value<std::decay_t<Args>>(layer, "an argument", given[place])...};
       }(std::index_sequence_for<Args...>());
-      Instance instance(module, dtype);
+      Instance instance(*module.native, dtype);
       {
         const Unlocked unlocked;
         std::apply([&](const auto&... values) { instance.create(values...); }, arguments);

@@ -71,8 +71,8 @@ class Flattener {
       append(number->integer());
     } else if (nb::isinstance<nb::str>(value)) {
       add_text(nb::cast<std::string_view>(value));
-    } else if (nb::isinstance<Watched>(value)) {
-      append(nb::cast<const Watched&>(value).serial);
+    } else if (const Watched* const watched = watched_in(value)) {
+      append(watched->serial);
     } else if (nb::isinstance<Device>(value) || nb::isinstance(value, nb::module_::import_("enum").attr("Enum"))) {
       add_text(nb::repr(value).c_str());
     } else {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <nanobind/nanobind.h>
+
 #include <cstdint>
 #include <string>
 
@@ -26,4 +28,24 @@ struct ModuleBase : Watched {
   bool is_hooked = false;
 };
 
+/// The native part of a module or an optimizer, or null for anything else.
+Watched* watched_in(nanobind::handle object) noexcept;
+ModuleBase* module_in(nanobind::handle object) noexcept;
+
+/// A module as an argument.
+struct PythonModule {
+  ModuleBase* native = nullptr;
+  nanobind::handle object;
+};
+
 }  // namespace warmfuse::python
+
+template <>
+struct nanobind::detail::type_caster<warmfuse::python::PythonModule> {
+  NB_TYPE_CASTER(warmfuse::python::PythonModule, const_name("warmfuse._core.ModuleBase"))
+
+  bool from_python(handle source, std::uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    value = {.native = warmfuse::python::module_in(source), .object = source};
+    return value.native != nullptr;
+  }
+};

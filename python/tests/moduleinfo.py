@@ -93,6 +93,8 @@ def check_module(name, sample):
     sample, training = sample
     made, given = sample.constructor_input, sample.forward_input
     theirs = getattr(torch.nn, name)(*made.args, **made.kwargs).double()
+    if name.startswith("Lazy"):  # Its weights give ours its size.
+        theirs(*given.args, **given.kwargs)
     args, kwargs = to_warmfuse((made.args, made.kwargs))
     ours = attempt(getattr(wf.nn, name), *args, **kwargs).double()
     modules = (without_dropout(each).train(training) for each in (ours, theirs))

@@ -40,3 +40,16 @@ def test_what_no_tensor_can_hold_is_passed_on():
 def test_a_gradient_is_not_lost_silently():
     with pytest.raises(TypeError, match="use detach"):
         nn.Identity()(torch.ones(1, requires_grad=True))
+
+
+def test_a_loop_over_pytorchs_loader_needs_only_another_import():
+    x, y = torch.randn(6, 2, 2), torch.arange(6) % 2
+    layer, device = Flat(4, 2), wf.device("cpu")
+    expected = layer(x).argmax(1).eq(wf.tensor(y)).sum().item()
+    for pair in ((x, y), (wf.tensor(x), wf.tensor(y))):
+        dataset = torch.utils.data.TensorDataset(*pair)
+        correct = 0
+        for data, target in wf.utils.data.DataLoader(dataset, batch_size=4):
+            guess = layer(data.to(device, wf.float32)).argmax(1, keepdim=True)
+            correct += guess.eq(target.view_as(guess)).sum().item()
+        assert correct == expected

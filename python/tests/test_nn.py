@@ -200,7 +200,7 @@ def test_initialisers_have_pytorchs_distributions(name):
         ("nn.Parameter(wf.tensor([1]))", wf.Error, "cannot have a gradient"),
         ("layer.load_state_dict({'weight': 1})", TypeError, "not a tensor"),
         ("nn.Module()(1)", AttributeError, "forward"),
-        ("wf.optim.SGD(layer.named_parameters())", TypeError, "must be a warmfuse.Tensor"),
+        ("wf.optim.SGD(layer.modules())", TypeError, "must be a warmfuse.Tensor"),
         ("wf.optim.SGD([])", wf.Error, "no parameters"),
         ("wf.optim.SGD(layer.weight)", TypeError, "collection"),
         ("wf.optim.Adam(layer.parameters(), lr=-1)", wf.Error, "lr"),

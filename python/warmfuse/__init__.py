@@ -1,6 +1,7 @@
 """A JIT engine for training dynamic models. Names, arguments and defaults follow PyTorch."""
 
 from . import _methods as _methods
+from . import _pytorch_names as _pytorch_names
 from . import _seed as _seed
 from . import amp as amp
 from . import autograd as autograd
@@ -9,6 +10,7 @@ from . import distributed as distributed
 from . import func as func
 from . import nn as nn
 from . import optim as optim
+from . import utils as utils
 from ._core import CoreCacheInfo as CoreCacheInfo
 from ._core import Device as Device
 from ._core import DType as DType
@@ -23,7 +25,6 @@ from ._core import core_cache_info as core_cache_info
 from ._core import get_default_device as get_default_device
 from ._core import get_float32_matmul_precision as get_float32_matmul_precision
 from ._core import get_rng_state as get_rng_state
-from ._core import is_autocast_enabled as is_autocast_enabled
 from ._core import is_grad_enabled as is_grad_enabled
 from ._core import manual_seed as manual_seed
 from ._core import multinomial as multinomial
@@ -37,8 +38,10 @@ from ._dlpack import from_dlpack as from_dlpack
 from ._dlpack import from_numpy as from_numpy
 from ._files import *
 from ._jit import CompiledFunction as CompiledFunction
+from ._jit import compile as compile
 from ._jit import jit as jit
 from ._modes import *
+from ._pickles import *
 from ._profiler import Profiler as Profiler
 from ._profiler import trace_span as trace_span
 from ._results import ValuesAndIndices as ValuesAndIndices

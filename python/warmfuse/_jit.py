@@ -132,3 +132,12 @@ def jit(
         return functools.partial(jit, name=name, capture=capture, disable_passes=disable_passes)
     kind = CompiledModule if isinstance(body, _core.ModuleBase) else CompiledFunction
     return kind(body, name, capture, disable_passes)
+
+
+def compile(model: Callable[..., Any] | None = None, *, disable: bool = False, **hints: object) -> Any:
+    """`jit` under PyTorch's name. `mode`, `dynamic`, `fullgraph`, `backend` and `options` change nothing."""
+    if unknown := hints.keys() - {"mode", "dynamic", "fullgraph", "backend", "options"}:
+        raise TypeError(f"compile: there is no option {unknown.pop()!r}")
+    if model is None:
+        return functools.partial(compile, disable=disable)
+    return model if disable else jit(model)

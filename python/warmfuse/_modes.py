@@ -9,7 +9,17 @@ from typing import Any, TypeVar, cast
 from . import _core
 from ._core import Device, DType, Error
 
-__all__ = ["autocast", "default_device", "enable_grad", "no_grad", "set_default_device", "set_grad_enabled"]
+__all__ = [
+    "autocast",
+    "default_device",
+    "enable_grad",
+    "get_autocast_dtype",
+    "inference_mode",
+    "is_autocast_enabled",
+    "no_grad",
+    "set_default_device",
+    "set_grad_enabled",
+]
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -54,22 +64,36 @@ class _Mode:
 
 def _start_grad_mode(mode: bool) -> Callable[[], None]:
     previous = _core.is_grad_enabled()
-    _core.set_grad_enabled(mode)
+    _core.set_grad_enabled(bool(mode))
     return functools.partial(_core.set_grad_enabled, previous)
 
 
-class no_grad(_Mode):
+class _BareMode(_Mode):
+    """As a decorator it needs no brackets."""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        return cls()(args[0]) if args and callable(args[0]) else super().__new__(cls)
+
+
+class no_grad(_BareMode):
     """Ops record no history."""
 
     def __init__(self) -> None:
         super().__init__(functools.partial(_start_grad_mode, False))
 
 
-class enable_grad(_Mode):
+class enable_grad(_BareMode):
     """Ops record history."""
 
     def __init__(self) -> None:
         super().__init__(functools.partial(_start_grad_mode, True))
+
+
+class inference_mode(_BareMode):
+    """`no_grad` if `mode` is true, and else `enable_grad`. What is made in it can be used anywhere."""
+
+    def __init__(self, mode: bool = True) -> None:
+        super().__init__(functools.partial(_start_grad_mode, not mode))
 
 
 class set_grad_enabled(_Mode):
@@ -100,14 +124,29 @@ class autocast(_Mode):
     float16 needs a `GradScaler`.
     """
 
-    def __init__(self, device_type: str | None = None, dtype: DType | None = None, enabled: bool = True) -> None:
+    def __init__(
+        self,
+        device_type: str | None = None,
+        dtype: DType | None = None,
+        enabled: bool = True,
+        cache_enabled: bool | None = None,
+    ) -> None:
         if device_type not in (None, "cpu", "cuda"):
             raise Error(f'autocast: device_type is {device_type!r}, and must be "cpu" or "cuda"')
+        enabled = bool(enabled) and dtype is not DType.float32
         if enabled and dtype not in (None, DType.bfloat16, DType.float16):
             raise Error(f"autocast: dtype is {dtype}, and must be warmfuse.bfloat16 or warmfuse.float16")
         usual = DType.float16 if device_type == "cuda" else DType.bfloat16
-        chosen = dtype or _core.autocast_dtype() or usual
+        chosen = (dtype if enabled else None) or _core.autocast_dtype() or usual
         super().__init__(lambda: _core.Autocast(chosen, enabled).close)
+
+
+def is_autocast_enabled(device_type: str | None = None) -> bool:
+    return _core.is_autocast_enabled()
+
+
+def get_autocast_dtype(device_type: str) -> DType:
+    return _core.autocast_dtype() or (DType.float16 if device_type == "cuda" else DType.bfloat16)
 
 
 class default_device(_Mode):

@@ -1,14 +1,17 @@
 """Mixed precision."""
 
-from collections.abc import Iterable, Mapping
+import functools
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, overload
 
 from . import _core
-from ._core import Device, Tensor
+from ._core import Device, DType, Tensor
 from ._modes import autocast
+from ._trees import map_leaves
+from .cuda import is_available
 from .optim import Optimizer
 
-__all__ = ["GradScaler", "autocast"]
+__all__ = ["GradScaler", "autocast", "custom_bwd", "custom_fwd"]
 
 _COUNTS = ("growth_interval", "_growth_tracker")
 
@@ -116,3 +119,51 @@ def _rule_of(optimizer: Optimizer) -> Any:
     if not isinstance(optimizer, Optimizer):
         raise TypeError(f"GradScaler: needs one of warmfuse's optimizers, not {type(optimizer)}")
     return optimizer._rule
+
+
+def custom_fwd(
+    fwd: Callable[..., Any] | None = None, *, device_type: str | None = None, cast_inputs: DType | None = None
+) -> Any:
+    """For a Function's `forward`. With `cast_inputs`, autocast converts the inputs to that, and is then off."""
+    if fwd is None:
+        return functools.partial(custom_fwd, cast_inputs=cast_inputs)
+
+    def convert(leaf: Any) -> Any:
+        is_narrow = isinstance(leaf, Tensor) and leaf.is_floating_point() and leaf.dtype is not DType.float64
+        return leaf.to(cast_inputs) if is_narrow else leaf
+
+    @functools.wraps(fwd)
+    def forward(ctx: Any, *args: Any) -> Any:
+        converts = cast_inputs is not None and _core.is_autocast_enabled()
+        ctx._autocast = autocast(enabled=_core.is_autocast_enabled() and not converts)
+        with ctx._autocast:
+            return fwd(ctx, *(map_leaves(convert, args) if converts else args))
+
+    return forward
+
+
+def custom_bwd(bwd: Callable[..., Any] | None = None, *, device_type: str | None = None) -> Any:
+    """For its `backward`, which then runs under the autocast that the forward had."""
+    if bwd is None:
+        return custom_bwd
+
+    @functools.wraps(bwd)
+    def backward(ctx: Any, *grads: Any) -> Any:
+        with ctx._autocast:
+            return bwd(ctx, *grads)
+
+    return backward
+
+
+class _CudaAutocast(autocast):
+    def __init__(self, enabled: bool = True, dtype: DType = DType.float16, cache_enabled: bool = True) -> None:
+        super().__init__("cuda", dtype, enabled and is_available())
+
+
+class _CudaScaler(GradScaler):
+    def __init__(self, *args: Any, enabled: bool = True, **kwargs: Any) -> None:
+        super().__init__("cuda", *args, **kwargs, enabled=enabled and is_available())  # type: ignore[misc]
+
+
+#: The members of `warmfuse.cuda.amp`. As in PyTorch, they are off without a GPU.
+FOR_CUDA = dict(autocast=_CudaAutocast, GradScaler=_CudaScaler, custom_fwd=custom_fwd, custom_bwd=custom_bwd)

@@ -1,12 +1,18 @@
 """Derivatives of any order, and ops with derivatives of their own."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, ParamSpec, TypeVar, overload
 
 from . import _core
 from ._core import Error, Tensor
+from ._creation import zeros_like
+from ._dlpack import adopt
+from ._modes import enable_grad as enable_grad
+from ._modes import no_grad as no_grad
+from ._modes import set_grad_enabled as set_grad_enabled
 
-__all__ = ["Function", "FunctionCtx", "checkpoint", "grad"]
+__all__ = ["Function", "FunctionCtx", "Variable", "backward", "checkpoint", "grad", "once_differentiable"]
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -25,7 +31,9 @@ def grad(
     grad_outputs: Seeds = None,
     retain_graph: bool | None = None,
     create_graph: bool = False,
+    only_inputs: bool = True,
     *,
+    materialize_grads: bool = False,
     allow_unused: Literal[False] = False,
 ) -> tuple[Tensor, ...]: ...
 @overload
@@ -35,7 +43,9 @@ def grad(
     grad_outputs: Seeds = None,
     retain_graph: bool | None = None,
     create_graph: bool = False,
+    only_inputs: bool = True,
     *,
+    materialize_grads: bool = False,
     allow_unused: bool,
 ) -> tuple[Tensor | None, ...]: ...
 def grad(
@@ -44,12 +54,47 @@ def grad(
     grad_outputs: Seeds = None,
     retain_graph: bool | None = None,
     create_graph: bool = False,
+    only_inputs: bool = True,
     *,
+    materialize_grads: bool = False,
     allow_unused: bool = False,
 ) -> tuple[Tensor | None, ...]:
     """The derivative of the sum of `outputs` by each of `inputs`. No `.grad` changes."""
     seeds = _listed(grad_outputs)
-    return tuple(_core.grad(_listed(outputs), _listed(inputs), seeds, retain_graph, create_graph, allow_unused))
+    listed, may_lack = _listed(inputs), allow_unused or materialize_grads
+    found = _core.grad(_listed(outputs), listed, seeds, retain_graph, create_graph, may_lack)
+    pairs = zip(found, listed, strict=True)
+    return tuple(zeros_like(input) if materialize_grads and each is None else each for each, input in pairs)
+
+
+def backward(
+    tensors: Tensors, grad_tensors: Seeds = None, retain_graph: bool | None = None, create_graph: bool = False
+) -> None:
+    """One backward pass from several tensors."""
+    listed = _listed(tensors)
+    seeds = _listed(grad_tensors) or [None] * len(listed)
+    if len(seeds) != len(listed):
+        raise Error(f"backward: {len(listed)} tensors cannot have {len(seeds)} gradients")
+    terms = []
+    for tensor, seed in zip(listed, seeds, strict=True):
+        if tensor.numel() != 1 if seed is None else seed.shape != tensor.shape:
+            raise Error(f"backward: a tensor of {list(tensor.shape)} needs a gradient of that shape to start from")
+        with enable_grad():
+            terms.append((tensor if seed is None else tensor * seed).sum().float())
+    with enable_grad():
+        _core.ops.stack(terms).sum().backward(None, retain_graph, create_graph)
+
+
+class _VariableType(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, Tensor)
+
+    def __call__(cls, data: Tensor, requires_grad: bool = False, volatile: bool = False) -> Tensor:
+        return Tensor.detach(adopt(data)).requires_grad_(requires_grad)
+
+
+class Variable(metaclass=_VariableType):
+    """What older models call a tensor. `Variable(x)` is `x.detach()`."""
 
 
 class _Results:
@@ -105,6 +150,11 @@ class FunctionCtx:
     def mark_non_differentiable(self, *outputs: Tensor) -> None:
         self._constant = outputs
 
+    @property
+    def saved_variables(self) -> tuple[Any, ...]:
+        """The name of `saved_tensors` in older models."""
+        return self.saved_tensors
+
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(f"the forward did not set ctx.{name}")
 
@@ -156,6 +206,18 @@ class _Call:
             if result is not None and not (is_tensor and isinstance(result, Tensor)):
                 raise TypeError(f"{name}: the gradient of input {i} cannot be a {type(result).__name__}")
         return [result for result, is_tensor in zip(results, self.is_tensor, strict=False) if is_tensor]
+
+
+def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:
+    """For a `backward` that cannot be differentiated. A pass with `create_graph` through it is an error."""
+
+    @functools.wraps(backward)
+    def call(*args: Any) -> Any:
+        if _core.is_grad_enabled():
+            raise Error(f"{backward.__qualname__}: is differentiable only once, so create_graph cannot go through it")
+        return backward(*args)
+
+    return call
 
 
 class Function:

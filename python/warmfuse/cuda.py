@@ -6,7 +6,7 @@ import sys
 from . import _core
 from ._core import Device
 
-__all__ = ["device_count", "is_available", "synchronize"]
+__all__ = ["device_count", "is_available", "manual_seed", "manual_seed_all", "synchronize"]
 
 # NVIDIA's libraries may be in this interpreter's environment, from pip or conda.
 _core.search_python_folders(
@@ -22,6 +22,15 @@ def device_count() -> int:
 
 def is_available() -> bool:
     return device_count() > 0
+
+
+def manual_seed(seed: int) -> None:
+    """One generator serves all devices. As in PyTorch, this does nothing without a GPU."""
+    if is_available():
+        _core.manual_seed(seed)
+
+
+manual_seed_all = manual_seed
 
 
 def synchronize(device: Device | str | None = None) -> None:

@@ -8,6 +8,8 @@ from . import _core
 from ._core import Tensor
 from ._trees import Tree, leaves_of, map_leaves, matching_leaves, tensors_of, with_tensors
 from .nn import Module
+from .nn._members import kind_of, members
+from .nn._members import tree as modules_of
 
 __all__ = ["functional_call", "grad", "grad_and_value", "hessian", "jacfwd", "jacrev", "jvp", "vjp", "vmap"]
 
@@ -214,8 +216,8 @@ def _places_for(
     """Each attribute that is to hold one of `given`."""
     slots = {
         f"{path}.{name}" if path else name: (owner, name, own)
-        for path, owner in module._tree()
-        for name, own in owner._members(Tensor)
+        for path, owner in modules_of(module)
+        for name, own in members(owner, Tensor)
     }
     if unknown := given.keys() - slots.keys():
         raise ValueError(f"functional_call: the module has no tensors named {sorted(unknown)}")
@@ -227,7 +229,7 @@ def _places_for(
     for path, (owner, name, own) in slots.items():
         if (new := given.get(path, ties.get(id(own)))) is not None:
             places[path] = (owner, name, new)
-        elif strict and (owner._is_parameter(name, own) or name in owner._persistent):
+        elif strict and kind_of(owner, name) is not None:
             raise ValueError(f'functional_call: no tensor is given for "{path}"')
     return places
 
@@ -256,7 +258,7 @@ def functional_call(
     try:
         # Not by setattr, which would outdate every capture that uses the module.
         for owner, name, tensor in places.values():
-            if owner._is_parameter(name, vars(owner)[name]):
+            if kind_of(owner, name) == "parameter":
                 vars(owner)["_lent_parameters"] = owner._lent_parameters | {name}
             vars(owner)[name] = tensor
         return _core.func.call_uncaptured(lambda: module(*positional, **(kwargs or {})))

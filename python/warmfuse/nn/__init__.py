@@ -7,10 +7,16 @@ from ._activations import *
 from ._containers import *
 from ._convolution import *
 from ._layers import *
+from ._lazy import *
 from ._losses import *
+from ._members import Buffer as Buffer
+from ._members import Parameter as Parameter
+from ._missing import explained as _explained
 from ._module import Module as Module
-from ._module import Parameter as Parameter
 from ._padding import *
 from ._pooling import *
+from ._rare_layers import *
 from ._recurrent import *
 from ._transformer import *
+
+globals()["__getattr__"] = _explained(__name__)

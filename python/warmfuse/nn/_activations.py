@@ -171,24 +171,20 @@ class _AlongDim(_Options):
     def __init__(self, dim: int | None = None) -> None:
         self._keep(dim=dim)
 
-    def _dim_for(self, input: Tensor) -> int:
-        """Without a `dim`, it is PyTorch's guess at that of the classes."""
-        return int(input.ndim not in (0, 1, 3) if self.dim is None else self.dim)
-
 
 class Softmax(_AlongDim):
     def forward(self, input: Tensor) -> Tensor:
-        return F.softmax(input, self._dim_for(input))
+        return F.softmax(input, self.dim)
 
 
 class Softmin(_AlongDim):
     def forward(self, input: Tensor) -> Tensor:
-        return F.softmin(input, self._dim_for(input))
+        return F.softmin(input, self.dim)
 
 
 class LogSoftmax(_AlongDim):
     def forward(self, input: Tensor) -> Tensor:
-        return F.log_softmax(input, self._dim_for(input))
+        return F.log_softmax(input, self.dim)
 
 
 class Softmax2d(_Options):

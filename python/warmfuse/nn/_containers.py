@@ -5,7 +5,8 @@ from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, Va
 from typing import Any, TypeVar
 
 from .._core import Tensor
-from ._module import Module, Parameter
+from ._members import Parameter, kind_of
+from ._module import Module, as_module, check_member, check_new_name
 
 __all__ = ["ModuleDict", "ModuleList", "ParameterDict", "ParameterList", "Sequential"]
 
@@ -18,15 +19,16 @@ class _Container(Module):
     def _names(self) -> list[str]:
         attributes = vars(self)
         if "_known_names" not in attributes:
-            attributes["_known_names"] = [name for name, _ in self._members(Module)]
+            attributes["_known_names"] = list(self._modules)
         return attributes["_known_names"]  # type: ignore[no-any-return]
 
     def __setattr__(self, name: str, value: Any) -> None:
-        names, is_new, was_module = self._names(), name not in vars(self), isinstance(vars(self).get(name), Module)
+        names, is_new, was_module = self._names(), name not in vars(self), kind_of(self, name) == "module"
         super().__setattr__(name, value)
-        if is_new and isinstance(value, Module):
+        is_module = kind_of(self, name) == "module"
+        if is_new and is_module:
             names.append(name)
-        elif was_module != isinstance(value, Module):
+        elif was_module != is_module:
             del vars(self)["_known_names"]
 
     def __delattr__(self, name: str) -> None:
@@ -66,10 +68,8 @@ class _Series(_Container):
 
     def insert(self: L, index: int, module: Module) -> L:
         modules = list(self)
-        modules.insert(index, module)
-        self._check_member(str(index), None, module)
-        if not isinstance(module, Module):
-            raise TypeError(f"insert: a {type(module).__name__} is not a Module")
+        modules.insert(index, as_module(index, module))
+        check_member(self, str(index), None, module)
         self._renumber(modules)
         return self
 
@@ -90,9 +90,10 @@ class _Series(_Container):
         if not isinstance(index, slice):
             return vars(self)[self._names()[index]]
         # A slice only looks at its modules: they keep their paths, and no capture sees a change.
-        part = self._new()
-        chosen = {str(i): vars(self)[name] for i, name in enumerate(self._names()[index])}
-        vars(part).update(chosen, _known_names=list(chosen))
+        part, names = self._new(), self._names()[index]
+        keeps_names = isinstance(self, Sequential)
+        chosen = {name if keeps_names else str(i): vars(self)[name] for i, name in enumerate(names)}
+        vars(part).update(chosen, _known_names=list(chosen), _vacant=dict.fromkeys(chosen, "module"))
         return part
 
     def __setitem__(self, index: int, module: Module) -> None:
@@ -116,6 +117,11 @@ class Sequential(_Series):
                     self.add_module(name, named)
             else:
                 self.append(module)
+
+    def __mul__(self, times: int) -> "Sequential":
+        return Sequential(*list(self) * times)
+
+    __rmul__ = __mul__
 
     def forward(self, input: Any) -> Any:
         for module in self:
@@ -143,13 +149,13 @@ class ModuleDict(_Container):
             del self[name]
 
     def keys(self) -> KeysView[str]:
-        return dict(self._members(Module)).keys()
+        return dict(self._modules).keys()
 
     def values(self) -> ValuesView[Any]:
-        return dict(self._members(Module)).values()
+        return dict(self._modules).values()
 
     def items(self) -> ItemsView[str, Any]:
-        return dict(self._members(Module)).items()
+        return dict(self._modules).items()
 
     def __getitem__(self, name: str) -> Any:
         if name not in self:
@@ -157,7 +163,7 @@ class ModuleDict(_Container):
         return vars(self)[name]
 
     def __contains__(self, name: str) -> bool:
-        return isinstance(vars(self).get(name), Module)
+        return kind_of(self, name) == "module"
 
     def __setitem__(self, name: str, module: Module) -> None:
         self.add_module(name, module)
@@ -223,7 +229,7 @@ class ParameterDict(Module):
             self[name] = given[name]
 
     def __setitem__(self, name: str, value: Any) -> None:
-        self._check_new_name(name)
+        check_new_name(self, name)
         setattr(self, name, _as_parameter(value))
         self._keys[name] = None
 

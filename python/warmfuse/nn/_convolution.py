@@ -6,7 +6,7 @@ from .._core import DType, Error, Tensor, layers
 from .._creation import Place
 from . import init
 from ._layers import _Trained
-from ._module import Parameter
+from ._members import Parameter, stand_in
 
 __all__ = [
     "BatchNorm1d",
@@ -51,6 +51,11 @@ class _Convolution(_Trained):
 
 class _Conv(_Convolution):
     _definition = layers.Conv
+    transposed = False
+
+    @property
+    def output_padding(self) -> tuple[int, ...]:
+        return (0,) * self._axes
 
     def __init__(
         self,
@@ -71,7 +76,14 @@ class _Conv(_Convolution):
         self._start(self._axes, in_channels, out_channels, kernel_size, *options, device=device, dtype=dtype)
 
     def forward(self, input: Tensor) -> Tensor:
-        return layers.Conv.forward(self, input)
+        if type(self)._conv_forward is _Conv._conv_forward:
+            return layers.Conv.forward(self, input)
+        return self._conv_forward(input, self.weight, self.bias)
+
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        """With another weight and bias. Subclasses that were written for PyTorch call it, or replace it."""
+        options = {name: getattr(self, name) for name in ("stride", "padding", "dilation", "groups", "padding_mode")}
+        return layers.Conv.forward(stand_in(**options, weight=weight, bias=bias), input)
 
 
 class Conv1d(_Conv):
@@ -88,6 +100,7 @@ class Conv3d(_Conv):
 
 class _ConvTranspose(_Convolution):
     _definition = layers.ConvTranspose
+    transposed = True
     output_padding: tuple[int, ...]
 
     def __init__(
@@ -129,6 +142,8 @@ class ConvTranspose3d(_ConvTranspose):
 
 
 class _RunningNorm(_Trained):
+    _version = 2
+    _added_later = ("num_batches_tracked",)
     _axes: int
     eps: float
     momentum: float | None
@@ -170,10 +185,15 @@ class _RunningNorm(_Trained):
 
 
 class _BatchNorm(_RunningNorm):
+    """By itself, as in PyTorch, it takes an input with any number of dimensions after the channels."""
+
     _definition = layers.BatchNorm
+    _axes = 1
 
     def forward(self, input: Tensor) -> Tensor:
-        return layers.BatchNorm.forward(self, input)
+        if isinstance(self, (BatchNorm1d, BatchNorm2d, BatchNorm3d)):
+            return layers.BatchNorm.forward(self, input)
+        return layers.BatchNorm.forward(self, input.unsqueeze(2).flatten(2)).view(input.shape)
 
 
 class BatchNorm1d(_BatchNorm):

@@ -5,9 +5,12 @@ from typing import Any, ClassVar, TypeVar
 
 from .._core import DType, Error, Tensor, get_default_device, layers
 from .._creation import Place
+from .._dlpack import adopt
 from .._modes import default_device
 from . import functional as F
-from ._module import Module, Parameter
+from ._loss_arguments import takes_deprecated_arguments
+from ._members import Parameter
+from ._module import Module
 
 __all__ = [
     "GELU",
@@ -41,11 +44,11 @@ class _Layer(Module):
     _definition: ClassVar[Any]
 
     def _create(self, *arguments: object, dtype: DType | None = None) -> None:
-        options, parameters, buffers = self._definition.create(self, dtype or DType.float32, arguments)
+        options, parameters, buffers = self._definition.create(self, dtype or DType.float32, (*map(adopt, arguments),))
         for name, value in options.items():
             setattr(self, name, value)
         for name, tensor in parameters.items():
-            setattr(self, name, None if tensor is None else Parameter(tensor))
+            self.register_parameter(name, None if tensor is None else Parameter(tensor))
         for name, tensor in buffers.items():
             self.register_buffer(name, tensor)
 
@@ -145,6 +148,7 @@ class _Table(_Trained):
     @classmethod
     def from_pretrained(cls: type[T], embeddings: Tensor, freeze: bool = True, *args: Any, **kwargs: Any) -> T:
         """One whose weight shares the elements of `embeddings`. The further arguments are the constructor's."""
+        embeddings = adopt(embeddings)
         if embeddings.ndim != 2:
             raise Error(f"from_pretrained: needs a matrix, got {list(embeddings.shape)}")
         return cls(*embeddings.shape, *args, _weight=embeddings, **kwargs).requires_grad_(not freeze)  # type: ignore[call-arg]
@@ -161,18 +165,26 @@ class Embedding(_Table):
         num_embeddings: int,
         embedding_dim: int,
         padding_idx: int | None = None,
-        *,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
         sparse: bool = False,
         _weight: Tensor | None = None,
+        _freeze: bool = False,
         device: Place = None,
         dtype: DType | None = None,
     ) -> None:
         self.num_embeddings = num_embeddings
         self.embedding_dim = embedding_dim
+        self.max_norm, self.norm_type, self.scale_grad_by_freq = max_norm, norm_type, scale_grad_by_freq
         self._start_table(padding_idx, sparse, _weight, device, dtype)
+        self.weight.requires_grad_(not _freeze)
 
     def forward(self, input: Tensor) -> Tensor:
-        return layers.Embedding.forward(self, input)
+        if self.max_norm is None and not self.scale_grad_by_freq:
+            return layers.Embedding.forward(self, input)
+        options = self.padding_idx, self.max_norm, self.norm_type, self.scale_grad_by_freq, self.sparse
+        return F.embedding(input, self.weight, *options)
 
 
 class EmbeddingBag(_Table):
@@ -182,7 +194,9 @@ class EmbeddingBag(_Table):
         self,
         num_embeddings: int,
         embedding_dim: int,
-        *,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
         mode: str = "mean",
         sparse: bool = False,
         _weight: Tensor | None = None,
@@ -193,13 +207,16 @@ class EmbeddingBag(_Table):
     ) -> None:
         self.num_embeddings = num_embeddings
         self.embedding_dim = embedding_dim
+        self.max_norm, self.norm_type, self.scale_grad_by_freq = max_norm, norm_type, scale_grad_by_freq
         self.mode = mode
         self.include_last_offset = include_last_offset
         self._start_table(padding_idx, sparse, _weight, device, dtype)
 
     def forward(self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None) -> Tensor:
-        options = {name: getattr(self, name) for name in ("mode", "sparse", "include_last_offset", "padding_idx")}
-        return F.embedding_bag(input, self.weight, offsets, per_sample_weights=per_sample_weights, **options)
+        first = self.max_norm, self.norm_type, self.scale_grad_by_freq, self.mode, self.sparse
+        return F.embedding_bag(
+            input, self.weight, offsets, *first, per_sample_weights, self.include_last_offset, self.padding_idx
+        )
 
 
 class _Norm(_Trained):
@@ -357,7 +374,7 @@ class Tanh(_Layer):
         return layers.Tanh.forward(self, input)
 
 
-# PyTorch has deprecated arguments before `reduction`, so from there on the losses take only keywords.
+@takes_deprecated_arguments
 class CrossEntropyLoss(_Layer):
     _definition = layers.CrossEntropyLoss
     weight: Tensor | None
@@ -379,6 +396,7 @@ class CrossEntropyLoss(_Layer):
         return layers.CrossEntropyLoss.forward(self, input, target)
 
 
+@takes_deprecated_arguments
 class MSELoss(_Layer):
     _definition = layers.MSELoss
     reduction: str

@@ -1,7 +1,4 @@
-"""The losses beyond those of _layers.py.
-
-PyTorch has deprecated arguments before `reduction`, so from there on most take only keywords.
-"""
+"""The losses beyond those of _layers.py."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +6,7 @@ from typing import Any
 from .._core import Tensor
 from . import functional as F
 from ._layers import _Options
+from ._loss_arguments import reduction_for, takes_deprecated_arguments
 
 __all__ = [
     "L1Loss",
@@ -33,6 +31,9 @@ __all__ = [
 
 
 class _Loss(_Options):
+    def __init__(self, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean") -> None:
+        self.reduction = reduction_for(size_average, reduce, reduction)
+
     def _keep(self, **options: Any) -> None:
         for name in ("weight", "pos_weight"):
             if name in options:
@@ -40,6 +41,13 @@ class _Loss(_Options):
         super()._keep(**options)
 
 
+class _WeightedLoss(_Loss):
+    def __init__(self, weight: Tensor | None = None, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._keep(weight=weight)
+
+
+@takes_deprecated_arguments
 class L1Loss(_Loss):
     def __init__(self, *, reduction: str = "mean") -> None:
         self._keep(reduction=reduction)
@@ -48,6 +56,7 @@ class L1Loss(_Loss):
         return F.l1_loss(input, target, reduction=self.reduction)
 
 
+@takes_deprecated_arguments
 class SmoothL1Loss(_Loss):
     def __init__(self, *, reduction: str = "mean", beta: float = 1.0) -> None:
         self._keep(reduction=reduction, beta=beta)
@@ -64,6 +73,7 @@ class HuberLoss(_Loss):
         return F.huber_loss(input, target, reduction=self.reduction, delta=self.delta)
 
 
+@takes_deprecated_arguments
 class NLLLoss(_Loss):
     def __init__(self, weight: Tensor | None = None, *, ignore_index: int = -100, reduction: str = "mean") -> None:
         self._keep(weight=weight, ignore_index=ignore_index, reduction=reduction)
@@ -72,6 +82,7 @@ class NLLLoss(_Loss):
         return F.nll_loss(input, target, weight=self.weight, ignore_index=self.ignore_index, reduction=self.reduction)
 
 
+@takes_deprecated_arguments
 class BCELoss(_Loss):
     def __init__(self, weight: Tensor | None = None, *, reduction: str = "mean") -> None:
         self._keep(weight=weight, reduction=reduction)
@@ -80,6 +91,7 @@ class BCELoss(_Loss):
         return F.binary_cross_entropy(input, target, weight=self.weight, reduction=self.reduction)
 
 
+@takes_deprecated_arguments
 class BCEWithLogitsLoss(_Loss):
     def __init__(
         self, weight: Tensor | None = None, *, reduction: str = "mean", pos_weight: Tensor | None = None
@@ -92,6 +104,7 @@ class BCEWithLogitsLoss(_Loss):
         )
 
 
+@takes_deprecated_arguments
 class KLDivLoss(_Loss):
     def __init__(self, *, reduction: str = "mean", log_target: bool = False) -> None:
         self._keep(reduction=reduction, log_target=log_target)
@@ -100,6 +113,7 @@ class KLDivLoss(_Loss):
         return F.kl_div(input, target, reduction=self.reduction, log_target=self.log_target)
 
 
+@takes_deprecated_arguments
 class PoissonNLLLoss(_Loss):
     def __init__(
         self, log_input: bool = True, full: bool = False, *, eps: float = 1e-8, reduction: str = "mean"
@@ -120,6 +134,7 @@ class GaussianNLLLoss(_Loss):
         return F.gaussian_nll_loss(input, target, var, full=self.full, eps=self.eps, reduction=self.reduction)
 
 
+@takes_deprecated_arguments
 class SoftMarginLoss(_Loss):
     def __init__(self, *, reduction: str = "mean") -> None:
         self._keep(reduction=reduction)
@@ -128,6 +143,7 @@ class SoftMarginLoss(_Loss):
         return F.soft_margin_loss(input, target, reduction=self.reduction)
 
 
+@takes_deprecated_arguments
 class HingeEmbeddingLoss(_Loss):
     def __init__(self, margin: float = 1.0, *, reduction: str = "mean") -> None:
         self._keep(margin=margin, reduction=reduction)
@@ -136,6 +152,7 @@ class HingeEmbeddingLoss(_Loss):
         return F.hinge_embedding_loss(input, target, margin=self.margin, reduction=self.reduction)
 
 
+@takes_deprecated_arguments
 class MarginRankingLoss(_Loss):
     def __init__(self, margin: float = 0.0, *, reduction: str = "mean") -> None:
         self._keep(margin=margin, reduction=reduction)
@@ -144,6 +161,7 @@ class MarginRankingLoss(_Loss):
         return F.margin_ranking_loss(input1, input2, target, margin=self.margin, reduction=self.reduction)
 
 
+@takes_deprecated_arguments
 class CosineEmbeddingLoss(_Loss):
     def __init__(self, margin: float = 0.0, *, reduction: str = "mean") -> None:
         self._keep(margin=margin, reduction=reduction)
@@ -152,6 +170,7 @@ class CosineEmbeddingLoss(_Loss):
         return F.cosine_embedding_loss(input1, input2, target, margin=self.margin, reduction=self.reduction)
 
 
+@takes_deprecated_arguments
 class MultiMarginLoss(_Loss):
     def __init__(
         self, p: int = 1, margin: float = 1.0, weight: Tensor | None = None, *, reduction: str = "mean"
@@ -164,6 +183,7 @@ class MultiMarginLoss(_Loss):
         )
 
 
+@takes_deprecated_arguments
 class MultiLabelMarginLoss(_Loss):
     def __init__(self, *, reduction: str = "mean") -> None:
         self._keep(reduction=reduction)
@@ -172,6 +192,7 @@ class MultiLabelMarginLoss(_Loss):
         return F.multilabel_margin_loss(input, target, reduction=self.reduction)
 
 
+@takes_deprecated_arguments
 class MultiLabelSoftMarginLoss(_Loss):
     def __init__(self, weight: Tensor | None = None, *, reduction: str = "mean") -> None:
         self._keep(weight=weight, reduction=reduction)
@@ -180,6 +201,7 @@ class MultiLabelSoftMarginLoss(_Loss):
         return F.multilabel_soft_margin_loss(input, target, weight=self.weight, reduction=self.reduction)
 
 
+@takes_deprecated_arguments
 class TripletMarginLoss(_Loss):
     def __init__(
         self, margin: float = 1.0, p: float = 2.0, eps: float = 1e-6, swap: bool = False, *, reduction: str = "mean"

@@ -1,30 +1,38 @@
-"""Parameter and Module."""
+"""The base of all modules."""
 
 import copyreg
 import functools
 import textwrap
-import types
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from .. import _core
 from .._core import Device, DType, Error, Tensor
 from .._creation import zeros_like
-from .._jit import CompiledModule
+from .._dlpack import adopt
+from .._jit import compile
 from .._methods import parse_target
-from ._hooks import Hook, RemovableHandle, call_with_hooks
+from . import _state_dict
+from ._hooks import Hook, RemovableHandle, add_hook, call_with_hooks
+from ._members import (
+    Buffer,
+    Kind,
+    Parameter,
+    Table,
+    distinct,
+    dotted,
+    kind_of,
+    members,
+    state_of,
+    tensors,
+    tree,
+    uncompiled,
+)
+from ._state_dict import IncompatibleKeys as IncompatibleKeys
 
 M = TypeVar("M", bound="Module")
 _ABSENT = object()
 _call = _core.ModuleBase._call  # Looking it up on a module would bind a new method for each call.
-
-
-class Parameter(Tensor):
-    """A tensor that a module trains. It shares its elements with `data`, and in-place ops keep its address."""
-
-    def __init__(self, data: Tensor, requires_grad: bool = True) -> None:
-        super().__init__(data)
-        self.requires_grad_(requires_grad)
 
 
 def zero_gradients(parameters: Iterable[Tensor]) -> None:
@@ -36,21 +44,49 @@ def zero_gradients(parameters: Iterable[Tensor]) -> None:
             parameter.grad = zeros_like(parameter)
 
 
-class IncompatibleKeys(NamedTuple):
-    missing_keys: list[str]
-    unexpected_keys: list[str]
-
-
-def _dotted(prefix: str, name: str) -> str:
-    return f"{prefix}.{name}" if prefix else name
-
-
-def _uncompiled(member: Any) -> Any:
-    return _uncompiled(member._body) if type(member) is CompiledModule else member
-
-
 def _is_unchanged(old: object, new: object) -> bool:
     return old is new or (type(old) is type(new) and isinstance(old, (int, float, str)) and repr(old) == repr(new))
+
+
+def check_member(module: "Module", name: str, old: object, value: object) -> None:
+    if isinstance(old, Parameter) and value is not None and not isinstance(value, Parameter):
+        raise TypeError(f'"{name}" is a parameter, so it takes only a Parameter or None; or use copy_')
+    if name in module._persistent and value is not None and not isinstance(value, (Tensor, Module)):
+        raise TypeError(f'"{name}" is a buffer, so it takes only a tensor or None')
+    is_own_call = value is not module and uncompiled(value) is module
+    if isinstance(value, Module) and not is_own_call and any(each is module for _, each in tree(value)):
+        raise Error(f'"{name}" would make the module contain itself')
+
+
+def check_new_name(module: "Module", name: str) -> None:
+    if not isinstance(name, str):
+        raise TypeError(f"the name of a module's member must be a string, not {type(name).__name__}")
+    if not name or "." in name:
+        raise KeyError(f'the name "{name}" is empty or has a dot')
+    if hasattr(type(module), name):
+        raise KeyError(f'the name "{name}" is taken')
+
+
+def _set_path(module: "Module", path: str) -> None:
+    module._module_path = path
+    for name, child in members(module, Module):
+        _set_path(child, dotted(path, name))
+
+
+def _register(module: "Module", name: str, kind: Kind, value: object) -> None:
+    check_new_name(module, name)
+    if value is None:
+        vars(module)["_vacant"] = {**module._vacant, name: kind}
+    setattr(module, name, value)
+
+
+def _member_at(module: "Module", target: str, kind: Kind) -> Any:
+    path, _, name = target.rpartition(".")
+    owner = module.get_submodule(path)
+    member = getattr(owner, name)
+    if not (isinstance(member, Module) if kind == "module" else kind_of(owner, name) == kind):
+        raise AttributeError(f'"{target}" is not a {kind}')
+    return member
 
 
 class Module(_core.ModuleBase):
@@ -60,14 +96,17 @@ class Module(_core.ModuleBase):
     """
 
     forward: Callable[..., Any]
+    _version = 1  # Of the class's entries in a state dict.
+    _added_later: tuple[str, ...] = ()  # Tensors that a state dict of an earlier version may lack.
     _persistent: dict[str, bool]  # Has a key for each buffer.
+    _vacant: Mapping[str, Kind] = {}  # What the attributes that are None stand for.
     _lent_parameters: frozenset[str] = frozenset()  # Those in whose places `functional_call` has put other tensors.
-    _hooks: tuple[Hook, ...] = ()
+    _own_hooks: tuple[Hook, ...] = ()
     _call_with_hooks = call_with_hooks  # `_call` calls it in place of `forward` while there are hooks.
+    _state = state_of
 
     def __new__(cls: type[M], *args: Any, **kwargs: Any) -> M:
         module = super().__new__(cls)
-        _core.ModuleBase.__init__(module)
         vars(module)["_persistent"] = {}
         return module
 
@@ -79,16 +118,24 @@ class Module(_core.ModuleBase):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name not in ("training", "_module_path"):
-            old = vars(self).get(name, _ABSENT)
+            attributes = vars(self)
+            old = attributes.get(name, _ABSENT)
             if _is_unchanged(old, value):
                 return
-            self._check_member(name, old, value)
+            check_member(self, name, old, value)
             self._note_change()
-            if isinstance(value, (Parameter, Module)):
+            kind = kind_of(self, name)
+            if value is None and kind is not None:
+                attributes["_vacant"] = {**self._vacant, name: kind}
+            if isinstance(value, (Parameter, Buffer, Module)):
+                if kind is None:
+                    attributes.pop(name, None)  # Members are in the order in which they became members.
                 self._persistent.pop(name, None)
-        super().__setattr__(name, value)
-        if isinstance(value, Module) and _uncompiled(value) is not self:
-            value._set_path(_dotted(self._module_path, name))
+            if isinstance(value, Buffer):
+                self._persistent[name] = value.persistent
+        super().__setattr__(name, bool(value) if name == "training" else value)
+        if isinstance(value, Module) and uncompiled(value) is not self:
+            _set_path(value, dotted(self._module_path, name))
 
     def __delattr__(self, name: str) -> None:
         self._note_change()
@@ -105,144 +152,119 @@ class Module(_core.ModuleBase):
     def __setstate__(self, state: tuple[dict[str, Any], bool]) -> None:
         attributes, self.training = state
         vars(self).update(attributes, _persistent=dict(attributes["_persistent"]))
-        self._set_path(self._module_path)
-        self._mark_hooked(bool(self._hooks))
-
-    def _check_member(self, name: str, old: object, value: object) -> None:
-        if isinstance(old, Parameter) and value is not None and not isinstance(value, Parameter):
-            raise TypeError(f'"{name}" is a parameter, so it takes only a Parameter or None; or use copy_')
-        if name in self._persistent and value is not None and not isinstance(value, (Tensor, Module)):
-            raise TypeError(f'"{name}" is a buffer, so it takes only a tensor or None')
-        is_own_call = value is not self and _uncompiled(value) is self
-        if isinstance(value, Module) and not is_own_call and any(module is self for module in value.modules()):
-            raise Error(f'"{name}" would make the module contain itself')
-
-    def _check_new_name(self, name: str) -> None:
-        if not name or "." in name:
-            raise KeyError(f'the name "{name}" is empty or has a dot')
-        if hasattr(type(self), name):
-            raise KeyError(f'the name "{name}" is taken')
-
-    def _set_path(self, path: str) -> None:
-        self._module_path = path
-        for name, child in self._members(Module):
-            child._set_path(_dotted(path, name))
-
-    def _members(self, kind: type[Any]) -> Iterator[tuple[str, Any]]:
-        members = list(vars(self).items())
-        return ((name, value) for name, value in members if isinstance(value, kind) and _uncompiled(value) is not self)
-
-    def _is_parameter(self, name: str, tensor: Tensor) -> bool:
-        return isinstance(tensor, Parameter) or name in self._lent_parameters
+        _set_path(self, self._module_path)
+        self._mark_hooked(bool(self._own_hooks))
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
-        self._check_new_name(name)
         if param is not None and not isinstance(param, Parameter):
             raise TypeError(f'register_parameter: "{name}" is a {type(param).__name__}, not a Parameter')
-        setattr(self, name, param)
+        _register(self, name, "parameter", param)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
         """Adds state that is not trained. It is saved if it is `persistent`."""
-        self._check_new_name(name)
+        tensor = adopt(tensor)
+        if tensor is not None and not isinstance(tensor, Tensor):
+            raise TypeError(f'register_buffer: "{name}" is a {type(tensor).__name__}, not a tensor')
+        if isinstance(tensor, Parameter):
+            tensor = Buffer(tensor)
         if tensor is not None:
             _core.pin(tensor)
-        setattr(self, name, tensor)
+        _register(self, name, "buffer", tensor)
         self._persistent[name] = persistent
 
     def add_module(self, name: str, module: "Module | None") -> None:
-        self._check_new_name(name)
-        if module is not None and not isinstance(module, Module):
-            raise TypeError(f'add_module: "{name}" is a {type(module).__name__}, not a Module')
-        setattr(self, name, module)
+        _register(self, name, "module", None if module is None else as_module(name, module))
 
     register_module = add_module
-
-    def _set_hooks(self, hooks: tuple[Hook, ...]) -> None:
-        self._hooks = hooks
-        self._mark_hooked(bool(hooks))
-
-    def _add_hook(self, hook: Hook, prepend: bool) -> RemovableHandle:
-        if not callable(hook.function):
-            raise TypeError(f"a hook must be a function, not {type(hook.function).__name__}")
-        self._set_hooks((hook, *self._hooks) if prepend else (*self._hooks, hook))
-        return RemovableHandle(self, hook)
 
     def register_forward_pre_hook(
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
     ) -> RemovableHandle:
         """Calls `hook(module, args)` before each call. Unless it returns None, its result replaces the arguments."""
-        return self._add_hook(Hook(hook, False, with_kwargs), prepend)
+        return add_hook(self, Hook(hook, "before", with_kwargs), prepend)
 
     def register_forward_hook(
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False, always_call: bool = False
     ) -> RemovableHandle:
         """Calls `hook(module, args, output)` after each call. Unless it returns None, that replaces the output."""
-        return self._add_hook(Hook(hook, True, with_kwargs, always_call), prepend)
+        return add_hook(self, Hook(hook, "after", with_kwargs, always_call), prepend)
 
-    def _member_at(self, target: str, what: str, fits: Callable[["Module", str, Any], bool]) -> Any:
-        path, _, name = target.rpartition(".")
-        owner = self.get_submodule(path)
-        member = getattr(owner, name)
-        if not fits(owner, name, member):
-            raise AttributeError(f'"{target}" is not a {what}')
-        return member
+    def register_full_backward_pre_hook(self, hook: Callable[..., Any], prepend: bool = False) -> RemovableHandle:
+        """Calls `hook(module, grad_output)` before the module's backward. It may return another `grad_output`."""
+        return add_hook(self, Hook(hook, "before_backward"), prepend)
+
+    def register_full_backward_hook(self, hook: Callable[..., Any], prepend: bool = False) -> RemovableHandle:
+        """Calls `hook(module, grad_input, grad_output)` after it. It may return another `grad_input`."""
+        return add_hook(self, Hook(hook, "after_backward"), prepend)
+
+    def register_backward_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Refused: PyTorch gives such a hook the gradients of the module's last op, which is fused here."""
+        raise Error("register_backward_hook shows the inside of PyTorch's ops; use register_full_backward_hook")
+
+    def register_state_dict_post_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Calls `hook(module, state_dict, prefix, local_metadata)` once the module's entries are there."""
+        return add_hook(self, Hook(hook, "after_save"))
+
+    _register_state_dict_hook = register_state_dict_post_hook
+
+    def register_load_state_dict_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Calls `hook(module, state_dict, prefix, ...)`, which may change the entries that are about to be loaded."""
+        return add_hook(self, Hook(hook, "before_load"))
+
+    def _register_load_state_dict_pre_hook(
+        self, hook: Callable[..., Any], with_module: bool = False
+    ) -> RemovableHandle:
+        return self.register_load_state_dict_pre_hook(hook if with_module else functools.partial(_but_first, hook))
+
+    def register_load_state_dict_post_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Calls `hook(module, incompatible_keys)` after loading."""
+        return add_hook(self, Hook(hook, "after_load"))
 
     def get_submodule(self, target: str) -> Any:
         """By its dotted name."""
-        return self._member_at(target, "module", lambda _, name, it: isinstance(it, Module)) if target else self
+        return _member_at(self, target, "module") if target else self
+
+    def set_submodule(self, target: str, module: "Module", strict: bool = False) -> None:
+        """With `strict`, there must be one to replace."""
+        path, _, name = target.rpartition(".")
+        if strict or hasattr(self.get_submodule(path), name):
+            self.get_submodule(target)
+        self.get_submodule(path).add_module(name, module)
 
     def get_parameter(self, target: str) -> Any:
-        return self._member_at(target, "parameter", Module._is_parameter)
+        return _member_at(self, target, "parameter")
 
     def get_buffer(self, target: str) -> Any:
-        return self._member_at(target, "buffer", lambda owner, name, _: name in owner._persistent)
+        return _member_at(self, target, "buffer")
 
     @property
-    def _modules(self) -> Mapping[str, Any]:
-        """The children by name, which many models written for PyTorch look at."""
-        return types.MappingProxyType(dict(self._members(Module)))
+    def _modules(self) -> MutableMapping[str, Any]:
+        return Table(self, "module")
 
-    def _tree(self, prefix: str = "") -> Iterator[tuple[str, "Module"]]:
-        """This module and all below it, under every name that they have.
+    @property
+    def _parameters(self) -> MutableMapping[str, Any]:
+        return Table(self, "parameter")
 
-        A compiled module counts only if it is not there uncompiled too, so that compiling a part adds no names.
-        """
-        plain = functools.cache(lambda: {id(module) for _, module in self._walk("", lambda compiled: False)})
-        return self._walk(prefix, lambda compiled: id(_uncompiled(compiled)) not in plain())
+    @property
+    def _buffers(self) -> MutableMapping[str, Any]:
+        return Table(self, "buffer")
 
-    def _walk(self, prefix: str, enters: Callable[["Module"], bool]) -> Iterator[tuple[str, "Module"]]:
-        yield prefix, self
-        for name, child in self._members(Module):
-            if _uncompiled(child) is child or enters(child):
-                yield from child._walk(_dotted(prefix, name), enters)
-
-    def _tensors(
-        self, choose: Callable[["Module", str, Tensor], bool], prefix: str = "", recurse: bool = True
-    ) -> dict[str, Any]:
-        return {
-            _dotted(path, name): tensor
-            for path, module in (self._tree(prefix) if recurse else [(prefix, self)])
-            for name, tensor in module._members(Tensor)
-            if choose(module, name, tensor)
-        }
-
-    def _state(self) -> dict[str, Tensor]:
-        return self._tensors(
-            lambda module, name, t: module._is_parameter(name, t) or module._persistent.get(name, False)
-        )
-
-    def named_modules(self, *, prefix: str = "") -> Iterator[tuple[str, "Module"]]:
-        return _distinct(dict(self._tree(prefix)))
+    def named_modules(self, *, prefix: str = "", remove_duplicate: bool = True) -> Iterator[tuple[str, "Module"]]:
+        return distinct(tree(self, prefix), remove_duplicate)
 
     def named_children(self) -> Iterator[tuple[str, "Module"]]:
-        return _distinct(dict(self._members(Module)))
+        return distinct(members(self, Module))
 
-    def named_parameters(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Parameter]]:
-        """A parameter that is tied under several names comes once."""
-        return _distinct(self._tensors(Module._is_parameter, prefix, recurse))
+    def named_parameters(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Parameter]]:
+        """A parameter that is tied under several names comes once, unless `remove_duplicate` is off."""
+        return distinct(tensors(self, "parameter", prefix, recurse).items(), remove_duplicate)
 
-    def named_buffers(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Tensor]]:
-        return _distinct(self._tensors(lambda module, name, tensor: name in module._persistent, prefix, recurse))
+    def named_buffers(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Tensor]]:
+        return distinct(tensors(self, "buffer", prefix, recurse).items(), remove_duplicate)
 
     def modules(self) -> Iterator["Module"]:
         return (module for _, module in self.named_modules())
@@ -289,16 +311,23 @@ class Module(_core.ModuleBase):
         device: Device | str | None = None,
         dtype: DType | None = None,
         non_blocking: bool = False,
+        memory_format: object = None,
     ) -> M:
-        """Moves parameters and buffers, and converts the floating ones. A parameter stays the same tensor."""
+        """Moves parameters and buffers, and converts the floating ones. A parameter stays the same tensor.
+
+        `memory_format` is a hint for PyTorch: convolutions choose their layouts themselves.
+        """
         device, dtype = parse_target(args, device, dtype)
-        buffers = self._tensors(lambda module, name, tensor: name in module._persistent)
-        members = _core.Members(buffers, self._tensors(lambda module, name, tensor: isinstance(tensor, Parameter)))
+        buffers = tensors(self, "buffer")
+        parameters: dict[str, Tensor] = {
+            name: each for name, each in tensors(self, "parameter").items() if isinstance(each, Parameter)
+        }
+        held = _core.Members(buffers, parameters)
         if dtype is not None:
-            members.to(dtype)
+            held.to(dtype)
         if device is not None:
-            members.to(device)
-        converted, modules = members.tensors(), dict(self._tree())
+            held.to(device)
+        converted, modules = held.tensors(), dict(tree(self))
         fresh: dict[int, Tensor] = {}
         for path, old in buffers.items():
             owner, _, name = path.rpartition(".")
@@ -309,24 +338,51 @@ class Module(_core.ModuleBase):
     def cpu(self: M) -> M:
         return self.to("cpu")
 
-    def cuda(self: M, device: int = 0) -> M:
-        return self.to(f"cuda:{device}")
+    def cuda(self: M, device: Device | str | int | None = None) -> M:
+        return self.to(device if isinstance(device, (Device, str)) else f"cuda:{device or 0}")
 
-    def state_dict(self) -> dict[str, Tensor]:
+    def compile(self, **options: Any) -> None:
+        """Compiles its `forward` in place. The options are those of `warmfuse.compile`."""
+        self.forward = compile(self.forward, **options)
+
+    def state_dict(
+        self, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
+    ) -> dict[str, Any]:
         """The present values of parameters and persistent buffers.
 
         Later updates leave them alone, but an in-place op on an entry writes the module too.
         """
-        return {name: _core.snapshot_of(tensor) for name, tensor in self._state().items()}
+        state: dict[str, Any] = _state_dict.save(self, destination, prefix, keep_vars)
+        return state
 
-    def load_state_dict(self, state_dict: Mapping[str, Tensor], strict: bool = True) -> IncompatibleKeys:
-        """Overwrites parameters and buffers in place: all of them, or on an error none."""
-        for name, value in state_dict.items():
-            if not isinstance(value, Tensor):
-                raise TypeError(f'load_state_dict: "{name}" is not a tensor of warmfuse\'s; use from_dlpack')
-        state = self._state()
-        _core.Members(state).load_state_dict(dict(state_dict), strict)
-        return IncompatibleKeys([k for k in state if k not in state_dict], [k for k in state_dict if k not in state])
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        _state_dict.save_own(self, destination, prefix, keep_vars)
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
+    ) -> IncompatibleKeys:
+        """Overwrites parameters and buffers in place: all of them, or on an error none.
+
+        A module with a `_load_from_state_dict` of its own is written earlier, when that runs.
+        """
+        return _state_dict.load(self, state_dict, strict, assign, Module._load_from_state_dict)
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        writes = _state_dict.Writes()
+        writes.match(self, state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs)
+        writes.run()
+
+    def _get_name(self) -> str:
+        return type(self).__name__
 
     def extra_repr(self) -> str:
         return ""
@@ -344,12 +400,30 @@ class Module(_core.ModuleBase):
         return self.to(DType.float64)
 
     def __repr__(self) -> str:
-        lines = "".join(f"({name}): {child!r}\n" for name, child in self._members(Module))
-        return f"{type(self).__name__}({self.extra_repr()}{lines and chr(10) + textwrap.indent(lines, '  ')})"
+        lines = "".join(f"({name}): {child!r}\n" for name, child in self._modules.items())
+        return f"{self._get_name()}({self.extra_repr()}{lines and chr(10) + textwrap.indent(lines, '  ')})"
 
 
-def _distinct(named: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    first: dict[int, tuple[str, Any]] = {}
-    for name, member in named.items():
-        first.setdefault(id(member), (name, member))
-    return iter(first.values())
+def _but_first(function: Callable[..., Any], first: object, *args: Any) -> Any:
+    return function(*args)
+
+
+class _Stateless(Module):
+    """A layer of PyTorch's that only calls a tensor's methods, as those of einops do."""
+
+    def __init__(self, layer: Any) -> None:
+        self.layer = layer
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self.layer(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return repr(self.layer)
+
+
+def as_module(name: object, value: Any) -> Module:
+    if isinstance(value, Module):
+        return value
+    if type(value).__module__.startswith("einops.") and not value.state_dict():
+        return _Stateless(value)
+    raise TypeError(f'"{name}" is a {type(value).__module__}.{type(value).__name__}, not a Module of warmfuse\'s')

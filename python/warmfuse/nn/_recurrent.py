@@ -5,7 +5,7 @@ from typing import Any
 from .._core import DType, Tensor, layers
 from .._creation import Place
 from ._layers import _Trained
-from ._module import Parameter
+from ._members import Parameter
 from .utils.rnn import PackedSequence
 
 __all__ = ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNBase", "RNNCell", "RNNCellBase"]
@@ -116,12 +116,16 @@ class RNNBase(_Trained):
         self._start(mode, input_size, hidden_size, *options, device=device, dtype=dtype)
 
     @property
-    def all_weights(self) -> list[list[Parameter]]:
-        """The parameters of each layer and direction."""
+    def _all_weights(self) -> list[list[str]]:
         directions = ["", "_reverse"][: 1 + self.bidirectional]
         kinds = ["weight_ih", "weight_hh", *["bias_ih", "bias_hh"] * self.bias, *["weight_hr"] * (self.proj_size > 0)]
         suffixes = (f"_l{layer}{direction}" for layer in range(self.num_layers) for direction in directions)
-        return [[getattr(self, kind + suffix) for kind in kinds] for suffix in suffixes]
+        return [[kind + suffix for kind in kinds] for suffix in suffixes]
+
+    @property
+    def all_weights(self) -> list[list[Parameter]]:
+        """The parameters of each layer and direction."""
+        return [[getattr(self, name) for name in names] for names in self._all_weights]
 
     def flatten_parameters(self) -> None:
         """A hint in PyTorch. No layer here needs its parameters side by side."""

@@ -11,7 +11,8 @@ from . import functional as F
 from . import init
 from ._containers import ModuleList
 from ._layers import Dropout, LayerNorm, Linear, _Layer
-from ._module import Module, Parameter
+from ._members import Parameter
+from ._module import Module
 
 __all__ = [
     "MultiheadAttention",
@@ -56,6 +57,7 @@ class MultiheadAttention(_Layer):
         options = dropout, bias, add_bias_kv, add_zero_attn, self.kdim, self.vdim, batch_first
         with default_device(device or get_default_device()):
             self._create(embed_dim, num_heads, *options, dtype=dtype)
+        self._qkv_same_embed_dim = self.kdim == self.vdim == embed_dim
         self.head_dim = embed_dim // num_heads
         self.out_proj = Linear(embed_dim, embed_dim, bias, device, dtype)
         self._reset_parameters()

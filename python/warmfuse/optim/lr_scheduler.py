@@ -59,6 +59,7 @@ class LRScheduler:
     last_epoch: Any
     _last_lr: list[float]
     _step_count = 0
+    _get_lr_called_within_step = True  # Schedules that were written for PyTorch warn unless it is.
 
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
         self.optimizer = _checked(optimizer)

@@ -12,7 +12,8 @@ from ..nn._module import zero_gradients
 
 __all__ = ["Optimizer", "ParamGroup", "required"]
 
-Params = Iterable[Tensor] | Iterable[Mapping[str, Any]]
+Params = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[Mapping[str, Any]]
+ParamsT = Params  # Its name in PyTorch.
 
 #: As a default, it makes each group give the option.
 required = object()
@@ -138,6 +139,9 @@ class Optimizer(_core.Watched):
         params = param_group["params"]
         _check_ordered(params)
         params = (params,) if isinstance(params, Tensor) else tuple(params)
+        if params and all(isinstance(each, tuple) and len(each) == 2 for each in params):  # From `named_parameters`.
+            param_group = {**param_group, "param_names": [name for name, _ in params]}
+            params = tuple(parameter for _, parameter in params)
         for parameter in params:
             if not isinstance(parameter, Tensor):
                 raise TypeError(f"{type(self).__name__}: a parameter must be a warmfuse.Tensor, not {type(parameter)}")
@@ -231,7 +235,6 @@ class Optimizer(_core.Watched):
 
     def __setstate__(self, state: tuple[dict[str, Any], list[Any], dict[str, Tensor]]) -> None:
         attributes, groups, tensors = state
-        _core.Watched.__init__(self)
         vars(self).update(attributes, param_groups=_ParamGroups())
         for options, extra in groups:
             self._add_group(options, dict(extra))

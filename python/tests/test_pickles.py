@@ -1,0 +1,106 @@
+"""`save` and `load`, against PyTorch's."""
+
+import argparse
+import io
+import os
+import pickle
+import zipfile
+
+import pytest
+import torch
+import warmfuse as wf
+from moduleinfo import to_torch
+from warmfuse import nn
+
+DTYPES = ["bool", "uint8", "int32", "int64", "float16", "bfloat16", "float32", "float64"]
+
+
+def contents(m):
+    x = m.arange(12.0).view(3, 4)
+    views = [x.t(), x[1:, ::2], x[2], x[0, 1], x[:0], x[:1].expand(2, 4), m.nn.Parameter(x)]
+    return {"tensors": [*views, *(x.to(getattr(m, name)) for name in DTYPES)], "é": (1, 2.5, None, b"\xff", {3})}
+
+
+@pytest.mark.parametrize("is_zip", [True, False])
+def test_it_reads_what_pytorch_wrote(tmp_path, is_zip):
+    path, saved = tmp_path / "é 1.pt", contents(torch)
+    more = {"narrow": torch.tensor([-3], dtype=torch.int16), "kind": (torch.float16, torch.device("cpu"))}
+    torch.save(saved | more, path, _use_new_zipfile_serialization=is_zip)
+    found = wf.load(path, map_location=wf.device("cpu"))
+    torch.testing.assert_close(to_torch(found["tensors"]), saved["tensors"])
+    assert isinstance(found["tensors"][6], nn.Parameter) and found["tensors"][6].requires_grad
+    assert (found["é"], found["narrow"].tolist(), found["kind"]) == (saved["é"], [-3], (wf.float16, wf.device("cpu")))
+
+
+def test_pytorch_reads_what_it_wrote(tmp_path):
+    norm = nn.BatchNorm1d(2)
+    wf.save(contents(wf) | {"norm": norm.state_dict(), "kind": (wf.int32, norm.weight.shape)}, tmp_path / "a")
+    found = torch.load(tmp_path / "a")
+    torch.testing.assert_close(found["tensors"], contents(torch)["tensors"])
+    assert (found["é"], found["kind"]) == (contents(torch)["é"], (torch.int32, (2,)))
+    torch.nn.BatchNorm1d(2).load_state_dict(found["norm"])
+
+
+def test_a_run_resumes_from_its_state_dicts():
+    def start():
+        layer = nn.Linear(2, 2)
+        optimizer = wf.optim.Adam(layer.named_parameters())
+        return layer, optimizer, wf.optim.lr_scheduler.StepLR(optimizer, 1)
+
+    def step(layer, optimizer, scheduler):
+        optimizer.zero_grad()
+        layer(wf.ones(2)).square().sum().backward()
+        optimizer.step()
+        scheduler.step()
+        return layer.weight.tolist()
+
+    first, second, file = start(), start(), io.BytesIO()
+    step(*first)
+    wf.save([each.state_dict() for each in first], file)
+    for each, state in zip(second, wf.load(io.BytesIO(file.getvalue())), strict=True):
+        each.load_state_dict(state)
+    assert step(*first) == step(*second)
+
+
+def test_only_a_trusted_file_may_name_code(tmp_path):
+    layer = nn.Sequential(nn.Linear(2, 2))
+    layer.append(layer[0])
+    wf.save([layer, argparse.Namespace(a=1)], tmp_path / "a")
+    with pytest.raises(pickle.UnpicklingError, match="weights_only=False"):
+        wf.load(tmp_path / "a")
+    found, options = wf.load(tmp_path / "a", weights_only=False)
+    assert found(wf.ones(2)).equal(layer(wf.ones(2))) and options.a == 1
+    assert len(list(found.parameters())) == 2
+
+
+def test_a_failed_save_keeps_the_file_and_a_link_is_followed(tmp_path):
+    (tmp_path / "link").symlink_to(path := tmp_path / "a")
+    wf.save(1, path)
+    path.chmod(0o600)
+    wf.save(2, tmp_path / "link")
+    with pytest.raises(pickle.PicklingError):
+        wf.save(lambda: 3, path)
+    assert (wf.load(path), path.stat().st_mode & 0o777, sorted(os.listdir(tmp_path))) == (2, 0o600, ["a", "link"])
+
+
+def test_a_bad_file_is_an_error_that_names_it(tmp_path):
+    path = tmp_path / "bad.pt"
+
+    def refused(message):
+        with pytest.raises(wf.Error, match=f"bad.pt: .*{message}"):
+            wf.load(path)
+
+    for is_zip in (False, True):
+        torch.save(torch.ones(9), path, _use_new_zipfile_serialization=is_zip)
+        whole = path.read_bytes()
+        for size in range(0, len(whole), 23):
+            path.write_bytes(whole[:size])
+            refused("")
+    with zipfile.ZipFile(io.BytesIO(whole)) as source, zipfile.ZipFile(path, "w") as target:
+        for name in source.namelist():
+            target.writestr(name, source.read(name).replace(b"K\x09\x85", b"K\x0a\x85"))
+    refused(r"\[10\] reaches outside")
+    torch.save(torch.ones(1, dtype=torch.complex64), path)
+    refused("ComplexFloatStorage, which warmfuse lacks")
+    path.write_text("version https://git-lfs.github.com/spec/v1\n")
+    refused("no file of")
