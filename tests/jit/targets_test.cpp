@@ -221,7 +221,8 @@ TEST(Targets, KernelsCompileForAvx512AndNeon) {
     const MatmulEngine engine = MatmulEngine::of(target, DType::Float32);
     const int width = engine.panel_width(100);
     for (const Kernel& kernel : std::vector<Kernel>{
-             normalise, engine.tile(100), PackKernel{DType::Float32, width, true}, engine.pack_a(DType::Float64),
+             normalise, engine.tile(100), TapKernel{DType::Float64, TapKernel::Form::AddsToWeights, 2, 8},
+             PackKernel{DType::Float32, width, true}, engine.pack_a(DType::Float64),
              PackKernel{DType::BFloat16, width, true, true}, PackKernel{DType::BFloat16, width, false, true}}) {
       EXPECT_EQ(static_cast<unsigned char>(compile(kernel, target).at(18)), elf_machine) << to_string(kernel);
       EXPECT_NE(key_of(kernel, toolchain_key(target)), key_of(kernel, toolchain_key(detect_target("baseline"))));

@@ -83,7 +83,7 @@ def test_the_strict_back_end_raises(name):
 
 
 SLOW = {
-    "convolution": lambda x: F.conv1d(x.repeat(6, 1)[None], x.repeat(6, 1)[:, :2, None], groups=9),
+    "convolution": lambda x: F.conv1d(x.repeat(9, 1)[None], x.repeat(9, 1)[:, :3, None], groups=9),
     "embedding_bag": lambda x: F.embedding_bag(torch.tensor([[0, 2], [1, 1]]), x, mode="max"),
 }
 

@@ -90,5 +90,6 @@ llvm::Value* emit_random(Emitter& emit, llvm::Value* key, llvm::Value* low, llvm
 void emit_kernel(llvm::Module& module, const LoopKernel& kernel, const Target& target);
 void emit_kernel(llvm::Module& module, const TileKernel& kernel, const Target& target);
 void emit_kernel(llvm::Module& module, const PackKernel& kernel, const Target& target);
+void emit_kernel(llvm::Module& module, const TapKernel& kernel, const Target& target);
 
 }  // namespace warmfuse::codegen::cpu

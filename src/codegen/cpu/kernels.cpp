@@ -12,6 +12,8 @@ cache::Key key_of(const Kernel& kernel, const cache::Key& toolchain) {
     hasher.add(tile->dtype).add(tile->rows).add(tile->width).add(tile->parts).add(tile->products);
   if (const auto* pack = std::get_if<PackKernel>(&kernel))
     hasher.add(pack->dtype).add(pack->width).add(pack->transposed).add(pack->paired).add(pack->parts).add(pack->left);
+  if (const auto* taps = std::get_if<TapKernel>(&kernel))
+    hasher.add(taps->dtype).add(taps->form).add(taps->taps).add(taps->group);
   return hasher.finish();
 }
 
@@ -27,6 +29,10 @@ std::string to_string(const Kernel& kernel) {
     }
     return fmt::format("{} {} of width {}{}", pack->dtype, pack->transposed ? "transposing pack" : "pack", pack->width,
                        pack->paired ? ", in pairs" : "");
+  }
+  if (const auto* taps = std::get_if<TapKernel>(&kernel)) {
+    return fmt::format("{} {} of {} taps in groups of {}", taps->dtype,
+                       taps->form == TapKernel::Form::AddsToWeights ? "sums" : "product", taps->taps, taps->group);
   }
   return "loop\n" + codegen::to_string(std::get<LoopKernel>(kernel));
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <string>
 #include <variant>
@@ -96,7 +97,30 @@ struct PackArgs {
 };
 using PackFunction = void (*)(const PackArgs* args);
 
-using Kernel = std::variant<LoopKernel, TileKernel, PackKernel>;
+/// Some taps of a convolution with few channels in a group, along a line of channels-last pixels. The weights stay in
+/// registers. They have `group` rows for each tap: in row j, channel c of the target meets channel c ^ j of the source.
+struct TapKernel {
+  enum class Form : std::uint8_t { SetsTarget, AddsToTarget, AddsToWeights };
+
+  DType dtype;
+  Form form;
+  int taps;
+  int group;  ///< Its channels: a power of two.
+};
+/// With more, their addresses would not fit into registers.
+inline constexpr int most_taps = 9;
+struct TapArgs {
+  Address target;
+  std::int64_t target_stride;
+  std::array<Address, most_taps> sources;
+  std::int64_t source_stride;
+  Address weights;
+  std::int64_t pixels;
+  std::int64_t channels;
+};
+using TapFunction = void (*)(const TapArgs* args);
+
+using Kernel = std::variant<LoopKernel, TileKernel, PackKernel, TapKernel>;
 
 /// The kernel key: `toolchain` is the `toolchain_key` of the target.
 cache::Key key_of(const Kernel& kernel, const cache::Key& toolchain);

@@ -28,6 +28,10 @@ TEST(Convolution, TheOutputAndBothGradientsAreTheOracles) {
       {{2, 6, 7, 8}, {4, 3, 1, 1}, {.stride = 2, .groups = 2}},
       {{2, 6, 7, 8}, {4, 6, 1, 1}, {}},
       {{2, 19, 9, 8}, {19, 1, 4, 3}, {.stride = 2, .padding = 2, .groups = 19}},
+      {{1, 3, 2, 300}, {3, 1, 2, 3}, {.stride = {1, 2}, .padding = {2, 140}, .groups = 3}},
+      {{2, 6, 5, 6}, {6, 2, 2, 3}, {.padding = 1, .dilation = 2, .groups = 3}},
+      {{1, 20, 6, 19}, {20, 4, 3, 3}, {.stride = 2, .padding = 1, .groups = 5}},
+      {{2, 24, 4, 5}, {24, 8, 3, 3}, {.padding = 1, .groups = 3}},
   };
   for (const DType dtype : {DType::Float32, DType::Float64, DType::BFloat16}) {
     for (const ConvCase& each : cases) {

@@ -19,12 +19,13 @@ def _is_plain(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, 
 
 
 def _is_tuned(x: torch.Tensor, weight: torch.Tensor, *rest: Any) -> bool:
-    """oneDNN is faster in many groups of a few channels, and in 16 bits. PyTorch is far slower where it lacks those."""
+    """oneDNN is faster in many narrow groups of an odd size, and in 16 bits if the processor has those."""
     if x.dtype.itemsize == 2:
         return _is_plain(x, weight, *rest) and not _has_onednn(x.dtype)
     groups = rest[-1]
     widths = weight.shape[0] // groups, weight.shape[1]
-    return _is_plain(x, weight, *rest) and not (groups >= 8 and min(widths) < 16 and max(widths) > 1)
+    fills_lanes = widths[0] == widths[1] and widths[0] in (1, 2, 4, 8)
+    return _is_plain(x, weight, *rest) and (fills_lanes or groups < 8 or min(widths) >= 16)
 
 
 def _has_onednn(dtype: torch.dtype) -> bool:

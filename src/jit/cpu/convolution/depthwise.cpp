@@ -1,42 +1,30 @@
 #include <algorithm>
-#include <array>
+#include <bit>
 #include <functional>
 #include <vector>
 
 #include "jit/cpu/convolution/instructions.h"
-#include "jit/cpu/convolution/step_list.h"
 #include "jit/cpu/thread_pool.h"
 #include "support/arithmetic.h"
 
 namespace warmfuse::exec::cpu::convolution {
 namespace {
 
-using codegen::LoopKernel;
-using codegen::cpu::OperandArgs;
+using codegen::cpu::TapKernel;
 
-// A kernel of more taps would keep most of its addresses in memory.
-constexpr std::int64_t max_kernel_taps = 9;
-
-/// Operand 0 is the target, and each tap has two more: the source, and its own row of weights.
-LoopKernel product_of_taps(DType dtype, int taps, bool adds) {
-  StepList steps(dtype, 1 + (2 * taps));
-  int total = -1;
-  for (int tap = 0; tap < taps; ++tap) {
-    const int source = steps.load(1 + (2 * tap));
-    const int term = steps.compute(ir::Op::Mul, source, steps.load(2 + (2 * tap)));
-    total = tap == 0 ? term : steps.compute(ir::Op::Add, total, term);
+/// Calls `visit` with each element of a tap's rows of weights, in order, and with its offset in the weight.
+template <class T, class Visit>
+T* for_weights_of(const Problem& problem, const Tap& tap, T* rows, const Visit& visit) {
+  const std::int64_t size = problem.inputs();
+  for (std::int64_t row = 0; row < size; ++row, rows += problem.source.channels) {
+    for (std::int64_t output = 0; output < size; ++output) {
+      const std::int64_t first =
+          tap.weight + (output * problem.output_stride) + ((output ^ row) * problem.input_stride);
+      for (std::int64_t group = 0; group < problem.groups; ++group)
+        visit(rows[(group * size) + output], first + (group * problem.group_stride));
+    }
   }
-  steps.store(0, total, adds);
-  return steps.kernel;
-}
-
-/// With the same operands, it adds to the weights.
-LoopKernel sums_of_taps(DType dtype, int taps) {
-  StepList steps(dtype, 1 + (2 * taps));
-  const int target = steps.load(0);
-  for (int tap = 0; tap < taps; ++tap)
-    steps.store(2 + (2 * tap), steps.compute(ir::Op::Mul, steps.load(1 + (2 * tap)), target), true);
-  return steps.kernel;
+  return rows;
 }
 
 /// Runs a phase's taps along lines of its pixels. A tap that is outside the source reads zeros.
@@ -46,16 +34,20 @@ class TapSweep {
       : problem_(problem),
         phase_(phase),
         pixel_bytes_(problem.source.channels * size_of(problem.dtype)),
-        zeros_(static_cast<std::size_t>(problem.source.channels)),
+        zeros_(static_cast<std::size_t>(divide_up(std::min(stretch_span, problem.source.sizes[2]) * pixel_bytes_, 8))),
+        longest_(divide_up(std::min(stretch_span, problem.source.sizes[2]), phase.stride[2])),
         cuts_{0, phase.count[2]} {
     const std::int64_t taps = std::ssize(phase.taps);
-    const std::int64_t parts = divide_up(taps, max_kernel_taps);
+    const auto group = static_cast<int>(problem.inputs());
+    const int registers = codegen::cpu::host_target().vector_registers * 3 / 4;
+    const std::int64_t parts = divide_up(taps, std::min(codegen::cpu::most_taps, registers / group));
     for (std::int64_t part = 0; part < parts; ++part) {
       const std::int64_t first = part * taps / parts;
       const auto count = static_cast<int>(((part + 1) * taps / parts) - first);
-      const LoopKernel loop =
-          for_weight ? sums_of_taps(problem.dtype, count) : product_of_taps(problem.dtype, count, part > 0);
-      parts_.push_back({.first = first, .count = count, .code = request(kernels, loop)});
+      using enum TapKernel::Form;
+      const TapKernel::Form form = for_weight ? AddsToWeights : part > 0 ? AddsToTarget : SetsTarget;
+      parts_.push_back(
+          {.first = first, .count = count, .code = request(kernels, TapKernel{problem.dtype, form, count, group})});
     }
     for (const Tap& tap : phase.taps) {
       for (const std::int64_t edge : {-tap.offset[2], problem.source.sizes[2] - tap.offset[2]})
@@ -67,18 +59,20 @@ class TapSweep {
 
   const Phase& phase() const { return phase_; }
 
-  /// On `count` pixels from `first` on. `weights` has a row for each tap.
+  /// On `count` pixels from `first` on. `weights` has the rows of each tap.
   void run(Frame frame, Address weights, std::int64_t first, std::int64_t count) const {
     for (std::int64_t position = first; position < first + count;) {
       const Cursor cursor(phase_, position);
       const std::int64_t pixels =
-          std::min(*std::ranges::upper_bound(cuts_, cursor.at[2]) - cursor.at[2], first + count - position);
+          std::min({*std::ranges::upper_bound(cuts_, cursor.at[2]) - cursor.at[2], first + count - position, longest_});
       run_stretch(frame, weights, cursor, pixels);
       position += pixels;
     }
   }
 
  private:
+  static constexpr std::int64_t stretch_span = 128;  // In pixels of the source.
+
   struct Part {
     std::int64_t first;
     std::int64_t count;
@@ -88,14 +82,16 @@ class TapSweep {
   void run_stretch(Frame frame, Address weights, const Cursor& cursor, std::int64_t pixels) const {
     const Images& source = problem_.source;
     const Images& target = problem_.target;
-    const auto rows = [&](Address address, std::int64_t step) {
-      return OperandArgs{address, step * pixel_bytes_, size_of(problem_.dtype), 0};
-    };
-    std::array<OperandArgs, 1 + (2 * max_kernel_taps)> args{};
-    args[0] = rows(target.place.in(frame) + (target.pixel(cursor.example, cursor.in_target()) * pixel_bytes_),
-                   phase_.step[2]);
+    codegen::cpu::TapArgs args{
+        .target = target.place.in(frame) + (target.pixel(cursor.example, cursor.in_target()) * pixel_bytes_),
+        .target_stride = phase_.step[2] * pixel_bytes_,
+        .sources = {},
+        .source_stride = phase_.stride[2] * pixel_bytes_,
+        .weights = weights,
+        .pixels = pixels,
+        .channels = source.channels};
     for (std::int64_t pixel = 0; pixel < pixels && parts_.empty(); ++pixel)
-      std::fill_n(pointer_to<std::byte>(args[0].address + (pixel * args[0].row_stride)), pixel_bytes_, std::byte{0});
+      std::fill_n(pointer_to<std::byte>(args.target + (pixel * args.target_stride)), pixel_bytes_, std::byte{0});
     for (const Part& part : parts_) {
       for (std::int64_t i = 0; i < part.count; ++i) {
         Point at = phase_.taps[part.first + i].offset;
@@ -104,12 +100,11 @@ class TapSweep {
           at[axis] += cursor.at[axis] * phase_.stride[axis];
           inside = inside && at[axis] >= 0 && at[axis] < source.sizes[axis];
         }
-        args[1 + (2 * i)] =
-            inside ? rows(source.place.in(frame) + (source.pixel(cursor.example, at) * pixel_bytes_), phase_.stride[2])
-                   : rows(address_of(zeros_.data()), 0);
-        args[2 + (2 * i)] = rows(weights + ((part.first + i) * pixel_bytes_), 0);
+        args.sources[i] = inside ? source.place.in(frame) + (source.pixel(cursor.example, at) * pixel_bytes_)
+                                 : address_of(zeros_.data());
       }
-      part.code->as<codegen::cpu::LoopFunction>()(args.data(), pixels, source.channels, nullptr);
+      part.code->as<codegen::cpu::TapFunction>()(&args);
+      args.weights += part.count * problem_.inputs() * pixel_bytes_;
     }
   }
 
@@ -117,6 +112,7 @@ class TapSweep {
   const Phase& phase_;
   std::int64_t pixel_bytes_;
   std::vector<double> zeros_;
+  std::int64_t longest_;  ///< The pixels of a stretch, which then reads no further than the zeros reach.
   std::vector<Part> parts_;
   /// Where along a line a tap enters or leaves the source.
   std::vector<std::int64_t> cuts_;
@@ -130,19 +126,18 @@ class DepthwiseProduct final : public Instruction {
       sweeps_.emplace_back(kernels, problem_, phase, false);
       taps_ += std::ssize(phase.taps);
     }
-    const std::int64_t elements = problem.examples * problem_.phases.front().pixels() * problem.groups;
+    const std::int64_t elements = problem.examples * problem_.phases.front().pixels() * problem.source.channels;
     tasks_ = divide_up(elements, task_elements);
   }
 
   void run(Frame frame) const override {
-    const std::int64_t channels = problem_.groups;
-    T* const weights = pointer_to<T>(shared_memory(taps_ * channels * std::int64_t{sizeof(T)}));
-    T* row = weights;
+    const std::int64_t per_tap = problem_.inputs() * problem_.source.channels;
+    T* const weights = pointer_to<T>(shared_memory(taps_ * per_tap * std::int64_t{sizeof(T)}));
+    const T* const from = pointer_to<T>(problem_.weight.in(frame));
+    T* rows = weights;
     for (const Phase& phase : problem_.phases) {
-      for (const Tap& tap : phase.taps) {
-        const T* const from = pointer_to<T>(problem_.weight.in(frame)) + tap.weight;
-        for (std::int64_t channel = 0; channel < channels; ++channel) *row++ = from[channel * problem_.group_stride];
-      }
+      for (const Tap& tap : phase.taps)
+        rows = for_weights_of(problem_, tap, rows, [&](T& element, std::int64_t offset) { element = from[offset]; });
     }
     // A task takes the same share of each phase, as those lie between each other.
     parallel_for(tasks_, [&](std::int64_t task) {
@@ -151,7 +146,7 @@ class DepthwiseProduct final : public Instruction {
         const std::int64_t pixels = problem_.examples * sweep.phase().pixels();
         const std::int64_t first = task * pixels / tasks_;
         sweep.run(frame, address_of(own), first, ((task + 1) * pixels / tasks_) - first);
-        own += std::ssize(sweep.phase().taps) * channels;
+        own += std::ssize(sweep.phase().taps) * per_tap;
       }
     });
   }
@@ -177,8 +172,7 @@ class DepthwiseSums final : public Instruction {
 
   void run(Frame frame) const override {
     const std::vector<Tap>& taps = sweep_.phase().taps;
-    const std::int64_t channels = problem_.groups;
-    const std::int64_t size = std::ssize(taps) * channels;
+    const std::int64_t size = std::ssize(taps) * problem_.inputs() * problem_.source.channels;
     const std::int64_t stride = round_up(size, 16);
     const std::int64_t blocks = divide_up(pixels_, block_);
     T* const sums = pointer_to<T>(shared_memory(blocks * stride * std::int64_t{sizeof(T)}));
@@ -190,12 +184,11 @@ class DepthwiseSums final : public Instruction {
     std::vector<double> totals(static_cast<std::size_t>(size));
     for (std::int64_t block = 0; block < blocks; ++block)
       std::transform(totals.begin(), totals.end(), sums + (block * stride), totals.begin(), std::plus());
-    const double* total = totals.data();
-    for (const Tap& tap : taps) {
-      T* const to = pointer_to<T>(problem_.weight.in(frame)) + tap.weight;
-      for (std::int64_t channel = 0; channel < channels; ++channel)
-        to[channel * problem_.group_stride] = static_cast<T>(*total++);
-    }
+    T* const to = pointer_to<T>(problem_.weight.in(frame));
+    double* rows = totals.data();
+    for (const Tap& tap : taps)
+      rows =
+          for_weights_of(problem_, tap, rows, [&](double total, std::int64_t at) { to[at] = static_cast<T>(total); });
   }
 
  private:
@@ -206,6 +199,11 @@ class DepthwiseSums final : public Instruction {
 };
 
 }  // namespace
+
+bool suits_depthwise(const Problem& problem) {
+  const std::int64_t size = problem.inputs();
+  return size == problem.outputs() && size <= 8 && std::has_single_bit(static_cast<std::uint64_t>(size));
+}
 
 std::unique_ptr<Instruction> depthwise_product(KernelBatch& kernels, const Problem& problem) {
   return in_dtype<DepthwiseProduct>(kernels, problem);

@@ -18,8 +18,7 @@ std::unique_ptr<Instruction> convolution_instruction(const Context& context, ir:
   using namespace convolution;
   const Problem problem = Problem::of(context, id);
   const bool for_weight = context.program[id].op == ir::Op::ConvolutionWeight;
-  if (problem.inputs() == 1 && problem.outputs() == 1)
-    return (for_weight ? depthwise_sums : depthwise_product)(context.kernels, problem);
+  if (suits_depthwise(problem)) return (for_weight ? depthwise_sums : depthwise_product)(context.kernels, problem);
   if (suits_winograd(problem)) return (for_weight ? winograd_sums : winograd_product)(context.kernels, problem);
   return (for_weight ? patch_sums : patch_product)(context.kernels, problem);
 }

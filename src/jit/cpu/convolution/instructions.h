@@ -32,7 +32,8 @@ std::unique_ptr<Instruction> patch_sums(KernelBatch& kernels, const Problem& pro
 bool suits_winograd(const Problem& problem);
 std::unique_ptr<Instruction> winograd_product(KernelBatch& kernels, const Problem& problem);
 std::unique_ptr<Instruction> winograd_sums(KernelBatch& kernels, const Problem& problem);
-/// The same two as loop kernels, where each channel is a group.
+/// The same two with a channel in each lane of a vector, for groups of 1, 2, 4 or 8 channels.
+bool suits_depthwise(const Problem& problem);
 std::unique_ptr<Instruction> depthwise_product(KernelBatch& kernels, const Problem& problem);
 std::unique_ptr<Instruction> depthwise_sums(KernelBatch& kernels, const Problem& problem);
 
