@@ -7,12 +7,6 @@ function(warmfuse_layer name)
   else()
     list(FILTER sources EXCLUDE REGEX "/(codegen|jit)/cuda/[a-z_]+.cpp$")
   endif()
-  # So it is with MPI.
-  if(WARMFUSE_HAVE_MPI)
-    list(FILTER sources EXCLUDE REGEX "/ranks/without_mpi.cpp$")
-  else()
-    list(FILTER sources EXCLUDE REGEX "/ranks/mpi[a-z_]*.cpp$")
-  endif()
   add_library(warmfuse_${name} STATIC ${sources})
   target_link_libraries(warmfuse_${name} PUBLIC ${ARGN})
   # The same objects serve programs, the shared library and Python's extension. The public headers mark what shows.
@@ -44,21 +38,13 @@ warmfuse_emitter_version(codegen/cuda/kernels.cpp codegen/cuda/* ir/attention.*)
 
 warmfuse_layer(passes warmfuse_codegen)
 warmfuse_layer(jit warmfuse_passes)
+target_link_libraries(warmfuse_jit PRIVATE ${CMAKE_DL_LIBS})
 if(WARMFUSE_HAVE_CUDA)
-  target_link_libraries(warmfuse_jit PRIVATE warmfuse_cuda_headers ${CMAKE_DL_LIBS})
+  target_link_libraries(warmfuse_jit PRIVATE warmfuse_cuda_headers)
   add_library(warmfuse_without_cuda OBJECT EXCLUDE_FROM_ALL jit/cuda/absent.cpp) # For the linter.
   target_link_libraries(warmfuse_without_cuda PRIVATE warmfuse_passes)
 else()
   target_sources(warmfuse_jit PRIVATE jit/cuda/absent.cpp)
-endif()
-if(WARMFUSE_HAVE_MPI)
-  file(GLOB mpi_sources jit/ranks/mpi*.cpp)
-  list(TRANSFORM MPI_C_INCLUDE_DIRS PREPEND -isystem OUTPUT_VARIABLE mpi_options)
-  set_source_files_properties(${mpi_sources} PROPERTIES COMPILE_OPTIONS "${mpi_options}"
-                                                        COMPILE_DEFINITIONS WARMFUSE_MPI_LIBRARY="${WARMFUSE_MPI_LIBRARY}")
-  target_link_libraries(warmfuse_jit PRIVATE ${CMAKE_DL_LIBS})
-  add_library(warmfuse_without_mpi OBJECT EXCLUDE_FROM_ALL jit/ranks/without_mpi.cpp) # For the linter.
-  target_link_libraries(warmfuse_without_mpi PRIVATE warmfuse_passes)
 endif()
 set_source_files_properties(jit/cpu/folds.cpp PROPERTIES COMPILE_OPTIONS -ftree-vectorize) # Its loops are not generated.
 warmfuse_layer(runtime warmfuse_jit nlohmann_json::nlohmann_json)

@@ -11,7 +11,7 @@
 #include <utility>
 
 #include "support/error.h"
-#include "support/job_name.h"
+#include "support/launch.h"
 #include "support/text.h"
 
 namespace warmfuse {
@@ -24,11 +24,6 @@ constexpr std::array<std::string_view, 6> cpu_names = {"native",   "avx512",    
                                                        "baseline", "emulate-bf16", "emulate-amx"};
 constexpr std::array<std::string_view, 2> guarded_end_names = {"start", "end"};
 
-std::string_view read_text(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
 std::optional<std::int64_t> parse_integer(std::string_view text, std::int64_t low, std::int64_t high) {
   std::int64_t value = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
@@ -37,7 +32,7 @@ std::optional<std::int64_t> parse_integer(std::string_view text, std::int64_t lo
 }
 
 std::optional<std::int64_t> read_integer(const char* name, std::int64_t low, std::int64_t high) {
-  const std::string_view text = read_text(name);
+  const std::string_view text = read_variable(name);
   if (text.empty()) return std::nullopt;
   const std::optional<std::int64_t> value = parse_integer(text, low, high);
   if (!value) fail("{}: expected a whole number from {} to {}, got '{}'", name, low, high, excerpt(text));
@@ -51,7 +46,7 @@ void read_megabytes(const char* name, std::int64_t low, std::int64_t& value) {
 }
 
 void read_flag(const char* name, bool& value) {
-  const std::string_view text = read_text(name);
+  const std::string_view text = read_variable(name);
   if (text.empty()) return;
   if (text != "0" && text != "1") fail("{}: expected 0 or 1, got '{}'", name, excerpt(text));
   value = text == "1";
@@ -59,7 +54,7 @@ void read_flag(const char* name, bool& value) {
 
 /// Absolute, since the process may change its directory later.
 std::filesystem::path read_path(const char* name) {
-  const std::filesystem::path path = read_text(name);
+  const std::filesystem::path path = read_variable(name);
   std::error_code error;
   std::filesystem::path absolute = std::filesystem::absolute(path, error);
   return error ? path : absolute;
@@ -67,7 +62,7 @@ std::filesystem::path read_path(const char* name) {
 
 std::vector<std::string> read_list(const char* name) {
   constexpr std::string_view separators = ", ";
-  const std::string_view text = read_text(name);
+  const std::string_view text = read_variable(name);
   std::vector<std::string> items;
   for (std::size_t start = text.find_first_not_of(separators); start != std::string_view::npos;) {
     const std::size_t end = text.find_first_of(separators, start);
@@ -85,7 +80,7 @@ std::optional<std::size_t> position(std::string_view value, std::span<const std:
 std::string listed(std::span<const std::string_view> choices) { return fmt::to_string(fmt::join(choices, ", ")); }
 
 std::optional<std::size_t> read_choice(const char* name, std::span<const std::string_view> choices) {
-  const std::string_view text = read_text(name);
+  const std::string_view text = read_variable(name);
   const std::optional<std::size_t> choice = position(text, choices);
   if (!choice && !text.empty()) fail("{}: expected one of {}, got '{}'", name, listed(choices), excerpt(text));
   return choice;
@@ -119,7 +114,7 @@ LogSettings read_log() {
 
 int read_device() {
   constexpr std::string_view prefix = "cuda:";
-  const std::string_view text = read_text("WARMFUSE_DEVICE");
+  const std::string_view text = read_variable("WARMFUSE_DEVICE");
   if (text.empty() || text == "cpu") return -1;
   if (text == "cuda") return 0;
   constexpr std::int64_t last = std::numeric_limits<std::int8_t>::max();  // As a Device holds it.
@@ -128,43 +123,28 @@ int read_device() {
   return static_cast<int>(*ordinal);
 }
 
-/// These variables belong to others, so a strange value is no error.
-std::optional<int> read_first(std::initializer_list<const char*> names, int low) {
-  for (const char* name : names) {
-    if (const auto value = parse_integer(read_text(name), low, max_int)) return static_cast<int>(*value);
-  }
-  return std::nullopt;
-}
-
-void read_launch(Settings& result) {
-  result.rank = read_first({"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"}, 0);
-  result.ranks = read_first({"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS", "WORLD_SIZE"}, 1).value_or(1);
-  result.local_ranks = read_first({"OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"}, 1).value_or(1);
-  result.local_rank = read_first({"OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"}, 0).value_or(0);
-  constexpr std::array requests = {"OMPI_MCA_hwloc_base_binding_policy", "OMPI_MCA_rmaps_base_mapping_policy",
-                                   "OMPI_MCA_hwloc_base_cpu_set",        "OMPI_MCA_hwloc_base_cpu_list",
-                                   "OMPI_MCA_rmaps_base_cpus_per_rank",  "OMPI_MCA_orte_rankfile"};
-  result.bound_by_default = read_text("OMPI_MCA_orte_bound_at_launch") == "1" &&
-                            std::ranges::all_of(requests, [](const char* name) { return read_text(name).empty(); });
+void read_job(Settings& result) {
+  const Launch launch = read_launch();
+  result.rank = launch.rank;
+  result.ranks = launch.ranks;
+  result.local_ranks = launch.local_ranks;
+  result.local_rank = launch.local_rank;
+  result.bound_by_default = is_bound_by_default();
   if (const auto seconds = read_integer("WARMFUSE_TIMEOUT_S", 1, max_int))
     result.timeout_seconds = static_cast<int>(*seconds);
 }
 
 std::filesystem::path read_cache_dir() {
-  if (const std::string_view folder = read_text("WARMFUSE_CACHE_DIR"); !folder.empty()) return folder;
+  if (const std::string_view folder = read_variable("WARMFUSE_CACHE_DIR"); !folder.empty()) return folder;
   // The XDG specification says to ignore a relative path.
-  if (const std::filesystem::path base = read_text("XDG_CACHE_HOME"); base.is_absolute()) return base / "warmfuse";
-  if (const std::filesystem::path home = read_text("HOME"); home.is_absolute()) return home / ".cache" / "warmfuse";
+  if (const std::filesystem::path base = read_variable("XDG_CACHE_HOME"); base.is_absolute()) return base / "warmfuse";
+  if (const std::filesystem::path home = read_variable("HOME"); home.is_absolute()) return home / ".cache" / "warmfuse";
   return {};
 }
 
 }  // namespace
 
-std::string job_name() {
-  if (read_first({"OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"}, 1).value_or(1) == 1) return {};
-  // The first follows mpirun's process id, which repeats from container to container. It draws the second anew.
-  return std::string(read_text("PMIX_NAMESPACE")).append(read_text("OMPI_MCA_orte_precondition_transports"));
-}
+std::string_view chosen_mpi_library() { return read_variable("WARMFUSE_MPI_LIBRARY"); }
 
 Settings read_settings() {
   Settings result;
@@ -187,9 +167,9 @@ Settings read_settings() {
   result.trace_file = read_path("WARMFUSE_TRACE");
   result.dump_dir = read_path("WARMFUSE_DUMP");
   read_megabytes("WARMFUSE_TRACE_MB", 1, result.trace_bytes);
-  result.perf_map = !read_text("PERF_BUILDID_DIR").empty();  // perf sets this for the command that it runs.
+  result.perf_map = !read_variable("PERF_BUILDID_DIR").empty();  // perf sets this for the command that it runs.
   read_flag("WARMFUSE_PERF_MAP", result.perf_map);
-  read_launch(result);
+  read_job(result);
 
   result.device = read_device();
   read_flag("WARMFUSE_CUDA_TUNING", result.cuda_tuning);

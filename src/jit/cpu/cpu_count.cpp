@@ -12,6 +12,7 @@
 #include <string>
 #include <thread>
 
+#include "support/launch.h"
 #include "support/settings.h"
 
 namespace warmfuse::exec::cpu {
@@ -77,7 +78,8 @@ int cpus_in_affinity_mask() {
 /// many there are; such a binding is undone if it is narrower than the share.
 int share_of_host(int own, int limit) {
   cpu_set_t host;
-  if (sched_getaffinity(getppid(), sizeof host, &host) != 0) CPU_ZERO(&host);
+  const std::optional<LauncherProcess> launcher = launcher_process();  // A script between them is bound too.
+  if (sched_getaffinity(launcher ? launcher->id : getppid(), sizeof host, &host) != 0) CPU_ZERO(&host);
   const int share = std::max(1, std::min(std::max(CPU_COUNT(&host), own), limit) / settings().local_ranks);
   const bool widened = share > own && settings().bound_by_default && sched_setaffinity(0, sizeof host, &host) == 0;
   return widened ? share : std::min(share, own);

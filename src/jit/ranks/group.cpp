@@ -70,6 +70,7 @@ std::string to_string(const Group& group) {
 void end_job(std::string_view reason) {
   std::fflush(stdout);
   fmt::print(stderr, "warmfuse: rank {} ends the job: {}\n", settings().rank.value_or(0), reason);
+  network::end_others(EXIT_FAILURE);
   std::_Exit(EXIT_FAILURE);
 }
 

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <condition_variable>
 #include <cstdlib>
@@ -10,12 +11,14 @@
 #include <future>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <thread>
 #include <tuple>
 
 #include "jit/cpu/float_mode.h"
 #include "jit/ranks/last_words.h"
 #include "jit/ranks/mpi_operation.h"
+#include "jit/ranks/roll_call.h"
 #include "support/error.h"
 #include "support/settings.h"
 
@@ -33,22 +36,32 @@ constexpr int naps_per_wait = 50;
 constexpr auto longest_nap = 5ms;
 // The thread that calls it while the rank computes takes the rank's time, so it sleeps whenever it is stuck.
 constexpr auto mover_nap = 500us;
+// How long before the time limit a waiter asks where the others are.
+constexpr auto longest_roll_call = 5s;
 
 std::chrono::seconds timeout() { return std::chrono::seconds(settings().timeout_seconds); }
 
+/// Sets the time limit on a call of MPI that blocks: the job ends if this lives as long.
+class Alarm {
+ public:
+  explicit Alarm(const char* waiting_for)
+      : watcher_([waiting_for, over = over_.get_future()] {
+          if (over.wait_for(timeout()) == std::future_status::timeout)
+            end_job(fmt::format("it has waited {} s (WARMFUSE_TIMEOUT_S) for {}", timeout().count(), waiting_for));
+        }) {}
+  ~Alarm() { over_.set_value(); }
+
+ private:
+  std::promise<void> over_;
+  std::jthread watcher_;
+};
+
 /// Starts MPI unless the program has, and returns whether a thread of ours may call it.
 bool start_mpi(bool started) {
-  int level = MPI_THREAD_SINGLE;
-  if (started) return mpi().MPI_Query_thread(&level) == MPI_SUCCESS && level == MPI_THREAD_MULTIPLE;
-  std::promise<void> joined;
-  const std::jthread alarm([&] {
-    if (joined.get_future().wait_for(timeout()) == std::future_status::timeout)
-      end_job(fmt::format("it has waited {} s (WARMFUSE_TIMEOUT_S) for all ranks to start", timeout().count()));
-  });
-  const int result = mpi().MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &level);
-  joined.set_value();
-  if (result != MPI_SUCCESS) end_job("MPI could not start");
-  return level >= MPI_THREAD_SERIALIZED;
+  int level = 0;
+  if (started) return mpi().MPI_Query_thread(&level) == 0 && level == mpi_thread_multiple;
+  if (mpi().MPI_Init_thread(nullptr, nullptr, mpi_thread_serialized, &level) != 0) end_job("MPI could not start");
+  return level >= mpi_thread_serialized;
 }
 
 /// This process's exchanges. Each waits in a lane, where only the first is under way: one lane for a group's
@@ -56,20 +69,26 @@ bool start_mpi(bool started) {
 class Network {
  public:
   std::atomic<bool> allows_threads = false;
+  /// Open MPI's launcher ends the job when a rank exits with an error. MPICH's leaves the other hosts' ranks running.
+  std::atomic<bool> must_abort = false;
 
   Group join(int id) {
     int started = 0;
     mpi().MPI_Initialized(&started);
+    const Alarm alarm("all ranks to start");
     const bool may_use_thread = start_mpi(started != 0);
     const std::scoped_lock lock(mutex_);
-    MPI_Comm all = MPI_COMM_NULL;
-    check_mpi(mpi().MPI_Comm_dup(MPI_COMM_WORLD, &all), "joining the job");
+    int size = 0;
+    mpi().MPI_Comm_size(mpi().world, &size);
+    if (size != settings().ranks)
+      refuse_library(mpi().name,
+                     fmt::format("that has started {} ranks, and the library finds {}", settings().ranks, size));
+    must_abort = mpi().is_mpich;
+    Handle all = 0;
+    check_mpi(mpi().MPI_Comm_dup(mpi().world, &all), "joining the job");
     mpi().MPI_Comm_rank(all, &own_rank_);
-    world_ = adopt(all, id);
-    if (world_.size() != settings().ranks) {
-      fail("the launcher says that there are {} ranks, and MPI finds {}; start the program with Open MPI's mpirun",
-           settings().ranks, world_.size());
-    }
+    roll_call_.emplace(all, own_rank_, size);
+    world_ = adopt(all, id);  // It also keeps every rank in MPI until all greetings have arrived.
     owns_mpi_ = started == 0;
     allows_threads = may_use_thread;
     if (may_use_thread) mover_ = std::thread([this] { move_in_background(); });
@@ -81,8 +100,9 @@ class Network {
   Group split(const Group& parent, int color, int key, int id) {
     agree({.group = &parent, .signature = "split"});  // The call itself blocks.
     const std::scoped_lock lock(mutex_);
-    MPI_Comm part = MPI_COMM_NULL;
-    check_mpi(mpi().MPI_Comm_split(communicators_.at(parent.id), color, key, &part), "split");
+    const Alarm alarm("the other ranks to split a group");
+    Handle part = 0;
+    check_mpi(mpi().MPI_Comm_split(communicators_.at(parent.id).handle, color, key, &part), "split");
     return adopt(part, id);
   }
 
@@ -98,24 +118,32 @@ class Network {
   }
 
   /// The time limit counts from the latest progress, so a long transfer on a slow network is no stall.
-  void wait(const Operation& operation, bool limited = true) {
+  void wait(Operation& operation, bool limited = true) {
     note_position(operation.message, true);
+    operation.note_waiter();
     ++waiters_;
+    const NetworkClock::duration limit = timeout();
+    const auto roll_call_after = std::max(limit / 2, limit - longest_roll_call);
+    bool has_asked = false;
     for (auto progress = NetworkClock::now(); !operation.is_done();) {
       std::unique_lock lock(mutex_);
-      const bool moved = advance();
+      if (advance()) {
+        progress = NetworkClock::now();
+        has_asked = false;
+        continue;
+      }
+      const auto stuck = NetworkClock::now() - progress;
+      if (stuck >= waiter_patience) roll_call_->listen(operation.message);
+      if (limited && stuck >= roll_call_after && !std::exchange(has_asked, true)) roll_call_->ask();
+      if (limited && stuck >= limit && !operation.is_done()) {
+        end_job(fmt::format("it has waited {} s (WARMFUSE_TIMEOUT_S) in {}. {}", timeout().count(),
+                            describe(operation.message), roll_call_->verdict(operation.message)));
+      }
       lock.unlock();
-      const auto now = NetworkClock::now();
-      if (moved) {
-        progress = now;
-      } else if (now - progress < waiter_patience) {
+      if (stuck < waiter_patience) {
         sched_yield();
-      } else if (!limited || now - progress < timeout()) {
-        std::this_thread::sleep_for(std::min<NetworkClock::duration>((now - progress) / naps_per_wait, longest_nap));
       } else {
-        end_job(fmt::format("it has waited {} s (WARMFUSE_TIMEOUT_S) in {}, {}", timeout().count(),
-                            describe(operation.message),
-                            operation.has_met() ? "which does not finish" : "which another rank has not reached"));
+        std::this_thread::sleep_for(std::min<NetworkClock::duration>(stuck / naps_per_wait, longest_nap));
       }
     }
     --waiters_;
@@ -125,16 +153,19 @@ class Network {
  private:
   using Lane = std::tuple<int, Op, int, int>;
 
-  Group adopt(MPI_Comm communicator, int id) {
-    communicators_[id] = communicator;
-    mpi().MPI_Comm_set_errhandler(communicator, MPI_ERRORS_RETURN);
+  Group adopt(Handle communicator, int id) {
+    mpi().MPI_Comm_set_errhandler(communicator, mpi().errors_return);
     Group made{.id = id, .rank = 0, .members = {}};
+    mpi().MPI_Comm_rank(communicator, &made.rank);
     int size = 0;
     mpi().MPI_Comm_size(communicator, &size);
-    mpi().MPI_Comm_rank(communicator, &made.rank);
-    made.members.resize(static_cast<std::size_t>(size));
-    check_mpi(mpi().MPI_Allgather(&own_rank_, 1, MPI_INT, made.members.data(), 1, MPI_INT, communicator),
+    const std::array own = {own_rank_, id};
+    std::vector ranks_and_ids(static_cast<std::size_t>(size), own);
+    check_mpi(mpi().MPI_Allgather(own.data(), 2, mpi().int32, ranks_and_ids.data(), 2, mpi().int32, communicator),
               "making a group");
+    for (const auto& member : ranks_and_ids) made.members.push_back(member[0]);
+    communicators_[id] = {.handle = communicator,
+                          .name = fmt::format("{}.{}", ranks_and_ids[0][0], ranks_and_ids[0][1])};
     return made;
   }
 
@@ -181,14 +212,25 @@ class Network {
     if (mover_.joinable()) mover_.join();
     int finalized = 0;
     mpi().MPI_Finalized(&finalized);
-    if (status != 0 || finalized != 0) return;
-
+    if (finalized != 0) return;
     std::fflush(nullptr);
+    if (status != 0) {
+      fmt::print(stderr, "warmfuse: rank {} ends the job: it exits with status {}\n", own_rank_, status);
+      return end_others(status);
+    }
+
     for (const Pending& operation : unfinished) wait(*operation);
     const auto meeting = std::make_shared<Operation>(Message{.group = &world_, .signature = "exit"}, nullptr, nullptr);
     start(meeting);
     wait(*meeting, false);
-    if (owns_mpi_) mpi().MPI_Finalize();
+    if (!owns_mpi_) return;
+    const Alarm alarm("MPI to shut down");
+    if (mpi().is_mpich) {
+      // Over TCP, its ranks hang if one begins to shut down while another is still in an earlier call.
+      mpi().MPI_Barrier(communicators_.at(world_.id).handle);
+      std::this_thread::sleep_for(100ms);
+    }
+    mpi().MPI_Finalize();
   }
 
   const pid_t process_ = getpid();
@@ -201,7 +243,8 @@ class Network {
   /// Guards what follows, and every call of MPI.
   std::mutex mutex_;
   std::condition_variable has_work_;
-  std::map<int, MPI_Comm> communicators_;
+  std::map<int, Communicator> communicators_;
+  std::optional<RollCall> roll_call_;
   std::map<Lane, std::deque<Pending>> lanes_;
   bool leaving_ = false;
 };
@@ -215,6 +258,18 @@ Network& the_network() {
 
 Group join(int id) { return the_network().join(id); }
 Group split(const Group& parent, int color, int key, int id) { return the_network().split(parent, color, key, id); }
+
+void end_others(int status) {
+  if (!the_network().must_abort.exchange(false)) return;
+  // MPI_Abort calls exit, whose handlers might wait for a lock that this thread holds.
+  on_exit([](int code, void* /*unused*/) { std::_Exit(code); }, nullptr);
+  // It also waits for the launcher, from which this host may be cut off.
+  std::thread([status] {
+    std::this_thread::sleep_for(2s);
+    std::_Exit(status);
+  }).detach();
+  mpi().MPI_Abort(mpi().world, status);
+}
 
 bool allows_threads() { return the_network().allows_threads; }
 

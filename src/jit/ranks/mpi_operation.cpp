@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <limits>
 #include <utility>
 
 #include "support/error.h"
@@ -12,29 +11,14 @@ namespace {
 
 using ir::Op;
 
-// A piece has a segment for each rank. One should stay in cache while it is added, and MPI counts in 32 bits.
-constexpr std::int64_t segment_bytes = std::int64_t{1} << 19;
-constexpr int most_segments = 1024;
-// Open MPI's own non-blocking sum in place is a tree, in which ranks send all their elements, several times over. In
-// a ring each sends two segments per rank. That takes more steps, so it is for large segments.
-constexpr std::int64_t least_ring_segment_bytes = std::int64_t{1} << 15;
-constexpr int ring_tag = channels;
+// Of a broadcast or a send. Each piece costs a handshake, and shows a waiter that the transfer is getting on.
+constexpr std::int64_t piece_bytes = std::int64_t{1} << 23;
 
 }  // namespace
 
-void check_mpi(int result, std::string_view doing) {
-  if (result == MPI_SUCCESS) return;
-  std::array<char, MPI_MAX_ERROR_STRING> text{};
-  int length = 0;
-  mpi().MPI_Error_string(result, text.data(), &length);
-  end_job(fmt::format("MPI failed in {}: {}", doing, text.data()));
-}
-
 Operation::Operation(Message what, const std::byte* from, std::byte* to)
     : message(std::move(what)), from_(from), to_(to) {
-  const bool in_one_piece = message.op == Op::AllGather || message.op == Op::ReduceScatter;
-  if (in_one_piece && message.count > std::numeric_limits<int>::max())
-    fail("{}: MPI cannot count so many elements", describe(message));
+  if (trace::enabled()) asked_at_ = trace::now();
   own_.key = cache::Hasher().add(message.signature).finish();
   if (!message.is_transfer()) own_.news = news_for(message.group->id);
   message.signature.copy(own_.text.data(), own_.text.size() - 1);
@@ -48,44 +32,46 @@ Operation::Operation(Message what, const std::byte* from, std::byte* to)
   }
 }
 
-void Operation::check(int result) const {
-  if (result != MPI_SUCCESS) check_mpi(result, describe(message));
+void Operation::note_waiter() {
+  if (asked_at_ != 0) awaited_at_ = trace::now();
 }
 
-bool Operation::advance(MPI_Comm communicator) {
+bool Operation::advance(Communicator& communicator) {
   bool moved = !std::exchange(begun_, true);
-  if (moved) post_signatures(communicator);
-  while (true) {
-    int finished = 0;
-    check(mpi().MPI_Test(&request_, &finished, MPI_STATUS_IGNORE));
-    if (finished != 0) check(mpi().MPI_Test(&ring_send_, &finished, MPI_STATUS_IGNORE));
-    if (finished == 0) return moved;
-    if (!met_.exchange(true)) {
+  if (moved) {
+    if (asked_at_ != 0) begun_at_ = trace::now();
+    if (!message.is_transfer()) ++communicator.collectives;
+    post_signatures(communicator.handle);
+  }
+  for (;; moved = true) {
+    if (!request_.is_finished()) return moved;
+    if (!std::exchange(met_, true)) {
+      if (asked_at_ != 0) met_at_ = trace::now();
       compare_signatures();
       if (!message.is_transfer()) take_news();
+      if (Ring::suits(message)) ring_.emplace(message, communicator.handle, from_, to_);
     }
-    if (ring_steps_ > 0) finish_ring_step();
-    if (ring_steps_ > 0) {
-      post_ring_step(communicator);
-    } else if (posted_ < message.count) {
-      post_piece(communicator);
-    } else {
-      break;
-    }
-    moved = true;
+    if (ring_ || posted_ == message.bytes()) break;
+    post_piece(communicator.handle);
   }
+  if (ring_) {
+    moved = ring_->advance() || moved;
+    if (!ring_->is_done()) return moved;
+    ring_.reset();  // Its scratch memory serves the next.
+  }
+  if (asked_at_ != 0) add_to_trace(communicator);
   done_.store(true, std::memory_order_release);
   return true;
 }
 
-void Operation::post_signatures(MPI_Comm communicator) {
-  constexpr int size = sizeof(Signature);
+void Operation::post_signatures(Handle communicator) {
   if (message.op == Op::Send)
-    return check(mpi().MPI_Isend(&own_, size, MPI_BYTE, message.peer, message.channel, communicator, &request_));
+    return request_.send(std::as_bytes(std::span(&own_, 1)), message.peer, message.channel, communicator);
   others_.resize(message.op == Op::Receive ? 1 : message.group->members.size());
-  check(message.op == Op::Receive
-            ? mpi().MPI_Irecv(others_.data(), size, MPI_BYTE, message.peer, message.channel, communicator, &request_)
-            : mpi().MPI_Iallgather(&own_, size, MPI_BYTE, others_.data(), size, MPI_BYTE, communicator, &request_));
+  if (message.op == Op::Receive)
+    return request_.receive(std::as_writable_bytes(std::span(others_)), message.peer, message.channel, communicator);
+  constexpr int size = sizeof(Signature);
+  request_.post(mpi().MPI_Iallgather, &own_, size, mpi().byte, others_.data(), size, mpi().byte, communicator);
 }
 
 void Operation::compare_signatures() const {
@@ -111,68 +97,49 @@ void Operation::take_news() const {
   }
 }
 
-void Operation::post_piece(MPI_Comm communicator) {
+/// What is too large for one piece of a sum or a gather goes round the ring.
+void Operation::post_piece(Handle communicator) {
   const Mpi& library = mpi();
-  auto [type, sum] = mpi_sum(message.dtype);
-  const bool in_one_piece = message.op == Op::AllGather || message.op == Op::ReduceScatter;
-  const std::int64_t size = size_of(message.dtype);
-  const int ranks = message.group->size();
-  const std::int64_t piece_bytes = segment_bytes * std::min(ranks, most_segments);
-  const auto count =
-      static_cast<int>(std::min(message.count - posted_, in_one_piece ? message.count : piece_bytes / size));
-  const std::int64_t offset = std::exchange(posted_, posted_ + count) * size;
-  const int peer = message.peer;
-  if (message.op == Op::AllReduce && count * size >= least_ring_segment_bytes * ranks) {
-    ring_piece_ = {to_ + offset, static_cast<std::size_t>(count * size)};
-    if (from_ != to_) std::memcpy(ring_piece_.data(), from_ + offset, ring_piece_.size());
-    ring_steps_ = 2 * (ranks - 1);
-    return post_ring_step(communicator);
-  }
+  const auto [type, sum] = mpi_sum(message.dtype);
+  const bool is_cut = message.is_transfer() || message.op == Op::FromRoot;
+  const std::int64_t bytes = is_cut ? std::min(message.bytes() - posted_, piece_bytes) : message.bytes();
+  const std::int64_t offset = std::exchange(posted_, posted_ + bytes);
+  const auto size = static_cast<std::size_t>(bytes);
+  const auto count = static_cast<int>(bytes / size_of(message.dtype));
   switch (message.op) {
     case Op::AllReduce:
-      return check(library.MPI_Iallreduce(from_ == to_ ? MPI_IN_PLACE : from_ + offset, to_ + offset, count, type, sum,
-                                          communicator, &request_));
-    case Op::AllGather:
-      return check(library.MPI_Iallgather(from_, count, type, to_, count, type, communicator, &request_));
+      return request_.post(library.MPI_Iallreduce, from_ == to_ ? library.in_place : from_, to_, count, type, sum,
+                           communicator);
+    case Op::AllGather: {
+      const bool in_place = from_ == to_ + message.group->rank * bytes;
+      return request_.post(library.MPI_Iallgather, in_place ? library.in_place : from_, count, type, to_, count, type,
+                           communicator);
+    }
     case Op::ReduceScatter:
-      return check(library.MPI_Ireduce_scatter_block(from_, to_, count / ranks, type, sum, communicator, &request_));
-    case Op::FromRoot: return check(library.MPI_Ibcast(to_ + offset, count, type, peer, communicator, &request_));
-    case Op::Send:
-      return check(library.MPI_Isend(from_ + offset, count, type, peer, message.channel, communicator, &request_));
-    case Op::Receive:
-      return check(library.MPI_Irecv(to_ + offset, count, type, peer, message.channel, communicator, &request_));
+      return request_.post(library.MPI_Ireduce_scatter_block, from_, to_, count / message.group->size(), type, sum,
+                           communicator);
+    case Op::FromRoot: return request_.post(library.MPI_Ibcast, to_ + offset, count, type, message.peer, communicator);
+    case Op::Send: return request_.send({from_ + offset, size}, message.peer, message.channel, communicator);
+    case Op::Receive: return request_.receive({to_ + offset, size}, message.peer, message.channel, communicator);
     default: internal_error("{} is no exchange", info(message.op).name);
   }
 }
 
-/// At each step a rank passes on the segment that it last received. In the first round it adds its own to that.
-std::span<std::byte> Operation::ring_segment(int steps_back) const {
-  const int ranks = message.group->size();
-  const std::int64_t index = (message.group->rank + ring_steps_ - steps_back) % ranks;
-  const std::int64_t size = size_of(message.dtype);
-  const auto start = [&](std::int64_t segment) { return std::ssize(ring_piece_) / size * segment / ranks * size; };
-  return {ring_piece_.data() + start(index), ring_piece_.data() + start(index + 1)};
-}
-
-void Operation::post_ring_step(MPI_Comm communicator) {
-  const int ranks = message.group->size();
-  const int rank = message.group->rank;
-  const std::span<std::byte> out = ring_segment(0);
-  const std::span<std::byte> in = ring_segment(1);
-  const bool adds = ring_steps_ >= ranks;
-  if (copy_.size() == 0) copy_ = Buffer(segment_bytes);
-  check(mpi().MPI_Irecv(adds ? copy_.data() : in.data(), static_cast<int>(in.size()), MPI_BYTE,
-                        (rank + ranks - 1) % ranks, ring_tag, communicator, &request_));
-  check(mpi().MPI_Isend(out.data(), static_cast<int>(out.size()), MPI_BYTE, (rank + 1) % ranks, ring_tag, communicator,
-                        &ring_send_));
-}
-
-void Operation::finish_ring_step() {
-  const std::span<std::byte> in = ring_segment(1);
-  if (ring_steps_-- < message.group->size()) return;
-  const MpiSum sum = mpi_sum(message.dtype);
-  const auto count = static_cast<int>(std::ssize(in) / size_of(message.dtype));
-  check(mpi().MPI_Reduce_local(copy_.data(), in.data(), count, sum.type, sum.op));
+/// On a track for each series of exchanges that follow one another. `warmfuse profile` matches the ranks' collectives
+/// by group and number. The moments are in nanoseconds from the span's start.
+void Operation::add_to_trace(const Communicator& communicator) const {
+  const trace::Time end = trace::now();
+  trace::Args args;
+  args.add("bytes", message.bytes()).add("asked", asked_at_ - begun_at_).add("met", met_at_ - begun_at_);
+  if (const trace::Time awaited = awaited_at_; awaited != 0) args.add("awaited", awaited - begun_at_);
+  std::string track = fmt::format("exchanges of group {}", communicator.name);
+  if (message.is_transfer()) {
+    track += fmt::format(" {} rank {}, channel {}", message.op == Op::Send ? "to" : "from",
+                         message.group->members[message.peer], message.channel);
+  } else {
+    args.add("group", communicator.name).add("ranks", message.group->size()).add("number", communicator.collectives);
+  }
+  trace::complete(trace::track(track), trace::Category::Transfer, message.signature, begun_at_, end - begun_at_, args);
 }
 
 }  // namespace warmfuse::exec::ranks::network

@@ -12,6 +12,9 @@ namespace warmfuse::exec::ranks::network {
 Group join(int id);
 Group split(const Group& parent, int color, int key, int id);
 
+/// For a rank that is about to exit with an error: makes sure that the launcher ends the job. It may not return.
+void end_others(int status);
+
 /// Whether a second thread may exchange too. It may unless the program has started MPI itself, for one thread.
 bool allows_threads();
 

@@ -7,7 +7,7 @@
 
 #include "jit/ranks/news.h"
 #include "runtime/record/recorder.h"
-#include "support/job_name.h"
+#include "support/launch.h"
 #include "support/process_mutex.h"
 #include "warmfuse/random.h"
 

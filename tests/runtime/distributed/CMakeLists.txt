@@ -8,10 +8,15 @@ set(environment WARMFUSE_VERIFY=1 WARMFUSE_TIMEOUT_S=120 WARMFUSE_CACHE_DIR=${PR
                 OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_plm=isolated
                 OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1)
 
+# Debian gives each launcher a name of its own.
+find_program(WARMFUSE_MPIRUN NAMES mpirun.openmpi mpirun DOC "Open MPI's launcher, for the tests")
+find_program(WARMFUSE_MPICH_MPIRUN NAMES mpirun.mpich mpiexec.hydra DOC "MPICH's launcher, for the tests")
+set(mpirun ${WARMFUSE_MPIRUN})
+
 # The rest of the arguments are settings.
 function(distributed_test name ranks filter)
   if(ranks GREATER 1)
-    set(launcher ${MPIEXEC_EXECUTABLE} -n ${ranks})
+    set(launcher ${mpirun} -n ${ranks})
   endif()
   add_test(NAME distributed.${name}
            COMMAND ${launcher} $<TARGET_FILE:distributed_tests> --gtest_brief=1 --gtest_filter=${filter})
@@ -19,17 +24,22 @@ function(distributed_test name ranks filter)
 endfunction()
 
 distributed_test(one_rank 1 -*Job.*:*Peers*)
-if(NOT WARMFUSE_HAVE_MPI OR NOT MPIEXEC_EXECUTABLE)
+if(NOT WARMFUSE_MPIRUN)
   return()
 endif()
 # Open MPI leaks, mostly in components that it has unloaded by the end, so that no suppression can name them.
 list(APPEND environment LSAN_OPTIONS=detect_leaks=0)
 distributed_test(two_ranks 2 -*Job.*:*Alone*)
 distributed_test(four_ranks 4 -*Job.*:*Alone*)
-distributed_test(whole_jobs 1 Job.* WARMFUSE_TEST_MPIRUN=${MPIEXEC_EXECUTABLE})
+distributed_test(whole_jobs 1 Job.* WARMFUSE_TEST_MPIRUN=${mpirun})
 if(TARGET warmfuse_simulator_nccl AND NOT WARMFUSE_TEST_ON_GPU)
   add_dependencies(distributed_tests warmfuse_simulator)
   target_compile_definitions(distributed_tests PRIVATE WARMFUSE_SIMULATOR_DIR="${WARMFUSE_SIMULATOR_DIR}")
   distributed_test(simulated_gpus 2 *AnyDevice* WARMFUSE_DEVICE=cuda LD_LIBRARY_PATH=${WARMFUSE_SIMULATOR_DIR}
                    WARMFUSE_CACHE_DIR=${PROJECT_BINARY_DIR}/simulator-cache)
+endif()
+if(WARMFUSE_MPICH_MPIRUN)
+  set(mpirun ${WARMFUSE_MPICH_MPIRUN})
+  distributed_test(mpich 2 Collectives.*:Ring.*-*Alone*)
+  distributed_test(mpich_jobs 1 MpichJob.* WARMFUSE_TEST_MPIRUN=${mpirun})
 endif()

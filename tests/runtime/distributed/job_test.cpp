@@ -31,7 +31,13 @@ TEST(FaultyJob, DISABLED_Rank) {
   }
 }
 
-/// Nor is this. Only NCCL knows that the exchange has failed.
+/// Nor is this. The ranks wait in different groups.
+TEST(FaultyJob, DISABLED_Deadlocks) {
+  const ProcessGroup reversed = ProcessGroup().split(0, -own_rank());
+  (own_rank() == 0 ? ProcessGroup() : reversed).barrier();
+}
+
+/// Nor this. Only NCCL knows that the exchange has failed.
 TEST(FaultyJob, DISABLED_OnGpus) {
   all_reduce(zeros({4}));
   sleep(100);
@@ -101,7 +107,7 @@ TEST(FaultyJob, DISABLED_Unseeded) {
 
 class Job : public Command {
  protected:
-  Job() : Command("warmfuse-train-gpt") {}
+  Job() : Command("warmfuse-train-gpt") { write_bytes(folder / "text", std::string(1000, 'a')); }
 
   static std::string mpirun(int ranks) {
     const char* const path = std::getenv("WARMFUSE_TEST_MPIRUN");
@@ -110,7 +116,23 @@ class Job : public Command {
 
   std::string run_ranks(const std::string& test, const std::string& fault, int status) {
     environment = "WARMFUSE_TEST_FAULT=" + fault + " OMPI_MCA_odls_base_sigkill_timeout=0 " + mpirun(2);
+    return run_disabled(test, status);
+  }
+
+  std::string run_disabled(const std::string& test, int status) const {
     return run_program("distributed_tests", "--gtest_also_run_disabled_tests --gtest_filter=*DISABLED_" + test, status);
+  }
+
+  void expect_a_seed_for_each_job() {
+    run_ranks("Unseeded", "", 0);
+    const std::string first = read_bytes(folder / "seed");
+    run_ranks("Unseeded", "", 0);
+    EXPECT_NE(read_bytes(folder / "seed"), first);
+  }
+
+  std::string run_with_library(const std::string& library) {
+    environment = "WARMFUSE_MPI_LIBRARY=" + library + " OMPI_MCA_odls_base_sigkill_timeout=0 " + mpirun(2);
+    return run("text", 1);
   }
 
   void expect_to_end(const std::string& fault, int status, int timeout, const std::string& message) {
@@ -136,6 +158,13 @@ TEST_F(Job, EndsWhenRanksDisagree) {
 
 TEST_F(Job, EndsWhenARankStalls) {
   expect_to_end("stalls", 1, 5, "rank 0 ends the job: it has waited 5 s (WARMFUSE_TIMEOUT_S) in all_reduce of f32[4]");
+  EXPECT_THAT(read_bytes(folder / "output"), HasSubstr("There is no answer from rank 1 on "));
+}
+
+TEST_F(Job, SaysWhereRanksAreThatWaitForEachOther) {
+  environment = "WARMFUSE_TIMEOUT_S=5 OMPI_MCA_odls_base_sigkill_timeout=0 " + mpirun(2);
+  EXPECT_THAT(run_disabled("Deadlocks", 1),
+              ::testing::ContainsRegex("All ranks are waiting: rank . on .* in barrier among ranks"));
 }
 
 TEST_F(Job, EndsWhenARankDies) {
@@ -161,11 +190,28 @@ TEST_F(Job, EndsWhenOneRankSavesAModelThatIsCut) {
   }
 }
 
-TEST_F(Job, WithoutASeedItsRanksShareOneAndTheNextJobHasAnother) {
-  run_ranks("Unseeded", "", 0);
-  const std::string first = read_bytes(folder / "seed");
-  run_ranks("Unseeded", "", 0);
-  EXPECT_NE(read_bytes(folder / "seed"), first);
+TEST_F(Job, WithoutASeedItsRanksShareOneAndTheNextJobHasAnother) { expect_a_seed_for_each_job(); }
+
+TEST_F(Job, SaysWhatToRunUnderALauncherWithoutMpi) {
+  environment = "TORCHELASTIC_RUN_ID=none RANK=1 WORLD_SIZE=3";
+  EXPECT_THAT(run("text", 1), HasSubstr("Start them with 'mpirun -n 3 PROGRAM'"));
+  environment = "SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=3";
+  EXPECT_THAT(run("text", 1), HasSubstr("Use 'srun --mpi=pmix'"));
+}
+
+TEST_F(Job, RefusesALibraryThatIsNoMpi) {
+  EXPECT_THAT(run_with_library("./absent.so"), HasSubstr("cannot join the other ranks: ./absent.so"));
+  EXPECT_THAT(run_with_library("libc.so.6"), HasSubstr("WARMFUSE_MPI_LIBRARY: libc.so.6 is no library of MPI"));
+}
+
+/// The launcher is MPICH's.
+class MpichJob : public Job {};
+
+TEST_F(MpichJob, WithoutASeedItsRanksShareOneAndTheNextJobHasAnother) { expect_a_seed_for_each_job(); }
+
+TEST_F(MpichJob, RefusesTheLibraryOfOpenMpi) {
+  EXPECT_THAT(run_with_library("libmpi.so.40"),
+              HasSubstr("does not match the launcher: MPICH's mpiexec has started this job"));
 }
 
 #ifdef WARMFUSE_SIMULATOR_DIR
@@ -186,6 +232,7 @@ TEST_F(Job, ARankIsBoundToOneCoreOnlyOnRequest) {
     return std::stoi(output.substr(output.find_first_of("0123456789", output.find("threads"))));
   };
   EXPECT_EQ(threads(mpirun(1)), threads(""));
+  EXPECT_EQ(threads(mpirun(1) + " timeout 100"), threads(""));  // With a process between them.
   EXPECT_EQ(threads(mpirun(1) + " --bind-to hwthread"), 1);
 }
 
