@@ -1,5 +1,5 @@
 // Trains a small GPT on any text, with one token per distinct byte. Run it with --help for the options.
-// Under mpirun, the ranks divide each batch.
+// Under mpirun, the ranks divide each batch, and with --shard the model too.
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -46,6 +46,7 @@ struct Settings {
   std::int64_t save_every = 0;
   std::int64_t stop_at = 0;
   std::int64_t sample = 400;
+  bool shard = false;
   /// The options that shape the run, and its alphabet, as text: a checkpoint keeps them.
   Metadata recipe;
 };
@@ -117,7 +118,7 @@ void train(Gpt& model, const Corpus& corpus, const Settings& settings) {
   }
 
   const auto save = [&] {
-    if (settings.save.empty() || !reports) return;
+    if (settings.save.empty() || !(reports || settings.shard)) return;
     Metadata metadata = settings.recipe;
     metadata["step"] = std::to_string(step);
     wf::save_checkpoint(settings.save, model, optimizer, metadata);
@@ -198,6 +199,8 @@ void run(Settings settings) {
   if (settings.device == "cuda" && wf::cuda_device_count() > 1)
     wf::set_default_device(wf::Device::cuda(wf::distributed::local_rank()));
   wf::manual_seed(settings.seed);
+  // In this scope each rank keeps only its rows of each large weight. The rest of the program need not know.
+  const wf::distributed::ShardScope scope(settings.shard ? world : wf::ProcessGroup::self());
   Gpt model(settings.model);
   std::int64_t size = 0;
   for (const wf::Tensor& parameter : model.parameters()) size += parameter.numel();
@@ -208,6 +211,7 @@ void run(Settings settings) {
   }
   const wf::Autocast mixed(settings.dtype == "bf16");
   train(model, corpus, settings);
+  wf::distributed::unshard(model);  // Rank 0 goes on alone.
   if (world.rank() != 0) return;
 
   model.eval();
@@ -240,6 +244,7 @@ Settings parse_settings(CLI::App& app, int argc, char** argv) {
   app.add_option("--save-every", settings.save_every, "Also write it every so many steps")->check(natural)->needs(save);
   app.add_option("--stop-at", settings.stop_at, "Stop after this step, to resume later")->check(natural);
   app.add_option("--resume", settings.resume, "Continue from a checkpoint, by default with the options it had");
+  app.add_flag("--shard", settings.shard, "Divide the weights, gradients and optimizer state among the ranks");
   app.add_option("--sample", settings.sample, "Bytes of text to generate")->check(natural);
   app.parse(argc, argv);
 

@@ -4,6 +4,7 @@
 
 #include "warmfuse/distributed/data_parallel.h"
 #include "warmfuse/distributed/pipeline.h"
+#include "warmfuse/distributed/sharding.h"
 #include "warmfuse/distributed/tensor_parallel.h"
 #include "warmfuse/ops/collective.h"
 

@@ -5,6 +5,7 @@
 #include "ir/differentiate.h"
 #include "ir/gradient_path.h"
 #include "ir/layout.h"
+#include "ir/portions.h"
 #include "ir/recompute.h"
 #include "ir/rewriter.h"
 #include "support/error.h"
@@ -104,7 +105,8 @@ BackwardNeeds backward_needs(const Program& forward) {
   }
   const Program joint = join(forward, everything).program;
   const PerNode<bool> recomputed = choose_recomputed(forward);
-  const auto must_be_kept = [&](Id id) { return id < forward.size() && !recomputed[id]; };
+  const PerNode<Id> gathers = gathers_behind(forward);
+  const auto must_be_kept = [&](Id id) { return id < forward.size() && !recomputed[id] && gathers[id] == no_id; };
   const PerNode<bool> read = needed_back_to(joint, forward.size(), must_be_kept);
   const PerNode<bool> involved = needed_back_to(joint, forward.size(), [](Id) { return false; });
   PerNode<bool> unrepeatable(forward.size());

@@ -7,9 +7,11 @@
 #include <chrono>
 
 #include "ir/dump.h"
+#include "ir/portions.h"
 #include "ir/rewriter.h"
 #include "ir/scan.h"
 #include "passes/passes.h"
+#include "passes/place_gathers.h"
 #include "passes/report.h"
 #include "support/error.h"
 #include "support/log.h"
@@ -46,6 +48,7 @@ constexpr auto preparation = std::to_array<Pass>({
 constexpr auto after_batching = std::to_array<Pass>({{"merge_sums", merge_sums}});
 
 constexpr auto pipeline = std::to_array<Pass>({
+    {"place_gathers", place_gathers},
     {"remove_trivial_shapes", remove_trivial_shapes},
     {"lower_convolutions", lower_convolutions, Where::WithRows},
     {"lower_convolutions", lower_convolutions_for_gpu, Where::WithLaunches},
@@ -139,6 +142,8 @@ PassMask disabled_passes(std::span<const std::string> names) {
 
 std::optional<BatchedProgram> batch_recording(const ir::Program& recorded, PassMask disabled) {
   if ((disabled & bit_of("batch_examples")) != 0 || recorded.size() < min_batched_nodes) return std::nullopt;
+  // This and rolling would let each rank's examples decide the order in which it gathers sharded weights.
+  if (ir::reads_portions(recorded)) return std::nullopt;
   if (settings().verify) ir::verify(recorded);
   trace::Span span(trace::Category::Pass, "batch_examples");
   BatchReport report;
@@ -154,7 +159,8 @@ std::optional<BatchedProgram> batch_recording(const ir::Program& recorded, PassM
 }
 
 std::optional<RolledProgram> roll_recording(const ir::Program& recorded, PassMask disabled) {
-  if ((disabled & bit_of("roll_loops")) != 0 || !may_have_loops(recorded)) return std::nullopt;
+  if ((disabled & bit_of("roll_loops")) != 0 || !may_have_loops(recorded) || ir::reads_portions(recorded))
+    return std::nullopt;
   trace::Span span(trace::Category::Pass, "roll_loops");
   std::vector<LoopReport> report;
   std::optional<RolledProgram> rolled = roll_loops(recorded, report);

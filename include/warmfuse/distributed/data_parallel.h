@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "warmfuse/detail/opaque.h"
+#include "warmfuse/distributed/sharding.h"
 #include "warmfuse/nn/module.h"
 #include "warmfuse/ops/collective.h"
 
@@ -34,7 +35,8 @@ struct GradientGroup {
   DType dtype = DType::Float32;
   /// The members' parameters, in order.
   std::vector<std::string> names = {};
-  /// Where each member starts: in bytes, a multiple of 256. What lies between the members is zero.
+  /// Where each member starts: in bytes, a multiple of 256. What lies between the members is zero. A sharded gradient
+  /// travels by itself, and takes no room.
   std::vector<std::int64_t> offsets = {};
   /// The size of the buffer.
   std::int64_t bytes = 0;
@@ -51,6 +53,11 @@ struct DataParallelOptions {
   CoalesceOptions coalesce = {};
   /// Whether each exchange also copies rank 0's buffers to the others, as in PyTorch.
   bool broadcast_buffers = true;
+  /// What the ranks divide among them. It stays so once the `DataParallel` is gone. What a `ShardScope` of this group
+  /// has sharded counts as under `Sharding::Parameters`.
+  Sharding sharding = Sharding::None;
+  /// Smaller parameters are not sharded. Nor are vectors and sparse tables.
+  std::int64_t min_sharded_elements = default_min_sharded_elements;
 };
 
 /// While it lives, every `backward()` ends with the model's gradients averaged over the ranks. So all ranks must call

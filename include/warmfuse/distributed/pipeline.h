@@ -59,8 +59,9 @@ struct PipelineOptions {
 };
 
 /// Runs a model's chunks on different ranks. Every rank makes the same model from the same seed, and calls this with
-/// the same batch, but computes and trains only its own chunks. After an update, reading another stage's parameter
-/// outside a pipeline is an Error.
+/// the same batch, but computes and trains only its own chunks. The first update frees the other stages' parameters,
+/// and reading one outside a pipeline is then an Error. If the model was made in a `ShardScope` of the stages, the
+/// first run does, and no rank ever holds them all.
 class Pipeline {
  public:
   /// From one micro-batch to its loss, a single number. It may not read values or change tensors in place.

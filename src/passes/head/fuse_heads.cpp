@@ -3,6 +3,7 @@
 
 #include "ir/differentiate.h"
 #include "ir/gradient_path.h"
+#include "ir/portions.h"
 #include "ir/recompute.h"
 #include "passes/head/logits.h"
 #include "passes/passes.h"
@@ -242,7 +243,8 @@ void fuse_head(Program& program, std::vector<Id>& products, std::size_t index, c
   }
   if (!head || !is_deferred) return;
 
-  if (const std::optional<ScalarLoss> scalar = scalar_loss_of(program, *head)) {
+  // That would spare the backward a gather, which a rank with a smaller batch still makes.
+  if (const auto scalar = reads_portions(program) ? std::nullopt : scalar_loss_of(program, *head)) {
     const Id old_size = program.size();
     Builder builder = builder_beside(std::move(program), head->product);
     PerNode<Id> stand_ins(old_size, no_id);

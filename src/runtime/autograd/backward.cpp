@@ -150,9 +150,21 @@ class BackwardPass {
     return leads_.at(edge.node.get());
   }
 
+  /// Leaves are visited last, so whole gradients would pile up until then. A recorded pass leaves that to the compiler.
+  bool is_taken(const Edge& edge, const Tensor& grad) const {
+    if (recording().depth > 0 || edge.form() != GradientForm::Dense || !edge.node->hooks.empty()) return false;
+    const Tensor leaf(edge.node->leaf()->lock());
+    return leaf.defined() && leaf.impl()->edge.node == edge.node &&
+           std::ranges::any_of(listeners_, [&](const auto& listener) { return listener->takes(leaf, grad); });
+  }
+
   void send(const Edge& edge, const Tensor& given) {
     if (!given.defined() || !wants(edge)) return;
     const Tensor grad = given.to(edge.device());
+    if (!listeners_.empty() && edge.is_leaf()) {
+      finished_.push_back(edge.node.get());
+      if (is_taken(edge, grad)) return;
+    }
     const std::int64_t arrival =
         edge.node->sequence() == 0 ? arrivals_.try_emplace(edge.node.get(), std::ssize(arrivals_)).first->second : 0;
     Waiting& waiting = queue_[{edge.node->sequence(), arrival}];
@@ -160,7 +172,6 @@ class BackwardPass {
       waiting.node = edge.node;
       waiting.visit.grads.resize(static_cast<std::size_t>(edge.node->outputs()));
     }
-    if (!listeners_.empty() && edge.is_leaf()) finished_.push_back(edge.node.get());
     Tensor& sum = waiting.visit.grads[edge.index];
     sum = sum.defined() ? add_gradients(edge.form(), sum, grad) : grad;
   }

@@ -37,6 +37,9 @@ class BackwardListener {
 
   /// Whether it takes part in a pass that is about to begin. It may refuse the pass, by throwing.
   virtual bool joins(const BackwardOptions& options) const = 0;
+  /// Offers it a dense gradient that has been computed for a leaf, while the pass goes on. The leaf does not get one
+  /// that it takes.
+  virtual bool takes(const Tensor& leaf, const Tensor& grad) = 0;
   /// Records its work. `finished` has the leaves that the pass sent a gradient to, in that order.
   virtual void after_pass(std::span<const GradNode* const> finished) = 0;
 };

@@ -27,6 +27,7 @@ cache::Key signature_of(const std::string& name, const detail::Leaves& arguments
   hash_modes(hasher.add(arguments.structure));
   for (const Tensor* argument : arguments.tensors) {
     const TensorImpl& impl = readable(name, *argument);
+    if (impl.storage->portioned) fail("{}: Capture::Once takes no sharded argument; let the function capture it", name);
     if (impl.base) update_history(*argument);
     const std::int64_t history = impl.edge ? 1 + static_cast<int>(impl.edge.is_leaf()) : 0;
     const auto add = [&](const Array& array, std::span<const std::int64_t> nominal_strides) {

@@ -122,6 +122,8 @@ class Replay::Planner {
   int add_fresh(const TensorPtr& tensor) {
     Ref ref{.base = tensor->has_base() ? ref_of(tensor->base) : -1, .retains_grad = tensor->retains_grad};
     const Storage& storage = *tensor->storage;
+    if (storage.portioned && !first_in_.contains(&storage) && !r_.input_of.contains(&storage))
+      forbid_replay("it gives out a sharded gradient or snapshot, and not its clone()");
     if (storage.array.buffer || first_in_.contains(&storage)) {
       ref.index = ref_in(&storage);
     } else {

@@ -6,8 +6,10 @@
 #include <utility>
 
 #include "ir/gradient_path.h"
+#include "ir/layout.h"
 #include "runtime/capture/trace.h"
 #include "runtime/record/modes.h"
+#include "runtime/record/portion.h"
 #include "support/error.h"
 #include "support/settings.h"
 
@@ -41,13 +43,25 @@ Traced trace_loss(const std::shared_ptr<Account>& account, const distributed::Pi
 std::vector<TensorPtr> leaves_behind_inputs(const Signature& signature) {
   std::unordered_map<const Storage*, TensorPtr> leaves;
   for (const TensorPtr& tensor : signature.state) {
-    if (tensor->own_leaf) leaves.try_emplace(tensor->storage.get(), tensor);
+    if (tensor->own_leaf) leaves.try_emplace(own_elements(Tensor(tensor)).impl()->storage.get(), tensor);
   }
   std::vector<TensorPtr> behind;
   behind.reserve(signature.inputs.size());
   for (const Signature::Input& input : signature.inputs)
     behind.push_back(input.tensor ? leaves[input.tensor->storage.get()] : nullptr);
   return behind;
+}
+
+/// The stages must record one program, though each has freed the parameters of the others.
+void take_state_as_dense(Traced& traced) {
+  const std::vector<ir::Id> inputs = inputs_of(traced.program);
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const Signature::Input& input = traced.signature.inputs[i];
+    if (input.kind != Signature::Kind::State || input.of_view) continue;
+    const bool is_parameter = !input.tensor->storage->listeners.empty();
+    if (traced.inputs[i].is_dense() || (is_parameter && has_released_elements(Tensor(input.tensor))))
+      traced.program.nodes[inputs[i]].attrs = ir::attr::Strides{ir::dense_strides(traced.inputs[i].shape)};
+  }
 }
 
 /// Adds the marker of a backward pass, and makes its gradients further outputs.
@@ -80,6 +94,7 @@ MicroBatch MicroBatchRecorder::record(const distributed::Pipeline::Loss& loss, c
   const auto refuse = [&](std::string_view cause) { fail("{}: {}", account_->name, refusal_for(Purpose::Cut, cause)); };
   if (!traced.signature.writes.empty()) refuse("it changes a tensor in place");
 
+  take_state_as_dense(traced);
   MicroBatch batch;
   std::vector<ir::Id> wanted;
   const ir::GradientPath path(traced.program, traced.program.outputs);

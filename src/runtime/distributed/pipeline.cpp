@@ -14,6 +14,7 @@
 #include "support/error.h"
 #include "warmfuse/autograd.h"
 #include "warmfuse/ops.h"
+#include "warmfuse/random.h"
 
 namespace warmfuse::distributed {
 
@@ -111,10 +112,12 @@ class Pipeline::State {
   Tensor run(const Tensors& batch) {
     if (recording().depth > 0) fail("{}: it compiles its own jobs, so call it outside wf::jit", pipeline_op);
     count(account.get(), &Stats::calls);
-    std::vector<MicroBatch> batches;
-    batches.reserve(options_.micro_batches);
-    for (int i = 0; i < options_.micro_batches; ++i)
-      batches.push_back(recorder_->record(loss_, micro_batch_of(batch, i, options_.micro_batches)));
+    const RandomState generator = get_rng_state();
+    std::vector<MicroBatch> batches = record_batches(batch);
+    if (take_over(leaf_uses(batches, stages()))) {
+      set_rng_state(generator);
+      batches = record_batches(batch);
+    }
     LeafUses uses = leaf_uses(batches, stages());
     agree_on(batches);
     place(uses);
@@ -155,6 +158,34 @@ class Pipeline::State {
 
   int stages() const { return options_.group.size(); }
 
+  std::vector<MicroBatch> record_batches(const Tensors& batch) {
+    std::vector<MicroBatch> batches;
+    batches.reserve(options_.micro_batches);
+    for (int i = 0; i < options_.micro_batches; ++i)
+      batches.push_back(recorder_->record(loss_, micro_batch_of(batch, i, options_.micro_batches)));
+    return batches;
+  }
+
+  /// Moves each parameter that is sharded over the stages to those that read it. Returns whether there was any.
+  bool take_over(const LeafUses& uses) {
+    bool has_moved = false;
+    for (const LeafUse& use : uses.all) {
+      const Tensor leaf(use.leaf);
+      const Portioned* const held = portioned(leaf);
+      if (held == nullptr || use.readers.empty() || !groups_overlap(held->how.group, options_.group.id())) continue;
+      if (gradient_group(leaf) != 0)
+        fail("{}: a DataParallel shards a parameter {} over several stages; give each a group of its own", pipeline_op,
+             leaf.shape());
+      join_rows(leaf);
+      spread_of(leaf).state = {};
+      if (home_of_.try_emplace(use.leaf.get(), homes_.size()).second)
+        homes_.push_back({.leaf = use.leaf, .stages = use.readers});
+      if (assign_stages(leaf).is_elsewhere()) outdate(leaf);
+      has_moved = true;
+    }
+    return has_moved;
+  }
+
   /// Each stage works out what the others send from its own recording, so all must have recorded the same.
   void agree_on(std::span<const MicroBatch> batches) const {
     cache::Hasher hasher;
@@ -194,18 +225,24 @@ class Pipeline::State {
     }
   }
 
-  /// Marks the parameters that have a gradient now as their stages' own. The marks outlast the pipeline.
+  /// Marks a parameter as its home's own. The mark outlasts the pipeline.
+  Spread& assign_stages(const Tensor& parameter) {
+    Spread& spread = spread_of(parameter);
+    if (!division_) {
+      const bool continues = spread.division && spread.division->group == options_.group.id();
+      division_ = continues ? spread.division : std::make_shared<Division>();
+      division_->group = options_.group.id();
+    }
+    if (std::exchange(spread.division, division_) != division_) parameter.impl()->touch();
+    spread.stages = homes_[home_of_.at(parameter.impl().get())].stages;
+    return spread;
+  }
+
+  /// Does so with those that have a gradient now.
   void divide(const LeafUses& uses) {
     for (const LeafUse& use : uses.all) {
       if (use.makers.empty()) continue;
-      Spread& spread = spread_of(Tensor(use.leaf));
-      if (!division_) {
-        const bool continues = spread.division && spread.division->group == options_.group.id();
-        division_ = continues ? spread.division : std::make_shared<Division>();
-        division_->group = options_.group.id();
-      }
-      if (std::exchange(spread.division, division_) != division_) use.leaf->touch();
-      spread.stages = homes_[home_of_.at(use.leaf.get())].stages;
+      Spread& spread = assign_stages(Tensor(use.leaf));
       if (!spread.is_elsewhere()) {
         spread.currency = Currency::Current;
         if (spread.stages.size() > 1) tied_->add(Tensor(use.leaf));

@@ -1,5 +1,7 @@
 #include "runtime/distributed/reducer.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <map>
@@ -8,6 +10,7 @@
 
 #include "ir/row_set.h"
 #include "jit/ranks/message.h"
+#include "runtime/distributed/scatter.h"
 #include "runtime/ranks/ranks.h"
 #include "runtime/record/recorder.h"
 #include "support/error.h"
@@ -21,6 +24,7 @@ constexpr std::string_view reducer_op = "DataParallel";
 // What rank 0 says of a parameter in place of its position in the order of finishing.
 constexpr std::int64_t as_frozen = -1;
 constexpr std::int64_t as_table = -2;
+constexpr std::int64_t as_elsewhere = -3;
 
 /// The parts of a flat buffer, with each run of one number as a single part.
 class Packer {
@@ -58,15 +62,11 @@ class Packer {
   std::int64_t run_ = 0;
 };
 
-ir::Value early_exchange(ir::Op op, ir::Value x, int group, ir::Label label) {
-  ir::attr::Ranks ranks = ranks_of(group, 0, label);
-  ranks.early = true;
-  return collective(op, x, ranks);
-}
-
-/// Dividing first keeps a sum of 16-bit numbers in range.
-ir::Value share_of_mean(ir::Value x, int ranks) {
-  return ranks == 1 ? x : cast(cast(x, ir::widened(x.dtype())) * (1.0 / ranks), x.dtype());
+/// The ranks compare it, so it covers every member.
+ir::Label label_of(const distributed::GradientGroup& group) {
+  const std::string names = fmt::format("{}", fmt::join(group.names, " "));
+  return ir::intern(fmt::format("the gradients from {} on, #{:08x}", group.names.front(),
+                                static_cast<std::uint32_t>(cache::hash_bytes(names).low)));
 }
 
 std::int64_t exchanged_length(const Tensor& table) {
@@ -76,23 +76,32 @@ std::int64_t exchanged_length(const Tensor& table) {
 
 /// Whether another of `ranks` holds another part of the model than this rank does.
 bool is_spread_within(const Tensor& parameter, const exec::ranks::Group& ranks) {
-  return std::ranges::any_of(spread_of(parameter).groups, [&](int id) {
-    const auto is_in_both = [&](int member) { return std::ranges::count(ranks.members, member) != 0; };
-    return std::ranges::count_if(exec::ranks::group(id).members, is_in_both) > 1;
-  });
+  return std::ranges::any_of(spread_of(parameter).groups, [&](int id) { return groups_overlap(id, ranks.id); });
+}
+
+/// Whether this rank has no part in training it.
+bool is_left_to_others(const Tensor& parameter) {
+  return spread_of(parameter).is_elsewhere() && !held_gradient(parameter).defined();
 }
 
 void copy_from_root(const NamedTensors& tensors, int group) {
   const GradMode off(false);
+  const auto copy = [&](const NamedTensors::value_type& named) {
+    with_recording([&] {
+      const ir::attr::Ranks ranks = ranks_of(group, 0, ir::intern(named.first));
+      assign(reducer_op, named.second, collective(ir::Op::FromRoot, value_of(reducer_op, named.second), ranks));
+    });
+  };
   for (const auto& [name, tensor] : tensors) pin(tensor);
   with_recording([&] {
-    for (const auto& [name, tensor] : tensors) {
-      with_recording([&, &tensor = tensor, label = ir::intern(name)] {
-        assign(reducer_op, tensor,
-               collective(ir::Op::FromRoot, value_of(reducer_op, tensor), ranks_of(group, 0, label)));
-      });
+    for (const auto& named : tensors) {
+      if (portioned(named.second) == nullptr) copy(named);
     }
   });
+  // One at a time, as each is whole meanwhile. What these ranks have divided among them has only one value.
+  for (const auto& named : tensors) {
+    if (portioned(named.second) != nullptr && !is_divided_among(named.second, group)) copy(named);
+  }
 }
 
 }  // namespace
@@ -111,10 +120,12 @@ Reducer::Reducer(const nn::Module& model, const distributed::DataParallelOptions
     if (is_reduced(*parameter.impl())) fail("{}: \"{}\" belongs to another DataParallel", reducer_op, name);
   }
 
+  check_sharding(parameters_, options);
+
   const NamedTensors buffers = model.named_buffers();
   exec::ranks::agree({.group = &ranks,
-                      .signature = fmt::format("the start of a DataParallel with {} parameters and {} buffers",
-                                               parameters_.size(), buffers.size())});
+                      .signature = fmt::format("the start of a DataParallel with {} parameters and {} buffers{}",
+                                               parameters_.size(), buffers.size(), describe_sharding(options))});
   group_ = exec::ranks::twin(ranks).id;
   if (ranks.size() > 1) {
     copy_from_root(parameters_, ranks.id);
@@ -124,6 +135,7 @@ Reducer::Reducer(const nn::Module& model, const distributed::DataParallelOptions
   }
   lockstep_ = std::make_shared<Lockstep>(group_);
   for (const auto& [name, parameter] : parameters_) {
+    if (apply_sharding(name, parameter, options)) scattered_.insert(parameter.impl().get());
     lockstep_->add(parameter);
     spread_of(parameter).reduced = true;
     GradientParts& parts = parts_of(parameter);
@@ -151,7 +163,9 @@ void Reducer::find_device() {
   }
 }
 
-bool Reducer::is_converted() const {
+bool Reducer::are_groups_outdated() const {
+  if (std::ranges::any_of(elsewhere_, [&](std::size_t i) { return !is_left_to_others(parameters_[i].second); }))
+    return true;
   for (std::size_t i = 0; i < flats_.size(); ++i) {
     const Device device = Tensor(flats_[i].buffer).device();
     for (const std::size_t member : flats_[i].members) {
@@ -171,38 +185,64 @@ std::vector<std::int64_t> Reducer::order_of(std::span<const GradNode* const> fin
     const GradNode* const node = parameter.impl()->edge.node.get();
     const auto sent = last_sent.find(node);
     const std::int64_t unreached = std::ssize(finished) + std::ssize(parameters_) - std::ssize(order);
-    order.push_back(node == nullptr           ? as_frozen
-                    : accepts_rows(parameter) ? as_table
-                    : sent != last_sent.end() ? sent->second
-                                              : unreached);
+    order.push_back(node == nullptr                ? as_frozen
+                    : is_left_to_others(parameter) ? as_elsewhere
+                    : accepts_rows(parameter)      ? as_table
+                    : sent != last_sent.end()      ? sent->second
+                                                   : unreached);
   }
+  return order;
+}
+
+std::vector<std::int64_t> Reducer::agreed_order(std::span<const GradNode* const> finished) const {
+  // Asking rank 0 would mean running the backward first, with whole gradients. Ranks that gather finish the sharded
+  // ones in one order anyway, and the others are few.
+  if (std::ranges::any_of(scattered_, [](const TensorImpl* each) { return each->storage->portioned != nullptr; })) {
+    std::vector<const GradNode*> of_gathered;
+    std::ranges::copy_if(finished, std::back_inserter(of_gathered), [&](const GradNode* node) {
+      const TensorPtr leaf = node->leaf()->lock();
+      return scattered_.contains(leaf.get()) && leaf->storage->portioned;
+    });
+    return order_of(of_gathered);
+  }
+  // This waits for the other ranks, which may be waiting for what is pending here. A capture has no such difference.
+  if (recording().watcher == nullptr && has_exchange(builder().program)) end_segment("");
+  std::vector<std::int64_t> order = order_of(finished);
+  const std::string signature =
+      fmt::format("the first exchange of gradients (mode {}, limits {} and {})", static_cast<int>(options_.mode),
+                  options_.size_limit, options_.count_limit.value_or(0));
+  exec::ranks::exchange_bytes({.group = &ranks(), .op = ir::Op::FromRoot, .signature = signature},
+                              std::as_writable_bytes(std::span(order)));
   return order;
 }
 
 void Reducer::fix_groups(std::span<const GradNode* const> finished) {
   find_device();
-  // This waits for the other ranks, which may be waiting for what is pending here. A capture has no such difference.
-  if (recording().watcher == nullptr && has_exchange(builder().program)) end_segment("");
   const exec::ranks::Group& ranks = exec::ranks::group(group_);
-  std::vector<std::int64_t> order = order_of(finished);
-  const std::string signature =
-      fmt::format("the first exchange of gradients (mode {}, limits {} and {})", static_cast<int>(options_.mode),
-                  options_.size_limit, options_.count_limit.value_or(0));
-  exec::ranks::exchange_bytes({.group = &ranks, .op = ir::Op::FromRoot, .signature = signature},
-                              std::as_writable_bytes(std::span(order)));
-
+  const std::vector<std::int64_t> order = agreed_order(finished);
   flats_.clear();
   frozen_.clear();
   tables_.clear();
+  elsewhere_.clear();
   std::vector<std::size_t> dense;
   std::unordered_map<std::string_view, std::size_t> position_of;
   for (std::size_t i = 0; i < order.size(); ++i) {
-    (order[i] == as_frozen ? frozen_ : order[i] == as_table ? tables_ : dense).push_back(i);
+    const std::int64_t place = order[i];
+    (place == as_frozen      ? frozen_
+     : place == as_table     ? tables_
+     : place == as_elsewhere ? elsewhere_
+                             : dense)
+        .push_back(i);
     position_of[parameters_[i].first] = i;
   }
   std::ranges::sort(dense, {}, [&](std::size_t i) { return order[i]; });
   NamedTensors ordered;
-  for (const std::size_t i : dense) ordered.push_back(parameters_[i]);
+  for (const std::size_t i : dense) {
+    const auto& [name, parameter] = parameters_[i];
+    // A sharded gradient has only its flag in a buffer.
+    const bool is_scattered = scattered_.contains(parameter.impl().get());
+    ordered.emplace_back(name, is_scattered ? make_tensor(Array::allocate(parameter.dtype(), {0})) : parameter);
+  }
   groups_ = distributed::coalesce_gradients(ordered, options_);
 
   for (const distributed::GradientGroup& group : groups_) {
@@ -210,7 +250,7 @@ void Reducer::fix_groups(std::span<const GradNode* const> finished) {
     const std::int64_t size = group.bytes / size_of(group.dtype) + (ranks.size() > 1 ? std::ssize(group.names) : 0);
     Flat& flat = flats_.emplace_back(Flat{.buffer = make_tensor(Array::allocate(group.dtype, {size}, device_)).impl(),
                                           .members = {},
-                                          .label = ir::intern("the gradients from " + group.names.front() + " on")});
+                                          .label = label_of(group)});
     flat.buffer->storage->array.buffer->zero();
     flat.buffer->storage->pinned = true;
     for (const std::string& name : group.names) flat.members.push_back(position_of.at(name));
@@ -225,8 +265,15 @@ bool Reducer::joins(const BackwardOptions& options) const {
   return true;
 }
 
+/// Ranks that gather the same parameters go through the same backward, so none has to wait for its end.
+bool Reducer::takes(const Tensor& leaf, const Tensor& grad) {
+  if (portioned(leaf) == nullptr || !scattered_.contains(leaf.impl().get())) return false;
+  scatter_gradient(leaf, grad.to(leaf.dtype()), group_);
+  return true;
+}
+
 void Reducer::after_pass(std::span<const GradNode* const> finished) {
-  if (!fixed_ || is_converted()) fix_groups(finished);
+  if (!fixed_ || are_groups_outdated()) fix_groups(finished);
   const int ranks = exec::ranks::group(group_).size();
   for (const std::size_t i : frozen_) {
     if (ranks > 1 && parameters_[i].second.requires_grad()) {
@@ -272,6 +319,12 @@ void Reducer::exchange_group(const Flat& flat, const distributed::GradientGroup&
     const Tensor& parameter = parameters_[flat.members[i]].second;
     is_kept.push_back(may_be_kept(parameter.impl()));
     const HeldGradient& own = held.emplace_back(held_gradient(parameter));
+    if (scattered_.contains(parameter.impl().get())) {
+      // Of a whole parameter, another rank may have a gradient where this one has none.
+      if (own.dense.defined() || portioned(parameter) == nullptr) scatter_gradient(parameter, own.dense, group_);
+      write_slot(parameter.impl(), {});
+      continue;
+    }
     if (!own.defined()) continue;
     packer.pad_to(group.offsets[i] / size);
     packer.add(
@@ -295,7 +348,9 @@ void Reducer::exchange_group(const Flat& flat, const distributed::GradientGroup&
     parts.flat = flat.buffer;
     parts.offset = group.offsets[i] / size;
     parts.flag = group.bytes / size + static_cast<std::int64_t>(i);
-    if (is_kept[i]) {
+    if (scattered_.contains(parameter.impl().get())) {
+      if (portioned(parameter) != nullptr) continue;
+    } else if (is_kept[i]) {
       refill_from_flat(parameter, held[i].dense);
     } else {
       parameter.set_grad({});

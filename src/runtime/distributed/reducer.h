@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <span>
+#include <unordered_set>
 #include <vector>
 
 #include "jit/ranks/group.h"
@@ -23,6 +24,7 @@ class Reducer final : public BackwardListener {
   ~Reducer() override;
 
   bool joins(const BackwardOptions& options) const override;
+  bool takes(const Tensor& leaf, const Tensor& grad) override;
   /// Records the exchange.
   void after_pass(std::span<const GradNode* const> finished) override;
 
@@ -43,8 +45,9 @@ class Reducer final : public BackwardListener {
   };
 
   std::vector<std::int64_t> order_of(std::span<const GradNode* const> finished) const;
+  std::vector<std::int64_t> agreed_order(std::span<const GradNode* const> finished) const;
   void find_device();
-  bool is_converted() const;
+  bool are_groups_outdated() const;
   void fix_groups(std::span<const GradNode* const> finished);
   void exchange_group(const Flat& flat, const distributed::GradientGroup& group, const Tensor& marker) const;
   void exchange_rows() const;
@@ -57,6 +60,8 @@ class Reducer final : public BackwardListener {
   /// A twin of the user's, so that these all-reduces can start before that one's collectives.
   int group_ = 0;
   Device device_;
+  /// The parameters whose gradients are sharded.
+  std::unordered_set<const TensorImpl*> scattered_;
   std::shared_ptr<Lockstep> lockstep_;
 
   int pauses_ = 0;
@@ -67,6 +72,8 @@ class Reducer final : public BackwardListener {
   std::vector<Flat> flats_;
   std::vector<std::size_t> tables_;
   std::vector<std::size_t> frozen_;
+  /// Those that other stages of a pipeline train.
+  std::vector<std::size_t> elsewhere_;
 };
 
 }  // namespace warmfuse::runtime

@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include "ir/layout.h"
+#include "ir/portions.h"
 #include "ir/rewriter.h"
 #include "ir/scan_checks.h"
 #include "runtime/func/transform.h"
@@ -102,7 +103,7 @@ class BodyCall {
     for (ir::Id id = transform_.first_node(); id < builder().program.size(); ++id) {
       const ir::Op op = node(id).op;
       const bool differs = transform_.depends(id);
-      if (is_exchange(op) || (differs && op == ir::Op::Replicate))
+      if ((is_exchange(op) && !is_gather_for_read(node(id))) || (differs && op == ir::Op::Replicate))
         forbid_transform(fmt::format("it shares a value between ranks ({})", info(op).name));
       if (differs && op == ir::Op::TableRows) forbid_transform("it looks up an embedding with a sparse gradient");
       if (differs && op == ir::Op::Check) found.push_back(id);

@@ -48,7 +48,11 @@ void make_holder(const Tensor& leaf, TensorPtr& holder) {
   leaf.impl()->touch();  // Earlier captures would not look there.
 }
 
-void accept_rows(const Tensor& table) { make_holder(table, parts_of(table).rows); }
+void accept_rows(const Tensor& table) {
+  if (portioned(table) != nullptr || gradient_group(table) != 0)
+    fail("embedding: the table {} is sharded, so its gradient cannot be sparse", table.shape());
+  make_holder(table, parts_of(table).rows);
+}
 
 bool accepts_rows(const Tensor& leaf) { return leaf.impl()->parts && leaf.impl()->parts->rows; }
 
@@ -58,6 +62,8 @@ void convert_gradient(const Tensor& leaf) {
   const GradMode off(false);
   const GradientParts* const parts = leaf.impl()->parts.get();
   if (parts != nullptr && is_filled(parts->in_flat)) own_gradient(leaf);
+  if (parts != nullptr && is_filled(parts->portion))
+    write_slot(parts->portion, read_slot(parts->portion).to(leaf.dtype()).to(leaf.device()));
   if (const Tensor dense = read_slot(leaf.impl()); dense.defined()) {
     const Tensor converted = dense.to(leaf.dtype()).to(leaf.device());
     dense.is_leaf() && is_writable(*dense.impl()) ? dense.set_data(converted) : write_slot(leaf.impl(), converted);
@@ -115,7 +121,7 @@ void refill_from_flat(const Tensor& leaf, const Tensor& kept) {
 }
 
 void clear_parts(const GradientParts& parts) {
-  for (const TensorPtr* holder : {&parts.in_flat, &parts.unsure, &parts.rows, &parts.exchanged_rows}) {
+  for (const TensorPtr* holder : {&parts.in_flat, &parts.unsure, &parts.rows, &parts.exchanged_rows, &parts.portion}) {
     if (*holder) write_slot(*holder, {});
   }
 }
@@ -131,7 +137,27 @@ HeldGradient held_gradient(const Tensor& leaf) {
   return {
       .dense = is_filled(parts->in_flat) ? part_of_flat(parts->flat, parts->offset, leaf.shape()) : read_slot(owner),
       .rows = parts->rows ? read_slot(parts->rows) : Tensor(),
-      .used = is_filled(parts->unsure) ? part_of_flat(parts->flat, parts->flag, {}).to(DType::Bool) : Tensor()};
+      .used = is_filled(parts->unsure) ? part_of_flat(parts->flat, parts->flag, {}).to(DType::Bool) : Tensor(),
+      .portion = parts->portion ? read_slot(parts->portion) : Tensor()};
+}
+
+int gradient_group(const Tensor& leaf) { return leaf.impl()->parts ? leaf.impl()->parts->portioning.group : 0; }
+
+Tensor gradient_portion(const HeldGradient& held, int group) {
+  if (!held.dense.defined()) return held.portion;
+  return record([&] {
+    const ir::Value own = rows_for_portion(value_of(grad_op, held.dense), group);
+    return tensor_of(held.portion.defined() ? value_of(grad_op, held.portion) + own : own);
+  });
+}
+
+Tensor whole_gradient(const HeldGradient& held, const Tensor& leaf) {
+  if (!held.portion.defined()) return held.dense;
+  const Tensor averaged = portioned_tensor({held.portion, leaf.impl()->parts->portioning}, leaf.shape());
+  if (!held.dense.defined()) return averaged;
+  Tensor sum = add_gradients(GradientForm::Dense, averaged, held.dense);
+  sum.impl()->storage->unwritable = "a sharded gradient that has been added to since its exchange";
+  return sum;
 }
 
 HeldGradient own_gradient(const Tensor& leaf) {
@@ -153,11 +179,14 @@ Tensor visible_gradient(const Tensor& leaf) {
   const GradientParts& parts = *leaf.impl()->parts;
   if (is_filled(parts.unsure)) {
     end_segment("it asks for a gradient that only another rank can have made");
-    if (part_of_flat(parts.flat, parts.flag, {}).item<double>() == 0) leaf.set_grad({});
+    const bool is_unused = part_of_flat(parts.flat, parts.flag, {}).item<double>() == 0;
+    // An update of sharded state is an exchange, so a rank that knows must still go through it with those that do not.
+    if (is_unused && parts.is_update_shared) return {};
+    if (is_unused) leaf.set_grad({});
     write_slot(parts.unsure, {});
   }
   const HeldGradient held = own_gradient(leaf);
-  if (!held.rows.defined()) return held.dense;
+  if (!held.rows.defined()) return whole_gradient(held, leaf);
   Tensor dense = densify(held.rows, leaf);
   dense.impl()->storage->unwritable = "the dense form of a sparse gradient";
   return dense;

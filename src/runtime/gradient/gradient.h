@@ -3,9 +3,10 @@
 #include <vector>
 
 #include "ir/builder.h"
+#include "runtime/record/portion.h"
 #include "runtime/tensor/tensor_impl.h"
 
-// Where a leaf's gradient is: in its `grad()` slot, in a flat buffer, or in a row set (ir/row_set.h).
+// Where a leaf's gradient is: in its `grad()` slot, in a flat buffer, in a row set (ir/row_set.h), or in portions.
 namespace warmfuse::runtime {
 
 struct GradientParts {
@@ -19,6 +20,12 @@ struct GradientParts {
   TensorPtr rows;
   /// Filled with the first entries of `rows` while those are the ones that all ranks have from an exchange.
   TensorPtr exchanged_rows;
+  /// Filled with this rank's rows of what the ranks have averaged. The leaf's own slot has what has come since.
+  TensorPtr portion;
+  /// Its group is 0 unless the gradient is sharded.
+  Portioning portioning;
+  /// Whether the ranks update the leaf together, each its own rows.
+  bool is_update_shared = false;
 
   TensorPtr flat;
   std::int64_t offset = 0;  ///< In elements, as is `flag`.
@@ -51,12 +58,20 @@ struct HeldGradient {
   Tensor rows;
   /// If defined, a 0-d bool that says whether there is one at all.
   Tensor used;
+  /// Of a sharded gradient. Any `dense` comes on top.
+  Tensor portion = {};
 
-  bool defined() const { return dense.defined() || rows.defined(); }
+  bool defined() const { return dense.defined() || rows.defined() || portion.defined(); }
 };
 HeldGradient held_gradient(const Tensor& leaf);
 /// The same after moving it out of any flat buffer, so that writing to `dense` changes it.
 HeldGradient own_gradient(const Tensor& leaf);
+/// The group over which a leaf's gradient is sharded, or 0.
+int gradient_group(const Tensor& leaf);
+/// This rank's rows of a gradient that is no row set.
+Tensor gradient_portion(const HeldGradient& held, int group);
+/// All of one that is no row set. If it has only a portion, the result is a portioned tensor that shares that.
+Tensor whole_gradient(const HeldGradient& held, const Tensor& leaf);
 /// Before a row set is written in another order.
 void forget_exchanged_rows(const Tensor& leaf);
 /// What `grad()` gives for a leaf that has parts.

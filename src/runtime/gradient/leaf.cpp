@@ -36,8 +36,13 @@ void Tensor::set_grad(const Tensor& grad) const {
   if (grad.defined() && grad.device() != device())
     fail("set_grad: the tensor is on {} and the gradient on {}", device(), grad.device());
   if (grad.impl() == owner) fail("set_grad: a tensor cannot be its own gradient");
-  write_slot(owner, grad);
+  // The slot itself is for what this rank alone has added up.
+  const Portioned* const held = grad.defined() ? portioned(grad) : nullptr;
+  const Tensor portion =
+      held != nullptr && !grad.impl()->view && held->how.group == gradient_group(Tensor(owner)) ? held->rows : Tensor();
+  write_slot(owner, held == nullptr ? grad : portion.defined() ? Tensor() : new_handle(grad));
   if (owner->parts) clear_parts(*owner->parts);
+  if (portion.defined()) write_slot(owner->parts->portion, portion);
 }
 
 const Tensor& Tensor::detach_() const {

@@ -38,16 +38,20 @@ class LeafNode final : public GradNode {
     }
     const Tensor earlier = held.rows.defined() ? densify(held.rows, tensor) : held.dense;
     const Tensor grad = (rows.defined() ? densify(rows, tensor, dense) : dense).to(tensor.dtype());
-    check_gradient("backward", grad, tensor.dtype(), tensor.shape());          // Its data may have been replaced.
-    if (held.rows.defined() || held.used.defined()) tensor.set_grad(earlier);  // It is dense and certain from now on.
+    check_gradient("backward", grad, tensor.dtype(), tensor.shape());  // Its data may have been replaced.
+    const auto set_dense = [&](const Tensor& value) {
+      tensor.set_grad(value);
+      if (held.portion.defined()) write_slot(tensor.impl()->parts->portion, held.portion);
+    };
+    if (held.rows.defined() || held.used.defined()) set_dense(earlier);  // It is dense and certain from now on.
     if (!earlier.defined()) {
-      tensor.set_grad(new_handle(grad));
+      set_dense(new_handle(grad));
       return {};
     }
     with_recording([&] {
       const ir::Value sum = value_of("backward", earlier) + value_of("backward", grad);
       if (visit.create_graph || earlier.requires_grad() || !is_writable(*earlier.impl())) {
-        tensor.set_grad(tensor_of(sum));
+        set_dense(tensor_of(sum));
       } else {
         assign("backward", earlier, sum);
       }

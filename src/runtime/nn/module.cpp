@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "runtime/nn/state.h"
+#include "runtime/ranks/sharding.h"
 #include "runtime/ranks/spread.h"
 #include "runtime/record/alias.h"
 #include "runtime/record/record.h"
@@ -50,7 +51,7 @@ Conversions convert_together(const Tensors& tensors, const std::function<Tensor(
     const bool is_tied = shared.users.size() > 1;
     if (!shared.converted.defined()) {
       const Tensor old = is_tied ? runtime::whole_of(tensor) : tensor;
-      Tensor fresh = conversion(old);
+      Tensor fresh = runtime::change_elements(old, conversion);
       if (fresh.is_same(old)) continue;
       shared.converted = std::move(fresh);
     }
@@ -94,6 +95,7 @@ void Module::register_parameter(std::string name, Tensor& slot) {
     if (!slot.is_leaf()) fail("register_parameter: \"{}\" has a history; detach it first", name);
     runtime::pin(slot);
     slot.requires_grad_();
+    runtime::shard_if_asked(slot);
   }
   names_.insert(name);
   slots_.push_back({.name = std::move(name), .tensor = &slot, .is_parameter = true});

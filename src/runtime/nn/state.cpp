@@ -7,6 +7,7 @@
 
 #include "runtime/ops/common.h"
 #include "runtime/record/alias.h"
+#include "runtime/record/portion.h"
 #include "runtime/record/recorder.h"
 #include "support/text.h"
 #include "warmfuse/autograd.h"
@@ -15,6 +16,12 @@ namespace warmfuse::runtime {
 namespace {
 
 constexpr std::string_view load_op = "load_state_dict";
+
+/// Whether each rank can copy its own rows, without gathering the others.
+bool are_divided_alike(const Tensor& a, const Tensor& b) {
+  return portioned(a) != nullptr && portioned(b) != nullptr && !a.impl()->view && !b.impl()->view &&
+         portioned(a)->how.group == portioned(b)->how.group;
+}
 
 }  // namespace
 
@@ -61,10 +68,12 @@ void write_state(const NamedTensors& targets, const Tensors& sources) {
     for (std::size_t i = 0; i < sources.size(); ++i) {
       if (!sources[i].defined()) continue;
       // An op of its own, as each source may be on another device.
-      values[i] = record([&] { return cast(value_of(load_op, sources[i]), targets[i].second.dtype()); });
+      const Tensor& source = are_divided_alike(sources[i], targets[i].second) ? own_elements(sources[i]) : sources[i];
+      values[i] = record([&] { return cast(value_of(load_op, source), targets[i].second.dtype()); });
     }
     for (std::size_t i = 0; i < sources.size(); ++i) {
-      if (values[i]) assign(load_op, targets[i].second, values[i]);
+      const Tensor& target = targets[i].second;
+      if (values[i]) assign(load_op, are_divided_alike(sources[i], target) ? own_elements(target) : target, values[i]);
     }
   });
 }
@@ -73,7 +82,7 @@ bool convert_state(Tensor& state, DType dtype, Device device) {
   if (state.dtype() == dtype && state.device() == device) return false;
   std::optional<RecordingAside> aside;  // This runs at once, and is no part of a capture.
   if (recording().watcher != nullptr) aside.emplace();
-  const Tensor converted = state.to(dtype).to(device);
+  const Tensor converted = change_elements(state, [&](const Tensor& own) { return own.to(dtype).to(device); });
   pin(converted);
   state = converted;
   return true;

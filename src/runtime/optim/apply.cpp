@@ -2,6 +2,7 @@
 
 #include "ir/row_set.h"
 #include "runtime/ops/common.h"
+#include "runtime/ranks/sharding.h"
 
 // A rule knows only dense gradients. So it runs on stand-ins, and what it makes of those is written back.
 namespace warmfuse::optim {
@@ -80,13 +81,47 @@ void update_rows(std::string_view op, const ParameterState& state, const Tensor&
     runtime::assign(op, targets[i], scatter_add(value_of(op, targets[i]), value_of(op, positions), changes[i], 0));
 }
 
-}  // namespace
-
-void apply_update(std::string_view op, const ParameterState& state, const runtime::HeldGradient& gradient,
+void update_local(std::string_view op, const ParameterState& state, const runtime::HeldGradient& gradient,
                   const Tensor* condition, Rule rule) {
   if (gradient.rows.defined()) return update_rows(op, state, gradient.rows, condition, rule);
   if (gradient.used.defined() || condition != nullptr) return update_if(op, state, gradient, condition, rule);
   rule(state, gradient.dense);
+}
+
+/// Each rank updates its own rows. If the parameter is whole on every rank, they then exchange those.
+void update_portions(std::string_view op, const ParameterState& state, const runtime::HeldGradient& gradient,
+                     const Tensor* condition, Rule rule, runtime::Portioning how) {
+  const Tensor& parameter = state.parameter;
+  const bool is_whole = runtime::portioned(parameter) == nullptr;
+  const Tensor own = is_whole ? tensor_of(runtime::rows_for_portion(value_of(op, parameter), how.group))
+                              : runtime::own_elements(parameter);
+  Tensors rows{own};
+  for (const Tensor& buffer : state.buffers) rows.push_back(runtime::own_elements(buffer));
+  const Tensor grad = runtime::gradient_portion(gradient, how.group);
+  update_local(op, state_of(rows, state.step), {.dense = grad, .rows = {}, .used = gradient.used}, condition, rule);
+  if (is_whole) runtime::assign(op, parameter, runtime::join_portions(value_of(op, own), parameter.shape(), how));
+}
+
+/// Every rank gathers all, each once, computes the whole update, and keeps its own rows.
+void update_gathered(std::string_view op, const ParameterState& state, const runtime::HeldGradient& gradient,
+                     const Tensor* condition, Rule rule) {
+  const Tensors targets = arrays_of(state);
+  Tensors stand_ins;
+  for (const Tensor& target : targets) stand_ins.push_back(tensor_of(value_of(op, target)));
+  const Tensor dense = runtime::whole_gradient(gradient, state.parameter);
+  update_local(op, state_of(stand_ins, state.step), {.dense = dense, .rows = gradient.rows, .used = gradient.used},
+               condition, rule);
+  for (std::size_t i = 0; i < targets.size(); ++i) runtime::assign(op, targets[i], value_of(op, stand_ins[i]));
+}
+
+}  // namespace
+
+void apply_update(std::string_view op, const ParameterState& state, const runtime::HeldGradient& gradient,
+                  const Tensor* condition, Rule rule, bool is_elementwise) {
+  const runtime::Portioning how = runtime::state_portioning(state.parameter);
+  if (how.group == 0) return update_local(op, state, gradient, condition, rule);
+  if (!is_elementwise || gradient.rows.defined()) return update_gathered(op, state, gradient, condition, rule);
+  update_portions(op, state, gradient, condition, rule, how);
 }
 
 }  // namespace warmfuse::optim

@@ -15,10 +15,25 @@ using namespace ops;
 
 namespace {
 
-/// The groups over which a parameter is spread.
-std::span<const int> groups_of(const Tensor& parameter) {
+/// The groups over which a parameter's gradient is spread.
+std::vector<int> groups_of(const Tensor& parameter) {
   const runtime::Spread* const spread = runtime::find_spread(*parameter.impl());
-  return spread != nullptr ? std::span<const int>(spread->groups) : std::span<const int>();
+  std::vector<int> groups = spread != nullptr ? spread->groups : std::vector<int>();
+  if (const int group = runtime::gradient_group(parameter); group != 0) groups.push_back(group);
+  return groups;
+}
+
+/// Of a sharded gradient, only this rank's rows count.
+runtime::HeldGradient local_gradient(const Tensor& parameter) {
+  runtime::HeldGradient held = runtime::own_gradient(parameter);
+  const int group = runtime::gradient_group(parameter);
+  if (group == 0) return held;
+  const Tensor portion = runtime::gradient_portion(held, group);
+  if (held.dense.defined()) {
+    parameter.set_grad({});
+    runtime::write_slot(runtime::parts_of(parameter).portion, portion);
+  }
+  return {.dense = portion, .rows = {}, .used = held.used};
 }
 
 /// The largest magnitude, or the sum of the powers, of the gradients that are spread over just these groups. Each
@@ -53,7 +68,7 @@ std::vector<Gradient> gradients_of(std::string_view op, const Tensors& parameter
   gradients.reserve(parameters.size());
   for (const Tensor& parameter : parameters) {
     if (!parameter.defined()) fail("{}: a parameter is undefined", op);
-    const auto [dense, rows, used] = runtime::own_gradient(parameter);
+    const auto [dense, rows, used, portion] = local_gradient(parameter);
     if (parameter.numel() == 0) continue;
     if (dense.defined()) {
       gradients.push_back(
@@ -79,11 +94,10 @@ Value joint_norm(const Tensors& parameters, const std::vector<Gradient>& gradien
   DType dtype = DType::Float32;
   for (const Gradient& gradient : gradients) dtype = promote_types(dtype, gradient.value.dtype());
   Value total = total_of(gradients, {}, p, dtype);
-  std::vector<std::span<const int>> counted(1);
+  std::vector<std::vector<int>> counted(1);
   for (const Tensor& parameter : parameters) {
-    const std::span<const int> groups = groups_of(parameter);
-    if (std::ranges::any_of(counted, [&](std::span<const int> each) { return std::ranges::equal(each, groups); }))
-      continue;
+    const std::vector<int> groups = groups_of(parameter);
+    if (std::ranges::find(counted, groups) != counted.end()) continue;
     counted.push_back(groups);
     total = call(std::isinf(p) ? Op::Maximum : Op::Add, total, total_of(gradients, groups, p, dtype));
   }

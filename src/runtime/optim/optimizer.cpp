@@ -7,6 +7,7 @@
 #include "runtime/optim/apply.h"
 #include "runtime/optim/host_number.h"
 #include "runtime/optim/state_dict.h"
+#include "runtime/ranks/sharding.h"
 #include "runtime/ranks/spread.h"
 #include "support/text.h"
 #include "warmfuse/autograd.h"
@@ -116,11 +117,12 @@ void Optimizer::add_group(const Tensors& parameters, double lr, const std::vecto
   check_new_parameters(parameters);
 
   for (const Tensor& parameter : parameters) {
-    runtime::pin(parameter);
+    runtime::pin_parameter(parameter);
     const DeviceScope scope(parameter.device());
     ParameterState state = {.parameter = parameter, .step = runtime::make_state({}, DType::Float64, 0), .buffers = {}};
     while (state.buffers.size() < buffer_names.size()) {
-      state.buffers.push_back(runtime::make_state(parameter.shape(), ops::widened(parameter.dtype()), first_value));
+      state.buffers.push_back(
+          runtime::make_state_for(parameter, state.buffers.size(), ops::widened(parameter.dtype()), first_value));
     }
     group.states.push_back(std::move(state));
   }
@@ -169,6 +171,7 @@ void Optimizer::follow_parameters() const {
         if (buffer.shape() != parameter.shape())
           fail("{}: a parameter {} has become {}; make a new optimizer", name_, buffer.shape(), parameter.shape());
         runtime::convert_state(buffer, ops::widened(parameter.dtype()), parameter.device());
+        runtime::follow_spread(buffer, &buffer - buffers.data(), parameter);
       }
     }
     if (moved) runtime::convert_state(group.lr, DType::Float64, device_of_rate(group.states));
@@ -191,10 +194,12 @@ void Optimizer::step() {
         if (!stages.updates_here(state.parameter, grad.defined() && !grad.used.defined())) grad = {};
         if (!is_elementwise() && grad.defined() && (grad.rows.defined() || is_sharded(state.parameter)))
           fail("{}: cannot update a parameter that is sharded, or has a sparse gradient", name_);
-        if (grad.dense.defined()) runtime::with_recording([&] { runtime::value_of(name_, grad.dense); });
+        for (const Tensor* part : {&grad.dense, &grad.portion}) {
+          if (part->defined()) runtime::with_recording([&] { runtime::value_of(name_, *part); });
+        }
       }
     }
-    stages.begin(self_);
+    if (stages.begin(self_)) follow_parameters();  // Which frees the state of other stages.
     auto grad = grads.begin();
     for (const Group& group : groups()) {
       const std::vector<double>& values = options[&group - groups_.data()];
@@ -203,7 +208,8 @@ void Optimizer::step() {
       };
       for (const ParameterState& state : group.states) {
         // Each update is an op of its own, on its parameter's device.
-        if (grad->defined()) runtime::with_recording([&] { apply_update(name_, state, *grad, proceeds_, rule); });
+        if (grad->defined())
+          runtime::with_recording([&] { apply_update(name_, state, *grad, proceeds_, rule, is_elementwise()); });
         ++grad;
       }
     }

@@ -17,9 +17,7 @@ namespace {
 void outdate_awaited(Division& division) {
   for (const std::weak_ptr<TensorImpl>& awaited : std::exchange(division.awaited, {})) {
     const TensorPtr parameter = awaited.lock();
-    if (!parameter || find_spread(*parameter)->currency != Currency::Awaited) continue;
-    find_spread(*parameter)->currency = Currency::Stale;
-    parameter->touch();  // A replay would read it unasked.
+    if (parameter && find_spread(*parameter)->currency == Currency::Awaited) outdate(Tensor(parameter));
   }
 }
 
@@ -105,6 +103,18 @@ void add_spread(const Tensor& parameter, int group) {
   parameter.impl()->touch();
 }
 
+void outdate(const Tensor& parameter) {
+  spread_of(parameter).currency = Currency::Stale;
+  parameter.impl()->touch();  // A replay would read it unasked.
+  release_elements(parameter);
+}
+
+bool groups_overlap(int first, int second) {
+  const std::vector<int>& others = exec::ranks::group(second).members;
+  const auto is_in_both = [&](int member) { return std::ranges::count(others, member) != 0; };
+  return std::ranges::count_if(exec::ranks::group(first).members, is_in_both) > 1;
+}
+
 bool is_reduced(const TensorImpl& tensor) {
   const Spread* const spread = find_spread(tensor);
   return spread != nullptr && spread->reduced;
@@ -134,13 +144,14 @@ bool StagedStep::updates_here(const Tensor& parameter, bool has_own_gradient) {
   return has_own_gradient;
 }
 
-void StagedStep::begin(const std::shared_ptr<optim::Optimizer*>& optimizer) const {
+bool StagedStep::begin(const std::shared_ptr<optim::Optimizer*>& optimizer) const {
   for (Division* const division : divisions_) {
     std::erase_if(division->optimizers, [](const auto& known) { return known.expired(); });
     if (std::ranges::none_of(division->optimizers, [&](const auto& known) { return known.lock() == optimizer; }))
       division->optimizers.emplace_back(optimizer);
     outdate_awaited(*division);
   }
+  return !divisions_.empty();
 }
 
 }  // namespace warmfuse::runtime

@@ -5,6 +5,8 @@
 #include <set>
 #include <string_view>
 #include <vector>
+
+#include "runtime/record/portion.h"
 #include "runtime/tensor/tensor_impl.h"
 
 #pragma GCC visibility push(default)  // A class takes the visibility of its first declaration.
@@ -67,6 +69,9 @@ struct Spread final : StorageListener {
   /// In the order in which they were cut.
   std::vector<Shard> shards;
 
+  /// How its optimizer's state is divided, if the parameter itself is not portioned.
+  Portioning state;
+
   /// Set while only `stages` have its value or its optimizer's state.
   std::shared_ptr<Division> division;
   std::set<int> stages;
@@ -96,6 +101,10 @@ Spread& spread_of(const Tensor& parameter);
 Spread* find_spread(const TensorImpl& tensor);
 /// Adds to its `groups`.
 void add_spread(const Tensor& parameter, int group);
+/// Takes another stage to have the parameter's present value, and frees this rank's copy.
+void outdate(const Tensor& parameter);
+/// Whether two groups have more ranks in common than this one.
+bool groups_overlap(int first, int second);
 bool is_reduced(const TensorImpl& tensor);
 
 /// Stands for a living pipeline.
@@ -119,8 +128,8 @@ class StagedStep {
   /// Whether this rank is to update a parameter. That of another stage needs a gradient that is known to be this
   /// rank's.
   bool updates_here(const Tensor& parameter, bool has_own_gradient);
-  /// Once all have been asked about.
-  void begin(const std::shared_ptr<optim::Optimizer*>& optimizer) const;
+  /// Once all have been asked about. Returns whether a pipeline has any of them.
+  bool begin(const std::shared_ptr<optim::Optimizer*>& optimizer) const;
 
  private:
   std::set<Division*> divisions_;

@@ -6,6 +6,7 @@
 #include "ir/layout.h"
 #include "runtime/record/binding.h"
 #include "runtime/record/listed.h"
+#include "runtime/record/portion.h"
 #include "support/error.h"
 #include "warmfuse/grad_mode.h"
 
@@ -106,6 +107,8 @@ void runtime::move_to(TensorImpl& tensor, StoragePtr storage, View view) {
 }
 
 Tensor runtime::snapshot_of(const Tensor& x) {
+  if (portioned(x) != nullptr && !x.impl()->view)
+    return change_elements(x, [](const Tensor& rows) { return snapshot_of(rows); });
   const GradMode off(false);
   Tensor snapshot = new_handle(x);
   snapshot.impl()->storage->original = x.impl();
@@ -116,7 +119,8 @@ Tensor runtime::snapshot_of(const Tensor& x) {
 Tensor runtime::data_to_adopt(const Tensor& x) {
   const GradMode off(false);
   const Tensor data = x.detach();
-  return is_writable(*x.impl()) && x.impl()->storage->original.expired() ? data : as_contiguous(data.clone());
+  if (is_writable(*x.impl()) && own_elements(x).impl()->storage->original.expired()) return data;
+  return change_elements(data, [](const Tensor& elements) { return as_contiguous(elements.clone()); });
 }
 
 bool Tensor::is_contiguous() const {

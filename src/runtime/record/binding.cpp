@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "runtime/record/listed.h"
+#include "runtime/record/portion.h"
 #include "support/error.h"
 #include "warmfuse/grad_mode.h"
 
@@ -78,6 +79,15 @@ Value copy_of_shared(Recording& r, const TensorImpl& tensor) {
   return r.builder[copy.node];
 }
 
+/// All of a portioned storage.
+Value gathered_value(Recording& r, const Storage& storage) {
+  r.stepwise_call = 0;  // Each rank decides that alone, and op by op it would gather more often than the others.
+  const GradMode off(false);
+  const Value rows = bound_value(r, storage.portioned->rows.impl());
+  const OriginScope mark(ir::Saving::Recompute);
+  return join_portions(rows, storage.array.shape, storage.portioned->how);
+}
+
 Value with_history(Recording& r, const TensorPtr& tensor, Value elements, bool is_unread) {
   if (tensor->has_pending_history()) return graft(elements, r.builder[tensor->carrier]);
   if (!tensor->edge) return detach(elements);
@@ -147,6 +157,7 @@ Id old_value(Recording& r, const Storage& storage) {
 }
 
 Value whole_value(Recording& r, Storage& storage) {
+  if (storage.portioned) return gathered_value(r, storage);
   const bool is_new = storage.is_pending() && storage.value != ir::no_id;
   Value whole = r.builder[is_new ? storage.value : old_value(r, storage)];
   if (!storage.is_patched) return whole;
@@ -162,8 +173,12 @@ Value whole_value(Recording& r, Storage& storage) {
 
 Value bound_value(Recording& r, const TensorPtr& tensor) {
   if (tensor->is_outdated()) follow_base(r, tensor);
+  Storage& storage = *tensor->storage;
+  if (storage.portioned) {
+    binding_of(r, storage.portioned->rows.impl());  // Doing so later would move the binding below.
+    storage.writes = storage.portioned->rows.impl()->storage->writes;
+  }
   Binding& binding = binding_of(r, tensor);
-  const Storage& storage = *tensor->storage;
   if (r.watcher != nullptr && (storage.stand_in || storage.shares_memory()))
     r.watcher->note_storage_read(storage, r.written.size());
 

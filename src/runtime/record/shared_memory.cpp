@@ -90,6 +90,11 @@ Tensor copy_from_memory(const SharedMemory& memory) {
 
 SharedMemory share_memory(const Tensor& tensor, std::optional<void*> stream) {
   constexpr std::string_view op = "share_memory";
+  if (impl_of(op, tensor).storage->portioned) {
+    const Tensor whole = make_tensor(array_of(op, tensor));
+    whole.impl()->storage->unwritable = "a gathered copy of a sharded tensor";
+    return share_memory(whole, stream);
+  }
   array_of(op, tensor);  // It may be pending.
   const TensorImpl& impl = *tensor.impl();
   Storage& storage = *impl.storage;

@@ -1,6 +1,7 @@
 #include "jit/backend.h"
 #include "runtime/record/alias.h"
 #include "runtime/record/binding.h"
+#include "runtime/record/portion.h"
 #include "support/error.h"
 #include "warmfuse/grad_mode.h"
 
@@ -44,6 +45,7 @@ Tensor make_state(const Shape& shape, DType dtype, Scalar value, Device device) 
 void pin(const Tensor& tensor) {
   forbid_replay("it creates a module or an optimizer");
   TensorImpl& impl = usable("pin", tensor);
+  if (impl.storage->portioned) return pin_portion(tensor);
   if (impl.storage->is_pending()) end_segment("");
   if (is_better_alone(impl)) {
     end_segment("");

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/record/binding.h"
+#include "runtime/record/portion.h"
 #include "support/error.h"
 #include "warmfuse/grad_mode.h"
 
@@ -89,6 +90,18 @@ void check_write(std::string_view op, const Tensor& target) {
   binding_of(r, target.impl());
 }
 
+/// Keeps this rank's rows. Only a write through a view needs those of the others.
+void write_portion(std::string_view op, const TensorImpl& target, ir::Value value) {
+  Recording& r = recording();
+  if (r.builder.tracking && value.node().tracked)
+    fail("{}: a sharded tensor cannot take a value that requires a gradient; use no_grad()", op);
+  const GradMode off(false);
+  const Portioned& held = *target.storage->portioned;
+  const ir::Value whole =
+      target.view ? put_through(whole_value(r, *target.storage), steps_of(target.view), value) : value;
+  assign(op, held.rows, rows_for_portion(whole, held.how.group));
+}
+
 }  // namespace
 
 bool is_writable(const TensorImpl& tensor) {
@@ -97,6 +110,7 @@ bool is_writable(const TensorImpl& tensor) {
 
 void prepare_write(std::string_view op, const Tensor& target) {
   check_write(op, target);
+  if (const Portioned* const held = portioned(target)) return prepare_write(op, held->rows);
   const Tensor original = part_of_original(op, *target.impl());
   if (!original.defined()) return;
   Recording& r = recording();
@@ -108,6 +122,7 @@ void assign(std::string_view op, const Tensor& target, ir::Value value) {
   Recording& r = recording();
   if (r.transform != nullptr) r.transform->check_write(op, *target.impl(), value);
   const TensorImpl& impl = *target.impl();
+  if (impl.storage->portioned) return write_portion(op, impl, value);
   if (const Tensor original = part_of_original(op, impl); original.defined()) {
     const GradMode off(false);
     assign(op, original, cast(value, original.dtype()));

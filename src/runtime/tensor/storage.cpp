@@ -17,6 +17,7 @@ void Storage::set_nominal_strides(const Shape& strides) {
 }
 
 std::optional<Array> Storage::window(const ViewStep* last) const {
+  if (portioned) return std::nullopt;
   if (last == nullptr) return array;
   std::optional<Placement> placement = last->placement;
   if (!placement || (nominal_strides ? *nominal_strides != array.strides : !array.is_dense())) {

@@ -11,6 +11,7 @@
 
 namespace warmfuse::runtime {
 
+struct Portioned;
 struct Recording;
 
 /// Hears what happens to a tensor's storage, through whichever view. It goes with that tensor to another storage.
@@ -48,6 +49,8 @@ struct Storage {
   /// For an entry of a `state_dict()`: the tensor that its writes go on to.
   std::weak_ptr<detail::TensorImpl> original = {};
   std::vector<std::shared_ptr<StorageListener>> listeners = {};
+  /// Set if this rank has only some rows (record/portion.h). `array` then gives only the type, and is never pending.
+  std::shared_ptr<const Portioned> portioned = {};
   /// What it is, if that forbids writes.
   const char* unwritable = nullptr;
 
