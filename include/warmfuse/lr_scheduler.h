@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -60,6 +61,7 @@ class LRScheduler {
   Optimizer& optimizer() const { return *optimizer_; }
 
  private:
+  friend class ChainedScheduler;
   friend class SequentialLR;
 
   Optimizer* optimizer_;
@@ -71,6 +73,17 @@ class LRScheduler {
 class LambdaLR : public LRScheduler {
  public:
   LambdaLR(Optimizer& optimizer, std::function<double(std::int64_t epoch)> lr_lambda);
+};
+
+/// Multiplies the rate by `lr_lambda(epoch)` at each epoch but the first.
+class MultiplicativeLR : public LRScheduler {
+ public:
+  MultiplicativeLR(Optimizer& optimizer, std::function<double(std::int64_t epoch)> lr_lambda);
+
+ private:
+  void set_rates(std::int64_t epoch) const final;
+
+  std::function<double(std::int64_t)> lr_lambda_;
 };
 
 /// Multiplies the rate by `gamma` every `step_size` epochs.
@@ -148,6 +161,44 @@ class OneCycleLR : public LRScheduler {
   double max_lr_;
   std::int64_t total_steps_;
   OneCycleOptions options_;
+};
+
+/// How high the cycles of `CyclicLR` are: all alike, each half the last, or scaled by `gamma` at each epoch.
+enum class CyclicMode : std::uint8_t { Triangular, Triangular2, ExpRange };
+
+/// The options of `CyclicLR`.
+struct CyclicOptions {
+  double step_size_up = 2000;                ///< The epochs in which the rate rises.
+  std::optional<double> step_size_down{};    ///< Those in which it falls; by default as many.
+  CyclicMode mode = CyclicMode::Triangular;  ///< How the height changes.
+  double gamma = 1;                          ///< For `ExpRange`.
+  bool cycle_momentum = true;                ///< As for `OneCycleLR`.
+  double base_momentum = 0.8;                ///< The momentum at `max_lr`.
+  double max_momentum = 0.9;                 ///< The momentum at `base_lr`.
+};
+
+/// Goes from `base_lr` towards `max_lr` and back, again and again.
+class CyclicLR : public LRScheduler {
+ public:
+  CyclicLR(Optimizer& optimizer, double base_lr, double max_lr, const CyclicOptions& options = {});
+
+ private:
+  void set_rates(std::int64_t epoch) const final;
+
+  double base_lr_;
+  double max_lr_;
+  CyclicOptions options_;
+};
+
+/// Applies several schedulers in turn at each epoch. Step it, and not them.
+class ChainedScheduler : public LRScheduler {
+ public:
+  ChainedScheduler(Optimizer& optimizer, std::vector<std::shared_ptr<LRScheduler>> schedulers);
+
+ private:
+  void set_rates(std::int64_t epoch) const final;
+
+  std::vector<std::shared_ptr<LRScheduler>> schedulers_;
 };
 
 /// Follows one scheduler after another. At each of the rising milestones the next begins, from the first rates.

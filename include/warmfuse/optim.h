@@ -262,6 +262,73 @@ class Adagrad : public Optimizer {
               std::span<const double> hyperparameters) const override;
 };
 
+/// The options of one group of `Adadelta`, with PyTorch's meanings.
+struct AdadeltaOptions {
+  double lr = 1;            ///< The factor on each change.
+  double rho = 0.9;         ///< How slowly both averages forget.
+  double eps = 1e-6;        ///< Added under both roots.
+  double weight_decay = 0;  ///< The multiple of the parameter that is added to its gradient.
+  bool maximize = false;    ///< Goes up the gradient.
+};
+
+/// Scales the gradient by the size of recent changes over that of recent gradients.
+class Adadelta : public Optimizer {
+ public:
+  /// The parameters become group 0.
+  explicit Adadelta(const Tensors& parameters, const AdadeltaOptions& options = {});
+  /// Adds parameters with options of their own.
+  void add_param_group(const Tensors& parameters, const AdadeltaOptions& options);
+
+ protected:
+  void update(const ParameterState& state, const Tensor& grad, const Tensor& lr,
+              std::span<const double> hyperparameters) const override;
+};
+
+/// The options of one group of `Adamax`, with PyTorch's meanings.
+struct AdamaxOptions {
+  double lr = 2e-3;                            ///< The learning rate.
+  std::array<double, 2> betas = {0.9, 0.999};  ///< How slowly the average and the maximum forget.
+  double eps = 1e-8;                           ///< Added to the gradient's magnitude.
+  double weight_decay = 0;                     ///< The multiple of the parameter that is added to its gradient.
+  bool maximize = false;                       ///< Goes up the gradient.
+};
+
+/// Adam that divides by a fading maximum of the gradient's magnitude.
+class Adamax : public Optimizer {
+ public:
+  /// The parameters become group 0.
+  explicit Adamax(const Tensors& parameters, const AdamaxOptions& options = {});
+  /// Adds parameters with options of their own.
+  void add_param_group(const Tensors& parameters, const AdamaxOptions& options);
+
+ protected:
+  void update(const ParameterState& state, const Tensor& grad, const Tensor& lr,
+              std::span<const double> hyperparameters) const override;
+};
+
+/// The options of one group of `RAdam`, with PyTorch's meanings.
+struct RAdamOptions {
+  double lr = 1e-3;                            ///< The learning rate.
+  std::array<double, 2> betas = {0.9, 0.999};  ///< How slowly the averages of the gradient and its square forget.
+  double eps = 1e-8;                           ///< Added to the denominator.
+  double weight_decay = 0;                     ///< The multiple of the parameter that is added to its gradient.
+  bool decoupled_weight_decay = false;         ///< Decays as `AdamW` does.
+  bool maximize = false;                       ///< Goes up the gradient.
+};
+
+/// Adam that trusts its average of squares only as far as there have been steps to estimate it.
+class RAdam : public Optimizer {
+ public:
+  /// The parameters become group 0.
+  explicit RAdam(const Tensors& parameters, const RAdamOptions& options = {});
+  /// Adds parameters with options of their own.
+  void add_param_group(const Tensors& parameters, const RAdamOptions& options);
+
+ protected:
+  void update(const ParameterState& state, const Tensor& grad, const Tensor& lr,
+              std::span<const double> hyperparameters) const override;
+};
+
 /// The factor on Muon's rate for a matrix of [A, B]: sqrt(max(1, A / B)), 0.2 * sqrt(max(A, B)) or sqrt(A / B).
 enum class MuonScaling : std::uint8_t { Original, MatchRmsAdamW, SpectralUnclamped };
 

@@ -131,6 +131,9 @@ void bind_optimizers(nb::module_& core) {
   bind_rule<optim::AdamW, optim::AdamWOptions, double, Betas, double, double, bool, bool>(core, "AdamW");
   bind_rule<optim::RMSprop, optim::RMSpropOptions, double, double, double, double, double, bool, bool>(core, "RMSprop");
   bind_rule<optim::Adagrad, optim::AdagradOptions, double, double, double, double, double, bool>(core, "Adagrad");
+  bind_rule<optim::Adadelta, optim::AdadeltaOptions, double, double, double, double, bool>(core, "Adadelta");
+  bind_rule<optim::Adamax, optim::AdamaxOptions, double, Betas, double, double, bool>(core, "Adamax");
+  bind_rule<optim::RAdam, optim::RAdamOptions, double, Betas, double, double, bool, bool>(core, "RAdam");
   bind_rule<optim::Muon, optim::MuonOptions, double, double, double, bool, std::array<double, 3>, double, std::int64_t,
             optim::MuonScaling>(core, "Muon");
   bind_scaler(core);

@@ -28,6 +28,11 @@ void bind_schedules(nb::module_& core) {
                            {.pct_start = pct_start, .anneal_strategy = strategy, .three_phase = three_phase},
                            {start, peak, end});
   });
+  m.def("cycle_place", [](double epoch, double up, std::optional<double> down, std::uint8_t mode, double gamma) {
+    const auto [cycle, share, scale] = cycle_place(
+        epoch, {.step_size_up = up, .step_size_down = down, .mode = static_cast<CyclicMode>(mode), .gamma = gamma});
+    return std::tuple(cycle, share, scale);
+  });
   m.def("note_metric", [](double metric, double best, std::int64_t bad_epochs, std::int64_t cooling, bool is_min,
                           std::int64_t patience, double threshold, bool is_relative, std::int64_t cooldown) {
     PlateauProgress progress = {best, bad_epochs, cooling};

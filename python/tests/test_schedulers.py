@@ -22,6 +22,9 @@ SCHEDULERS = [
     "CosineAnnealingWarmRestarts(o, 3)",
     "OneCycleLR(o, [1.0, 2.0], 15)",
     "OneCycleLR(o, 1.0, epochs=4, steps_per_epoch=4, anneal_strategy='linear', three_phase=True)",
+    "CyclicLR(o, [0.1, 0.2], 1.0, 2, 3, 'triangular2')",
+    "CyclicLR(o, 0.1, 1.0, 3, mode='exp_range', gamma=0.9, cycle_momentum=False)",
+    "CyclicLR(o, 0.1, 1.0, 2, scale_fn=lambda cycle: 1 / cycle)",
     "ReduceLROnPlateau(o, patience=1, cooldown=1, min_lr=0.002)",
     "ReduceLROnPlateau(o, 'max', 0.5, 0, 0.3, 'abs')",
     "ChainedScheduler([ConstantLR(o), ExponentialLR(o, 0.9)])",
@@ -55,7 +58,7 @@ def test_the_rates_are_pytorchs_across_a_checkpoint(expression, tmp_path):
     assert found + follow(optimizer, scheduler, range(6, 14)) == pytest.approx(expected, rel=1e-12, abs=1e-15)
 
 
-@pytest.mark.parametrize("expression", SCHEDULERS[:13])
+@pytest.mark.parametrize("expression", SCHEDULERS[:16])
 def test_last_epoch_and_a_given_epoch_mean_what_they_do_in_pytorch(expression):
     def rates(library):
         _, optimizer, scheduler = start(library, expression)

@@ -136,6 +136,29 @@ class ParameterList : public Module {
   std::vector<std::unique_ptr<Tensor>> slots_;
 };
 
+/// Parameters by name.
+class ParameterDict : public Module {
+ public:
+  /// Makes `tensor` a parameter under a new name.
+  void insert(const std::string& name, const Tensor& tensor) {
+    auto slot = std::make_unique<Tensor>(tensor);
+    register_parameter(name, *slot);
+    slots_[name] = std::move(slot);
+  }
+
+  /// As in a standard map.
+  /// @{
+  bool contains(const std::string& name) const {
+    watch_members();
+    return slots_.contains(name);
+  }
+  const Tensor& at(const std::string& name) const { return *slots_.at(name); }
+  /// @}
+
+ private:
+  std::map<std::string, std::unique_ptr<Tensor>> slots_;
+};
+
 }  // namespace warmfuse::nn
 
 #pragma GCC visibility pop

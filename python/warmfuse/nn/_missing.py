@@ -11,6 +11,7 @@ _LEFT_OUT = {
     (
         "ASGD",
         "Adafactor",
+        "LBFGS",
         "NAdam",
         "Rprop",
         "swa_utils",

@@ -12,7 +12,7 @@ from .._core import Error, Tensor
 from .._modes import enable_grad
 from .optimizer import Optimizer, Params, native_value
 
-__all__ = ["SGD", "Adagrad", "Adam", "AdamW", "Muon", "RMSprop"]
+__all__ = ["SGD", "Adadelta", "Adagrad", "Adam", "AdamW", "Adamax", "Muon", "RAdam", "RMSprop"]
 
 
 class _Native(Optimizer):
@@ -182,6 +182,74 @@ class Adagrad(_Native):
     ) -> None:
         options = dict(lr=lr, lr_decay=lr_decay, weight_decay=weight_decay, eps=eps, maximize=maximize)
         self._start(params, differentiable, **options, initial_accumulator_value=initial_accumulator_value)
+
+
+class Adadelta(_Native):
+    """Scales the gradient by the size of recent changes over that of recent gradients."""
+
+    _RULE = _core.Adadelta
+    _OPTIONS = "lr rho eps weight_decay maximize"
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1.0,
+        rho: float = 0.9,
+        eps: float = 1e-6,
+        weight_decay: float = 0,
+        foreach: bool | None = None,
+        *,
+        capturable: bool = False,
+        maximize: bool = False,
+        differentiable: bool = False,
+    ) -> None:
+        self._start(params, differentiable, lr=lr, rho=rho, eps=eps, weight_decay=weight_decay, maximize=maximize)
+
+
+class Adamax(_Native):
+    """Adam that divides by a fading maximum of the gradient's magnitude."""
+
+    _RULE = _core.Adamax
+    _OPTIONS = "lr betas eps weight_decay maximize"
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 2e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        foreach: bool | None = None,
+        *,
+        maximize: bool = False,
+        differentiable: bool = False,
+        capturable: bool = False,
+    ) -> None:
+        self._start(params, differentiable, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, maximize=maximize)
+
+
+class RAdam(_Native):
+    """Adam that trusts its average of squares only as far as there have been steps to estimate it."""
+
+    _RULE = _core.RAdam
+    _OPTIONS = "lr betas eps weight_decay decoupled_weight_decay maximize"
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        decoupled_weight_decay: bool = False,
+        *,
+        foreach: bool | None = None,
+        maximize: bool = False,
+        capturable: bool = False,
+        differentiable: bool = False,
+    ) -> None:
+        options = dict(lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, maximize=maximize)
+        self._start(params, differentiable, **options, decoupled_weight_decay=decoupled_weight_decay)
 
 
 class Muon(_Native):

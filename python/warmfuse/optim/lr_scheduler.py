@@ -1,13 +1,14 @@
 """Schedules of the learning rate. A new rate compiles nothing. The formulas are those of warmfuse/lr_scheduler.h."""
 
 import bisect
-import contextlib
 import inspect
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from .._core import schedules
+from ._cycles import CyclicLR, OneCycleLR
+from ._scheduler import LRScheduler, checked, choice, for_each_group
 from .optimizer import Optimizer
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "ConstantLR",
     "CosineAnnealingLR",
     "CosineAnnealingWarmRestarts",
+    "CyclicLR",
     "ExponentialLR",
     "LRScheduler",
     "LambdaLR",
@@ -29,96 +31,6 @@ __all__ = [
 ]
 
 _Factor = Callable[[int], float]
-
-
-def _checked(optimizer: Optimizer) -> Optimizer:
-    if not isinstance(optimizer, Optimizer):
-        raise TypeError(f"a scheduler needs one of warmfuse's optimizers, not {type(optimizer)}")
-    return optimizer
-
-
-def _for_each_group(optimizer: Optimizer, name: str, given: Any) -> list[Any]:
-    count = len(_checked(optimizer).param_groups)
-    if isinstance(given, (list, tuple)) and len(given) != count:
-        raise ValueError(f"{name} has {len(given)} items, and the optimizer {count} groups")
-    return list(given) if isinstance(given, (list, tuple)) else [given] * count
-
-
-def _choice(name: str, given: str, *choices: str) -> str:
-    if given not in choices:
-        raise ValueError(f"{name} is {given!r}, and must be one of {choices}")
-    return given
-
-
-class LRScheduler:
-    """Sets each group's rate for the next epoch at each `step`, which comes after the optimizer's.
-
-    For a schedule of your own, derive from it and write `get_lr`, from `last_epoch` and `base_lrs`.
-    """
-
-    last_epoch: Any
-    _last_lr: list[float]
-    _step_count = 0
-    _get_lr_called_within_step = True  # Schedules that were written for PyTorch warn unless it is.
-
-    def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
-        self.optimizer = _checked(optimizer)
-        for group in optimizer.param_groups:
-            if last_epoch != -1 and "initial_lr" not in group:
-                raise KeyError(f'to go on from epoch {last_epoch}, each group needs its "initial_lr"')
-            group.setdefault("initial_lr", group["lr"])
-        self.base_lrs: list[float] = [group["initial_lr"] for group in optimizer.param_groups]
-        self.last_epoch = last_epoch
-        self._step_count = 0
-        self.step()
-
-    def get_lr(self) -> list[float]:
-        """The rates of the epoch that `step` is entering."""
-        raise NotImplementedError(f"{type(self).__name__} must define get_lr")
-
-    def get_last_lr(self) -> list[float]:
-        return self._last_lr
-
-    def step(self, epoch: Any = None) -> None:
-        """Goes to the next epoch, or to the one that is given."""
-        schedules.forbid_replay()
-        self._step_count += 1
-        self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
-        self._set_rates(self.get_lr() if epoch is None else self._get_closed_form_lr())
-
-    def _get_closed_form_lr(self) -> list[float]:
-        return self.get_lr()
-
-    def _rates(self) -> list[float]:
-        return [group["lr"] for group in self.optimizer.param_groups]
-
-    def _set_rates(self, rates: Iterable[float]) -> None:
-        for group, rate in list(zip(self.optimizer.param_groups, rates, strict=True)):
-            group["lr"] = rate
-        self._last_lr = self._rates()
-
-    def _rewind(self) -> None:
-        """Takes back the step that its constructor took."""
-        self.last_epoch -= 1
-        self._step_count = 0
-
-    def state_dict(self) -> dict[str, Any]:
-        """All its attributes but the optimizer, whose state has the rates themselves."""
-        return {name: value for name, value in vars(self).items() if name != "optimizer"}
-
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        vars(self).update(state_dict)
-
-    @contextlib.contextmanager
-    def _restoring(self, state: Mapping[str, Any]) -> Iterator[None]:
-        """Loads `state`, and takes that back if the body of the `with` fails."""
-        old = self.state_dict()
-        try:
-            self.load_state_dict({**old, **state})
-            yield
-        except BaseException:
-            self.load_state_dict(old)
-            raise
 
 
 _LRScheduler = LRScheduler  # Its name in many training scripts.
@@ -272,7 +184,7 @@ class LambdaLR(LRScheduler):
     """The first rate times `lr_lambda(epoch)`. A callable object's attributes are saved, and a function is not."""
 
     def __init__(self, optimizer: Optimizer, lr_lambda: _Factor | Sequence[_Factor], last_epoch: int = -1) -> None:
-        self.lr_lambdas: list[_Factor] = _for_each_group(optimizer, "lr_lambda", lr_lambda)
+        self.lr_lambdas: list[_Factor] = for_each_group(optimizer, "lr_lambda", lr_lambda)
         super().__init__(optimizer, last_epoch)
 
     def _times_factors(self, rates: list[float]) -> list[float]:
@@ -299,59 +211,6 @@ class MultiplicativeLR(LambdaLR):
         return self._rates() if self._step_count == 1 else self._times_factors(self._rates())
 
 
-class OneCycleLR(LRScheduler):
-    """Rises to `max_lr` and falls far below its start. With `cycle_momentum`, each step is captured anew."""
-
-    def __init__(
-        self,
-        optimizer: Optimizer,
-        max_lr: float | Sequence[float],
-        total_steps: int | None = None,
-        epochs: int | None = None,
-        steps_per_epoch: int | None = None,
-        pct_start: float = 0.3,
-        anneal_strategy: str = "cos",
-        cycle_momentum: bool = True,
-        base_momentum: float | Sequence[float] = 0.85,
-        max_momentum: float | Sequence[float] = 0.95,
-        div_factor: float = 25.0,
-        final_div_factor: float = 1e4,
-        three_phase: bool = False,
-        last_epoch: int = -1,
-    ) -> None:
-        if total_steps is None:
-            if epochs is None or steps_per_epoch is None:
-                raise ValueError("OneCycleLR needs total_steps, or both epochs and steps_per_epoch")
-            total_steps = epochs * steps_per_epoch
-        if cycle_momentum and not {"momentum", "betas"} & _checked(optimizer).defaults.keys():
-            raise ValueError(f"{type(optimizer).__name__} has no momentum to cycle; pass cycle_momentum=False")
-        self.total_steps = total_steps
-        self.cycle_momentum = cycle_momentum
-        self._phases = pct_start, _choice("anneal_strategy", anneal_strategy, "cos", "linear") == "cos", three_phase
-        given = dict(max_lr=max_lr, base_momentum=base_momentum, max_momentum=max_momentum)
-        columns = {name: _for_each_group(optimizer, name, value) for name, value in given.items()}
-        for index, group in enumerate(optimizer.param_groups if last_epoch == -1 else []):
-            group.update({name: column[index] for name, column in columns.items()})
-            group["initial_lr"] = group["max_lr"] / div_factor
-            group["min_lr"] = group["initial_lr"] / final_div_factor
-        super().__init__(optimizer, last_epoch)
-
-    def get_lr(self) -> list[float]:
-        def value(group: Mapping[str, Any], start: str, peak: str, end: str) -> float:
-            return schedules.one_cycle(
-                self.last_epoch, self.total_steps, *self._phases, group[start], group[peak], group[end]
-            )
-
-        for group in self.optimizer.param_groups if self.cycle_momentum else []:
-            momentum = value(group, "max_momentum", "base_momentum", "max_momentum")
-            if "betas" in group:
-                group["betas"] = momentum, *group["betas"][1:]
-            else:
-                group["momentum"] = momentum
-        # The rate after the last step is not used, and a line may take it below 0.
-        return [max(value(group, "initial_lr", "max_lr", "min_lr"), 0) for group in self.optimizer.param_groups]
-
-
 class ReduceLROnPlateau(LRScheduler):
     """Lowers the rates when a metric has stopped getting better."""
 
@@ -369,11 +228,11 @@ class ReduceLROnPlateau(LRScheduler):
     ) -> None:
         if not factor < 1:
             raise ValueError(f"factor is {factor}, and must be below 1")
-        self.optimizer = _checked(optimizer)
-        self.mode = _choice("mode", mode, "min", "max")
-        self.threshold_mode = _choice("threshold_mode", threshold_mode, "rel", "abs")
+        self.optimizer = checked(optimizer)
+        self.mode = choice("mode", mode, "min", "max")
+        self.threshold_mode = choice("threshold_mode", threshold_mode, "rel", "abs")
         self.factor, self.patience, self.threshold, self.cooldown, self.eps = factor, patience, threshold, cooldown, eps
-        self.min_lrs = _for_each_group(optimizer, "min_lr", min_lr)
+        self.min_lrs = for_each_group(optimizer, "min_lr", min_lr)
         self.default_min_lr = None if isinstance(min_lr, (list, tuple)) else min_lr
         self.best = math.inf if mode == "min" else -math.inf
         self.last_epoch = 0
@@ -385,7 +244,7 @@ class ReduceLROnPlateau(LRScheduler):
         """Ends an epoch that had this metric."""
         schedules.forbid_replay()
         if self.default_min_lr is not None and len(self.min_lrs) != len(self.optimizer.param_groups):
-            self.min_lrs = _for_each_group(self.optimizer, "min_lr", self.default_min_lr)
+            self.min_lrs = for_each_group(self.optimizer, "min_lr", self.default_min_lr)
         progress = self.best, self.num_bad_epochs, self.cooldown_counter
         options = self.mode == "min", self.patience, self.threshold, self.threshold_mode == "rel", self.cooldown
         given = (float(metrics), *progress, *options)

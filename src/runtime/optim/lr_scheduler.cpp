@@ -39,10 +39,13 @@ Schedule lambda_schedule(std::function<double(std::int64_t)> lr_lambda) {
           .is_relative = false};
 }
 
+template <class... Rules>
+bool is_one_of(const Optimizer& optimizer) {
+  return (... || (dynamic_cast<const Rules*>(&optimizer) != nullptr));
+}
+
 std::string_view momentum_name(const Optimizer& optimizer) {
-  const bool has_betas =
-      dynamic_cast<const Adam*>(&optimizer) != nullptr || dynamic_cast<const AdamW*>(&optimizer) != nullptr;
-  return has_betas ? "beta1" : "momentum";
+  return is_one_of<Adam, AdamW, Adamax, RAdam>(optimizer) ? "beta1" : "momentum";
 }
 
 }  // namespace
@@ -82,6 +85,20 @@ void LRScheduler::load_state_dict(const SchedulerState& state) {
 
 LambdaLR::LambdaLR(Optimizer& optimizer, std::function<double(std::int64_t)> lr_lambda)
     : LRScheduler(optimizer, lambda_schedule(std::move(lr_lambda))) {}
+
+MultiplicativeLR::MultiplicativeLR(Optimizer& optimizer, std::function<double(std::int64_t)> lr_lambda)
+    : LRScheduler(optimizer), lr_lambda_(std::move(lr_lambda)) {
+  if (!lr_lambda_) fail("MultiplicativeLR: the function is empty");
+  set_rates(0);
+}
+
+void MultiplicativeLR::set_rates(std::int64_t epoch) const {
+  const double factor = epoch == 0 ? 1 : lr_lambda_(epoch);
+  for (std::size_t group = 0; group < optimizer().group_count(); ++group) {
+    first_rate(optimizer(), group);  // A sequence may start afresh from it.
+    optimizer().set_lr(optimizer().lr(group) * factor, group);
+  }
+}
 
 StepLR::StepLR(Optimizer& optimizer, std::int64_t step_size, double gamma)
     : LRScheduler(optimizer, step_schedule(static_cast<double>(step_size), gamma)) {}
@@ -126,6 +143,34 @@ void OneCycleLR::set_rates(std::int64_t epoch) const {
     if (epoch == 0) optimizer().group_keys(group)[first_rate_key] = fmt::to_string(first);
     optimizer().set_lr(rate, group);
   }
+}
+
+CyclicLR::CyclicLR(Optimizer& optimizer, double base_lr, double max_lr, const CyclicOptions& options)
+    : LRScheduler(optimizer), base_lr_(base_lr), max_lr_(max_lr), options_(options) {
+  set_rates(0);
+}
+
+void CyclicLR::set_rates(std::int64_t epoch) const {
+  const CyclePlace place = cycle_place(static_cast<double>(epoch), options_);
+  const double height = place.share * place.scale;
+  const double momentum = std::lerp(options_.max_momentum, options_.base_momentum, height);
+  for (std::size_t group = 0; group < optimizer().group_count(); ++group) {
+    if (options_.cycle_momentum) optimizer().set_hyperparameter(momentum_name(optimizer()), momentum, group);
+    optimizer().set_lr(std::lerp(base_lr_, max_lr_, height), group);
+    first_rate(optimizer(), group);
+  }
+}
+
+ChainedScheduler::ChainedScheduler(Optimizer& optimizer, std::vector<std::shared_ptr<LRScheduler>> schedulers)
+    : LRScheduler(optimizer), schedulers_(std::move(schedulers)) {
+  for (const std::shared_ptr<LRScheduler>& scheduler : schedulers_) {
+    if (scheduler == nullptr || scheduler->optimizer_ != &optimizer)
+      fail("ChainedScheduler: a scheduler is not of this optimizer");
+  }
+}
+
+void ChainedScheduler::set_rates(std::int64_t epoch) const {
+  for (const std::shared_ptr<LRScheduler>& scheduler : schedulers_) scheduler->set_rates(epoch);
 }
 
 SequentialLR::SequentialLR(Optimizer& optimizer, std::vector<std::shared_ptr<LRScheduler>> schedulers,

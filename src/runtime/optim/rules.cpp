@@ -2,10 +2,9 @@
 #include <cmath>
 
 #include "runtime/ops/common.h"
+#include "runtime/optim/terms.h"
 #include "warmfuse/optim.h"
 
-// Each rule records all of a parameter's 0-d arithmetic, in float64, before its full-size arithmetic, so that the
-// latter is one unbroken kernel.
 namespace warmfuse::optim {
 
 using namespace ops;
@@ -80,10 +79,6 @@ struct MuonValues {
   double scaling;
 };
 
-Hyperparameter switch_of(const char* name, bool is_on, bool is_fixed = false) {
-  return {.name = name, .value = is_on ? 1.0 : 0.0, .is_fixed = is_fixed, .is_optional = true};
-}
-
 std::vector<std::string> adam_buffers(bool amsgrad) {
   if (amsgrad) return {"exp_avg", "exp_avg_sq", "max_exp_avg_sq"};
   return {"exp_avg", "exp_avg_sq"};
@@ -97,36 +92,6 @@ std::vector<Hyperparameter> adam_hyperparameters(const Options& options) {
           {.name = "weight_decay", .value = options.weight_decay},
           switch_of("amsgrad", options.amsgrad, true),
           switch_of("maximize", options.maximize)};
-}
-
-Value times(Value x, double factor) { return x * scalar_like(x, factor); }
-
-/// `x` times a 0-d value of its dtype.
-Value times(Value x, Value factor) { return x * broadcast(factor, x.shape()); }
-
-/// What a step goes against: the gradient, in the dtype of the parameter `p`, with the decay added.
-Value slope_of(std::string_view op, const Tensor& grad, Value p, bool maximize, double weight_decay) {
-  const Value given = cast(value_of(op, grad), p.dtype());
-  const Value g = maximize ? -given : given;
-  return weight_decay != 0 ? g + times(p, weight_decay) : g;
-}
-
-/// Adds 1 to `step`, and returns the new count.
-Value count_step(std::string_view op, const Tensor& step) {
-  const Value count = value_of(op, step) + 1.0;
-  runtime::assign(op, step, count);
-  return count;
-}
-
-/// 1 - beta^count.
-Value bias_correction(Value count, double beta) { return -call(Op::Expm1, times(count, std::log(beta))); }
-
-/// Stores beta * buffer + (1 - beta) * x in `buffer`, and returns it.
-Value update_average(std::string_view op, const Tensor& buffer, Value x, double beta) {
-  const Value past = times(value_of(op, buffer), beta);
-  const Value average = past + times(x, 1 - beta);
-  runtime::assign(op, buffer, average);
-  return average;
 }
 
 void adam_update(std::string_view op, const ParameterState& state, const Tensor& grad, const Tensor& lr,

@@ -103,6 +103,20 @@ double one_cycle_value(double epoch, std::int64_t total_steps, const OneCycleOpt
                           : between(2 * top, total - 1, points.start, points.end);
 }
 
+CyclePlace cycle_place(double epoch, const CyclicOptions& options) {
+  const double up = options.step_size_up;
+  const double down = options.step_size_down.value_or(up);
+  check_positive("CyclicLR", "step_size_up", up);
+  if (!(down >= 0)) fail("CyclicLR: step_size_down is {}, and must not be negative", down);
+  const double past = std::floor(epoch / (up + down));
+  const double within = epoch - past * (up + down);
+  return {.cycle = past + 1,
+          .share = within <= up ? within / up : 1 - (within - up) / down,
+          .scale = options.mode == CyclicMode::Triangular2 ? std::exp2(-past)
+                   : options.mode == CyclicMode::ExpRange  ? std::pow(options.gamma, epoch)
+                                                           : 1};
+}
+
 PlateauProgress plateau_start(const PlateauOptions& options) {
   if (!(options.factor < 1)) fail("ReduceLROnPlateau: factor is {}, and must be below 1", options.factor);
   return {.best = (options.mode == PlateauMode::Min ? 1 : -1) * std::numeric_limits<double>::infinity()};

@@ -26,6 +26,17 @@ struct CyclePoints {
 double one_cycle_value(double epoch, std::int64_t total_steps, const OneCycleOptions& options,
                        const CyclePoints& points);
 
+/// Where an epoch lies among the cycles of `CyclicLR`.
+struct CyclePlace {
+  /// From 1.
+  double cycle;
+  /// 0 at the ends of a cycle, and 1 at its peak.
+  double share;
+  /// The height of the peak that the mode gives.
+  double scale;
+};
+CyclePlace cycle_place(double epoch, const CyclicOptions& options);
+
 PlateauProgress plateau_start(const PlateauOptions& options);
 /// Notes an epoch's metric. Returns whether the rates are to be lowered now.
 bool note_metric(PlateauProgress& progress, double metric, const PlateauOptions& options);

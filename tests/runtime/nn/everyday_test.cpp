@@ -40,6 +40,16 @@ TEST(ModuleHooks, SeeEachTensorOfAResult) {
   EXPECT_EQ(seen, (std::vector<Shape>{{4, 3}, {1, 3}, {1, 3}}));
 }
 
+TEST(Containers, AParameterDictTrainsWhatItIsGiven) {
+  ParameterDict gains;
+  gains.insert("low", ones({2}));
+  EXPECT_THROW(gains.insert("low", ones({3})), Error);
+  EXPECT_TRUE(gains.contains("low") && !gains.contains("high"));
+  EXPECT_TRUE(gains.at("low").requires_grad());
+  EXPECT_EQ(gains.state_dict().at(0).first, "low");
+  EXPECT_EQ(gains.at("low").numel(), 2);
+}
+
 TEST(Containers, NameTheirMembersAndApplyVisitsChildrenFirst) {
   ModuleDict<ParameterList> lists;
   lists.emplace("b").push_back(ones({2}));

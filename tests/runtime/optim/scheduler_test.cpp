@@ -35,6 +35,16 @@ TEST(Scheduler, EachFollowsItsFormula) {
   expect_schedule<PolynomialLR>({8, 2, 0, 0}, 2, 2.0);
   expect_schedule<CosineAnnealingLR>({8, 5, 2, 5, 8}, 2, 2.0);
   expect_schedule<CosineAnnealingWarmRestarts>({8, 8, 4, 8}, 1, 2);
+  expect_schedule<MultiplicativeLR>({8, 8, 16, 48}, [](std::int64_t epoch) { return static_cast<double>(epoch); });
+  expect_schedule<CyclicLR>({1, 5, 3, 1, 3, 2}, 1.0, 5.0,
+                            CyclicOptions{.step_size_up = 1, .step_size_down = 2, .mode = CyclicMode::Triangular2});
+}
+
+TEST(Scheduler, AChainMultipliesItsFactors) {
+  SGD optimizer = optimizer_at(8);
+  ChainedScheduler scheduler(
+      optimizer, {std::make_shared<ConstantLR>(optimizer, 0.5, 2), std::make_shared<ExponentialLR>(optimizer, 0.5)});
+  expect_rates(scheduler, {4, 2, 2, 1});
 }
 
 TEST(Scheduler, OneCycleMovesTheMomentumAgainstTheRate) {
