@@ -22,15 +22,45 @@ void cumsum(const T* from, T* to, std::int64_t length, std::int64_t stride) {
   }
 }
 
+/// How many of a sort's first positions anything reads: for `topk`, only k.
+std::int64_t positions_read(const ir::Program& program, ir::Id sort) {
+  const std::int64_t axis = program[sort].attrs.as<ir::attr::Sort>().axis;
+  const std::int64_t length = program[sort].shape[axis];
+  constexpr std::int64_t longest_not_worth_a_search = 64;
+  if (length <= longest_not_worth_a_search || std::ranges::count(program.outputs, sort) > 0 ||
+      std::ranges::count(program.updates, sort, &ir::Update::value) > 0) {
+    return length;
+  }
+  std::int64_t count = 0;
+  for (ir::Id id = sort + 1; id < program.size(); ++id) {
+    const ir::Node& user = program[id];
+    if (std::ranges::count(user.inputs, sort) == 0) continue;
+    if (user.op != Op::Slice) return length;
+    const auto slice = user.attrs.as<ir::attr::Slice>();
+    if (slice.axis != axis || slice.step != 1) return length;
+    count = std::max(count, slice.start + user.shape[axis]);
+  }
+  return count;
+}
+
+/// Writes only the first `count` positions.
 template <class T>
-void argsort(const T* from, std::int64_t* to, std::int64_t length, std::int64_t stride, bool descending) {
+void argsort(const T* from, std::int64_t* to, std::int64_t length, std::int64_t stride, bool descending,
+             std::int64_t count) {
   std::vector<std::int64_t> order(static_cast<std::size_t>(length));
   std::iota(order.begin(), order.end(), 0);
   const auto less = [](T a, T b) { return a < b || (!std::isnan(a) && std::isnan(b)); };  // NaN is the largest.
-  std::ranges::stable_sort(order, [&](std::int64_t a, std::int64_t b) {
+  const auto precedes = [&](std::int64_t a, std::int64_t b) {
     return descending ? less(from[b * stride], from[a * stride]) : less(from[a * stride], from[b * stride]);
-  });
-  for (std::int64_t i = 0; i < length; ++i) to[i * stride] = order[i];
+  };
+  // A heap of the best so far turns most elements away with one comparison, but is the slower way to sort many.
+  if (count <= length / 8) {
+    std::ranges::partial_sort(order, order.begin() + count,
+                              [&](std::int64_t a, std::int64_t b) { return a < b ? !precedes(b, a) : precedes(a, b); });
+  } else {
+    std::ranges::stable_sort(order, precedes);
+  }
+  for (std::int64_t i = 0; i < count; ++i) to[i * stride] = order[i];
 }
 
 class HostInstruction final : public Instruction {
@@ -39,7 +69,8 @@ class HostInstruction final : public Instruction {
       : node_(context.program[id]),
         operand_dtype_(context.program[node_.inputs[0]].dtype),
         from_(context.place_of(context.schedule.placement.layout(node_.inputs[0]))),
-        to_(context.places[id]) {}
+        to_(context.places[id]),
+        sorted_(node_.op == Op::Argsort ? positions_read(context.program, id) : 0) {}
 
   void run(Frame frame) const override {
     if (node_.op == Op::Check)
@@ -73,7 +104,7 @@ class HostInstruction final : public Instruction {
           cumsum(from + first, pointer_to<T>(to) + first, length, stride);
         } else {
           argsort(from + first, pointer_to<std::int64_t>(to) + first, length, stride,
-                  node_.attrs.as<ir::attr::Sort>().descending);
+                  node_.attrs.as<ir::attr::Sort>().descending, sorted_);
         }
       }
     });
@@ -83,6 +114,7 @@ class HostInstruction final : public Instruction {
   DType operand_dtype_;
   Place from_;
   Place to_;
+  std::int64_t sorted_;  ///< Of each line of an Argsort.
 };
 
 }  // namespace
