@@ -23,10 +23,20 @@ void spread_spent(Recording& r, Id& next, Id last) {
   }
 }
 
-/// Whether an update can write a storage's new value where the old one is.
-bool is_updated(const Storage& storage) {
+/// Whether a large storage only has some elements added to, as by `index_add_`. A new buffer would need a copy of all
+/// the others. A small one is better copied, which lets a run be interrupted for longer.
+bool is_scattered_into(Recording& r, const Storage& storage) {
+  constexpr std::int64_t largest_copied_bytes = 64 << 10;
+  const ir::Node& value = r.builder.program[storage.value];
+  return value.op == ir::Op::ScatterAdd && storage.array.bytes() > largest_copied_bytes &&
+         !storage.array.buffer->is_shared() && value.inputs[0] == r.input_of.at(&storage).node;
+}
+
+/// Whether an update is to write a storage's new value where the old one is.
+bool is_updated(Recording& r, const Storage& storage) {
+  if (!storage.array.buffer) return false;
   // A GPU reports a failure when it is too late to keep the old buffer, so there every write is an update.
-  return (storage.pinned || (exec::backend_of(storage.array.device).queues_work && storage.array.buffer)) &&
+  return (storage.pinned || exec::backend_of(storage.array.device).queues_work || is_scattered_into(r, storage)) &&
          storage.array.is_dense();
 }
 
@@ -64,7 +74,7 @@ void choose_results(Recording& r, Segment& segment) {
         patches.push_back({.storage = storage, .view = patch.view, .node = detach(r.builder[patch.value]).id});
     } else if (storage->value != ir::no_id) {
       const Id value = detach(r.builder[storage->value]).id;
-      if (is_updated(*storage)) {
+      if (is_updated(r, *storage)) {
         program.updates.push_back({.target = r.input_of.at(storage.get()).node, .value = value});
         segment.updated.push_back(storage.get());
       } else {
