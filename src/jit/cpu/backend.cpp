@@ -1,8 +1,11 @@
 #include "jit/backend.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "jit/cpu/executable.h"
+#include "jit/cpu/thread_pool.h"
+#include "support/arithmetic.h"
 #include "support/settings.h"
 
 namespace warmfuse::exec::cpu {
@@ -34,7 +37,13 @@ struct CpuBackend final : Backend {
   void copy(std::byte* to, const std::byte* from, std::int64_t bytes) const override {
     std::memcpy(to, from, static_cast<std::size_t>(bytes));
   }
-  void zero(std::byte* to, std::int64_t bytes) const override { std::memset(to, 0, static_cast<std::size_t>(bytes)); }
+  /// Most of the time goes into the first touch of each page, as of an optimizer's new state. The threads share that.
+  void zero(std::byte* to, std::int64_t bytes) const override {
+    constexpr std::int64_t piece = 2 << 20;
+    parallel_for(divide_up(bytes, piece), [&](std::int64_t i) {
+      std::memset(to + i * piece, 0, static_cast<std::size_t>(std::min(piece, bytes - i * piece)));
+    });
+  }
 };
 
 constexpr CpuBackend the_cpu;
