@@ -5,6 +5,7 @@
 // A negative dimension counts from the end. Numbers are run-time values, so changing one compiles nothing.
 
 #include "warmfuse/ops/activation.h"
+#include "warmfuse/ops/arrangement.h"
 #include "warmfuse/ops/collective.h"
 #include "warmfuse/ops/convolution.h"
 #include "warmfuse/ops/creation.h"
@@ -14,5 +15,8 @@
 #include "warmfuse/ops/layout.h"
 #include "warmfuse/ops/losses.h"
 #include "warmfuse/ops/pooling.h"
+#include "warmfuse/ops/products.h"
 #include "warmfuse/ops/reduction.h"
+#include "warmfuse/ops/special.h"
+#include "warmfuse/ops/statistics.h"
 #include "warmfuse/ops/vectors.h"

@@ -23,6 +23,7 @@ namespace warmfuse {
 
 class Operand;
 class Tensor;
+struct ValuesAndIndices;
 
 /// Tensors in order.
 using Tensors = std::vector<Tensor>;
@@ -147,6 +148,10 @@ class Tensor {
   const Tensor& uniform_(double low = 0, double high = 1) const;
   /// Or with a normal one.
   const Tensor& normal_(double mean = 0, double stddev = 1) const;
+  /// Or with an exponential one, whose mean is 1 / `rate`.
+  const Tensor& exponential_(double rate = 1) const;
+  /// Or with 1 at the probability `p`, and else 0.
+  const Tensor& bernoulli_(const Operand& p) const;
 
   /// The in-place forms of the functions of these names in ops.h.
   /// @{
@@ -182,10 +187,36 @@ class Tensor {
   const Tensor& addcdiv_(const Tensor& a, const Tensor& b, Scalar value = 1) const;
   const Tensor& scatter_add_(std::int64_t dim, const Tensor& index, const Tensor& source) const;
   const Tensor& index_add_(std::int64_t dim, const Tensor& index, const Tensor& source) const;
+  const Tensor& scatter_(std::int64_t dim, const Tensor& index, const Operand& source) const;
+  const Tensor& index_copy_(std::int64_t dim, const Tensor& index, const Tensor& source) const;
+  const Tensor& index_fill_(std::int64_t dim, const Tensor& index, const Operand& value) const;
+  const Tensor& index_put_(const Tensors& indices, const Tensor& values, bool accumulate = false) const;
+  const Tensor& masked_scatter_(const Tensor& mask, const Tensor& source) const;
   /// @}
 
   /// `select(0, index)`.
   Tensor operator[](std::int64_t index) const;
+  /// A copy of Python's `x[i, j]` for tensors of positions, which broadcast together. A negative position counts from
+  /// the end, a bool mask stands for its `nonzero` positions, and an undefined tensor for a whole dimension.
+  Tensor index(const Tensors& indices) const;
+  /// Windows of `length` elements along `dim`, `step` apart, as a new last dimension. If they overlap, it is a copy
+  /// that takes no writes, and otherwise a view.
+  Tensor unfold(std::int64_t dim, std::int64_t length, std::int64_t step) const;
+
+  /// New tensors with this one's dtype and device.
+  /// @{
+  Tensor new_zeros(const Shape& shape) const;
+  Tensor new_ones(const Shape& shape) const;
+  Tensor new_full(const Shape& shape, Scalar value) const;
+  /// @}
+
+  /// `view`, `reshape` and `expand` to the shape of `other`, and `to` its dtype and device.
+  /// @{
+  Tensor view_as(const Tensor& other) const;
+  Tensor reshape_as(const Tensor& other) const;
+  Tensor expand_as(const Tensor& other) const;
+  Tensor type_as(const Tensor& other) const;
+  /// @}
 
   /// Shorthands for the functions of the same names in ops.h.
   /// @{
@@ -209,6 +240,87 @@ class Tensor {
   Tensor sum(const Dims& dims = {}, bool keepdim = false) const;
   Tensor mean(const Dims& dims = {}, bool keepdim = false) const;
   Tensor square() const;
+  Tensor narrow(std::int64_t dim, std::int64_t start, std::int64_t length) const;
+  Tensor unflatten(std::int64_t dim, const Shape& sizes) const;
+  Tensor movedim(const Dims& source, const Dims& destination) const;
+  Tensor diagonal(std::int64_t offset = 0, std::int64_t dim1 = 0, std::int64_t dim2 = 1) const;
+  Tensor repeat(const Shape& repeats) const;
+  Tensor repeat_interleave(std::int64_t repeats, std::int64_t dim) const;
+  Tensor flip(const Dims& dims) const;
+  Tensor roll(std::int64_t shift, std::int64_t dim) const;
+  Tensor tril(std::int64_t offset = 0) const;
+  Tensor triu(std::int64_t offset = 0) const;
+  Tensor abs() const;
+  Tensor neg() const;
+  Tensor sign() const;
+  Tensor floor() const;
+  Tensor ceil() const;
+  Tensor round() const;
+  Tensor reciprocal() const;
+  Tensor sqrt() const;
+  Tensor rsqrt() const;
+  Tensor exp() const;
+  Tensor log() const;
+  Tensor log1p() const;
+  Tensor sin() const;
+  Tensor cos() const;
+  Tensor tanh() const;
+  Tensor sigmoid() const;
+  Tensor erf() const;
+  Tensor relu() const;
+  Tensor isnan() const;
+  Tensor isfinite() const;
+  Tensor logical_not() const;
+  Tensor nonzero() const;
+  Tensor max() const;
+  Tensor min() const;
+  Tensor add(const Operand& other) const;
+  Tensor sub(const Operand& other) const;
+  Tensor mul(const Operand& other) const;
+  Tensor div(const Operand& other) const;
+  Tensor pow(const Operand& other) const;
+  Tensor maximum(const Operand& other) const;
+  Tensor minimum(const Operand& other) const;
+  Tensor eq(const Operand& other) const;
+  Tensor ne(const Operand& other) const;
+  Tensor lt(const Operand& other) const;
+  Tensor le(const Operand& other) const;
+  Tensor gt(const Operand& other) const;
+  Tensor ge(const Operand& other) const;
+  Tensor clamp(const std::optional<Operand>& min, const std::optional<Operand>& max) const;
+  Tensor clamp_min(const Operand& min) const;
+  Tensor clamp_max(const Operand& max) const;
+  Tensor masked_fill(const Tensor& mask, const Operand& value) const;
+  Tensor masked_select(const Tensor& mask) const;
+  Tensor matmul(const Tensor& other) const;
+  Tensor mm(const Tensor& other) const;
+  Tensor bmm(const Tensor& other) const;
+  Tensor dot(const Tensor& other) const;
+  Tensor softmax(std::int64_t dim) const;
+  Tensor log_softmax(std::int64_t dim) const;
+  Tensor cumsum(std::int64_t dim) const;
+  Tensor cumprod(std::int64_t dim) const;
+  Tensor prod(const Dims& dims = {}, bool keepdim = false) const;
+  Tensor amax(const Dims& dims = {}, bool keepdim = false) const;
+  Tensor amin(const Dims& dims = {}, bool keepdim = false) const;
+  Tensor logsumexp(const Dims& dims = {}, bool keepdim = false) const;
+  Tensor any(const Dims& dims = {}, bool keepdim = false) const;
+  Tensor all(const Dims& dims = {}, bool keepdim = false) const;
+  Tensor var(const Dims& dims = {}, double correction = 1, bool keepdim = false) const;
+  Tensor std(const Dims& dims = {}, double correction = 1, bool keepdim = false) const;
+  Tensor norm(double p = 2, const Dims& dims = {}, bool keepdim = false) const;
+  Tensor argmax(std::optional<std::int64_t> dim = {}, bool keepdim = false) const;
+  Tensor argmin(std::optional<std::int64_t> dim = {}, bool keepdim = false) const;
+  ValuesAndIndices max(std::int64_t dim, bool keepdim = false) const;
+  ValuesAndIndices min(std::int64_t dim, bool keepdim = false) const;
+  ValuesAndIndices sort(std::int64_t dim = -1, bool descending = false) const;
+  Tensor argsort(std::int64_t dim = -1, bool descending = false) const;
+  ValuesAndIndices topk(std::int64_t k, std::int64_t dim = -1, bool largest = true) const;
+  Tensor gather(std::int64_t dim, const Tensor& index) const;
+  Tensor index_select(std::int64_t dim, const Tensor& index) const;
+  Tensor scatter(std::int64_t dim, const Tensor& index, const Operand& source) const;
+  Tensor scatter_add(std::int64_t dim, const Tensor& index, const Tensor& source) const;
+  Tensor index_add(std::int64_t dim, const Tensor& index, const Tensor& source) const;
   /// @}
 
   /// For warmfuse's own use.

@@ -6,6 +6,7 @@
 #include "warmfuse/autograd.h"
 #include "warmfuse/checkpoint.h"
 #include "warmfuse/distributed.h"
+#include "warmfuse/distributions.h"
 #include "warmfuse/func.h"
 #include "warmfuse/grad_mode.h"
 #include "warmfuse/grad_scaler.h"

@@ -3,8 +3,10 @@
 #include <unordered_map>
 
 #include "binding.h"
+#include "ir/layout.h"
 #include "runtime/record/alias.h"
 #include "runtime/record/recorder.h"
+#include "support/error.h"
 #include "warmfuse/autograd.h"
 
 namespace warmfuse::python {
@@ -35,6 +37,13 @@ class Copier {
   std::unordered_map<runtime::TensorPtr, Tensor> tensors_;
 };
 
+/// Those that PyTorch would have.
+Shape nominal_strides(const Tensor& tensor) {
+  const std::optional<runtime::Placement> placement = tensor.impl()->storage->placement_of(tensor.impl()->view);
+  if (!placement) fail("stride: this view has none, as PyTorch could not take it; use contiguous()");
+  return tensor.is_contiguous() ? ir::dense_strides(tensor.shape()) : placement->strides;
+}
+
 }  // namespace
 
 void bind_aliasing(nb::module_& core, TensorClass& tensor) {
@@ -47,9 +56,17 @@ void bind_aliasing(nb::module_& core, TensorClass& tensor) {
             new (self) Tensor(own);
           },
           "data"_a, waits, "The elements of `data` without its history, at an address that in-place ops keep.")
+      .def(
+          "__init__",
+          [](Tensor* self, const nb::args& data) {
+            const nb::object made = nb::module_::import_("warmfuse._typed").attr("FloatTensor")(*data);
+            new (self) Tensor(nb::cast<const Tensor&>(made));
+          },
+          "As `FloatTensor`: a copy of a list or an array in float32, or zeros of the given sizes.")
       .def("detach", &Tensor::detach)
       .def("detach_", &Tensor::detach_, records, nb::rv_policy::none)
-      .def("is_contiguous", &Tensor::is_contiguous)
+      .def("_is_contiguous", &Tensor::is_contiguous)
+      .def("_strides", &nominal_strides)
       .def("_is_writable", [](const Tensor& self) { return runtime::is_writable(*self.impl()); })
       .def("_has_base", [](const Tensor& self) { return self.impl()->has_base(); })
       .def_prop_rw("data", &Tensor::data, [](const Tensor& self, const Tensor& data) {

@@ -28,6 +28,28 @@ inline Tensor or_undefined(const MaybeTensor& tensor) { return tensor ? *tensor 
 inline MaybeTensor or_none(const Tensor& tensor) { return tensor.defined() ? MaybeTensor(tensor) : std::nullopt; }
 inline Tensor as(const Tensor& tensor, MaybeDType dtype) { return dtype ? tensor.to(*dtype) : tensor; }
 
+/// Calls `define(extra...)`, and again for each way in which NumPy's `axis` and `keepdims` can stand for arguments
+/// named `dim` and `keepdim`, as they can in PyTorch.
+template <class Define, class... Extra>
+void in_each_spelling(const Define& define, const Extra&... extra) {
+  for (int wanted = 0; wanted < 4; ++wanted) {
+    int renamed = 0;
+    [[maybe_unused]] const auto respelt = [&](auto one) {
+      if constexpr (requires { one.name_; }) {
+        const int bit = wanted & (std::string_view(one.name_) == "dim"       ? 1
+                                  : std::string_view(one.name_) == "keepdim" ? 2
+                                                                             : 0);
+        if (bit != 0) one.name_ = bit == 1 ? "axis" : "keepdims";
+        renamed |= bit;
+      }
+      return one;
+    };
+    [&](const auto&... spelt) {
+      if (renamed == wanted) define(spelt...);
+    }(respelt(extra)...);
+  }
+}
+
 /// Makes each op a function, and a method of the tensor that is its first argument.
 struct Ops {
   nb::module_ module;
@@ -35,8 +57,14 @@ struct Ops {
 
   template <class F, class... Extra>
   void def(const char* name, const F& function, const Extra&... extra) {
-    module.def(name, function, "input"_a, extra...);
-    tensor.def(name, function, extra...);
+    def_function(name, function, "input"_a, extra...);
+    in_each_spelling([&](const auto&... spelt) { tensor.def(name, function, spelt...); }, extra...);
+  }
+
+  /// For one that is no method.
+  template <class F, class... Extra>
+  void def_function(const char* name, const F& function, const Extra&... extra) {
+    in_each_spelling([&](const auto&... spelt) { module.def(name, function, spelt...); }, extra...);
   }
 };
 
@@ -54,6 +82,10 @@ struct OpenScope {
 std::optional<Scalar> scalar_from(nb::handle object) noexcept;
 /// A tuple or list of integers.
 bool shape_from(nb::handle object, Shape& shape) noexcept;
+/// Whether it is a `warmfuse.Size`.
+bool is_size(nb::handle object);
+/// A tensor's shape, as one of those.
+nb::typed<nb::tuple, int, nb::ellipsis> size_object(const Tensor& tensor);
 /// For a method that takes its sizes one by one.
 Shape shape_from_arguments(const char* op, const nb::args& sizes);
 
@@ -66,6 +98,9 @@ void bind_elementwise(Ops& ops);
 void bind_layout(Ops& ops);
 void bind_reductions(Ops& ops);
 void bind_indexing(Ops& ops);
+void bind_products(Ops& ops);
+void bind_statistics(Ops& ops);
+void bind_random(nb::module_& core, Ops& ops);
 void bind_creation(nb::module_& core);
 void bind_functional(nb::module_& functional, Ops& ops);
 void bind_images(nb::module_& functional, nb::module_& layers);

@@ -5,11 +5,11 @@
 #include <vector>
 
 #include "binding.h"
+#include "drawing.h"
 #include "runtime/record/record.h"
 #include "spelling.h"
 #include "warmfuse/nn/init.h"
 #include "warmfuse/placement.h"
-#include "warmfuse/random.h"
 
 namespace warmfuse::python {
 
@@ -74,29 +74,62 @@ void bind_init(nb::module_& init) {
         },
         "tensor"_a, names..., waits, nb::rv_policy::none);
   };
+  const auto def_drawn = [&]<class... Args>(const char* name, void (*function)(const Tensor&, Args...),
+                                            const auto&... names) {
+    init.def(
+        name,
+        [=](const Tensor& tensor, Args... args, const MaybeGenerator& generator) {
+          const DrawingFrom source(generator);
+          function(tensor, args...);
+          return &tensor;
+        },
+        "tensor"_a, names..., "generator"_a = nb::none(), waits, nb::rv_policy::none);
+  };
   def("constant_", &native::constant_, "val"_a);
   def("zeros_", &native::zeros_);
   def("ones_", &native::ones_);
-  def("uniform_", &native::uniform_, "a"_a = 0.0, "b"_a = 1.0);
-  def("normal_", &native::normal_, "mean"_a = 0.0, "std"_a = 1.0);
-  def("xavier_uniform_", &native::xavier_uniform_, "gain"_a = 1.0);
-  def("xavier_normal_", &native::xavier_normal_, "gain"_a = 1.0);
-  def("trunc_normal_", &native::trunc_normal_, "mean"_a = 0.0, "std"_a = 1.0, "a"_a = -2.0, "b"_a = 2.0);
-  def("orthogonal_", &native::orthogonal_, "gain"_a = 1.0);
-  def("sparse_", &native::sparse_, "sparsity"_a, "std"_a = 0.01);
+  def_drawn("uniform_", &native::uniform_, "a"_a = 0.0, "b"_a = 1.0);
+  def_drawn("normal_", &native::normal_, "mean"_a = 0.0, "std"_a = 1.0);
+  def_drawn("xavier_uniform_", &native::xavier_uniform_, "gain"_a = 1.0);
+  def_drawn("xavier_normal_", &native::xavier_normal_, "gain"_a = 1.0);
+  def_drawn("trunc_normal_", &native::trunc_normal_, "mean"_a = 0.0, "std"_a = 1.0, "a"_a = -2.0, "b"_a = 2.0);
+  def_drawn("orthogonal_", &native::orthogonal_, "gain"_a = 1.0);
+  def_drawn("sparse_", &native::sparse_, "sparsity"_a, "std"_a = 0.01);
   def("eye_", &native::eye_);
   def("dirac_", &native::dirac_, "groups"_a = 1);
   for (const auto& [name, draw] : {std::pair("kaiming_uniform_", &native::kaiming_uniform_),
                                    std::pair("kaiming_normal_", &native::kaiming_normal_)}) {
     init.def(
         name,
-        [name, draw](const Tensor& tensor, double a, std::string_view mode, std::string_view nonlinearity) {
+        [name, draw](const Tensor& tensor, double a, std::string_view mode, std::string_view nonlinearity,
+                     const MaybeGenerator& generator) {
+          const DrawingFrom source(generator);
           draw(tensor, a, named<native::FanMode>(name, mode), nonlinearity);
           return &tensor;
         },
-        "tensor"_a, "a"_a = 0.0, "mode"_a = "fan_in", "nonlinearity"_a = "leaky_relu", records, nb::rv_policy::none);
+        "tensor"_a, "a"_a = 0.0, "mode"_a = "fan_in", "nonlinearity"_a = "leaky_relu", "generator"_a = nb::none(),
+        records, nb::rv_policy::none);
   }
   init.def("calculate_gain", &native::calculate_gain, "nonlinearity"_a, "param"_a = nb::none());
+}
+
+void bind_limits(nb::module_& core) {
+  nb::class_<FloatInfo>(core, "finfo", "The limits of a floating dtype.")
+      .def(
+          "__init__", [](FloatInfo* self, DType dtype) { *self = finfo(dtype); }, "type"_a = DType::Float32)
+      .def_ro("bits", &FloatInfo::bits)
+      .def_ro("eps", &FloatInfo::eps)
+      .def_ro("max", &FloatInfo::max)
+      .def_ro("min", &FloatInfo::min)
+      .def_ro("tiny", &FloatInfo::tiny)
+      .def_ro("smallest_normal", &FloatInfo::tiny)
+      .def_ro("resolution", &FloatInfo::resolution);
+  nb::class_<IntegerInfo>(core, "iinfo", "The limits of a dtype of integers.")
+      .def(
+          "__init__", [](IntegerInfo* self, DType dtype) { *self = iinfo(dtype); }, "type"_a)
+      .def_ro("bits", &IntegerInfo::bits)
+      .def_ro("max", &IntegerInfo::max)
+      .def_ro("min", &IntegerInfo::min);
 }
 
 }  // namespace
@@ -111,13 +144,10 @@ void bind_creation(nb::module_& core) {
            "dtype"_a, records);
   core.def("linspace", &linspace, "start"_a, "end"_a, "steps"_a, "dtype"_a, records);
   core.def("eye", nb::overload_cast<int64_t, int64_t, DType>(&eye), "n"_a, "m"_a, "dtype"_a, records);
-  core.def("rand", &warmfuse::rand, "size"_a, "dtype"_a, records);
-  core.def("randn", &randn, "size"_a, "dtype"_a, records);
-  core.def("randint", nb::overload_cast<int64_t, int64_t, const Shape&, DType>(&randint), "low"_a, "high"_a, "size"_a,
-           "dtype"_a, records);
-  core.def("randperm", &randperm, "n"_a, records);
-  core.def("bernoulli", &bernoulli, "input"_a, records);
-  core.def("multinomial", &multinomial, "input"_a, "num_samples"_a, "replacement"_a = false, records);
+  core.def("logspace", &logspace, "start"_a, "end"_a, "steps"_a, "base"_a, "dtype"_a, records);
+  core.def("tril_indices", &tril_indices, "row"_a, "col"_a, "offset"_a, waits);
+  core.def("triu_indices", &triu_indices, "row"_a, "col"_a, "offset"_a, waits);
+  bind_limits(core);
   core.def(
       "from_bytes",
       [](const nb::bytes& data, const Shape& size, DType dtype) {

@@ -1,3 +1,4 @@
+#include <cmath>
 #include <utility>
 
 #include "binding.h"
@@ -59,10 +60,27 @@ Tensor divide(const Operand& input, const Operand& other, std::optional<std::str
   });
 }
 
+Tensor round_to_decimals(const Tensor& input, int decimals) {
+  if (decimals == 0) return round(input);
+  const double power = std::pow(10.0, std::abs(decimals));
+  return computed_as(input.dtype(), input.to(ir::widened(input.dtype())), [&](const Tensor& x) {
+    return runtime::record([&] { return decimals > 0 ? round(x * power) / power : round(x / power) * power; });
+  });
+}
+
 void bind_operators(TensorClass& tensor) {
-  const std::initializer_list<std::pair<std::string, Binary>> arithmetic = {
-      {"add", add}, {"sub", sub},       {"mul", mul},         {"truediv", div},   {"floordiv", floor_divide},
-      {"pow", pow}, {"mod", remainder}, {"and", bitwise_and}, {"or", bitwise_or}, {"xor", bitwise_xor}};
+  const std::initializer_list<std::pair<std::string, Binary>> arithmetic = {{"add", add},
+                                                                            {"sub", sub},
+                                                                            {"mul", mul},
+                                                                            {"truediv", div},
+                                                                            {"floordiv", floor_divide},
+                                                                            {"pow", pow},
+                                                                            {"mod", remainder},
+                                                                            {"and", bitwise_and},
+                                                                            {"or", bitwise_or},
+                                                                            {"xor", bitwise_xor},
+                                                                            {"lshift", bitwise_left_shift},
+                                                                            {"rshift", bitwise_right_shift}};
   const auto forward = [](Binary function) {
     return [=](const Tensor& self, const Operand& other) { return function(self, other); };
   };
@@ -95,37 +113,55 @@ void bind_operators(TensorClass& tensor) {
 }  // namespace
 
 void bind_elementwise(Ops& ops) {
-  for (const auto& [name, function] :
-       std::initializer_list<std::pair<const char*, Unary>>{{"neg", neg},
-                                                            {"abs", abs},
-                                                            {"square", square},
-                                                            {"sign", sign},
-                                                            {"floor", floor},
-                                                            {"ceil", ceil},
-                                                            {"round", round},
-                                                            {"trunc", trunc},
-                                                            {"reciprocal", reciprocal},
-                                                            {"sqrt", sqrt},
-                                                            {"rsqrt", rsqrt},
-                                                            {"exp", exp},
-                                                            {"exp2", exp2},
-                                                            {"expm1", expm1},
-                                                            {"log", log},
-                                                            {"log2", log2},
-                                                            {"log10", log10},
-                                                            {"log1p", log1p},
-                                                            {"sin", sin},
-                                                            {"cos", cos},
-                                                            {"tan", tan},
-                                                            {"tanh", tanh},
-                                                            {"sigmoid", sigmoid},
-                                                            {"erf", erf},
-                                                            {"relu", relu},
-                                                            {"isnan", isnan},
-                                                            {"isinf", isinf},
-                                                            {"isfinite", isfinite},
-                                                            {"logical_not", logical_not},
-                                                            {"bitwise_not", bitwise_not}}) {
+  for (const auto& [name, function] : std::initializer_list<std::pair<const char*, Unary>>{{"neg", neg},
+                                                                                           {"abs", abs},
+                                                                                           {"square", square},
+                                                                                           {"sign", sign},
+                                                                                           {"floor", floor},
+                                                                                           {"ceil", ceil},
+                                                                                           {"round", round},
+                                                                                           {"trunc", trunc},
+                                                                                           {"reciprocal", reciprocal},
+                                                                                           {"sqrt", sqrt},
+                                                                                           {"rsqrt", rsqrt},
+                                                                                           {"exp", exp},
+                                                                                           {"exp2", exp2},
+                                                                                           {"expm1", expm1},
+                                                                                           {"log", log},
+                                                                                           {"log2", log2},
+                                                                                           {"log10", log10},
+                                                                                           {"log1p", log1p},
+                                                                                           {"sin", sin},
+                                                                                           {"cos", cos},
+                                                                                           {"tan", tan},
+                                                                                           {"tanh", tanh},
+                                                                                           {"sigmoid", sigmoid},
+                                                                                           {"erf", erf},
+                                                                                           {"relu", relu},
+                                                                                           {"isnan", isnan},
+                                                                                           {"isinf", isinf},
+                                                                                           {"isfinite", isfinite},
+                                                                                           {"logical_not", logical_not},
+                                                                                           {"bitwise_not", bitwise_not},
+                                                                                           {"asin", asin},
+                                                                                           {"acos", acos},
+                                                                                           {"atan", atan},
+                                                                                           {"sinh", sinh},
+                                                                                           {"cosh", cosh},
+                                                                                           {"asinh", asinh},
+                                                                                           {"acosh", acosh},
+                                                                                           {"atanh", atanh},
+                                                                                           {"sinc", sinc},
+                                                                                           {"deg2rad", deg2rad},
+                                                                                           {"rad2deg", rad2deg},
+                                                                                           {"erfc", erfc},
+                                                                                           {"erfinv", erfinv},
+                                                                                           {"lgamma", lgamma},
+                                                                                           {"digamma", digamma},
+                                                                                           {"frac", frac},
+                                                                                           {"signbit", signbit},
+                                                                                           {"isposinf", isposinf},
+                                                                                           {"isneginf", isneginf}}) {
     ops.def(name, function, records);
   }
   for (const auto& [name, function] :
@@ -145,13 +181,32 @@ void bind_elementwise(Ops& ops) {
                                                              {"logical_xor", logical_xor},
                                                              {"bitwise_and", bitwise_and},
                                                              {"bitwise_or", bitwise_or},
-                                                             {"bitwise_xor", bitwise_xor}}) {
+                                                             {"bitwise_xor", bitwise_xor},
+                                                             {"bitwise_left_shift", bitwise_left_shift},
+                                                             {"bitwise_right_shift", bitwise_right_shift},
+                                                             {"atan2", atan2},
+                                                             {"hypot", hypot},
+                                                             {"logaddexp", logaddexp},
+                                                             {"xlogy", xlogy},
+                                                             {"copysign", copysign},
+                                                             {"fmod", fmod},
+                                                             {"fmax", fmax},
+                                                             {"fmin", fmin}}) {
     ops.def(name, function, "other"_a, records);
   }
   bind_scaled(ops, "add", add, "add_", &Tensor::add_);
   bind_scaled(ops, "sub", sub, "sub_", &Tensor::sub_);
   ops.def("div", &divide, "other"_a, nb::kw_only(), "rounding_mode"_a = nb::none(), records);
   ops.def("pow", Binary{pow}, "exponent"_a, records);
+  ops.def("heaviside", Binary{heaviside}, "values"_a, records);
+  ops.def("logit", &logit, "eps"_a = nb::none(), records);
+  ops.def("round", &round_to_decimals, nb::kw_only(), "decimals"_a, records);
+  ops.def(
+      "nan_to_num",
+      [](const Tensor& input, std::optional<double> nan, std::optional<double> posinf, std::optional<double> neginf) {
+        return nan_to_num(input, nan.value_or(0), posinf, neginf);
+      },
+      "nan"_a.none() = 0.0, "posinf"_a = nb::none(), "neginf"_a = nb::none(), records);
   ops.def("clamp", &clamp, "min"_a = nb::none(), "max"_a = nb::none(), records);
   ops.def("clamp_min", &clamp_min, "min"_a, records);
   ops.def("clamp_max", &clamp_max, "max"_a, records);
@@ -163,6 +218,16 @@ void bind_elementwise(Ops& ops) {
   ops.def("allclose", &allclose, "other"_a, "rtol"_a = 1e-5, "atol"_a = 1e-8, "equal_nan"_a = false, waits);
   ops.def("equal", &equal, "other"_a, waits);
   ops.module.def("where", &where, "condition"_a, "input"_a, "other"_a, records);
+  ops.module.def(
+      "where",
+      [](const Tensor& condition) {
+        const Tensors found = [&] {
+          const Unlocked unlocked;
+          return nonzero(atleast_1d(condition)).unbind(1);
+        }();
+        return nb::typed<nb::tuple, Tensor, nb::ellipsis>(nb::tuple(nb::cast(found)));
+      },
+      "condition"_a);
   ops.tensor.def(
       "where",
       [](const Tensor& self, const Tensor& condition, const Operand& other) { return where(condition, self, other); },

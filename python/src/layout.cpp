@@ -56,6 +56,47 @@ Tensor roll_all(const Tensor& input, const Dims& shifts, const Dims& dims) {
   });
 }
 
+void bind_arrangements(Ops& ops) {
+  using Joining = Tensor (*)(const Tensors&);
+  using Positions = std::vector<std::int64_t>;
+  ops.def("movedim", &movedim, "source"_a, "destination"_a, records);
+  ops.def("diagonal", &diagonal, "offset"_a = 0, "dim1"_a = 0, "dim2"_a = 1, records);
+  ops.def("diag_embed", &diag_embed, "offset"_a = 0, "dim1"_a = -2, "dim2"_a = -1, records);
+  ops.def("diag", &diag, "diagonal"_a = 0, records);
+  ops.def("rot90", &rot90, "k"_a = 1, "dims"_a = nb::make_tuple(0, 1), records);
+  ops.module.def("tile", &tile, "input"_a, "dims"_a, records);
+  bind_sized_method(ops.tensor, "tile", tile, "dims");
+  bind_sized_method(ops.tensor, "sum_to_size", sum_to_size, "size");
+  ops.tensor.def("unfold", &Tensor::unfold, "dimension"_a, "size"_a, "step"_a, records);
+  ops.def(
+      "tensor_split",
+      [](const Tensor& input, const Tensor& at, std::int64_t dim) {
+        if (is_floating(at.dtype()) || at.dim() > 1) fail("tensor_split: cannot split at {}{}", at.dtype(), at.shape());
+        return at.dim() == 0 ? tensor_split(input, at.item<std::int64_t>(), dim)
+                             : tensor_split(input, at.to_vector<std::int64_t>(), dim);
+      },
+      "tensor_indices_or_sections"_a, "dim"_a = 0, waits);
+  ops.def("tensor_split", nb::overload_cast<const Tensor&, std::int64_t, std::int64_t>(&tensor_split), "sections"_a,
+          "dim"_a = 0, records);
+  ops.def("tensor_split", nb::overload_cast<const Tensor&, const Positions&, std::int64_t>(&tensor_split), "indices"_a,
+          "dim"_a = 0, records);
+  for (const auto& [name, function] :
+       std::initializer_list<std::pair<const char*, Joining>>{{"hstack", hstack},
+                                                              {"vstack", vstack},
+                                                              {"dstack", dstack},
+                                                              {"column_stack", column_stack},
+                                                              {"_block_diag", block_diag},
+                                                              {"_cartesian_prod", cartesian_prod}}) {
+    ops.module.def(name, function, "tensors"_a, records);
+  }
+  // warmfuse/_functions.py gives these their tensors one by one.
+  ops.module.def("_broadcast_tensors", &broadcast_tensors, "tensors"_a, records);
+  ops.module.def("_meshgrid", &meshgrid, "tensors"_a, "xy"_a, records);
+  ops.module.def("_atleast_1d", &atleast_1d, "input"_a, records);
+  ops.module.def("_atleast_2d", &atleast_2d, "input"_a, records);
+  ops.module.def("_atleast_3d", &atleast_3d, "input"_a, records);
+}
+
 }  // namespace
 
 void bind_layout(Ops& ops) {
@@ -91,73 +132,43 @@ void bind_layout(Ops& ops) {
         return slice(self, dim, start, end, step);
       },
       "dim"_a, "start"_a, "end"_a, "step"_a = 1, records);
-  ops.module.def("split", &split, "tensor"_a, "split_size_or_sections"_a, "dim"_a = 0, records);
-  ops.module.def("split", &split_with_sizes, "tensor"_a, "split_size_or_sections"_a, "dim"_a = 0, records);
+  ops.def_function("split", &split, "tensor"_a, "split_size_or_sections"_a, "dim"_a = 0, records);
+  ops.def_function("split", &split_with_sizes, "tensor"_a, "split_size_or_sections"_a, "dim"_a = 0, records);
   ops.tensor.def("split", &split, "split_size"_a, "dim"_a = 0, records);
   ops.tensor.def("split", &split_with_sizes, "split_size"_a, "dim"_a = 0, records);
   ops.def("split_with_sizes", &split_with_sizes, "split_sizes"_a, "dim"_a = 0, records);
   ops.def("chunk", &chunk, "chunks"_a, "dim"_a = 0, records);
   ops.def("unbind", &unbind, "dim"_a = 0, records);
 
-  ops.def("clone", &clone, records);
+  ops.def(
+      "clone", [](const Tensor& input, nb::handle /*memory_format*/) { return clone(input); }, nb::kw_only(),
+      "memory_format"_a = nb::none(), records);
   ops.tensor.def("_contiguous", &contiguous, records);
   ops.def("roll", &roll_all, "shifts"_a, "dims"_a = nb::none(), records);
-  ops.module.def("cat", &cat, "tensors"_a, "dim"_a = 0, records);
-  ops.module.def("stack", &stack, "tensors"_a, "dim"_a = 0, records);
+  ops.def_function("cat", &cat, "tensors"_a, "dim"_a = 0, records);
+  ops.def_function("stack", &stack, "tensors"_a, "dim"_a = 0, records);
   ops.def(
       "repeat_interleave",
-      [](const Tensor& input, std::int64_t repeats, MaybeInt dim) {
+      [](const Tensor& input, const Tensor& repeats, MaybeInt dim, MaybeInt output_size) {
+        return repeat_interleave(dim ? input : input.flatten(), repeats, dim.value_or(0), output_size);
+      },
+      "repeats"_a, "dim"_a = nb::none(), nb::kw_only(), "output_size"_a = nb::none(), waits);
+  ops.def(
+      "repeat_interleave",
+      [](const Tensor& input, std::int64_t repeats, MaybeInt dim, MaybeInt /*output_size*/) {
         return repeat_interleave(dim ? input : input.flatten(), repeats, dim.value_or(0));
       },
-      "repeats"_a, "dim"_a = nb::none(), records);
+      "repeats"_a, "dim"_a = nb::none(), nb::kw_only(), "output_size"_a = nb::none(), records);
+  ops.module.def(
+      "repeat_interleave",
+      [](const Tensor& repeats, MaybeInt output_size) {
+        const DeviceScope beside(repeats.device());
+        return repeat_interleave(arange(repeats.numel(), repeats.dtype()), repeats, 0, output_size);
+      },
+      "repeats"_a, nb::kw_only(), "output_size"_a = nb::none(), waits);
   ops.def("tril", &tril, "diagonal"_a = 0, records);
   ops.def("triu", &triu, "diagonal"_a = 0, records);
-}
-
-void bind_indexing(Ops& ops) {
-  ops.def("gather", &gather, "dim"_a, "index"_a, records);
-  ops.def("index_select", &index_select, "dim"_a, "index"_a, records);
-  ops.def("scatter_add", &scatter_add, "dim"_a, "index"_a, "src"_a, records);
-  ops.def(
-      "index_add",
-      [](const Tensor& input, std::int64_t dim, const Tensor& index, const Tensor& source, Scalar alpha) {
-        if (alpha.real() == 1 || source.dtype() != input.dtype()) return index_add(input, dim, index, source);
-        const DType wide = ir::widened(input.dtype());
-        return runtime::record(
-            [&] { return index_add(input.to(wide), dim, index, source.to(wide) * alpha).to(input.dtype()); });
-      },
-      "dim"_a, "index"_a, "source"_a, nb::kw_only(), "alpha"_a = 1, records);
-  // These are always stable, and always sorted.
-  ops.def(
-      "sort",
-      [](const Tensor& input, std::int64_t dim, bool descending, bool /*stable*/) {
-        return sort(input, dim, descending);
-      },
-      "dim"_a = -1, "descending"_a = false, nb::kw_only(), "stable"_a = false, records);
-  ops.def(
-      "argsort",
-      [](const Tensor& input, std::int64_t dim, bool descending, bool /*stable*/) {
-        return argsort(input, dim, descending);
-      },
-      "dim"_a = -1, "descending"_a = false, nb::kw_only(), "stable"_a = false, records);
-  ops.def(
-      "topk",
-      [](const Tensor& input, std::int64_t k, std::int64_t dim, bool largest, bool /*sorted*/) {
-        return topk(input, k, dim, largest);
-      },
-      "k"_a, "dim"_a = -1, "largest"_a = true, "sorted"_a = true, records);
-  ops.def("nonzero", &nonzero, waits);
-  ops.def(
-      "nonzero",
-      [](const Tensor& input, bool as_tuple) {
-        const auto found = [&] {
-          const Unlocked unlocked;
-          return as_tuple ? nonzero(input.dim() == 0 ? input.flatten() : input).unbind(1) : Tensors{nonzero(input)};
-        }();
-        return nb::borrow<nb::any>(as_tuple ? nb::tuple(nb::cast(found)) : nb::cast(Tensor(found[0])));
-      },
-      nb::kw_only(), "as_tuple"_a);
-  ops.def("masked_select", &masked_select, "mask"_a, waits);
+  bind_arrangements(ops);
 }
 
 }  // namespace warmfuse::python

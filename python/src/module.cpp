@@ -50,6 +50,9 @@ void bind_all(nb::module_& core) {
   bind_layout(ops);
   bind_reductions(ops);
   bind_indexing(ops);
+  bind_products(ops);
+  bind_statistics(ops);
+  bind_random(core, ops);
   bind_functional(functional, ops);
   bind_images(functional, layers);
   bind_collectives(collective);

@@ -4,6 +4,7 @@
 #include <nanobind/stl/pair.h>
 
 #include "binding.h"
+#include "jit/cpu/thread_pool.h"
 #include "jit/cuda/info.h"
 #include "runtime/record/modes.h"
 #include "spelling.h"
@@ -126,6 +127,9 @@ void bind_process(nb::module_& core) {
     return tools::run_command(static_cast<int>(argv.size()), argv.data());
   });
 
+  core.def("get_num_threads", &exec::cpu::thread_count);
+  core.def("propose_thread_count", &exec::cpu::propose_thread_count);
+
   bind_scope<DeviceScope, Device>(core, "DeviceScope");
   core.def("get_default_device", &default_device);
   core.def("set_default_device", &set_default_device, waits);
@@ -143,7 +147,9 @@ void bind_process(nb::module_& core) {
   core.def("autocast_dtype", &autocast_dtype);
 
   using State = std::pair<std::uint64_t, std::uint64_t>;
-  core.def("manual_seed", &manual_seed, "seed"_a, "Restarts the generator. Without it, each run draws other numbers.");
+  core.def(
+      "manual_seed", [](std::uint64_t seed) { return default_generator().manual_seed(seed); }, "seed"_a,
+      "Restarts the generator. Without it, each run draws other numbers.");
   core.def(
       "get_rng_state", [] { return State(get_rng_state().seed, get_rng_state().counter); },
       "The seed, and the count of draws.");

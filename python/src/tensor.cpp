@@ -26,15 +26,21 @@ nb::object read_values(const Tensor& tensor, bool as_item) {
   return tensor.dtype() == DType::Bool ? read_as<bool>(tensor, as_item) : read_as<std::int64_t>(tensor, as_item);
 }
 
+Shape reversed_dims(const Tensor& tensor) {
+  Shape order;
+  for (int dim = tensor.dim() - 1; dim >= 0; --dim) order.push_back(dim);
+  return order;
+}
+
 void bind_description(TensorClass& tensor) {
-  tensor.def_prop_ro("shape", &Tensor::shape)
+  tensor.def_prop_ro("shape", &size_object)
       .def_prop_ro("dtype", &Tensor::dtype)
       .def_prop_ro("device", &Tensor::device)
       .def_prop_ro("ndim", &Tensor::dim)
       .def_prop_ro("T",
                    [](const Tensor& self) {
                      const UnlockedToRun unlocked;
-                     return self.t();
+                     return self.dim() <= 2 ? self.t() : self.permute(reversed_dims(self));
                    })
       .def_prop_ro("mT",
                    [](const Tensor& self) {
@@ -43,7 +49,7 @@ void bind_description(TensorClass& tensor) {
                    })
       .def("dim", &Tensor::dim)
       .def("numel", &Tensor::numel)
-      .def("size", &Tensor::shape)
+      .def("size", &size_object)
       .def("size", &Tensor::size, "dim"_a)
       .def("element_size", [](const Tensor& self) { return size_of(self.dtype()); })
       .def("is_floating_point", [](const Tensor& self) { return is_floating(self.dtype()); })
@@ -94,13 +100,14 @@ const Tensor& update_with(const Tensor& self, const std::string& op, const nb::t
 
 void bind_in_place(TensorClass& tensor) {
   constexpr auto itself = nb::rv_policy::none;
-  tensor.def("copy_", &Tensor::copy_, "src"_a, records, itself)
+  tensor
+      .def(
+          "copy_", [](const Tensor& self, const Tensor& source, bool /*non_blocking*/) { return &self.copy_(source); },
+          "src"_a, "non_blocking"_a = false, records, itself)
       .def("fill_", &Tensor::fill_, "value"_a, records, itself)
       .def("fill_", &Tensor::copy_, "value"_a, records, itself)
       .def("zero_", &Tensor::zero_, records, itself)
       .def("mul_", &Tensor::mul_, "other"_a, records, itself)
-      .def("uniform_", &Tensor::uniform_, "a"_a = 0, "b"_a = 1, records, itself)
-      .def("normal_", &Tensor::normal_, "mean"_a = 0, "std"_a = 1, records, itself)
       .def("_update", &update_with, "op"_a, "body"_a, itself)
       .def("assign_slice_", &Tensor::assign_slice_, "dim"_a, "start"_a, "end"_a, "value"_a, records, itself);
 }

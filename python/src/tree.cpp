@@ -15,7 +15,7 @@ bool is_named_tuple(nb::handle tree) { return PyTuple_Check(tree.ptr()) && nb::h
 bool is_mapping(nb::handle tree) { return PyDict_CheckExact(tree.ptr()) || PyODict_CheckExact(tree.ptr()); }
 
 bool is_sequence(nb::handle tree) {
-  return PyTuple_CheckExact(tree.ptr()) || PyList_CheckExact(tree.ptr()) || is_named_tuple(tree);
+  return PyTuple_CheckExact(tree.ptr()) || PyList_CheckExact(tree.ptr()) || is_size(tree) || is_named_tuple(tree);
 }
 
 class Flattener {
@@ -98,7 +98,7 @@ nb::object rebuilt(nb::handle tree, std::span<const Tensor>& tensors) {
     tensors = tensors.subspan(1);
     return nb::cast(Tensor(next));
   }
-  if (is_sequence(tree)) {
+  if (is_sequence(tree) && !is_size(tree)) {
     nb::list items;
     for (const nb::handle item : tree) items.append(rebuilt(item, tensors));
     if (PyList_CheckExact(tree.ptr())) return items;

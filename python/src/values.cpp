@@ -27,6 +27,36 @@ bool is_numpy_scalar(PyObject* object) {
   return false;
 }
 
+PyObject* size_type = nullptr;
+
+/// A tuple with `numel`, whose slices have that too. Written in Python, it would slow every `x.shape[0]`.
+void bind_size(nb::module_& core) {
+  const binaryfunc subscript = [](PyObject* self, PyObject* key) {
+    const nb::object part = nb::steal(PyTuple_Type.tp_as_mapping->mp_subscript(self, key));
+    return part.is_valid() && PySlice_Check(key) ? PyObject_CallOneArg(size_type, part.ptr()) : part.inc_ref().ptr();
+  };
+  std::array<PyType_Slot, 3> slots = {
+      {{Py_tp_base, &PyTuple_Type}, {Py_mp_subscript, reinterpret_cast<void*>(subscript)}, {}}};
+  PyType_Spec spec = {
+      .name = "warmfuse._core.Size", .basicsize = 0, .itemsize = 0, .flags = Py_TPFLAGS_DEFAULT, .slots = slots.data()};
+  size_type = PyType_FromSpec(&spec);
+  if (size_type == nullptr) throw nb::python_error();
+  core.attr("Size") = nb::handle(size_type);
+  nb::cpp_function_def([](nb::handle self) { return nb::module_::import_("math").attr("prod")(self); },
+                       nb::scope(size_type), nb::name("numel"), nb::is_method());
+}
+
+/// An integer, or a tensor of one, which is read.
+std::optional<std::int64_t> size_from(nb::handle object) {
+  const std::optional<Scalar> number = scalar_from(object);
+  if (number) return number->kind() == DType::Int64 ? std::optional(number->integer()) : std::nullopt;
+  if (!nb::isinstance<Tensor>(object)) return {};
+  const std::int64_t size = PyNumber_AsSsize_t(object.ptr(), nullptr);
+  if (PyErr_Occurred() == nullptr) return size;
+  PyErr_Clear();
+  return {};
+}
+
 void bind_dtype(nb::module_& core) {
   nb::enum_<DType> dtype(core, "DType", "The type of a tensor's elements.");
   const auto name = [](DType self) {
@@ -75,17 +105,24 @@ std::optional<Scalar> scalar_from(nb::handle object) noexcept {
 
 bool shape_from(nb::handle object, Shape& shape) noexcept {
   if (!PyTuple_Check(object.ptr()) && !PyList_Check(object.ptr())) return false;
+  shape = {};  // One caster serves all the items of a list.
   for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(object.ptr()); ++i) {
-    const std::optional<Scalar> size = scalar_from(PySequence_Fast_GET_ITEM(object.ptr(), i));
-    if (!size || size->kind() != DType::Int64 || shape.size() == max_rank) return false;
-    shape.push_back(size->integer());
+    const std::optional<std::int64_t> size = size_from(PySequence_Fast_GET_ITEM(object.ptr(), i));
+    if (!size || shape.size() == max_rank) return false;
+    shape.push_back(*size);
   }
   return true;
 }
 
+bool is_size(nb::handle object) { return object.type().ptr() == size_type; }
+
+nb::typed<nb::tuple, int, nb::ellipsis> size_object(const Tensor& tensor) {
+  return nb::borrow<nb::tuple>(nb::handle(size_type)(tensor.shape()));
+}
+
 Shape shape_from_arguments(const char* op, const nb::args& sizes) {
   Shape shape;
-  const bool is_nested = sizes.size() == 1 && !scalar_from(sizes[0]);
+  const bool is_nested = sizes.size() == 1 && !scalar_from(sizes[0]) && !nb::isinstance<Tensor>(sizes[0]);
   if (!shape_from(is_nested ? nb::handle(sizes[0]) : nb::handle(sizes), shape)) {
     throw nb::type_error(
         fmt::format("{}: expected at most {} integers, got {}", op, max_rank, nb::repr(sizes).c_str()).c_str());
@@ -94,6 +131,7 @@ Shape shape_from_arguments(const char* op, const nb::args& sizes) {
 }
 
 void bind_values(nb::module_& core) {
+  bind_size(core);
   bind_dtype(core);
   bind_device(core);
 }

@@ -115,6 +115,7 @@ EXPRESSIONS = [
     (m.randint(1, (2,)), m.randint(3, 4, (2,)), m.randint(high=1, size=[2]), m.randint(low=2, high=3, size=(1,)))
     (m.bernoulli(b.float()), m.multinomial(m.eye(3), num_samples=1), m.multinomial(m.eye(2), 3, replacement=True))
     """.strip().splitlines(),
+    *(Path(__file__).parent / "everyday_ops.txt").read_text().splitlines(),
 ]
 
 
@@ -164,7 +165,9 @@ def test_matches_pytorch(expression):
 def test_every_op_of_the_cpp_api_is_bound_and_compared():
     headers = Path(__file__).parents[2] / "include/warmfuse"
     text = "".join(path.read_text() for path in [*headers.glob("ops/*.h"), headers / "random.h"])
-    declared = set(re.findall(r"^(?:\w+ )?(?:Tensors?|ValuesAndIndices|bool|DType) (\w+)\(", text, re.MULTILINE))
+    declared = set(
+        re.findall(r"^(?:\w+ )?(?:Tensors?|ValuesAndIndices|UniqueElements|bool|DType) (\w+)\(", text, re.MULTILINE)
+    )
     assert len(declared) > 150
     declared -= {"slice"}  # It is x[start:end:step].
     local = {name for name in declared if not hasattr(wf.distributed, name)}
@@ -215,12 +218,10 @@ def test_in_place_operators_change_the_tensor_for_every_name():
         ("x @ x", wf.Error, "matmul: cannot multiply"),
         ("x + 'a'", TypeError, "unsupported operand"),
         ("x + 2**64", TypeError, "unsupported operand"),
-        ("x + torch.ones(3)", TypeError, "unsupported operand"),
         ("x + np.ones(3)", TypeError, "ufunc"),
         ("wf.relu(None)", TypeError, "incompatible"),
         ("wf.cat([x, None])", TypeError, "incompatible"),
         ("wf.nn.functional.elu(x, alpha=wf.ones((), requires_grad=True))", TypeError, "incompatible"),
-        ("x.var(False)", TypeError, "incompatible"),
         ("x.reshape(2.0, 3)", TypeError, "reshape: expected at most 8 integers"),
         ("x.to(torch.float32)", TypeError, "of warmfuse's"),
         ("x.to('tpu')", wf.Error, "tpu"),

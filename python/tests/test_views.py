@@ -43,6 +43,7 @@ HABITS = [
     "layer.register_buffer('t', layer.bias[1:]); layer.to(L.float64).t[0].backward(); result = layer.bias.grad",
     "layer.register_buffer('b', x.fill_(L.tensor(7e4))); layer.to(L.float16); result = L.stack([x, layer.b.float()])",
     "y = x.t(); result = L.tensor([t.is_contiguous() for t in (L.cat([y]), y.repeat(1, 1), y.masked_fill(y > 1, 0))])",
+    "x.fill_diagonal_(-1); x.t().diagonal(1).zero_(); L.einsum('ij->ji', x)[0, 1] = 9; result = x",
     "y = copy.copy(x); y.zero_(); result = x",
     "a, b = copy.deepcopy([x, x[1]]); b.zero_(); result = L.stack([a, x])",
     "x[1][x[1] > 3] = -1; x[:, 1:][[0, 2], [1, 0]] += 10; result = x",
@@ -68,27 +69,40 @@ def test_a_habit_means_what_it_means_in_pytorch(habit, run):
 
 ARGUMENTS = {
     "add sub mul div pow remainder floor_divide eq ne lt le gt ge logical_and logical_or logical_xor": "y",
-    "clamp_min clamp_max": "y",
-    "clamp": "0.5, 1",
+    "subtract multiply divide true_divide greater greater_equal less less_equal not_equal": "y",
+    "clamp_min clamp_max atan2 arctan2 copysign fmod heaviside hypot xlogy": "y",
+    "clamp clip": "0.5, 1",
+    "addmm": "y, x",
+    "addbmm": "y[None], x[None]",
+    "addr": "y[:, 0], x[0]",
+    "index_copy": "0, L.tensor([1, 0]), y",
+    "index_fill": "1, L.tensor([2]), 7",
+    "index_put": "(L.tensor([1]),), y[0]",
+    "index_reduce": "0, L.tensor([1, 1]), y, 'amax'",
+    "scatter_reduce": "1, (y > 1).long(), y, 'prod'",
+    "masked_scatter": "y > 1, y",
     "lerp": "y, 0.25",
     "addcmul addcdiv": "y, y + 1, value=2",
     "masked_fill": "y > 1, 0",
     "index_add": "0, L.tensor([1, 1]), y",
-    "scatter_add": "1, (y > 1).long(), y",
-    "cumsum": "1",
-    "bitwise_and bitwise_or bitwise_xor": "6",
+    "scatter scatter_add": "1, (y > 1).long(), y",
+    "cumsum cumprod": "1",
+    "bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift": "6",
 }
 NOT_OPS = ["assign_slice", "bernoulli", "copy", "detach", "fill", "normal", "requires_grad", "uniform", "zero"]
-NOT_OPS += ["squeeze", "t", "transpose", "unsqueeze"]
+NOT_OPS += ["exponential", "fill_diagonal", "random", "squeeze", "swapaxes", "swapdims", "t", "transpose", "unsqueeze"]
+#: These need another rank.
+VIEWS = {"addmv": ("result[1]", "x, y[0]"), "baddbmm": ("result[None, 1:]", "y[None], x[None]")}
 IN_PLACE = [name[:-1] for name in dir(wf.Tensor) if name[-1] == "_" and name[0] != "_" and name[:-1] not in NOT_OPS]
 
 
 @pytest.mark.parametrize("name", IN_PLACE)
 def test_an_in_place_form_writes_through_a_view(name):
     arguments = next((text for names, text in ARGUMENTS.items() if name in names.split()), "")
+    view, arguments = VIEWS.get(name, ("result[1:]", arguments))
     habit = f"""
 result = x.long() if {name.startswith("bitwise")} else x / 4 + 0.1
-view, y = result[1:], x[:2] / 2 + 0.25
+view, y = {view}, x[:2] / 2 + 0.25
 assert view.{name}_({arguments}) is view"""
     np.testing.assert_allclose(result_of(wf, habit), result_of(torch, habit), 1e-5)
 

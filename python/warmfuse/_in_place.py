@@ -4,18 +4,22 @@ from collections.abc import Callable
 from typing import Any
 
 from . import _core
-from ._core import DType, Error, Tensor
-from ._creation import full
+from ._core import DType, Error, Generator, Tensor
+from ._creation import randint_like
 from ._modes import enable_grad
 
 # The engine binds those that training loops call most.
 _ELEMENTS = """
-    abs addcdiv addcmul bitwise_and bitwise_not bitwise_or bitwise_xor ceil clamp clamp_max clamp_min cos cumsum div eq
-    erf exp exp2 expm1 floor floor_divide ge gt index_add le lerp log log10 log1p log2 logical_and logical_not
-    logical_or logical_xor lt masked_fill ne neg pow reciprocal relu remainder round rsqrt scatter_add sigmoid sign sin
-    sqrt square tan tanh tril triu trunc
+    abs absolute acos acosh addbmm addcdiv addcmul addmm addmv addr arccos arccosh arcsin arcsinh arctan arctan2 arctanh
+    asin asinh atan atan2 atanh baddbmm bitwise_and bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift
+    bitwise_xor ceil clamp clamp_max clamp_min clip copysign cos cosh cumprod cumsum deg2rad digamma div divide eq erf
+    erfc erfinv exp exp2 expm1 fix floor floor_divide fmod frac ge greater greater_equal gt heaviside hypot index_add
+    index_copy index_fill index_put index_reduce le lerp less less_equal lgamma log log10 log1p log2 logical_and
+    logical_not logical_or logical_xor logit lt masked_fill masked_scatter multiply nan_to_num ne neg negative not_equal
+    pow rad2deg reciprocal relu remainder round rsqrt scatter scatter_add scatter_reduce sgn sigmoid sign sin sinc sinh
+    sqrt square subtract tan tanh tril triu true_divide trunc xlogy
 """.split()  # noqa: SIM905
-_SHAPES = ["squeeze", "t", "transpose", "unsqueeze"]
+_SHAPES = ["squeeze", "swapaxes", "swapdims", "t", "transpose", "unsqueeze"]
 
 
 def _changing_elements(name: str) -> Callable[..., Tensor]:
@@ -42,14 +46,25 @@ def _changing_shape(name: str) -> Callable[..., Tensor]:
     return method
 
 
-def bernoulli_(self: Tensor, p: Tensor | float = 0.5) -> Tensor:
-    """Sets each element to 1 with probability `p`, and otherwise to 0."""
-    chances = p.detach() if isinstance(p, Tensor) else full((), p, dtype=DType.float64, device=self.device)
-    return self.copy_(_core.bernoulli(chances.expand(self.shape)))
+def random_(self: Tensor, low: int = 0, to: int | None = None, *, generator: Generator | None = None) -> Tensor:
+    """`random_(to)`, or `random_(low, to)`: uniform integers in [low, to). By default, from 0 to the greatest."""
+    if to is None and low == 0:
+        exact = 2 / _core.finfo(self.dtype).eps if self.dtype.is_floating_point else None
+        low = 2 if self.dtype is DType.bool else min(int(exact or _core.iinfo(self.dtype).max) + 1, 2**63 - 1)
+    return self.copy_(randint_like(self, low, to, generator=generator))
+
+
+def fill_diagonal_(self: Tensor, fill_value: float) -> Tensor:
+    """For a matrix."""
+    if self.ndim != 2:
+        raise Error(f"fill_diagonal_: needs a matrix, got {list(self.shape)}")
+    self.diagonal().fill_(fill_value)
+    return self
 
 
 METHODS: dict[str, object] = {
     **{f"{name}_": _changing_elements(name) for name in _ELEMENTS},
     **{f"{name}_": _changing_shape(name) for name in _SHAPES},
-    "bernoulli_": bernoulli_,
+    "fill_diagonal_": fill_diagonal_,
+    "random_": random_,
 }

@@ -1,12 +1,12 @@
 """`x[index]` and `x[index] = value`, written in ops."""
 
 import operator
-from typing import Any, NamedTuple
+from typing import Any
 
 from . import _core
 from ._core import DType, Error, Tensor
-from ._core.ops import cat, where
-from ._creation import arange, full, tensor, zeros
+from ._core.ops import where
+from ._creation import full, tensor
 
 Part = int | slice | Tensor | None
 
@@ -81,14 +81,9 @@ def _bounds(part: slice, size: int) -> tuple[int, int, int]:
     return start, max(start, end), min(step, size + 1)
 
 
-class _Lookup(NamedTuple):
-    dim: int
-    positions: Tensor
-
-
-def _view(x: Tensor, parts: list[Part]) -> tuple[Tensor, list[_Lookup]]:
-    """Applies the numbers, slices and Nones. What is left are tensors of positions."""
-    lookups: list[_Lookup] = []
+def _view(x: Tensor, parts: list[Part]) -> tuple[Tensor, list[Tensor | None]]:
+    """Applies the numbers, slices and Nones. What is left are tensors of positions, with None for a whole dimension."""
+    lookups: list[Tensor | None] = []
     dim = 0
     for part in parts:
         if isinstance(part, slice):
@@ -102,42 +97,22 @@ def _view(x: Tensor, parts: list[Part]) -> tuple[Tensor, list[_Lookup]]:
         elif part is None:
             x = x.unsqueeze(dim)
         elif part.dtype is not DType.bool:
-            lookups.append(_Lookup(dim, part))
+            lookups += [*[None] * (dim - len(lookups)), part]
         else:
             if part.ndim == 0:
                 x, part = x.unsqueeze(dim), part.unsqueeze(0)
             if part.shape != x.shape[dim : dim + part.ndim]:
                 raise IndexError(f"a mask of {list(part.shape)} does not fit {list(x.shape)} at dimension {dim}")
-            lookups += [_Lookup(dim + i, column) for i, column in enumerate(part.nonzero().unbind(1))]
+            lookups += [*[None] * (dim - len(lookups)), *part.nonzero().unbind(1)]
             dim += part.ndim - 1
         dim += 1
     return x, lookups
 
 
-def _look_up(x: Tensor, lookups: list[_Lookup]) -> Tensor:
-    joint: Tensor | None = None
-    for dim, positions in lookups:
-        size = x.size(dim)
-        positions = positions.long()
-        positions = where((positions < 0) & (positions >= -size), positions + size, positions)
-        if len(lookups) > 1:  # Each is checked by itself, as a wrong one may still give a joint position in range.
-            positions = arange(size, device=x.device).index_select(0, positions.flatten()).reshape(positions.shape)
-        joint = positions if joint is None else joint * size + positions
-    assert joint is not None
-    dims = [lookup.dim for lookup in lookups]
-    others = [dim for dim in range(x.ndim) if dim not in dims]
-    # The positions' dimensions take the place of those that they index, or come first if those are apart.
-    place = dims[0] if dims[-1] - dims[0] < len(dims) else 0
-    sizes = [x.size(dim) for dim in others]
-    table = x.permute(others[:place] + dims + others[place:]).flatten(place, place + len(dims) - 1)
-    found = table.index_select(place, joint.flatten())
-    return found.reshape(*sizes[:place], *joint.shape, *sizes[place:]).clone()
-
-
 def _get(x: Tensor, parts: list[Part]) -> Tensor:
     view, lookups = _view(x, parts)
     if lookups:
-        return _look_up(view, lookups)
+        return view._index(lookups)
     return x.view(x.shape) if view is x else view
 
 
@@ -160,23 +135,14 @@ def _fitted(value: Tensor, shape: tuple[int, ...]) -> Tensor:
     return value if value.shape == shape else value.expand(shape)
 
 
-def _with_elements(x: Tensor, parts: list[Part], value: Tensor) -> Tensor:
-    """`x` with `value` at any index. Of values for one element, the last wins."""
-    targets = _get(arange(x.numel(), device=x.device).reshape(x.shape), parts)
-    values = _fitted(value, targets.shape).flatten()
-    if values.numel() == 0:
-        return x
-    ordered, order = targets.flatten().sort()
-    is_last = ordered != cat([ordered._slice(0, 1, len(ordered)), full((1,), -1, device=x.device)])
-    sources = zeros(x.numel(), dtype=DType.int64, device=x.device).index_add(0, ordered, (order + 1) * is_last)
-    return where(sources > 0, values.index_select(0, (sources - 1).clamp_min(0)), x.flatten()).reshape(x.shape)
-
-
-def _assigned(x: Tensor, parts: list[Part], value: Tensor) -> Tensor:
+def _put(x: Tensor, parts: list[Part], value: Tensor) -> None:
     mask = parts[0] if len(parts) == 1 else None
     if isinstance(mask, Tensor) and mask.dtype is DType.bool and mask.shape == x.shape[: mask.ndim] and value.ndim == 0:
-        return where(mask.reshape(mask.shape + (1,) * (x.ndim - mask.ndim)), value, x)  # This reads no count.
-    return _with_elements(x, parts, value)
+        chosen = mask.reshape(mask.shape + (1,) * (x.ndim - mask.ndim))
+        x._update("x[index] = value", lambda: where(chosen, value, x))  # This reads no count.
+    else:
+        view, lookups = _view(x, parts)
+        view._update("x[index] = value", lambda: view.index_put(lookups, value))
 
 
 def set_item(self: Tensor, index: Any, value: Tensor | float) -> None:
@@ -191,7 +157,7 @@ def set_item(self: Tensor, index: Any, value: Tensor | float) -> None:
         value = tensor(value, dtype=self.dtype, device=self.device)
     source = value.to(self.device, self.dtype)
     if looks_up:
-        self._update("x[index] = value", lambda: _assigned(self, parts, source))
+        _put(self, parts, source)
     else:
         target = _view(self, parts)[0]
         target.copy_(_fitted(source, target.shape))

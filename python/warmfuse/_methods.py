@@ -8,15 +8,16 @@ import typing
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from . import _core, _dlpack, _in_place, _indexing
+from . import _absent, _core, _dlpack, _functions, _in_place, _indexing, _typed
 from ._core import Device, DType, Tensor
+from ._hints import layout, memory_format
 
 _MOST_PRINTED = 1000
 _PRINTED_AT_AN_EDGE = 3
 
 
 def parse_target(
-    args: tuple[Device | str | DType | Tensor | None, ...], device: Device | str | None, dtype: DType | None
+    args: tuple[Device | str | DType | Tensor | bool | None, ...], device: Device | str | None, dtype: DType | None
 ) -> tuple[Device | None, DType | None]:
     """The arguments of `to`, in any of PyTorch's forms."""
     for argument in args:
@@ -26,47 +27,89 @@ def parse_target(
             dtype = argument
         elif isinstance(argument, (Device, str)) and device is None:
             device = argument
-        elif argument is not None:
+        elif argument is not None and not isinstance(argument, bool):
             raise TypeError(f"to: expected at most one device and one dtype of warmfuse's, got {argument!r}")
     return None if device is None else Device(device), dtype
 
 
 def to(
     self: Tensor,
-    *args: Device | str | DType | Tensor | None,
+    *args: Device | str | DType | Tensor | bool | None,
     device: Device | str | None = None,
     dtype: DType | None = None,
+    non_blocking: bool = False,
+    copy: bool = False,
+    memory_format: memory_format | None = None,
 ) -> Tensor:
-    """Converts to a dtype, moves to a device, or both; it returns this tensor if that changes nothing."""
+    """Converts to a dtype, moves to a device, or both. Without `copy`, it may return this very tensor."""
+    if args and isinstance(args[-1], bool):  # These are `non_blocking`, and then `copy`.
+        copy = copy or (args[-1] and len(args) > 1 and isinstance(args[-2], bool))
     device, dtype = parse_target(args, device, dtype)
-    if dtype is not None and dtype is not self.dtype:
-        self = self._to_dtype(dtype)
-    return self if device is None or device == self.device else self._to_device(device)
+    result = self if dtype is None or dtype is self.dtype else self._to_dtype(dtype)
+    if device is not None and device != self.device:
+        result = result._to_device(device)
+    return result.clone() if copy and result is self else result
 
 
-def cpu(self: Tensor) -> Tensor:
+def cpu(self: Tensor, memory_format: memory_format | None = None) -> Tensor:
     return to(self, "cpu")
 
 
-def cuda(self: Tensor, device: int = 0) -> Tensor:
-    return to(self, f"cuda:{device}")
+def cuda(self: Tensor, device: Device | str | int | None = None, non_blocking: bool = False) -> Tensor:
+    return to(self, device if isinstance(device, (Device, str)) else f"cuda:{device or 0}")
+
+
+def pin_memory(self: Tensor) -> Tensor:
+    """A copy. warmfuse chooses by itself how memory reaches a GPU."""
+    return self.clone()
 
 
 def type_as(self: Tensor, other: Tensor) -> Tensor:
     return to(self, other)
 
 
-def contiguous(self: Tensor) -> Tensor:
+def is_contiguous(self: Tensor, memory_format: memory_format | None = None) -> bool:
+    """Whether it would be in PyTorch."""
+    if memory_format is None or memory_format.rank is None:
+        return self._is_contiguous()
+    return self.ndim == memory_format.rank and self.detach().movedim(1, -1)._is_contiguous()
+
+
+def contiguous(self: Tensor, memory_format: memory_format | None = None) -> Tensor:
     """This tensor if it is contiguous, and otherwise a copy that is. No op needs it."""
-    return self if self.is_contiguous() else self._contiguous()
+    if is_contiguous(self, memory_format):
+        return self
+    if memory_format is None or memory_format.rank is None:
+        return self._contiguous()
+    return self.movedim(1, -1)._contiguous().movedim(-1, 1)
+
+
+def stride(self: Tensor, dim: int | None = None) -> Any:
+    """Those that PyTorch would have. Kernels choose their own layout."""
+    return self._strides() if dim is None else self._strides()[dim]
 
 
 def view_as(self: Tensor, other: Tensor) -> Tensor:
     return self.view(other.shape)
 
 
-def _conversion(dtype: DType) -> Callable[[Tensor], Tensor]:
-    def convert(self: Tensor) -> Tensor:
+def reshape_as(self: Tensor, other: Tensor) -> Tensor:
+    return self.reshape(other.shape)
+
+
+def expand_as(self: Tensor, other: Tensor) -> Tensor:
+    return self.expand(other.shape)
+
+
+class _History:
+    """Stands for the history of a tensor that is no leaf."""
+
+    def __repr__(self) -> str:
+        return "<Backward>"
+
+
+def _conversion(dtype: DType) -> Callable[..., Tensor]:
+    def convert(self: Tensor, memory_format: memory_format | None = None) -> Tensor:
         return self if self.dtype is dtype else self._to_dtype(dtype)
 
     return convert
@@ -156,7 +199,7 @@ def _restore(
 
 def reduce(self: Tensor) -> tuple[Any, ...]:
     """For pickle: the values, without a history or a gradient."""
-    state = (type(self), self._bytes(), self.shape, self.dtype.name, str(self.device), self.requires_grad)
+    state = (type(self), self._bytes(), tuple(self.shape), self.dtype.name, str(self.device), self.requires_grad)
     return _restore, state, getattr(self, "__dict__", None)
 
 
@@ -187,6 +230,13 @@ def _spelled_out(annotation: Any) -> Any:
     return typing.Union[annotation.__args__] if isinstance(annotation, types.UnionType) else annotation  # noqa: UP007
 
 
+def _copied(function: types.FunctionType) -> types.FunctionType:
+    """One that can be given a method's name."""
+    twin = types.FunctionType(function.__code__, function.__globals__, None, function.__defaults__)
+    twin.__kwdefaults__, twin.__annotations__ = function.__kwdefaults__, function.__annotations__
+    return twin
+
+
 # Those that are named after Python's types come last, so that they hide none in the stubs.
 _METHODS: dict[str, object] = {
     "__array__": _dlpack.to_array,
@@ -202,7 +252,20 @@ _METHODS: dict[str, object] = {
     "__reduce__": reduce,
     "__repr__": represent,
     "__setitem__": _indexing.set_item,
+    **{name: _copied(getattr(_functions, name)) for name in _functions.METHODS},
     **_in_place.METHODS,
+    **_typed.METHODS,
+    **_absent.METHODS,
+    "expand_as": expand_as,
+    "grad_fn": property(lambda self: None if self.is_leaf else _History()),
+    "is_contiguous": is_contiguous,
+    "is_cpu": property(lambda self: self.device.type == "cpu"),
+    "is_cuda": property(lambda self: self.device.type == "cuda"),
+    **dict.fromkeys(("is_meta", "is_mps", "is_nested", "is_quantized", "is_sparse"), False),
+    "layout": layout.strided,
+    "pin_memory": pin_memory,
+    "reshape_as": reshape_as,
+    "stride": stride,
     "contiguous": contiguous,
     "cpu": cpu,
     "cuda": cuda,
@@ -212,9 +275,11 @@ _METHODS: dict[str, object] = {
     "type_as": type_as,
     "view_as": view_as,
     "bfloat16": _conversion(DType.bfloat16),
+    "byte": _conversion(DType.uint8),
     "double": _conversion(DType.float64),
     "half": _conversion(DType.float16),
     "long": _conversion(DType.int64),
+    "type": _typed.typed,
     "bool": _conversion(DType.bool),
     "float": _conversion(DType.float32),
     "int": _conversion(DType.int32),
@@ -224,3 +289,5 @@ for _name, _method in _METHODS.items():
         _method.__name__, _method.__qualname__, _method.__module__ = _name, f"Tensor.{_name}", Tensor.__module__
         _method.__annotations__ = {key: _spelled_out(value) for key, value in _method.__annotations__.items()}
     setattr(Tensor, _name, _method)
+for _alias, _name in _functions.METHOD_ALIASES.items():
+    setattr(Tensor, _alias, vars(Tensor)[_name])

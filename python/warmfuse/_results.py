@@ -10,3 +10,10 @@ class ValuesAndIndices(NamedTuple):
 
     values: Tensor
     indices: Tensor
+
+
+class MinAndMax(NamedTuple):
+    """The least and the greatest elements."""
+
+    min: Tensor
+    max: Tensor

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "warmfuse/tensor.h"
@@ -68,6 +69,9 @@ Tensor pad(const Tensor& x, const std::vector<std::int64_t>& widths, Scalar valu
 Tensor repeat(const Tensor& x, const Shape& repeats);
 /// Repeats each element `repeats` times in a row along `dim`.
 Tensor repeat_interleave(const Tensor& x, std::int64_t repeats, std::int64_t dim);
+/// The same with a count for each position of `dim`. It reads their sum, unless that is given as `output_size`.
+Tensor repeat_interleave(const Tensor& x, const Tensor& repeats, std::int64_t dim,
+                         std::optional<std::int64_t> output_size = {});
 
 }  // namespace warmfuse
 

@@ -20,6 +20,24 @@ struct ValuesAndIndices {
 Tensor sum(const Tensor& x, const Dims& dims = {}, bool keepdim = false);
 /// Running sums along `dim`; bool and integers give int64.
 Tensor cumsum(const Tensor& x, std::int64_t dim);
+/// The product; bool and integers give int64.
+Tensor prod(const Tensor& x, const Dims& dims = {}, bool keepdim = false);
+/// Running products along `dim`, likewise. Neither op's gradient divides, so both are right at zeros.
+Tensor cumprod(const Tensor& x, std::int64_t dim);
+/// log(cumsum(exp(x))), without overflow.
+Tensor logcumsumexp(const Tensor& x, std::int64_t dim);
+/// The greatest value so far along `dim`, or NaN once there was one, and its last position.
+ValuesAndIndices cummax(const Tensor& x, std::int64_t dim);
+/// The least value, likewise.
+ValuesAndIndices cummin(const Tensor& x, std::int64_t dim);
+/// Each element along `dim` less the one before it, `n` times over. On bool, whether they differ.
+Tensor diff(const Tensor& x, std::int64_t n = 1, std::int64_t dim = -1);
+/// The sum of the values that are not NaN.
+Tensor nansum(const Tensor& x, const Dims& dims = {}, bool keepdim = false);
+/// Their mean.
+Tensor nanmean(const Tensor& x, const Dims& dims = {}, bool keepdim = false);
+/// How many elements are not 0.
+Tensor count_nonzero(const Tensor& x, const Dims& dims = {});
 /// The mean; NaN over no elements.
 Tensor mean(const Tensor& x, const Dims& dims = {}, bool keepdim = false);
 /// The variance, dividing by the count less `correction`.

@@ -8,6 +8,7 @@ import argparse
 import collections
 import functools
 import sys
+import types
 import warnings
 
 import torch
@@ -57,14 +58,13 @@ def torch_op(entry):
 
 
 def warmfuse_op(entry):
+    """Where OpInfo wraps an op, as to reorder its arguments or to call a method, its wrapper is run on warmfuse."""
     function = lookup(entry.name, wf, wf.Tensor)
-    if entry.name in (
-        "where",
-        "nn.functional.embedding",
-        "nn.functional.embedding_bag",
-    ):  # OpInfo swaps their first two arguments.
-        return lambda a, b, *args, **kwargs: function(b, a, *args, **kwargs)
-    return (lambda x: function(x.clone())) if entry.name == "zero_" else function
+    is_property = isinstance(getattr(wf.Tensor, entry.name, None), property)
+    if not (function or is_property) or getattr(entry.op, "__name__", "") != "<lambda>":
+        return function
+    names = entry.op.__globals__ | {"torch": wf, "wrapper_set_seed": lambda op, *args, **kwargs: op(*args, **kwargs)}
+    return types.FunctionType(entry.op.__code__, names, None, entry.op.__defaults__, entry.op.__closure__)
 
 
 def in_float64(function, dtype):
@@ -110,7 +110,7 @@ def check_backend(entry, sample, dtype, dynamic=False):
 def to_warmfuse(leaf):
     if isinstance(leaf, torch.Tensor):
         return wf.from_dlpack(leaf.detach().clone()).requires_grad_(leaf.requires_grad)
-    if isinstance(leaf, torch.dtype):
+    if isinstance(leaf, (torch.dtype, torch.layout, torch.memory_format)):
         return getattr(wf, str(leaf).removeprefix("torch."), leaf)
     return str(leaf) if isinstance(leaf, torch.device) else leaf
 
@@ -120,15 +120,22 @@ def from_warmfuse(leaf):
 
 
 def check_api(entry, sample, dtype):
-    neutral = dict(alpha=1, as_tuple=False, decimals=0, memory_format=sample.kwargs.get("memory_format"))
-    keywords = {key: value for key, value in sample.kwargs.items() if key not in neutral or value != neutral[key]}
-    args = (sample.input, sample.args, keywords)
+    try:
+        compare_api(entry, sample, dtype, entry.op)
+    except AssertionError:  # It may be PyTorch's rounding that is too far out. Ours is still held to the tolerance.
+        precise = in_float64(lambda args, kwargs: entry.op(*args, **kwargs), dtype)
+        compare_api(entry, sample, dtype, lambda *args, **kwargs: precise(args, kwargs))
+
+
+def compare_api(entry, sample, dtype, reference):
+    args = (sample.input, sample.args, sample.kwargs)
     try:
         ours, theirs = tree_map(to_warmfuse, args), copy_of(args)
-        results = tree_leaves(warmfuse_op(entry)(ours[0], *ours[1], **ours[2]))
-    except (TypeError, wf.Error) as error:
-        raise Declined("is refused", f"{str(error).splitlines()[0][:100]} {list(keywords)}") from None
-    expected = tree_leaves(entry.op(theirs[0], *theirs[1], **theirs[2]))
+        returned = warmfuse_op(entry)(ours[0], *ours[1], **ours[2])
+    except (TypeError, AttributeError, wf.Error) as error:
+        raise Declined("is refused", f"{str(error).splitlines()[0][:100]} {list(sample.kwargs)}") from None
+    results = tree_leaves(tuple(returned) if isinstance(returned, wf.Size) else returned)
+    expected = tree_leaves(reference(theirs[0], *theirs[1], **theirs[2]))
     actual = tree_map(from_warmfuse, results)
     if not is_predictable(entry, sample):
         assert [(each.dtype, each.shape) for each in actual] == [(each.dtype, each.shape) for each in expected]

@@ -50,6 +50,11 @@ int thread_count() {
   return count;
 }
 
+void propose_thread_count(int count) {
+  int unknown = 0;
+  known_thread_count.compare_exchange_strong(unknown, count, std::memory_order_relaxed);
+}
+
 void parallel_for(std::int64_t count, FunctionRef<void(std::int64_t)> task) {
   std::atomic_flag& taken = loan != nullptr ? loan->busy : busy;
   if (count <= 1 || thread_count() == 1 || taken.test_and_set(std::memory_order_acquire)) {

@@ -9,6 +9,8 @@ namespace warmfuse::exec::cpu {
 /// The threads that share a parallel loop, the caller included: WARMFUSE_NUM_THREADS, or else what the
 /// affinity mask and the cgroup quota allow.
 int thread_count();
+/// Chooses that number, unless it has been used already: cores are planned for it.
+void propose_thread_count(int count);
 
 /// Runs `task(0)` .. `task(count - 1)` and returns when all are done. Each thread starts on its own contiguous
 /// share, so that consecutive loops over the same rows find them in its cache, and then takes from the others.

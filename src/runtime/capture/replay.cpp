@@ -119,8 +119,7 @@ TensorPtr Replay::make_fresh(const Ref& ref, const std::vector<TensorPtr>& tenso
 void Replay::fill_segment(Segment& segment, const std::vector<TensorPtr>& tensors) const {
   if (trace::enabled()) segment.renames = renames_;
   segment.scalars = scalars_;
-  for (std::size_t i = 0; i < random_slots_.size(); ++i)
-    segment.scalars[random_slots_[i]] = next_random_key() ^ random_salts_[i];
+  for (std::size_t i = 0; i < random_slots_.size(); ++i) segment.scalars[random_slots_[i]] = key_sources_[i].next();
   segment.splits = splits_;
   segment.inputs.reserve(inputs_.size());
   for (const auto& [ref, of_view, data] : inputs_) {
@@ -204,6 +203,8 @@ std::string Replay::difference_from(const Replay& fresh) const {
       return "a number in the body has changed; pass it as a tensor";
     }
   }
+  if (!std::ranges::equal(key_sources_, fresh.key_sources_, {}, &KeySource::state, &KeySource::state))
+    return "the body now draws from another generator";
   const auto same_ref = [](const Ref& a, const Ref& b) {
     return a.kind == b.kind && a.index == b.index &&
            (a.kind == Ref::Kind::Gradient || same_object(a.captured, b.captured)) && same_steps(a.view, b.view);

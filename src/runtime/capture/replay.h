@@ -112,7 +112,7 @@ class Replay {
   std::vector<Output> outputs_;
   std::vector<Bits> scalars_;
   std::vector<int> random_slots_;
-  std::vector<std::uint64_t> random_salts_;
+  std::vector<KeySource> key_sources_;
   std::vector<int> splits_;
   // Indices into refs_.
   std::vector<std::pair<int, GradientForm>> sources_;

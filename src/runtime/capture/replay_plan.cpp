@@ -78,7 +78,7 @@ class Replay::Planner {
     replay_.renames_ = segment.renames;
     replay_.scalars_ = segment.scalars;
     replay_.random_slots_ = r_.random_slots;
-    replay_.random_salts_ = r_.random_salts;
+    replay_.key_sources_ = r_.key_sources;
     replay_.splits_ = segment.splits;
     for (std::size_t i = 0; i < segment.inputs.size(); ++i) {
       const Signature::Input& input = signature_.inputs[i];

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "runtime/ops/common.h"
+#include "runtime/ops/indices.h"
 #include "runtime/record/alias.h"
 #include "support/element.h"
 #include "warmfuse/ops/layout.h"
@@ -92,7 +93,11 @@ Tensor roll(const Tensor& x, std::int64_t shift, std::int64_t dim) {
 
 Tensor cat(const Tensors& tensors, std::int64_t dim) {
   return compute_contiguous([&] {
-    const std::vector<Value> parts = promoted_values("cat", tensors);
+    std::vector<Value> parts = promoted_values("cat", tensors);
+    // As in PyTorch, an empty vector goes with any shape. Loops start from one.
+    const auto is_blank = [](Value part) { return part.shape() == Shape{0}; };
+    if (std::ranges::all_of(parts, is_blank)) return concat(parts, 0);
+    std::erase_if(parts, is_blank);
     const Shape first = parts[0].shape();
     const std::int64_t axis = axis_of("cat", first, dim);
     Shape result = first.with(axis, 0);
@@ -166,6 +171,36 @@ Tensor repeat_interleave(const Tensor& x, std::int64_t repeats, std::int64_t dim
   return compute_contiguous([&] {
     const Value v = value_of(op, x);
     return repeat_axis(op, v, axis_of(op, v.shape(), dim), repeats, true);
+  });
+}
+
+Tensor repeat_interleave(const Tensor& x, const Tensor& repeats, std::int64_t dim,
+                         std::optional<std::int64_t> output_size) {
+  constexpr std::string_view op = "repeat_interleave";
+  const std::int64_t axis = axis_of(op, shape_of(op, x), dim);
+  const Shape each = {x.shape()[axis]};
+  if (!broadcasts_to(shape_of(op, repeats), each))
+    fail("{}: the repeats {} do not fit dimension {} of {}", op, repeats.shape(), dim, x.shape());
+  const auto counts = [&] {
+    const Value given = broadcast(cast(index_value(op, repeats), DType::Int64), each);
+    check_condition(ir::intern("repeat_interleave: a count is negative"), call(Op::LessEqual, zero_like(given), given));
+    return given;
+  };
+  const std::int64_t total =
+      output_size ? *output_size : compute([&] { return sum_all(counts()); }).item<std::int64_t>();
+  const Shape result = x.shape().with(axis, total);
+  check_shape(op, result);
+  return compute_contiguous([&] {
+    const Value given = counts();
+    const Value all = sum_all(given);
+    check_condition(ir::intern("repeat_interleave: output_size is not the sum of the repeats"),
+                    call(Op::Equal, all, scalar_like(all, total)));
+    // An element comes from the position that is the number of runs which have ended by then.
+    const Value ends = check_index(ir::intern(op), cumsum(given, 0), total + 1);
+    const Value ended =
+        cumsum(scatter_add(builder().constant(0, DType::Int64, {total + 1}), ends, one_like(ends), 0), 0);
+    const Value sources = check_index(ir::intern(op), slice(ended, 0, 0, total), each[0]);
+    return gather(value_of(op, x), spread(sources, result, axis), axis);
   });
 }
 

@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "runtime/ops/common.h"
+#include "warmfuse/ops/elementwise.h"
+#include "warmfuse/ops/indexing.h"
 #include "warmfuse/ops/reduction.h"
 
 namespace warmfuse {
@@ -74,6 +77,21 @@ Tensor full_like(const Tensor& like, Scalar value, std::optional<DType> dtype) {
   return filled("full_like", shape, value, dtype.value_or(like.dtype()));
 }
 
+Tensor Tensor::new_zeros(const Shape& shape) const {
+  const DeviceScope scope(device());
+  return constant("new_zeros", shape, 0, dtype());
+}
+
+Tensor Tensor::new_ones(const Shape& shape) const {
+  const DeviceScope scope(device());
+  return constant("new_ones", shape, 1, dtype());
+}
+
+Tensor Tensor::new_full(const Shape& shape, Scalar value) const {
+  const DeviceScope scope(device());
+  return filled("new_full", shape, value, dtype());
+}
+
 Tensor arange(Scalar end, std::optional<DType> dtype) { return arange(0, end, 1, dtype); }
 
 Tensor arange(Scalar start, Scalar end, Scalar step, std::optional<DType> dtype) {
@@ -110,6 +128,10 @@ Tensor linspace(double start, double end, std::int64_t steps, DType dtype) {
   });
 }
 
+Tensor logspace(double start, double end, std::int64_t steps, double base, DType dtype) {
+  return record([&] { return pow(base, linspace(start, end, steps, DType::Float64)).to(dtype); });
+}
+
 Tensor eye(std::int64_t n, DType dtype) { return eye(n, n, dtype); }
 
 Tensor eye(std::int64_t n, std::int64_t m, DType dtype) {
@@ -138,5 +160,37 @@ Tensor one_hot(const Tensor& indices, std::int64_t num_classes) {
 Tensor tril(const Tensor& x, std::int64_t diagonal) { return triangle("tril", x, diagonal, true); }
 
 Tensor triu(const Tensor& x, std::int64_t diagonal) { return triangle("triu", x, diagonal, false); }
+
+Tensor tril_indices(std::int64_t rows, std::int64_t columns, std::int64_t diagonal) {
+  return nonzero(tril(constant("tril_indices", {rows, columns}, 1, DType::Bool), diagonal)).t().contiguous();
+}
+
+Tensor triu_indices(std::int64_t rows, std::int64_t columns, std::int64_t diagonal) {
+  return nonzero(triu(constant("triu_indices", {rows, columns}, 1, DType::Bool), diagonal)).t().contiguous();
+}
+
+FloatInfo finfo(DType dtype) {
+  const auto with = [&](int fraction_bits, int max_exponent, double resolution) {
+    const double eps = std::ldexp(1.0, -fraction_bits);
+    const double largest = std::ldexp(2 - eps, max_exponent);
+    return FloatInfo{.bits = static_cast<int>(8 * size_of(dtype)),
+                     .eps = eps,
+                     .max = largest,
+                     .min = -largest,
+                     .tiny = std::ldexp(1.0, 1 - max_exponent),
+                     .resolution = resolution};
+  };
+  if (!is_floating(dtype)) fail("finfo: {} is not a floating-point dtype; see iinfo", dtype);
+  if (is_half(dtype)) return dtype == DType::Float16 ? with(10, 15, 1e-3) : with(7, 127, 1e-2);
+  return dtype == DType::Float32 ? with(23, 127, 1e-6) : with(52, 1023, 1e-15);
+}
+
+IntegerInfo iinfo(DType dtype) {
+  if (category(dtype) != 1) fail("iinfo: {} is not a dtype of integers", dtype);
+  if (dtype == DType::UInt8) return {.bits = 8, .max = 255, .min = 0};
+  const auto bits = static_cast<int>(8 * size_of(dtype));
+  const std::int64_t largest = std::numeric_limits<std::int64_t>::max() >> (64 - bits);
+  return {.bits = bits, .max = largest, .min = -largest - 1};
+}
 
 }  // namespace warmfuse

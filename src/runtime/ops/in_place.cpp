@@ -2,6 +2,7 @@
 #include "runtime/ops/draws.h"
 #include "runtime/record/alias.h"
 #include "warmfuse/ops.h"
+#include "warmfuse/random.h"
 
 namespace warmfuse {
 
@@ -74,11 +75,11 @@ const Tensor& Tensor::assign_slice_(std::int64_t dim, std::int64_t start, std::i
   return *this;
 }
 
-const Tensor& Tensor::add_(const Operand& other) const { return binary_update("add_", *this, other, add); }
-const Tensor& Tensor::sub_(const Operand& other) const { return binary_update("sub_", *this, other, sub); }
-const Tensor& Tensor::mul_(const Operand& other) const { return binary_update("mul_", *this, other, mul); }
-const Tensor& Tensor::div_(const Operand& other) const { return binary_update("div_", *this, other, div); }
-const Tensor& Tensor::pow_(const Operand& other) const { return binary_update("pow_", *this, other, pow); }
+const Tensor& Tensor::add_(const Operand& other) const { return binary_update("add_", *this, other, warmfuse::add); }
+const Tensor& Tensor::sub_(const Operand& other) const { return binary_update("sub_", *this, other, warmfuse::sub); }
+const Tensor& Tensor::mul_(const Operand& other) const { return binary_update("mul_", *this, other, warmfuse::mul); }
+const Tensor& Tensor::div_(const Operand& other) const { return binary_update("div_", *this, other, warmfuse::div); }
+const Tensor& Tensor::pow_(const Operand& other) const { return binary_update("pow_", *this, other, warmfuse::pow); }
 const Tensor& Tensor::remainder_(const Operand& other) const {
   return binary_update("remainder_", *this, other, remainder);
 }
@@ -106,15 +107,15 @@ const Tensor& Tensor::erf_() const { return unary_update("erf_", *this, warmfuse
 const Tensor& Tensor::relu_() const { return unary_update("relu_", *this, warmfuse::relu); }
 
 const Tensor& Tensor::clamp_(const std::optional<Operand>& min, const std::optional<Operand>& max) const {
-  return update("clamp_", *this, [&] { return clamp(*this, min, max); });
+  return update("clamp_", *this, [&] { return warmfuse::clamp(*this, min, max); });
 }
 
 const Tensor& Tensor::clamp_min_(const Operand& min) const {
-  return update("clamp_min_", *this, [&] { return clamp_min(*this, min); });
+  return update("clamp_min_", *this, [&] { return warmfuse::clamp_min(*this, min); });
 }
 
 const Tensor& Tensor::clamp_max_(const Operand& max) const {
-  return update("clamp_max_", *this, [&] { return clamp_max(*this, max); });
+  return update("clamp_max_", *this, [&] { return warmfuse::clamp_max(*this, max); });
 }
 
 const Tensor& Tensor::lerp_(const Tensor& end, const Operand& weight) const {
@@ -122,7 +123,7 @@ const Tensor& Tensor::lerp_(const Tensor& end, const Operand& weight) const {
 }
 
 const Tensor& Tensor::masked_fill_(const Tensor& mask, const Operand& value) const {
-  return update("masked_fill_", *this, [&] { return masked_fill(*this, mask, value); });
+  return update("masked_fill_", *this, [&] { return warmfuse::masked_fill(*this, mask, value); });
 }
 
 const Tensor& Tensor::addcmul_(const Tensor& a, const Tensor& b, Scalar value) const {
@@ -134,11 +135,49 @@ const Tensor& Tensor::addcdiv_(const Tensor& a, const Tensor& b, Scalar value) c
 }
 
 const Tensor& Tensor::scatter_add_(std::int64_t dim, const Tensor& index, const Tensor& source) const {
-  return update("scatter_add_", *this, [&] { return scatter_add(*this, dim, index, source); });
+  return update("scatter_add_", *this, [&] { return warmfuse::scatter_add(*this, dim, index, source); });
 }
 
 const Tensor& Tensor::index_add_(std::int64_t dim, const Tensor& index, const Tensor& source) const {
-  return update("index_add_", *this, [&] { return index_add(*this, dim, index, source); });
+  return update("index_add_", *this, [&] { return warmfuse::index_add(*this, dim, index, source); });
+}
+
+const Tensor& Tensor::scatter_(std::int64_t dim, const Tensor& index, const Operand& source) const {
+  return update("scatter_", *this, [&] { return scatter(dim, index, source); });
+}
+
+const Tensor& Tensor::index_copy_(std::int64_t dim, const Tensor& index, const Tensor& source) const {
+  return update("index_copy_", *this, [&] { return index_copy(*this, dim, index, source); });
+}
+
+const Tensor& Tensor::index_fill_(std::int64_t dim, const Tensor& index, const Operand& value) const {
+  return update("index_fill_", *this, [&] { return index_fill(*this, dim, index, value); });
+}
+
+const Tensor& Tensor::index_put_(const Tensors& indices, const Tensor& values, bool accumulate) const {
+  return update("index_put_", *this, [&] { return index_put(*this, indices, values, accumulate); });
+}
+
+const Tensor& Tensor::masked_scatter_(const Tensor& mask, const Tensor& source) const {
+  return update("masked_scatter_", *this, [&] { return masked_scatter(*this, mask, source); });
+}
+
+const Tensor& Tensor::bernoulli_(const Operand& p) const {
+  const DeviceScope beside(device());
+  return update("bernoulli_", *this, [&] {
+    const Tensor chances = p.is_tensor() ? p.tensor().detach() : full({}, p.scalar(), DType::Float64);
+    return bernoulli(chances.expand(shape())).to(dtype());
+  });
+}
+
+const Tensor& Tensor::exponential_(double rate) const {
+  if (!(rate > 0)) fail("exponential_: the rate {} must be positive", rate);
+  if (!is_floating(dtype())) fail("exponential_: needs a floating-point tensor, got {}{}", dtype(), shape());
+  return update("exponential_", *this, [&] {
+    // Never 0, as Gumbel noise is the logarithm of this.
+    const Tensor uniform = rand_like(*this, widened(dtype())).clamp_min(finfo(widened(dtype())).eps / 4);
+    return ((-uniform).log1p() / -rate).clamp_min(finfo(dtype()).tiny * finfo(dtype()).eps);
+  });
 }
 
 const Tensor& Tensor::uniform_(double low, double high) const {

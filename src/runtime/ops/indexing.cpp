@@ -5,44 +5,13 @@
 
 #include "runtime/gradient/gradient.h"
 #include "runtime/ops/common.h"
+#include "runtime/ops/indices.h"
 
 namespace warmfuse {
 
 using namespace ops;
 
 namespace {
-
-/// Throws unless `index` has the rank of `shape`, and is nowhere larger but along `free_axis`.
-void check_index_fits(std::string_view op, const Shape& index, std::string_view what, const Shape& shape,
-                      std::int64_t free_axis) {
-  bool fits = index.size() == shape.size();
-  for (int axis = 0; fits && axis < shape.size(); ++axis) fits = axis == free_axis || index[axis] <= shape[axis];
-  if (!fits) fail("{}: the index {} does not fit within the {} {}", op, index, what, shape);
-}
-
-/// The corner of `x` that has `shape`.
-Value crop(Value x, const Shape& shape) {
-  for (int axis = 0; axis < shape.size(); ++axis) x = slice(x, axis, 0, shape[axis]);
-  return x;
-}
-
-/// A list of positions, as a vector.
-Value index_list(std::string_view op, const Tensor& index) {
-  const Value v = index_value(op, index);
-  if (v.rank() > 1) fail("{}: the index must have one dimension, got {}", op, v.shape());
-  return at_least_1d(v);
-}
-
-/// Lays checked positions along one axis of `shape`, and repeats them along the others.
-Value spread(Value list, const Shape& shape, std::int64_t axis) {
-  return broadcast(reshape(list, Shape::filled(shape.size(), 1).with(axis, shape[axis])), shape);
-}
-
-Value source_value(std::string_view op, const Tensor& source, Value base) {
-  const Value v = value_of(op, source);
-  if (v.dtype() != base.dtype()) fail("{}: cannot add a source of {} to {}", op, v.dtype(), base.dtype());
-  return at_least_1d(v);
-}
 
 /// The first `count` elements of `x` in sorted order; all of them without a count.
 ValuesAndIndices sorted(std::string_view op, const Tensor& x, std::int64_t dim, bool descending,
@@ -85,6 +54,7 @@ Tensor gather(const Tensor& x, std::int64_t dim, const Tensor& index) {
     const Value v = at_least_1d(value_of("gather", x));
     const Value wanted = at_least_1d(index_value("gather", index));
     const std::int64_t axis = axis_of("gather", v.shape(), dim);
+    if (index.numel() == 0) return reshape(slice(v, axis, 0, 0), index.shape());  // It may have any rank.
     check_index_fits("gather", wanted.shape(), "input", v.shape(), axis);
     const std::int64_t size = v.shape()[axis];
     const Value checked = check_index(ir::intern("gather"), wanted, size);
@@ -95,54 +65,37 @@ Tensor gather(const Tensor& x, std::int64_t dim, const Tensor& index) {
 Tensor index_select(const Tensor& x, std::int64_t dim, const Tensor& index) {
   constexpr std::string_view op = "index_select";
   return compute([&] {
-    const Value v = value_of(op, x);
+    const Value v = at_least_1d(value_of(op, x));
     const Value list = index_list(op, index);
     const std::int64_t axis = axis_of(op, v.shape(), dim);
     const Shape result = v.shape().with(axis, list.shape()[0]);
     check_shape(op, result);
-    return gather(v, spread(check_index(ir::intern(op), list, v.shape()[axis]), result, axis), axis);
+    if (x.dim() == 0 && result[0] != 1) fail("{}: a 0-d tensor takes one index, got {}", op, result[0]);
+    const Value found = gather(v, spread(check_index(ir::intern(op), list, v.shape()[axis]), result, axis), axis);
+    return x.dim() == 0 ? reshape(found, {}) : found;
   });
 }
 
-Tensor scatter_add(const Tensor& x, std::int64_t dim, const Tensor& index, const Tensor& source) {
-  constexpr std::string_view op = "scatter_add";
+Tensor take(const Tensor& x, const Tensor& index) {
   return compute([&] {
-    const Value base = at_least_1d(value_of(op, x));
-    Value targets = at_least_1d(index_value(op, index));
-    Value added = source_value(op, source, base);
-    const Shape shape = base.shape();
-    const Shape used = targets.shape();
-    const std::int64_t axis = axis_of(op, shape, dim);
-    check_index_fits(op, used, "input", shape, axis);
-    check_index_fits(op, used, "source", added.shape(), -1);
-    if (used.numel() == 0) return reshape(base, x.shape());
-
-    targets = check_index(ir::intern(op), targets, shape[axis]);
-    added = crop(added, used);
-    // Rows that the index does not reach get 0 added to their first element.
-    for (int other = 0; other < shape.size(); ++other) {
-      if (other == axis) continue;
-      targets = pad_axis(targets, other, 0, shape[other] - used[other], 0);
-      added = pad_axis(added, other, 0, shape[other] - used[other], 0);
-    }
-    return reshape(scatter_add(base, targets, added, axis), x.shape());
+    const Value v = value_of("take", x);
+    const Value wanted = check_position("take", index_value("take", index), x.numel());
+    return reshape(gather(reshape(v, {x.numel()}), reshape(wanted, {index.numel()}), 0), index.shape());
   });
 }
 
-Tensor index_add(const Tensor& x, std::int64_t dim, const Tensor& index, const Tensor& source) {
-  constexpr std::string_view op = "index_add";
+Tensor take_along_dim(const Tensor& x, const Tensor& index, std::optional<std::int64_t> dim) {
+  constexpr std::string_view op = "take_along_dim";
   return compute([&] {
-    const Value base = value_of(op, x);
-    const Value list = index_list(op, index);
-    const Value added = source_value(op, source, base);
-    const std::int64_t axis = axis_of(op, base.shape(), dim);
-    const Shape needed = base.shape().with(axis, list.shape()[0]);
-    if (added.shape() != needed) {
-      fail("{}: the source is {}, but {} indices into dimension {} of {} need {}", op, added.shape(), needed[axis], dim,
-           base.shape(), needed);
-    }
-    const Value checked = check_index(ir::intern(op), list, base.shape()[axis]);
-    return scatter_add(base, spread(checked, needed, axis), added, axis);
+    const auto laid_out = [&](Value v) { return dim ? v : reshape(v, {v.shape().numel()}); };
+    const Value v = laid_out(value_of(op, x));
+    const Value wanted = laid_out(index_value(op, index));
+    if (v.rank() != wanted.rank())
+      fail("{}: the index {} must have as many dimensions as {}", op, wanted.shape(), v.shape());
+    const std::int64_t axis = axis_of(op, v.shape(), dim.value_or(0));
+    const std::int64_t size = v.shape()[axis];
+    const Shape result = broadcast_shapes(op, v.shape().with(axis, 1), wanted.shape());
+    return gather(broadcast(v, result.with(axis, size)), broadcast(check_position(op, wanted, size), result), axis);
   });
 }
 

@@ -1,3 +1,5 @@
+#include "runtime/ops/matmul.h"
+
 #include <algorithm>
 #include <cmath>
 #include <span>
@@ -41,29 +43,6 @@ Value multiply_integers(Value a, Value b) {
   return reshape(reduce(Op::Sum, left * right, {3}), result);
 }
 
-/// Multiplies stacks of matrices whose inner sizes agree. The result is widened.
-Value multiply(std::string_view op, Value a, Value b) {
-  const Shape left = a.shape();
-  const Shape right = b.shape();
-  const Shape batch = broadcast_shapes(op, batch_of(left), batch_of(right));
-  const Shape result = matrices(batch, rows_of(left), right.back());
-  check_shape(op, result);
-  if (right.size() == 2) {
-    // One tall product is faster than many short ones, and needs no sum in the gradient of b.
-    a = as_matrix(a);
-  } else {
-    a = broadcast(a, matrices(batch, rows_of(left), left.back()));
-    b = broadcast(b, matrices(batch, rows_of(right), right.back()));
-  }
-  return reshape(is_floating(a.dtype()) ? wide_matmul(a, b) : multiply_integers(a, b), result);
-}
-
-void check_factors(std::string_view op, Value a, Value b) {
-  if (a.dtype() != b.dtype() || a.dtype() == DType::Bool) {
-    fail("{}: cannot multiply {}{} by {}{}: needs one numeric dtype", op, a.dtype(), a.shape(), b.dtype(), b.shape());
-  }
-}
-
 /// Repeats each head of a key or a value for the query heads that share it.
 Value share_heads(Value x, const Shape& query) {
   const Shape shape = x.shape();
@@ -100,6 +79,28 @@ Value mask_scores(Value scores, const AttentionOptions& options) {
 }
 
 }  // namespace
+
+Value ops::multiply(std::string_view op, Value a, Value b) {
+  const Shape left = a.shape();
+  const Shape right = b.shape();
+  const Shape batch = broadcast_shapes(op, batch_of(left), batch_of(right));
+  const Shape result = matrices(batch, rows_of(left), right.back());
+  check_shape(op, result);
+  if (right.size() == 2) {
+    // One tall product is faster than many short ones, and needs no sum in the gradient of b.
+    a = as_matrix(a);
+  } else {
+    a = broadcast(a, matrices(batch, rows_of(left), left.back()));
+    b = broadcast(b, matrices(batch, rows_of(right), right.back()));
+  }
+  return reshape(is_floating(a.dtype()) ? wide_matmul(a, b) : multiply_integers(a, b), result);
+}
+
+void ops::check_factors(std::string_view op, Value a, Value b) {
+  if (a.dtype() != b.dtype() || a.dtype() == DType::Bool) {
+    fail("{}: cannot multiply {}{} by {}{}: needs one numeric dtype", op, a.dtype(), a.shape(), b.dtype(), b.shape());
+  }
+}
 
 Tensor matmul(const Tensor& a, const Tensor& b) {
   return compute([&] {

@@ -91,6 +91,30 @@ Tensor randn(const Shape& shape, DType dtype) {
   return compute([&] { return cast(normal_values(shape, widened(dtype)), dtype); });
 }
 
+Tensor rand_like(const Tensor& like, std::optional<DType> dtype) {
+  const Shape& shape = shape_of("rand_like", like);
+  const DeviceScope beside(like.device());
+  return rand(shape, dtype.value_or(like.dtype()));
+}
+
+Tensor randn_like(const Tensor& like, std::optional<DType> dtype) {
+  const Shape& shape = shape_of("randn_like", like);
+  const DeviceScope beside(like.device());
+  return randn(shape, dtype.value_or(like.dtype()));
+}
+
+Tensor normal(const Operand& mean, const Operand& stddev) {
+  const Joint joint = join("normal", {&mean, &stddev});
+  const DType dtype = floating_or_default(joint.dtype);
+  return compute([&] {
+    const Value centre = operand_value("normal", mean, widened(dtype), joint.shape);
+    const Value width = operand_value("normal", stddev, widened(dtype), joint.shape);
+    require("normal: a standard deviation is negative or NaN", call(Op::LessEqual, zero_like(width), width));
+    const Value drawn = centre + normal_values(joint.shape, widened(dtype)) * width;
+    return cast(flat_in(drawn, detach(drawn)), dtype);
+  });
+}
+
 Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape, DType dtype) {
   check_shape("randint", shape);
   if (low >= high) fail("randint: the range [{}, {}) is empty", low, high);

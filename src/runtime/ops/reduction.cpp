@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "runtime/ops/common.h"
+#include "runtime/ops/lines.h"
 
 namespace warmfuse {
 
@@ -13,11 +14,6 @@ namespace {
 
 /// Reduces the given axes of a value to size 1.
 using Reducer = FunctionRef<Value(Value, const Shape&)>;
-
-Shape reduced_shape(Shape shape, const Shape& axes, bool keepdim) {
-  for (int i = axes.size() - 1; i >= 0; --i) shape = keepdim ? shape.with(axes[i], 1) : shape.erased(axes[i]);
-  return shape;
-}
 
 Value reduce_dims(std::string_view op, Value x, const Dims& dims, bool keepdim, Reducer reducer) {
   const Shape shape = x.shape();
@@ -39,17 +35,7 @@ Value extreme_over(std::string_view op, Op which, Value x, const Shape& axes) {
   if (count_over(x.shape(), axes) == 0) fail("{}: dimensions {} of {} hold no elements", op, axes, x.shape());
   if (axes.empty() || axes.back() - axes[0] < axes.size() || !x.node().tracked) return reduce_over(which, x, axes);
   // Axes that are apart would be reduced in turn, and ties would then not share the gradient evenly.
-  Shape order;
-  Shape last;
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    if (std::ranges::find(axes, axis) == axes.end()) order.push_back(axis);
-  }
-  for (const std::int64_t axis : axes) {
-    last.push_back(order.size());
-    order.push_back(axis);
-  }
-  const Shape result = reduced_shape(x.shape(), axes, true);
-  return reshape(reduce(which, permute(x, order), last), result);
+  return reshape(reduce(which, as_lines(x, axes), {1}), reduced_shape(x.shape(), axes, true));
 }
 
 Tensor extreme(std::string_view op, Op which, const Tensor& x, const Dims& dims, bool keepdim) {
@@ -98,9 +84,11 @@ ValuesAndIndices extreme_with_index(std::string_view op, Op which, const Tensor&
   });
 }
 
-/// Two passes, so that a large mean does not cancel the variance.
-Value variance_over(Value x, const Shape& axes, double correction) {
+/// Two passes, so that a large mean does not cancel the variance. As in PyTorch, the CPU works in float64, whose range
+/// holds the square of any float32.
+Value variance_over(Value x, const Shape& axes, double correction, Device device) {
   const Shape shape = x.shape();
+  if (device.is_cpu()) x = cast(x, DType::Float64);
   const Value centred = x - broadcast(mean_over(x, axes), shape);
   const Value total = reduce_over(Op::Sum, centred * centred, axes);
   return total / scalar_like(total, std::max(static_cast<double>(count_over(shape, axes)) - correction, 0.0));
@@ -147,18 +135,37 @@ Tensor cumsum(const Tensor& x, std::int64_t dim) {
   });
 }
 
+Tensor nansum(const Tensor& x, const Dims& dims, bool keepdim) {
+  return reduce_any_dtype("nansum", autocast_range(x), dims, keepdim, [](Value v, const Shape& axes) {
+    return reduce_over(Op::Sum, summable(select(is_nan(v), zero_like(v), v)), axes);
+  });
+}
+
+Tensor nanmean(const Tensor& x, const Dims& dims, bool keepdim) {
+  return reduce_floating("nanmean", x, dims, keepdim, [](Value v, const Shape& axes) {
+    const Value counts = call(Op::Equal, v, v);
+    const Value total = reduce_over(Op::Sum, select(counts, v, zero_like(v)), axes);
+    return total / cast(reduce_over(Op::Sum, summable(counts), axes), total.dtype());
+  });
+}
+
+Tensor count_nonzero(const Tensor& x, const Dims& dims) {
+  return reduce_any_dtype("count_nonzero", x, dims, false,
+                          [](Value v, const Shape& axes) { return reduce_over(Op::Sum, summable(truth(v)), axes); });
+}
+
 Tensor mean(const Tensor& x, const Dims& dims, bool keepdim) {
   return reduce_floating("mean", x, dims, keepdim, [](Value v, const Shape& axes) { return mean_over(v, axes); });
 }
 
 Tensor var(const Tensor& x, const Dims& dims, double correction, bool keepdim) {
   return reduce_floating("var", x, dims, keepdim,
-                         [&](Value v, const Shape& axes) { return variance_over(v, axes, correction); });
+                         [&](Value v, const Shape& axes) { return variance_over(v, axes, correction, x.device()); });
 }
 
 Tensor std(const Tensor& x, const Dims& dims, double correction, bool keepdim) {
   return reduce_floating("std", x, dims, keepdim, [&](Value v, const Shape& axes) {
-    return power_flat_at_zero(variance_over(v, axes, correction), 0.5);
+    return power_flat_at_zero(variance_over(v, axes, correction, x.device()), 0.5);
   });
 }
 

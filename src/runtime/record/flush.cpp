@@ -184,7 +184,7 @@ void reset(Recording& r, bool succeeded) {
   const auto clear = [](auto&... lists) { (lists.clear(), ...); };
   clear(program.nodes, program.outputs, program.updates, r.all_marks, r.scalars, r.random_slots, r.inputs, r.readings);
   clear(r.bindings, r.input_of, r.patches_of, r.copy_of, r.written, r.histories);
-  clear(r.random_salts, r.sources, r.moved, r.replaced_grads, r.used);
+  clear(r.key_sources, r.sources, r.moved, r.replaced_grads, r.used);
 }
 
 SpareSegment::SpareSegment(Recording& r)

@@ -4,8 +4,10 @@
 
 #include <atomic>
 #include <random>
+#include <utility>
 
 #include "jit/ranks/news.h"
+#include "runtime/record/modes.h"
 #include "runtime/record/recorder.h"
 #include "support/launch.h"
 #include "support/process_mutex.h"
@@ -30,7 +32,7 @@ std::uint64_t seed_by_chance() {
   return std::uniform_int_distribution<std::uint64_t>()(device);
 }
 
-struct Generator {
+struct ProcessGenerator {
   const std::uint64_t chance = seed_by_chance();
   RandomState state = {.seed = chance, .counter = 0};
   std::atomic<int> replica = 0;
@@ -38,8 +40,8 @@ struct Generator {
   runtime::Tracked watched_replica{"which replica this is", [this] { return static_cast<double>(replica); }};
 };
 
-Generator& generator() {
-  static auto* const instance = new Generator;
+ProcessGenerator& generator() {
+  static auto* const instance = new ProcessGenerator;
   return *instance;
 }
 
@@ -49,7 +51,7 @@ void number_fork() { fork_number = ++generator().forks; }
 
 /// The parent's own numbers stay as they would have been, so a rank that forks keeps in step with the others.
 void reseed_child() {
-  Generator& own = generator();
+  ProcessGenerator& own = generator();
   const std::uint64_t parent = key_of(own.state.seed, own.state.counter) ^ mix(own.replica);
   own.state = {.seed = key_of(parent, fork_number), .counter = 0};
   own.forks = 0;
@@ -63,34 +65,64 @@ exec::ranks::Draws present_draws() {
 [[maybe_unused]] const int generator_handlers =
     (exec::ranks::tell_draws_from(present_draws), pthread_atfork(number_fork, nullptr, reseed_child));
 
-}  // namespace
+/// It owns nothing, as the process's generator is never destroyed.
+std::shared_ptr<RandomState> process_state() { return {std::shared_ptr<void>(), &generator().state}; }
 
-void manual_seed(std::uint64_t seed) {
-  set_rng_state({.seed = seed, .counter = 0});
-  runtime::set_fork_count(0);
+std::shared_ptr<RandomState> present_state() {
+  const std::shared_ptr<RandomState>* const scoped = runtime::thread_modes.generator;
+  return scoped != nullptr ? *scoped : process_state();
 }
 
-RandomState get_rng_state() {
+RandomState read_state(const RandomState& state) {
   runtime::forbid_replay("it reads the random generator's state");
   const std::scoped_lock lock(process_mutex(Lock::Random));
-  return generator().state;
+  return state;
 }
 
-void set_rng_state(const RandomState& state) {
+void write_state(RandomState& state, const RandomState& wanted) {
   runtime::forbid_replay("it sets the random generator's state");
   const std::scoped_lock lock(process_mutex(Lock::Random));
-  generator().state = state;
+  state = wanted;
 }
 
-std::uint64_t runtime::next_random_key() {
+void restart_state(RandomState& state, std::uint64_t seed) {
+  write_state(state, {.seed = seed, .counter = 0});
+  if (&state == &generator().state) runtime::set_fork_count(0);
+}
+
+}  // namespace
+
+void manual_seed(std::uint64_t seed) { restart_state(*present_state(), seed); }
+RandomState get_rng_state() { return read_state(*present_state()); }
+void set_rng_state(const RandomState& state) { write_state(*present_state(), state); }
+
+Generator::Generator(std::uint64_t seed) : state_(std::make_shared<RandomState>()) { manual_seed(seed); }
+
+const Generator& Generator::manual_seed(std::uint64_t seed) const {
+  restart_state(*state_, seed);
+  return *this;
+}
+
+RandomState Generator::get_state() const { return read_state(*state_); }
+void Generator::set_state(const RandomState& state) const { write_state(*state_, state); }
+
+Generator default_generator() { return Generator(process_state()); }
+
+GeneratorScope::GeneratorScope(const Generator& generator)
+    : state_(generator.state_), previous_(std::exchange(runtime::thread_modes.generator, &state_)) {}
+
+GeneratorScope::~GeneratorScope() { runtime::thread_modes.generator = previous_; }
+
+runtime::KeySource::KeySource(std::uint64_t key_salt) : state(present_state()), salt(key_salt) {}
+
+std::uint64_t runtime::KeySource::next() const {
   const std::scoped_lock lock(process_mutex(Lock::Random));
-  RandomState& state = generator().state;
-  return key_of(state.seed, ++state.counter);
+  return key_of(state->seed, ++state->counter) ^ salt;
 }
 
 void runtime::set_replica(int index) {
   const std::scoped_lock lock(process_mutex(Lock::Random));
-  Generator& own = generator();
+  ProcessGenerator& own = generator();
   if (own.state.seed == replica_seed(own.chance, 0, own.replica)) own.state.seed = replica_seed(own.chance, 0, index);
   own.replica = index;
 }

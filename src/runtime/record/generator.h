@@ -1,12 +1,23 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+
+#include "warmfuse/random.h"
 
 // The process's random generator, as the recorder, the ranks and checkpoints see it.
 namespace warmfuse::runtime {
 
-/// The key for the next random op.
-std::uint64_t next_random_key();
+/// Where a random op gets its key, each time that it is recorded or replayed.
+struct KeySource {
+  /// From the generator that this thread now draws from. Each salt gives other keys.
+  explicit KeySource(std::uint64_t key_salt);
+  /// Takes the generator's next count.
+  std::uint64_t next() const;
+
+  std::shared_ptr<RandomState> state;
+  std::uint64_t salt;
+};
 
 /// Says which of the data-parallel copies of the model this process trains. If the program has chosen no seed, each
 /// copy gets its own.

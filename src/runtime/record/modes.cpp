@@ -28,14 +28,15 @@ void set_modes(const Modes& modes) {
 }
 
 [[gnu::flatten]] void hash_modes(cache::Hasher& hasher) {
-  const auto [grad, origin, autocast, device, core_maker] = modes();  // So that a new mode cannot be left out.
+  const auto [grad, origin, autocast, device, core_maker, generator] = modes();  // So that none can be left out.
   // The small ones share a word, as this runs for each replay.
   const int flags = static_cast<int>(get_float32_matmul_precision()) << 16 | static_cast<int>(origin.role) << 8 |
                     static_cast<int>(autocast.value_or(DType::Bool)) << 1 | static_cast<int>(grad);
-  std::uint64_t* const words = hasher.room_for(2);
+  std::uint64_t* const words = hasher.room_for(3);
   words[0] = std::int64_t{(device ? *device : default_device()).index()} << 32 | flags;
   words[1] = reinterpret_cast<std::uintptr_t>(core_maker);
-  hasher.keep(2);
+  words[2] = generator != nullptr ? reinterpret_cast<std::uintptr_t>(generator->get()) : 0;
+  hasher.keep(3);
 }
 
 OriginScope::OriginScope(ir::Role role) : previous_(builder().origin) { builder().origin.role = role; }

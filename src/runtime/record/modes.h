@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 
 #include "cache/key.h"
@@ -7,6 +8,7 @@
 #include "runtime/run/compiled.h"
 #include "warmfuse/device.h"
 #include "warmfuse/dtype.h"
+#include "warmfuse/random.h"
 
 namespace warmfuse::runtime {
 
@@ -20,6 +22,8 @@ struct Modes {
   /// Where new tensors are made, if not on the process's default device.
   std::optional<Device> device = {};
   CoreMaker core_maker = nullptr;
+  /// The state of the generator that random ops draw from, if not the process's. A `GeneratorScope` owns the pointer.
+  const std::shared_ptr<RandomState>* generator = nullptr;
 };
 
 /// This thread's.

@@ -131,8 +131,7 @@ ir::Value runtime_scalar(Scalar value, DType dtype, const Shape& shape) {
 ir::Value random_values(const Shape& shape, std::uint64_t salt) {
   Recording& r = recording();
   r.random_slots.push_back(static_cast<int>(r.scalars.size()));
-  r.random_salts.push_back(salt);
-  return add_scalar(Op::Random, next_random_key() ^ salt, DType::Float32, shape);
+  return add_scalar(Op::Random, r.key_sources.emplace_back(salt).next(), DType::Float32, shape);
 }
 
 }  // namespace warmfuse::runtime

@@ -86,7 +86,7 @@ struct Recording {
   Operands operands;
   std::vector<Bits> scalars;
   std::vector<int> random_slots;
-  std::vector<std::uint64_t> random_salts;
+  std::vector<KeySource> key_sources;
   Splits splits;
   std::vector<Array> inputs;
   std::vector<Reading> readings;

@@ -185,7 +185,7 @@ TEST_F(Refusals, IndicesAndTargets) {
   EXPECT_REFUSED(index_select(x, 1, labels), "index_select: ");
   EXPECT_REFUSED(index_select(x, 1, ints), "index_select: the index must have one dimension");
   EXPECT_REFUSED(scatter_add(x, 0, ints * 2, x), "scatter_add: ");
-  EXPECT_REFUSED(scatter_add(x, 0, ints, ints), "scatter_add: cannot add a source of i64 to f32");
+  EXPECT_REFUSED(scatter_add(x, 0, ints, ints), "scatter_add: cannot put a source of i64 into f32");
   EXPECT_REFUSED(index_add(x, 1, labels, x), "index_add: the source is [2, 3]");
   EXPECT_REFUSED(embedding(labels, x), "embedding: ");
   EXPECT_REFUSED(topk(x, 4), "topk: cannot take 4 elements from dimension -1 of [2, 3]");

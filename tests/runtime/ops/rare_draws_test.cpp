@@ -24,7 +24,7 @@ constexpr float greatest_draw = 1 - 0x1p-24F;
 RandomState state_before(float draw) {
   while (true) {
     const RandomState state = get_rng_state();
-    const std::uint64_t key = runtime::next_random_key();
+    const std::uint64_t key = runtime::KeySource(0).next();
     for (std::uint64_t position = 0; position < rare_length; ++position) {
       if (ir::random_uniform(key, position) == draw) return state;
     }

@@ -1,0 +1,3 @@
+"""Where PyTorch keeps `Bernoulli`."""
+
+from .._core.distributions import Bernoulli as Bernoulli

@@ -1,0 +1,3 @@
+"""Where PyTorch keeps `Categorical`."""
+
+from .._core.distributions import Categorical as Categorical

@@ -1,0 +1,3 @@
+"""Where PyTorch keeps `Normal`."""
+
+from .._core.distributions import Normal as Normal
