@@ -24,15 +24,14 @@ __all__ = [
 
 
 class _Lazy(Module):
-    """Takes the ordinary layer's arguments but the first. Its tensors are empty until it is first called or loaded.
-
-    It then turns into the ordinary layer. Make the optimizer after that.
-    """
-
     _becomes: ClassVar[Any]
     _size_name: ClassVar[str] = "num_features"
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
+        """Takes the ordinary layer's arguments but the first. Its tensors are empty until it is called or loaded.
+
+        It then turns into the ordinary layer. Make the optimizer after that.
+        """
         self._arguments = args, kwargs
         given = inspect.signature(self._becomes.__init__).bind(self, 0, *args, **kwargs).arguments
         self._becomes.__init__(self, given.get("groups", 1), *args, **kwargs)  # The least size that it can have.
