@@ -6,6 +6,7 @@
 #include "foreign.h"
 #include "support/error.h"
 #include "tree.h"
+#include "young_garbage.h"
 
 namespace warmfuse::python {
 namespace {
@@ -21,23 +22,6 @@ void list_leaves(FlatTree& flat, detail::Leaves& leaves) {
   for (Tensor& tensor : flat.tensors) leaves.tensors.push_back(&tensor);
   leaves.structure = flat.structure;
 }
-
-/// Keeps all that a body makes in the youngest generation, and collects that at the end: a tensor that only a dead
-/// cycle holds would seem to have been kept in an outside variable.
-class YoungGarbage {
- public:
-  YoungGarbage() : was_enabled_(PyGC_Disable() != 0) {}
-  YoungGarbage(const YoungGarbage&) = delete;
-  YoungGarbage& operator=(const YoungGarbage&) = delete;
-  ~YoungGarbage() {
-    if (was_enabled_) PyGC_Enable();
-  }
-
-  static void collect() { nb::module_::import_("gc").attr("collect")(0); }
-
- private:
-  bool was_enabled_;
-};
 
 /// It is handed its body with each call, so that Python's collector sees who owns that.
 class Compiled : public detail::FunctionBase {

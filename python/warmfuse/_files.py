@@ -8,7 +8,8 @@ from . import _core, _group_keys
 from ._core import Error, Tensor
 from .amp import GradScaler
 from .nn import Module
-from .nn._module import IncompatibleKeys
+from .nn._members import state_of
+from .nn._state_dict import IncompatibleKeys
 from .optim import Optimizer
 from .optim.lr_scheduler import LRScheduler
 
@@ -41,7 +42,7 @@ def load_weights(path: Path, model: Module, strict: bool = True) -> Incompatible
 
     A tied weight needs only one of its names. If the file does not fit, nothing is changed.
     """
-    return IncompatibleKeys(*_core.load_weights(path, _core.Members(model._state()), strict))
+    return IncompatibleKeys(*_core.load_weights(path, _core.Members(state_of(model)), strict))
 
 
 def _native(scaler: GradScaler | None) -> _core.GradScaler:
@@ -82,7 +83,7 @@ def save_checkpoint(
     if taken := own.keys() & entries.keys():
         raise Error(f"save_checkpoint: the key '{taken.pop()}' is the scheduler's")
     optimizer._store()
-    members = _core.Members(model._state())
+    members = _core.Members(state_of(model))
     _core.save_checkpoint(path, members, optimizer._rule, own | entries, _native(scaler), background)
 
 
@@ -105,8 +106,8 @@ def load_checkpoint(
     if optimizer is None:
         if scaler is not None or scheduler is not None:
             raise TypeError("load_checkpoint: a scaler or a scheduler is restored together with its optimizer")
-        return _core.load_checkpoint(path, _core.Members(model._state()))
+        return _core.load_checkpoint(path, _core.Members(state_of(model)))
     with contextlib.nullcontext() if scheduler is None else scheduler._restoring(_scheduler_state(path, scheduler)):
-        metadata = _core.load_checkpoint(path, _core.Members(model._state()), optimizer._rule, _native(scaler))
+        metadata = _core.load_checkpoint(path, _core.Members(state_of(model)), optimizer._rule, _native(scaler))
     optimizer._fetch()
     return {key: text for key, text in metadata.items() if scheduler is None or key.partition(".")[0] != _SCHEDULER}

@@ -1,3 +1,4 @@
-"""Ops between the processes that mpirun started. They return new tensors, and are recorded and differentiated."""
+"""Training in the processes that mpirun started. Collectives return new tensors, and can be differentiated."""
 
 from ._core.collective import *
+from ._parallel import *

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar, TypeVar
 
-from .._core import DType, Error, Tensor, get_default_device, layers
+from .._core import DType, Error, Tensor, collective, get_default_device, layers
 from .._creation import Place
 from .._dlpack import adopt
 from .._modes import default_device
@@ -38,6 +38,12 @@ __all__ = [
 T = TypeVar("T", bound="_Table")
 
 
+def _parameter_for(tensor: Tensor) -> Parameter:
+    parameter = Parameter(tensor)
+    collective._inherit_sparsity(parameter, tensor)
+    return parameter
+
+
 class _Layer(Module):
     """Holds the members of its definition as attributes, which each call reads anew."""
 
@@ -48,7 +54,7 @@ class _Layer(Module):
         for name, value in options.items():
             setattr(self, name, value)
         for name, tensor in parameters.items():
-            self.register_parameter(name, None if tensor is None else Parameter(tensor))
+            self.register_parameter(name, None if tensor is None else _parameter_for(tensor))
         for name, tensor in buffers.items():
             self.register_buffer(name, tensor)
 

@@ -133,6 +133,8 @@ class Module(_core.ModuleBase):
                 self._persistent.pop(name, None)
             if isinstance(value, Buffer):
                 self._persistent[name] = value.persistent
+            if isinstance(value, Parameter):
+                _core.collective._shard_in_scope(value)
         super().__setattr__(name, bool(value) if name == "training" else value)
         if isinstance(value, Module) and uncompiled(value) is not self:
             _set_path(value, dotted(self._module_path, name))

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/distributed/split_linear.h"
 #include "runtime/ops/common.h"
 #include "runtime/ranks/spread.h"
 #include "warmfuse/autograd.h"
@@ -11,13 +12,8 @@
 namespace warmfuse::distributed {
 namespace {
 
-void check_splits(std::string_view layer, std::string_view what, std::int64_t size, const ProcessGroup& group) {
-  if (size % group.size() != 0) fail("{}: {} {} does not split among {} ranks", layer, what, size, group.size());
-}
-
 Tensor shard_of(const Tensor& whole, std::int64_t dim, const ProcessGroup& group) {
-  const std::int64_t length = whole.size(dim) / group.size();
-  Tensor shard = whole.detach().slice(dim, group.rank() * length, (group.rank() + 1) * length).clone();
+  Tensor shard = share_of(whole, dim, group);
   mark_sharded(shard, group, dim);
   return shard;
 }
@@ -28,6 +24,32 @@ void keep_in_step(const Tensor& weight, const ProcessGroup& group) {
 }
 
 }  // namespace
+
+void check_splits(std::string_view layer, std::string_view what, std::int64_t size, const ProcessGroup& group) {
+  if (size % group.size() != 0) fail("{}: {} {} does not split among {} ranks", layer, what, size, group.size());
+}
+
+Tensor share_of(const Tensor& whole, std::int64_t dim, const ProcessGroup& group) {
+  const std::int64_t length = whole.size(dim) / group.size();
+  return whole.detach().slice(dim, group.rank() * length, (group.rank() + 1) * length).clone();
+}
+
+Tensor column_parallel_linear(const Tensor& x, const Tensor& weight, const Tensor& bias, const ProcessGroup& group,
+                              bool gather_output) {
+  keep_in_step(weight, group);
+  return runtime::record([&] {
+    const Tensor share = linear(replicate(x, group), weight, bias);
+    return gather_output ? all_gather(share, -1, group) : share;
+  });
+}
+
+Tensor row_parallel_linear(const Tensor& x, const Tensor& weight, const Tensor& bias, const ProcessGroup& group) {
+  keep_in_step(weight, group);
+  return runtime::record([&] {
+    const Tensor sum = all_reduce(linear(x, weight), group);
+    return bias.defined() ? sum + ops::autocast_down(bias) : sum;
+  });
+}
 
 void mark_sharded(const Tensor& parameter, const ProcessGroup& group, std::int64_t dim) {
   runtime::impl_of("mark_sharded", parameter);
@@ -51,11 +73,7 @@ ColumnParallelLinear::ColumnParallelLinear(std::int64_t in_features, std::int64_
 }
 
 Tensor ColumnParallelLinear::forward(const Tensor& x) const {
-  keep_in_step(weight, group_);
-  return runtime::record([&] {
-    const Tensor share = linear(replicate(x, group_), weight, bias);
-    return gather_output_ ? all_gather(share, -1, group_) : share;
-  });
+  return column_parallel_linear(x, weight, bias, group_, gather_output_);
 }
 
 RowParallelLinear::RowParallelLinear(std::int64_t in_features, std::int64_t out_features, const ProcessGroup& group,
@@ -69,12 +87,6 @@ RowParallelLinear::RowParallelLinear(std::int64_t in_features, std::int64_t out_
   register_parameter("bias", bias);
 }
 
-Tensor RowParallelLinear::forward(const Tensor& x) const {
-  keep_in_step(weight, group_);
-  return runtime::record([&] {
-    const Tensor sum = all_reduce(linear(x, weight), group_);
-    return bias.defined() ? sum + ops::autocast_down(bias) : sum;
-  });
-}
+Tensor RowParallelLinear::forward(const Tensor& x) const { return row_parallel_linear(x, weight, bias, group_); }
 
 }  // namespace warmfuse::distributed

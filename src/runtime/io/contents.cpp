@@ -133,15 +133,15 @@ Contents::Contents(Parts parts, const NamedTensors& tensors, const Groups& group
   static_assert(std::is_trivially_copyable_v<Holding>);
   Entries listed;
   for (const auto& [name, part] : parts) {
-    Array& array = own_[name] = runtime::array_of("save_checkpoint", part.value);
+    const Shape& shape = part.value.shape();
     Holding holding = {
-        .dtype = array.dtype, .whole = array.shape, .box = Box::all_of(array.shape), .from_end = from_end[name]};
+        .dtype = part.value.dtype(), .whole = shape, .box = Box::all_of(shape), .from_end = from_end[name]};
     if (const Place* const place = part.per_shard ? nullptr : shards.place_of(part.parameter)) {
       holding.whole = place->whole;
       holding.box = place->box;
-      if (array.shape.empty()) array.strides = {0};
-      array.shape = place->box.shape;
     }
+    Array& array = own_[name] = runtime::array_of("save_checkpoint", narrow_to_portion(part.value, holding.box));
+    if (array.shape != holding.box.shape) array.shape = array.strides = {1};  // A shard that is a single number.
     listed[fmt::format("{} {}", team.own(), name)].assign(reinterpret_cast<const char*>(&holding), sizeof holding);
   }
   for (const auto& [key, bytes] : merge_entries(groups, std::move(listed)))

@@ -6,6 +6,7 @@
 #include "runtime/io/format.h"
 #include "runtime/io/generators.h"
 #include "runtime/nn/state.h"
+#include "runtime/ops/common.h"
 #include "support/error.h"
 #include "support/text.h"
 #include "warmfuse/ops.h"
@@ -81,7 +82,7 @@ void Intake::check_blocks(const Stored& stored, const Box& box) {
   });
 }
 
-Intake::Wanted Intake::checked_part(const Stored& stored, const Tensor& parameter) {
+Intake::Wanted Intake::part_for(const Stored& stored, const Tensor& parameter) const {
   Wanted wanted = {.stored = &stored, .box = Box::all_of(stored.shape), .shape = stored.shape};
   const Place* const place = shards_.place_of(parameter);
   if (place != nullptr && !(may_have_parts_ && stored.shape == parameter.shape())) {
@@ -90,7 +91,6 @@ Intake::Wanted Intake::checked_part(const Stored& stored, const Tensor& paramete
     wanted.box = place->box;
     if (wanted.shape = place->box.shape; parameter.dim() == 0) wanted.shape = {};
   }
-  check_blocks(stored, wanted.box);
   return wanted;
 }
 
@@ -99,7 +99,11 @@ Tensor Intake::whole(const Stored& stored) {
   return stored.tensor(Box::all_of(stored.shape));
 }
 
-Tensor Intake::part(const Stored& stored, const Tensor& parameter) { return checked_part(stored, parameter).read(); }
+Tensor Intake::part(const Stored& stored, const Tensor& parameter) {
+  const Wanted wanted = part_for(stored, parameter);
+  check_blocks(stored, wanted.box);
+  return wanted.read();
+}
 
 Tensor Intake::number(const Stored& stored, const Tensor& parameter) {
   Tensor saved = whole(stored);
@@ -110,12 +114,18 @@ Tensor Intake::number(const Stored& stored, const Tensor& parameter) {
 }
 
 Tensor Intake::stand_in(const Stored& stored, const Tensor& parameter, const Tensor& target) {
-  Wanted wanted = checked_part(stored, parameter);
+  const Wanted part = part_for(stored, parameter);
+  const DType dtype = stored.type->dtype;
+  if (part.shape != target.shape() || ops::category(dtype) != ops::category(target.dtype()))
+    return zeros_without_room(dtype, part.shape);
+  if (is_kept_elsewhere(parameter)) return target;
+  Box box = part.box;
+  const Tensor held = narrow_to_portion(target, box);
+  check_blocks(stored, box);
+  deferred_.push_back({.stored = &stored, .box = box, .shape = held.shape(), .target = held});
   // These dtypes have bits that are no value.
-  if (stored.type->convert != nullptr && !is_floating(stored.type->dtype) && wanted.shape == target.shape())
-    wanted.read();
-  deferred_.push_back({.stored = &stored, .box = wanted.box, .shape = wanted.shape, .target = target});
-  return zeros_without_room(stored.type->dtype, wanted.shape);
+  if (stored.type->convert != nullptr && !is_floating(dtype)) deferred_.back().read();
+  return target;
 }
 
 Tensor Intake::stand_in(const Stored& stored) { return zeros_without_room(stored.type->dtype, stored.shape); }

@@ -12,7 +12,7 @@ namespace warmfuse::checkpoints {
 using safetensors::Stored;
 
 /// What this rank takes from a file. All is checked before anything is overwritten, and yet the large tensors are never
-/// in memory twice: until `fill` they are **stand-ins**, which have a dtype and a shape and take no room.
+/// in memory twice: until `fill`, a state dict has **stand-ins** for them, which take no room.
 class Intake {
  public:
   /// Both must outlive it.
@@ -27,7 +27,8 @@ class Intake {
   Tensor part(const Stored& stored, const Tensor& parameter);
   /// The same for a `Part::per_shard` number.
   Tensor number(const Stored& stored, const Tensor& parameter);
-  /// For the part that `fill` is to write to `target`.
+  /// For the part that `fill` is to write to `target`. If that fits, the stand-in is the target itself, which loading
+  /// leaves alone. Otherwise it has the dtype and shape by which a check refuses it.
   Tensor stand_in(const Stored& stored, const Tensor& parameter, const Tensor& target);
   /// For a tensor that has no target.
   static Tensor stand_in(const Stored& stored);
@@ -47,7 +48,7 @@ class Intake {
     Tensor read() const { return stored->tensor(box).reshape(shape); }
   };
 
-  Wanted checked_part(const Stored& stored, const Tensor& parameter);
+  Wanted part_for(const Stored& stored, const Tensor& parameter) const;
   void check_blocks(const Stored& stored, const Box& box);
   void check_block(const Stored& stored, std::int64_t block);
 

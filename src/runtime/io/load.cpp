@@ -43,8 +43,8 @@ GradScaler::StateDict scaler_state_in(const Metadata& metadata) {
 
 /// Opens a file for `tensors`. The ranks that hold them call `check`, and go on to `commit` only if it fails on none.
 void load_together(std::string_view call, const std::filesystem::path& path, const NamedTensors& tensors,
-                   safetensors::MetadataCheck check_metadata, FunctionRef<void(const Reader&, Intake&)> check,
-                   FunctionRef<void()> commit) {
+                   bool with_optimizer, safetensors::MetadataCheck check_metadata,
+                   FunctionRef<void(const Reader&, Intake&)> check, FunctionRef<void()> commit) {
   wait_for_checkpoint();
   const std::string context = fmt::format("{}: {}", call, path.string());
   const DeviceScope on_cpu(Device::cpu());
@@ -61,7 +61,7 @@ void load_together(std::string_view call, const std::filesystem::path& path, con
   } catch (const Error& error) {
     failures[error.what()];
   }
-  const Entries all = merge_entries(shard_groups(tensors), failures, loading);
+  const Entries all = merge_entries(loading_groups(tensors, with_optimizer), failures, loading);
   if (!all.empty()) throw_error((failures.empty() ? all : failures).begin()->first);
   commit();
   safetensors::with_context(context + ": it is loaded only in part", [&] { intake->fill(); });
@@ -125,7 +125,9 @@ Metadata restore_from(const std::filesystem::path& path, nn::Module& model, opti
     }
     if (scaler != nullptr) scaler->load_state_dict(scaler_state_in(metadata));
   };
-  load_together("load_checkpoint", path, tensors, [](const Metadata& read) { check_version(read); }, check, commit);
+  load_together(
+      "load_checkpoint", path, tensors, optimizer != nullptr, [](const Metadata& read) { check_version(read); }, check,
+      commit);
   std::erase_if(metadata, [](const auto& item) { return item.first.starts_with(reserved_prefix); });
   return metadata;
 }
@@ -172,7 +174,7 @@ nn::IncompatibleKeys load_weights(const std::filesystem::path& path, nn::Module&
     }
     model.check_state_dict(state, strict);
   };
-  load_together("load_weights", path, tensors, [](const Metadata& /*any*/) {}, check, [] {});
+  load_together("load_weights", path, tensors, false, [](const Metadata& /*any*/) {}, check, [] {});
   return left_out;
 }
 

@@ -129,6 +129,7 @@ void take_loose(Saved& saved, const std::string& name, const Tensor& parameter, 
          it = saved.erase(it)) {
       const Stored& stored = *it->second;
       const std::string entry = stored.name.substr(prefix.size() - kind.size());
+      if (is_kept_elsewhere(parameter)) continue;
       own.emplace_back(entry,
                        is_alike_on_ranks(entry, stored.shape) ? intake.whole(stored) : intake.part(stored, parameter));
     }
@@ -141,8 +142,11 @@ const Stored& take_stored(Saved& saved, const std::string& name) {
   return *entry.mapped();
 }
 
-/// The tensor of which an entry of a state dict is a snapshot.
-Tensor original_of(const Tensor& entry) { return Tensor(entry.impl()->storage->original.lock()); }
+/// The elements of which an entry of a state dict is a snapshot.
+Tensor original_of(const Tensor& entry) {
+  return runtime::change_elements(entry,
+                                  [](const Tensor& own) { return Tensor(own.impl()->storage->original.lock()); });
+}
 
 }  // namespace
 

@@ -51,7 +51,7 @@ Save prepare_save(const std::filesystem::path& path, const nn::Module& model, co
   }
   const GradMode guard = no_grad();
   const NamedTensors tensors = named_tensors(model, &optimizer);
-  const Groups groups = cut_groups(tensors);
+  const Groups groups = saving_groups(tensors);
   const auto [team, writers] = form_team(absolute(path), groups);
   for (const auto& [name, value] : scaler.state_dict())
     metadata[fmt::format("{}{}", scaler_prefix, name)] = fmt::to_string(value);

@@ -5,8 +5,10 @@
 #include <unordered_set>
 #include <utility>
 
+#include "runtime/ranks/sharding.h"
 #include "runtime/record/recorder.h"
 #include "support/error.h"
+#include "warmfuse/autograd.h"
 
 namespace warmfuse::checkpoints {
 namespace {
@@ -62,6 +64,25 @@ void add_group(Groups& groups, int id) {
   if (std::ranges::count(groups, group) == 0) groups.push_back(group);
 }
 
+bool has_living_pipeline(const Spread& spread) {
+  return spread.division && std::ranges::count(spread.groups, spread.division->group) != 0;
+}
+
+Groups holding_groups(const NamedTensors& tensors, bool with_optimizer, bool with_past_pipelines) {
+  Groups groups = shard_groups(tensors);
+  for (const auto& [name, tensor] : tensors) {
+    if (const runtime::Portioned* const held = runtime::portioned(tensor)) add_group(groups, held->how.group);
+    if (const int group = runtime::state_portioning(tensor).group; group != 0 && with_optimizer)
+      add_group(groups, group);
+  }
+  for (const auto& [name, tensor] : tensors) {
+    const Spread* const spread = runtime::find_spread(*tensor.impl());
+    if (spread != nullptr && spread->division && (with_past_pipelines || has_living_pipeline(*spread)))
+      add_group(groups, spread->division->group);
+  }
+  return groups;
+}
+
 }  // namespace
 
 Groups shard_groups(const NamedTensors& tensors) {
@@ -75,13 +96,26 @@ Groups shard_groups(const NamedTensors& tensors) {
   return groups;
 }
 
-Groups cut_groups(const NamedTensors& tensors) {
-  Groups groups = shard_groups(tensors);
-  for (const auto& [name, tensor] : tensors) {
-    const Spread* const spread = runtime::find_spread(*tensor.impl());
-    if (spread != nullptr && spread->division) add_group(groups, spread->division->group);
-  }
-  return groups;
+Groups saving_groups(const NamedTensors& tensors) { return holding_groups(tensors, true, true); }
+
+Groups loading_groups(const NamedTensors& tensors, bool with_optimizer) {
+  return holding_groups(tensors, with_optimizer, false);
+}
+
+bool is_kept_elsewhere(const Tensor& parameter) {
+  const Spread* const spread = runtime::find_spread(*parameter.impl());
+  return spread != nullptr && spread->currency == runtime::Currency::Stale && has_living_pipeline(*spread);
+}
+
+Tensor narrow_to_portion(const Tensor& tensor, Box& box) {
+  // A view of a portioned tensor is read and written whole.
+  if (tensor.impl()->view) return tensor;
+  const GradMode guard = no_grad();
+  const std::optional<runtime::Portion> portion = runtime::portion_of(tensor);
+  if (!portion) return tensor;
+  box.start[0] += portion->start;
+  box.shape[0] = portion->rows.size(0);
+  return portion->rows;
 }
 
 Entries merge_entries(const Groups& groups, Entries own, const Call& call) {

@@ -25,14 +25,22 @@ struct Call {
 };
 inline constexpr Call saving = {
     .cause = "it calls save_checkpoint",
-    .signature = "save_checkpoint (every rank must call it for a tensor-parallel or pipelined model)"};
+    .signature = "save_checkpoint (every rank must call it for a sharded, tensor-parallel or pipelined model)"};
 inline constexpr Call loading = {.cause = "it loads a file into a model",
                                  .signature = "loading a file (every rank that holds a part of the model must)"};
 
-/// The groups over which any of these is sharded, the finest cut first.
+/// The groups over which tensor parallelism has cut any of these, the finest cut first.
 Groups shard_groups(const NamedTensors& tensors);
-/// Those and then the groups of the pipelines that have divided them.
-Groups cut_groups(const NamedTensors& tensors);
+/// The ranks that hold these between them: those groups, then the ones that have a portion each, and then the
+/// pipelines. To load, some are not needed: those that divide only an optimizer's state, and pipelines that are gone.
+Groups saving_groups(const NamedTensors& tensors);
+Groups loading_groups(const NamedTensors& tensors, bool with_optimizer);
+
+/// Whether a living pipeline keeps this parameter and its state on other ranks only.
+bool is_kept_elsewhere(const Tensor& parameter);
+
+/// What holds this rank's elements of `tensor`, whose `box` is narrowed to them. It exchanges nothing.
+Tensor narrow_to_portion(const Tensor& tensor, Box& box);
 
 /// The entries of all ranks that the groups connect. Where two give one name, the earlier in a group wins.
 Entries merge_entries(const Groups& groups, Entries own, const Call& call = saving);

@@ -23,6 +23,11 @@ bool are_divided_alike(const Tensor& a, const Tensor& b) {
          portioned(a)->how.group == portioned(b)->how.group;
 }
 
+bool is_own_source(const Tensor& target, const Tensor& source) {
+  return source.defined() && (source.is_same(target) || (are_divided_alike(source, target) &&
+                                                         own_elements(source).is_same(own_elements(target))));
+}
+
 }  // namespace
 
 NamedTensors snapshot(const NamedTensors& tensors) {
@@ -61,12 +66,14 @@ Tensors match_state(const NamedTensors& targets, const NamedTensors& state, bool
 void write_state(const NamedTensors& targets, const Tensors& sources) {
   const GradMode guard = no_grad();
   // A tensor that was assigned to a slot after its registration may not be pinned yet.
-  for (const auto& [name, target] : targets) pin(target);
+  for (std::size_t i = 0; i < targets.size(); ++i) {
+    if (!is_own_source(targets[i].second, sources[i])) pin(targets[i].second);
+  }
   with_recording([&] {
     // All reads come first: one may throw, and a source may be another target.
     std::vector<ir::Value> values(sources.size());
     for (std::size_t i = 0; i < sources.size(); ++i) {
-      if (!sources[i].defined()) continue;
+      if (!sources[i].defined() || is_own_source(targets[i].second, sources[i])) continue;
       // An op of its own, as each source may be on another device.
       const Tensor& source = are_divided_alike(sources[i], targets[i].second) ? own_elements(sources[i]) : sources[i];
       values[i] = record([&] { return cast(value_of(load_op, source), targets[i].second.dtype()); });

@@ -12,7 +12,7 @@ NamedTensors snapshot(const NamedTensors& tensors);
 /// and, when `strict`, if a name is missing or unknown; otherwise a missing one is undefined.
 Tensors match_state(const NamedTensors& targets, const NamedTensors& state, bool strict);
 
-/// Copies each defined source into its target, in one program.
+/// Copies each defined source into its target, in one program. A target that is its own source is not touched.
 void write_state(const NamedTensors& targets, const Tensors& sources);
 
 /// Points `state`, which is from `make_state`, at a copy with that dtype and device. Returns whether it had to.

@@ -11,7 +11,10 @@ class CutRun {
  public:
   explicit CutRun(const Layout& layout, double dropout_rate = 0)
       : model(layout.tensor), rows_(layout.data.value_or(ProcessGroup::self())), rate_(dropout_rate) {
-    if (layout.data) replicas_.emplace(model, dist::DataParallelOptions{.group = rows_});
+    if (layout.data) {
+      replicas_.emplace(
+          model, dist::DataParallelOptions{.group = rows_, .sharding = layout.sharding, .min_sharded_elements = 1});
+    }
     if (!layout.stages) return;
     pipeline.emplace([this](const Tensors& batch) { return model.loss(batch[0], batch[1], rate_); },
                      dist::PipelineOptions{.group = *layout.stages});
@@ -59,7 +62,10 @@ std::vector<Layout> every_cut() {
   return {{.tensor = pair, .data = across},
           {.tensor = across, .stages = pair},
           {.data = across, .stages = pair},
-          {.data = ProcessGroup()}};
+          {.data = ProcessGroup()},
+          {.data = ProcessGroup(), .sharding = dist::Sharding::OptimizerState},
+          {.tensor = across, .data = pair, .sharding = dist::Sharding::Parameters},
+          {.data = across, .stages = pair, .sharding = dist::Sharding::Parameters}};
 }
 
 TEST(JobCheckpoints, PeersWriteTheFileOfOneProcessAndEveryCutResumesIt) {
@@ -111,8 +117,9 @@ TEST(JobCheckpoints, PeersResumeTheirDropoutBitForBit) {
       CutRun run(layout, 0.25);
       if (layout.data) manual_seed(10 + layout.data->rank());
       run.train(data, 0);
-      // Of replicas, the first alone saves.
-      if (!layout.data || layout.data->rank() == 0) save_checkpoint(folder / "run", run.model, *run.optimizer);
+      // Of whole replicas, the first alone saves.
+      if (!layout.data || layout.data->rank() == 0 || layout.sharding != dist::Sharding::None)
+        save_checkpoint(folder / "run", run.model, *run.optimizer);
       later = run.train(data, 2);
       generator = get_rng_state();
     }
@@ -259,18 +266,22 @@ TEST(PipelinedModels, PeersAreRefusedOutsideTheirPipelineWhileTheyAreStale) {
   };
   using Action = std::function<void()>;
   for (const Action& update : {Action([&] { run.optimizer->step(); }), Action(by_hand)}) {
-    for (const Action& mend :
-         {Action([&] { run.pipeline->share_parameters(); }), Action([&] { load_checkpoint(path, run.model); })}) {
-      run.pipeline->run({data.x[0], data.y[0]});
-      for (const Action& read : readers) read();
-      update();
-      for (const Action& read : readers) expect_error(read, "this rank's copy is out of date");
-      const Tensor expected = staged_loss();
-      save_checkpoint(path, run.model, *run.optimizer);
-      mend();
-      expect_close(loss(), expected);
-    }
+    run.pipeline->run({data.x[0], data.y[0]});
+    for (const Action& read : readers) read();
+    update();
+    const Tensor expected = staged_loss();
+    save_checkpoint(path, run.model, *run.optimizer);
+    load_checkpoint(path, run.model, *run.optimizer);  // It gives a stage only its own.
+    for (const Action& read : readers) expect_error(read, "this rank's copy is out of date");
+    run.pipeline->share_parameters();
+    expect_close(loss(), expected);
   }
+  run.train(data, 0);
+  const Tensor expected = staged_loss();
+  save_checkpoint(path, run.model, *run.optimizer);
+  run.pipeline.reset();
+  load_checkpoint(path, run.model);
+  expect_close(loss(), expected);
 }
 
 }  // namespace

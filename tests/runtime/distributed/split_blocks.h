@@ -40,6 +40,7 @@ struct Layout {
   ProcessGroup tensor = ProcessGroup::self();
   std::optional<ProcessGroup> data = {};
   std::optional<ProcessGroup> stages = {};
+  dist::Sharding sharding = dist::Sharding::None;
 };
 
 }  // namespace warmfuse::test
