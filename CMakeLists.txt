@@ -21,7 +21,7 @@ endif()
 include(cmake/toolchain.cmake)
 include(cmake/dependencies.cmake)
 
-set(warmfuse_layers runtime jit passes codegen ir cache support) # The folders of src/, from the top down.
+set(warmfuse_layers onnx runtime jit passes codegen ir cache support) # The folders of src/, from the top down.
 add_subdirectory(src)
 if(WARMFUSE_BUILD_PROGRAMS OR WARMFUSE_PYTHON)
   add_subdirectory(tools)

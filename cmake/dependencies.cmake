@@ -19,3 +19,4 @@ target_include_directories(warmfuse_llvm SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS})
 target_link_libraries(warmfuse_llvm INTERFACE LLVM)
 
 include(${CMAKE_CURRENT_LIST_DIR}/cuda.cmake)
+include(${CMAKE_CURRENT_LIST_DIR}/onnx.cmake)

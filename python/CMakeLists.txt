@@ -37,6 +37,19 @@ if(TARGET zstd::libzstd_static)
 endif()
 llvm_map_components_to_libnames(llvm_archives orcjit nativecodegen)
 target_link_libraries(warmfuse_python PRIVATE ${llvm_archives} Threads::Threads ${CMAKE_DL_LIBS})
+# Debian has no archives of these that a module could take, so they go into the package as they are.
+foreach(library ${WARMFUSE_ONNX_LIBRARIES})
+  target_link_libraries(warmfuse_python PRIVATE ${library})
+  file(REAL_PATH ${library} file)
+  if(file MATCHES "([^/]+\\.so\\.[0-9]+)[.0-9]*$")
+    file(MAKE_DIRECTORY ${package}/_libs)
+    file(CREATE_LINK ${file} ${package}/_libs/${CMAKE_MATCH_1} SYMBOLIC)
+    install(PROGRAMS ${file} RENAME ${CMAKE_MATCH_1} DESTINATION warmfuse/_libs COMPONENT python EXCLUDE_FROM_ALL)
+    set_target_properties(warmfuse_python PROPERTIES INSTALL_RPATH $ORIGIN/_libs BUILD_WITH_INSTALL_RPATH ON)
+    # A RUNPATH would hide the interpreter's own path, where conda has the newer libstdc++ that its PyTorch needs.
+    target_link_options(warmfuse_python PRIVATE LINKER:--disable-new-dtags)
+  endif()
+endforeach()
 # PyTorch and JAX bring other versions of LLVM into the process, so no symbol but the module's entry shows.
 file(CONFIGURE OUTPUT exports.map CONTENT "{ global: PyInit__core; local: *; };\n")
 target_link_options(warmfuse_python PRIVATE LINKER:--as-needed

@@ -7,6 +7,12 @@ function(warmfuse_layer name)
   else()
     list(FILTER sources EXCLUDE REGEX "/(codegen|jit)/cuda/[a-z_]+.cpp$")
   endif()
+  # So it is with ONNX.
+  if(WARMFUSE_HAVE_ONNX)
+    list(FILTER sources EXCLUDE REGEX "/onnx/file/absent.cpp$")
+  else()
+    list(FILTER sources EXCLUDE REGEX "/onnx/file/proto_[a-z]+.cpp$")
+  endif()
   add_library(warmfuse_${name} STATIC ${sources})
   target_link_libraries(warmfuse_${name} PUBLIC ${ARGN})
   # The same objects serve programs, the shared library and Python's extension. The public headers mark what shows.
@@ -49,6 +55,12 @@ endif()
 set_source_files_properties(jit/cpu/folds.cpp PROPERTIES COMPILE_OPTIONS -ftree-vectorize) # Its loops are not generated.
 warmfuse_layer(runtime warmfuse_jit nlohmann_json::nlohmann_json)
 target_include_directories(warmfuse_runtime SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+warmfuse_layer(onnx warmfuse_runtime)
+if(WARMFUSE_HAVE_ONNX)
+  target_link_libraries(warmfuse_onnx PRIVATE warmfuse_onnx_messages)
+  add_library(warmfuse_without_onnx OBJECT EXCLUDE_FROM_ALL onnx/file/absent.cpp) # For the linter.
+  target_link_libraries(warmfuse_without_onnx PRIVATE warmfuse_runtime)
+endif()
 
 # The public headers, and nothing else that the layers see.
 add_library(warmfuse_headers INTERFACE)
@@ -60,7 +72,7 @@ add_library(warmfuse::warmfuse ALIAS warmfuse)
 foreach(layer ${warmfuse_layers})
   target_sources(warmfuse PRIVATE $<TARGET_OBJECTS:warmfuse_${layer}>)
 endforeach()
-target_link_libraries(warmfuse PRIVATE warmfuse_runtime) # For the libraries that the layers need.
+target_link_libraries(warmfuse PRIVATE warmfuse_onnx) # For the libraries that the layers need.
 target_include_directories(warmfuse INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(warmfuse INTERFACE cxx_std_20)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

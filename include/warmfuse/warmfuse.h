@@ -13,6 +13,7 @@
 #include "warmfuse/jit.h"
 #include "warmfuse/lr_scheduler.h"
 #include "warmfuse/nn.h"
+#include "warmfuse/onnx.h"
 #include "warmfuse/ops.h"
 #include "warmfuse/optim.h"
 #include "warmfuse/placement.h"

@@ -1,4 +1,5 @@
 #include "binding.h"
+#include "onnx_models.h"
 #include "warmfuse/version.h"
 
 namespace warmfuse::python {
@@ -70,6 +71,7 @@ void bind_all(nb::module_& core) {
   bind_schedules(core);
   bind_optimizers(core);
   bind_files(core);
+  bind_onnx(core);
   bind_process(core);
   bind_torch_bridge(core);
 }

@@ -18,10 +18,13 @@ NO_DISK_CACHE = {"WARMFUSE_DISK_CACHE_MB": "0"}
 
 def test_the_extension_needs_only_a_bare_system_and_shows_one_symbol():
     headers = subprocess.check_output(["objdump", "-p", wf._core.__file__], text=True)
-    needed = set(re.findall(r"NEEDED\s+lib([\w+]+)\.so", headers))
+    carried = list(Path(wf._core.__file__).parent.glob("_libs/*"))
+    all_headers = subprocess.check_output(["objdump", "-p", wf._core.__file__, *carried], text=True)
+    names = set(re.findall(r"NEEDED\s+(lib\S+)", all_headers)) - {library.name for library in carried}
+    needed = {name.removeprefix("lib").partition(".so")[0] for name in names}
     assert "c" in needed
     assert needed <= {"c", "m", "dl", "rt", "pthread", "z", "gcc_s", "stdc++"}
-    assert "PATH" not in headers
+    assert re.findall(r"(\w+PATH)\s+(\S+)", headers) == ([("RPATH", "$ORIGIN/_libs")] if carried else [])
     symbols = subprocess.check_output(["nm", "-D", "--defined-only", "-j", wf._core.__file__], text=True)
     assert symbols.split() == ["PyInit__core"]
 

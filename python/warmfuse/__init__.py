@@ -16,6 +16,7 @@ from . import fft as fft
 from . import func as func
 from . import linalg as linalg
 from . import nn as nn
+from . import onnx as onnx
 from . import optim as optim
 from . import sparse as sparse
 from . import special as special

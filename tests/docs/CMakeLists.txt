@@ -21,8 +21,8 @@ function(add_samples page)
     if(name STREQUAL install AND code MATCHES "int main")
       continue()
     endif()
-    # This page's need a GPU, so they are only compiled.
-    if(name STREQUAL gpu)
+    # Those that need a GPU, or what this build lacks, are only compiled.
+    if(name STREQUAL gpu OR (name STREQUAL onnx AND NOT WARMFUSE_HAVE_ONNX))
       set(macro COMPILED_SAMPLE)
     else()
       set(macro SAMPLE)
