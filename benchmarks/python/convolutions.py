@@ -34,6 +34,7 @@ CASES = {
     "1x1": Case(24, 144, (56, 56), 1),
     "depthwise": Case(144, 144, (56, 56), 3, groups=144),
     "depthwise, stride 2": Case(96, 96, (112, 112), 3, 2, 96),
+    "depthwise, doubling": Case(64, 128, (56, 56), 3, groups=64),
     "32 groups of 4": Case(128, 128, (56, 56), 3, groups=32),
     "16x16 patches": Case(3, 192, (224, 224), 16, 16),
     "transposed": Case(128, 64, (28, 28), 4, 2, transposed=True),

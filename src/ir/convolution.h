@@ -43,6 +43,9 @@ struct ConvolutionSizes {
   }
 };
 
+/// Whether groups with so many channels, in and out, lie evenly in the lanes of a vector.
+constexpr bool fits_lanes(std::int64_t channels) { return channels > 0 && 8 % channels == 0; }
+
 /// The spatial sizes of a channels-last shape.
 inline Shape pixels_of(const Shape& shape) { return shape.erased(shape.size() - 1).erased(0); }
 /// The orders that permute [N, C, sizes...] to [N, sizes..., C], and back.

@@ -74,6 +74,27 @@ class PatchProduct {
   std::int64_t depth_;
 };
 
+/// Whether its groups have several outputs for each input, yet too few to fill a tile.
+bool multiplies_channels(const ConvolutionSizes& sizes) {
+  const std::int64_t inputs = sizes.group_inputs();
+  const std::int64_t outputs = sizes.group_outputs();
+  return sizes.window.groups > 1 && fits_lanes(inputs) && outputs > inputs && outputs < 16 && outputs % inputs == 0;
+}
+
+/// Such a convolution, on an image that has each group so often that a group has as many outputs as inputs.
+Value on_repeated_groups(Op op, Value a, Value b, const ConvolutionSizes& sizes) {
+  const std::int64_t copies = sizes.group_outputs() / sizes.group_inputs();
+  const Shape once{sizes.image.numel() / sizes.group_inputs(), 1, sizes.group_inputs()};
+  const Shape repeated = once.with(1, copies);
+  const Shape image = sizes.image.with(-1, sizes.output.back());
+  attr::Window window = sizes.window;
+  window.groups *= static_cast<std::int32_t>(copies);
+  if (op == Op::ConvolutionImage)
+    return reshape(reduce(Op::Sum, reshape(wide_convolution(op, a, b, image, window), repeated), {1}), sizes.image);
+  const Value wide = reshape(broadcast(reshape(a, once), repeated), image);
+  return wide_convolution(op, wide, b, op == Op::Convolution ? sizes.output : sizes.weight, window);
+}
+
 Program convolutions_to_matmuls(Program program, bool all) {
   if (std::ranges::none_of(program.nodes, [](const Node& node) { return has(node.op, Convolves); })) return program;
   Rewriter rewriter(std::move(program));
@@ -84,6 +105,8 @@ Program convolutions_to_matmuls(Program program, bool all) {
     if (all || (is_pointwise(sizes) && sizes.window.groups == 1))
       return PatchProduct(sizes).of(node.op, builder[node.inputs[0]], builder[node.inputs[1]]);
     for (Id& input : node.inputs) input = cast(builder[input], node.dtype).id;
+    if (multiplies_channels(sizes))
+      return on_repeated_groups(node.op, builder[node.inputs[0]], builder[node.inputs[1]], sizes);
     return builder.append(std::move(node));
   });
   return rewriter.finish();

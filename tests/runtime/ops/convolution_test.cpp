@@ -32,6 +32,8 @@ TEST(Convolution, TheOutputAndBothGradientsAreTheOracles) {
       {{2, 6, 5, 6}, {6, 2, 2, 3}, {.padding = 1, .dilation = 2, .groups = 3}},
       {{1, 20, 6, 19}, {20, 4, 3, 3}, {.stride = 2, .padding = 1, .groups = 5}},
       {{2, 24, 4, 5}, {24, 8, 3, 3}, {.padding = 1, .groups = 3}},
+      {{2, 5, 6, 5}, {15, 1, 3, 2}, {.stride = 2, .padding = 1, .groups = 5}},
+      {{2, 8, 4, 5}, {16, 4, 2, 2}, {.groups = 2}},
   };
   for (const DType dtype : {DType::Float32, DType::Float64, DType::BFloat16}) {
     for (const ConvCase& each : cases) {

@@ -24,7 +24,7 @@ def _is_tuned(x: torch.Tensor, weight: torch.Tensor, *rest: Any) -> bool:
         return _is_plain(x, weight, *rest) and not _has_onednn(x.dtype)
     groups = rest[-1]
     widths = weight.shape[0] // groups, weight.shape[1]
-    fills_lanes = widths[0] == widths[1] and widths[0] in (1, 2, 4, 8)
+    fills_lanes = widths[1] in (1, 2, 4, 8) and widths[0] % widths[1] == 0 and widths[0] < 16
     return _is_plain(x, weight, *rest) and (fills_lanes or groups < 8 or min(widths) >= 16)
 
 

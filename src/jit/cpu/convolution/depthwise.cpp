@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <bit>
 #include <functional>
 #include <vector>
 
@@ -201,8 +200,7 @@ class DepthwiseSums final : public Instruction {
 }  // namespace
 
 bool suits_depthwise(const Problem& problem) {
-  const std::int64_t size = problem.inputs();
-  return size == problem.outputs() && size <= 8 && std::has_single_bit(static_cast<std::uint64_t>(size));
+  return problem.inputs() == problem.outputs() && ir::fits_lanes(problem.inputs());
 }
 
 std::unique_ptr<Instruction> depthwise_product(KernelBatch& kernels, const Problem& problem) {
