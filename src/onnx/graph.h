@@ -20,7 +20,7 @@ struct Graph;
 struct Operator;
 
 struct Attribute {
-  enum class Kind : std::uint8_t { Integer, Integers, Reals, Texts, Tensor, Graph };
+  enum class Kind : std::uint8_t { Integer, IntegerList, Reals, Texts, Tensor, Graph };
 
   std::string name;
   Kind kind = Kind::Integer;

@@ -78,12 +78,14 @@ std::string_view Call::text(std::string_view name, std::string_view otherwise) c
 Integers Call::integers(std::string_view name, const Integers& otherwise) const {
   const Attribute* const attribute = node.attribute(name);
   if (attribute == nullptr) return otherwise;
-  if (attribute->kind != Attribute::Kind::Integers) fail("its attribute {} is of the wrong type", name);
+  if (attribute->kind != Attribute::Kind::IntegerList) fail("its attribute {} is of the wrong type", name);
   return attribute->integers;
 }
 
 DType Call::dtype(std::string_view name, std::optional<DType> otherwise) const {
-  return dtype_of_code(integer(name, otherwise ? std::optional(code_of(*otherwise)) : std::nullopt)).value();
+  const std::int64_t code = integer(name, otherwise ? std::optional(code_of(*otherwise)) : std::nullopt);
+  if (!dtype_of_code(code)) fail("its {} is {}, which warmfuse lacks", name, name_of_code(code));
+  return dtype_of_code(code).value();
 }
 
 const Graph& Call::graph(std::string_view name) const {

@@ -14,7 +14,7 @@ Attribute integer_named(std::string name, std::int64_t number) {
 }
 
 Attribute list_named(std::string name, Integers numbers) {
-  return {.name = std::move(name), .kind = Attribute::Kind::Integers, .integers = std::move(numbers)};
+  return {.name = std::move(name), .kind = Attribute::Kind::IntegerList, .integers = std::move(numbers)};
 }
 
 [[noreturn]] void refuse_primitive(ir::Op op) {

@@ -207,7 +207,7 @@ class ModelReader {
     switch (message.type()) {
       case pb::AttributeProto::INT: result.integers = {message.i()}; break;
       case pb::AttributeProto::INTS:
-        result.kind = Kind::Integers;
+        result.kind = Kind::IntegerList;
         result.integers.assign(message.ints().begin(), message.ints().end());
         break;
       case pb::AttributeProto::FLOAT:

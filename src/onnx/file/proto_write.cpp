@@ -130,7 +130,7 @@ class GraphWriter {
       if (attribute.kind == Attribute::Kind::Integer) {
         out.set_type(pb::AttributeProto::INT);
         out.set_i(attribute.integers.at(0));
-      } else if (attribute.kind == Attribute::Kind::Integers) {
+      } else if (attribute.kind == Attribute::Kind::IntegerList) {
         out.set_type(pb::AttributeProto::INTS);
         for (const std::int64_t number : attribute.integers) out.add_ints(number);
       } else if (attribute.kind == Attribute::Kind::Texts) {
