@@ -204,6 +204,7 @@ std::vector<Slot> Translator::scan(const ir::Program& program, const ir::ScanUse
     node.attributes.push_back(list_named("scan_output_directions", Integers(wanted.size() - body.carried, 1)));
   graph_.nodes.push_back(node);
   std::vector<Slot> results;
+  results.reserve(places.size());
   for (std::size_t i = 0; i < places.size(); ++i)
     results.push_back(reshape_to(node.outputs[places[i]], program[use.results[i]].shape));
   return results;

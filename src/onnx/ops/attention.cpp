@@ -44,7 +44,7 @@ Tensor whole_mask(const Call& c, std::int64_t keys, const Tensor& visible) {
   constexpr double hidden = -std::numeric_limits<double>::infinity();
   const bool is_bool = c[3].dtype() == DType::Bool;
   const std::int64_t missing = keys - c[3].size(-1);
-  const Tensor mask = missing > 0 ? pad(c[3], {0, missing}, is_bool ? Scalar(false) : Scalar(hidden)) : c[3];
+  Tensor mask = missing > 0 ? pad(c[3], {0, missing}, is_bool ? Scalar(false) : Scalar(hidden)) : c[3];
   if (!visible.defined()) return mask;
   return is_bool ? mask & visible : where(visible, mask, hidden);
 }
