@@ -151,13 +151,12 @@ class Trainer {
     return model_.loss(sequences);
   }
 
-  /// Of all saves up to step `last`. Each but the final one also has a checkpoint, with the optimizer's two moments.
+  /// Of all saves up to step `last`. Each has a checkpoint with the optimizer's two moments, as a signal may end the
+  /// run.
   double bytes_to_save(std::int64_t last) const {
     const std::int64_t every = recipe_.save_every;
     const std::int64_t saves = 1 + (every > 0 ? (last - 1) / every - step_ / every : 0);
-    const std::int64_t checkpoints = saves - (last == recipe_.steps ? 1 : 0);
-    return sizeof(float) * (static_cast<double>(saves) * static_cast<double>(size_) +
-                            static_cast<double>(checkpoints) * static_cast<double>(size_ + 2 * trained_size_));
+    return sizeof(float) * static_cast<double>(saves) * static_cast<double>(2 * (size_ + trained_size_));
   }
 
   void save(const RunFolder& folder) const {

@@ -246,6 +246,15 @@ def test_a_save_that_fails_leaves_the_earlier_ones_whole(models):
     assert os.listdir("run") == ["step-1"] and contents("run") == before
 
 
+def test_a_run_needs_room_for_a_checkpoint_in_its_last_save_too(models):
+    """Ctrl-C would write one. Each save then has the weights twice and two moments, in float32."""
+    size = sum(tensor.numel() for tensor in load_file(models / "gpt2-untied/model.safetensors").values())
+    assert 12 * size > 0.5e6  # One checkpoint less would show in whole megabytes.
+    options = ["--steps", 10**9, "--save-every", 1]
+    error = run("train", models / "gpt2-untied", "text", "--out", "run", *SHORT, *options, status=1)
+    assert f"saves need {16 * size * 1000} MB" in error
+
+
 def test_nothing_is_overwritten(models):
     shutil.copytree(models / "gpt2", "model")
     run("train", "model", "text", "--out", "run", *SHORT, "--steps", 3, "--save-every", 2)
