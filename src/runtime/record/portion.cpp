@@ -51,6 +51,13 @@ Array hollow_array(DType dtype, const Shape& shape, Device device) {
   return array;
 }
 
+/// Frees a storage's elements. The pool would keep them for a next step, but none will ask for them.
+void hollow_out(Storage& storage) {
+  storage.array = hollow_array(storage.array.dtype, storage.array.shape, storage.array.device);
+  storage.pinned = false;  // So a write gives it new memory.
+  exec::release_idle_memory();
+}
+
 /// A group of the same ranks that nothing else uses, so that gathers need keep no order with other exchanges. The
 /// first twin is the reducer's.
 const exec::ranks::Group& gathering_group(int group) {
@@ -105,9 +112,8 @@ void divide_rows(const Tensor& tensor, Portioning how) {
   prepare_gathers(how.group);
   Tensor rows = compute_pinned(tensor, [&](ir::Value whole) { return rows_for_portion(whole, how.group); });
   Storage& storage = *tensor.impl()->storage;
-  storage.array = hollow_array(tensor.dtype(), tensor.shape(), tensor.device());
+  hollow_out(storage);
   storage.portioned = std::make_shared<const Portioned>(Portioned{std::move(rows), how});
-  storage.pinned = false;
   const RecordingAside aside;
   pin_portion(tensor);
 }
@@ -136,8 +142,7 @@ void release_elements(const Tensor& tensor) {
   const bool is_shown = tensor.impl()->storage.use_count() > 1 || own->storage.use_count() > 1 || own->view;
   if (!storage.pinned || is_shown || storage.is_pending() || storage.shares_memory() || own->shape().numel() < 2)
     return;
-  storage.array = hollow_array(own->dtype(), own->shape(), own->device());
-  storage.pinned = false;  // So a write gives it new memory.
+  hollow_out(storage);
   own->touch();
 }
 
