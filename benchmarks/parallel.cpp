@@ -44,7 +44,13 @@ struct ManyLayers : wf::nn::Module {
 
 benchmarks::Workload workload_named(const std::string& name) {
   const auto gpt = [](int batch, int time, int width, int heads, int layers, int vocab) {
-    return benchmarks::make_workload({{"model", "gpt"}, {"batch", batch}, {"time", time}, {"width", width}, {"heads", heads}, {"layers", layers}, {"vocab", vocab}});
+    return benchmarks::make_workload({{"model", "gpt"},
+                                      {"batch", batch},
+                                      {"time", time},
+                                      {"width", width},
+                                      {"heads", heads},
+                                      {"layers", layers},
+                                      {"vocab", vocab}});
   };
   if (name == "gpt-small") return gpt(12, 64, 128, 4, 4, 65);
   if (name == "gpt-base") return gpt(4, 256, 384, 6, 6, 65);
@@ -58,7 +64,8 @@ benchmarks::Workload workload_named(const std::string& name) {
 
 /// Under `Sharding::Parameters`, no rank ever holds it whole.
 benchmarks::Workload workload_for(const std::string& name, Sharding sharding) {
-  const wf::distributed::ShardScope scope(sharding == Sharding::Parameters ? wf::ProcessGroup() : wf::ProcessGroup::self());
+  const wf::distributed::ShardScope scope(sharding == Sharding::Parameters ? wf::ProcessGroup()
+                                                                           : wf::ProcessGroup::self());
   return workload_named(name);
 }
 
@@ -154,7 +161,10 @@ void measure_memory(const std::string& name, Sharding sharding, int batches) {
   std::int64_t parameters = 0;
   for (const wf::Tensor& parameter : workload.model->parameters()) parameters += parameter.numel();
   if (world.rank() != 0) return;
-  const nlohmann::json figures = {{"workload", name}, {"ranks", world.size()}, {"parameters", parameters}, {"peak_rss_mb", benchmarks::rounded(peak)}};
+  const nlohmann::json figures = {{"workload", name},
+                                  {"ranks", world.size()},
+                                  {"parameters", parameters},
+                                  {"peak_rss_mb", benchmarks::rounded(peak)}};
   std::cout << figures << '\n';
 }
 
@@ -163,7 +173,10 @@ void measure_memory(const std::string& name, Sharding sharding, int batches) {
 int main(int argc, char** argv) {
   const std::map<std::string, Grouping> groupings = {
       {"by_size", Grouping::BySize}, {"per_layer", Grouping::PerLayer}, {"single", Grouping::Single}};
-  const std::map<std::string, Sharding> shardings = {{"none", Sharding::None}, {"optimizer_state", Sharding::OptimizerState}, {"gradients", Sharding::Gradients}, {"parameters", Sharding::Parameters}};
+  const std::map<std::string, Sharding> shardings = {{"none", Sharding::None},
+                                                     {"optimizer_state", Sharding::OptimizerState},
+                                                     {"gradients", Sharding::Gradients},
+                                                     {"parameters", Sharding::Parameters}};
   std::string name;
   std::string sharding = "none";
   bool memory = false;
@@ -171,11 +184,16 @@ int main(int argc, char** argv) {
   std::string grouping = "by_size";
   int steps = 24;
   CLI::App app("Prints the median times of a data-parallel step, and of a plain one on rank 0 while the others rest.");
-  app.add_option("WORKLOAD", name)->required()->check(CLI::IsMember({"gpt-small", "gpt-base", "gpt-100m", "small-parameters"}));
+  app.add_option("WORKLOAD", name)
+      ->required()
+      ->check(CLI::IsMember({"gpt-small", "gpt-base", "gpt-100m", "small-parameters"}));
   app.add_option("--grouping", grouping, "How gradients are coalesced")->check(CLI::IsMember(groupings));
-  app.add_option("--sharding", sharding, "Time steps that shard this against plain data-parallel ones")->check(CLI::IsMember(shardings));
+  app.add_option("--sharding", sharding, "Time steps that shard this against plain data-parallel ones")
+      ->check(CLI::IsMember(shardings));
   CLI::Option* const of_memory = app.add_flag("--memory", memory, "Print the peak memory of a rank instead");
-  app.add_option("--batches", batches, "Give each rank the batches of so many")->check(CLI::PositiveNumber)->needs(of_memory);
+  app.add_option("--batches", batches, "Give each rank the batches of so many")
+      ->check(CLI::PositiveNumber)
+      ->needs(of_memory);
   app.add_option("--steps", steps)->check(CLI::PositiveNumber);
   CLI11_PARSE(app, argc, argv);
   if (memory) {

@@ -72,7 +72,6 @@ void share_from_stages(std::span<const Staged> parameters, const ProcessGroup& g
     with_recording([&] {
       assign(share_op, staged.parameter, value_of(share_op, from_stage(staged.parameter, staged.stage, group)));
     });
-    pin(staged.parameter);  // Its memory may be new.
   }
   const bool is_whole = share_optimizers(parameters, group);
   for (const Staged& staged : parameters) {

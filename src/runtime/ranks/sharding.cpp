@@ -41,6 +41,7 @@ ShardRule& scoped_shard_rule() {
 void shard_if_asked(const Tensor& parameter) {
   const ShardRule& rule = scoped_shard_rule();
   if (!rule.applies_to(parameter) || portioned(parameter) != nullptr) return;
+  check_can_shard(parameter, rule.group, spread_of(parameter).groups);
   const Portioning how{.group = rule.group, .label = next_parameter_label(rule.group)};
   divide_rows(parameter, how);
   spread_of(parameter).state = how;

@@ -1,6 +1,7 @@
 #include "runtime/ranks/spread.h"
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <utility>
 
@@ -96,7 +97,18 @@ Spread* find_spread(const TensorImpl& tensor) {
   return nullptr;
 }
 
+void check_can_shard(const Tensor& parameter, int group, std::span<const int> spread_over) {
+  for (const int other : spread_over) {
+    if (group == 0 || !groups_overlap(group, other)) continue;
+    fail(
+        "cannot shard a parameter {} over {}, as {} hold different parts of the model; shard it over ranks that hold "
+        "the same",
+        parameter.shape(), to_string(exec::ranks::group(group)), to_string(exec::ranks::group(other)));
+  }
+}
+
 void add_spread(const Tensor& parameter, int group) {
+  check_can_shard(parameter, spread_of(parameter).state.group, std::array{group});
   std::vector<int>& groups = spread_of(parameter).groups;
   if (std::ranges::find(groups, group) != groups.end()) return;
   groups.push_back(group);

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <set>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -69,7 +70,7 @@ struct Spread final : StorageListener {
   /// In the order in which they were cut.
   std::vector<Shard> shards;
 
-  /// How its optimizer's state is divided, if the parameter itself is not portioned.
+  /// How its optimizer's state is divided. If the parameter is portioned, it is so too.
   Portioning state;
 
   /// Set while only `stages` have its value or its optimizer's state.
@@ -99,6 +100,8 @@ struct Spread final : StorageListener {
 Spread& spread_of(const Tensor& parameter);
 /// Null if nothing has been said of it.
 Spread* find_spread(const TensorImpl& tensor);
+/// Throws if its rows cannot be divided over `group`, since those ranks have other values of it.
+void check_can_shard(const Tensor& parameter, int group, std::span<const int> spread_over);
 /// Adds to its `groups`.
 void add_spread(const Tensor& parameter, int group);
 /// Takes another stage to have the parameter's present value, and frees this rank's copy.

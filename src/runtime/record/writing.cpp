@@ -88,6 +88,14 @@ void check_write(std::string_view op, const Tensor& target) {
          impl.has_base() ? "a view of a leaf" : "a leaf");
   }
   binding_of(r, target.impl());
+  // A parameter that a pipeline has freed gets its memory back, whatever the layout of what is written.
+  Storage& storage = *impl.storage;
+  if (!storage.listeners.empty() && !storage.portioned && has_released_elements(target) && !storage.is_pending() &&
+      r.input_of.at(&storage).node == ir::no_id) {
+    storage.array = storage.array.dense_copy();
+    storage.pinned = true;
+    target.impl()->touch();
+  }
 }
 
 /// Keeps this rank's rows. Only a write through a view needs those of the others.

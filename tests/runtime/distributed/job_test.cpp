@@ -75,6 +75,13 @@ TEST(FaultyJob, DISABLED_Catches) {
   }
 }
 
+/// Nor this. Each rank uses another of two sharded weights that look alike.
+TEST(FaultyJob, DISABLED_GathersAnother) {
+  const SplitBlocks model(ProcessGroup::self());
+  const dist::DataParallel parallel(model, {.sharding = dist::Sharding::Parameters, .min_sharded_elements = 0});
+  model.blocks[own_rank()].up(ones({1, 6}));
+}
+
 /// Nor this. Only rank 0 saves a model that is cut.
 TEST(FaultyJob, DISABLED_SavesAlone) {
   const bool pipelined = std::getenv("WARMFUSE_TEST_FAULT") == std::string("pipeline");
@@ -183,6 +190,12 @@ TEST_F(Job, EndsWhenOneRankHasSkippedAnUpdate) {
   }
 }
 
+TEST_F(Job, EndsWhenRanksUseDifferentShardedParameters) {
+  const std::string output = run_ranks("GathersAnother", "", 1);
+  EXPECT_THAT(output, HasSubstr("all_gather of f32[8, 6] (0.up.weight)"));
+  EXPECT_THAT(output, HasSubstr("all_gather of f32[8, 6] (1.up.weight)"));
+}
+
 TEST_F(Job, EndsWhenOneRankSavesAModelThatIsCut) {
   for (const char* kind : {"shards", "pipeline"}) {
     EXPECT_THAT(run_ranks("SavesAlone", kind, 1), HasSubstr("save_checkpoint (every rank must call it"));
@@ -249,6 +262,20 @@ TEST_F(Job, TheDemoTrainsAsOneProcessDoesAndSharesTheDiskCache) {
   const auto weight = [&](const char* file) { return load_safetensors(folder / file).at("model.token.weight"); };
   expect_close(weight("together"), weight("alone"));
   EXPECT_THAT(run(options + "again"), HasSubstr("; 0 kernels compiled"));
+}
+
+TEST_F(Job, TheDemoTrainsShardedAndResumesInOneProcess) {
+  write_bytes(folder / "text",
+              std::string(40, 'a') + "the quick brown fox jumps over the lazy dog" + std::string(40, 'b'));
+  // At this width the feed-forward weights are large enough to be sharded.
+  const std::string options = "text --steps 6 --batch 5 --length 8 --width 64 --heads 2 --layers 1 --sample 5 ";
+  const std::string alone = run(options);
+  environment = mpirun(2);
+  run(options + "--shard --stop-at 4 --save half");
+  environment = "";
+  const std::string resumed = run(options + "--resume half");
+  const auto loss_in = [](const std::string& output) { return std::stod(output.substr(output.rfind(' '))); };
+  EXPECT_NEAR(loss_in(resumed), loss_in(alone), 1.5e-4);
 }
 
 }  // namespace

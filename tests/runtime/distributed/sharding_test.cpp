@@ -86,7 +86,21 @@ void expect_like_one_process(const Recipe& recipe, double tolerance = default_to
   }
 }
 
-TEST(Sharding, EqualsOneProcessOnAnyDevice) { expect_like_one_process({}); }
+TEST(Sharding, EqualsOneProcess) { expect_like_one_process({}); }
+
+TEST(Sharding, PeersGatherAndScatterOnAnyDevice) {
+  const Batches data(4, 3);
+  const auto run = [&](const ProcessGroup& group) {
+    const nn::Linear model(3, 3, false);
+    const GradMode off(false);
+    model.weight.copy_(data.y[0].slice(0, 0, 3));
+    const GradMode on(true);
+    const dist::DataParallel parallel(model, sharded(Sharding::Parameters, group));
+    jit([&] { model(model(data.x[0])).sum().backward(); })();
+    return model.weight.grad().clone();
+  };
+  expect_close(run({}), run(ProcessGroup::self()));
+}
 
 TEST(Sharding, PeersEqualOneProcessHoweverMuchIsCompiled) {
   for (const Compiling compiling : {Compiling::Nothing, Compiling::Forward, Compiling::Always}) {
@@ -259,6 +273,69 @@ TEST(Sharding, PeersTrainAGptThatWasNeverWhole) {
   expect_close(run({}), run(ProcessGroup::self()));
 }
 
+TEST(Sharding, PeersPutShardedWeightsToAnyUse) {
+  struct Model : nn::Module {
+    Model() {
+      register_module("cell", cell);
+      register_module("convolution", convolution);
+    }
+    nn::Linear cell{3, 3};
+    nn::Conv1d convolution{3, 3, 2};
+  };
+  const Tensor x = randn({4, 2, 3});
+  const auto run = [&](Sharding sharding, bool is_compiled) {
+    manual_seed(1);
+    const Model model;
+    const dist::DataParallel parallel(model, sharded(sharding));
+    const auto step = [&] {
+      const auto turn = [&](const Tensor& state, const Tensor& row) {
+        return std::pair(tanh(model.cell(state + row)), std::tuple());
+      };
+      const Tensor input = x.clone().requires_grad_();
+      const Tensor last = scan(turn, x[0], input).first;
+      const Tensor mapped = func::vmap([&](const Tensor& row) { return model.cell(row); })(last);
+      const Tensor loss = mapped.sum() + model.convolution(input.transpose(1, 2)).square().sum();
+      const Tensor slope = grad({loss}, {input}, {.create_graph = true})[0];
+      (loss + slope.square().sum()).backward();
+    };
+    is_compiled ? jit(step)() : step();
+    return Tensors{model.cell.weight.grad().clone(), model.convolution.weight.grad().clone()};
+  };
+  const Tensors expected = run(Sharding::None, true);
+  expect_close(run(Sharding::Parameters, true), expected);
+  expect_close(run(Sharding::Parameters, false), expected);
+}
+
+TEST(Sharding, PeersGatherInOneOrderThoughOnlyOneCutsItsLogitsIntoChunks) {
+  constexpr std::int64_t classes = 1 << 14;
+  const Tensor tokens = randint(classes, {own_rank() == 0 ? 600 : 2});
+  const auto run = [&](Sharding sharding) {
+    manual_seed(1);
+    nn::ModuleList<nn::Linear> layers;
+    const nn::Linear& inner = layers.emplace_back(4, 4);
+    const nn::Linear& head = layers.emplace_back(4, classes);
+    const dist::DataParallel parallel(layers, sharded(sharding));
+    const auto loss = [&] { return cross_entropy(head(inner(embedding(tokens, head.weight))), tokens); };
+    jit([&] { loss().backward(); })();
+    jit(loss)().backward();
+    return Tensors{inner.weight.grad().clone(), head.weight.grad().clone()};
+  };
+  expect_close(run(Sharding::Parameters), run(Sharding::None));
+}
+
+TEST(Sharding, PeersScatterEachGradientAtOnceWithoutJit) {
+  const OddLayers model;
+  const dist::DataParallel parallel(model, sharded(Sharding::Parameters));
+  const Tensor hidden = model.first(ones({1, 6}));
+  std::int64_t rows = 0;
+  hidden.register_hook([&](const Tensor& grad) {
+    rows = runtime::own_elements(model.last.weight.grad()).size(0);
+    return grad;
+  });
+  model.last(hidden).sum().backward();
+  EXPECT_EQ(rows, 8 / rank_count());
+}
+
 /// Its weights are far larger than its activations.
 struct WideLayers : nn::Module {
   static constexpr int count = 24;
@@ -382,6 +459,8 @@ TEST(Sharding, PeersRefuseWhatItCannotDo) {
   expect_error([&] { embedding(ids, table.weight, {}, true); }, "is sharded, so its gradient cannot be sparse");
   expect_error([&] { const dist::DataParallel parallel(table, sharded(Sharding::Gradients, reversed)); },
                "\"weight\" is sharded over ranks 0, 1");
+  expect_error([] { const dist::RowParallelLinear layer(8, 4); }, "hold different parts of the model");
+  expect_error([&] { dist::mark_sharded(table.weight, {}, 0); }, "hold different parts of the model");
   const auto once = jit([](const Tensor& x) { return x + 1; }, {.capture = Capture::Once});
   expect_error([&] { once(table.weight); }, "takes no sharded argument");
   expect_error([&] { dist::local_rows(table.weight.detach()[0]); }, "only a view of a sharded tensor");
