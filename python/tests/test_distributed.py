@@ -11,12 +11,13 @@ import pytest
 import warmfuse as wf
 import warmfuse.distributed as dist
 
-needs_mpi = pytest.mark.skipif(shutil.which("mpirun") is None, reason="there is no mpirun")
+MPIRUN = shutil.which("mpirun.openmpi") or shutil.which("mpirun")
+needs_mpi = pytest.mark.skipif(MPIRUN is None, reason="there is no mpirun")
 
 
 def run_job(folder, *arguments):
     settings = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1", "WARMFUSE_TIMEOUT_S": "100"}
-    command = ["mpirun", "--oversubscribe", "-n", "2", sys.executable, *arguments]
+    command = [MPIRUN, "--oversubscribe", "-n", "2", sys.executable, *arguments]
     return subprocess.run(command, capture_output=True, text=True, timeout=300, cwd=folder, env=os.environ | settings)
 
 

@@ -41,6 +41,18 @@ GradScaler::StateDict scaler_state_in(const Metadata& metadata) {
   return state;
 }
 
+/// Another job may replace a folder's checkpoint between the moments at which two ranks open it.
+void check_same_save(const std::filesystem::path& path, const Metadata& metadata, const Groups& groups) {
+  const std::string place = absolute(path).string() + '\0';
+  const Entries saves =
+      merge_entries(groups, {{place + (metadata.contains(save_key) ? metadata.at(save_key) : ""), ""}}, loading);
+  const auto share_place = [](const auto& a, const auto& b) {
+    return b.first.starts_with(a.first.substr(0, a.first.find('\0') + 1));
+  };
+  if (std::ranges::adjacent_find(saves, share_place) != saves.end())
+    fail("the ranks have found different checkpoints there; if another job has just saved one, load again");
+}
+
 /// Opens a file for `tensors`. The ranks that hold them call `check`, and go on to `commit` only if it fails on none.
 void load_together(std::string_view call, const std::filesystem::path& path, const NamedTensors& tensors,
                    bool with_optimizer, safetensors::MetadataCheck check_metadata,
@@ -61,8 +73,10 @@ void load_together(std::string_view call, const std::filesystem::path& path, con
   } catch (const Error& error) {
     failures[error.what()];
   }
-  const Entries all = merge_entries(loading_groups(tensors, with_optimizer), failures, loading);
+  const Groups groups = loading_groups(tensors, with_optimizer);
+  const Entries all = merge_entries(groups, failures, loading);
   if (!all.empty()) throw_error((failures.empty() ? all : failures).begin()->first);
+  safetensors::with_context(context, [&] { check_same_save(path, reader->metadata, groups); });
   commit();
   safetensors::with_context(context + ": it is loaded only in part", [&] { intake->fill(); });
 }

@@ -77,6 +77,11 @@ Source::Source(const fs::path& path) : file_(path, O_RDONLY | O_NONBLOCK) {
   file_.read(0, std::as_writable_bytes(std::span(&header_bytes_, 1)));
 }
 
+bool Source::is_replaced_at(const fs::path& path) const {
+  struct stat named = {};
+  return ::stat(path.c_str(), &named) == 0 && named.st_ino != file_.status().st_ino;
+}
+
 // No text can be taken for a header's length, whose high bytes are 0.
 std::optional<Index> Source::as_index() const {
   if (header_bytes_ <= max_header_bytes || !first_text(start()).starts_with('{')) return std::nullopt;
@@ -138,6 +143,20 @@ Tensor Stored::tensor(const Box& box) const {
 
 Reader::Reader(fs::path path, MetadataCheck check) {
   if (std::error_code unknown; exists(path / folder_index, unknown) && !path.empty()) path /= folder_index;
+  while (true) {
+    try {
+      open(path, check);
+      return;
+    } catch (const Error&) {
+      // A save may have replaced the index and removed its shards, since that was read.
+      if (files_.empty() || !files_.front().source.is_replaced_at(path)) throw;
+    }
+    tensors.clear();
+    files_.clear();
+  }
+}
+
+void Reader::open(const fs::path& path, MetadataCheck check) {
   const DataFile& file = files_.emplace_back(path);
   // The folder is that of the path as it was given: in the hub's cache, an index is a link to where its shards are not.
   if (const std::optional<Index> index = file.source.as_index()) {

@@ -21,6 +21,8 @@ class Source {
  public:
   explicit Source(const std::filesystem::path& path);
 
+  /// Whether `path` now names another file.
+  bool is_replaced_at(const std::filesystem::path& path) const;
   std::optional<Index> as_index() const;
   Header header(MetadataCheck check) const;
   /// The data follow the header.
@@ -70,6 +72,7 @@ class Reader {
   Metadata metadata;
 
  private:
+  void open(const std::filesystem::path& path, MetadataCheck check);
   void open_shards(const std::filesystem::path& folder, const Index& index, MetadataCheck check);
 
   std::deque<DataFile> files_;

@@ -102,5 +102,16 @@ TEST(FolderCheckpoints, PeersAllHearOfWhatFailsOnOne) {
   untouched.expect(3);
 }
 
+TEST(FolderCheckpoints, PeersRefuseToMixTwoSaves) {
+  const SharedFolder folder;
+  dist::ColumnParallelLinear model(2, 4);
+  for (const char* name : {"0/", "1/"}) save_checkpoint(folder / name, model, optim::SGD(model.parameters()));
+  // One name leads each rank to another folder, as if that had been replaced in between.
+  const std::filesystem::path home = std::filesystem::current_path();
+  std::filesystem::current_path(folder / (own_rank() == 0 ? "0" : "1"));
+  expect_error([&] { load_checkpoint("/proc/self/cwd", model); }, "the ranks have found different checkpoints");
+  std::filesystem::current_path(home);
+}
+
 }  // namespace
 }  // namespace warmfuse::test

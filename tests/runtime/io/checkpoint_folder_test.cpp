@@ -9,6 +9,7 @@
 
 #include "file_size_limit.h"
 #include "runtime/io/box.h"
+#include "runtime/io/safetensors.h"
 #include "temporary_folder.h"
 #include "testing.h"
 #include "warmfuse/warmfuse.h"
@@ -153,6 +154,16 @@ TEST_F(CheckpointFolder, IsWholeWheneverItsWritersAreKilled) {
   }
   run.save(path / "", 3);
   EXPECT_EQ(files_in(path).size(), 3U);
+}
+
+TEST_F(CheckpointFolder, MayBeReadWhileItIsReplaced) {
+  run.save(path / "", 1);
+  for (int round = 0; round < 20; ++round) {
+    save_checkpoint_in_background(path, run.model, run.optimizer, {{"round", std::to_string(round)}});
+    while (safetensors::load_metadata("test", path)["round"] != std::to_string(round)) std::this_thread::yield();
+  }
+  wait_for_checkpoint();
+  expect_no_litter();
 }
 
 TEST_F(CheckpointFolder, ASingleFileRemovesWhatAKilledProcessLeft) {

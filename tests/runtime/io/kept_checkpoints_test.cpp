@@ -43,18 +43,20 @@ std::vector<double> next_losses(const KeptModel& model, optim::Optimizer& optimi
   return losses;
 }
 
-constexpr int newest_version = 2;
+constexpr int file_version = 2;
+constexpr int folder_version = 3;
 
-/// The files of one rule hold the same run.
+/// Those of one rule hold the same run.
 std::string kept_file(int version, const std::string& rule) {
-  return test::source_path("tests/checkpoints/version_" + std::to_string(version) + "_" + rule + ".safetensors");
+  return test::source_path("tests/checkpoints/version_" + std::to_string(version) + "_" + rule +
+                           (version == folder_version ? "" : ".safetensors"));
 }
 
 /// `losses` are those that the run went on to have when the file was written.
 void expect_resumes(int version, const std::string& rule, KeptModel& model, optim::Optimizer& optimizer,
                     const std::vector<double>& losses) {
   const std::string path = kept_file(version, rule);
-  const std::string newest = kept_file(newest_version, rule);
+  const std::string newest = kept_file(file_version, rule);
   const std::map<std::string, std::string> metadata = {{"step", "3"}};
   EXPECT_EQ(load_checkpoint(path, model, optimizer), metadata);
   EXPECT_EQ(get_rng_state(), (RandomState{.seed = ~std::uint64_t{0}, .counter = 77}));
@@ -70,7 +72,7 @@ void expect_resumes(int version, const std::string& rule, KeptModel& model, opti
 }
 
 class KeptCheckpoints : public ::testing::TestWithParam<int> {};
-INSTANTIATE_TEST_SUITE_P(Version, KeptCheckpoints, ::testing::Range(1, newest_version + 1),
+INSTANTIATE_TEST_SUITE_P(Version, KeptCheckpoints, ::testing::Range(1, folder_version + 1),
                          ::testing::PrintToStringParamName());
 
 TEST_P(KeptCheckpoints, WithAdamW) {
