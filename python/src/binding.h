@@ -8,9 +8,24 @@
 
 #include <optional>
 
+#include "foreign.h"
 #include "gil.h"
 #include "warmfuse/nn/module.h"
 #include "warmfuse/ops.h"
+
+/// It also takes other libraries' arrays. It must come before the first use of the class.
+template <>
+struct nanobind::detail::type_caster<warmfuse::Tensor> : type_caster_base<warmfuse::Tensor> {
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): it calls that one.
+  bool from_python(handle source, std::uint32_t flags, cleanup_list* cleanup) noexcept {
+    if (type_caster_base::from_python(source, flags, cleanup)) return true;
+    if (cleanup == nullptr || (flags & cast_flags::convert) == 0) return false;
+    PyObject* const tensor = warmfuse::python::try_to_adopt(source);
+    if (tensor == nullptr) return false;
+    cleanup->append(tensor);
+    return type_caster_base::from_python(tensor, flags, cleanup);
+  }
+};
 
 namespace warmfuse::python {
 
@@ -169,8 +184,9 @@ struct type_caster<warmfuse::Operand> : InPlaceCaster<warmfuse::Operand> {
   // NOLINTNEXTLINE(readability-identifier-naming)
   static constexpr auto Name = make_caster<warmfuse::Tensor>::Name + const_name(" | float");
 
-  bool from_python(handle source, std::uint32_t /*flags*/, cleanup_list* cleanup) noexcept {
-    if (make_caster<warmfuse::Tensor> tensor; !source.is_none() && tensor.from_python(source, 0, cleanup)) {
+  bool from_python(handle source, std::uint32_t flags, cleanup_list* cleanup) noexcept {
+    if (make_caster<warmfuse::Tensor> tensor;
+        !source.is_none() && tensor.from_python(source, flags & cast_flags::convert, cleanup)) {
       value.emplace(*static_cast<warmfuse::Tensor*>(tensor));
     } else if (const std::optional<warmfuse::Scalar> scalar = warmfuse::python::scalar_from(source)) {
       value.emplace(*scalar);

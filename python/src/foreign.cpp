@@ -8,8 +8,9 @@ namespace warmfuse::python {
 
 bool is_foreign(nb::handle object) noexcept {
   static PyObject* const protocol = PyUnicode_InternFromString("__dlpack__");
-  if (object.is_none() || nb::isinstance<Tensor>(object) || scalar_from(object)) return false;
-  return PyObject_HasAttr(object.type().ptr(), protocol) != 0;
+  PyObject* const plain = object.ptr();
+  if (object.is_none() || PyFloat_Check(plain) || PyLong_Check(plain) || nb::isinstance<Tensor>(object)) return false;
+  return PyObject_HasAttr(object.type().ptr(), protocol) != 0 && !scalar_from(object);
 }
 
 nb::object adopted(nb::handle object) {

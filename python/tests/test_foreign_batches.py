@@ -40,6 +40,8 @@ def test_what_no_tensor_can_hold_is_passed_on():
 def test_a_gradient_is_not_lost_silently():
     with pytest.raises(TypeError, match="use detach"):
         nn.Identity()(torch.ones(1, requires_grad=True))
+    with pytest.raises(TypeError):
+        wf.ones(1) * torch.ones(1, requires_grad=True)
 
 
 def test_a_loop_over_pytorchs_loader_needs_only_another_import():
@@ -53,3 +55,30 @@ def test_a_loop_over_pytorchs_loader_needs_only_another_import():
             guess = layer(data.to(device, wf.float32)).argmax(1, keepdim=True)
             correct += guess.eq(target.view_as(guess)).sum().item()
         assert correct == expected
+
+
+@pytest.mark.parametrize("wrap", WRAPS)
+@pytest.mark.parametrize("foreign", [torch.clone, torch.Tensor.numpy])
+@pytest.mark.parametrize(
+    "call",
+    [
+        "x * a + a * x - wf.where(x > a, x, a)",
+        "wf.cat([x, a]) @ wf.transpose(a, 0, 1)",
+        "F.cross_entropy(x, i) + loss(x, i) + F.mse_loss(a, x) + x.argmax(1).eq(i).sum() + x[i].sum()",
+    ],
+)
+def test_an_op_takes_an_array_as_it_would_a_tensor(call, foreign, wrap):
+    x, a, i = wf.randn(2, 3, requires_grad=True), torch.randn(2, 3), torch.tensor([1, 0])
+
+    def results(wrap, convert):
+        names = dict(wf=wf, loss=nn.NLLLoss(), F=nn.functional)
+        found = wrap(lambda x, batch: eval(call, names | batch | {"x": x}))(x, dict(a=convert(a), i=convert(i)))
+        return found, wf.autograd.grad(found.sum(), x)[0]
+
+    wf.testing.assert_close(results(wrap, foreign), results(WRAPS[0], wf.tensor))
+
+
+def test_an_op_that_writes_reaches_the_array():
+    array = np.ones(2)
+    nn.init.zeros_(array)
+    assert not array.any()

@@ -218,7 +218,7 @@ def test_in_place_operators_change_the_tensor_for_every_name():
         ("x @ x", wf.Error, "matmul: cannot multiply"),
         ("x + 'a'", TypeError, "unsupported operand"),
         ("x + 2**64", TypeError, "unsupported operand"),
-        ("x + np.ones(3)", TypeError, "ufunc"),
+        ("x + np.array(['a'])", TypeError, "ufunc"),
         ("wf.relu(None)", TypeError, "incompatible"),
         ("wf.cat([x, None])", TypeError, "incompatible"),
         ("wf.nn.functional.elu(x, alpha=wf.ones((), requires_grad=True))", TypeError, "incompatible"),

@@ -1,6 +1,7 @@
 """`save` and `load`, against PyTorch's."""
 
 import argparse
+import hashlib
 import io
 import os
 import pickle
@@ -104,3 +105,18 @@ def test_a_bad_file_is_an_error_that_names_it(tmp_path):
     refused("ComplexFloatStorage, which warmfuse lacks")
     path.write_text("version https://git-lfs.github.com/spec/v1\n")
     refused("no file of")
+
+
+def test_weights_are_fetched_once_and_checked(tmp_path, monkeypatch):
+    from warmfuse.hub import load_state_dict_from_url
+    from warmfuse.utils import model_zoo
+
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path / "home"))
+    torch.save({"a": torch.ones(1)}, source := tmp_path / "net-00000000.pth")
+    with pytest.raises(wf.Error, match="does not start with 00000000"):
+        load_state_dict_from_url(source.as_uri(), check_hash=True)
+    assert not os.listdir(tmp_path / "home/hub/checkpoints")
+    source = source.rename(tmp_path / f"net-{hashlib.sha256(source.read_bytes()).hexdigest()[:8]}.pth")
+    assert load_state_dict_from_url(source.as_uri(), check_hash=True)["a"].item() == 1
+    source.unlink()
+    assert model_zoo.load_url(source.as_uri())["a"].item() == 1

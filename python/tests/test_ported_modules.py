@@ -116,6 +116,18 @@ def test_old_weights_need_no_count_of_batches(m):
     return tuple(norm.load_state_dict(dict(state))), tuple(norm.load_state_dict(state, strict=False, assign=True))
 
 
+@in_both
+def test_masks_may_be_parameters_and_be_stored_as_numbers(m):
+    layer = m.nn.PReLU()
+    layer.mask = m.nn.Parameter(m.tensor([True, False]), requires_grad=False)
+    layer.load_state_dict({"weight": m.ones(1), "mask": m.tensor([0.0, 1.0])})
+    optimizer = m.optim.SGD(layer.named_parameters())
+    optimizer.param_groups[0]["lr"] = m.tensor(0.5)
+    layer(-m.ones(1)).backward()
+    optimizer.step()
+    return [each.tolist() for each in layer.parameters()]
+
+
 def test_loading_names_the_keys_that_do_not_match_and_changes_nothing():
     layer = nn.Linear(1, 1)
     with pytest.raises(wf.Error, match='missing tensor "bias"; unexpected tensor "a", "b.c"'):
@@ -206,7 +218,10 @@ def test_an_embedding_limits_rows_and_scales_gradients(options):
         "nn.CrossEntropyLoss(None, None, 1, False)(x[0], i)",
         "F.nll_loss(x[0], i, None, False), F.l1_loss(x, -x, None, None, 'none'), F.kl_div(x, x * x, reduce=False)",
         "F.softmax(x), F.log_softmax(x[0]), F.leaky_relu_(x * 1, 0.5), F.upsample(x, scale_factor=2)",
-        "F.pdist(x[0], 3)",
+        "F.pdist(x[0], 3), m.conv1d(x, x), m.layer_norm(x, (4,)), nn.LeakyReLU(0.2, 1)(x * 1)",
+        "nn.MaxUnpool1d(2, 1)(*F.max_pool1d(x, 2, 1, return_indices=True)), nn.LPPool1d(2, 2)(x.relu())",
+        "m.autograd.functional.jacobian(F.silu, x[0, 0], True), m.autograd.functional.hessian(m.norm, x[0, 0], True)",
+        "nn.utils.rnn.pack_padded_sequence(x, m.tensor([2.0, 1.0, 1.0])).data",
         "nn.SyncBatchNorm(3).eval()(x), nn.DataParallel(nn.Tanh())(x), nn.ChannelShuffle(2)(x.mT)",
         "nn.Conv1d(3, 2, 4, padding=1, padding_mode='reflect')._conv_forward(x, x * 2, None)",
         "nn.TripletMarginWithDistanceLoss(distance_function=lambda a, b: (a - b).abs(), swap=True)(x, x * x, -x)",
@@ -262,6 +277,7 @@ def test_pytorchs_paths_and_hints_are_there():
     with wf.inference_mode():
         assert x.requires_grad and isinstance(x, Variable) and not (x * 2).requires_grad
     assert isinstance(model, _BatchNorm) and not cudnn.is_available() and callable(weight_norm)
+    assert wf.distributed.is_available() and not wf.distributed.is_initialized()
     assert (_pair(2), Parameter, AdamW) == ((2, 2), nn.Parameter, wf.optim.AdamW)
 
 

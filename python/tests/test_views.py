@@ -275,7 +275,7 @@ def test_a_compiled_module_is_pickled_as_one():
 def test_containers_find_a_module_without_looking_through_the_others(monkeypatch):
     series, named = nn.ModuleList([nn.ReLU()]), nn.ModuleDict({"first": nn.ReLU()})
     for kind in (nn.ModuleList, nn.ModuleDict):
-        monkeypatch.setattr(kind, "_members", None)
+        monkeypatch.setattr(kind, "_modules", None)
     named["last"] = last = nn.ReLU()
     assert series.append(last)[-1] is series[1] is named["last"]
     assert (len(series), len(named), "first" in named) == (2, 2, True)

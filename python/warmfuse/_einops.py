@@ -1,6 +1,5 @@
 """Lets einops, which many models are written with, take warmfuse's tensors. It finds a back end by its class."""
 
-import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -42,5 +41,5 @@ class Backend(AbstractBackend):  # type: ignore[misc, unused-ignore]
     def concat(self, tensors: Sequence[Tensor], axis: int) -> Tensor:
         return ops.cat(tensors, axis)
 
-    def einsum(self, pattern: str, *x: Tensor) -> Any:
-        return sys.modules["warmfuse"].einsum(pattern, *x)
+    def einsum(self, pattern: str, *x: Tensor) -> Tensor:
+        return ops.einsum(pattern, *x)

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import IO, Any, NamedTuple
 
 from . import _core
-from ._core import Device, DType, Error, Tensor
+from ._core import Device, DType, Error, Size, Tensor
 from ._creation import arange, full, zeros
 from ._modes import default_device
 from .nn import Buffer, Parameter
@@ -87,7 +87,7 @@ class _Pickler(pickle._Pickler):
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, Device):
             return _Name("torch", "device"), (str(obj),)
-        if type(obj).__name__ == "Size" and type(obj).__module__.startswith(str(__package__)):
+        if isinstance(obj, Size):
             return _Name("torch", "Size"), (tuple(obj),)
         if type(obj) is Parameter and not vars(obj):
             return _Name("torch._utils", "_rebuild_parameter"), (
@@ -111,7 +111,7 @@ class _Pickler(pickle._Pickler):
 
 
 @contextlib.contextmanager
-def _replacing(path: str) -> Iterator[IO[bytes]]:
+def replacing(path: str) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` once it is whole."""
     if os.path.exists(path) and not (os.path.isfile(path) and os.access(path, os.W_OK)):
         with open(path, "wb") as file:  # A pipe is written as it is, and a file that is read-only is refused.
@@ -131,7 +131,7 @@ def save(obj: object, f: File, pickle_protocol: int = 2) -> None:
     """Saves tensors, and whatever else can be pickled, in a file that `torch.load` reads too. It writes atomically."""
     pickler = _Pickler(text := io.BytesIO(), pickle_protocol)
     pickler.dump(obj)
-    target = _replacing(os.path.realpath(f)) if isinstance(f, (str, os.PathLike)) else contextlib.nullcontext(f)
+    target = replacing(os.path.realpath(f)) if isinstance(f, (str, os.PathLike)) else contextlib.nullcontext(f)
     with target as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr("archive/data.pkl", text.getvalue())
         archive.writestr("archive/byteorder", "little")
@@ -184,7 +184,7 @@ _HARMLESS: dict[str, Callable[..., object]] = {
     "torch._utils._rebuild_parameter": _parameter,
     "torch._utils._rebuild_parameter_with_state": _parameter,
     "torch.device": Device,
-    "torch.Size": tuple,
+    "torch.Size": Size,
     "collections.OrderedDict": collections.OrderedDict,
     "collections.Counter": collections.Counter,
     "_codecs.encode": _encoded,

@@ -6,18 +6,22 @@ A hint changes how PyTorch computes a result, and not the result. So here it is 
 import contextlib
 import contextvars
 import enum
+import functools
 import importlib.util
 import sys
 import types
 import typing
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from . import amp, autograd, cuda, nn, optim
+from . import _core, amp, autograd, cuda, distributed, func, hub, nn, optim
+from . import utils as utils
 from ._core import Device, DType, Error, Tensor
 from ._dlpack import adopt
 from ._jit import jit
 from ._modes import default_device
+from ._trees import map_leaves
 from .nn import _convolution, _losses, _pooling
 
 
@@ -64,6 +68,51 @@ def _no_torchscript(*args: object, **kwargs: object) -> typing.NoReturn:
 
 def _assert(condition: object, message: str) -> None:
     assert condition, message
+
+
+def _of_inputs(transform: Callable[..., Any]) -> Callable[..., Any]:
+    """A transform of `warmfuse.func`, as `autograd.functional` has it."""
+
+    def call(func: Any, inputs: Any, create_graph: bool = False, strict: bool = False, vectorize: bool = False) -> Any:
+        several = isinstance(inputs, tuple)
+        found = transform(func, tuple(range(len(inputs))) if several else 0)(*(inputs if several else (inputs,)))
+        return found if create_graph else map_leaves(Tensor.detach, found)
+
+    return call
+
+
+def _detect_anomaly(mode: bool = True, check_nan: bool = True) -> contextlib.AbstractContextManager[None]:
+    if mode:
+        warnings.warn("warmfuse does not look for NaN in the backward pass", stacklevel=2)
+    return contextlib.nullcontext()
+
+
+def _use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
+    """On the CPU they are the only ones."""
+    if mode and not warn_only and cuda.is_available():
+        raise Error("use_deterministic_algorithms: on a GPU, scatter_add and an embedding's gradient are not")
+
+
+def _is_initialized() -> bool:
+    """A model that asks goes on to call PyTorch's collectives, which work in place. Ours return new tensors."""
+    if distributed.get_world_size() > 1:
+        raise Error("is_initialized: warmfuse's collectives are not PyTorch's, so port the code that depends on this")
+    return False
+
+
+def _add_functions() -> None:
+    package = sys.modules[str(__package__)]
+    stems = [f"{stem}{n}d" for stem in ("conv", "conv_transpose", "max_pool") for n in (1, 2, 3)]
+    others = "celu group_norm layer_norm pixel_shuffle pixel_unshuffle prelu rms_norm selu threshold"
+    for name in (*stems, *others.split()):
+        vars(package).setdefault(name, getattr(nn.functional, name))
+    vars(package).update(_assert=_assert, use_deterministic_algorithms=_use_deterministic_algorithms)
+    _space("autograd", set_detect_anomaly=_detect_anomaly, detect_anomaly=functools.partial(_detect_anomaly, True))
+    _space("autograd.functional", jacobian=_of_inputs(func.jacrev), hessian=_of_inputs(func.hessian))
+    _space("distributed", is_available=lambda: True, is_initialized=_is_initialized)
+    _space("random", manual_seed=_core.manual_seed)
+    _space("types", Number=int | float | bool, Device=Device | str | int | None)
+    _space("utils.model_zoo", load_url=hub.load_state_dict_from_url)
 
 
 def _add_layer_paths() -> None:
@@ -121,7 +170,6 @@ def _add_hints() -> None:
     switches = {f"enable_{kind}_sdp": _nothing for kind in ("flash", "mem_efficient", "math", "cudnn")}
     _space("backends.cuda", **switches, sdp_kernel=_any_kernel, matmul=types.SimpleNamespace(allow_tf32=False))
     vars(cuda).setdefault("empty_cache", _nothing)
-    vars(sys.modules[str(__package__)])["_assert"] = _assert
 
 
 def _as_our_method(kind: type, function: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
@@ -146,6 +194,7 @@ def _leave_device(self: Device, *exception: object) -> None:
 
 _open_devices = contextvars.ContextVar[tuple[default_device, ...]]("open_devices", default=())
 
+_add_functions()
 _add_layer_paths()
 _add_hints()
 for _kind in (Tensor, Device, DType):

@@ -260,6 +260,15 @@ class ParameterDict(Module):
     def items(self) -> ItemsView[str, Any]:
         return self._plain().items()
 
+    def setdefault(self, key: str, default: Any = None) -> Any:
+        if key not in self._keys:
+            self[key] = default
+        return self[key]
+
+    def clear(self) -> None:
+        for name in list(self):
+            del self[name]
+
     def get(self, key: str, default: Any = None) -> Any:
         return self[key] if key in self._keys else default
 

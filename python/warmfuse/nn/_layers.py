@@ -82,7 +82,7 @@ class _Options(Module):
 
     def _keep(self, **options: Any) -> None:
         for name, value in options.items():
-            setattr(self, name, value)
+            setattr(self, name, bool(value) if name == "inplace" else value)
 
     def extra_repr(self) -> str:
         plain = ((name, value) for name, value in vars(self).items() if not isinstance(value, (Tensor, Module)))

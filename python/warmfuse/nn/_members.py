@@ -21,6 +21,9 @@ class Parameter(Tensor):
         super().__init__(zeros(0) if data is None else data)
         self.requires_grad_(bool(requires_grad))
 
+    def __repr__(self) -> str:
+        return f"Parameter containing:\n{super().__repr__()}"
+
 
 class Buffer(Tensor):
     """Assigning it to a module's attribute does what `register_buffer` does."""

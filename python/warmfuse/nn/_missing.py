@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import NoReturn
 
+from .._absent import UnsupportedName
+
 _LEFT_OUT = {
     ("AdaptiveLogSoftmaxWithLoss", "LinearCrossEntropy"): "a Linear and its cross entropy are fused without it",
     ("FractionalMaxPool", "fractional_max_pool"): "AdaptiveMaxPool gives any size too",
@@ -26,7 +28,7 @@ def explained(module: str) -> Callable[[str], NoReturn]:
     def refuse(name: str) -> NoReturn:
         for stems, advice in _LEFT_OUT.items():
             if name.startswith(stems):
-                raise AttributeError(f"{module} has no {name}: {advice}")
+                raise UnsupportedName(f"{module} has no {name}: {advice}")
         raise AttributeError(f"module {module!r} has no attribute {name!r}")
 
     return refuse

@@ -1,5 +1,6 @@
 """The base of all modules."""
 
+import builtins
 import copyreg
 import functools
 import textwrap
@@ -23,7 +24,6 @@ from ._members import (
     dotted,
     kind_of,
     members,
-    state_of,
     tensors,
     tree,
     uncompiled,
@@ -103,9 +103,8 @@ class Module(_core.ModuleBase):
     _lent_parameters: frozenset[str] = frozenset()  # Those in whose places `functional_call` has put other tensors.
     _own_hooks: tuple[Hook, ...] = ()
     _call_with_hooks = call_with_hooks  # `_call` calls it in place of `forward` while there are hooks.
-    _state = state_of
 
-    def __new__(cls: type[M], *args: Any, **kwargs: Any) -> M:
+    def __new__(cls: builtins.type[M], *args: Any, **kwargs: Any) -> M:
         module = super().__new__(cls)
         vars(module)["_persistent"] = {}
         return module
@@ -251,7 +250,11 @@ class Module(_core.ModuleBase):
     def _buffers(self) -> MutableMapping[str, Any]:
         return Table(self, "buffer")
 
-    def named_modules(self, *, prefix: str = "", remove_duplicate: bool = True) -> Iterator[tuple[str, "Module"]]:
+    def named_modules(
+        self, memo: None = None, prefix: str = "", remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, "Module"]]:
+        if memo is not None:
+            raise TypeError("named_modules: takes no memo")
         return distinct(tree(self, prefix), remove_duplicate)
 
     def named_children(self) -> Iterator[tuple[str, "Module"]]:
@@ -400,6 +403,10 @@ class Module(_core.ModuleBase):
 
     def double(self: M) -> M:
         return self.to(DType.float64)
+
+    def type(self: M, dst_type: DType) -> M:
+        """`to(dst_type)`. Unlike PyTorch's, it leaves integers and bools as they are."""
+        return self.to(dtype=dst_type)
 
     def __repr__(self) -> str:
         lines = "".join(f"({name}): {child!r}\n" for name, child in self._modules.items())

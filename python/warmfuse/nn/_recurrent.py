@@ -123,6 +123,10 @@ class RNNBase(_Trained):
         return [[kind + suffix for kind in kinds] for suffix in suffixes]
 
     @property
+    def _flat_weights_names(self) -> list[str]:
+        return [name for names in self._all_weights for name in names]
+
+    @property
     def all_weights(self) -> list[list[Parameter]]:
         """The parameters of each layer and direction."""
         return [[getattr(self, name) for name in names] for names in self._all_weights]

@@ -109,10 +109,7 @@ def _max_unpool(axes: int) -> Callable[..., Tensor]:
             raise Error(f"{name}: output_size {list(sizes)} must be less than a stride from {usual}")
         leading = input.shape[:-axes]
         blank = zeros(*leading, math.prod(sizes), dtype=input.dtype, device=input.device)
-        places, values = indices.flatten(-axes), input.flatten(-axes)
-        shares = blank.scatter_add(-1, places, ones_like(values)).gather(-1, places)  # Windows may have one maximum.
-        spread = values.detach() / shares + (values - values.detach())
-        return blank.scatter_add(-1, places, spread).view(*leading, *sizes)
+        return blank.scatter(-1, indices.flatten(-axes), input.flatten(-axes)).view(*leading, *sizes)
 
     return _named(name, unpool)
 

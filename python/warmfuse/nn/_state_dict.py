@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from .. import _core
-from .._core import Error, ModuleBase, Tensor
+from .._core import DType, Error, ModuleBase, Tensor
 from .._dlpack import adopt
 from ._hooks import hooks_of
 from ._members import Parameter, dotted, kind_of, members, own_state, tree, walk
@@ -67,6 +67,8 @@ class Writes:
                 if name not in module._added_later or metadata.get("version", 1) >= module._version:
                     missing.append(prefix + name)
             elif isinstance(value := adopt(state[prefix + name]), Tensor):
+                if vars(module)[name].dtype is DType.bool:  # Older files have their masks as numbers.
+                    value = value.bool()
                 self._places[prefix + name] = module, name, value, metadata.get("assign_to_params_buffers", False)
             else:
                 raise TypeError(f'load_state_dict: "{prefix + name}" is a {type(value).__name__}, and not a tensor')

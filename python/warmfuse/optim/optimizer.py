@@ -66,7 +66,7 @@ class ParamGroup(MutableMapping[str, Any]):
             _check_own_key(type(self._rule), key, value)
             self._extra[key] = value
         elif key == "lr":
-            self._rule.set_lr(value, self._index)
+            self._rule.set_lr(float(value), self._index)
         elif key in _PARTS:
             old, new = self[key], list(zip(_PARTS[key], map(float, value), strict=True))
             try:
@@ -145,7 +145,12 @@ class Optimizer(_core.Watched):
         for parameter in params:
             if not isinstance(parameter, Tensor):
                 raise TypeError(f"{type(self).__name__}: a parameter must be a warmfuse.Tensor, not {type(parameter)}")
+        # A model may keep a mask or indices as a parameter, which can never have a gradient.
+        trained = [i for i, parameter in enumerate(params) if parameter.is_floating_point()]
+        params = tuple(params[i] for i in trained)
         group = {**self.defaults, **param_group, "params": params}
+        if "param_names" in group:
+            group["param_names"] = [group["param_names"][i] for i in trained]
         for key, value in group.items():
             if value is required:
                 raise ValueError(f'{type(self).__name__}: a group needs the option "{key}"')
@@ -226,6 +231,9 @@ class Optimizer(_core.Watched):
                     self.state[parameter][key] = _group_keys.decode(tensor._bytes())
                 else:
                     self.state[parameter][key] = (tensor if key == "step" else tensor.to(parameter.device)).clone()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(map(repr, self.param_groups))})"
 
     def __reduce__(self) -> tuple[Any, ...]:
         attributes = {name: value for name, value in vars(self).items() if name not in ("_rule", "param_groups")}

@@ -49,6 +49,7 @@ class PackedSequence(_Parts):
 def pack_padded_sequence(
     input: Tensor, lengths: Tensor | Sequence[int], batch_first: bool = False, enforce_sorted: bool = True
 ) -> PackedSequence:
+    lengths = lengths.long() if isinstance(lengths, Tensor) else lengths  # They are often the sums of a float mask.
     return PackedSequence(*layers.pack_padded_sequence(input, lengths, bool(batch_first), bool(enforce_sorted)))
 
 
@@ -66,7 +67,7 @@ def pack_sequence(sequences: Iterable[Tensor], enforce_sorted: bool = True) -> P
 def pad_sequence(
     sequences: Iterable[Tensor], batch_first: bool = False, padding_value: float = 0.0, padding_side: str = "right"
 ) -> Tensor:
-    return layers.pad_sequence(list(sequences), bool(batch_first), padding_value, padding_side)
+    return layers.pad_sequence(list(sequences), bool(batch_first), float(padding_value), padding_side)
 
 
 def unpad_sequence(padded_sequences: Tensor, lengths: Tensor, batch_first: bool = False) -> list[Tensor]:
