@@ -112,6 +112,7 @@ class Network {
     const Lane lane = message.is_transfer() ? Lane(message.group->id, message.op, message.peer, message.channel)
                                             : Lane(message.group->id, Op::AllReduce, 0, 0);
     const std::scoped_lock lock(mutex_);
+    operation->enter_lane(communicators_.at(message.group->id));
     lanes_[lane].push_back(operation);
     advance();
     if (!lanes_.empty()) has_work_.notify_one();
@@ -164,8 +165,13 @@ class Network {
     check_mpi(mpi().MPI_Allgather(own.data(), 2, mpi().int32, ranks_and_ids.data(), 2, mpi().int32, communicator),
               "making a group");
     for (const auto& member : ranks_and_ids) made.members.push_back(member[0]);
+    const auto is_remote = [&](int rank) { return roll_call_->host_of(rank) != roll_call_->host_of(own_rank_); };
+    Handle twin = 0;
+    check_mpi(mpi().MPI_Comm_dup(communicator, &twin), "making a group");
     communicators_[id] = {.handle = communicator,
-                          .name = fmt::format("{}.{}", ranks_and_ids[0][0], ranks_and_ids[0][1])};
+                          .for_signatures = twin,
+                          .name = fmt::format("{}.{}", ranks_and_ids[0][0], ranks_and_ids[0][1]),
+                          .spans_hosts = std::ranges::any_of(made.members, is_remote)};
     return made;
   }
 
@@ -220,7 +226,8 @@ class Network {
     }
 
     for (const Pending& operation : unfinished) wait(*operation);
-    const auto meeting = std::make_shared<Operation>(Message{.group = &world_, .signature = "exit"}, nullptr, nullptr);
+    const auto meeting =
+        std::make_shared<Operation>(Message{.group = &world_, .signature = exit_signature}, nullptr, nullptr);
     start(meeting);
     wait(*meeting, false);
     if (!owns_mpi_) return;

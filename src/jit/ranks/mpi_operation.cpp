@@ -18,7 +18,8 @@ constexpr std::int64_t piece_bytes = std::int64_t{1} << 23;
 
 Operation::Operation(Message what, const std::byte* from, std::byte* to)
     : message(std::move(what)), from_(from), to_(to) {
-  if (trace::enabled()) asked_at_ = trace::now();
+  // A rank that has finished is not waiting for a straggler.
+  if (trace::enabled() && message.signature != exit_signature) asked_at_ = trace::now();
   own_.key = cache::Hasher().add(message.signature).finish();
   if (!message.is_transfer()) own_.news = news_for(message.group->id);
   message.signature.copy(own_.text.data(), own_.text.size() - 1);
@@ -38,18 +39,14 @@ void Operation::note_waiter() {
 
 bool Operation::advance(Communicator& communicator) {
   bool moved = !std::exchange(begun_, true);
-  if (moved) {
-    if (asked_at_ != 0) begun_at_ = trace::now();
-    if (!message.is_transfer()) ++communicator.collectives;
-    post_signatures(communicator.handle);
-  }
+  if (moved) begin(communicator);
   for (;; moved = true) {
     if (!request_.is_finished()) return moved;
     if (!std::exchange(met_, true)) {
       if (asked_at_ != 0) met_at_ = trace::now();
       compare_signatures();
       if (!message.is_transfer()) take_news();
-      if (Ring::suits(message)) ring_.emplace(message, communicator.handle, from_, to_);
+      if (Ring::suits(message)) ring_.emplace(message, communicator, from_, to_);
     }
     if (ring_ || posted_ == message.bytes()) break;
     post_piece(communicator.handle);
@@ -64,14 +61,24 @@ bool Operation::advance(Communicator& communicator) {
   return true;
 }
 
-void Operation::post_signatures(Handle communicator) {
-  if (message.op == Op::Send)
-    return request_.send(std::as_bytes(std::span(&own_, 1)), message.peer, message.channel, communicator);
-  others_.resize(message.op == Op::Receive ? 1 : message.group->members.size());
-  if (message.op == Op::Receive)
-    return request_.receive(std::as_writable_bytes(std::span(others_)), message.peer, message.channel, communicator);
+void Operation::enter_lane(const Communicator& communicator) {
+  if (message.is_transfer()) return;
   constexpr int size = sizeof(Signature);
-  request_.post(mpi().MPI_Iallgather, &own_, size, mpi().byte, others_.data(), size, mpi().byte, communicator);
+  others_.resize(message.group->members.size());
+  request_.post(mpi().MPI_Iallgather, &own_, size, mpi().byte, others_.data(), size, mpi().byte,
+                communicator.for_signatures);
+}
+
+void Operation::begin(Communicator& communicator) {
+  if (asked_at_ != 0) begun_at_ = trace::now();
+  if (message.op == Op::Send) {
+    request_.send(std::as_bytes(std::span(&own_, 1)), message.peer, message.channel, communicator.handle);
+  } else if (message.op == Op::Receive) {
+    others_.resize(1);
+    request_.receive(std::as_writable_bytes(std::span(others_)), message.peer, message.channel, communicator.handle);
+  } else {
+    ++communicator.collectives;
+  }
 }
 
 void Operation::compare_signatures() const {
@@ -134,8 +141,10 @@ void Operation::add_to_trace(const Communicator& communicator) const {
   if (const trace::Time awaited = awaited_at_; awaited != 0) args.add("awaited", awaited - begun_at_);
   std::string track = fmt::format("exchanges of group {}", communicator.name);
   if (message.is_transfer()) {
-    track += fmt::format(" {} rank {}, channel {}", message.op == Op::Send ? "to" : "from",
-                         message.group->members[message.peer], message.channel);
+    const char* const direction = message.op == Op::Send ? "to" : "from";
+    const int peer = message.group->members[message.peer];
+    track += fmt::format(" {} rank {}, channel {}", direction, peer, message.channel);
+    args.add(direction, peer);
   } else {
     args.add("group", communicator.name).add("ranks", message.group->size()).add("number", communicator.collectives);
   }

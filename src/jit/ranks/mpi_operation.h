@@ -14,12 +14,17 @@
 
 namespace warmfuse::exec::ranks::network {
 
+/// That of the ranks' last meeting.
+inline constexpr const char* exit_signature = "exit";
+
 /// One exchange, as a series of MPI requests: the signatures, and then the elements a piece at a time. No call blocks,
 /// so that a wait can be given up.
 struct Operation {
  public:
   Operation(Message what, const std::byte* from, std::byte* to);
 
+  /// A collective's signature sets out at once, so that the links need not fall idle when its turn comes.
+  void enter_lane(const Communicator& communicator);
   /// Goes on as far as it can without waiting, and returns whether anything happened. Needs the lock on MPI.
   bool advance(Communicator& communicator);
   bool is_done() const { return done_.load(std::memory_order_acquire); }
@@ -35,7 +40,7 @@ struct Operation {
     std::array<char, 176> text;
   };
 
-  void post_signatures(Handle communicator);
+  void begin(Communicator& communicator);
   void compare_signatures() const;
   void take_news() const;
   void post_piece(Handle communicator);

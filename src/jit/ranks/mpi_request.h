@@ -10,15 +10,18 @@ namespace warmfuse::exec::ranks::network {
 /// MPI's side of a group.
 struct Communicator {
   Handle handle = 0;
+  /// Of the same ranks, for the signatures of collectives, which go ahead of earlier collectives' elements.
+  Handle for_signatures = 0;
   /// The same on all its ranks, and no other group's.
   std::string name;
+  bool spans_hosts = false;
   /// Those begun so far.
   std::int64_t collectives = 0;
 };
 
 // The tags below these are the channels.
 inline constexpr int roll_call_tag = channels;
-inline constexpr int first_ring_tag = channels + 1;
+inline constexpr int ring_tag = channels + 1;
 
 /// Ends the job, saying what was being done, unless `result` is success.
 void check_mpi(int result, std::string_view doing);

@@ -11,22 +11,22 @@ namespace warmfuse::exec::ranks::network {
 /// hold whole copies. In a ring each sends its share, once for a sum and once for a gather.
 ///
 /// The whole tensor has a part for each rank, and each part is cut into segments. A lap takes one segment of every part
-/// round the ring. Several laps are under way at once, so that a link is busy while a message's handshake travels.
+/// round the ring. Several laps are under way at once, so that a link stays busy whatever its delay.
 class Ring {
  public:
   /// A ring takes more steps than a tree, so it is for large parts.
   static bool suits(const Message& message);
 
-  Ring(const Message& message, Handle communicator, const std::byte* from, std::byte* to);
+  Ring(const Message& message, const Communicator& communicator, const std::byte* from, std::byte* to);
 
   /// Goes on as far as it can without waiting, and returns whether anything happened.
   bool advance();
   bool is_done() const { return laps_done_ == laps_; }
 
  private:
-  /// Runs every so many laps, one after another.
+  /// Runs every so many laps, one after another. The runners take a step each in turn, so all ranks post their
+  /// messages in one order.
   struct Runner {
-    int tag;
     std::int64_t lap;
     Request sending;
     Request receiving;
@@ -54,9 +54,11 @@ class Ring {
   int end_step_;
   /// Of the whole tensor.
   std::int64_t elements_;
+  std::int64_t segment_bytes_;
   std::int64_t laps_;
   std::int64_t laps_done_ = 0;
   std::vector<Runner> runners_;
+  std::size_t turn_ = 0;
 };
 
 }  // namespace warmfuse::exec::ranks::network

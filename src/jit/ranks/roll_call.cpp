@@ -31,13 +31,13 @@ void RollCall::ask() {
 
 // Here a failure of MPI is only an answer that does not come.
 
-void RollCall::send(const Note& note, int rank) {
+void RollCall::send(const Note& note, int rank) const {
   Handle request = 0;
   if (mpi().MPI_Isend(&note, sizeof note, mpi().byte, rank, roll_call_tag, world_, &request) == 0)
     mpi().MPI_Request_free(&request);
 }
 
-bool RollCall::receive(Note& note, int rank) {
+bool RollCall::receive(Note& note, int rank) const {
   return mpi().MPI_Recv(&note, sizeof note, mpi().byte, rank, roll_call_tag, world_, mpi().status_ignore) == 0;
 }
 

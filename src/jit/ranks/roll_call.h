@@ -19,6 +19,8 @@ class RollCall {
   /// none must be left to make when a host is lost.
   RollCall(Handle world, int rank, int ranks);
 
+  const std::string& host_of(int rank) const { return hosts_[rank]; }
+
   /// Asks all other ranks, and forgets their earlier answers.
   void ask();
   /// Answers questions, and takes in answers.
@@ -34,8 +36,8 @@ class RollCall {
     std::array<char, 248> text;
   };
 
-  void send(const Note& note, int rank);
-  bool receive(Note& note, int rank);
+  void send(const Note& note, int rank) const;
+  bool receive(Note& note, int rank) const;
   std::string who(int rank) const;
 
   Handle world_;
