@@ -10,6 +10,7 @@
 #include "support/error.h"
 #include "support/function_ref.h"
 #include "tools/profile/functions.h"
+#include "tools/profile/ranks.h"
 
 namespace warmfuse::tools {
 namespace {
@@ -181,6 +182,7 @@ Report make_report(const Trace& trace, const ReportOptions& options) {
   if (report.tables.empty()) {
     fail("the trace has no calls or kernels of warmfuse{}", trace.start > 0 ? " that begin after --from" : "");
   }
+  report_ranks(trace, report);
   if (!trace.counters.empty()) report.tables.push_back(memory(trace));
   note_unknown_spans(trace, report.summary);
   for (const std::string& note : trace.notes) report.summary.push_back("Note: " + note + '.');

@@ -5,11 +5,11 @@
 #include <cmath>
 #include <limits>
 #include <map>
-#include <set>
 #include <unordered_map>
 
 #include "support/error.h"
 #include "support/text.h"
+#include "tools/profile/clocks.h"
 #include "tools/profile/parse.h"
 
 namespace warmfuse::tools {
@@ -50,9 +50,12 @@ class Collector {
   }
 
   Trace finish(Time from) && {
+    trace_.processes.resize(processes_.size());
+    for (const auto& [process, index] : processes_)
+      trace_.processes[index] = process_names_.contains(process) ? process_names_.at(process) : process.second;
+    set_clocks();
     const auto prefix = [&](const Process& process) {
-      if (processes_.size() < 2) return std::string();
-      return process_names_.contains(process) ? process_names_.at(process) + ": " : process.second + ": ";
+      return processes_.size() < 2 ? std::string() : trace_.processes[processes_.at(process)] + ": ";
     };
     for (const auto& [thread, index] : tracks_) {
       Track& track = trace_.tracks[index];
@@ -86,6 +89,31 @@ class Collector {
   using Process = std::pair<int, std::string>;
   using Named = std::pair<Process, std::string>;
 
+  /// Puts all times on one clock, and finds the first and the last.
+  void set_clocks() {
+    const std::vector<ClockShift> shifts = find_clock_shifts(trace_);
+    const auto set = [&](Time& time, int process) {
+      time = shifts[process](time);
+      first_ = std::min(first_, time);
+      last_ = std::max(last_, time);
+    };
+    for (Track& track : trace_.tracks) {
+      for (Slice& slice : track.slices) {
+        Time end = slice.start + slice.duration;
+        set(slice.start, track.process);
+        set(end, track.process);
+        slice.duration = std::max<Time>(end - slice.start, 0);
+      }
+    }
+    for (auto& [key, samples] : counters_) {
+      for (auto& sample : samples) set(sample.first, processes_.at(key.first));
+    }
+    for (auto& [key, arrow] : arrows_) {
+      if (arrow.from_track >= 0) set(arrow.from, processes_.at(key.first));
+      if (arrow.to_track >= 0) set(arrow.to, processes_.at(key.first));
+    }
+  }
+
   void take(Event& event, const std::filesystem::path& path) {
     const Process process(file_, event.process);
     const Named thread(process, event.thread);
@@ -102,9 +130,7 @@ class Collector {
     }
     const Time time = *event.time;
     const Time duration = event.duration.value_or(0);
-    first_ = std::min(first_, time);
-    last_ = std::max(last_, time + duration);
-    processes_.insert(process);
+    processes_.try_emplace(process, static_cast<int>(processes_.size()));
 
     if (is_slice) {
       const int subject = intern(event.subject);
@@ -120,7 +146,7 @@ class Collector {
 
   int track_of(const Named& thread) {
     const auto [entry, is_new] = tracks_.try_emplace(thread, static_cast<int>(trace_.tracks.size()));
-    if (is_new) trace_.tracks.emplace_back();
+    if (is_new) trace_.tracks.emplace_back().process = processes_.at(thread.first);
     return entry->second;
   }
 
@@ -143,8 +169,8 @@ class Collector {
   Trace trace_;
   int file_ = 0;
   Time first_ = std::numeric_limits<Time>::max();
-  Time last_ = 0;
-  std::set<Process> processes_;
+  Time last_ = std::numeric_limits<Time>::min();
+  std::map<Process, int> processes_;
   std::map<Process, std::string> process_names_;
   std::map<Named, std::string> thread_names_;
   std::map<Named, int> tracks_;

@@ -43,6 +43,7 @@ struct Slice {
 
 struct Track {
   std::string name;
+  int process = 0;
   /// By start, each before those inside it.
   std::vector<Slice> slices;
 };
@@ -59,8 +60,10 @@ struct Arrow {
   Time to = 0;
 };
 
-/// One or more trace files, with times counted from their first event.
+/// One or more trace files, with times counted from their first event. Those of a job's ranks are on one clock.
 struct Trace {
+  /// Their names, such as "rank 0".
+  std::vector<std::string> processes;
   std::vector<Subject> subjects;
   std::vector<Track> tracks;
   std::vector<Counter> counters;

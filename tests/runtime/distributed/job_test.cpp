@@ -37,6 +37,17 @@ TEST(FaultyJob, DISABLED_Deadlocks) {
   (own_rank() == 0 ? ProcessGroup() : reversed).barrier();
 }
 
+/// Nor this. Rank 1 is slow.
+TEST(FaultyJob, DISABLED_Straggles) {
+  const Tensor x = all_reduce(zeros({4}));  // Compiled before time matters.
+  ProcessGroup().barrier();
+  const Profiler profiler("trace.json");
+  for (int i = 0; i < 3; ++i) {
+    if (own_rank() == 1) usleep(200'000);
+    all_reduce(x);
+  }
+}
+
 /// Nor this. Only NCCL knows that the exchange has failed.
 TEST(FaultyJob, DISABLED_OnGpus) {
   all_reduce(zeros({4}));
@@ -204,6 +215,13 @@ TEST_F(Job, EndsWhenOneRankSavesAModelThatIsCut) {
 }
 
 TEST_F(Job, WithoutASeedItsRanksShareOneAndTheNextJobHasAnother) { expect_a_seed_for_each_job(); }
+
+TEST_F(Job, ItsProfileNamesTheStraggler) {
+  run_ranks("Straggles", "", 0);
+  environment.clear();
+  EXPECT_THAT(run_program("warmfuse", "profile trace.json trace.rank1.json"),
+              ::testing::AllOf(HasSubstr("The straggler is rank 1"), HasSubstr("6  all_reduce of f32[4]")));
+}
 
 TEST_F(Job, SaysWhatToRunUnderALauncherWithoutMpi) {
   environment = "TORCHELASTIC_RUN_ID=none RANK=1 WORLD_SIZE=3";
