@@ -10,18 +10,21 @@ aten = torch.ops.aten
 
 MATHS = """
     abs neg sign floor ceil trunc round frac reciprocal sqrt rsqrt exp exp2 expm1 log log2 log10 log1p sin cos tan tanh
-    sigmoid erf sinc logit deg2rad rad2deg nan_to_num angle
+    sigmoid erf sinc logit deg2rad rad2deg nan_to_num angle asin acos atan sinh cosh asinh acosh atanh erfc erfinv
+    lgamma digamma
 """
 ACTIVATIONS = """
     relu relu6 leaky_relu elu selu celu gelu silu mish softplus softsign logsigmoid hardtanh hardsigmoid hardswish
     hardshrink softshrink
 """
 ARITHMETIC = "add sub mul div pow maximum minimum clamp_min clamp_max xlogy logaddexp logaddexp2 ldexp"
+ARITHMETIC += " atan2 hypot copysign fmax fmin"
 UNARY = {name: getattr(torch, name) for name in MATHS.split()}
 UNARY |= {name: getattr(F, name) for name in ACTIVATIONS.split()}
 UNARY |= {
     "round to decimals": lambda x: x.round(decimals=1),
     "rrelu": F.rrelu,
+    "mvlgamma": lambda x: (x.abs() + 1).mvlgamma(2),
     "logit with eps": lambda x: x.logit(0.25),
     "special_entr": torch.special.entr,
     "gelu by tanh": lambda x: F.gelu(x, approximate="tanh"),
@@ -65,6 +68,10 @@ SHAPED = {
     "mean": lambda a, b: (a.mean(), a.mean((0, 2), True)),
     "nansum": lambda a, b: a.nansum(1),
     "cumsum": lambda a, b: a.cumsum(2),
+    "prod": lambda a, b: (a.prod(1), b.nan_to_num(3, 3, -3).cumprod(1)),
+    "cummax": lambda a, b: (*a.cummax(2), *b.cummin(1)),
+    "logcumsumexp": lambda a, b: torch.cat([b[:, :1].nan_to_num(0, 0, 0), a.clamp_max(99)], 1).logcumsumexp(1),
+    "median": lambda a, b: (a.median(), *b.median(2)),
     "amax": lambda a, b: (a.amax((0, 2)), b.amin(1)),
     "max": lambda a, b: (a.max(), b.min()),
     "max along a dimension": lambda a, b: (*a.max(1), *b.min(2)),
@@ -131,6 +138,15 @@ SHAPED = {
     "scatter twice in one place": lambda a, b: a[0].scatter(
         1, torch.tensor([[1, 3, 1], [0, 0, 0]]), b[0, :2, :3].nan_to_num()
     ),
+    "index_put by a mask": lambda a, b: (
+        a.index_put([torch.tensor([[True, False, True, False], [False, False, False, True]])], b[0, :3]),
+        a.index_put([b[..., 0] > 0], b[0, 0], accumulate=True),
+    ),
+    "masked_scatter": lambda a, b: a.masked_scatter(a > 0, b),
+    "scatter_reduce": lambda a, b: [
+        a.where(a == a, 1).scatter_reduce(1, torch.tensor([1, 3, 1, 1]).expand(2, 6, 4).mT, b.where(b == b, 1), reduce)
+        for reduce in ("amax", "mean")
+    ],
     "index_add": lambda a, b: a.index_add(1, torch.tensor([1, 3, 0]), b[:, :3], alpha=-3),
     "index_fill": lambda a, b: a.index_fill(1, torch.tensor([1, 1]), b[0, 0, 0]),
     "masked_fill": lambda a, b: a.masked_fill(b > 0, b[0, 0, 0]),

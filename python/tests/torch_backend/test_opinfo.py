@@ -2,6 +2,7 @@
 
 import pytest
 from opinfo import ENTRIES, check_api, check_backend, dtype_for, outcome_of, warmfuse_op
+from warmfuse.torch_backend.lowering.table import _LOWERINGS
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -9,26 +10,26 @@ NAMES = [name for name, entry in ENTRIES.items() if dtype_for(entry)]
 OFFERED = [name for name in NAMES if warmfuse_op(ENTRIES[name])]
 #: Entries named like an op of warmfuse's, some of whose samples do not run under warmfuse_strict. See docs/torch.md.
 EXCEPTIONS = """
-    allclose equal masked_select narrow nn.functional.one_hot norm.nuc repeat_interleave
-    nn.functional.linear_cross_entropy.chunked nn.functional.linear_cross_entropy.chunked_none
-    nn.functional.ctc_loss nn.functional.gaussian_nll_loss
+    allclose equal item masked_select narrow tensor_split unique_consecutive nn.functional.ctc_loss
+    nn.functional.gaussian_nll_loss nn.functional.one_hot nn.functional.linear_cross_entropy.chunked
+    nn.functional.linear_cross_entropy.chunked_none
+    linalg.matrix_norm linalg.matrix_power linalg.norm linalg.norm.subgradients_at_zero norm.nuc
 """
-#: Those with a lowering or a decomposition of the back end's own.
-COMPOSED = """
-    __getitem__ addmm addmv baddbmm diagonal diagonal_scatter fmod index_copy index_fill scatter select_scatter
-    sinc slice_scatter std_mean unfold xlogy nn.functional.binary_cross_entropy nn.functional.celu
-    nn.functional.cosine_similarity angle native_group_norm nn.functional.grid_sample
-"""
+#: Others with a lowering or a decomposition of the back end's own.
+COMPOSED = "__getitem__ angle mvlgamma.mvlgamma_p_3 native_group_norm nonzero_static put"
+LOWERED = {op.overloadpacket.__name__ for op in _LOWERINGS}
 PASSING = sorted({*OFFERED, *COMPOSED.split()} - {*EXCEPTIONS.split()})
 
 
 def test_there_are_enough():
-    assert len(PASSING) >= 150
+    assert len(PASSING) >= 400
 
 
 @pytest.mark.parametrize("name", [*PASSING, *EXCEPTIONS.split()])
 def test_an_op_matches_eager(name):
-    verdict, cause, _, _ = outcome_of(ENTRIES[name], check_backend, dtype_for(ENTRIES[name]), limit=2)
+    entry = ENTRIES[name]
+    limit = 2 if entry.name in LOWERED or name.startswith("nn.") else 1  # PyTorch makes the others of these.
+    verdict, cause, _, _ = outcome_of(entry, check_backend, dtype_for(entry), limit)
     assert verdict == "passes" or (name not in PASSING and verdict != "FAILS"), cause
 
 

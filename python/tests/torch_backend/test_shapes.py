@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 import warmfuse as wf
-from comparison import assert_matches_eager
+from comparison import assert_matches_eager, strict
 from torch._dynamo.testing import CompileCounterWithBackend
 
 
@@ -89,3 +89,21 @@ def test_a_branch_on_the_data_breaks_the_graph():
 @pytest.mark.parametrize("order", [0, 1, 2.5])
 def test_a_norm_of_nothing(order):
     assert_matches_eager(lambda x: torch.linalg.vector_norm(x, order), torch.zeros(0, requires_grad=True))
+
+
+def assigned_by_mask(x, mask, values):
+    x = x.clone()
+    x[:, mask] = values
+    return x
+
+
+@pytest.mark.parametrize("shape", [(2, 2, 4), (2, 1), (4,), (1, 2, 1, 4)], ids=str)
+def test_values_are_assigned_by_a_mask_without_reading_its_count(shape):
+    x, values = (torch.randn(each, requires_grad=True) for each in ((2, 3, 4), shape))
+    assert_matches_eager(assigned_by_mask, x, torch.tensor([True, False, True]), values)
+
+
+@pytest.mark.parametrize("mask", [[True, True, True], [False, True, False]], ids=str)
+def test_a_mask_must_choose_as_many_elements_as_there_are_values(mask):
+    with pytest.raises(RuntimeError, match="not as many"):
+        strict(assigned_by_mask)(torch.zeros(1, 3), torch.tensor(mask), torch.ones(2))

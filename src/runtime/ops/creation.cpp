@@ -7,6 +7,7 @@
 #include "runtime/ops/common.h"
 #include "warmfuse/ops/elementwise.h"
 #include "warmfuse/ops/indexing.h"
+#include "warmfuse/ops/layout.h"
 #include "warmfuse/ops/reduction.h"
 
 namespace warmfuse {
@@ -54,6 +55,24 @@ Tensor triangle(std::string_view op, const Tensor& x, std::int64_t diagonal, boo
     const Value offset = column - positions(shape, shape.size() - 2);
     const Value limit = scalar_like(offset, diagonal);
     return select(lower ? call(Op::LessEqual, offset, limit) : call(Op::LessEqual, limit, offset), v, zero_like(v));
+  });
+}
+
+/// The count follows from the sizes, so nothing is read, and a compiled function can be replayed.
+Tensor triangle_indices(std::string_view op, std::int64_t rows, std::int64_t columns, std::int64_t diagonal,
+                        bool lower) {
+  check_shape(op, {rows, columns});
+  // Row r is cut before column r + shift.
+  const std::int64_t shift = std::clamp(diagonal, -rows - 1, columns) + (lower ? 1 : 0);
+  std::int64_t left = 0;
+  for (std::int64_t row = 0; row < rows; ++row) left += std::clamp<std::int64_t>(row + shift, 0, columns);
+  const std::int64_t total = lower ? left : rows * columns - left;
+  return record([&] {
+    const Tensor cuts = clamp(arange(rows) + shift, 0, columns);
+    const Tensor counts = lower ? cuts : columns - cuts;
+    const Tensor owners = repeat_interleave(arange(rows), counts, 0, total);
+    const Tensor origins = cumsum(counts, 0) - (lower ? cuts : counts + cuts);
+    return stack({owners, arange(total) - index_select(origins, 0, owners)});
   });
 }
 
@@ -162,11 +181,11 @@ Tensor tril(const Tensor& x, std::int64_t diagonal) { return triangle("tril", x,
 Tensor triu(const Tensor& x, std::int64_t diagonal) { return triangle("triu", x, diagonal, false); }
 
 Tensor tril_indices(std::int64_t rows, std::int64_t columns, std::int64_t diagonal) {
-  return nonzero(tril(constant("tril_indices", {rows, columns}, 1, DType::Bool), diagonal)).t().contiguous();
+  return triangle_indices("tril_indices", rows, columns, diagonal, true);
 }
 
 Tensor triu_indices(std::int64_t rows, std::int64_t columns, std::int64_t diagonal) {
-  return nonzero(triu(constant("triu_indices", {rows, columns}, 1, DType::Bool), diagonal)).t().contiguous();
+  return triangle_indices("triu_indices", rows, columns, diagonal, false);
 }
 
 FloatInfo finfo(DType dtype) {

@@ -31,6 +31,16 @@ Tensor map_numbers(std::string_view op, const Operand& a, const Operand& b, Func
   return map_pair(op, a, b, dtype == DType::Bool ? DType::UInt8 : widened(dtype), dtype, function);
 }
 
+/// As in PyTorch, the gradient is that of `maximum` or `minimum`, at ties and at NaN too.
+Tensor extreme_of_numbers(std::string_view op, Op which, const Operand& a, const Operand& b) {
+  return map_numbers(op, a, b, [&](Value x, Value y) {
+    const Value extreme = call(which, x, y);
+    const Value of_numbers = select(is_nan(x), y, extreme);
+    const Value result = select(is_nan(y), x, of_numbers);
+    return builder().tracking && extreme.node().tracked ? graft(result, extreme) : result;
+  });
+}
+
 /// `shift` gets the operand, 2 to the power of the count, and whether the count is from 0 to 63.
 Tensor shifted(std::string_view op, const Operand& a, const Operand& b, FunctionRef<Value(Value, Value, Value)> shift) {
   const DType dtype = join(op, {&a, &b}).dtype;
@@ -131,15 +141,9 @@ Tensor fmod(const Operand& a, const Operand& b) {
   });
 }
 
-Tensor fmax(const Operand& a, const Operand& b) {
-  return map_numbers("fmax", a, b,
-                     [](Value x, Value y) { return select(call(Op::Or, is_nan(y), call(Op::LessEqual, y, x)), x, y); });
-}
+Tensor fmax(const Operand& a, const Operand& b) { return extreme_of_numbers("fmax", Op::Maximum, a, b); }
 
-Tensor fmin(const Operand& a, const Operand& b) {
-  return map_numbers("fmin", a, b,
-                     [](Value x, Value y) { return select(call(Op::Or, is_nan(y), call(Op::LessEqual, x, y)), x, y); });
-}
+Tensor fmin(const Operand& a, const Operand& b) { return extreme_of_numbers("fmin", Op::Minimum, a, b); }
 
 Tensor heaviside(const Operand& x, const Operand& at_zero) {
   return map_numbers("heaviside", x, at_zero, [](Value v, Value middle) {

@@ -20,6 +20,7 @@ from warmfuse.torch_backend.lowering import (  # noqa: F401
     recurrent,
     reduction,
     sampling,
+    statistics,
     views,
 )
 from warmfuse.torch_backend.lowering.foreach import one_by_one
@@ -63,25 +64,17 @@ QUERIES = {
 }
 
 #: Their decompositions have other values than the op at its edges, or hold only for a back end that checks no divisor.
-_NOT_DECOMPOSED = (
-    "max_unpool",
-    "grid_sampler",
-    "_scaled_dot_product",
-    "tril_indices",
-    "triu_indices",
-    "multi_margin",
-    "multilabel_margin",
-)
+_NOT_DECOMPOSED = ("grid_sampler", "_scaled_dot_product", "multilabel_margin")
 
 #: A decomposition promises only the op's values. The tests hold these to its gradient too, at ties, bounds and NaN.
 CHECKED_GRADIENTS = """
     _adaptive_avg_pool2d _batch_norm_with_update _native_batch_norm_legit _native_batch_norm_legit_no_training
     _unsafe_masked_index _unsafe_masked_index_put_accumulate addcdiv addcmul addr affine_grid_generator alias_copy
     aminmax block_diag channel_shuffle col2im deg2rad diag_embed diagonal_copy dist expand_copy frac glu hardshrink
-    im2col ldexp linalg_cross logaddexp logaddexp2 mish nan_to_num nansum narrow_copy native_layer_norm norm
+    im2col ldexp linalg_cross logaddexp logaddexp2 mish mvlgamma nan_to_num nansum narrow_copy native_layer_norm norm
     permute_copy pixel_shuffle pixel_unshuffle rad2deg reflection_pad1d reflection_pad2d reflection_pad3d
     replication_pad1d replication_pad2d replication_pad3d rot90 round soft_margin_loss split
-    split_with_sizes_copy squeeze_copy stack t_copy take threshold trace transpose_copy unbind_copy unfold_copy
+    split_with_sizes_copy squeeze_copy stack t_copy threshold trace transpose_copy unbind_copy unfold_copy
     unsqueeze_copy upsample_bicubic2d upsample_bilinear2d upsample_linear1d upsample_trilinear3d vdot view_copy
 """
 

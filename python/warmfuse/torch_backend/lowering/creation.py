@@ -41,3 +41,5 @@ def _eye(*_: Any, out: Out) -> wf.Tensor:
 lowers(aten.one_hot, when=lambda indices, classes: classes != -1)(F.one_hot)
 lowers(aten.tril)(wf.tril)
 lowers(aten.triu)(wf.triu)
+lowers(aten.tril_indices)(wf.tril_indices)
+lowers(aten.triu_indices)(wf.triu_indices)

@@ -23,15 +23,20 @@ _SAME_NAME = """
     maximum minimum neg floor ceil trunc reciprocal sqrt rsqrt
     exp exp2 expm1 log log2 log10 log1p sin cos tan tanh sigmoid erf eq ne lt le gt ge isnan isinf logical_and
     logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor bitwise_not
+    asin acos atan atan2 sinh cosh asinh acosh atanh hypot copysign signbit
 """
 for _name in _SAME_NAME.split():
     lowers(getattr(aten, _name))(getattr(wf, _name))
+for _name in ("erfc", "erfinv", "lgamma", "digamma"):
+    lowers(getattr(aten, _name), slow=True)(getattr(wf, _name))
 lowers(aten.mul, takes_tensors=True)(wf.mul)
 lowers(aten.div.Tensor, aten.div.Scalar, takes_tensors=True)(wf.div)
 lowers(aten.lerp, takes_tensors=True)(wf.lerp)
 lowers(aten.round.default)(wf.round)
 lowers(aten.where.self)(wf.where)
 lowers(aten.masked_fill)(wf.masked_fill)
+lowers(aten.bitwise_left_shift, aten.__lshift__, slow=True)(wf.bitwise_left_shift)
+lowers(aten.bitwise_right_shift, aten.__rshift__, slow=True)(wf.bitwise_right_shift)
 lowers(aten.abs)(wf.abs)
 lowers(aten.pow, when=lambda base, exponent: torch.result_type(base, exponent) != torch.bool)(wf.pow)
 
@@ -148,6 +153,9 @@ def _zero(old: wf.Tensor, *, out: Out) -> wf.Tensor:
 
 #: Until PyTorch 2.14, a value that lies on a bound of `clamp` gets the whole gradient.
 _BOUNDS_PASS_GRADIENTS = torch.__version__ < "2.14"
+if not _BOUNDS_PASS_GRADIENTS:  # Their gradients at ties are known to be ours only from then on.
+    lowers(aten.fmax)(wf.fmax)
+    lowers(aten.fmin)(wf.fmin)
 
 
 @lowers(aten.clamp, aten.clamp_min)

@@ -18,6 +18,8 @@ from warmfuse.torch_backend.lowering.table import (
     with_zero_gradient,
 )
 
+_DISTANCE_MODES = "use_mm_for_euclid_dist_if_necessary", "use_mm_for_euclid_dist", "donot_use_mm_for_euclid_dist"
+
 lowers(aten.matmul, aten.mm.default, aten.bmm.default, aten.mv, aten.dot)(wf.matmul)
 
 
@@ -41,6 +43,28 @@ def _addmm(term: wf.Tensor, a: wf.Tensor, b: wf.Tensor, beta: Any, alpha: Any, *
     if beta == 0:  # Then not even a NaN in the term counts.
         return with_zero_gradient(product, term)
     return product + (term if beta == 1 else widened(term) * beta)
+
+
+@lowers(aten.addbmm)
+def _addbmm(term: wf.Tensor, a: wf.Tensor, b: wf.Tensor, beta: Any, alpha: Any) -> wf.Tensor:
+    return wf.addbmm(term, a, b, beta=beta, alpha=alpha)
+
+
+@lowers(aten._cdist_forward)
+def _cdist(a: wf.Tensor, b: wf.Tensor, p: float, mode: int | None) -> wf.Tensor:
+    return wf.cdist(a, b, p, _DISTANCE_MODES[mode or 0])
+
+
+@lowers(aten._euclidean_dist)
+def _euclidean_dist(a: wf.Tensor, b: wf.Tensor) -> wf.Tensor:
+    return _cdist(a, b, 2, 1)
+
+
+@lowers(aten._pdist_forward, slow=True)
+def _pdist(x: wf.Tensor, p: float) -> wf.Tensor:
+    count = x.shape[0]
+    first, second = wf.unbind(wf.triu_indices(count, count, 1), 0)
+    return wf.take(_cdist(x, x, p, 2), first * count + second)
 
 
 @lowers(aten._grouped_mm, when=lambda a, b, offs, bias, out_dtype: bias is None)

@@ -4,8 +4,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import torch
-
 import warmfuse as wf
 from warmfuse.torch_backend.lowering.table import Out, aten, lowers, widened, widened_as
 
@@ -24,6 +22,7 @@ def _reduces(function: Callable[..., wf.Tensor], *ops: Any) -> None:
 
 
 _reduces(wf.sum, aten.sum)
+_reduces(wf.prod, aten.prod)
 _reduces(wf.amax, aten.amax)
 _reduces(wf.amin, aten.amin)
 _reduces(wf.logsumexp, aten.logsumexp)
@@ -76,24 +75,14 @@ def _cumsum(x: wf.Tensor, dim: int, *, out: Out) -> wf.Tensor:
     return wf.cumsum(widened(x.to(out.dtype)), dim)
 
 
-def _has_bins(x: torch.Tensor, bins: int, low: float, high: float) -> bool:
-    """Equal bounds stand for the least and the greatest element. With 16 bits, PyTorch rounds at each step."""
-    return bins > 0 and -math.inf < low < high < math.inf and x.dtype.itemsize >= 4
+@lowers(aten.cumprod, slow=True)
+def _cumprod(x: wf.Tensor, dim: int, *, out: Out) -> wf.Tensor:
+    return wf.cumprod(x.to(out.dtype), dim)
 
 
-@lowers(aten.histc.default, when=_has_bins)
-def _histc(x: wf.Tensor, bins: int, low: float, high: float) -> wf.Tensor:
-    x = wf.reshape(x.detach(), [math.prod(x.shape)])
-    if x.dtype.is_floating_point:
-        first, last = (wf.full([], bound, dtype=x.dtype) for bound in (low, high))
-        position = (x - first) * bins / (last - first)
-    else:
-        first, last = (wf.full([], int(bound), dtype=wf.int64) for bound in (low, high))
-        x = x.to(wf.int64)
-        position = (x - first) * bins // wf.clamp_min(last - first, 1)
-    inside = (x >= first) & (x <= last)
-    index = wf.clamp(position.to(wf.int64), 0, bins - 1)
-    return wf.index_add(wf.zeros([bins], dtype=wf.int64), 0, index, inside.to(wf.int64))
+lowers(aten.logcumsumexp)(wf.logcumsumexp)
+lowers(aten.cummax, slow=True)(wf.cummax)
+lowers(aten.cummin, slow=True)(wf.cummin)
 
 
 @lowers(aten.sort.stable)

@@ -8,8 +8,7 @@ import torch
 
 import warmfuse as wf
 from warmfuse.nn import functional as F
-from warmfuse.torch_backend.lowering.indexing import overwrite
-from warmfuse.torch_backend.lowering.table import Lowering, Out, aten, decomposes, lowers, sliced
+from warmfuse.torch_backend.lowering.table import Lowering, Out, aten, decomposes, flattened, lowers, sliced
 
 
 @decomposes(aten._reshape_alias)
@@ -40,28 +39,8 @@ lowers(aten.permute)(wf.permute)
 lowers(aten.transpose.int)(wf.transpose)
 lowers(aten.t)(wf.t)
 lowers(aten.repeat)(wf.Tensor.repeat)
-
-
-@lowers(aten.diagonal.default)
-def _diagonal(x: wf.Tensor, offset: int, dim1: int, dim2: int, *, out: Out) -> wf.Tensor:
-    last = [dim1 % x.ndim, dim2 % x.ndim]
-    x = wf.permute(x, [dim for dim in range(x.ndim) if dim not in last] + last)
-    *batch, rows, columns = x.shape
-    start = offset if offset >= 0 else -offset * columns
-    flat = wf.reshape(x, [*batch, rows * columns])
-    return sliced(flat, -1, start, start + out.shape[-1] * (columns + 1), columns + 1)
-
-
-@lowers(aten.unfold)
-def _unfold(x: wf.Tensor, dim: int, size: int, step: int, *, out: Out) -> wf.Tensor:
-    if x.ndim == 0:
-        return wf.broadcast_to(x, out.shape)
-    dim %= x.ndim
-    windows = out.shape[dim]
-    positions = wf.unsqueeze(wf.arange(windows) * step, 1) + wf.arange(size)
-    taken = wf.index_select(x, dim, wf.reshape(positions, [windows * size]))
-    taken = wf.reshape(taken, [*x.shape[:dim], windows, size, *x.shape[dim + 1 :]])
-    return wf.permute(taken, [each for each in range(taken.ndim) if each != dim + 1] + [dim + 1])
+lowers(aten.diagonal.default)(wf.diagonal)
+lowers(aten.unfold)(wf.Tensor.unfold)
 
 
 @decomposes(aten.split_with_sizes, aten.unsafe_split_with_sizes)
@@ -141,8 +120,8 @@ def put_back(view: Lowering) -> Lowering:
         # Any view can say which elements it has, by being taken of their positions.
         count = math.prod(out.shape)
         positions = view.apply([wf.reshape(wf.arange(count), out.shape), *args], Out(wf.int64, list(new.shape)))
-        flat = [wf.reshape(each, [math.prod(each.shape)]) for each in (parent, positions, new)]
-        return wf.reshape(overwrite(flat[0], 0, flat[1], flat[2]), out.shape)
+        flat = [flattened(each) for each in (parent, positions, new)]
+        return wf.reshape(wf.index_copy(flat[0], 0, flat[1], flat[2]), out.shape)
 
     def eager(args: list[Any], dtype: torch.dtype, shape: list[int], device: torch.device) -> torch.Tensor:
         parent, new, view_args = args
