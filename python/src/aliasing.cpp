@@ -62,6 +62,7 @@ void bind_aliasing(nb::module_& core, TensorClass& tensor) {
             const nb::object made = nb::module_::import_("warmfuse._typed").attr("FloatTensor")(*data);
             new (self) Tensor(nb::cast<const Tensor&>(made));
           },
+          nb::sig("def __init__(self, *data: typing.Any) -> None"),
           "As `FloatTensor`: a copy of a list or an array in float32, or zeros of the given sizes.")
       .def("detach", &Tensor::detach)
       .def("detach_", &Tensor::detach_, records, nb::rv_policy::none)

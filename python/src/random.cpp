@@ -19,9 +19,9 @@ GeneratorState state_of(const Generator& generator) {
   return {state.seed, state.counter};
 }
 
-const Generator& restored(const Generator& generator, const GeneratorState& state) {
+const Generator* restored(const Generator& generator, const GeneratorState& state) {
   generator.set_state({.seed = state.first, .counter = state.second});
-  return generator;
+  return &generator;
 }
 
 void bind_generator(nb::module_& core) {
@@ -29,7 +29,8 @@ void bind_generator(nb::module_& core) {
   nb::class_<Generator>(core, "Generator",
                         "A stream of random numbers apart from the process's. It serves every device.")
       .def(
-          "__init__", [](Generator* self, Device /*device*/) { new (self) Generator(); }, "device"_a = "cpu")
+          "__init__", [](Generator* self, std::optional<Device> /*device*/) { new (self) Generator(); },
+          "device"_a = nb::none())
       .def("manual_seed", &Generator::manual_seed, "seed"_a, itself)
       .def("seed",
            [](const Generator& self) {

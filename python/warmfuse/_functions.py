@@ -30,7 +30,7 @@ swapaxes, swapdims, moveaxis, ger = _ops.transpose, _ops.transpose, _ops.movedim
 concat, concatenate, row_stack = _ops.cat, _ops.cat, _ops.vstack
 
 #: Each other name of a method, and that method's.
-METHOD_ALIASES = {
+METHOD_ALIASES: dict[str, str] = {
     **{name: op.__name__ for name, op in dict(globals()).items() if hasattr(Tensor, getattr(op, "__name__", ""))},
     "ndimension": "dim",
     "nelement": "numel",
@@ -229,7 +229,7 @@ def atleast_3d(*tensors: Tensor | Sequence[Tensor]) -> Any:
 
 
 #: The functions above that are methods too.
-METHODS = """
+METHODS: Sequence[str] = """
     aminmax argwhere diagflat diagonal_scatter dist dsplit fliplr flipud hsplit is_complex msort ravel select_scatter
     slice_scatter trace unique unique_consecutive vsplit
 """.split()  # noqa: SIM905

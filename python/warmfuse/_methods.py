@@ -108,6 +108,19 @@ class _History:
         return "<Backward>"
 
 
+def grad_fn(self: Tensor) -> object:
+    """None for a leaf. Any other value tells no more than that."""
+    return None if self.is_leaf else _History()
+
+
+def is_cpu(self: Tensor) -> bool:
+    return self.device.type == "cpu"
+
+
+def is_cuda(self: Tensor) -> bool:
+    return self.device.type == "cuda"
+
+
 def _conversion(dtype: DType) -> Callable[..., Tensor]:
     def convert(self: Tensor, memory_format: memory_format | None = None) -> Tensor:
         return self if self.dtype is dtype else self._to_dtype(dtype)
@@ -257,10 +270,10 @@ _METHODS: dict[str, object] = {
     **_typed.METHODS,
     **_absent.METHODS,
     "expand_as": expand_as,
-    "grad_fn": property(lambda self: None if self.is_leaf else _History()),
+    "grad_fn": property(grad_fn),
     "is_contiguous": is_contiguous,
-    "is_cpu": property(lambda self: self.device.type == "cpu"),
-    "is_cuda": property(lambda self: self.device.type == "cuda"),
+    "is_cpu": property(is_cpu),
+    "is_cuda": property(is_cuda),
     **dict.fromkeys(("is_meta", "is_mps", "is_nested", "is_quantized", "is_sparse"), False),
     "layout": layout.strided,
     "pin_memory": pin_memory,
@@ -285,9 +298,9 @@ _METHODS: dict[str, object] = {
     "int": _conversion(DType.int32),
 }
 for _name, _method in _METHODS.items():
-    if inspect.isfunction(_method):
-        _method.__name__, _method.__qualname__, _method.__module__ = _name, f"Tensor.{_name}", Tensor.__module__
-        _method.__annotations__ = {key: _spelled_out(value) for key, value in _method.__annotations__.items()}
+    if inspect.isfunction(_code := _method.fget if isinstance(_method, property) else _method):
+        _code.__name__, _code.__qualname__, _code.__module__ = _name, f"Tensor.{_name}", Tensor.__module__
+        _code.__annotations__ = {key: _spelled_out(value) for key, value in _code.__annotations__.items()}
     setattr(Tensor, _name, _method)
 for _alias, _name in _functions.METHOD_ALIASES.items():
     setattr(Tensor, _alias, vars(Tensor)[_name])

@@ -1,6 +1,7 @@
 #include "warmfuse/ops/arrangement.h"
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "runtime/ops/common.h"
@@ -125,12 +126,12 @@ Tensor Tensor::unfold(std::int64_t dim, std::int64_t length, std::int64_t step) 
 }
 
 Tensor hstack(const Tensors& tensors) {
-  const Tensors parts = each_of(tensors, &atleast_1d);
+  const Tensors parts = each_of(tensors, std::ref(atleast_1d));
   return cat(parts, !parts.empty() && parts[0].dim() > 1 ? 1 : 0);
 }
 
-Tensor vstack(const Tensors& tensors) { return cat(each_of(tensors, &atleast_2d), 0); }
-Tensor dstack(const Tensors& tensors) { return cat(each_of(tensors, &atleast_3d), 2); }
+Tensor vstack(const Tensors& tensors) { return cat(each_of(tensors, std::ref(atleast_2d)), 0); }
+Tensor dstack(const Tensors& tensors) { return cat(each_of(tensors, std::ref(atleast_3d)), 2); }
 
 Tensor column_stack(const Tensors& tensors) {
   const auto as_columns = [](const Tensor& x) {
@@ -176,7 +177,7 @@ Tensor diag(const Tensor& x, std::int64_t offset) {
 Tensor block_diag(const Tensors& matrices) {
   if (matrices.empty()) return zeros({1, 0});
   return record([&] {
-    const Tensors blocks = each_of(matrices, &atleast_2d);
+    const Tensors blocks = each_of(matrices, std::ref(atleast_2d));
     std::int64_t before = 0;
     std::int64_t after = 0;
     for (const Tensor& block : blocks) after += block.size(1);

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cmath>
+#include <functional>
 #include <numbers>
 
 #include "runtime/ops/common.h"
@@ -100,7 +101,7 @@ Value by_reflection(Value x, FunctionRef<Value(Value)> function, FunctionRef<Val
 
 }  // namespace
 
-Tensor erfc(const Tensor& x) { return map_in_float64("erfc", x, &erf_complement); }
+Tensor erfc(const Tensor& x) { return map_in_float64("erfc", x, std::ref(erf_complement)); }
 
 Tensor erfinv(const Tensor& x) {
   return map_in_float64("erfinv", autocast_range(x),
@@ -112,7 +113,7 @@ Tensor lgamma(const Tensor& x) {
     const auto mirror = [](Value right, Value angle) {
       return std::log(std::numbers::pi) - call(Op::Log, call(Op::Abs, call(Op::Sin, angle))) - right;
     };
-    return select(is_infinite(v), constant_like(v, infinity), by_reflection(v, &log_gamma, mirror));
+    return select(is_infinite(v), constant_like(v, infinity), by_reflection(v, std::ref(log_gamma), mirror));
   });
 }
 
@@ -124,7 +125,7 @@ Tensor digamma(const Tensor& x) {
       return select(is_equal(angle, 0), select(is_equal(v, 0), -1.0 / detach(v), constant_like(v, std::nan(""))),
                     result);
     };
-    return by_reflection(v, &log_gamma_slope, mirror);
+    return by_reflection(v, std::ref(log_gamma_slope), mirror);
   });
 }
 

@@ -1,6 +1,7 @@
 // Values that are chosen by their place in sorted order, and searches in such an order.
 
 #include <cmath>
+#include <functional>
 
 #include "runtime/ops/common.h"
 #include "runtime/ops/lines.h"
@@ -163,15 +164,15 @@ Tensor places_among(std::string_view op, const Tensor& sorted, const Operand& va
 
 }  // namespace
 
-Tensor median(const Tensor& x) { return median_of_all("median", x, &middle_or_nan); }
-Tensor nanmedian(const Tensor& x) { return median_of_all("nanmedian", x, &middle_of_numbers); }
+Tensor median(const Tensor& x) { return median_of_all("median", x, std::ref(middle_or_nan)); }
+Tensor nanmedian(const Tensor& x) { return median_of_all("nanmedian", x, std::ref(middle_of_numbers)); }
 
 ValuesAndIndices median(const Tensor& x, std::int64_t dim, bool keepdim) {
-  return chosen_along("median", x, dim, keepdim, &middle_or_nan);
+  return chosen_along("median", x, dim, keepdim, std::ref(middle_or_nan));
 }
 
 ValuesAndIndices nanmedian(const Tensor& x, std::int64_t dim, bool keepdim) {
-  return chosen_along("nanmedian", x, dim, keepdim, &middle_of_numbers);
+  return chosen_along("nanmedian", x, dim, keepdim, std::ref(middle_of_numbers));
 }
 
 ValuesAndIndices kthvalue(const Tensor& x, std::int64_t k, std::int64_t dim, bool keepdim) {
@@ -182,7 +183,7 @@ ValuesAndIndices kthvalue(const Tensor& x, std::int64_t k, std::int64_t dim, boo
 }
 
 ValuesAndIndices mode(const Tensor& x, std::int64_t dim, bool keepdim) {
-  return chosen_along("mode", x, dim, keepdim, &end_of_longest_run);
+  return chosen_along("mode", x, dim, keepdim, std::ref(end_of_longest_run));
 }
 
 Tensor quantile(const Tensor& x, const Operand& q, std::optional<std::int64_t> dim, bool keepdim,

@@ -1,5 +1,7 @@
 // Writing by tensors of indices. The one primitive adds, so a value is stored by adding it to a zero.
 
+#include <functional>
+
 #include "runtime/ops/common.h"
 #include "runtime/ops/indices.h"
 #include "runtime/ops/lines.h"
@@ -12,8 +14,8 @@ using namespace ops;
 
 namespace {
 
-/// Where the elements of a source go. `index` is checked, and has the source's shape, or size 1 off the axis. In the
-/// second case it is sorted and counted once for all the lines.
+/// Where the elements of a source go. `index` is checked, and broadcasts to the source's shape off the axis.
+/// Lines that share it are sorted and counted once.
 struct Targets {
   Value index;
   std::int64_t axis;
@@ -119,6 +121,19 @@ Value change_corner(Value x, const Shape& shape, FunctionRef<Value(Value)> chang
   return put(x, change_corner(slice(x, axis, 0, shape[axis]), shape, change, axis + 1), axis, 0);
 }
 
+/// `index` with size 1 wherever it only repeats itself off `axis`, as one that was expanded over features does.
+Value without_copies(Value index, std::int64_t axis) {
+  const ir::Node& node = index.node();
+  Shape shape = node.shape;
+  for (int dim = 0; dim < shape.size(); ++dim) {
+    const bool repeats = node.op == Op::Input
+                             ? node.attrs.as<ir::attr::Strides>().values[dim] == 0
+                             : node.op == Op::Broadcast && builder().program[node.inputs[0]].shape[dim] == 1;
+    if (repeats && dim != axis) shape[dim] = 1;
+  }
+  return crop(index, shape);
+}
+
 /// An op whose index names a place for each element of the source.
 Tensor by_elements(std::string_view op, const Tensor& x, std::int64_t dim, const Tensor& index, const Operand& source,
                    Scatterer scatterer) {
@@ -134,7 +149,7 @@ Tensor by_elements(std::string_view op, const Tensor& x, std::int64_t dim, const
     if (used.numel() == 0) return reshape(base, x.shape());
     check_index_fits(op, used, "input", shape, axis);
     check_index_fits(op, used, "source", given.shape(), -1);
-    const Targets to = {.index = check_index(ir::intern(op), wanted, shape[axis]), .axis = axis};
+    const Targets to = {.index = check_index(ir::intern(op), without_copies(wanted, axis), shape[axis]), .axis = axis};
     const auto change = [&](Value corner) { return cast(scatterer(corner, to, crop(given, used)), base.dtype()); };
     return reshape(change_corner(base, used.with(axis, shape[axis]), change), x.shape());
   });
@@ -178,11 +193,11 @@ Value ops::overwrite_slices(Value base, std::int64_t axis, Value list, Value sou
 }
 
 Tensor scatter_add(const Tensor& x, std::int64_t dim, const Tensor& index, const Tensor& source) {
-  return by_elements("scatter_add", x, dim, index, source, &add_all);
+  return by_elements("scatter_add", x, dim, index, source, std::ref(add_all));
 }
 
 Tensor index_add(const Tensor& x, std::int64_t dim, const Tensor& index, const Tensor& source) {
-  return by_slices("index_add", x, dim, index, source, &add_all);
+  return by_slices("index_add", x, dim, index, source, std::ref(add_all));
 }
 
 Tensor scatter(const Tensor& x, std::int64_t dim, const Tensor& index, const Operand& source) {
@@ -194,7 +209,7 @@ Tensor scatter(const Tensor& x, std::int64_t dim, const Tensor& index, const Ope
 }
 
 Tensor index_copy(const Tensor& x, std::int64_t dim, const Tensor& index, const Tensor& source) {
-  return by_slices("index_copy", x, dim, index, source, &keep_last);
+  return by_slices("index_copy", x, dim, index, source, std::ref(keep_last));
 }
 
 Tensor scatter_reduce(const Tensor& x, std::int64_t dim, const Tensor& index, const Tensor& source,

@@ -1,5 +1,7 @@
 #include "warmfuse/ops/special.h"
 
+#include <functional>
+
 #include "runtime/ops/common.h"
 #include "runtime/ops/lines.h"
 #include "runtime/ops/reals.h"
@@ -113,7 +115,7 @@ Tensor hypot(const Operand& a, const Operand& b) {
   });
 }
 
-Tensor logaddexp(const Operand& a, const Operand& b) { return map_reals("logaddexp", a, b, &log_add_exp); }
+Tensor logaddexp(const Operand& a, const Operand& b) { return map_reals("logaddexp", a, b, std::ref(log_add_exp)); }
 
 Tensor xlogy(const Operand& x, const Operand& y) {
   return map_reals("xlogy", x, y, [](Value factor, Value v) {

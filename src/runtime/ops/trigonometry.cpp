@@ -1,6 +1,7 @@
 // The inverse and the hyperbolic functions. As compositions they vectorise, and have derivatives of any order. Where a
 // formula has two branches, each gets only operands that it is finite for, or the other's gradient would be NaN.
 
+#include <functional>
 #include <numbers>
 
 #include "runtime/ops/common.h"
@@ -38,12 +39,15 @@ Value angle_of(Value y, Value x) {
   return select(is_steep, unit_y * (std::numbers::pi / 2) - angle, flat);
 }
 
-/// sqrt(1 - x * x), accurate near both ends.
-Value other_leg(Value x) { return call(Op::Sqrt, (1.0 - x) * (x + 1.0)); }
+/// sqrt(1 - x * x), accurate near both ends. One root of the product would have NaN for a slope there.
+Value other_leg(Value x) {
+  const Value falling = call(Op::Sqrt, 1.0 - x);
+  return falling * call(Op::Sqrt, x + 1.0);
+}
 
 }  // namespace
 
-Tensor atan2(const Operand& y, const Operand& x) { return map_reals("atan2", y, x, &angle_of); }
+Tensor atan2(const Operand& y, const Operand& x) { return map_reals("atan2", y, x, std::ref(angle_of)); }
 
 Tensor atan(const Tensor& x) {
   return map_real("atan", x, [](Value v) { return angle_of(v, one_like(v)); });

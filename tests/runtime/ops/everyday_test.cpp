@@ -40,7 +40,7 @@ TEST(Einsum, AContractionIsOneMatmulOnCpu) {
   EXPECT_EQ(scores.stats().launches, 1);
 }
 
-TEST(Einsum, MultipliesFirstWhatShrinksMost) {
+TEST(Einsum, MultipliesFirstWhatShrinksMostOnCpu) {
   // From the left, the first product would have 2^40 elements.
   const Tensor column = ones({1 << 20, 1});
   expect_values(einsum("ia,ja,j->i", {column, column, column.view({-1})}).max(), {1 << 20});
@@ -66,7 +66,7 @@ TEST(Products, HaveTheRightDerivativesAtZeros) {
                 {5, 0, 5});
 }
 
-TEST(Products, RunOverAnyLength) {
+TEST(Products, RunOverAnyLengthOnCpu) {
   for (const std::int64_t length : {0, 1, 2, 3, 6, 7, 21}) {
     std::vector<std::int64_t> factorials;
     for (std::int64_t n = 1; n < length; ++n) factorials.push_back(n == 1 ? 1 : n * factorials.back());
@@ -106,7 +106,7 @@ TEST(Diagonal, IsAViewThatTakesWrites) {
   expect_error([&] { x.unfold(1, 2, 1).zero_(); }, "windows from unfold, which are a copy");
 }
 
-TEST(SpecialFunctions, AgreeWithTheCLibraryOverTheirWholeRange) {
+TEST(SpecialFunctions, AgreeWithTheCLibraryOverTheirWholeRangeOnCpu) {
   std::vector<double> at = {0, 1, -1, 2, inf, -inf, not_a_number, 1 - 0x1p-24, 1 + 0x1p-23};
   for (int power = -60; power < 60; ++power) {
     for (const double sign : {-1, 1})
@@ -139,9 +139,10 @@ TEST(SpecialFunctions, AnAngleHasTheSignsOfItsZerosAndInfinities) {
   expect_close(signbit(found), signbit(reals(angles)));
 }
 
-TEST(SpecialFunctions, HaveTheirSlopesAtZero) {
+TEST(SpecialFunctions, HaveTheirSlopesWhereBranchesMeetOnCpu) {
   for (const auto function : {&asin, &atan, &sinh, &asinh, &atanh}) expect_values(slope_of(function, {0}), {1});
   expect_values(slope_of(&erfinv, {0}), {std::sqrt(std::numbers::pi) / 2});
+  expect_values(slope_of(&acos, {-1, 0, 1}), {-inf, -1, -inf});
   expect_values(slope_of(&sinc, {0}), {0});
   expect_values(slope_of(&lgamma, {1}), {-std::numbers::egamma});
 }
@@ -178,7 +179,7 @@ TEST(Generators, ACaptureKnowsWhichWasInScope) {
   EXPECT_TRUE(equal(first_of(1), first));
 }
 
-TEST(Distributions, DrawAtTheirOwnProbabilities) {
+TEST(Distributions, DrawAtTheirOwnProbabilitiesOnCpu) {
   manual_seed(3);
   const distributions::Categorical choice({.logits = tensor({1.0F, 0.0F, 3.0F, 4.0F, 4.0F, 0.0F}, {2, 3}).log()});
   const Tensor shares = one_hot(choice.sample({20'000}), 3).to(DType::Float32).mean(0);
