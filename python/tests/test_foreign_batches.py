@@ -82,3 +82,10 @@ def test_an_op_that_writes_reaches_the_array():
     array = np.ones(2)
     nn.init.zeros_(array)
     assert not array.any()
+
+
+@pytest.mark.filterwarnings("ignore:Using a non-tuple sequence")
+@pytest.mark.parametrize("size", [2, 40])
+def test_our_indices_pick_rows_of_their_batch(size):
+    batch, order = torch.randn(size, size), wf.randperm(size)
+    assert batch[order].tolist() == wf.tensor(batch)[order].tolist()

@@ -5,6 +5,7 @@ import collections
 import copy
 import importlib
 import pickle
+import weakref
 
 import pytest
 import torch
@@ -126,6 +127,28 @@ def test_masks_may_be_parameters_and_be_stored_as_numbers(m):
     layer(-m.ones(1)).backward()
     optimizer.step()
     return [each.tolist() for each in layer.parameters()]
+
+
+@in_both
+def test_a_module_chooses_what_a_copy_keeps(m):
+    class Layer(m.nn.PReLU):
+        def __getstate__(self):
+            return {name: value for name, value in vars(self).items() if name != "cache"}
+
+        def __setstate__(self, state):
+            super().__setstate__(state | {"cache": None})
+
+    layer = Layer().eval()
+    layer.cache = (each for each in ())
+    other = copy.deepcopy(layer)
+    return other.cache, other.training, list(other.state_dict())
+
+
+def test_loading_lets_go_of_the_weights_at_once():
+    layer, state = nn.PReLU(), {"weight": wf.ones(1)}
+    layer.load_state_dict(state)
+    loaded = weakref.ref(state.pop("weight"))
+    assert loaded() is None
 
 
 def test_loading_names_the_keys_that_do_not_match_and_changes_nothing():
@@ -304,6 +327,7 @@ def test_einops_takes_tensors_and_lends_its_layers():
         ("nn.Sequential(torch.nn.Linear(1, 1))", TypeError, "torch.nn.modules.linear.Linear, not a Module"),
         ("nn.utils.weight_norm(layer).weight = x", TypeError, "is computed"),
         ("nn.utils.parametrize.register_parametrization(layer, 'weight', nn.Flatten(0))", ValueError, "unsafe=True"),
+        ("layer = nn.LazyLinear(2); nn.init.zeros_(layer.weight); layer(x)", wf.Error, "before it had a size"),
         ("nn.MSELoss(None, None, 'sum', 1)", TypeError, "too many"),
         ("nn.functional.grid_sample(x, x)", wf.Error, "not a grid"),
     ],

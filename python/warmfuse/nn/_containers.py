@@ -35,8 +35,8 @@ class _Container(Module):
         super().__delattr__(name)
         vars(self).pop("_known_names", None)
 
-    def __setstate__(self, state: tuple[dict[str, Any], bool]) -> None:
-        super().__setstate__(state)
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        super().__setstate__(attributes)
         vars(self).pop("_known_names", None)
 
     def __len__(self) -> int:

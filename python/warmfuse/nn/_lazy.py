@@ -1,9 +1,10 @@
 """Layers that take the size of their input from the first that they see."""
 
 import inspect
+import math
 from typing import Any, ClassVar
 
-from .._core import Tensor
+from .._core import Error, Tensor
 from . import _convolution as images
 from ._layers import Linear
 from ._members import own_state
@@ -22,13 +23,16 @@ __all__ = [
     "LazyLinear",
 ]
 
+#: The shape of a tensor that has none yet: no layer has such a one. It holds NaN, so that a write to it shows.
+_PLACEHOLDER = (1,) * 6
+
 
 class _Lazy(Module):
     _becomes: ClassVar[Any]
     _size_name: ClassVar[str] = "num_features"
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        """Takes the ordinary layer's arguments but the first. Its tensors are empty until it is called or loaded.
+        """Takes the ordinary layer's arguments but the first. Its tensors have no size until it is called or loaded.
 
         It then turns into the ordinary layer. Make the optimizer after that.
         """
@@ -38,7 +42,7 @@ class _Lazy(Module):
         setattr(self, self._size_name, 0)
         for tensor in own_state(self).values():
             if tensor.is_floating_point():
-                tensor.data = tensor.detach().flatten()[:0].clone()
+                tensor.data = tensor.new_full(_PLACEHOLDER, math.nan)
 
     def has_uninitialized_params(self) -> bool:
         return "_arguments" in vars(self)
@@ -62,12 +66,14 @@ class _Lazy(Module):
     def forward(self, input: Tensor, *args: Any, **kwargs: Any) -> Any:
         becomes = self._becomes
         if self.has_uninitialized_params():
+            if not all(each.isnan() for each in self.parameters(recurse=False)):
+                raise Error(f"{type(self).__name__}: was initialised before it had a size; call it first")
             self._materialise(self._size_in(input))
         return becomes.forward(self, input, *args, **kwargs)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         given = state_dict.get(prefix + "weight", state_dict.get(prefix + "running_mean"))
-        if self.has_uninitialized_params() and given is not None and given.shape != (0,):
+        if self.has_uninitialized_params() and given is not None and given.shape != _PLACEHOLDER:
             self._materialise(self._size_for(given))
         Module._load_from_state_dict(self, state_dict, prefix, *args)
 

@@ -1,7 +1,6 @@
 """The base of all modules."""
 
 import builtins
-import copyreg
 import functools
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
@@ -148,10 +147,14 @@ class Module(_core.ModuleBase):
         def __getattr__(self, name: str) -> Any: ...
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return copyreg.__newobj__, (type(self),), (vars(self), self.training)  # type: ignore[attr-defined]
+        return blank, (type(self), self.training), self.__getstate__()
 
-    def __setstate__(self, state: tuple[dict[str, Any], bool]) -> None:
-        attributes, self.training = state
+    def __getstate__(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        if isinstance(attributes, tuple):  # As stored files may have it.
+            attributes, self.training = attributes
         vars(self).update(attributes, _persistent=dict(attributes["_persistent"]))
         _set_path(self, self._module_path)
         self._mark_hooked(bool(self._own_hooks))
@@ -411,6 +414,13 @@ class Module(_core.ModuleBase):
     def __repr__(self) -> str:
         lines = "".join(f"({name}): {child!r}\n" for name, child in self._modules.items())
         return f"{self._get_name()}({self.extra_repr()}{lines and chr(10) + textwrap.indent(lines, '  ')})"
+
+
+def blank(kind: type[M], training: bool) -> M:
+    """What a pickled module is before it gets its attributes."""
+    module = kind.__new__(kind)
+    module.training = training
+    return module
 
 
 def _but_first(function: Callable[..., Any], first: object, *args: Any) -> Any:

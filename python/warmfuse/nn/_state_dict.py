@@ -99,9 +99,9 @@ def load(root: Any, state_dict: Mapping[str, Any], strict: bool, assign: bool, u
     keys, writes = IncompatibleKeys([], []), Writes()
     errors: list[str] = []
     modules = dict(tree(root))
-
-    def visit(path: str, state: dict[str, Any]) -> None:
-        module, prefix = modules[path], path and path + "."
+    parts = {"": dict(state_dict)}  # Each module passes its children theirs.
+    for path, module in modules.items():
+        state, prefix = parts.pop(path, {}), path and path + "."
         metadata = {**getattr(state_dict, "_metadata", {}).get(path, {}), "assign_to_params_buffers": assign}
         if getattr(module._load_from_state_dict, "__func__", None) is usual:
             writes.match(module, state, prefix, metadata, True, *keys, errors)
@@ -114,11 +114,9 @@ def load(root: Any, state_dict: Mapping[str, Any], strict: bool, assign: bool, u
                 below[name][key] = value
         for name, _ in members(module, ModuleBase):
             if dotted(path, name) in modules:
-                visit(dotted(path, name), below[name])
+                parts[dotted(path, name)] = below[name]
             else:
                 keys.unexpected_keys.extend(below[name])
-
-    visit("", dict(state_dict))
     afterwards = [(hook, module) for module in reversed(modules.values()) for hook in hooks_of(module, "after_load")]
     if afterwards:  # They see the new values, and may then forgive keys.
         writes.run()

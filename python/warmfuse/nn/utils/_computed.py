@@ -3,7 +3,7 @@
 import functools
 from typing import Any, Protocol
 
-from .._module import Module
+from .._module import Module, blank
 
 
 class Computed(Protocol):
@@ -20,8 +20,8 @@ def plain_class(module: Module) -> Any:
     return vars(module.__class__).get("_plain_class", module.__class__)
 
 
-def _blank(plain: Any, names: tuple[str, ...]) -> Any:
-    return plain.__new__(_class_with(plain, names))
+def _blank(plain: Any, names: tuple[str, ...], training: bool) -> Any:
+    return blank(_class_with(plain, names), training)
 
 
 def _property(name: str) -> property:
@@ -37,7 +37,7 @@ def _class_with(plain: Any, names: tuple[str, ...]) -> Any:
     body = {name: _property(name) for name in names} | {
         "_plain_class": plain,
         "__module__": plain.__module__,
-        "__reduce__": lambda module: (_blank, (plain, names), plain.__reduce__(module)[2]),
+        "__reduce__": lambda module: (_blank, (plain, names, module.training), module.__getstate__()),
     }
     return type(plain)(plain.__name__, (plain,), body) if names else plain
 
