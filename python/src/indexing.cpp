@@ -48,7 +48,7 @@ void bind_scatters(Ops& ops) {
 
 /// A mask among the indices is read, and then the GIL is given up even in a compiled function.
 template <class Function>
-Tensor with_indices(const std::vector<MaybeTensor>& given, const Function& function) {
+auto with_indices(const std::vector<MaybeTensor>& given, const Function& function) {
   Tensors indices;
   for (const MaybeTensor& index : given) indices.push_back(or_undefined(index));
   if (std::ranges::any_of(given, [](const MaybeTensor& index) { return index && index->dtype() <= DType::UInt8; })) {
@@ -75,6 +75,13 @@ void bind_lookups(Ops& ops) {
         return with_indices(indices, [&](const Tensors& at) { return index_put(input, at, values, accumulate); });
       },
       "indices"_a, "values"_a, "accumulate"_a = false);
+  ops.tensor.def(
+      "index_put_",
+      [](const Tensor& self, const Indices& indices, const Tensor& values, bool accumulate) {
+        return with_indices(indices, [&](const Tensors& at) { return &self.index_put_(at, values, accumulate); });
+      },
+      "indices"_a, "values"_a, "accumulate"_a = false, nb::rv_policy::none);
+  ops.tensor.def("index_copy_", &Tensor::index_copy_, "dim"_a, "index"_a, "source"_a, records, nb::rv_policy::none);
 }
 
 }  // namespace

@@ -107,3 +107,31 @@ def test_the_threads_can_be_chosen_before_the_first_op():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "3\n"
     with pytest.warns(UserWarning, match="in use already"):
         wf.set_num_threads(wf.get_num_threads() + 1)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        "x[:, i] = x[:, :3] + 1",
+        "x[i % 2, :, i] = m.arange(3.0)[:, None]",
+        "x[:, i[:2, None], i[1:]] = 5",
+        "x[1].index_copy_(1, i.abs(), -x[0, :, :3])",
+    ],
+)
+def test_a_few_slices_of_a_large_tensor_are_written_as_in_pytorch(write):
+    def written(m):
+        x = m.arange(2.0 * 512 * 512).reshape(2, 512, 512)
+        exec(write, {"m": m, "x": x, "i": m.tensor([7, -2, 1])})
+        return x.numpy()
+
+    np.testing.assert_array_equal(written(wf), written(torch))
+
+
+def test_such_a_write_reads_its_values_first_and_checks_all_its_positions():
+    x = wf.arange(4.0)[:, None].repeat(1, 2**16)
+    x[wf.tensor([1, 0, 1])] = x[:3]
+    with pytest.raises(wf.Error, match="index 4 is out of range"):
+        x[wf.tensor([0, 4])] = 9
+    with pytest.raises(wf.Error, match="index -1 is out of range"):
+        x.index_copy_(0, wf.tensor([0, -1]), x[2:])
+    assert x[:, -1].tolist() == [1, 2, 2, 3]

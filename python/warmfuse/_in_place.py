@@ -14,10 +14,10 @@ _ELEMENTS = """
     asin asinh atan atan2 atanh baddbmm bitwise_and bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift
     bitwise_xor ceil clamp clamp_max clamp_min clip copysign cos cosh cumprod cumsum deg2rad digamma div divide eq erf
     erfc erfinv exp exp2 expm1 fix floor floor_divide fmod frac ge greater greater_equal gt heaviside hypot index_add
-    index_copy index_fill index_put index_reduce le lerp less less_equal lgamma log log10 log1p log2 logical_and
-    logical_not logical_or logical_xor logit lt masked_fill masked_scatter multiply nan_to_num ne neg negative not_equal
-    pow rad2deg reciprocal relu remainder round rsqrt scatter scatter_add scatter_reduce sgn sigmoid sign sin sinc sinh
-    sqrt square subtract tan tanh tril triu true_divide trunc xlogy
+    index_fill index_reduce le lerp less less_equal lgamma log log10 log1p log2 logical_and logical_not logical_or
+    logical_xor logit lt masked_fill masked_scatter multiply nan_to_num ne neg negative not_equal pow rad2deg reciprocal
+    relu remainder round rsqrt scatter scatter_add scatter_reduce sgn sigmoid sign sin sinc sinh sqrt square subtract
+    tan tanh tril triu true_divide trunc xlogy
 """.split()  # noqa: SIM905
 _SHAPES = ["squeeze", "swapaxes", "swapdims", "t", "transpose", "unsqueeze"]
 

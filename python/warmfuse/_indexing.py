@@ -142,7 +142,7 @@ def _put(x: Tensor, parts: list[Part], value: Tensor) -> None:
         x._update("x[index] = value", lambda: where(chosen, value, x))  # This reads no count.
     else:
         view, lookups = _view(x, parts)
-        view._update("x[index] = value", lambda: view.index_put(lookups, value))
+        view.index_put_(lookups, value)
 
 
 def set_item(self: Tensor, index: Any, value: Tensor | float) -> None:

@@ -146,16 +146,8 @@ const Tensor& Tensor::scatter_(std::int64_t dim, const Tensor& index, const Oper
   return update("scatter_", *this, [&] { return scatter(dim, index, source); });
 }
 
-const Tensor& Tensor::index_copy_(std::int64_t dim, const Tensor& index, const Tensor& source) const {
-  return update("index_copy_", *this, [&] { return index_copy(*this, dim, index, source); });
-}
-
 const Tensor& Tensor::index_fill_(std::int64_t dim, const Tensor& index, const Operand& value) const {
   return update("index_fill_", *this, [&] { return index_fill(*this, dim, index, value); });
-}
-
-const Tensor& Tensor::index_put_(const Tensors& indices, const Tensor& values, bool accumulate) const {
-  return update("index_put_", *this, [&] { return index_put(*this, indices, values, accumulate); });
 }
 
 const Tensor& Tensor::masked_scatter_(const Tensor& mask, const Tensor& source) const {
