@@ -5,8 +5,8 @@ from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, Va
 from typing import Any, TypeVar
 
 from .._core import Tensor
-from ._members import Parameter, kind_of
-from ._module import Module, as_module, check_member, check_new_name
+from ._members import Parameter, check_member, check_new_name, kind_of
+from ._module import Module, as_module
 
 __all__ = ["ModuleDict", "ModuleList", "ParameterDict", "ParameterList", "Sequential"]
 

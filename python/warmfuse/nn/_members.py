@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Iterable, Iterator, MutableMapping
 from typing import Any, Literal
 
-from .._core import ModuleBase, Tensor
+from .._core import Error, ModuleBase, Tensor
 from .._creation import zeros
 from .._jit import CompiledModule
 
@@ -116,6 +116,47 @@ def distinct(named: Iterable[tuple[str, Any]], remove_duplicate: bool = True) ->
     for name, member in named:
         first.setdefault(id(member) if remove_duplicate else name, (name, member))
     return iter(first.values())
+
+
+def check_member(module: Any, name: str, old: object, value: object) -> None:
+    if isinstance(old, Parameter) and value is not None and not isinstance(value, Parameter):
+        raise TypeError(f'"{name}" is a parameter, so it takes only a Parameter or None; or use copy_')
+    if name in module._persistent and value is not None and not isinstance(value, (Tensor, ModuleBase)):
+        raise TypeError(f'"{name}" is a buffer, so it takes only a tensor or None')
+    is_own_call = value is not module and uncompiled(value) is module
+    if isinstance(value, ModuleBase) and not is_own_call and any(each is module for _, each in tree(value)):
+        raise Error(f'"{name}" would make the module contain itself')
+
+
+def check_new_name(module: Any, name: str) -> None:
+    if not isinstance(name, str):
+        raise TypeError(f"the name of a module's member must be a string, not {type(name).__name__}")
+    if not name or "." in name:
+        raise KeyError(f'the name "{name}" is empty or has a dot')
+    if hasattr(type(module), name):
+        raise KeyError(f'the name "{name}" is taken')
+
+
+def set_path(module: Any, path: str) -> None:
+    module._module_path = path
+    for name, child in members(module, ModuleBase):
+        set_path(child, dotted(path, name))
+
+
+def register(module: Any, name: str, kind: Kind, value: object) -> None:
+    check_new_name(module, name)
+    if value is None:
+        vars(module)["_vacant"] = {**module._vacant, name: kind}
+    setattr(module, name, value)
+
+
+def member_at(module: Any, target: str, kind: Kind) -> Any:
+    path, _, name = target.rpartition(".")
+    owner = module.get_submodule(path)
+    member = getattr(owner, name)
+    if not (isinstance(member, ModuleBase) if kind == "module" else kind_of(owner, name) == kind):
+        raise AttributeError(f'"{target}" is not a {kind}')
+    return member
 
 
 class Table(MutableMapping[str, Any]):

@@ -19,10 +19,14 @@ from ._members import (
     Kind,
     Parameter,
     Table,
+    check_member,
     distinct,
     dotted,
     kind_of,
+    member_at,
     members,
+    register,
+    set_path,
     tensors,
     tree,
     uncompiled,
@@ -45,47 +49,6 @@ def zero_gradients(parameters: Iterable[Tensor]) -> None:
 
 def _is_unchanged(old: object, new: object) -> bool:
     return old is new or (type(old) is type(new) and isinstance(old, (int, float, str)) and repr(old) == repr(new))
-
-
-def check_member(module: "Module", name: str, old: object, value: object) -> None:
-    if isinstance(old, Parameter) and value is not None and not isinstance(value, Parameter):
-        raise TypeError(f'"{name}" is a parameter, so it takes only a Parameter or None; or use copy_')
-    if name in module._persistent and value is not None and not isinstance(value, (Tensor, Module)):
-        raise TypeError(f'"{name}" is a buffer, so it takes only a tensor or None')
-    is_own_call = value is not module and uncompiled(value) is module
-    if isinstance(value, Module) and not is_own_call and any(each is module for _, each in tree(value)):
-        raise Error(f'"{name}" would make the module contain itself')
-
-
-def check_new_name(module: "Module", name: str) -> None:
-    if not isinstance(name, str):
-        raise TypeError(f"the name of a module's member must be a string, not {type(name).__name__}")
-    if not name or "." in name:
-        raise KeyError(f'the name "{name}" is empty or has a dot')
-    if hasattr(type(module), name):
-        raise KeyError(f'the name "{name}" is taken')
-
-
-def _set_path(module: "Module", path: str) -> None:
-    module._module_path = path
-    for name, child in members(module, Module):
-        _set_path(child, dotted(path, name))
-
-
-def _register(module: "Module", name: str, kind: Kind, value: object) -> None:
-    check_new_name(module, name)
-    if value is None:
-        vars(module)["_vacant"] = {**module._vacant, name: kind}
-    setattr(module, name, value)
-
-
-def _member_at(module: "Module", target: str, kind: Kind) -> Any:
-    path, _, name = target.rpartition(".")
-    owner = module.get_submodule(path)
-    member = getattr(owner, name)
-    if not (isinstance(member, Module) if kind == "module" else kind_of(owner, name) == kind):
-        raise AttributeError(f'"{target}" is not a {kind}')
-    return member
 
 
 class Module(_core.ModuleBase):
@@ -135,7 +98,7 @@ class Module(_core.ModuleBase):
                 _core.collective._shard_in_scope(value)
         super().__setattr__(name, bool(value) if name == "training" else value)
         if isinstance(value, Module) and uncompiled(value) is not self:
-            _set_path(value, dotted(self._module_path, name))
+            set_path(value, dotted(self._module_path, name))
 
     def __delattr__(self, name: str) -> None:
         self._note_change()
@@ -156,13 +119,13 @@ class Module(_core.ModuleBase):
         if isinstance(attributes, tuple):  # As stored files may have it.
             attributes, self.training = attributes
         vars(self).update(attributes, _persistent=dict(attributes["_persistent"]))
-        _set_path(self, self._module_path)
+        set_path(self, self._module_path)
         self._mark_hooked(bool(self._own_hooks))
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
         if param is not None and not isinstance(param, Parameter):
             raise TypeError(f'register_parameter: "{name}" is a {type(param).__name__}, not a Parameter')
-        _register(self, name, "parameter", param)
+        register(self, name, "parameter", param)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
         """Adds state that is not trained. It is saved if it is `persistent`."""
@@ -173,11 +136,11 @@ class Module(_core.ModuleBase):
             tensor = Buffer(tensor)
         if tensor is not None:
             _core.pin(tensor)
-        _register(self, name, "buffer", tensor)
+        register(self, name, "buffer", tensor)
         self._persistent[name] = persistent
 
     def add_module(self, name: str, module: "Module | None") -> None:
-        _register(self, name, "module", None if module is None else as_module(name, module))
+        register(self, name, "module", None if module is None else as_module(name, module))
 
     register_module = add_module
 
@@ -226,7 +189,7 @@ class Module(_core.ModuleBase):
 
     def get_submodule(self, target: str) -> Any:
         """By its dotted name."""
-        return _member_at(self, target, "module") if target else self
+        return member_at(self, target, "module") if target else self
 
     def set_submodule(self, target: str, module: "Module", strict: bool = False) -> None:
         """With `strict`, there must be one to replace."""
@@ -236,10 +199,10 @@ class Module(_core.ModuleBase):
         self.get_submodule(path).add_module(name, module)
 
     def get_parameter(self, target: str) -> Any:
-        return _member_at(self, target, "parameter")
+        return member_at(self, target, "parameter")
 
     def get_buffer(self, target: str) -> Any:
-        return _member_at(self, target, "buffer")
+        return member_at(self, target, "buffer")
 
     @property
     def _modules(self) -> MutableMapping[str, Any]:
