@@ -153,7 +153,7 @@ Tensor gradient_portion(const HeldGradient& held, int group) {
 
 Tensor whole_gradient(const HeldGradient& held, const Tensor& leaf) {
   if (!held.portion.defined()) return held.dense;
-  const Tensor averaged = portioned_tensor({held.portion, leaf.impl()->parts->portioning}, leaf.shape());
+  Tensor averaged = portioned_tensor({held.portion, leaf.impl()->parts->portioning}, leaf.shape());
   if (!held.dense.defined()) return averaged;
   Tensor sum = add_gradients(GradientForm::Dense, averaged, held.dense);
   sum.impl()->storage->unwritable = "a sharded gradient that has been added to since its exchange";

@@ -137,7 +137,7 @@ void pin_portion(const Tensor& tensor) {
 }
 
 void release_elements(const Tensor& tensor) {
-  const TensorPtr& own = own_elements(tensor).impl();
+  const TensorPtr own = own_elements(tensor).impl();
   Storage& storage = *own->storage;
   const bool is_shown = tensor.impl()->storage.use_count() > 1 || own->storage.use_count() > 1 || own->view;
   if (!storage.pinned || is_shown || storage.is_pending() || storage.shares_memory() || own->shape().numel() < 2)

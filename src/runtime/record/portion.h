@@ -30,7 +30,7 @@ struct Portioned {
 /// Null for an ordinary tensor.
 inline const Portioned* portioned(const Tensor& tensor) { return tensor.impl()->storage->portioned.get(); }
 /// What holds this rank's elements: the rows of a portioned tensor, or else the tensor itself.
-inline const Tensor& own_elements(const Tensor& tensor) {
+inline Tensor own_elements(const Tensor& tensor) {
   return portioned(tensor) != nullptr ? portioned(tensor)->rows : tensor;
 }
 

@@ -33,10 +33,10 @@ struct OddLayers : nn::Module {
   nn::Linear idle{7, 7};
 };
 
-enum class Compiling : std::uint8_t { Nothing, Forward, Always, Once };
+enum class Jitting : std::uint8_t { Nothing, Forward, Always, Once };
 
 struct Recipe {
-  Compiling compiling = Compiling::Once;
+  Jitting jitting = Jitting::Once;
   std::function<std::unique_ptr<optim::Optimizer>(const nn::Module&)> optimizer = two_group_optimizer;
   /// What a step does before the update. It returns the loss.
   std::function<Tensor(const OddLayers&, const Tensor&, const Tensor&, const dist::DataParallel*)> gradients = {};
@@ -57,20 +57,20 @@ Tensors train_odd_layers(const Batches& data, std::optional<Sharding> sharding, 
     if (recipe.gradients) {
       loss = recipe.gradients(model, x, y, parallel ? &*parallel : nullptr);
     } else {
-      loss = recipe.compiling == Compiling::Forward ? forward(x, y) : model.loss(x, y);
+      loss = recipe.jitting == Jitting::Forward ? forward(x, y) : model.loss(x, y);
       loss.backward();
     }
     optim::clip_grad_norm_(model.parameters(), 0.3);
     optimizer->step();
     return all_reduce(loss.detach(), ReduceOp::Avg, group);
   };
-  const auto compiled = jit(step, {.capture = recipe.compiling == Compiling::Once ? Capture::Once : Capture::Always});
+  const auto compiled = jit(step, {.capture = recipe.jitting == Jitting::Once ? Capture::Once : Capture::Always});
   Tensors results = train(model, [&](int i) {
     const Tensor x = own_part(data.x[i], 0, group);
     const Tensor y = own_part(data.y[i], 0, group);
-    return recipe.compiling >= Compiling::Always ? compiled(x, y) : step(x, y);
+    return recipe.jitting >= Jitting::Always ? compiled(x, y) : step(x, y);
   });
-  if (recipe.compiling == Compiling::Once) {
+  if (recipe.jitting == Jitting::Once) {
     EXPECT_GE(compiled.stats().replays, steps - 2);
   }
   for (const auto& [name, tensor] : optimizer->state_dict()) results.push_back(tensor.clone());
@@ -103,9 +103,9 @@ TEST(Sharding, PeersGatherAndScatterOnAnyDevice) {
 }
 
 TEST(Sharding, PeersEqualOneProcessHoweverMuchIsCompiled) {
-  for (const Compiling compiling : {Compiling::Nothing, Compiling::Forward, Compiling::Always}) {
-    SCOPED_TRACE(static_cast<int>(compiling));
-    expect_like_one_process({.compiling = compiling});
+  for (const Jitting jitting : {Jitting::Nothing, Jitting::Forward, Jitting::Always}) {
+    SCOPED_TRACE(static_cast<int>(jitting));
+    expect_like_one_process({.jitting = jitting});
   }
 }
 
@@ -123,7 +123,7 @@ TEST(Sharding, PeersAccumulateWithAndWithoutAPause) {
     return loss;
   };
   expect_like_one_process({.gradients = gradients});
-  expect_like_one_process({.compiling = Compiling::Nothing, .gradients = gradients});
+  expect_like_one_process({.jitting = Jitting::Nothing, .gradients = gradients});
 }
 
 TEST(Sharding, PeersGiveMuonWholeMatrices) {
