@@ -103,7 +103,8 @@ class Cluster:
         self.mpirun = mpirun
         names = [f"127.0.0.1 localhost\n{SUBNET}.254 {socket.gethostname()}\n"]
         run("ip link set lo up")
-        run("ip link add bridge0 type bridge")
+        run("ip link add bridge0 address 02:00:00:00:00:fe type bridge")  # Or it takes that of a port, which may go.
+        run("ip link add nowhere type bridge")  # It stays down.
         run(f"ip address add {SUBNET}.254/24 dev bridge0")
         run("ip link set bridge0 up")
         self.is_hydra = "HYDRA" in subprocess.check_output([mpirun, "--version"], text=True)
@@ -130,7 +131,7 @@ class Cluster:
 
     def cut(self, host: int) -> None:
         """The host's frames vanish, and nobody is told."""
-        run(f"ip link set port{host} nomaster")
+        run(f"ip link set port{host} master nowhere")
 
     def mend(self, host: int) -> None:
         run(f"ip link set port{host} master bridge0")

@@ -81,13 +81,13 @@ def disturb(cluster: Cluster, hosts: list[int], victim: int, fault: str, train: 
     return f"ended after {took:.1f} s: {named[0].strip() if named else ''}"
 
 
-def resume(cluster: Cluster, hosts: list[int], train: list[str], expected: dict[int, float]) -> str:
+def resume(cluster: Cluster, hosts: list[int], train: list[str], saved: int, expected: dict[int, float]) -> str:
     require(cluster.start(hosts, train, OUTPUT).wait(120) == 0, "the restart failed")
     losses = losses_in(OUTPUT.read_text())
-    require(list(losses) == list(range(LAST_SAVED + 1, STEPS + 1)), f"the restart does not follow step {LAST_SAVED}")
+    require(list(losses) == list(range(saved + 1, STEPS + 1)), f"the restart does not follow step {saved}")
     error = max(abs(loss - expected[step]) for step, loss in losses.items())
     require(error < 1e-5, f"one process has the losses {expected}")
-    return f"resumed on {len(hosts)} hosts after step {LAST_SAVED}; the losses are one process's to {error:.0e}"
+    return f"resumed on {len(hosts)} hosts after step {saved}; the losses are one process's to {error:.0e}"
 
 
 def main() -> None:
@@ -110,7 +110,9 @@ def main() -> None:
     others = [host for host in hosts if host != options.victim][: options.hosts * 3 // 4]
     for fault in options.faults:
         print(f"{fault}:", disturb(cluster, hosts, options.victim, fault, train(fault), options.timeout))
-        print(f"{fault}:", resume(cluster, others, train(fault), expected))
+        # Rank 0 has heard from all others by the time of its fsync. With only its link cut, it completes the save.
+        saved = FAULTY_STEP if (fault, options.victim) == ("cut-save", 0) else LAST_SAVED
+        print(f"{fault}:", resume(cluster, others, train(fault), saved, expected))
 
 
 if __name__ == "__main__":

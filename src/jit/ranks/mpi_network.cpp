@@ -60,6 +60,8 @@ class Alarm {
 bool start_mpi(bool started) {
   int level = 0;
   if (started) return mpi().MPI_Query_thread(&level) == 0 && level == mpi_thread_multiple;
+  // Open MPI aborts a rank whose peer's socket closes. Unless that waits, the launcher blames it and not the peer.
+  if (!mpi().is_mpich) setenv("OMPI_MCA_opal_abort_delay", "2", /*replace=*/0);
   if (mpi().MPI_Init_thread(nullptr, nullptr, mpi_thread_serialized, &level) != 0) end_job("MPI could not start");
   return level >= mpi_thread_serialized;
 }
