@@ -4,6 +4,7 @@ All of it lies in namespaces that the calling process makes for itself. So it to
 routes or files, and the kernel removes it, with every process in it, however that process ends.
 """
 
+import contextlib
 import fcntl
 import heapq
 import itertools
@@ -78,6 +79,8 @@ class Relay:
         self._host_ends.add(other)
 
     def carry(self) -> None:
+        with contextlib.suppress(PermissionError):  # A wire does not wait for a core.
+            os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
         busy_until = dict.fromkeys(self._other_end, 0.0)
         frames: list[tuple[float, int, int, bytes]] = []
         order = itertools.count()
@@ -101,6 +104,7 @@ class Cluster:
 
     def __init__(self, size: int, mpirun: str, relay: Relay | None = None) -> None:
         self.mpirun = mpirun
+        self.relay = relay
         names = [f"127.0.0.1 localhost\n{SUBNET}.254 {socket.gethostname()}\n"]
         run("ip link set lo up")
         run("ip link add bridge0 address 02:00:00:00:00:fe type bridge")  # Or it takes that of a port, which may go.
@@ -146,7 +150,9 @@ class Cluster:
         else:
             options = ["--allow-run-as-root", "--host", names, "--bind-to", "none", "--leave-session-attached"]
             parameters = {"plm_rsh_agent": agent, "plm_rsh_no_tree_spawn": "1", "pml": "ob1", "btl": "self,tcp"}
-            parameters |= {"btl_tcp_if_include": network, "mpi_yield_when_idle": "1"}
+            parameters |= {"btl_tcp_if_include": network}
+            # Ranks that start up must not spin on few cores. But with it, a thread that moves data gives up its turn.
+            parameters |= {"mpi_yield_when_idle": "0" if self.relay else "1"}
             options += [word for name, value in parameters.items() for word in ("--mca", name, value)]
         variables = os.environ | {"WARMFUSE_NUM_THREADS": "1", "TMPDIR": str(FOLDER)} | settings
         with output.open("w") as file:

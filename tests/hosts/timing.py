@@ -11,6 +11,7 @@ from pathlib import Path
 from cluster import FOLDER, Cluster, Link, Relay, isolate
 
 TOLERANCE = 0.25
+SEGMENT_BYTES = 60 << 10
 
 
 def overlapped(work: float, count: int, exchange: float, moving: float) -> float:
@@ -25,7 +26,9 @@ def predict(options: argparse.Namespace, link: Link, free: dict[str, float]) -> 
     rounds = 1 if options.kind == "sharded" else 2
     steps = rounds * (ranks - 1)
     moving = free["exchange"] * rounds / 2
-    on_wire = steps * link.seconds + steps / ranks * 4 * options.width**2 / link.bytes_per_second
+    part = 4 * options.width**2 / ranks / link.bytes_per_second
+    segment = min(SEGMENT_BYTES / link.bytes_per_second, part)
+    on_wire = max(link.seconds + steps * part, steps * link.seconds + (steps - 1) * segment + part)
     exchange = max(on_wire, moving)
     if options.kind == "replicated":
         return forward + overlapped(backward, layers, exchange, moving), layers * exchange
