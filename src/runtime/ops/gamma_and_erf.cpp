@@ -1,4 +1,4 @@
-// The functions behind probability distributions. They work in float64, which leaves digits to cancel.
+// The functions behind probability distributions.
 
 #include <array>
 #include <cmath>
@@ -15,6 +15,7 @@ using namespace ops;
 
 namespace {
 
+/// For a formula whose terms cancel.
 Tensor map_in_float64(std::string_view op, const Tensor& x, FunctionRef<Value(Value)> function) {
   return map_real(op, x, [&](Value v) { return function(cast(v, DType::Float64)); });
 }
@@ -26,14 +27,18 @@ Value erf_complement(Value x) {
     const Value square = a * a;
     Value fraction = square;
     for (int k = 20; k > 0; --k) fraction = square + (2 * k - 1.5) - k * (k - 0.5) / fraction;
-    return a * call(Op::Exp, -square) * std::numbers::inv_sqrtpi / fraction;
+    // exp(-square) would magnify the rounding of the square. That of `coarse` is exact.
+    const Value coarse = call(Op::Floor, a * 64.0) * (1.0 / 64);
+    const Value rest = call(Op::Exp, (coarse - a) * (coarse + a)) * a * std::numbers::inv_sqrtpi / fraction;
+    return rest * call(Op::Exp, -(coarse * coarse));
   };
-  return piecewise(x, 2.5, [](Value a) { return 1.0 - call(Op::Erf, a); }, tail);
+  const double converges_from = x.dtype() == DType::Float64 ? 2.5 : 1;
+  return piecewise(x, converges_from, [](Value a) { return 1.0 - call(Op::Erf, a); }, tail);
 }
 
 /// Halley's steps from Winitzki's estimate, which is within 0.2%. Each triples the digits, and the number of
-/// derivatives that are right. The tails of float64 need `erf_complement`.
-Value inverse_erf(Value x, bool is_fine) {
+/// derivatives that are right.
+Value inverse_erf(Value x) {
   const Value unit = unit_of(x);
   const Value is_end = is_equal(x * unit, 1);
   const Value a = select(is_end, zero_like(x), x * unit);
@@ -42,9 +47,9 @@ Value inverse_erf(Value x, bool is_fine) {
   const Value middle = logarithm * 0.5 + 2 / (std::numbers::pi * shape);
   const Value excess = logarithm * (-1 / shape);
   Value y = call(Op::Sqrt, excess / (call(Op::Sqrt, middle * middle + excess) + middle));
-  for (int step = 0; step < (is_fine ? 3 : 2); ++step) {
-    Value error = call(Op::Erf, y) - a;
-    if (is_fine) error = select(call(Op::Less, a, constant_like(a, 0.5)), error, (1.0 - a) - erf_complement(y));
+  for (int step = 0; step < (x.dtype() == DType::Float64 ? 3 : 2); ++step) {
+    const Value central = call(Op::Erf, y) - a;
+    const Value error = select(call(Op::Less, a, constant_like(a, 0.5)), central, (1.0 - a) - erf_complement(y));
     const Value newton = error * call(Op::Exp, y * y) * (0.5 / std::numbers::inv_sqrtpi);
     y = y - newton / (y * newton + 1.0);
   }
@@ -101,12 +106,9 @@ Value by_reflection(Value x, FunctionRef<Value(Value)> function, FunctionRef<Val
 
 }  // namespace
 
-Tensor erfc(const Tensor& x) { return map_in_float64("erfc", x, std::ref(erf_complement)); }
+Tensor erfc(const Tensor& x) { return map_real("erfc", x, std::ref(erf_complement)); }
 
-Tensor erfinv(const Tensor& x) {
-  return map_in_float64("erfinv", autocast_range(x),
-                        [&](Value v) { return inverse_erf(v, x.dtype() == DType::Float64); });
-}
+Tensor erfinv(const Tensor& x) { return map_real("erfinv", autocast_range(x), std::ref(inverse_erf)); }
 
 Tensor lgamma(const Tensor& x) {
   return map_in_float64("lgamma", x, [](Value v) {

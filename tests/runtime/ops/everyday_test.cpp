@@ -123,6 +123,11 @@ TEST(SpecialFunctions, AgreeWithTheCLibraryOverTheirWholeRangeOnCpu) {
   expect_each_near(cosh(reals(at)), at, std::cosh, 2e-15);
   expect_each_near(erfc(reals(at)), at, std::erfc, 1e-12);
   expect_each_near(lgamma(reals(at).slice(0, 9)), {at.begin() + 9, at.end()}, std::lgamma, 1e-11);
+  const std::vector<double> floats = {-3, 0, 0.5, 0.9375, 1, 1.25, 2.5, 3.5, 6.0625, 8.75};
+  expect_each_near(erfc(reals(floats).to(DType::Float32)), floats, std::erfc, 1e-6);
+  const Tensor shares = reals({1e-30, 1e-4, 0.3, -0.5, 0.85, 0.999, 1 - 0x1p-24}).to(DType::Float32);
+  expect_each_near(
+      erfinv(shares), erfinv(shares.to(DType::Float64)).to_vector<double>(), [](double x) { return x; }, 5e-7);
   const std::vector<double> tails = {0, 1e-300, 1e-9, 0.3, -1, 2, 3.5};
   expect_each_near(erfinv(erf(reals(tails))), tails, [](double x) { return x; }, 1e-10);
   expect_values(erfinv(reals({1, -1, 1.5})), {inf, -inf, not_a_number});
