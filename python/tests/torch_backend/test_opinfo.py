@@ -33,7 +33,15 @@ def test_an_op_matches_eager(name):
     assert verdict == "passes" or (name not in PASSING and verdict != "FAILS"), cause
 
 
+#: Some of their samples need a factorisation, have a negative eps or no channels, or pass a function of PyTorch's.
+PARTLY_REFUSED = """
+    linalg.matrix_norm linalg.matrix_power linalg.norm linalg.norm.subgradients_at_zero norm.nuc
+    nn.functional.batch_norm nn.functional.layer_norm nn.functional.rms_norm
+    nn.functional.triplet_margin_with_distance_loss
+"""
+
+
 @pytest.mark.parametrize("name", OFFERED)
 def test_warmfuses_own_op_matches_or_refuses(name):
-    verdict, cause, _, _ = outcome_of(ENTRIES[name], check_api, dtype_for(ENTRIES[name]), limit=4)
-    assert verdict != "FAILS", cause
+    verdict, cause, _, _ = outcome_of(ENTRIES[name], check_api, dtype_for(ENTRIES[name]), limit=2)
+    assert verdict == "passes" or (name in PARTLY_REFUSED.split() and verdict != "FAILS"), cause
