@@ -31,6 +31,12 @@ bool is_of_a_save(std::string name) {
 
 void sync_folder(const fs::path& folder) { File(folder, O_RDONLY | O_DIRECTORY).sync(); }
 
+/// The status of the index whose owner and permissions a new save takes. Throws if that may not be written.
+std::optional<struct stat> replaced_index(const fs::path& index) {
+  if (!is_regular_file(symlink_status(index))) return std::nullopt;
+  return File(index, O_WRONLY).status();
+}
+
 }  // namespace
 
 fs::path SaveSite::folder(const fs::path& path) const { return is_new ? fs::path(path) += ".warmfuse-tmp" : path; }
@@ -49,11 +55,15 @@ PendingFolder::PendingFolder(fs::path path, int members) : path_(std::move(path)
   try {
     const fs::path folder = site_.folder(path_);
     if (site_.is_new) fs::remove(folder / folder_index);
+    const std::optional<struct stat> old = replaced_index(folder / folder_index);
     remove_unlisted();
     std::random_device entropy;
     site_.save = std::uniform_int_distribution<std::uint64_t>()(entropy);
-    for (int member = 0; member < members; ++member)
-      const File shard(folder / site_.shard_name(member), O_WRONLY | O_CREAT | O_EXCL, DEFFILEMODE);
+    for (int member = 0; member < members; ++member) {
+      const File shard(folder / site_.shard_name(member), O_WRONLY | O_CREAT | O_EXCL,
+                       old ? S_IRUSR | S_IWUSR : DEFFILEMODE);
+      if (old) shard.take_access_of(*old);
+    }
   } catch (...) {
     release();
     throw;
@@ -90,7 +100,9 @@ void PendingFolder::publish(const safetensors::Index& index) {
     if (!exists(folder / shard)) fail("the shard {} has gone; is another process saving to this folder?", shard);
   }
   sync_folder(folder);
-  PendingFile file(folder / folder_index);
+  // A link is replaced itself. It leads to the index of another folder, which lacks these shards.
+  const fs::path name = folder / folder_index;
+  PendingFile file = is_symlink(name) ? PendingFile(name, DEFFILEMODE) : PendingFile(name);
   file.write(std::as_bytes(std::span(text)));
   file.publish_durably();
   if (site_.is_new) {

@@ -83,6 +83,24 @@ TEST_F(CheckpointFolder, HasTheTensorsOfTheSingleFileAndMayBeMoved) {
   EXPECT_EQ(run.load(path), 3);
 }
 
+TEST_F(CheckpointFolder, ASaveToACopyMadeOfLinksLeavesTheOriginal) {
+  run.save(path / "", 1);
+  fs::create_directory(folder / "links");
+  for (const fs::path& file : files_in(path)) fs::create_symlink(file, folder / "links" / file.filename());
+  EXPECT_EQ(run.load(folder / "links"), 1);
+  run.save(folder / "links", 2);
+  EXPECT_EQ(run.load(path), 1);
+  EXPECT_EQ(run.load(folder / "links"), 2);
+}
+
+TEST_F(CheckpointFolder, PrivateFilesHavePrivateSuccessors) {
+  run.save(path / "", 1);
+  const fs::perms own = fs::perms::owner_read | fs::perms::owner_write;
+  for (const fs::path& file : files_in(path)) fs::permissions(file, own);
+  run.save(path, 2);
+  for (const fs::path& file : files_in(path)) EXPECT_EQ(fs::status(file).permissions(), own) << file;
+}
+
 TEST_F(CheckpointFolder, DamageIsRefusedAndChangesNothing) {
   run.save(path / "", 1);
   const std::string earlier = read_bytes(shard());
