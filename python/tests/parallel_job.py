@@ -125,6 +125,33 @@ def averaging_lasts_until_it_is_closed():
     assert gradient() == 2 * rank
 
 
+def a_sharded_gradient_takes_new_data():
+    layer = nn.Linear(1, 3, bias=False)
+
+    def gradients():
+        layer.zero_grad()
+        layer(wf.ones(1)).sum().backward()
+        old = layer.weight.grad.data
+        layer.weight.grad.data = old * 2
+        return wf.cat([old, layer.weight.grad]).flatten()
+
+    with dist.DataParallel(layer, sharding="gradients", min_sharded_elements=1):
+        for run in (gradients, wf.jit(gradients)):
+            assert run().tolist() == [1, 1, 1, 2, 2, 2]
+            assert layer.weight.grad.flatten().tolist() == [2, 2, 2]
+
+
+def an_optimizer_of_ones_own_saves_state_of_any_shape():
+    for sharding in ("none", "parameters"):
+        layer = nn.Linear(2, 3)
+        saved, loaded = (wf.optim.Optimizer(layer.parameters(), {"lr": 0.1}) for _ in range(2))
+        saved.state[layer.weight]["rows"] = wf.arange(3.0)  # As Adafactor has.
+        with dist.DataParallel(layer, sharding=sharding, min_sharded_elements=1):
+            wf.save_checkpoint(f"own-{rank}", layer, saved)
+            wf.load_checkpoint(f"own-{rank}", layer, loaded)
+        assert loaded.state[layer.weight]["rows"].tolist() == [0, 1, 2]
+
+
 def a_pipeline_that_its_model_holds_is_collected():
     model = Blocks()
     model.pipeline = dist.Pipeline(model.forward)
@@ -146,6 +173,8 @@ def other_threads_run_while_a_rank_waits():
 each_kind_trains_saves_and_resumes_as_one_process()
 a_scope_shards_what_is_made_in_it()
 averaging_lasts_until_it_is_closed()
+a_sharded_gradient_takes_new_data()
+an_optimizer_of_ones_own_saves_state_of_any_shape()
 a_pipeline_that_its_model_holds_is_collected()
 other_threads_run_while_a_rank_waits()
 print("done", flush=True)

@@ -10,6 +10,30 @@ namespace warmfuse {
 
 using namespace runtime;
 
+namespace {
+
+/// A sharded gradient is a new tensor each time that it is asked for, so new data must be passed on to its leaf.
+class ShardedGradient final : public StorageListener {
+ public:
+  ShardedGradient(const Tensor& grad, const TensorPtr& leaf) : StorageListener(grad), leaf_(leaf) {}
+
+  void before_read(std::string_view /*op*/, const TensorImpl& /*reader*/) const override {}
+  void before_set_data(std::string_view /*op*/, const Tensor& grad, const Tensor& data) const override {
+    const TensorPtr leaf = leaf_.lock();
+    if (!leaf) return;
+    const Tensor present = read_slot(portioned(grad) != nullptr ? leaf->parts->portion : leaf);
+    if (present.defined() && present.impl()->storage == own_elements(grad).impl()->storage)
+      Tensor(leaf).set_grad(data.detach());
+  }
+  void after_write() override {}
+  int split() const override { return 0; }
+
+ private:
+  std::weak_ptr<TensorImpl> leaf_;
+};
+
+}  // namespace
+
 const Tensor& Tensor::requires_grad_(bool wanted) const {
   const Recording& r = recording();
   if (r.watcher != nullptr && is_leaf() && impl_->segment != r.segment && !impl_->stand_in)
@@ -26,7 +50,10 @@ const Tensor& Tensor::requires_grad_(bool wanted) const {
 
 Tensor Tensor::grad() const {
   const TensorPtr owner = slot_owner("grad", *this);
-  return owner->parts ? visible_gradient(Tensor(owner)) : read_slot(owner);
+  Tensor grad = owner->parts ? visible_gradient(Tensor(owner)) : read_slot(owner);
+  if (grad.defined() && portioned(grad) != nullptr)
+    grad.impl()->storage->listeners.push_back(std::make_shared<ShardedGradient>(grad, owner));
+  return grad;
 }
 
 void Tensor::set_grad(const Tensor& grad) const {

@@ -181,11 +181,12 @@ void add_optimizer(Parts& parts, const NamedTensors& tensors, const optim::Optim
     const Tensor membership = from_bytes(std::as_bytes(std::span(&number, 1)), {}, DType::Int64);
     for (const auto& [parameter, own] : group.members) {
       const std::string& name = names.at(parameter.impl().get()).front();
-      const bool is_spread = runtime::find_spread(*parameter.impl()) != nullptr;
+      const runtime::Spread* const spread = runtime::find_spread(*parameter.impl());
+      const bool is_cut = spread != nullptr && !spread->shards.empty();
       add(state_name(name, group_entry), {.value = membership, .parameter = parameter, .per_shard = true});
       for (const auto& [entry, tensor] : own) {
         const bool is_common = is_alike_on_ranks(entry, tensor.shape());
-        if (optim::is_loose(entry) && !is_common && is_spread && tensor.shape() != parameter.shape())
+        if (optim::is_loose(entry) && !is_common && is_cut && tensor.shape() != parameter.shape())
           fail("cannot join the ranks' parts of \"{}\", which is not shaped as its parameter", state_name(name, entry));
         add(state_name(name, entry),
             {.value = tensor, .parameter = is_common ? Tensor() : parameter, .per_shard = entry == step_entry});
