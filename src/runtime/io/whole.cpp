@@ -64,11 +64,10 @@ void add_group(Groups& groups, int id) {
   if (std::ranges::count(groups, group) == 0) groups.push_back(group);
 }
 
-bool has_living_pipeline(const Spread& spread) {
-  return spread.division && std::ranges::count(spread.groups, spread.division->group) != 0;
-}
+/// A model that was made whole has room on each rank, and a load makes it whole again.
+bool loads_by_stage(const Spread& spread) { return spread.division && spread.is_made_sharded; }
 
-Groups holding_groups(const NamedTensors& tensors, bool with_optimizer, bool with_past_pipelines) {
+Groups holding_groups(const NamedTensors& tensors, bool with_optimizer, bool with_all_pipelines) {
   Groups groups = shard_groups(tensors);
   for (const auto& [name, tensor] : tensors) {
     if (const runtime::Portioned* const held = runtime::portioned(tensor)) add_group(groups, held->how.group);
@@ -77,7 +76,7 @@ Groups holding_groups(const NamedTensors& tensors, bool with_optimizer, bool wit
   }
   for (const auto& [name, tensor] : tensors) {
     const Spread* const spread = runtime::find_spread(*tensor.impl());
-    if (spread != nullptr && spread->division && (with_past_pipelines || has_living_pipeline(*spread)))
+    if (spread != nullptr && spread->division && (with_all_pipelines || loads_by_stage(*spread)))
       add_group(groups, spread->division->group);
   }
   return groups;
@@ -104,7 +103,7 @@ Groups loading_groups(const NamedTensors& tensors, bool with_optimizer) {
 
 bool is_kept_elsewhere(const Tensor& parameter) {
   const Spread* const spread = runtime::find_spread(*parameter.impl());
-  return spread != nullptr && spread->currency == runtime::Currency::Stale && has_living_pipeline(*spread);
+  return spread != nullptr && spread->currency == runtime::Currency::Stale && loads_by_stage(*spread);
 }
 
 Tensor narrow_to_portion(const Tensor& tensor, Box& box) {

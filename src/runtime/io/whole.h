@@ -32,11 +32,12 @@ inline constexpr Call loading = {.cause = "it loads a file into a model",
 /// The groups over which tensor parallelism has cut any of these, the finest cut first.
 Groups shard_groups(const NamedTensors& tensors);
 /// The ranks that hold these between them: those groups, then the ones that have a portion each, and then the
-/// pipelines. To load, some are not needed: those that divide only an optimizer's state, and pipelines that are gone.
+/// pipelines. To load, some are not needed: those that divide only an optimizer's state, and the pipelines of a model
+/// that was made whole.
 Groups saving_groups(const NamedTensors& tensors);
 Groups loading_groups(const NamedTensors& tensors, bool with_optimizer);
 
-/// Whether a living pipeline keeps this parameter and its state on other ranks only.
+/// Whether a load leaves this parameter and its state to other stages of a pipeline.
 bool is_kept_elsewhere(const Tensor& parameter);
 
 /// What holds this rank's elements of `tensor`, whose `box` is narrowed to them. It exchanges nothing.

@@ -45,6 +45,7 @@ void shard_if_asked(const Tensor& parameter) {
   const Portioning how{.group = rule.group, .label = next_parameter_label(rule.group)};
   divide_rows(parameter, how);
   spread_of(parameter).state = how;
+  spread_of(parameter).is_made_sharded = true;
 }
 
 Portioning state_portioning(const Tensor& parameter) {

@@ -72,6 +72,8 @@ struct Spread final : StorageListener {
 
   /// How its optimizer's state is divided. If the parameter is portioned, it is so too.
   Portioning state;
+  /// Whether a `ShardScope` has divided it, so that the model may be too large for one rank.
+  bool is_made_sharded = false;
 
   /// Set while only `stages` have its value or its optimizer's state.
   std::shared_ptr<Division> division;

@@ -236,6 +236,25 @@ TEST(JobCheckpoints, ShardsOfAnyLengthAndStepCountJoinOnAnyDevice) {
   if (rank_count() > 1) expect_error([&] { load_checkpoint(folder / "run", wider); }, "the ranks' shards together are");
 }
 
+TEST(PipelinedModels, PeersLoadOnlyTheirStageOfWhatWasMadeShardedEvenIfItIsFrozen) {
+  const Batches data(8, 6);
+  const SharedFolder folder;
+  const std::filesystem::path path = folder / std::to_string(own_rank());
+  const ProcessGroup pair = own_pair();
+  const dist::ShardScope scope(pair, 0);
+  SplitBlocks model(ProcessGroup::self());
+  model.blocks[0].requires_grad_(false);
+  optim::SGD optimizer(model.parameters(), {.lr = 0.1, .momentum = 0.5});
+  dist::Pipeline pipeline([&](const Tensors& batch) { return model.loss(batch[0], batch[1], 0); }, {.group = pair});
+  const auto train = [&] { return pipeline.step(optimizer, {data.x[0], data.y[0]}); };
+  train();
+  save_checkpoint(path, model, optimizer);
+  const Tensors expected{train(), train()};
+  load_checkpoint(path, model, optimizer);
+  expect_error([&] { model.blocks[1 - pair.rank()].up.weight.to_vector<float>(); }, "this rank's copy is out of date");
+  expect_close(Tensors{train(), train()}, expected);
+}
+
 TEST(PipelinedModels, PeersAreRefusedOutsideTheirPipelineWhileTheyAreStale) {
   const Batches data(8, 6);
   const SharedFolder folder;
@@ -266,22 +285,18 @@ TEST(PipelinedModels, PeersAreRefusedOutsideTheirPipelineWhileTheyAreStale) {
   };
   using Action = std::function<void()>;
   for (const Action& update : {Action([&] { run.optimizer->step(); }), Action(by_hand)}) {
-    run.pipeline->run({data.x[0], data.y[0]});
-    for (const Action& read : readers) read();
-    update();
-    const Tensor expected = staged_loss();
-    save_checkpoint(path, run.model, *run.optimizer);
-    load_checkpoint(path, run.model, *run.optimizer);  // It gives a stage only its own.
-    for (const Action& read : readers) expect_error(read, "this rank's copy is out of date");
-    run.pipeline->share_parameters();
-    expect_close(loss(), expected);
+    for (const Action& mend :
+         {Action([&] { run.pipeline->share_parameters(); }), Action([&] { load_checkpoint(path, run.model); })}) {
+      run.pipeline->run({data.x[0], data.y[0]});
+      for (const Action& read : readers) read();
+      update();
+      for (const Action& read : readers) expect_error(read, "this rank's copy is out of date");
+      const Tensor expected = staged_loss();
+      save_checkpoint(path, run.model, *run.optimizer);
+      mend();
+      expect_close(loss(), expected);
+    }
   }
-  run.train(data, 0);
-  const Tensor expected = staged_loss();
-  save_checkpoint(path, run.model, *run.optimizer);
-  run.pipeline.reset();
-  load_checkpoint(path, run.model);
-  expect_close(loss(), expected);
 }
 
 }  // namespace
