@@ -25,6 +25,7 @@ sys.path.append(str(Path(__file__).parents[1] / "peers"))
 import zoo
 
 HUB = "all-MiniLM-L6-v2"
+MODELS = [HUB, *(name for name in zoo.MODELS if name != "mixtral")]  # PyTorch cannot export its grouped matmul.
 Arrays = dict[str, np.ndarray]
 
 
@@ -34,11 +35,18 @@ class Exported(torch.nn.Module):
     def __init__(self, name: str) -> None:
         super().__init__()
         self.model, given = zoo.build(name, {})
-        if hasattr(self.model.config, "num_local_experts"):
-            self.model.set_experts_implementation("batched_mm")  # The exporter has no grouped matmul.
+        if name == "t5-small":  # The exporter fails on its fused attention.
+            for part in (self.model, self.model.encoder, self.model.decoder):
+                part.config._attn_implementation = "eager"
         # A copy, as the exporter takes labels that are the very same tensor as the input for that.
         self.inputs = {key: value.clone() for key, value in given.items() if torch.is_tensor(value)}
         self.options = {key: value for key, value in given.items() if key not in self.inputs}
+        # Without the statistics of a batch, the activations of a network with random weights vanish.
+        if norms := [module for module in self.modules() if isinstance(module, torch.nn.BatchNorm2d)]:
+            for norm in norms:
+                norm.momentum, norm.eps = 1.0, float(np.float32(norm.eps))  # ONNX stores it so.
+            with torch.no_grad():
+                self.train()(*self.inputs.values())
         self.eval()
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
@@ -88,8 +96,8 @@ def loss_in(outputs: Any) -> Any:
 
 
 def relative_error(pairs: list[tuple[np.ndarray, np.ndarray]]) -> float:
-    error = sum(np.square(found - wanted).sum(dtype=np.float64) for found, wanted in pairs)
-    return float(np.sqrt(error / sum(np.square(wanted).sum(dtype=np.float64) for _, wanted in pairs)))
+    error = sum(np.square(found - wanted, dtype=np.float64).sum() for found, wanted in pairs)
+    return float(np.sqrt(error / sum(np.square(wanted, dtype=np.float64).sum() for _, wanted in pairs)))
 
 
 def session_of(path: Path) -> onnxruntime.InferenceSession:
@@ -122,6 +130,11 @@ def check(peer: Peer, infer: Path, train: Path) -> list[float]:
     with wf.no_grad():
         outputs = relative_error([(model(*tensors).numpy(), session_of(infer).run(None, arrays)[0])])
     model = wf.onnx.load(train)
+    # In float32 rounding puts a few inputs of ReLUs on the other side of 0, which moves these gradients by a percent.
+    if any(isinstance(module, torch.nn.BatchNorm2d) for module in peer.modules()):
+        peer.inputs["pixel_values"] = peer.inputs["pixel_values"].double()
+        peer.double()
+        model.double()
     wf.jit(lambda *tensors: loss_in(model(*tensors)).backward())(*inputs_of(peer, model)[1])
     peer(*peer.inputs.values())[0].backward()
     return [outputs, relative_error(gradient_pairs(peer, model, train))]
@@ -149,7 +162,7 @@ def time_inference(peer: Peer, path: Path, rounds: int) -> list[float]:
 
 def time_training(peer: Peer, path: Path, rounds: int) -> list[float]:
     model = wf.onnx.load(path)
-    frozen = {name for name, parameter in peer.named_parameters() if not parameter.requires_grad}
+    frozen = {name for name, p in peer.named_parameters(remove_duplicate=False) if not p.requires_grad}
     trained = [parameter.requires_grad_(name not in frozen) for name, parameter in model.named_parameters()]
     optimizer = wf.optim.AdamW([parameter for parameter in trained if parameter.requires_grad], lr=1e-5)
     _, tensors = inputs_of(peer, model)
@@ -175,7 +188,7 @@ def time_training(peer: Peer, path: Path, rounds: int) -> list[float]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("task", choices=("check", "infer", "train"))
-    parser.add_argument("models", nargs="*", default=[HUB, *zoo.MODELS], help=f"{HUB}, or any of zoo.py's")
+    parser.add_argument("models", nargs="*", default=MODELS, help=f"{HUB}, or any of zoo.py's")
     parser.add_argument("--folder", type=Path, default=Path("build/onnx"), help="where the exported files are kept")
     parser.add_argument("--rounds", type=int, default=4, help="how often each system is timed twice")
     args = parser.parse_args()
