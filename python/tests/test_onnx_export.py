@@ -78,6 +78,12 @@ def test_names_and_arguments_that_nothing_reads(tmp_path):
     assert model(wf.arange(6.0).view(2, 3), x).tolist() == [6, 8, 10]
 
 
+def test_a_model_can_tell_that_it_is_exported(tmp_path):
+    seen = []
+    wf.onnx.export(lambda x: seen.append(wf.onnx.is_in_onnx_export()) or -x, wf.ones(2), tmp_path / "m.onnx")
+    assert (seen, wf.onnx.is_in_onnx_export()) == ([True], False)
+
+
 @pytest.mark.parametrize(
     ("function", "message"),
     [

@@ -1,5 +1,6 @@
 """Models from other frameworks, and models for other runtimes."""
 
+import contextvars
 import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -10,9 +11,11 @@ from ._core import Error, Tensor
 from ._trees import tensors_of, with_tensors
 from .nn import Module, Parameter
 
-__all__ = ["Model", "export", "load"]
+__all__ = ["Model", "export", "is_in_onnx_export", "load"]
 
 Path = str | os.PathLike[str]
+
+_exporting = contextvars.ContextVar("exporting", default=False)
 
 
 class Model(Module):
@@ -98,4 +101,13 @@ def export(
         return tensors_of(model(*positional, **named))
 
     state: dict[str, Tensor] = dict(model.named_parameters()) if isinstance(model, Module) else {}
-    _core.onnx.export(f, flat, tensors_of(examples), input_names, output_names, state)
+    token = _exporting.set(True)
+    try:
+        _core.onnx.export(f, flat, tensors_of(examples), input_names, output_names, state)
+    finally:
+        _exporting.reset(token)
+
+
+def is_in_onnx_export() -> bool:
+    """Whether `export` is calling this code."""
+    return _exporting.get()
