@@ -277,6 +277,7 @@ void end_others(int status) {
     std::this_thread::sleep_for(2s);
     std::_Exit(status);
   }).detach();
+  std::this_thread::sleep_for(300ms);  // The launcher drops what output it has not yet passed on.
   mpi().MPI_Abort(mpi().world, status);
 }
 
