@@ -145,6 +145,7 @@ Array laid_out(const Tensor& tensor, const std::optional<Shape>& given_order) {
     array = runtime::record([&] { return tensor.permute(order).clone(); }).impl()->storage->array;
   }
   array.buffer->set_sharing(exec::Sharing::Steady);
+  array.shape = tensor.shape();
   array.strides = strides;
   return array;
 }

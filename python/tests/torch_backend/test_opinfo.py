@@ -10,7 +10,7 @@ NAMES = [name for name, entry in ENTRIES.items() if dtype_for(entry)]
 OFFERED = [name for name in NAMES if warmfuse_op(ENTRIES[name])]
 #: Entries named like an op of warmfuse's, some of whose samples do not run under warmfuse_strict. See docs/torch.md.
 EXCEPTIONS = """
-    allclose equal item masked_select narrow tensor_split unique_consecutive nn.functional.ctc_loss
+    allclose equal masked_select narrow tensor_split unique_consecutive nn.functional.ctc_loss
     nn.functional.gaussian_nll_loss nn.functional.one_hot nn.functional.linear_cross_entropy.chunked
     nn.functional.linear_cross_entropy.chunked_none
     linalg.matrix_norm linalg.matrix_power linalg.norm linalg.norm.subgradients_at_zero norm.nuc

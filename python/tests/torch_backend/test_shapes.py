@@ -107,3 +107,8 @@ def test_values_are_assigned_by_a_mask_without_reading_its_count(shape):
 def test_a_mask_must_choose_as_many_elements_as_there_are_values(mask):
     with pytest.raises(RuntimeError, match="not as many"):
         strict(assigned_by_mask)(torch.zeros(1, 3), torch.tensor(mask), torch.ones(2))
+
+
+def test_a_result_in_another_layout_keeps_its_shape_when_it_has_no_elements():
+    compiled = strict(torch.nonzero)  # Its result is laid out by columns.
+    assert [compiled(x).shape for x in (torch.zeros(5, 3), torch.eye(5, 3))] == [(0, 2), (3, 2)]
