@@ -118,9 +118,10 @@ void update_gathered(std::string_view op, const ParameterState& state, const run
 
 void apply_update(std::string_view op, const ParameterState& state, const runtime::HeldGradient& gradient,
                   const Tensor* condition, Rule rule, bool is_elementwise) {
-  const runtime::Portioning how = runtime::state_portioning(state.parameter);
-  if (how.group == 0) return update_local(op, state, gradient, condition, rule);
-  if (!is_elementwise || gradient.rows.defined()) return update_gathered(op, state, gradient, condition, rule);
+  const runtime::Portioning how = runtime::update_portioning(state.parameter);
+  if (how.group == 0 && !gradient.portion.defined()) return update_local(op, state, gradient, condition, rule);
+  if (how.group == 0 || !is_elementwise || gradient.rows.defined())
+    return update_gathered(op, state, gradient, condition, rule);
   update_portions(op, state, gradient, condition, rule, how);
 }
 

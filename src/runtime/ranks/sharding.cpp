@@ -21,7 +21,7 @@ ir::Label next_parameter_label(int group) {
 }
 
 Portioning buffer_portioning(const Tensor& parameter, std::size_t index) {
-  const Portioning how = state_portioning(parameter);
+  const Portioning how = update_portioning(parameter);
   return how.group == 0 ? how : how.derived(fmt::format("buffer {}", index));
 }
 
@@ -54,6 +54,10 @@ Portioning state_portioning(const Tensor& parameter) {
   return spread != nullptr ? spread->state : Portioning();
 }
 
+Portioning update_portioning(const Tensor& parameter) {
+  return portioned(parameter) != nullptr || is_reduced(*parameter.impl()) ? state_portioning(parameter) : Portioning();
+}
+
 void pin_parameter(const Tensor& parameter) {
   const Spread* const spread = find_spread(*parameter.impl());
   if (spread == nullptr || spread->currency != Currency::Stale) pin(parameter);
@@ -75,7 +79,7 @@ Tensor make_state_for(const Tensor& parameter, std::size_t index, DType dtype, d
 void follow_spread(const Tensor& buffer, std::size_t index, const Tensor& parameter) {
   const Spread* const spread = find_spread(*parameter.impl());
   if (spread == nullptr) return;
-  const int group = state_portioning(parameter).group;
+  const int group = update_portioning(parameter).group;
   if (portioned(buffer) != nullptr && portioned(buffer)->how.group != group) join_rows(buffer);
   if (portioned(buffer) == nullptr && group != 0) divide_rows(buffer, buffer_portioning(parameter, index));
   if (spread->currency == Currency::Stale) {

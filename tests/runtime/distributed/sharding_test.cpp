@@ -250,6 +250,38 @@ TEST(Sharding, PeersReadAndWriteAShardedTensorAsAWholeOne) {
   expect_close(use({}), use(ProcessGroup::self()));
 }
 
+TEST(Sharding, AfterItHasEndedEachRankTrainsByItself) {
+  const Batches data(8, 6);
+  const auto run = [&](Sharding sharding) {
+    manual_seed(3);
+    const OddLayers model;
+    const auto optimizer = two_group_optimizer(model);
+    const auto backward = [&](int i) {
+      optimizer->zero_grad();
+      model.loss(own_part(data.x[i]), own_part(data.y[i])).backward();
+    };
+    const auto update = [&] {
+      optim::clip_grad_norm_(model.parameters(), 0.3);
+      optimizer->step();
+    };
+    {
+      const dist::DataParallel parallel(model, sharded(sharding));
+      backward(0);
+      update();
+      backward(1);
+    }
+    dist::unshard(model);
+    update();
+    for (const int i : {2, 3}) {
+      backward(i);
+      update();
+    }
+    return model.parameters();
+  };
+  const Tensors expected = run(Sharding::None);
+  for (const Sharding sharding : all_shardings) expect_close(run(sharding), expected);
+}
+
 TEST(Sharding, PeersTrainAGptThatWasNeverWhole) {
   const Tensor tokens = randint(0, 11, {steps, 2, 4, 5});
   const auto run = [&](const ProcessGroup& group) {
