@@ -23,7 +23,7 @@ _SAME_NAME = """
     maximum minimum neg floor ceil trunc reciprocal sqrt rsqrt
     exp exp2 expm1 log log2 log10 log1p sin cos tan tanh sigmoid erf eq ne lt le gt ge isnan isinf logical_and
     logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor bitwise_not
-    asin acos atan atan2 sinh cosh asinh acosh atanh hypot copysign signbit
+    asin acos atan atan2 sinh cosh asinh acosh atanh sinc hypot copysign signbit
 """
 for _name in _SAME_NAME.split():
     lowers(getattr(aten, _name))(getattr(wf, _name))
@@ -179,12 +179,7 @@ def _clamp_max(x: wf.Tensor, high: Operand, *, out: Out) -> wf.Tensor:
 
 
 # PyTorch's decompositions of these choose after dividing by zero or taking its logarithm, which spoils the gradient.
-
-
-@lowers(aten.sinc)
-def _sinc(x: wf.Tensor, *, out: Out) -> wf.Tensor:
-    angle = wf.where(x == 0, 1, widened_as(x, out)) * math.pi
-    return wf.where(x == 0, 1, wf.sin(angle) / angle)
+# Warmfuse's own ops lack PyTorch's infinite slopes.
 
 
 def _times_logarithm(x: wf.Tensor, y: wf.Tensor, log: Callable[[wf.Tensor], wf.Tensor], pole: float) -> wf.Tensor:
