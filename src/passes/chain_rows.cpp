@@ -210,6 +210,8 @@ class Chainer {
     bool differentiates = false;
     for (std::size_t i = first, skipped = 0; i < groups_.size() && skipped <= max_skipped; ++i) {
       const Group& group = groups_[i];
+      // An exchange that waited for the end of a long chain would have nothing left to overlap.
+      if (found.matmuls >= 2 && !in_block && group.anchor != no_id && is_exchange(program_[group.anchor].op)) break;
       const Origin own = program_[group.nodes.back()].origin;
       const bool same_job = own.role == origin.role && own.chunk == origin.chunk;
       const auto touches = [&](const Use& use) { return is_by_rows(use) || is_unfinished(use); };

@@ -49,8 +49,7 @@ auto training_step(const Stack& model, wf::optim::Optimizer& optimizer) {
     optimizer.step();
     return loss;
   };
-  // One chain would span this whole stack, and so put off its gradients. In a transformer, each stays in its block.
-  return wf::jit("step", step, {.capture = wf::Capture::Once, .disable_passes = {"chain_rows"}});
+  return wf::jit("step", step, {.capture = wf::Capture::Once});
 }
 
 void pause_on(const fs::path& file) {

@@ -306,6 +306,30 @@ TEST(DataParallel, StartsEachGroupWhileTheBackwardGoesOn) {
   }
 }
 
+TEST(DataParallel, PeersStartExchangesWithinAPlainStackOfLayers) {
+  nn::Sequential model;
+  for (int layer = 0; layer < 8; ++layer) model.emplace_back<nn::Linear>(16, 16, false);
+  const dist::DataParallel parallel(model, {.coalesce = {.count_limit = 1}});
+  const auto step = jit([&](const Tensor& x) { model(x).square().sum().backward(); });
+  const TemporaryFolder folder;
+  std::filesystem::path path;
+  {
+    const Profiler profiler(folder / "trace.json");
+    path = profiler.path();
+    step(randn({192, 16}));
+  }
+  const nlohmann::json trace = nlohmann::json::parse(read_bytes(path));
+  std::string order;  // A letter for each exchange, and for each chain of the backward.
+  for (const nlohmann::json& event : trace.at("traceEvents")) {
+    const std::string kind = event.value("cat", "");
+    if (kind == "collective") order += 's';
+    if (kind == "instruction" && event["args"]["role"] == "backward" &&
+        event["args"].value("ops", "").starts_with("matmul matmul"))
+      order += 'c';
+  }
+  EXPECT_THAT(order, ::testing::MatchesRegex(".*s.*c.*"));
+}
+
 TEST(DataParallel, UpdatesTheWholeBufferInAFewLaunchesWithEachGroupsOwnRate) {
   const auto update_of = [](int layers, bool coalesced) {
     manual_seed(9);
