@@ -38,6 +38,8 @@ struct Hyperparameter {
   bool is_fixed = false;
   /// Whether state dicts leave it out while it is 0.
   bool is_optional = false;
+  /// Names a last buffer, which a group that lacks it gets once this is not 0. Its counts of steps then start again.
+  const char* buffer = nullptr;
 };
 
 /// What an optimizer's `update` is given: a parameter with its state.
@@ -141,7 +143,7 @@ class Optimizer {
 struct SGDOptions {
   /// The learning rate.
   double lr = 1e-3;
-  /// A group that starts without momentum has no buffers, and cannot be given momentum later.
+  /// A group has no buffers until this is other than 0.
   double momentum = 0;
   /// The share of each gradient but the first that is left out of the momentum.
   double dampening = 0;
@@ -156,6 +158,8 @@ struct SGDOptions {
 /// Stochastic gradient descent.
 class SGD : public Optimizer {
  public:
+  /// With no group yet. Any that is added may be empty.
+  SGD() : Optimizer("SGD") {}
   /// The parameters become group 0.
   explicit SGD(const Tensors& parameters, const SGDOptions& options = {});
   /// Adds parameters with options of their own.
@@ -181,6 +185,8 @@ struct AdamOptions {
 /// Adam. Weight decay is added to the gradient.
 class Adam : public Optimizer {
  public:
+  /// With no group yet. Any that is added may be empty.
+  Adam() : Optimizer("Adam") {}
   /// The parameters become group 0.
   explicit Adam(const Tensors& parameters, const AdamOptions& options = {});
   /// Adds parameters with options of their own.
@@ -204,6 +210,8 @@ struct AdamWOptions {
 /// Adam with weight decay that shrinks the parameter directly.
 class AdamW : public Optimizer {
  public:
+  /// With no group yet. Any that is added may be empty.
+  AdamW() : Optimizer("AdamW") {}
   /// The parameters become group 0.
   explicit AdamW(const Tensors& parameters, const AdamWOptions& options = {});
   /// Adds parameters with options of their own.
@@ -220,7 +228,7 @@ struct RMSpropOptions {
   double alpha = 0.99;      ///< How slowly the average of the gradient's square forgets.
   double eps = 1e-8;        ///< Added to the denominator.
   double weight_decay = 0;  ///< The multiple of the parameter that is added to its gradient.
-  double momentum = 0;      ///< A group that starts without cannot be given it later.
+  double momentum = 0;      ///< The share of the last change that is added to the next.
   bool centered = false;    ///< Divides by the gradient's standard deviation. It cannot be changed later.
   bool maximize = false;    ///< Goes up the gradient.
 };
@@ -228,6 +236,8 @@ struct RMSpropOptions {
 /// Divides the gradient by the root of a moving average of its square.
 class RMSprop : public Optimizer {
  public:
+  /// With no group yet. Any that is added may be empty.
+  RMSprop() : Optimizer("RMSprop") {}
   /// The parameters become group 0.
   explicit RMSprop(const Tensors& parameters, const RMSpropOptions& options = {});
   /// Adds parameters with options of their own.
@@ -236,7 +246,6 @@ class RMSprop : public Optimizer {
  protected:
   void update(const ParameterState& state, const Tensor& grad, const Tensor& lr,
               std::span<const double> hyperparameters) const override;
-  void check_combination(std::span<const double> hyperparameters, std::size_t buffers) const override;
 };
 
 /// The options of one group of `Adagrad`, with PyTorch's meanings.
@@ -252,6 +261,8 @@ struct AdagradOptions {
 /// Divides the gradient by the root of the sum of its squares so far.
 class Adagrad : public Optimizer {
  public:
+  /// With no group yet. Any that is added may be empty.
+  Adagrad() : Optimizer("Adagrad") {}
   /// The parameters become group 0.
   explicit Adagrad(const Tensors& parameters, const AdagradOptions& options = {});
   /// Adds parameters with options of their own.
@@ -274,6 +285,8 @@ struct AdadeltaOptions {
 /// Scales the gradient by the size of recent changes over that of recent gradients.
 class Adadelta : public Optimizer {
  public:
+  /// With no group yet. Any that is added may be empty.
+  Adadelta() : Optimizer("Adadelta") {}
   /// The parameters become group 0.
   explicit Adadelta(const Tensors& parameters, const AdadeltaOptions& options = {});
   /// Adds parameters with options of their own.
@@ -296,6 +309,8 @@ struct AdamaxOptions {
 /// Adam that divides by a fading maximum of the gradient's magnitude.
 class Adamax : public Optimizer {
  public:
+  /// With no group yet. Any that is added may be empty.
+  Adamax() : Optimizer("Adamax") {}
   /// The parameters become group 0.
   explicit Adamax(const Tensors& parameters, const AdamaxOptions& options = {});
   /// Adds parameters with options of their own.
@@ -319,6 +334,8 @@ struct RAdamOptions {
 /// Adam that trusts its average of squares only as far as there have been steps to estimate it.
 class RAdam : public Optimizer {
  public:
+  /// With no group yet. Any that is added may be empty.
+  RAdam() : Optimizer("RAdam") {}
   /// The parameters become group 0.
   explicit RAdam(const Tensors& parameters, const RAdamOptions& options = {});
   /// Adds parameters with options of their own.
@@ -348,6 +365,8 @@ struct MuonOptions {
 /// Momentum, made nearly orthogonal in bfloat16. It takes only whole matrices with dense gradients.
 class Muon : public Optimizer {
  public:
+  /// With no group yet. Any that is added may be empty.
+  Muon() : Optimizer("Muon") {}
   /// The parameters become group 0.
   explicit Muon(const Tensors& parameters, const MuonOptions& options = {});
   /// Adds parameters with options of their own.

@@ -1,6 +1,7 @@
 #include "warmfuse/autograd.h"
 
 #include "binding.h"
+#include "runtime/autograd/backward.h"
 #include "runtime/record/record.h"
 #include "support/error.h"
 
@@ -43,6 +44,20 @@ RemovableHandle register_hook(const Tensor& tensor, const nb::typed<nb::callable
   };
   const Unlocked unlocked;
   return RemovableHandle(tensor.register_hook(call));
+}
+
+void backward_from(const Tensor& self, const MaybeTensor& gradient, std::optional<bool> retain_graph, bool create_graph,
+                   nb::handle inputs) {
+  Tensors listed;
+  if (nb::isinstance<Tensor>(inputs)) {
+    listed.push_back(nb::cast<const Tensor&>(inputs));
+  } else if (!inputs.is_none() && !nb::try_cast(nb::list(inputs), listed, false)) {
+    throw nb::type_error("backward: inputs must be a tensor, or a collection of tensors");
+  }
+  const bool retains = retain_graph.value_or(create_graph);
+  const Unlocked unlocked;
+  if (inputs.is_none()) return self.backward(or_undefined(gradient), retains, create_graph);
+  runtime::backward_to(listed, self, or_undefined(gradient), retains, create_graph);
 }
 
 MaybeTensors differentiate(const Tensors& outputs, const Tensors& inputs, const MaybeTensors& grad_outputs,
@@ -88,12 +103,8 @@ void bind_autograd(nb::module_& core, TensorClass& tensor) {
           nb::for_setter("grad"_a.none()))
       .def("retain_grad", &Tensor::retain_grad, records)
       .def_prop_ro("retains_grad", &Tensor::retains_grad)
-      .def(
-          "backward",
-          [](const Tensor& self, const MaybeTensor& gradient, std::optional<bool> retain_graph, bool create_graph) {
-            self.backward(or_undefined(gradient), retain_graph.value_or(create_graph), create_graph);
-          },
-          "gradient"_a = nb::none(), "retain_graph"_a = nb::none(), "create_graph"_a = false, waits)
+      .def("backward", &backward_from, "gradient"_a = nb::none(), "retain_graph"_a = nb::none(),
+           "create_graph"_a = false, "inputs"_a = nb::none())
       .def("register_hook", &register_hook, "hook"_a);
 
   core.def("is_grad_enabled", &is_grad_enabled);

@@ -37,12 +37,7 @@ class CustomOptimizer final : public optim::Optimizer {
 template <class Rule, class Options, class... Values>
 void bind_rule(nb::module_& core, const char* name) {
   nb::class_<Rule, optim::Optimizer>(core, name)
-      .def(
-          "__init__",
-          [](Rule* self, const Tensors& parameters, Values... values) {
-            new (self) Rule(parameters, Options{values...});
-          },
-          waits)
+      .def(nb::init<>())
       .def(
           "add_param_group",
           [](Rule& self, const Tensors& parameters, Values... values) {

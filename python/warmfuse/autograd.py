@@ -68,9 +68,14 @@ def grad(
 
 
 def backward(
-    tensors: Tensors, grad_tensors: Seeds = None, retain_graph: bool | None = None, create_graph: bool = False
+    tensors: Tensors,
+    grad_tensors: Seeds = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    *,
+    inputs: Tensors | None = None,
 ) -> None:
-    """One backward pass from several tensors."""
+    """One backward pass from several tensors. With `inputs`, only their `.grad` changes."""
     listed = _listed(tensors)
     seeds = _listed(grad_tensors) or [None] * len(listed)
     if len(seeds) != len(listed):
@@ -82,7 +87,7 @@ def backward(
         with enable_grad():
             terms.append((tensor if seed is None else tensor * seed).sum().float())
     with enable_grad():
-        _core.ops.stack(terms).sum().backward(None, retain_graph, create_graph)
+        _core.ops.stack(terms).sum().backward(None, retain_graph, create_graph, inputs)
 
 
 class _VariableType(type):

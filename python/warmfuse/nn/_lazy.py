@@ -34,7 +34,7 @@ class _Lazy(Module):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         """Takes the ordinary layer's arguments but the first. Its tensors have no size until it is called or loaded.
 
-        It then turns into the ordinary layer. Make the optimizer after that.
+        It then turns into the ordinary layer.
         """
         self._arguments = args, kwargs
         given = inspect.signature(self._becomes.__init__).bind(self, 0, *args, **kwargs).arguments

@@ -31,10 +31,9 @@ class _Native(Optimizer):
 
     def _add_to_rule(self, params: tuple[Tensor, ...], options: dict[str, Any]) -> None:
         values = [native_value(key, value) for key, value in options.items()]
-        if self.param_groups:
-            self._rule.add_param_group(params, *values)
-        else:
-            self._rule = self._RULE(params, *values)
+        if not self.param_groups:
+            self._rule = self._RULE()
+        self._rule.add_param_group(params, *values)
 
     def _store_state(self) -> None:
         """The rule has it."""
@@ -62,7 +61,7 @@ class _Native(Optimizer):
 
 
 class SGD(_Native):
-    """Stochastic gradient descent. A group that starts without momentum cannot gain it."""
+    """Stochastic gradient descent."""
 
     _RULE = _core.SGD
     _OPTIONS = "lr momentum dampening weight_decay nesterov maximize"

@@ -131,7 +131,9 @@ class Optimizer(_core.Watched):
         if self._RULE is _core.CustomOptimizer:
             self.state = collections.defaultdict(dict)
         given: list[Any] = list(params)
-        for group in given if given and isinstance(given[0], Mapping) else [{"params": given}]:
+        if not given:
+            raise Error(f"{type(self).__name__}: there are no parameters")
+        for group in given if isinstance(given[0], Mapping) else [{"params": given}]:
             self.add_param_group(group)
 
     def add_param_group(self, param_group: Mapping[str, Any]) -> None:

@@ -1,6 +1,7 @@
 #include "warmfuse/autograd.h"
 
 #include <algorithm>
+#include <unordered_set>
 #include <utility>
 
 #include "runtime/autograd/backward.h"
@@ -50,6 +51,29 @@ bool Tensor::retains_grad() const { return impl_of("retains_grad", *this).retain
 void Tensor::backward(const Tensor& gradient, bool retain_graph, bool create_graph) const {
   run_backward({*this}, {seed_for("backward", *this, gradient)}, nullptr,
                {.op = "backward", .retain_graph = retain_graph || create_graph, .create_graph = create_graph});
+}
+
+void runtime::backward_to(const Tensors& inputs, const Tensor& output, const Tensor& gradient, bool retain_graph,
+                          bool create_graph) {
+  if (inputs.empty()) fail("backward: inputs is empty");
+  Tensors targets;
+  std::unordered_set<const void*> seen;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (!inputs[i].requires_grad()) fail("backward: input {} does not require a gradient", i);
+    update_history(inputs[i]);
+    if (seen.insert(inputs[i].impl().get()).second) targets.push_back(inputs[i]);
+  }
+  const Tensors grads = run_backward({output}, {seed_for("backward", output, gradient)}, &targets,
+                                     {.op = "backward",
+                                      .retain_graph = retain_graph || create_graph,
+                                      .create_graph = create_graph,
+                                      .leaves_collect = true});
+  const GradMode mode(create_graph);
+  for (std::size_t i = 0; i < targets.size(); ++i) {
+    if (!grads[i].defined()) continue;
+    const Tensor earlier = targets[i].grad();
+    targets[i].set_grad(earlier.defined() ? add_gradients(GradientForm::Dense, earlier, grads[i]) : grads[i]);
+  }
 }
 
 std::function<void()> Tensor::register_hook(std::function<Tensor(const Tensor&)> hook) const {

@@ -48,7 +48,7 @@ Listeners joining_listeners(const BackwardOptions& options) {
 class BackwardPass {
  public:
   BackwardPass(const Tensors* targets, const BackwardOptions& options) : targets_(targets), options_(options) {
-    if (targets == nullptr && open_passes == 0) listeners_ = joining_listeners(options);
+    if (leaves_collect() && open_passes == 0) listeners_ = joining_listeners(options);
     ++open_passes;
     if (targets == nullptr) return;
     results_.resize(targets->size());
@@ -117,6 +117,8 @@ class BackwardPass {
     ~AccountScope() { recording().account = outer; }
   };
 
+  bool leaves_collect() const { return targets_ == nullptr || options_.leaves_collect; }
+
   /// Whether only leaves are left after the next node.
   bool is_at_last_node() const {
     const auto next = queue_.rbegin();
@@ -183,7 +185,7 @@ class BackwardPass {
     visit.whole.resize(visit.grads.size());
     observe(node, visit);
     for (const Edge& next : node.next()) visit.wanted.push_back(wants(next));
-    const bool collects = node.leaf() != nullptr && targets_ == nullptr;
+    const bool collects = node.leaf() != nullptr && leaves_collect();
     if (!collects && std::ranges::find(visit.wanted, true) == visit.wanted.end()) return;
     const Tensors grads = node.apply(visit);
     const std::size_t finished = finished_.size();
@@ -193,7 +195,7 @@ class BackwardPass {
 
   /// Shows the hooks, and then the targets or the tensor that retains it, the whole gradient of each output.
   void observe(GradNode& node, Visit& visit) {
-    const auto captures = captures_.find(&node);
+    const auto captures = node.leaf() != nullptr && leaves_collect() ? captures_.end() : captures_.find(&node);
     if (node.hooks.empty() && node.retained.empty() && captures == captures_.end()) return;
     const auto all_hooks = node.hooks;  // A hook may remove itself.
     const std::span<const Capture> all_captures =

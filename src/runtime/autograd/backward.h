@@ -13,12 +13,18 @@ struct BackwardOptions {
   std::string_view op;  ///< For messages.
   bool retain_graph = false;
   bool create_graph = false;
+  /// Targets that are leaves add their gradients to their `grad()`, and those are not returned.
+  bool leaves_collect = false;
 };
 
 /// One backward pass from `outputs`, each with its seed. With `targets` it returns their gradients, undefined
 /// where none arrives; with null it adds to the `grad()` of every leaf that it reaches.
 Tensors run_backward(const Tensors& outputs, const Tensors& seeds, const Tensors* targets,
                      const BackwardOptions& options);
+
+/// `Tensor::backward` that changes the `grad()` of `inputs` only. Those need not be leaves.
+void backward_to(const Tensors& inputs, const Tensor& output, const Tensor& gradient, bool retain_graph,
+                 bool create_graph);
 
 struct Start {
   Edge edge;

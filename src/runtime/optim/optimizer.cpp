@@ -18,6 +18,7 @@ namespace warmfuse::optim {
 struct Optimizer::Group {
   std::vector<ParameterState> states;
   std::vector<std::string> buffer_names;
+  double first_value = 0;
   /// For each of `states`.
   std::vector<NamedTensors> loose;
   Tensor lr;
@@ -35,6 +36,38 @@ struct Optimizer::Group {
     return result;
   }
 
+  Tensor make_buffer(const Tensor& parameter, std::size_t index) const {
+    const DeviceScope scope(parameter.device());
+    return runtime::make_state_for(parameter, index, ops::widened(parameter.dtype()), first_value);
+  }
+
+  bool lacks_buffer_of(const Hyperparameter& option) const {
+    return option.buffer != nullptr && std::ranges::count(buffer_names, option.buffer) == 0;
+  }
+
+  /// Makes all that goes with a parameter anew.
+  void start(ParameterState& state) const {
+    state.buffers.clear();
+    extend(state);
+  }
+
+  /// Makes the buffers that it lacks, and starts its count.
+  void extend(ParameterState& state) const {
+    std::optional<runtime::RecordingAside> aside;  // This is no part of a capture.
+    if (runtime::recording().watcher != nullptr) aside.emplace();
+    state.step = runtime::make_state({}, DType::Float64, 0, state.parameter.device());
+    while (state.buffers.size() < buffer_names.size())
+      state.buffers.push_back(make_buffer(state.parameter, state.buffers.size()));
+  }
+
+  void add_wanted_buffers() {
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      if (!lacks_buffer_of(hyperparameters[i]) || values[i].get() == 0) continue;
+      buffer_names.emplace_back(hyperparameters[i].buffer);
+      for (ParameterState& state : states) extend(state);
+    }
+  }
+
   std::size_t position_of(std::string_view optimizer, std::string_view name) const {
     const auto found = std::ranges::find(hyperparameters, name, &Hyperparameter::name);
     if (found == hyperparameters.end()) fail("{}: there is no hyperparameter \"{}\"", optimizer, name);
@@ -49,6 +82,8 @@ struct Optimizer::Loaded {
   // These have an item for each group.
   std::vector<double> rates;
   std::vector<std::map<std::string, std::string>> keys;
+  /// Buffers that the state has and the group lacks, by name, for each parameter.
+  std::vector<std::map<std::string, Tensors>> gained;
   /// And this for each parameter.
   std::vector<NamedTensors> loose;
 };
@@ -64,6 +99,13 @@ void check_range(std::string_view optimizer, std::string_view name, double value
 bool is_sharded(const Tensor& parameter) {
   const runtime::Spread* const spread = runtime::find_spread(*parameter.impl());
   return spread != nullptr && !spread->shards.empty();
+}
+
+bool has_stepped(const ParameterState& state) {
+  if (state.step.impl()->storage->is_pending()) return true;
+  std::optional<runtime::RecordingAside> aside;
+  if (runtime::recording().watcher != nullptr) aside.emplace();
+  return state.step.item<double>() != 0;
 }
 
 /// A rate on the CPU goes with parameters anywhere, but is copied for each step.
@@ -93,7 +135,6 @@ void Optimizer::check_hyperparameters(const Group& group, std::span<const double
 
 void Optimizer::check_new_parameters(const Tensors& parameters) const {
   std::unordered_set<const void*> seen;
-  if (held_.empty() && parameters.empty()) fail("{}: there are no parameters", name_);
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     const Tensor& p = parameters[i];
     if (!p.defined()) fail("{}: parameter {} is undefined", name_, i);
@@ -108,23 +149,19 @@ void Optimizer::add_group(const Tensors& parameters, double lr, const std::vecto
                           const std::vector<std::string>& buffer_names, double first_value) {
   Group group;
   group.buffer_names = buffer_names;
+  group.first_value = first_value;
   group.hyperparameters = hyperparameters;
   for (const Hyperparameter& option : hyperparameters) {
     group.values.emplace_back(option.name, option.value);
   }
+  group.add_wanted_buffers();
   check_range(name_, "lr", lr);
   check_hyperparameters(group, group.read_values());
   check_new_parameters(parameters);
 
   for (const Tensor& parameter : parameters) {
     runtime::pin_parameter(parameter);
-    const DeviceScope scope(parameter.device());
-    ParameterState state = {.parameter = parameter, .step = runtime::make_state({}, DType::Float64, 0), .buffers = {}};
-    while (state.buffers.size() < buffer_names.size()) {
-      state.buffers.push_back(
-          runtime::make_state_for(parameter, state.buffers.size(), ops::widened(parameter.dtype()), first_value));
-    }
-    group.states.push_back(std::move(state));
+    group.start(group.states.emplace_back(ParameterState{.parameter = parameter, .step = {}, .buffers = {}}));
   }
   group.loose.resize(parameters.size());
   group.lr = runtime::make_state({}, DType::Float64, lr, device_of_rate(group.states));
@@ -164,6 +201,12 @@ bool Optimizer::step_is_skipped() const { return proceeds_ != nullptr && !procee
 
 void Optimizer::follow_parameters() const {
   for (Group& group : groups_) {
+    for (ParameterState& state : group.states) {
+      // A lazy layer's parameters get their shapes at its first call.
+      if (!state.buffers.empty() && state.buffers[0].shape() != state.parameter.shape() && !has_stepped(state))
+        group.start(state);
+    }
+    group.add_wanted_buffers();
     bool moved = false;
     for (auto& [parameter, step, buffers] : group.states) {
       moved = runtime::convert_state(step, DType::Float64, parameter.device()) || moved;
@@ -327,6 +370,20 @@ Optimizer::Loaded Optimizer::checked_state(const NamedTensors& state) const {
       if (option.is_optional && !given.contains(name)) numbers.emplace_back(name, unused);
     }
   }
+  std::size_t position = 0;
+  for (const Group& group : groups_) {
+    auto& gained = loaded.gained.emplace_back();
+    for (const Hyperparameter& option : group.hyperparameters) {
+      const auto entry = [&](std::size_t i) { return fmt::format("state.{}.{}", position + i, option.buffer); };
+      if (group.states.empty() || !group.lacks_buffer_of(option) || !given.contains(entry(0))) continue;
+      Tensors& buffers = gained[option.buffer];
+      for (const ParameterState& own : group.states) {
+        loaded.targets.emplace_back(entry(buffers.size()), group.make_buffer(own.parameter, own.buffers.size()));
+        buffers.push_back(loaded.targets.back().second);
+      }
+    }
+    position += group.states.size();
+  }
   loaded.sources = runtime::match_state(loaded.targets, numbers, true);
   auto source = loaded.sources.begin();
   for (const Group& group : groups_) {
@@ -349,6 +406,10 @@ void Optimizer::load_state_dict(const NamedTensors& state) {
     Group& group = groups_[index];
     group.rate = loaded.rates[index];
     group.keys = std::move(loaded.keys[index]);
+    for (const auto& [name, buffers] : loaded.gained[index]) {
+      group.buffer_names.push_back(name);
+      for (std::size_t i = 0; i < buffers.size(); ++i) group.states[i].buffers.push_back(buffers[i]);
+    }
     for (NamedTensors& entries : group.loose) entries.swap(*loose++);
   }
 }

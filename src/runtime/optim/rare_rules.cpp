@@ -34,8 +34,8 @@ Value shifted_by(Value x, double term) { return x + scalar_like(x, term); }
 
 }  // namespace
 
-Adadelta::Adadelta(const Tensors& parameters, const AdadeltaOptions& options) : Optimizer("Adadelta") {
-  add_param_group(parameters, options);
+Adadelta::Adadelta(const Tensors& parameters, const AdadeltaOptions& options) : Adadelta() {
+  add_param_group(at_least_one(name(), parameters), options);
 }
 
 void Adadelta::add_param_group(const Tensors& parameters, const AdadeltaOptions& options) {
@@ -65,8 +65,8 @@ void Adadelta::update(const ParameterState& state, const Tensor& grad, const Ten
   runtime::assign(op, state.parameter, cast(p - times(change, rate), state.parameter.dtype()));
 }
 
-Adamax::Adamax(const Tensors& parameters, const AdamaxOptions& options) : Optimizer("Adamax") {
-  add_param_group(parameters, options);
+Adamax::Adamax(const Tensors& parameters, const AdamaxOptions& options) : Adamax() {
+  add_param_group(at_least_one(name(), parameters), options);
 }
 
 void Adamax::add_param_group(const Tensors& parameters, const AdamaxOptions& options) {
@@ -89,8 +89,8 @@ void Adamax::update(const ParameterState& state, const Tensor& grad, const Tenso
   runtime::assign(op, state.parameter, cast(p - times(m, step_size) / greatest, state.parameter.dtype()));
 }
 
-RAdam::RAdam(const Tensors& parameters, const RAdamOptions& options) : Optimizer("RAdam") {
-  add_param_group(parameters, options);
+RAdam::RAdam(const Tensors& parameters, const RAdamOptions& options) : RAdam() {
+  add_param_group(at_least_one(name(), parameters), options);
 }
 
 void RAdam::add_param_group(const Tensors& parameters, const RAdamOptions& options) {

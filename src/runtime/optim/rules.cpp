@@ -79,6 +79,8 @@ struct MuonValues {
   double scaling;
 };
 
+Hyperparameter momentum_of(double value) { return {.name = "momentum", .value = value, .buffer = "momentum_buffer"}; }
+
 std::vector<std::string> adam_buffers(bool amsgrad) {
   if (amsgrad) return {"exp_avg", "exp_avg_sq", "max_exp_avg_sq"};
   return {"exp_avg", "exp_avg_sq"};
@@ -146,27 +148,24 @@ double muon_factor(MuonScaling scaling, double rows, double columns) {
 
 }  // namespace
 
-SGD::SGD(const Tensors& parameters, const SGDOptions& options) : Optimizer("SGD") {
-  add_param_group(parameters, options);
+SGD::SGD(const Tensors& parameters, const SGDOptions& options) : SGD() {
+  add_param_group(at_least_one(name(), parameters), options);
 }
 
 void SGD::add_param_group(const Tensors& parameters, const SGDOptions& options) {
   add_group(parameters, options.lr,
-            {{.name = "momentum", .value = options.momentum},
+            {momentum_of(options.momentum),
              {.name = "dampening", .value = options.dampening},
              {.name = "weight_decay", .value = options.weight_decay},
              {.name = "nesterov", .value = options.nesterov ? 1.0 : 0.0},
              switch_of("maximize", options.maximize)},
-            options.momentum == 0 ? std::vector<std::string>() : std::vector<std::string>{"momentum_buffer"});
+            {});
 }
 
-void SGD::check_combination(std::span<const double> hyperparameters, std::size_t buffers) const {
+void SGD::check_combination(std::span<const double> hyperparameters, std::size_t /*buffers*/) const {
   const SgdValues options(hyperparameters);
   if (options.nesterov && (options.momentum == 0 || options.dampening != 0)) {
     fail("SGD: nesterov needs momentum and no dampening, got {} and {}", options.momentum, options.dampening);
-  }
-  if (options.momentum != 0 && buffers == 0) {
-    fail("SGD: cannot give momentum {} to a group that started without any", options.momentum);
   }
 }
 
@@ -195,8 +194,8 @@ void SGD::update(const ParameterState& state, const Tensor& grad, const Tensor& 
   runtime::assign(op, state.parameter, cast(p - times(g, rate), state.parameter.dtype()));
 }
 
-Adam::Adam(const Tensors& parameters, const AdamOptions& options) : Optimizer("Adam") {
-  add_param_group(parameters, options);
+Adam::Adam(const Tensors& parameters, const AdamOptions& options) : Adam() {
+  add_param_group(at_least_one(name(), parameters), options);
 }
 
 void Adam::add_param_group(const Tensors& parameters, const AdamOptions& options) {
@@ -210,8 +209,8 @@ void Adam::update(const ParameterState& state, const Tensor& grad, const Tensor&
   adam_update(name(), state, grad, lr, AdamValues(hyperparameters), hyperparameters.back() != 0);
 }
 
-AdamW::AdamW(const Tensors& parameters, const AdamWOptions& options) : Optimizer("AdamW") {
-  add_param_group(parameters, options);
+AdamW::AdamW(const Tensors& parameters, const AdamWOptions& options) : AdamW() {
+  add_param_group(at_least_one(name(), parameters), options);
 }
 
 void AdamW::add_param_group(const Tensors& parameters, const AdamWOptions& options) {
@@ -223,28 +222,21 @@ void AdamW::update(const ParameterState& state, const Tensor& grad, const Tensor
   adam_update(name(), state, grad, lr, AdamValues(hyperparameters), true);
 }
 
-RMSprop::RMSprop(const Tensors& parameters, const RMSpropOptions& options) : Optimizer("RMSprop") {
-  add_param_group(parameters, options);
+RMSprop::RMSprop(const Tensors& parameters, const RMSpropOptions& options) : RMSprop() {
+  add_param_group(at_least_one(name(), parameters), options);
 }
 
 void RMSprop::add_param_group(const Tensors& parameters, const RMSpropOptions& options) {
   std::vector<std::string> buffers = {"square_avg"};
   if (options.centered) buffers.emplace_back("grad_avg");
-  if (options.momentum != 0) buffers.emplace_back("momentum_buffer");
   add_group(parameters, options.lr,
             {{.name = "alpha", .value = options.alpha},
              {.name = "eps", .value = options.eps},
              {.name = "weight_decay", .value = options.weight_decay},
-             {.name = "momentum", .value = options.momentum},
+             momentum_of(options.momentum),
              switch_of("centered", options.centered, true),
              switch_of("maximize", options.maximize)},
             buffers);
-}
-
-void RMSprop::check_combination(std::span<const double> hyperparameters, std::size_t buffers) const {
-  const RmsValues options(hyperparameters);
-  if (options.momentum != 0 && buffers < (options.centered ? 3U : 2U))
-    fail("RMSprop: cannot give momentum {} to a group that started without any", options.momentum);
 }
 
 void RMSprop::update(const ParameterState& state, const Tensor& grad, const Tensor& lr,
@@ -270,8 +262,8 @@ void RMSprop::update(const ParameterState& state, const Tensor& grad, const Tens
   runtime::assign(op, state.parameter, cast(p - times(change, rate), state.parameter.dtype()));
 }
 
-Adagrad::Adagrad(const Tensors& parameters, const AdagradOptions& options) : Optimizer("Adagrad") {
-  add_param_group(parameters, options);
+Adagrad::Adagrad(const Tensors& parameters, const AdagradOptions& options) : Adagrad() {
+  add_param_group(at_least_one(name(), parameters), options);
 }
 
 void Adagrad::add_param_group(const Tensors& parameters, const AdagradOptions& options) {
@@ -304,8 +296,8 @@ void Adagrad::update(const ParameterState& state, const Tensor& grad, const Tens
   runtime::assign(op, state.parameter, cast(p - times(g, rate) / denominator, state.parameter.dtype()));
 }
 
-Muon::Muon(const Tensors& parameters, const MuonOptions& options) : Optimizer("Muon") {
-  add_param_group(parameters, options);
+Muon::Muon(const Tensors& parameters, const MuonOptions& options) : Muon() {
+  add_param_group(at_least_one(name(), parameters), options);
 }
 
 void Muon::add_param_group(const Tensors& parameters, const MuonOptions& options) {

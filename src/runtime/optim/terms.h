@@ -11,6 +11,12 @@
 // latter is one unbroken kernel.
 namespace warmfuse::optim {
 
+/// For a constructor, where an empty list is a mistake.
+inline Tensors at_least_one(std::string_view optimizer, const Tensors& parameters) {
+  if (parameters.empty()) fail("{}: there are no parameters", optimizer);
+  return parameters;
+}
+
 inline Hyperparameter switch_of(const char* name, bool is_on, bool is_fixed = false) {
   return {.name = name, .value = is_on ? 1.0 : 0.0, .is_fixed = is_fixed, .is_optional = true};
 }

@@ -210,7 +210,7 @@ TEST(Optimizers, RefuseBadArguments) {
   expect_error([&] { optimizer.set_lr(not_a_number); }, "SGD: lr nan");
   expect_error([&] { optimizer.set_lr(1, 1); }, "SGD: there is no group 1");
   expect_error([&] { optimizer.set_hyperparameter("beta1", 0.5); }, "SGD: there is no hyperparameter \"beta1\"");
-  expect_error([&] { optimizer.set_hyperparameter("momentum", 0.5); }, "started without any");
+  expect_error([&] { optimizer.set_hyperparameter("momentum", -1); }, "SGD: momentum -1 is not in");
 }
 
 class Clipping : public ::testing::Test {
