@@ -2,14 +2,15 @@
 
 set(WARMFUSE_PREBUILT "" CACHE PATH "A build tree of these sources, whose libraries the extension is to take")
 
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+# The last component is there in a wheel's build by Python 3.12 or later. nanobind then keeps to the stable ABI.
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
                 OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind 3 CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
 # Without NOMINSIZE, the whole engine would be linked to copies of its templates that were compiled for size.
-nanobind_add_module(warmfuse_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN warmfuse ${sources})
+nanobind_add_module(warmfuse_python STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN warmfuse ${sources})
 get_target_property(nanobind_library warmfuse_python LINK_LIBRARIES)
 target_compile_options(${nanobind_library} PRIVATE -w)
 set(package ${CMAKE_CURRENT_BINARY_DIR}/warmfuse)

@@ -204,8 +204,7 @@ struct type_caster<warmfuse::Shape> {
   }
   static handle from_cpp(const warmfuse::Shape& shape, rv_policy /*policy*/, cleanup_list* /*cleanup*/) noexcept {
     PyObject* const sizes = PyTuple_New(shape.size());
-    for (int i = 0; sizes != nullptr && i < shape.size(); ++i)
-      PyTuple_SET_ITEM(sizes, i, PyLong_FromLongLong(shape[i]));
+    for (int i = 0; sizes != nullptr && i < shape.size(); ++i) PyTuple_SetItem(sizes, i, PyLong_FromLongLong(shape[i]));
     return sizes;
   }
 };

@@ -31,14 +31,18 @@ struct PlainLists {
   bool read(PyObject* object, int depth) {
     const bool is_first = integers.empty() && reals.empty();
     if (PyList_CheckExact(object) || PyTuple_CheckExact(object)) {
-      const std::span items(PySequence_Fast_ITEMS(object), PySequence_Fast_GET_SIZE(object));
-      if (is_first && depth < max_rank) shape.push_back(std::ssize(items));
-      return !items.empty() && depth < shape.size() && shape[depth] == std::ssize(items) &&
-             std::ranges::all_of(items, [&](PyObject* item) { return read(item, depth + 1); });
+      const Py_ssize_t count = Py_SIZE(object);
+      if (is_first && depth < max_rank) shape.push_back(count);
+      if (count == 0 || depth >= shape.size() || shape[depth] != count) return false;
+      const auto item = PyList_CheckExact(object) ? PyList_GetItem : PyTuple_GetItem;
+      for (Py_ssize_t i = 0; i < count; ++i) {
+        if (!read(item(object, i), depth + 1)) return false;
+      }
+      return true;
     }
     if (depth != shape.size()) return false;
     if (PyFloat_CheckExact(object)) {
-      reals.push_back(static_cast<float>(PyFloat_AS_DOUBLE(object)));
+      reals.push_back(static_cast<float>(PyFloat_AsDouble(object)));
       return integers.empty();
     }
     if (!PyLong_CheckExact(object)) return false;

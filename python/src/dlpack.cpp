@@ -114,13 +114,19 @@ Tensor from_capsule(const nb::capsule& capsule, std::optional<bool> copy, bool r
 void watch_arrays(const Tensor& tensor, const nb::list& arrays) {
   exec::Buffer& buffer = *tensor.impl()->storage->array.buffer;
   if (!buffer.is_shared()) return;
-  std::vector<PyObject*> held;  // The buffer keeps them alive.
-  for (const nb::handle array : arrays) held.push_back(array.ptr());
+  struct Held {
+    PyObject* array;  // The buffer keeps it alive.
+    PyObject* const* weak_references;
+  };
+  std::vector<Held> held;
+  for (const nb::handle array : arrays) {
+    const auto* const bytes = reinterpret_cast<const std::byte*>(array.ptr());
+    const auto offset = nb::cast<std::ptrdiff_t>(array.type().attr("__weakrefoffset__"));
+    held.push_back({.array = array.ptr(), .weak_references = reinterpret_cast<PyObject* const*>(bytes + offset)});
+  }
   buffer.set_abandonment_test([held = std::move(held)] {
-    return PyGILState_Check() != 0 && std::ranges::all_of(held, [](PyObject* array) {
-             const auto* const bytes = reinterpret_cast<const std::byte*>(array);
-             const auto* const weak = reinterpret_cast<PyObject* const*>(bytes + Py_TYPE(array)->tp_weaklistoffset);
-             return Py_REFCNT(array) == 1 && *weak == nullptr;
+    return has_gil() && std::ranges::all_of(held, [](const Held& each) {
+             return Py_REFCNT(each.array) == 1 && *each.weak_references == nullptr;
            });
   });
 }

@@ -62,6 +62,15 @@ Locked::~Locked() {
   if (taken_) given_up = PyEval_SaveThread();
 }
 
+bool has_gil() noexcept {
+  // The stable ABI lacks the second call. Before Python 3.12, the first answers for whichever thread has the GIL.
+#ifdef Py_LIMITED_API
+  return PyThreadState_GetDict() != nullptr;
+#else
+  return PyGILState_Check() != 0;
+#endif
+}
+
 nb::object call_python(nb::handle function, nb::handle args, nb::handle kwargs) {
   nb::object result =
       nb::steal(or_stop_at_exit([&] { return PyObject_Call(function.ptr(), args.ptr(), kwargs.ptr()); }));
@@ -71,7 +80,7 @@ nb::object call_python(nb::handle function, nb::handle args, nb::handle kwargs) 
 
 void Guarded::release(Guarded* guarded) noexcept {
   if (!nb::is_alive()) return;
-  if (given_up == nullptr && PyGILState_Check() != 0) {
+  if (given_up == nullptr && has_gil()) {
     delete guarded;
     return;
   }

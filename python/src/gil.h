@@ -40,6 +40,9 @@ class Locked {
   bool taken_;
 };
 
+/// Whether this thread has the GIL. Any thread may ask.
+bool has_gil() noexcept;
+
 /// Calls Python code. If Python exits meanwhile, a daemon thread stops in there, and does not unwind the engine.
 nb::object call_python(nb::handle function, nb::handle args, nb::handle kwargs = {});
 

@@ -29,7 +29,7 @@ T layer_value(const char* layer, const char* what, nb::handle value) {
   } else {
     if (T converted{}; nb::try_cast(value, converted)) return converted;
   }
-  PyErr_Format(PyExc_TypeError, "%s: %s cannot be of the type %s", layer, what, Py_TYPE(value.ptr())->tp_name);
+  PyErr_Format(PyExc_TypeError, "%s: %s cannot be of the type %s", layer, what, nb::inst_name(value).c_str());
   throw nb::python_error();
 }
 

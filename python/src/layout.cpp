@@ -13,13 +13,12 @@ using MaybeInt = std::optional<std::int64_t>;
 /// `x[i, j]` for Python's own integers. A model that takes one example at a time does little else, and
 /// warmfuse/_indexing.py would take longer than the ops. None for any other index, and for one that is out of range.
 MaybeTensor at_plain_index(const Tensor& x, nb::handle index) {
-  PyObject* single = index.ptr();
-  const std::span<PyObject*> items = PyTuple_CheckExact(single)
-                                         ? std::span(PySequence_Fast_ITEMS(single), PyTuple_GET_SIZE(single))
-                                         : std::span(&single, 1);
-  if (items.empty() || std::ssize(items) > x.dim()) return std::nullopt;
+  const bool is_tuple = PyTuple_CheckExact(index.ptr());
+  const Py_ssize_t count = is_tuple ? Py_SIZE(index.ptr()) : 1;
+  if (count == 0 || count > x.dim()) return std::nullopt;
   Shape positions;
-  for (PyObject* const item : items) {
+  while (positions.size() < count) {
+    PyObject* const item = is_tuple ? PyTuple_GetItem(index.ptr(), positions.size()) : index.ptr();
     const std::int64_t size = x.size(positions.size());
     std::int64_t position = 0;
     if (!PyLong_CheckExact(item) || !nb::try_cast(nb::handle(item), position) || position < -size || position >= size)

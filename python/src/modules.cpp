@@ -25,7 +25,8 @@ ModuleBase* native_part(PyObject* object) { return &reinterpret_cast<WatchedObje
 
 PyObject* new_watched(PyTypeObject* type, PyObject* /*args*/, PyObject* /*kwargs*/) noexcept {
   // `object` refuses an abstract class.
-  PyObject* const self = PyBaseObject_Type.tp_new(type, nb::tuple().ptr(), nullptr);
+  static const auto new_object = reinterpret_cast<newfunc>(PyType_GetSlot(&PyBaseObject_Type, Py_tp_new));
+  PyObject* const self = new_object(type, nb::tuple().ptr(), nullptr);
   if (self != nullptr) std::construct_at(native_part(self));
   return self;
 }
@@ -33,8 +34,8 @@ PyObject* new_watched(PyTypeObject* type, PyObject* /*args*/, PyObject* /*kwargs
 void delete_watched(PyObject* self) {
   PyTypeObject* const type = Py_TYPE(self);
   std::destroy_at(native_part(self));
-  type->tp_free(self);
-  Py_DECREF(type);
+  reinterpret_cast<freefunc>(PyType_GetSlot(type, Py_tp_free))(self);
+  nb::handle(type).dec_ref();
 }
 
 PyObject* get_watched_attribute(PyObject* self, PyObject* name) {

@@ -65,7 +65,7 @@ class BoundPipeline {
     Tensor loss = [&] {
       const nb::object result = call_python(loss_, nb::tuple(nb::cast(micro_batch)));
       if (nb::isinstance<Tensor>(result)) return nb::cast<const Tensor&>(result);
-      PyErr_Format(PyExc_TypeError, "Pipeline: the loss is a %s, and must be a tensor", Py_TYPE(result.ptr())->tp_name);
+      PyErr_Format(PyExc_TypeError, "Pipeline: the loss is a %s, and must be a tensor", nb::inst_name(result).c_str());
       throw nb::python_error();
     }();
     YoungGarbage::collect();

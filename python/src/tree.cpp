@@ -12,7 +12,12 @@ constexpr int deepest_tree = 200;
 bool is_named_tuple(nb::handle tree) { return PyTuple_Check(tree.ptr()) && nb::hasattr(tree.type(), "_make"); }
 
 /// Dicts and OrderedDicts. Other kinds may have state of their own.
-bool is_mapping(nb::handle tree) { return PyDict_CheckExact(tree.ptr()) || PyODict_CheckExact(tree.ptr()); }
+bool is_mapping(nb::handle tree) {
+  // Importing could give up the GIL, which must not happen while a static is initialised.
+  static constinit PyObject* ordered = nullptr;
+  if (ordered == nullptr) ordered = nb::getattr(nb::module_::import_("collections"), "OrderedDict").release().ptr();
+  return PyDict_CheckExact(tree.ptr()) || tree.type().is(ordered);
+}
 
 bool is_sequence(nb::handle tree) {
   return PyTuple_CheckExact(tree.ptr()) || PyList_CheckExact(tree.ptr()) || is_size(tree) || is_named_tuple(tree);
@@ -55,8 +60,9 @@ class Flattener {
   /// A class that is freed could leave its address to another, so those made in Python go by name too.
   void add_identity(nb::handle type) {
     append(reinterpret_cast<std::uintptr_t>(type.ptr()));
-    const auto* const described = reinterpret_cast<PyTypeObject*>(type.ptr());
-    if ((described->tp_flags & Py_TPFLAGS_HEAPTYPE) != 0) add_text(described->tp_name);
+    if ((PyType_GetFlags(reinterpret_cast<PyTypeObject*>(type.ptr())) & Py_TPFLAGS_HEAPTYPE) == 0) return;
+    static PyObject* const name = PyUnicode_InternFromString("__name__");
+    add_text(nb::cast<std::string_view>(nb::getattr(type, name)));
   }
 
   void add_text(std::string_view text) {

@@ -12,7 +12,7 @@ constexpr std::array<const char*, 8> dtype_names = {"bool",    "uint8",    "int3
                                                     "float16", "bfloat16", "float32", "float64"};
 
 std::optional<Scalar> builtin_scalar(PyObject* object) {
-  if (PyFloat_Check(object)) return PyFloat_AS_DOUBLE(object);
+  if (PyFloat_Check(object)) return PyFloat_AsDouble(object);
   if (PyBool_Check(object)) return object == Py_True;
   if (!PyLong_Check(object)) return {};
   int overflow = 0;
@@ -20,11 +20,21 @@ std::optional<Scalar> builtin_scalar(PyObject* object) {
   return overflow == 0 ? std::optional<Scalar>(value) : std::nullopt;
 }
 
+/// `sys.modules`.
+PyObject* imported_modules = nullptr;
+
+/// It does not import NumPy: there is no such scalar until something else has.
 bool is_numpy_scalar(PyObject* object) {
-  for (const PyTypeObject* type = Py_TYPE(object); type != nullptr; type = type->tp_base) {
-    if (std::string_view(type->tp_name) == "numpy.generic") return true;
+  static constinit PyTypeObject* generic = nullptr;
+  if (generic == nullptr) {
+    static PyObject* const name = PyUnicode_InternFromString("numpy");
+    PyObject* const numpy = PyDict_GetItem(imported_modules, name);
+    if (numpy == nullptr) return false;
+    nb::object found = nb::getattr(numpy, "generic", nb::none());  // Its import may be under way.
+    if (!found.is_type()) return false;
+    generic = reinterpret_cast<PyTypeObject*>(found.release().ptr());
   }
-  return false;
+  return PyObject_TypeCheck(object, generic) != 0;
 }
 
 PyObject* size_type = nullptr;
@@ -32,8 +42,10 @@ PyObject* size_type = nullptr;
 /// A tuple with `numel`, whose slices have that too. Written in Python, it would slow every `x.shape[0]`.
 void bind_size(nb::module_& core) {
   const binaryfunc subscript = [](PyObject* self, PyObject* key) {
-    const nb::object part = nb::steal(PyTuple_Type.tp_as_mapping->mp_subscript(self, key));
-    return part.is_valid() && PySlice_Check(key) ? PyObject_CallOneArg(size_type, part.ptr()) : part.inc_ref().ptr();
+    static const auto of_tuple = reinterpret_cast<binaryfunc>(PyType_GetSlot(&PyTuple_Type, Py_mp_subscript));
+    const nb::object part = nb::steal(of_tuple(self, key));
+    return part.is_valid() && PySlice_Check(key) ? PyObject_CallFunctionObjArgs(size_type, part.ptr(), nullptr)
+                                                 : part.inc_ref().ptr();
   };
   std::array<PyType_Slot, 3> slots = {
       {{Py_tp_base, &PyTuple_Type}, {Py_mp_subscript, reinterpret_cast<void*>(subscript)}, {}}};
@@ -106,8 +118,9 @@ std::optional<Scalar> scalar_from(nb::handle object) noexcept {
 bool shape_from(nb::handle object, Shape& shape) noexcept {
   if (!PyTuple_Check(object.ptr()) && !PyList_Check(object.ptr())) return false;
   shape = {};  // One caster serves all the items of a list.
-  for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(object.ptr()); ++i) {
-    const std::optional<std::int64_t> size = size_from(PySequence_Fast_GET_ITEM(object.ptr(), i));
+  const auto item = PyList_Check(object.ptr()) ? PyList_GetItem : PyTuple_GetItem;
+  for (Py_ssize_t i = 0; i < Py_SIZE(object.ptr()); ++i) {
+    const std::optional<std::int64_t> size = size_from(item(object.ptr(), i));
     if (!size || shape.size() == max_rank) return false;
     shape.push_back(*size);
   }
@@ -131,6 +144,7 @@ Shape shape_from_arguments(const char* op, const nb::args& sizes) {
 }
 
 void bind_values(nb::module_& core) {
+  imported_modules = nb::getattr(nb::module_::import_("sys"), "modules").release().ptr();
   bind_size(core);
   bind_dtype(core);
   bind_device(core);
