@@ -135,3 +135,8 @@ def test_such_a_write_reads_its_values_first_and_checks_all_its_positions():
     with pytest.raises(wf.Error, match="index -1 is out of range"):
         x.index_copy_(0, wf.tensor([0, -1]), x[2:])
     assert x[:, -1].tolist() == [1, 2, 2, 3]
+
+
+def test_multi_dot_makes_no_large_product_on_its_way_to_a_small_one():
+    column = wf.ones(2**18, 1)
+    assert wf.linalg.multi_dot([column, column.T, column]).min().item() == 2**18

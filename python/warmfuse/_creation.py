@@ -76,7 +76,9 @@ def _number(value: float | Tensor) -> Any:
 def _filled(size: Size, value: float | Tensor, dtype: DType | None) -> Tensor:
     if not isinstance(value, Tensor):
         return _core.full(size, value, dtype)
-    return _core.zeros(size, dtype or value.dtype).copy_(value.detach().reshape(()).to(_core.get_default_device()))
+    of_number = DType.float32 if value.dtype.is_floating_point else DType.int64
+    dtype = dtype or (DType.bool if value.dtype is DType.bool else of_number)
+    return _core.zeros(size, dtype).copy_(value.detach().reshape(()).to(_core.get_default_device()))
 
 
 def _sizes(sizes: tuple[int | Size, ...], size: Size | None) -> object:

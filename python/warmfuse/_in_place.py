@@ -46,12 +46,14 @@ def _changing_shape(name: str) -> Callable[..., Tensor]:
     return method
 
 
-def random_(self: Tensor, low: int = 0, to: int | None = None, *, generator: Generator | None = None) -> Tensor:
+def random_(self: Tensor, low: int | None = None, to: Any = ..., *, generator: Generator | None = None) -> Tensor:
     """`random_(to)`, or `random_(low, to)`: uniform integers in [low, to). By default, from 0 to the greatest."""
-    if to is None and low == 0:
+    if to is ...:
+        low, to = 0, low
+    if to is None:
         exact = 2 / _core.finfo(self.dtype).eps if self.dtype.is_floating_point else None
-        low = 2 if self.dtype is DType.bool else min(int(exact or _core.iinfo(self.dtype).max) + 1, 2**63 - 1)
-    return self.copy_(randint_like(self, low, to, generator=generator))
+        to = 2 if self.dtype is DType.bool else min(int(exact or _core.iinfo(self.dtype).max) + 1, 2**63 - 1)
+    return self.copy_(randint_like(self, low or 0, to, generator=generator))
 
 
 def fill_diagonal_(self: Tensor, fill_value: float) -> Tensor:

@@ -1,6 +1,5 @@
 """Norms and products. warmfuse has no factorisations, and their names say so."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -64,8 +63,23 @@ def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
 
 
 def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
-    """Multiplies from the left. `einsum` chooses a cheaper order."""
-    return functools.reduce(matmul, tensors)
+    """A product of matrices, in the order that takes the fewest multiplications. The two ends may be vectors."""
+    last = len(tensors) - 1
+    if last < 1 or any(x.ndim != 2 and (x.ndim != 1 or 0 < i < last) for i, x in enumerate(tensors)):
+        raise Error(f"multi_dot: needs two or more matrices, got {[list(x.shape) for x in tensors]}")
+    sides = [math.prod(tensors[0].shape[:-1]), *(x.size(0) for x in tensors[1:]), math.prod(tensors[-1].shape[1:])]
+    # For the factors from i up to j: the least cost of their product, and where to cut them for it.
+    best = {(i, i + 1): (0, i) for i in range(len(tensors))}
+    for j in range(2, len(sides)):
+        for i in reversed(range(j - 1)):
+            cuts = range(i + 1, j)
+            best[i, j] = min((best[i, k][0] + best[k, j][0] + sides[i] * sides[k] * sides[j], k) for k in cuts)
+
+    def product(i: int, j: int) -> Tensor:
+        cut = best[i, j][1]
+        return tensors[i] if j == i + 1 else matmul(product(i, cut), product(cut, j))
+
+    return product(0, len(tensors))
 
 
 if not TYPE_CHECKING:

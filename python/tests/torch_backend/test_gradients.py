@@ -23,10 +23,9 @@ LEFT_OUT |= {
     "special_entr": "inf -inf",
 }
 LEFT_OUT |= {"fmod": "inf -inf", "clamp between tensors": "nan"}
-LEFT_OUT |= dict.fromkeys(["mvlgamma", "atan2"], "inf -inf") | dict.fromkeys(["asin", "acos"], "1.0 -1.0")
-LEFT_OUT |= {"copysign": "inf -inf nan"}
+LEFT_OUT |= {"atan2": "inf -inf", "copysign": "inf -inf nan"}
 #: These are poles, or outside the domain, where one of the two gives a NaN as the slope.
-LEFT_OUT |= {"acosh": "-1.0 -3.0 -30.0 -inf", "lgamma": "0.0 -0.0 inf", "digamma": "0.0 -0.0 -1.0 -3.0 -30.0"}
+LEFT_OUT |= {"acosh": "-1.0 -3.0 -30.0 -inf", "digamma": "-1.0 -3.0 -30.0"}
 
 
 @pytest.mark.parametrize("name", UNARY | BINARY | TERNARY)

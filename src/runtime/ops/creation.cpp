@@ -148,6 +148,10 @@ Tensor linspace(double start, double end, std::int64_t steps, DType dtype) {
 }
 
 Tensor logspace(double start, double end, std::int64_t steps, double base, DType dtype) {
+  if (!is_floating(dtype) && steps > 1) {  // As in PyTorch.
+    start = std::trunc(start);
+    end = std::trunc(end);
+  }
   return record([&] { return pow(base, linspace(start, end, steps, DType::Float64)).to(dtype); });
 }
 

@@ -71,10 +71,11 @@ class Contraction {
     terms_.push_back({.value = value, .labels = labels});
   }
 
-  Value result() {
-    const bool is_product = terms_.size() > 1;
+  /// Unless it `keeps_dtype`, integers that are summed within one factor give int64: a mask is counted, and bytes do
+  /// not wrap. In PyTorch, tensordot keeps it and einsum does not.
+  Value result(bool keeps_dtype) {
     for (Term& term : terms_) drop_broadcasts(term);
-    for (std::size_t i = 0; i < terms_.size(); ++i) sum_out(terms_[i], needed_beside(i, i), is_product);
+    for (std::size_t i = 0; i < terms_.size(); ++i) sum_out(terms_[i], needed_beside(i, i), keeps_dtype);
     while (terms_.size() > 1) {
       const auto [first, second] = best_pair();
       terms_[first] = product(terms_[first], terms_[second], needed_beside(first, second));
@@ -122,8 +123,7 @@ class Contraction {
     return needed;
   }
 
-  /// As in PyTorch, a sum of integers is int64 unless it is a factor.
-  void sum_out(Term& term, LabelSet needed, bool keeps_dtype) const {
+  static void sum_out(Term& term, LabelSet needed, bool keeps_dtype) {
     const Shape axes = places_of(labels_in(term.labels, ~needed), term.labels);
     if (axes.empty()) return;
     const Value x = keeps_dtype || is_floating(term.value.dtype()) ? term.value : cast(term.value, DType::Int64);
@@ -285,7 +285,7 @@ Tensor einsum(std::string_view equation, const Tensors& operands) {
     Contraction contraction("einsum", parsed.output);
     for (std::size_t i = 0; i < factors.size(); ++i)
       contraction.add(multiplies_matrices ? autocast_down(factors[i]) : factors[i], parsed.inputs[i]);
-    return tensor_of(contraction.result());
+    return tensor_of(contraction.result(false));
   });
 }
 
@@ -302,7 +302,7 @@ Tensor tensordot(const Tensor& a, const Tensor& b, const Shape& dims_a, const Sh
     Contraction contraction(op, followed_by(labels_in(left, ~label_set(right)), labels_in(right, ~label_set(left))));
     contraction.add(autocast_down(a), left);
     contraction.add(autocast_down(b), right);
-    return contraction.result();
+    return contraction.result(true);
   });
 }
 

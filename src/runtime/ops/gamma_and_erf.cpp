@@ -112,22 +112,27 @@ Tensor erfinv(const Tensor& x) { return map_real("erfinv", autocast_range(x), st
 
 Tensor lgamma(const Tensor& x) {
   return map_in_float64("lgamma", x, [](Value v) {
-    const auto mirror = [](Value right, Value angle) {
-      return std::log(std::numbers::pi) - call(Op::Log, call(Op::Abs, call(Op::Sin, angle))) - right;
+    const auto mirror = [&](Value right, Value angle) {
+      // At 0 the sign of the zero chooses that of the slope.
+      const Value sine = select(is_equal(v, 0), v * unit_of(v), call(Op::Abs, call(Op::Sin, angle)));
+      return std::log(std::numbers::pi) - call(Op::Log, sine) - right;
     };
-    return select(is_infinite(v), constant_like(v, infinity), by_reflection(v, std::ref(log_gamma), mirror));
+    const Value result = by_reflection(select(is_equal(v, infinity), one_like(v), v), std::ref(log_gamma), mirror);
+    const Value is_far = is_infinite(v);
+    return select(is_far, v * select(is_far, detach(v), zero_like(v)), result);
   });
 }
 
 Tensor digamma(const Tensor& x) {
   return map_in_float64("digamma", x, [](Value v) {
-    const auto mirror = [&](Value right, Value angle) {
+    const auto mirror = [](Value right, Value angle) {
       const Value result = right - call(Op::Cos, angle) * std::numbers::pi / call(Op::Sin, angle);
-      // At 0 the sign of the zero chooses the side, and at the other poles nothing does.
-      return select(is_equal(angle, 0), select(is_equal(v, 0), -1.0 / detach(v), constant_like(v, std::nan(""))),
-                    result);
+      return select(is_equal(angle, 0), constant_like(angle, std::nan("")), result);
     };
-    return by_reflection(v, std::ref(log_gamma_slope), mirror);
+    // At 0 the sign of the zero chooses the side, and at the other poles nothing does.
+    const Value is_zero = is_equal(v, 0);
+    const Value result = by_reflection(select(is_zero, one_like(v), v), std::ref(log_gamma_slope), mirror);
+    return select(is_zero, -1.0 / select(is_zero, v, one_like(v)), result);
   });
 }
 

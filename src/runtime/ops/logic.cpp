@@ -53,7 +53,9 @@ Tensor close(std::string_view op, const Operand& a, const Operand& b, double rto
   return compare(op, a, b, [&](Value x, Value y) {
     const DType real = is_floating(x.dtype()) ? x.dtype() : DType::Float64;
     const Value reference = cast(y, real);
-    const Value error = call(Op::Abs, cast(x, real) - reference);
+    Value error = call(Op::Abs, cast(x, real) - reference);
+    // Two large integers may round to one real.
+    if (x.dtype() == DType::Int64) error = call(Op::Maximum, error, cast(negation(call(Op::Equal, x, y)), real));
     const Value relative = call(Op::Abs, reference) * scalar_like(error, rtol);
     const Value within = call(Op::LessEqual, error, relative + scalar_like(error, atol));
     const Value near = call(Op::Or, call(Op::And, within, is_finite(error)), call(Op::Equal, x, y));
