@@ -44,8 +44,10 @@ class Fields {
   /// Without a `fallback`, the member must be there.
   template <class T>
   T get(const std::string& key, const std::optional<T>& fallback = {}) const {
-    if (!has(key) && !fallback) fail("{}{} is missing", place_, key);
-    if (!has(key)) return *fallback;
+    if (!has(key)) {
+      if (!fallback) fail("{}{} is missing", place_, key);
+      return *fallback;
+    }
     const Json& value = object_.at(key);
     if constexpr (std::is_same_v<T, bool>) {
       if (!value.is_boolean()) refuse(key, "it must be true or false");
