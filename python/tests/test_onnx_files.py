@@ -1,7 +1,9 @@
 """What is wrong with an ONNX file gets a clear error, and external data comes only from the model's folder."""
 
+import ctypes
 import os
 import random
+import re
 
 import numpy as np
 import onnx
@@ -192,3 +194,25 @@ def test_a_failed_save_keeps_the_old_file(tmp_path):
         model.save(tmp_path / "m.onnx")
     assert os.listdir(tmp_path) == ["m.onnx"]
     assert (tmp_path / "m.onnx").read_bytes() == adding().SerializeToString()
+
+
+def test_a_save_under_another_name_spares_the_source(tmp_path):
+    (tmp_path / "new.onnx.data").write_bytes(WEIGHT.tobytes())
+    model = load(tmp_path, external(location="new.onnx.data"))
+    model.w.data.add_(1)
+    for name in ("new.onnx", "new.onnx.data"):
+        with pytest.raises(wf.Error, match=r"holds the weights of '.*m\.onnx'"):
+            model.save(tmp_path / name)
+    assert wf.onnx.load(tmp_path / "m.onnx").w.tolist() == WEIGHT.tolist()
+
+
+def test_data_is_replaced_only_while_the_model_does_not_name_it(tmp_path):
+    (tmp_path / "m.onnx.data").write_bytes(bytes(12) + WEIGHT.tobytes())
+    model = load(tmp_path, external(location="m.onnx.data", offset=12))
+    libc, moved_here = ctypes.CDLL(None), 0x80
+    with open(libc.inotify_init1(os.O_NONBLOCK), "rb") as events:
+        assert libc.inotify_add_watch(events.fileno(), bytes(tmp_path), moved_here) >= 0
+        model.save(tmp_path / "m.onnx")
+        replaced = re.findall(rb"m\.onnx[^\0]*", events.read())
+    assert replaced == [b"m.onnx.data.1", b"m.onnx", b"m.onnx.data", b"m.onnx"]
+    assert wf.onnx.load(tmp_path / "m.onnx").w.tolist() == WEIGHT.tolist()

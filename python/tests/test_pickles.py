@@ -1,6 +1,7 @@
 """`save` and `load`, against PyTorch's."""
 
 import argparse
+import contextlib
 import hashlib
 import io
 import os
@@ -120,3 +121,46 @@ def test_weights_are_fetched_once_and_checked(tmp_path, monkeypatch):
     assert load_state_dict_from_url(source.as_uri(), check_hash=True)["a"].item() == 1
     source.unlink()
     assert model_zoo.load_url(source.as_uri())["a"].item() == 1
+
+
+@pytest.mark.parametrize("protocol", [2, 3, 4])
+def test_plain_data_and_marked_parameters_need_no_trust(tmp_path, protocol):
+    weight = nn.Parameter(wf.ones(2))
+    weight.no_decay = True
+    wf.save([weight, {1}, 1j], tmp_path / "a", protocol)
+    found, *rest = wf.load(tmp_path / "a")
+    assert (type(found), found.tolist(), found.no_decay, rest) == (nn.Parameter, [1, 1], True, [{1}, 1j])
+
+
+def zipped(text, method=zipfile.ZIP_DEFLATED, declared=None):
+    with zipfile.ZipFile(file := io.BytesIO(), "w", method) as archive:
+        archive.writestr("a/data.pkl", text)
+        archive.filelist[0].file_size = declared or len(text)
+    return io.BytesIO(file.getvalue())
+
+
+def test_a_small_file_cannot_fill_the_memory_or_change_the_library():
+    assert wf.load(zipped(b"K\x07r\xff\xff\xff\xff.")) == 7  # Kept under the number 2**32 - 1.
+    torch.save(torch.ones(20_000).unfold(0, 10_000, 1), windows := io.BytesIO())
+    for file, message in [
+        (zipped(b"ctorch\nfloat32\n}Vmark\nK\x01sb."), "sets attributes of a"),
+        (zipped(b"})" + b"\x85" * 101 + b"Ns."), "nested more than 100"),
+        (zipped(b"})" + b"2\x86" * 24 + b"Ns."), "hold over 10000000"),
+        (zipped(b"\x8e" + (2**56).to_bytes(8, "little") + b"."), "cut short"),
+        (zipped(b"N.", declared=2**30), "unpacks to more than"),
+        (zipped(b"N.", zipfile.ZIP_BZIP2), "another method"),
+        (io.BytesIO(windows.getvalue()), "overlaps too much"),
+    ]:
+        with pytest.raises(wf.Error, match=message):
+            wf.load(file)
+    with pytest.raises(pickle.UnpicklingError, match="bytearray"):
+        wf.load(zipped(b"\x96" + (2**56).to_bytes(8, "little") + b"."))
+
+
+def test_a_changed_byte_is_harmless_or_an_error(tmp_path):
+    wf.save(wf.ones(2), path := tmp_path / "a")
+    whole = path.read_bytes()
+    for place in range(len(whole)):
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 0x41]) + whole[place + 1 :])
+        with contextlib.suppress(wf.Error):
+            assert wf.load(path).tolist() == [1, 1]

@@ -3,11 +3,13 @@
 import array
 import collections
 import contextlib
+import functools
 import io
 import math
 import os
 import pickle
 import shutil
+import struct
 import tempfile
 import zipfile
 import zlib
@@ -42,11 +44,20 @@ _DAMAGE = (
     TypeError,
     EOFError,
     StopIteration,
+    AttributeError,
+    MemoryError,
+    OSError,
+    OverflowError,
+    RuntimeError,
+    struct.error,
     pickle.PickleError,
     zipfile.BadZipFile,
     zlib.error,
 )
 _OLD_MAGIC = pickle.dumps(0x1950A86A20F9469CFC6C, 2)  # Opens the files of PyTorch before 1.6, which are no zips.
+_FREE_BYTES, _MOST_UNPACKING = 256 << 20, 100
+_FREE_ELEMENTS, _MOST_OVERLAP = 16_000_000, 16
+_MOST_NESTING, _MOST_TUPLES = 100, 10_000_000  # Hashing a tuple visits all that it holds, on the C stack.
 
 
 class _Name:
@@ -89,12 +100,11 @@ class _Pickler(pickle._Pickler):
             return _Name("torch", "device"), (str(obj),)
         if isinstance(obj, Size):
             return _Name("torch", "Size"), (tuple(obj),)
-        if type(obj) is Parameter and not vars(obj):
-            return _Name("torch._utils", "_rebuild_parameter"), (
-                obj.detach(),
-                obj.requires_grad,
-                collections.OrderedDict(),
-            )
+        if type(obj) is Parameter:
+            parts: tuple[object, ...] = (obj.detach(), obj.requires_grad, collections.OrderedDict())
+            if vars(obj):
+                return _Name("torch._utils", "_rebuild_parameter_with_state"), (*parts, vars(obj))
+            return _Name("torch._utils", "_rebuild_parameter"), parts
         if type(obj) not in (Tensor, Buffer):
             return NotImplemented
         shape = tuple(obj.shape)
@@ -123,6 +133,10 @@ def replacing(path: str) -> Iterator[IO[bytes]]:
             file.flush()
             os.fsync(file.fileno())
         if os.path.exists(path):
+            old = os.stat(path)
+            for owner in ((-1, old.st_gid), (old.st_uid, -1)):
+                with contextlib.suppress(OSError):  # As far as this user may.
+                    os.chown(draft, *owner)
             shutil.copymode(path, draft)
         os.replace(draft, path)
 
@@ -152,6 +166,8 @@ def _strided(elements: Tensor, offset: int, shape: Sequence[int], strides: Seque
         for i, (size, stride) in enumerate(zip(stored, strides, strict=True))
     ):
         found = elements.narrow(0, offset, math.prod(stored)).view(stored)
+    elif math.prod(stored) > _FREE_ELEMENTS + _MOST_OVERLAP * len(elements):
+        raise ValueError(f"a tensor of {list(shape)} overlaps too much in its {len(elements)} elements")
     else:
         places = full((), offset, device=elements.device)
         for size, stride in zip(stored, strides, strict=True):
@@ -191,6 +207,8 @@ _HARMLESS: dict[str, Callable[..., object]] = {
     "__builtin__.bytes": lambda: b"",
     "__builtin__.set": set,
     "__builtin__.complex": complex,
+    "builtins.set": set,
+    "builtins.complex": complex,
 }
 
 
@@ -198,10 +216,37 @@ class _Untrusted(pickle.UnpicklingError):
     """The file is whole, and `weights_only` refuses it."""
 
 
-class _Unpickler(pickle.Unpickler):
+_STEPS: dict[int, Callable[[Any], None]] = pickle._Unpickler.dispatch
+
+
+class _Unpickler(pickle._Unpickler):
+    """The one in Python, since the one in C allocates whatever a file declares, and its steps cannot be checked."""
+
+    stack: list[Any]
+
     def __init__(self, file: IO[bytes], weights_only: bool, elements: Callable[..., Tensor | None]) -> None:
         super().__init__(file, encoding="utf-8")
         self._weights_only, self._elements = weights_only, elements
+        self._tuples: dict[int, tuple[object, int, int]] = {}  # Each stays alive, with its depth and its count.
+        if weights_only:
+            vars(self)["dispatch"] = _CHECKED_STEPS
+
+    def check_build(self) -> None:
+        if not isinstance(self.stack[-2], dict):  # A state dict has its versions so.
+            raise ValueError(f"it sets attributes of a {type(self.stack[-2]).__name__}")
+        _STEPS[pickle.BUILD[0]](self)
+
+    def check_tuple(self, step: Callable[[Any], None]) -> None:
+        step(self)
+        made = self.stack[-1]
+        inner = [self._tuples[id(item)] for item in made if id(item) in self._tuples]
+        depth, count = 1 + max((each[1] for each in inner), default=0), 1 + sum(each[2] for each in inner)
+        if depth > _MOST_NESTING or count > _MOST_TUPLES:
+            raise ValueError(f"its tuples are nested more than {_MOST_NESTING} deep, or hold over {_MOST_TUPLES} more")
+        self._tuples[id(made)] = made, depth, count
+
+    def refuse_bytearray(self) -> None:
+        self.find_class("builtins", "bytearray")
 
     def persistent_load(self, pid: Any) -> Any:
         if pid[0] != "storage" or any(pid[5:]):
@@ -214,16 +259,29 @@ class _Unpickler(pickle.Unpickler):
         if module == "torch" and name in DType.__members__:
             return DType[name]
         if (make := _HARMLESS.get(f"{module}.{name}")) is not None:
-            # A pickle can set attributes of what it is given, so it gets a function of its own.
+            # A pickle can do more with a class than call it, so it gets a function.
             return (lambda *args: make(*args)) if self._weights_only or module.startswith("torch") else make
         if module.partition(".")[0] == "torch":
             raise ValueError(f"it holds a {module}.{name}, which warmfuse lacks; save a state_dict of dense tensors")
         if self._weights_only:
+            if not vars(self)["read"](1):  # The name itself was cut short.
+                raise EOFError
             raise _Untrusted(
                 f"load: the file names {module}.{name}, and to load that could run any code. "
                 "If you trust the file, pass weights_only=False"
             )
         return super().find_class(module, name)
+
+
+_CHECKED_STEPS: dict[int, Callable[[Any], None]] = {
+    **_STEPS,
+    **{
+        code: functools.partial(_Unpickler.check_tuple, step=_STEPS[code])
+        for code in pickle.TUPLE + pickle.TUPLE1 + pickle.TUPLE2 + pickle.TUPLE3
+    },
+    pickle.BUILD[0]: _Unpickler.check_build,
+    pickle.BYTEARRAY8[0]: _Unpickler.refuse_bytearray,
+}
 
 
 def _item_size(kind: str) -> int:
@@ -288,15 +346,24 @@ def _load(file: IO[bytes], target: Location, weights_only: bool) -> Any:
     if not opening.startswith(b"PK"):
         raise ValueError("it is no file of `save` or `torch.save`; for safetensors use load_safetensors")
     with zipfile.ZipFile(file) as archive:
-        names = archive.namelist()
+        names, members = archive.namelist(), archive.infolist()
+        if any(member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in members):
+            raise ValueError("it is compressed by another method than deflate")
+        if sum(member.file_size for member in members) > _FREE_BYTES + _MOST_UNPACKING * file.seek(0, os.SEEK_END):
+            raise ValueError(f"it unpacks to more than {_FREE_BYTES >> 20} MiB and {_MOST_UNPACKING} times its size")
         pickles = [name for name in names if name.endswith("/data.pkl") and not name.startswith("__MACOSX")]
         if len(pickles) != 1 or any(name.endswith("/constants.pkl") for name in names):
             raise ValueError("it is a zip of other files, or a TorchScript program")
+
+        def read(name: str) -> bytes:
+            with archive.open(name) as member:  # Given no size, it would unpack far past the declared one.
+                return member.read(archive.getinfo(name).file_size + 1)
+
         folder = pickles[0].removesuffix("data.pkl")
-        if f"{folder}byteorder" in names and archive.read(f"{folder}byteorder") != b"little":
+        if f"{folder}byteorder" in names and read(f"{folder}byteorder") != b"little":
             raise ValueError("its numbers are big-endian")
-        elements = _reader(lambda key: archive.read(f"{folder}data/{key}"), target)
-        return _Unpickler(io.BytesIO(archive.read(pickles[0])), weights_only, elements).load()
+        elements = _reader(lambda key: read(f"{folder}data/{key}"), target)
+        return _Unpickler(io.BytesIO(read(pickles[0])), weights_only, elements).load()
 
 
 def load(f: File, map_location: Location = None, *, weights_only: bool | None = None, mmap: bool | None = None) -> Any:
@@ -308,7 +375,8 @@ def load(f: File, map_location: Location = None, *, weights_only: bool | None = 
     with open(f, "rb") if isinstance(f, (str, os.PathLike)) else contextlib.nullcontext(f) as file:
         try:
             return _load(file, map_location, weights_only is not False)
-        except _Untrusted:
+        except (_Untrusted, Error):
             raise
         except _DAMAGE as error:
-            raise Error(f"load: {f if is_path else 'the file'}: {str(error) or 'it is cut short'}") from error
+            unsaid = "it asks for more memory than there is" if isinstance(error, MemoryError) else "it is cut short"
+            raise Error(f"load: {f if is_path else 'the file'}: {str(error) or unsaid}") from error

@@ -2,6 +2,7 @@
 
 #include <onnx/onnx_pb.h>
 
+#include <set>
 #include <string>
 #include <unordered_map>
 
@@ -17,6 +18,9 @@ struct Skeleton {
   google::protobuf::Arena arena;
   pb::ModelProto* model = google::protobuf::Arena::CreateMessage<pb::ModelProto>(&arena);
   bool had_external_data = false;
+  /// The model's file as it was named, but absolute, and the real paths of its external data.
+  std::filesystem::path source;
+  std::set<std::filesystem::path> source_data;
   /// Until it is settled: the message of each initializer, and what has been read of each message.
   std::unordered_map<Slot, pb::TensorProto*> initializers;
   std::unordered_map<pb::TensorProto*, Tensor> tensors;

@@ -106,6 +106,7 @@ void parse_file(const std::filesystem::path& path, Skeleton& skeleton) {
   if (!S_ISREG(status.st_mode)) fail("it is not a regular file");
   if (status.st_size > most_file_bytes)
     fail("it has {} bytes, and an ONNX file has less than 2 GiB; larger weights are external data", status.st_size);
+  skeleton.source = absolute(path);
   MeteredStream source(file, status.st_size, skeleton.arena);
   constexpr int block_bytes = 1 << 16;
   google::protobuf::io::CopyingInputStreamAdaptor stream(&source, block_bytes);

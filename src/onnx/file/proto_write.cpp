@@ -58,6 +58,31 @@ void for_each_tensor(pb::GraphProto& graph, FunctionRef<void(pb::TensorProto&)> 
   }
 }
 
+/// Saving under another name must leave the model that was loaded as it is.
+void check_spares_source(const std::filesystem::path& written, const std::filesystem::path& model,
+                         const Skeleton& skeleton) {
+  if (!skeleton.source_data.contains(weakly_canonical(absolute(written))) || !exists(skeleton.source)) return;
+  if (weakly_canonical(absolute(model)) == canonical(skeleton.source)) return;
+  fail("that would overwrite '{}', which holds the weights of '{}'; choose another name", printable(written.string()),
+       printable(skeleton.source.string()));
+}
+
+/// Replaces the file at `path` by `model`, whose external data is in the file `data`.
+void publish_model(const std::filesystem::path& path, pb::ModelProto& model, const std::filesystem::path& data,
+                   std::optional<PendingFile>& data_file) {
+  for_each_tensor(*model.mutable_graph(), [&](pb::TensorProto& message) {
+    if (message.data_location() == pb::TensorProto::EXTERNAL)
+      message.mutable_external_data(0)->set_value(data.filename().string());
+  });
+  if (static_cast<std::int64_t>(model.ByteSizeLong()) > most_file_bytes)
+    fail("its graph and constants take 2 GiB or more, which no ONNX file holds");
+  PendingFile file(path);
+  const std::string bytes = model.SerializeAsString();
+  file.write(std::as_bytes(std::span(bytes)));
+  if (data_file) data_file->publish_durably();
+  file.publish_durably();
+}
+
 /// Makes the messages of a graph that was not read from a file.
 class GraphWriter {
  public:
@@ -155,6 +180,12 @@ class GraphWriter {
 }  // namespace
 
 void settle(Skeleton& skeleton, const std::vector<Slot>& weights) {
+  for (const auto& [message, tensor] : skeleton.tensors) {
+    for (const pb::StringStringEntryProto& entry : message->external_data()) {
+      if (message->data_location() == pb::TensorProto::EXTERNAL && entry.key() == "location")
+        skeleton.source_data.insert(weakly_canonical(skeleton.source.parent_path() / entry.value()));
+    }
+  }
   for (std::size_t i = 0; i < weights.size(); ++i) {
     pb::TensorProto* const message = skeleton.initializers.at(weights[i]);
     leave_for_weight(*message, i);
@@ -184,8 +215,15 @@ void write_file(const std::filesystem::path& path, const Skeleton& skeleton, con
   });
   const bool splits = skeleton.had_external_data || total > most_file_bytes;
   const std::filesystem::path data_path = path.string() + ".data";
-  PendingFile file(path);
+  check_spares_source(path, path, skeleton);
+  if (splits) check_spares_source(data_path, path, skeleton);
+  // Two files cannot be replaced in one step, and an old model must never meet new data. So the model first moves to a
+  // copy of the new data under an unused name.
+  std::filesystem::path interim_path = data_path;
+  for (int number = 1; exists(symlink_status(interim_path)); ++number)
+    interim_path = fmt::format("{}.{}", data_path.string(), number);
   std::optional<PendingFile> data_file;
+  std::optional<PendingFile> interim_file;
   std::int64_t offset = 0;
   for (const auto& [message, weight] : open) {
     std::string bytes = bytes_for(*message, weight);
@@ -194,21 +232,22 @@ void write_file(const std::filesystem::path& path, const Skeleton& skeleton, con
       message->set_raw_data(std::move(bytes));
       continue;
     }
-    if (!data_file) data_file.emplace(data_path);
-    const std::vector<std::byte> gap((page - (offset % page)) % page);
-    data_file->write(gap);
-    data_file->write(std::as_bytes(std::span(bytes)));
-    add_external_entry(*message, "location", data_path.filename());
-    add_external_entry(*message, "offset", std::to_string(offset + std::ssize(gap)));
+    if (!data_file) {
+      data_file.emplace(data_path);
+      if (exists(path) && exists(data_path))
+        interim_file.emplace(interim_path, static_cast<mode_t>(status(data_path).permissions()));
+    }
+    offset += (page - (offset % page)) % page;
+    data_file->write_at(offset, std::as_bytes(std::span(bytes)));
+    if (interim_file) interim_file->write_at(offset, std::as_bytes(std::span(bytes)));
+    add_external_entry(*message, "location", "");
+    add_external_entry(*message, "offset", std::to_string(offset));
     add_external_entry(*message, "length", std::to_string(bytes.size()));
-    offset += std::ssize(gap) + std::ssize(bytes);
+    offset += std::ssize(bytes);
   }
-  if (static_cast<std::int64_t>(model.ByteSizeLong()) > most_file_bytes)
-    fail("its graph and constants take 2 GiB or more, which no ONNX file holds");
-  const std::string bytes = model.SerializeAsString();
-  file.write(std::as_bytes(std::span(bytes)));
-  if (data_file) data_file->publish_durably();
-  file.publish_durably();
+  if (interim_file) publish_model(path, model, interim_path, interim_file);
+  publish_model(path, model, data_path, data_file);
+  if (interim_file) remove(interim_path);
 }
 
 void write_file(const std::filesystem::path& path, const Contents& contents) {
