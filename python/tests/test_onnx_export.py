@@ -1,5 +1,8 @@
 """Exported functions give the same in ONNX Runtime, and when they are loaded again."""
 
+import collections
+import dataclasses
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -97,3 +100,12 @@ def test_what_a_file_cannot_hold_is_refused(tmp_path, function, message):
     with pytest.raises(wf.Error, match=message):
         wf.onnx.export(function, wf.randn(3, 2), tmp_path / "m.onnx")
     assert not list(tmp_path.iterdir())
+
+
+def test_an_input_is_not_taken_for_a_constant(tmp_path):
+    batch, x = dataclasses.make_dataclass("Batch", ["x"], slots=True), wf.ones(2)
+    for holder in (batch([x]), collections.UserDict(x=x)):
+        with pytest.raises(wf.Error, match=f"in a {type(holder).__name__} would become constants"):
+            wf.onnx.export(lambda _, y: y + 1, (holder, x), tmp_path / "m.onnx")
+    wf.onnx.export(lambda layer, b, y: layer(y) * b.x, (nn.Linear(2, 2), batch(3), x), tmp_path / "m.onnx")
+    assert wf.onnx.load(tmp_path / "m.onnx").input_names == ("input_0",)

@@ -126,10 +126,11 @@ def test_weights_are_fetched_once_and_checked(tmp_path, monkeypatch):
 @pytest.mark.parametrize("protocol", [2, 3, 4])
 def test_plain_data_and_marked_parameters_need_no_trust(tmp_path, protocol):
     weight = nn.Parameter(wf.ones(2))
-    weight.no_decay = True
+    weight.no_decay, weight.partner = True, weight
     wf.save([weight, {1}, 1j], tmp_path / "a", protocol)
     found, *rest = wf.load(tmp_path / "a")
     assert (type(found), found.tolist(), found.no_decay, rest) == (nn.Parameter, [1, 1], True, [{1}, 1j])
+    assert found.partner is found
 
 
 def zipped(text, method=zipfile.ZIP_DEFLATED, declared=None):

@@ -185,7 +185,7 @@ def _tensor(elements: Tensor | None, offset: int, shape: Any, strides: Any, trac
 def _parameter(data: Tensor | None, requires_grad: bool, hooks: object, state: Any = None) -> Any:
     parameter = None if data is None else Parameter(data.clone(), requires_grad)
     if parameter is not None and isinstance(state, dict):
-        vars(parameter).update(state)
+        parameter.__dict__ = state  # Not a copy: one that leads back to the parameter is filled later.
     return parameter
 
 

@@ -2,13 +2,15 @@
 
 import contextvars
 import functools
+import gc
 import os
+import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from . import _core
 from ._core import Error, Tensor
-from ._trees import tensors_of, with_tensors
+from ._trees import leaves_of, tensors_of, with_tensors
 from .nn import Module, Parameter
 
 __all__ = ["Model", "export", "is_in_onnx_export", "load"]
@@ -80,6 +82,19 @@ def load(path: Path, *, also_train: Sequence[str] = ()) -> Model:
     return Model(path, also_train)
 
 
+def _holds_tensors(holder: object) -> bool:
+    """Whether its items or attributes lead to a tensor that is no module's."""
+    pending, seen = [holder], set()
+    while pending:
+        if isinstance(each := pending.pop(), Tensor):
+            return True
+        if id(each) in seen or callable(each) or isinstance(each, types.ModuleType):
+            continue
+        seen.add(id(each))
+        pending += gc.get_referents(each)
+    return False
+
+
 def export(
     model: Callable[..., Any],
     args: tuple[Any, ...] | Tensor,
@@ -95,6 +110,12 @@ def export(
     value, draw random numbers or change a tensor, so call `eval` first.
     """
     examples = (args if isinstance(args, tuple) else (args,), dict(kwargs or {}))
+    for leaf in leaves_of(examples):
+        if not isinstance(leaf, Tensor) and _holds_tensors(leaf):
+            raise Error(
+                f"onnx::export: the tensors in a {type(leaf).__name__} would become constants of the file; "
+                "pass them as arguments, or in a tuple, a list or a dict"
+            )
 
     def flat(tensors: Sequence[Tensor]) -> list[Tensor]:
         positional, named = with_tensors(examples, tensors)
