@@ -145,7 +145,7 @@ TEST_F(CheckpointFolder, AFullDiskLeavesWhatWasThere) {
   EXPECT_EQ(run.load(path), 1);
 }
 
-TEST_F(CheckpointFolder, IsWholeWheneverItsWritersAreKilled) {
+TEST_F(CheckpointFolder, IsWholeWheneverItsWritersAreKilledOnCpu) {
   run.set(1);
   SavedRun other;
   other.set(2);
@@ -205,7 +205,7 @@ TEST_F(CheckpointFolder, ASaveInTheBackgroundHasTheValuesOfItsStart) {
   }
 }
 
-TEST_F(CheckpointFolder, AFailureInTheBackgroundIsHeardOnce) {
+TEST_F(CheckpointFolder, AFailureInTheBackgroundIsHeardOnceOnCpu) {
   const auto start = [&] { save_checkpoint_in_background(folder / "absent/run", run.model, run.optimizer); };
   using Action = std::function<void()>;
   for (const Action& next : {Action(wait_for_checkpoint), Action([&] { run.save(path, 1); }), Action(start)}) {
