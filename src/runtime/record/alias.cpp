@@ -118,7 +118,7 @@ Tensor runtime::snapshot_of(const Tensor& x) {
 
 Tensor runtime::data_to_adopt(const Tensor& x) {
   const GradMode off(false);
-  const Tensor data = x.detach();
+  Tensor data = x.detach();
   if (is_writable(*x.impl()) && own_elements(x).impl()->storage->original.expired()) return data;
   return change_elements(data, [](const Tensor& elements) { return as_contiguous(elements.clone()); });
 }
