@@ -88,7 +88,7 @@ TEST(Rolling, EachCallBringsItsOwnNumbersAndDraws) {
 TEST(Rolling, TheErrorIsThatOfTheFirstBadIndexAndNothingChanges) {
   const LeakyCell model;
   const Tensor table = ones({5, 4});
-  auto step = jit([&](const Tensor& words, const Tensor& labels) {
+  const auto body = [&](const Tensor& words, const Tensor& labels) {
     Tensor state = zeros({2, 4});
     Tensor loss = zeros({});
     for (int turn = 0; turn < 70; ++turn) {
@@ -96,7 +96,9 @@ TEST(Rolling, TheErrorIsThatOfTheFirstBadIndexAndNothingChanges) {
       loss = loss + cross_entropy(state, select(labels, 0, turn));
     }
     table.add_(loss.detach());
-  });
+  };
+  // Where operands are evaluated from the left, this would be batched instead, and a batch may name any bad index.
+  const auto step = jit(body, {.disable_passes = {"batch_examples"}});
   const auto with = [](int turn, std::int64_t bad) {
     std::vector<std::int64_t> values(140);
     values[2 * turn + 1] = bad;
