@@ -29,14 +29,15 @@ LEFT_OUT |= {"acosh": "-1.0 -3.0 -30.0 -inf", "digamma": "-1.0 -3.0 -30.0"}
 
 
 @pytest.mark.parametrize("name", UNARY | BINARY | TERNARY)
-def test_an_elementwise_op_at_every_combination_of_edges(name, monkeypatch):
-    # With AVX-512, oneDNN's GELU of infinity is NaN, where PyTorch's own is infinity.
-    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
+def test_an_elementwise_op_at_every_combination_of_edges(name):
     function = (UNARY | BINARY | TERNARY)[name]
     values = torch.tensor([each for each in EDGES if str(each) not in LEFT_OUT.get(name, "").split()])
     grid = torch.meshgrid([values] * (1 if name in UNARY else 2 if name in BINARY else 3), indexing="ij")
     args = [each.flatten().clone().requires_grad_() for each in grid]
-    for got, wanted in zip(outcome(strict(function), *args), outcome(function, *args), strict=True):
+    # With AVX-512, oneDNN's GELU of infinity is NaN, where PyTorch's own is infinity.
+    with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+        expected = outcome(function, *args)
+    for got, wanted in zip(outcome(strict(function), *args), expected, strict=True):
         wrong = ~torch.isclose(got, wanted, rtol=1e-5, atol=1e-6, equal_nan=True)
         assert not wrong.any(), torch.stack([*args, got, wanted], 1)[wrong].tolist()
 
