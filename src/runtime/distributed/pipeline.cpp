@@ -114,11 +114,12 @@ class Pipeline::State {
     count(account.get(), &Stats::calls);
     const RandomState generator = get_rng_state();
     std::vector<MicroBatch> batches = record_batches(batch);
-    if (take_over(leaf_uses(batches, stages()))) {
+    LeafUses uses = leaf_uses(batches, stages());
+    if (take_over(uses)) {
       set_rng_state(generator);
       batches = record_batches(batch);
+      uses = leaf_uses(batches, stages());
     }
-    LeafUses uses = leaf_uses(batches, stages());
     agree_on(batches);
     place(uses);
 

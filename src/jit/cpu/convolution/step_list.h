@@ -19,9 +19,7 @@ class StepList {
   int compute(ir::Op op, int a, int b) {
     return add({.kind = Kind::Compute, .dtype = dtype_, .op = op, .args = {a, b}});
   }
-  void store(int operand, int value, bool adds) {
-    kernel.stores.push_back({.operand = operand, .value = value, .op = adds ? ir::Op::Add : ir::Op::Copy});
-  }
+  void store(int operand, int value) { kernel.stores.push_back({.operand = operand, .value = value}); }
 
   codegen::LoopKernel kernel;
 

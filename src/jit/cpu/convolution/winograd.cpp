@@ -65,7 +65,7 @@ KernelHandle transform_kernel(KernelBatch& kernels, DType dtype, const Mixture& 
     for (int row = 0; row < to; ++row) halfway[row].push_back(mix(steps, loaded, mixture.factors.at(row)));
   }
   for (int i = 0; i < to * to; ++i)
-    steps.store((from * from) + i, mix(steps, halfway[i / to], mixture.factors.at(i % to)), false);
+    steps.store((from * from) + i, mix(steps, halfway[i / to], mixture.factors.at(i % to)));
   return request(kernels, steps.kernel);
 }
 
