@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(warmfuse VERSION 0.1.0 DESCRIPTION "A JIT engine for training dynamic models" LANGUAGES C CXX)
+project(warmfuse VERSION 0.2.0 DESCRIPTION "A JIT engine for training dynamic models" LANGUAGES C CXX)
 
 option(WARMFUSE_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(WARMFUSE_BUILD_PROGRAMS "Build the warmfuse command, the examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})

@@ -5,7 +5,7 @@ include(CMakePackageConfigHelpers)
 
 install(TARGETS warmfuse EXPORT warmfuse INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY include/warmfuse TYPE INCLUDE)
-install(FILES LICENSE README.md TYPE DOC)
+install(FILES LICENSE README.md CHANGELOG.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 # LLVM and {fmt} may lie where the loader does not look.
 set_target_properties(warmfuse PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
@@ -18,7 +18,7 @@ endif()
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/warmfuse)
 install(EXPORT warmfuse NAMESPACE warmfuse:: FILE warmfuse-targets.cmake DESTINATION ${package_folder})
 file(CONFIGURE OUTPUT warmfuse-config.cmake @ONLY CONTENT "include(\"\${CMAKE_CURRENT_LIST_DIR}/warmfuse-targets.cmake\")\n")
-# Source that was written for one version compiles with every later one.
+# Source that was written for one version compiles with a later one, but for the steps in CHANGELOG.md.
 write_basic_package_version_file(warmfuse-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/warmfuse-config.cmake ${PROJECT_BINARY_DIR}/warmfuse-config-version.cmake
         DESTINATION ${package_folder})

@@ -149,6 +149,14 @@ def test_a_copy_of_a_module_is_its_own_and_keeps_ties(duplicate):
     assert model[0].weight.any()
 
 
+def test_an_embedding_that_the_first_release_pickled_runs():
+    weight = nn.Parameter(wf.arange(6.0).view(3, 2))
+    attributes = dict(_persistent={}, num_embeddings=3, embedding_dim=2, padding_idx=None, sparse=False, weight=weight)
+    layer = nn.Embedding.__new__(nn.Embedding)
+    layer.__setstate__((attributes, True))
+    assert layer(wf.tensor([2])).tolist() == [[4, 5]]
+
+
 def test_freezing_survives_loading_and_conversion():
     layer = nn.Linear(2, 2).requires_grad_(False)
     weight = layer.weight
@@ -204,6 +212,7 @@ def test_initialisers_have_pytorchs_distributions(name):
         ("wf.optim.SGD([])", wf.Error, "no parameters"),
         ("wf.optim.SGD(layer.weight)", TypeError, "collection"),
         ("wf.optim.Adam(layer.parameters(), lr=-1)", wf.Error, "lr"),
+        ("wf.optim.Adam(layer.parameters(), lr=wf.tensor(0.1))", TypeError, "lr must be a number"),
         ("wf.optim.Adam(layer.parameters(), differentiable=True)", wf.Error, "differentiated"),
         ("wf.optim.Adam(layer.parameters()).param_groups[0]['amsgrad'] = True", wf.Error, "amsgrad must stay 0"),
         ("wf.optim.Adam(layer.parameters()).param_groups[0]['betas'] = (0.5, 1)", wf.Error, "beta2"),

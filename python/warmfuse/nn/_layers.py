@@ -166,6 +166,10 @@ class _Table(_Trained):
 class Embedding(_Table):
     """Row `padding_idx` is zero and is not trained. With `sparse`, optimizers update only the rows looked up."""
 
+    max_norm: float | None = None
+    norm_type = 2.0
+    scale_grad_by_freq = False
+
     def __init__(
         self,
         num_embeddings: int,

@@ -26,6 +26,8 @@ _SCALINGS = tuple(_core.MuonScaling.__members__)
 
 def native_value(key: str, value: Any) -> Any:
     """An option as the engine takes it."""
+    if key == "lr" and isinstance(value, Tensor):
+        raise TypeError('lr must be a number, not a tensor; to change it later, set param_groups[i]["lr"]')
     if key != "adjust_lr_fn":
         return bool(value) if key in _SWITCHES else value
     if value is not None and value not in _SCALINGS:
