@@ -1,7 +1,7 @@
 """Runs the node tests that come with the onnx package, at their own tolerances. Arguments are parts of their names.
 
-A test passes, is refused when its file is loaded, or is wrong. Two kinds are counted apart: those of a random operator,
-of which only dtypes and shapes can be compared, and those that ONNX Runtime fails too, with the same outputs.
+A test passes, is refused when its file is loaded, or is wrong. Those of a random operator are counted apart, as only
+dtypes and shapes can be compared. The script fails if any is wrong besides the two that docs/onnx.md explains.
 """
 
 import collections
@@ -12,11 +12,14 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 import warmfuse as wf
 from onnx.backend.test.loader import load_model_tests
 
 LACKS = "it needs what warmfuse lacks: "
+EXPLAINED = {
+    "test_attention_4d_causal_fp16_expanded",
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+}
 
 
 def as_array(value):
@@ -45,43 +48,32 @@ def compare(found, wanted, case):
     np.testing.assert_allclose(found.double().numpy(), wanted.astype(np.float64), rtol=rtol, atol=case.atol)
 
 
-def compare_all(path, case, expected):
+def compare_all(path, case):
     model = wf.onnx.load(path).requires_grad_(False)
     for inputs, outputs in case.data_sets:
-        arrays = dict(zip(model.input_names, map(as_array, inputs), strict=True))
-        found = model(*map(as_tensor, arrays.values()))
-        for one, wanted in zip(found if isinstance(found, tuple) else [found], expected(arrays, outputs), strict=True):
+        found = model(*(as_tensor(as_array(value)) for value in inputs))
+        for one, wanted in zip(found if isinstance(found, tuple) else [found], outputs, strict=True):
             compare(one, as_array(wanted), case)
-
-
-def is_as_runtime(path, case):
-    try:
-        compare_all(path, case, lambda arrays, _: onnxruntime.InferenceSession(path).run(None, arrays))
-    except Exception as error:  # ONNX Runtime's errors share no other base.
-        print(f"{case.name}: not as ONNX Runtime: {' '.join(str(error).split())[:200]}")
-        return False
-    return True
 
 
 def run(case, path):
     """The verdict, and its reason."""
     onnx.save(case.model, path)
     try:
-        compare_all(path, case, lambda _, outputs: outputs)
+        compare_all(path, case)
     except (AssertionError, wf.Error, wf.InternalError) as error:
         _, lacks, names = str(error).partition(LACKS)
         if lacks:
             return "refused", names
-        return "as ONNX Runtime" if is_as_runtime(path, case) else "wrong", " ".join(str(error).split())[:400]
+        return "wrong", " ".join(str(error).split())[:400]
     return "random" if is_random(case) else "passed", ""
 
 
 def main():
-    onnxruntime.set_default_logger_severity(3)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Some of the expected values are made by overflowing.
         cases = load_model_tests(kind="node")
-    verdicts, lacking = collections.Counter(), collections.Counter()
+    verdicts, lacking, wrong = collections.Counter(), collections.Counter(), set()
     with tempfile.TemporaryDirectory() as folder:
         for case in cases:
             if not any(part in case.name for part in sys.argv[1:] or [""]):
@@ -91,10 +83,11 @@ def main():
             if verdict == "refused":
                 lacking.update(reason.split(", "))
             elif verdict == "wrong":
+                wrong.add(case.name)
                 print(f"{case.name}: {reason}", flush=True)
     print("Lacking:", ", ".join(f"{name} ({count})" for name, count in lacking.most_common()))
     print(f"Of {verdicts.total()}:", ", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common()))
-    return 1 if verdicts["wrong"] else 0
+    return 1 if wrong - EXPLAINED else 0
 
 
 if __name__ == "__main__":

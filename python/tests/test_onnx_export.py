@@ -65,7 +65,7 @@ def test_the_primitives_that_onnx_lacks(tmp_path):
         written = x.clone()
         written[:, 1::2] = 3
         small = wf.expm1(x * 1e-9) * 1e9, wf.log1p(x * 1e-9) * 1e9, F.softplus(x * 50)
-        whole = n // -3, n % -3, n & 5, wf.where(x > 0, n > 0, n < -2), (x > 0) < (n > 0)
+        whole = n // -3, n % -3, n & 5, wf.where(x > 0, n > 0, n < -2), (x > 0) < (n > 0), -n.to(wf.uint8)
         moved = x.flip(1), x.cumsum(1), x.sort(1, descending=True), x.scatter_add(1, n % 4, x), written, x.tril()
         return small, whole, moved, x % -0.7, x.argmax(1), x + wf.tensor([1.0, 2.0, 3.0, 4.0]), x, wf.ones(2)
 

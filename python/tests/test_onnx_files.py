@@ -7,6 +7,7 @@ import re
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 import warmfuse as wf
 
@@ -185,6 +186,28 @@ def test_a_model_in_a_cache_of_links(tmp_path):
     (tmp_path / "snapshot/m.onnx").symlink_to("../blobs/m.onnx")
     (tmp_path / "snapshot/m.data").symlink_to("../blobs/1234")
     assert wf.onnx.load(tmp_path / "snapshot/m.onnx").w.tolist() == WEIGHT.tolist()
+
+
+def test_a_save_through_a_link_puts_the_data_beside_the_file(tmp_path):
+    real, link = tmp_path / "run/m.onnx", tmp_path / "latest.onnx"
+    real.parent.mkdir()
+    real.write_bytes(external(location="m.onnx.data").SerializeToString())
+    (tmp_path / "run/m.onnx.data").write_bytes(WEIGHT.tobytes())
+    link.symlink_to("run/m.onnx")
+    model = wf.onnx.load(link)
+    for more in (1, 2):
+        model.w.data.add_(1)
+        model.save(link)
+        for path in (real, link):
+            assert wf.onnx.load(path).w.tolist() == (WEIGHT + more).tolist()
+            np.testing.assert_array_equal(onnxruntime.InferenceSession(path).run(None, {"x": -WEIGHT})[0], more)
+    assert link.is_symlink()
+    assert sorted(os.listdir(real.parent)) == ["m.onnx", "m.onnx.data"]
+
+    (tmp_path / "m.onnx.data").unlink()
+    (tmp_path / "m.onnx.data").write_bytes(WEIGHT.tobytes())
+    with pytest.raises(wf.Error, match="would be read in place of the new weights"):
+        model.save(link)
 
 
 def test_a_failed_save_keeps_the_old_file(tmp_path):

@@ -1,39 +1,14 @@
 """Imported graphs give what ONNX Runtime gives, train, and fuse."""
 
 import copy
+import json
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 import torch
 import warmfuse as wf
-
-RNG = np.random.default_rng(0)
-
-
-def reals(*shape):
-    return RNG.standard_normal(shape).astype(np.float32)
-
-
-def write(path, text, opset=20, **initializers):
-    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}, "own" : 1]> {text}')
-    model.graph.initializer.extend(onnx.numpy_helper.from_array(np.asarray(v), k) for k, v in initializers.items())
-    onnx.save(model, path / "model.onnx")
-    return path / "model.onnx"
-
-
-def by_runtime(path, *inputs):
-    session = onnxruntime.InferenceSession(path)
-    return session.run(None, {port.name: value for port, value in zip(session.get_inputs(), inputs, strict=True)})
-
-
-def expect_as_runtime(path, *inputs, model=None):
-    with wf.no_grad():
-        found = (model or wf.onnx.load(path))(*map(wf.tensor, inputs))
-    for one, wanted in zip(found if isinstance(found, tuple) else [found], by_runtime(path, *inputs), strict=True):
-        np.testing.assert_allclose(one.numpy(), wanted, rtol=1e-5, atol=1e-5, strict=True)
-
+from onnx_graphs import by_runtime, expect_as_runtime, reals, write
 
 # Attention as PyTorch's exporter writes it, with shapes that are computed in the graph.
 BLOCK = """
@@ -163,6 +138,75 @@ def test_eval_ends_dropout_and_the_update_of_statistics(tmp_path):
         np.testing.assert_allclose(model.eval()(wf.tensor(x)).detach().numpy(), wanted, rtol=1e-4, atol=1e-5)
 
 
+def test_statistics_and_settings_are_found_behind_nodes_that_pass_them_on(tmp_path):
+    text = """g (float[N, 2] x) => (float[N, 2] y) {
+      same = Identity(mean)
+      wide = Cast<to = 1>(variance)
+      list = Flatten<axis = 0>(wide)
+      flat = Squeeze(list)
+      a, m, v = BatchNormalization<training_mode = 1, momentum = 0.5>(x, gain, shift, same, flat)
+      powers = CastLike(exponents, x)
+      y = Pow(a, powers)
+    }"""
+    ones = np.ones(2, np.float32)
+    stored = dict(mean=ones, variance=np.ones((2, 1)), exponents=np.float64([2, 3]))
+    path = write(tmp_path, text, gain=ones, shift=ones, **stored)
+    model, x = wf.onnx.load(path), reals(100, 2)
+    assert [name for name, _ in model.named_parameters()] == ["gain", "shift"]
+    model(wf.tensor(x))
+    np.testing.assert_allclose(model.mean.numpy(), (1 + x.mean(0)) / 2, rtol=1e-5)
+    np.testing.assert_allclose(model.variance.numpy()[:, 0], (1 + x.var(0)) / 2, rtol=1e-5)
+
+    proto = onnx.load(path)
+    note = proto.graph.value_info.add(name="exponents").metadata_props.add()
+    note.key, note.value = "pkg.torch.export.graph_signature.InputSpec.kind", "PARAMETER"
+    onnx.save(proto, path)
+    assert wf.onnx.load(path).exponents.requires_grad
+
+
+def test_a_scale_that_is_merged_with_a_variance_stays_as_it_is(tmp_path):
+    text = """g (float[N, 2] x) => (float[N, 2] y) {
+      variance = Identity(gain)
+      y, m, v = BatchNormalization<training_mode = 1>(x, gain, shift, mean, variance)
+    }"""
+    model = wf.onnx.load(write(tmp_path, text, gain=np.float32([1, 1]), shift=reals(2), mean=reals(2)))
+    model(wf.randn(9, 2) * 5)
+    assert (model.gain.tolist(), model.gain.requires_grad) == ([1, 1], False)
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        "y = SoftmaxCrossEntropyLoss<ignore_index = -100>(logits, labels)",
+        """m = ReduceMax(logits, last) z = Sub(logits, m) e = Exp(z) s = ReduceSum(e, last) l = Log(s) p = Sub(z, l)
+        y = NegativeLogLikelihoodLoss<ignore_index = -100>(p, labels)""",
+    ],
+    ids=["one node", "in steps"],
+)
+def test_a_vocabulary_head_fuses_as_a_native_one(tmp_path, loss):
+    text = f"g (float[N, 16] x, int64[N] labels) => (float y) {{ logits = Gemm<transB = 1>(x, w) {loss} }}"
+    model = wf.onnx.load(write(tmp_path, text, w=reals(11_000, 16) / 4, last=[1]))
+    x, labels = wf.randn(777, 16), wf.where(wf.arange(777) % 3 == 1, wf.randint(11_000, (777,)), -100)
+
+    def run(function):
+        step = wf.jit(lambda: wf.autograd.grad(function(), [model.w])[0])
+        with wf.Profiler(tmp_path / "trace.json"):
+            gradient = step().numpy()
+        trace = json.loads((tmp_path / "trace.json").read_text())
+        events = trace if isinstance(trace, list) else trace["traceEvents"]
+        skipped = sum(event.get("args", {}).get("skipped flops", 0) for event in events)
+        return gradient, (skipped, step.stats().launches), step.stats().workspace_bytes
+
+    found, wanted = (
+        run(lambda: model(x, labels)),
+        run(lambda: wf.nn.functional.linear_cross_entropy(x, model.w, labels)),
+    )
+    np.testing.assert_allclose(found[0], wanted[0], rtol=1e-4, atol=1e-7)
+    assert found[1] == wanted[1]
+    assert found[1][0] > 0
+    assert found[2] < 1.1 * wanted[2]
+
+
 def test_branches_loops_and_functions(tmp_path):
     text = """g (float[T, 3] x, float limit) => (float[3] last, float[N, 3] seen, float[3, T] sums, float[3] pick) {
       count = Shape<end = 1>(x)
@@ -193,29 +237,6 @@ def test_branches_loops_and_functions(tmp_path):
     assert model.start.grad.tolist() == [4, 4, 4]
 
 
-@pytest.mark.parametrize(
-    ("kind", "gates", "options"), [("LSTM", 4, ""), ("GRU", 3, ", linear_before_reset = 1"), ("GRU", 3, ", clip = 0.5")]
-)
-def test_recurrent_layers_in_both_directions_with_lengths(tmp_path, kind, gates, options):
-    text = f"""g (float[T, N, 3] x, int32[N] lengths) => (float[T, 2, N, 4] y, float[2, N, 4] h) {{
-      y, h = {kind}<hidden_size = 4, direction = "bidirectional"{options}>(x, w, r, b, lengths)
-    }}"""
-    path = write(tmp_path, text, w=reals(2, gates * 4, 3), r=reals(2, gates * 4, 4), b=reals(2, gates * 8))
-    expect_as_runtime(path, reals(5, 3, 3), np.int32([5, 2, 3]))
-
-
-def test_windows_with_uneven_padding(tmp_path):
-    text = """g (float[N, 2, H, W] x) => (float[] c, float[] m, int64[] i, float[] a, float[] t, float[] r) {
-      c = Conv<auto_pad = "SAME_LOWER", strides = [2, 1], group = 2>(x, w)
-      m, i = MaxPool<kernel_shape = [3, 2], strides = [2, 2], pads = [2, 0, 0, 1], ceil_mode = 1>(x)
-      a = AveragePool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 0, 1, 2], ceil_mode = 1>(x)
-      t = ConvTranspose<strides = [2, 2], pads = [0, 1, 1, 0], output_padding = [1, 0]>(x, w)
-      r = Resize<mode = "linear">(x, , scales)
-    }"""
-    path = write(tmp_path, text, w=reals(2, 1, 2, 3), scales=np.float32([1, 1, 1.5, 0.7]))
-    expect_as_runtime(path, reals(2, 2, 6, 10))
-
-
 def test_shape_arithmetic_runs_nothing(tmp_path):
     text = """g (float[A, B] x) => (float[] y) {
       s = Shape(x)
@@ -237,6 +258,18 @@ def test_a_write_to_an_output_changes_no_constant(tmp_path):
     model = wf.onnx.load(write(tmp_path, "g () => (int64[100] y) { y = Identity(c) }", c=np.arange(100)))
     model().zero_()
     assert model().tolist() == list(range(100))
+
+
+def test_a_write_to_an_output_changes_no_input_or_other_output(tmp_path):
+    text = "g (float[2] x) => (float[2] y, float[2] a, float[2] b) { y = Identity(x) a = Neg(x) b = Identity(a) }"
+    model = wf.onnx.load(write(tmp_path, text))
+
+    def function(x):
+        y, a, b = model(x := x + 1)
+        y.zero_(), a.zero_()
+        return x, b
+
+    assert [each.tolist() for each in wf.jit(function)(wf.ones(2))] == [[2, 2], [-2, -2]]
 
 
 def test_wrong_inputs_are_named(block, tmp_path):

@@ -55,6 +55,12 @@ const Attribute* Node::attribute(std::string_view wanted) const {
   return found == attributes.end() ? nullptr : &*found;
 }
 
+void Node::for_each_body(FunctionRef<void(Graph&)> visit) const {
+  for (const Attribute& each : attributes) {
+    if (each.graph) visit(*each.graph);
+  }
+}
+
 bool names_a_weight(std::string_view name) {
   const std::string_view last = name.substr(name.rfind('.') + 1);
   return last.find("weight") != std::string_view::npos || last.find("bias") != std::string_view::npos;

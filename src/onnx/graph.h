@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "onnx/value.h"
+#include "support/function_ref.h"
 
 // An ONNX graph as plain data. Only file/ knows of protobuf.
 namespace warmfuse::onnx {
@@ -42,9 +43,13 @@ struct Node {
   int opset = 0;
   /// The results of its graph's nodes that nothing needs after it.
   std::vector<Slot> last_reads = {};
+  /// The buffers that follow a batch norm's mean and variance, or `no_slot`. Empty for any other node.
+  std::vector<Slot> buffers = {};
 
   /// Null if it has none of that name.
   const Attribute* attribute(std::string_view wanted) const;
+  /// The graphs among its attributes.
+  void for_each_body(FunctionRef<void(Graph&)> visit) const;
 };
 
 /// An input or an output of a graph, with what the file declares of it.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "onnx/operator.h"
 #include "onnx/prepare.h"
@@ -57,29 +58,21 @@ void check_input(const Port& port, const Tensor& given) {
          *port.shape);
 }
 
-}  // namespace
-
-Values Run::operator()(const Graph& graph, const Values& inputs) {
-  if (inputs.size() != graph.inputs.size())
-    fail("its graph takes {} inputs, and gets {}", graph.inputs.size(), inputs.size());
-  for (std::size_t i = 0; i < inputs.size(); ++i) slots[graph.inputs[i].slot] = inputs[i];
-  for (const Node& node : graph.nodes) {
-    try {
-      Outputs results = node.op->run({.node = node, .run = *this});
-      for (std::size_t i = 0; i < node.outputs.size(); ++i) {
-        if (node.outputs[i] == no_slot) continue;
-        if (i >= results.values.size() || !results.values[i].defined()) fail("it has no output {}", i);
-        slots[node.outputs[i]] = std::move(results.values[i]);
-      }
-    } catch (const Error& error) {
-      fail("onnx: {} '{}': {}", node.type, excerpt(node.name), error.what());
-    }
-    for (const Slot slot : node.last_reads) slots[slot] = {};
+/// The caller may write to an output, which must change no constant, weight, input or other output.
+Tensors unshared(const Values& results, const Tensors& inputs, const Tensors& state) {
+  std::unordered_set<const void*> storages;
+  const auto is_first = [&](const Tensor& tensor) { return storages.insert(tensor.impl()->storage.get()).second; };
+  std::ranges::for_each(inputs, is_first);
+  std::ranges::for_each(state, is_first);
+  Tensors outputs;
+  for (const Value& result : results) {
+    const Tensor output = result.tensor();
+    outputs.push_back(output.impl()->storage->is_pending() && is_first(output) ? output : clone(output));
   }
-  Values outputs;
-  for (const Port& port : graph.outputs) outputs.push_back(slots[port.slot]);
   return outputs;
 }
+
+}  // namespace
 
 Network::Network(const std::filesystem::path& path, const LoadOptions& options, Tensors& state) {
   about_file("onnx::load", path, [&] {
@@ -87,9 +80,8 @@ Network::Network(const std::filesystem::path& path, const LoadOptions& options, 
     const DeviceScope on_host(Device::cpu());
     std::shared_ptr<Skeleton> skeleton;
     Contents contents = read_file(path, skeleton);
-    const std::vector<Role> roles = roles_of(contents, options);
+    const std::vector<Role> roles = assign_roles(contents, options);
     constants_.resize(contents.slots);
-    is_buffer_.resize(contents.slots);
     PathNamer namer;
     for (std::size_t i = 0; i < roles.size(); ++i) {
       const Stored& stored = contents.stored[i];
@@ -101,14 +93,13 @@ Network::Network(const std::filesystem::path& path, const LoadOptions& options, 
       }
       members_.push_back({.name = namer.path_for(stored.name), .is_parameter = roles[i] == Role::Parameter});
       member_slots_.push_back(stored.slot);
-      is_buffer_[stored.slot] = roles[i] == Role::Buffer;
       state.push_back(stored.value.tensor().to(device));
     }
     settle(*skeleton, member_slots_);
     skeleton_ = std::move(skeleton);
     graph_ = std::move(contents.graph);
-    join_guarded_softmaxes(graph_, constants_);
-    note_last_reads(graph_);
+    join_softmaxes(graph_, constants_);
+    plan_lifetimes(graph_);
   });
   for (const Port& port : graph_.inputs) input_names_.push_back(port.name);
   for (const Port& port : graph_.outputs) output_names_.push_back(port.name);
@@ -146,16 +137,10 @@ Tensors Network::run(const Tensors& inputs, const Tensors& state, bool training)
   const DeviceScope beside_weights(device);
   // One recording, so that the graph fuses outside a compiled function too.
   return runtime::record([&] {
-    Run call{.slots = constants_, .is_buffer = is_buffer_, .training = training};
+    Run call{.slots = constants_, .training = training};
     for (const Slot slot : large_slots_) call.slots[slot] = call.slots[slot].tensor().to(device);
     for (std::size_t i = 0; i < state.size(); ++i) call.slots[member_slots_[i]] = state[i];
-    Tensors outputs;
-    for (const Value& value : call(graph_, Values(inputs.begin(), inputs.end()))) {
-      const Tensor output = value.tensor();
-      // The caller may write to it, which must change no constant, weight or input.
-      outputs.push_back(output.impl()->storage->is_pending() ? output : clone(output));
-    }
-    return outputs;
+    return unshared(call(graph_, Values(inputs.begin(), inputs.end())), inputs, state);
   });
 }
 

@@ -39,7 +39,6 @@ class Network {
   std::shared_ptr<const Skeleton> skeleton_;
   /// The table with which a run starts.
   Values constants_;
-  std::vector<bool> is_buffer_;
   std::vector<Member> members_;
   std::vector<Slot> member_slots_;
   /// Those of the constants that are tensors.

@@ -28,20 +28,6 @@ std::optional<std::string_view> rest_of_word(std::string_view words, char separa
   return std::nullopt;
 }
 
-const Operator* operator_named(std::string_view type) {
-  static const auto all = [] {
-    std::unordered_map<std::string_view, const Operator*> table;
-    for (const auto part :
-         {elementwise_operators(), layout_operators(), indexing_operators(), reduction_operators(), layer_operators(),
-          attention_operators(), window_operators(), resize_operators(), recurrent_operators(), control_operators()}) {
-      for (const Operator& op : part) table.emplace(op.type, &op);
-    }
-    return table;
-  }();
-  const auto found = all.find(type);
-  return found == all.end() ? nullptr : found->second;
-}
-
 }  // namespace
 
 const Value& Call::value(std::size_t input) const {
@@ -58,6 +44,11 @@ Values Call::values(std::size_t first) const {
 Tensor Call::operator[](std::size_t input) const { return value(input).tensor(); }
 
 Tensor Call::optional(std::size_t input) const { return has(input) ? value(input).tensor() : Tensor(); }
+
+Tensor Call::wide(std::size_t input) const {
+  const Tensor x = value(input).tensor();
+  return is_floating(x.dtype()) ? x.to(promote_types(x.dtype(), DType::Float32)) : x;
+}
 
 std::int64_t Call::integer(std::string_view name, std::optional<std::int64_t> otherwise) const {
   if (const std::int64_t* const given = only_element(node, name, &Attribute::integers)) return *given;
@@ -117,6 +108,12 @@ Shape axes_among(const Integers& axes, std::int64_t rank) {
   return result;
 }
 
+Dims axes_from(std::int64_t first, int rank) {
+  Dims axes;
+  for (std::int64_t axis = first; axis < rank; ++axis) axes.push_back(axis);
+  return axes;
+}
+
 void require_rank(std::string_view what, const Shape& x, int least, int most) {
   if (x.size() >= least && x.size() <= most) return;
   if (least == most) fail("{} is {}, and must have {} dimensions", what, x, least);
@@ -129,6 +126,16 @@ Scalar extreme_of(DType dtype, bool greatest) {
   return greatest ? iinfo(dtype).max : iinfo(dtype).min;
 }
 
+Tensor along_axis(const Tensor& list, std::int64_t axis, int rank) {
+  return list.reshape(Shape::filled(rank, 1).with(axis, list.numel()));
+}
+
+Tensor padded_axis(const Tensor& x, std::int64_t axis, std::int64_t before, std::int64_t after, Scalar filling) {
+  Integers widths(2 * (x.dim() - axis - 1), 0);
+  widths.insert(widths.end(), {before, after});
+  return before == 0 && after == 0 ? x : pad(x, widths, filling);
+}
+
 Outputs::Outputs(const Tensor& one) : Outputs(Value(one)) {}
 
 Outputs::Outputs(Value one) { values.push_back(std::move(one)); }
@@ -138,6 +145,20 @@ Outputs::Outputs(std::initializer_list<Value> several) : values(several) {}
 Outputs::Outputs(Values several) : values(std::move(several)) {}
 
 Outputs::~Outputs() = default;
+
+const Operator* operator_named(std::string_view type) {
+  static const auto all = [] {
+    std::unordered_map<std::string_view, const Operator*> table;
+    for (const auto part : {elementwise_operators(), layout_operators(), indexing_operators(), reduction_operators(),
+                            layer_operators(), softmax_operators(), attention_operators(), window_operators(),
+                            resize_operators(), recurrent_operators(), control_operators()}) {
+      for (const Operator& op : part) table.emplace(op.type, &op);
+    }
+    return table;
+  }();
+  const auto found = all.find(type);
+  return found == all.end() ? nullptr : found->second;
+}
 
 void bind_operator(Node& node, std::set<std::string>& lacking) {
   node.op = operator_named(node.type);

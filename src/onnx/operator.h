@@ -22,8 +22,6 @@ inline constexpr int newest_opset = 29;
 /// One call of a model.
 struct Run {
   Values slots;
-  /// Whether each slot holds one of the module's buffers.
-  const std::vector<bool>& is_buffer;
   bool training;
   /// Of all loops so far.
   std::int64_t turns = 0;
@@ -47,6 +45,8 @@ struct Call {
   Tensor operator[](std::size_t input) const;
   /// Undefined if it is left out.
   Tensor optional(std::size_t input) const;
+  /// In float32 if it has 16 bits. For an operator of several steps, which could overflow on the way to its result.
+  Tensor wide(std::size_t input) const;
 
   // Attributes.
 
@@ -67,11 +67,18 @@ struct Call {
 std::int64_t axis_among(std::int64_t axis, std::int64_t rank);
 /// The same for several that must differ.
 Shape axes_among(const Integers& axes, std::int64_t rank);
+/// From `first` to the last of `rank` axes.
+Dims axes_from(std::int64_t first, int rank);
 /// Throws unless `x` has from `least` to `most` dimensions.
 void require_rank(std::string_view what, const Shape& x, int least, int most);
 
 /// The greatest value of `dtype`, or the least; infinite if it is floating.
 Scalar extreme_of(DType dtype, bool greatest);
+
+/// The elements of `list` along one of `rank` axes.
+Tensor along_axis(const Tensor& list, std::int64_t axis, int rank);
+/// A negative width crops.
+Tensor padded_axis(const Tensor& x, std::int64_t axis, std::int64_t before, std::int64_t after, Scalar filling);
 
 /// A node's results. It may give more than the node asks for.
 struct Outputs {
@@ -101,12 +108,15 @@ std::span<const Operator> layout_operators();
 std::span<const Operator> indexing_operators();
 std::span<const Operator> reduction_operators();
 std::span<const Operator> layer_operators();
+std::span<const Operator> softmax_operators();
 std::span<const Operator> attention_operators();
 std::span<const Operator> window_operators();
 std::span<const Operator> resize_operators();
 std::span<const Operator> recurrent_operators();
 std::span<const Operator> control_operators();
 
+/// Null if there is none.
+const Operator* operator_named(std::string_view type);
 /// Sets the node's operator, or else adds to `lacking` what it would need, in a user's words.
 void bind_operator(Node& node, std::set<std::string>& lacking);
 

@@ -28,7 +28,7 @@ std::string_view operator_for(ir::Op op, DType operand) {
   const bool is_bool = operand == DType::Bool;
   switch (op) {
     case Copy: return "Identity";
-    case Neg: return "Neg";
+    case Neg: return operand == DType::UInt8 ? "" : "Neg";
     case Abs: return "Abs";
     case Floor: return "Floor";
     case Round: return "Round";
@@ -113,6 +113,7 @@ Slot Translator::elementwise(const ir::Node& node, DType operand, const std::vec
   const auto number = [&](double value) { return constant(Value::of(value, operand)); };
   switch (node.op) {
     case Op::Cast: return cast_to(x[0], node.dtype);
+    case Op::Neg: return add("Sub", {number(0), x[0]});
     case Op::Less: return add("And", {add("Not", {x[0]}), x[1]});
     case Op::LessEqual: return add("Or", {add("Not", {x[0]}), x[1]});
     case Op::Select: return add("Or", {add("And", {x[0], x[1]}), add("And", {add("Not", {x[0]}), x[2]})});

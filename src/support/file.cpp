@@ -45,7 +45,8 @@ std::filesystem::path temporary_name(std::filesystem::path path) {
   return path += fmt::format(".{:x}-{:x}.tmp", gettid(), std::chrono::system_clock::now().time_since_epoch().count());
 }
 
-/// Where a write to `path` would go, which need not exist yet.
+}  // namespace
+
 std::filesystem::path writable_target(std::filesystem::path path) {
   // The system follows the links first, so that its rules hold: on loops, and on others' links in a shared folder.
   if (::faccessat(AT_FDCWD, path.c_str(), W_OK, AT_EACCESS) != 0 && errno != ENOENT) {
@@ -54,8 +55,6 @@ std::filesystem::path writable_target(std::filesystem::path path) {
   while (is_symlink(path)) path = path.parent_path() / read_symlink(path);
   return path;
 }
-
-}  // namespace
 
 File::File(const std::filesystem::path& path, int flags, mode_t mode)
     : descriptor_(checked([&] { return ::open(path.c_str(), flags | O_CLOEXEC, mode); })) {}

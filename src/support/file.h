@@ -43,6 +43,9 @@ class File {
   int descriptor_;
 };
 
+/// Where a write to `path` would go, which need not exist yet. It throws if that may not be written.
+std::filesystem::path writable_target(std::filesystem::path path);
+
 /// A file that appears whole or not at all. It is written as `<path>.<unique>.tmp`, and removed unless published.
 class PendingFile {
  public:

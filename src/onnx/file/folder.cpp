@@ -22,8 +22,9 @@ fs::path ModelFolder::resolve(const std::string& location) const {
   const bool climbs = std::ranges::count(relative, fs::path("..")) > 0;
   if (location.empty() || location.find('\0') != std::string::npos || relative.is_absolute() || climbs)
     fail("its external data '{}' is not in the model's folder", excerpt(location));
-  fs::path real = canonical(folder_ / relative);
-  const bool is_below = std::ranges::mismatch(folder_, real).in1 == folder_.end();
+  const fs::path& home = exists(folder_ / relative) ? folder_ : real_folder_;
+  fs::path real = canonical(home / relative);
+  const bool is_below = std::ranges::mismatch(home, real).in1 == home.end();
   if (!is_below && real.parent_path() != real_folder_)
     fail("its external data '{}' is a link out of the model's folder", excerpt(location));
   return real;
@@ -33,7 +34,8 @@ std::vector<std::byte> ModelFolder::read(const std::string& location, std::int64
   // Tensors may share bytes, as tied weights do, but a small file must not fill the memory so.
   constexpr std::int64_t most_readings = 4;
   try {
-    const File file(resolve(location), O_RDONLY | O_NOFOLLOW | O_NONBLOCK);  // A pipe would block.
+    const fs::path& real = *files_.insert(resolve(location)).first;
+    const File file(real, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);  // A pipe would block.
     const struct stat status = file.status();
     if (!S_ISREG(status.st_mode)) fail("its external data '{}' is not a regular file", excerpt(location));
     if (offset > status.st_size || bytes > status.st_size - offset) {

@@ -17,7 +17,6 @@ namespace pb = ::ONNX_NAMESPACE;
 struct Skeleton {
   google::protobuf::Arena arena;
   pb::ModelProto* model = google::protobuf::Arena::CreateMessage<pb::ModelProto>(&arena);
-  bool had_external_data = false;
   /// The model's file as it was named, but absolute, and the real paths of its external data.
   std::filesystem::path source;
   std::set<std::filesystem::path> source_data;
@@ -25,6 +24,9 @@ struct Skeleton {
   std::unordered_map<Slot, pb::TensorProto*> initializers;
   std::unordered_map<pb::TensorProto*, Tensor> tensors;
 };
+
+/// Empties `message`, to be filled with the weight of that number when the skeleton is written.
+void leave_for_weight(pb::TensorProto& message, std::size_t number);
 
 /// Fills the skeleton's model with all that the file has.
 void parse_file(const std::filesystem::path& path, Skeleton& skeleton);

@@ -98,6 +98,7 @@ class ModelReader {
     // Only now, so that a refusal comes before any weight is read.
     for (const auto& [slot, message, name, note] : unread_)
       contents_.stored.push_back({.slot = slot, .value = tensor_once(*message), .name = name, .note = note});
+    skeleton_.source_data = folder_.files();
     return std::move(contents_);
   }
 
@@ -142,7 +143,6 @@ class ModelReader {
   /// All calls of a function share its tensors.
   Tensor tensor_once(pb::TensorProto& message) {
     if (const auto found = skeleton_.tensors.find(&message); found != skeleton_.tensors.end()) return found->second;
-    skeleton_.had_external_data |= message.data_location() == pb::TensorProto::EXTERNAL;
     return skeleton_.tensors.emplace(&message, tensor_in(message, folder_)).first->second;
   }
 

@@ -9,6 +9,8 @@
 namespace warmfuse::onnx {
 namespace {
 
+constexpr double hidden_score = -std::numeric_limits<double>::infinity();
+
 /// [batch, heads, length, size], from that or from [batch, length, heads * size].
 Tensor by_heads(const Call& c, std::size_t input, std::string_view count) {
   const Tensor x = c[input];
@@ -41,18 +43,17 @@ Tensor visible_keys(const Call& c, std::int64_t queries, std::int64_t keys, bool
 /// The node's mask with `visible`: bool if it can be. Undefined if there is neither.
 Tensor whole_mask(const Call& c, std::int64_t keys, const Tensor& visible) {
   if (!c.has(3)) return visible;
-  constexpr double hidden = -std::numeric_limits<double>::infinity();
   const bool is_bool = c[3].dtype() == DType::Bool;
-  const std::int64_t missing = keys - c[3].size(-1);
-  Tensor mask = missing > 0 ? pad(c[3], {0, missing}, is_bool ? Scalar(false) : Scalar(hidden)) : c[3];
+  const Tensor given = is_bool || is_floating(c[3].dtype()) ? c[3] : c[3].to(c[0].dtype());
+  const std::int64_t missing = keys - given.size(-1);
+  Tensor mask = missing > 0 ? pad(given, {0, missing}, is_bool ? Scalar(false) : Scalar(hidden_score)) : given;
   if (!visible.defined()) return mask;
-  return is_bool ? mask & visible : where(visible, mask, hidden);
+  return is_bool ? mask & visible : where(visible, mask, hidden_score);
 }
 
 /// The result, and the scores at the stage that the node names.
 std::pair<Tensor, Tensor> attend_in_steps(const Call& c, const Tensor& query, const Tensor& key, const Tensor& value,
                                           const Tensor& mask, double scale) {
-  constexpr double hidden = -std::numeric_limits<double>::infinity();
   const DType wide = promote_types(query.dtype(), DType::Float32);
   const auto shared = [&](const Tensor& x) {
     return repeat_interleave(x.to(wide), query.size(1) / std::max<std::int64_t>(x.size(1), 1), 1);
@@ -60,9 +61,9 @@ std::pair<Tensor, Tensor> attend_in_steps(const Call& c, const Tensor& query, co
   const double cap = c.real("softcap", 0);
   const Tensor scores = matmul(query.to(wide), shared(key).transpose(2, 3)) * scale;
   const Tensor capped = cap > 0 ? tanh(scores / cap) * cap : scores;
-  const Tensor bias = !mask.defined() || is_floating(mask.dtype()) ? mask : where(mask, 0.0, hidden);
+  const Tensor bias = !mask.defined() || is_floating(mask.dtype()) ? mask : where(mask, 0.0, hidden_score);
   const Tensor masked = bias.defined() ? capped + bias : capped;
-  const Tensor is_empty = all(masked == hidden, -1, true);
+  const Tensor is_empty = all(masked == hidden_score, -1, true);
   const Tensor weights = where(is_empty, 0, softmax(where(is_empty, 0, masked), -1));
   const std::array stages{scores, capped, masked, weights};
   const std::int64_t stage = c.integer("qk_matmul_output_mode", 0);

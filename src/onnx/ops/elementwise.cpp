@@ -30,15 +30,16 @@ Outputs swapped(const Call& c) {
 }
 
 template <Op op>
-Value folded(const Call& c) {
+Outputs variadic(const Call& c) {
   Value result = c.value(0);
   for (const Value& next : c.values(1)) result = apply(op, result, next);
   return result;
 }
 
-template <Op op>
-Outputs variadic(const Call& c) {
-  return folded<op>(c);
+Outputs run_mean(const Call& c) {
+  Value total = c.wide(0);
+  for (std::size_t i = 1; i < c.size(); ++i) total = total.tensor() + c.wide(i);
+  return (total.tensor() / c.size()).to(c[0].dtype());
 }
 
 /// Of integers, towards zero.
@@ -59,11 +60,13 @@ Outputs run_mod(const Call& c) {
 }
 
 Outputs run_pow(const Call& c) {
-  const Tensor base = c[0];
+  const DType dtype = c.value(0).dtype();
   const Value& exponent = c.value(1);
-  const DType working = !is_floating(base.dtype()) && is_floating(exponent.dtype()) ? DType::Float64 : base.dtype();
+  const Tensor base = !is_floating(dtype) && is_floating(exponent.dtype()) ? c[0].to(DType::Float64) : c.wide(0);
   const std::optional<Scalar> number = exponent.dim() <= base.dim() ? exponent.number() : std::nullopt;
-  return pow(base.to(working), number ? Operand(*number) : Operand(c[1].to(working))).to(base.dtype());
+  // `pow` takes a negative power of integers only from a tensor.
+  const bool takes_number = number && (is_floating(base.dtype()) || number->real() >= 0);
+  return pow(base, takes_number ? Operand(*number) : Operand(c[1].to(base.dtype()))).to(dtype);
 }
 
 Outputs run_clip(const Call& c) {
@@ -110,7 +113,7 @@ constexpr auto elementwise_table = std::to_array<Operator>({
     {"Sqrt", primitive<Op::Sqrt>},
     {"Ceil", [](const Call& c) -> Outputs { return apply(Op::Neg, apply(Op::Floor, apply(Op::Neg, c.value(0)))); }},
     {"Round", unary<round>},
-    {"Sign", unary<sign>},
+    {"Sign", [](const Call& c) -> Outputs { return where(isnan(c[0]), c[0], sign(c[0])); }},
     {"Reciprocal", unary<reciprocal>},
     {"Exp", unary<exp>},
     {"Expm1", unary<expm1>},
@@ -141,7 +144,7 @@ constexpr auto elementwise_table = std::to_array<Operator>({
     {"Max", variadic<Op::Maximum>},
     {"Min", variadic<Op::Minimum>},
     {"Sum", variadic<Op::Add>},
-    {"Mean", [](const Call& c) -> Outputs { return folded<Op::Add>(c).tensor() / c.size(); }},
+    {"Mean", run_mean},
     {"Clip", run_clip, "min max", inputs_from(1)},
 
     {"Equal", binary<Op::Equal>},

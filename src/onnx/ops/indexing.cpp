@@ -74,9 +74,8 @@ Outputs run_tensor_scatter(const Call& c) {
   const Tensor cache = c[0];
   const Tensor update = c[1];
   const std::int64_t axis = c.axis(cache.dim(), -2);
-  const Shape single = Shape::filled(cache.dim(), 1);
-  const Tensor steps = arange(update.size(axis)).reshape(single.with(axis, update.size(axis)));
-  const Tensor place = c.has(2) ? steps + c[2].reshape(single.with(0, -1)) : steps;
+  const Tensor steps = along_axis(arange(update.size(axis)), axis, cache.dim());
+  const Tensor place = c.has(2) ? steps + along_axis(c[2], 0, cache.dim()) : steps;
   return scatter(cache, axis, (c.text("mode") == "circular" ? place % cache.size(axis) : place).expand(update.shape()),
                  update);
 }
@@ -86,7 +85,7 @@ Outputs run_one_hot(const Call& c) {
   const std::int64_t axis = c.axis(c.value(0).dim() + 1, -1);
   const Tensor given = c[0].to(DType::Int64).unsqueeze(axis);
   const Tensor wanted = c.node.opset < 11 ? given : from_the_front(given, depth);
-  const Tensor is_hot = wanted == arange(depth).reshape(Shape::filled(given.dim(), 1).with(axis, depth));
+  const Tensor is_hot = wanted == along_axis(arange(depth), axis, given.dim());
   const Tensor values = c[2];
   return where(is_hot, values[1], values[0]);
 }
@@ -102,11 +101,8 @@ Outputs run_compress(const Call& c) {
 Outputs run_reverse_sequence(const Call& c) {
   const Tensor x = c[0];
   const Shape axes = axes_among({c.integer("time_axis", 0), c.integer("batch_axis", 1)}, x.dim());
-  const auto along = [&](const Tensor& list, std::int64_t axis) {
-    return list.reshape(Shape::filled(x.dim(), 1).with(axis, x.size(axis)));
-  };
-  const Tensor time = along(arange(x.size(axes[0])), axes[0]);
-  const Tensor length = along(c[1], axes[1]);
+  const Tensor time = along_axis(arange(x.size(axes[0])), axes[0], x.dim());
+  const Tensor length = along_axis(c[1].reshape({x.size(axes[1])}), axes[1], x.dim());
   return gather(x, axes[0], where(time < length, length - 1 - time, time).expand(x.shape()));
 }
 

@@ -1,4 +1,4 @@
-// Products, norms, dropout and losses.
+// Products, norms, dropout and random numbers.
 
 #include <algorithm>
 #include <array>
@@ -12,40 +12,25 @@ namespace warmfuse::onnx {
 namespace {
 
 Outputs run_gemm(const Call& c) {
-  const Tensor a = c.flag("transA") ? c[0].transpose(-2, -1) : c[0];
   const double alpha = c.real("alpha", 1);
   const double beta = c.real("beta", 1);
+  const auto factor = [&](std::size_t input, bool is_transposed) {
+    const Tensor x = alpha == 1 ? c[input] : c.wide(input);
+    return is_transposed ? x.transpose(-2, -1) : x;
+  };
+  const Tensor a = factor(0, c.flag("transA"));
   const Tensor added = beta == 0 ? Tensor() : c.optional(2);
   if (alpha == 1 && beta == 1 && c[1].dim() == 2 && (!added.defined() || added.dim() == 1))
-    return linear(a, c.flag("transB") ? c[1] : c[1].t(), added);
-  const Tensor product = matmul(a, c.flag("transB") ? c[1].transpose(-2, -1) : c[1]);
-  const auto scaled = [](const Tensor& x, double factor) { return factor == 1 ? x : (x * factor).to(x.dtype()); };
-  return added.defined() ? scaled(product, alpha) + scaled(added, beta) : scaled(product, alpha);
+    return linear(a, factor(1, !c.flag("transB")), added);
+  const auto scaled = [&](const Tensor& x, double scale) { return scale == 1 ? x : (x * scale).to(c[0].dtype()); };
+  const Tensor product = scaled(matmul(a, factor(1, c.flag("transB"))), alpha);
+  return added.defined() ? product + scaled(added, beta) : product;
 }
 
 Outputs run_einsum(const Call& c) {
   Tensors operands;
   for (std::size_t i = 0; i < c.size(); ++i) operands.push_back(c[i]);
   return einsum(c.text("equation"), operands).to(c[0].dtype());
-}
-
-/// Before opset 13, a row was all the axes from the given one on.
-Tensor along_rows(const Call& c, Tensor (*function)(const Tensor&, std::int64_t)) {
-  const Tensor x = c[0];
-  if (c.node.opset >= 13) return function(x, c.axis(x.dim(), -1));
-  const std::int64_t axis = c.axis(x.dim(), 1);
-  return axis == x.dim() - 1 ? function(x, axis) : function(x.flatten(axis), axis).reshape(x.shape());
-}
-
-Tensor hardmax(const Tensor& x, std::int64_t axis) {
-  const Tensor positions = arange(x.size(axis)).reshape(Shape::filled(x.dim(), 1).with(axis, x.size(axis)));
-  return eq(positions, argmax(x, axis, true)).to(x.dtype());
-}
-
-Dims axes_from(std::int64_t first, int rank) {
-  Dims axes;
-  for (std::int64_t axis = first; axis < rank; ++axis) axes.push_back(axis);
-  return axes;
 }
 
 double epsilon_of(const Call& c) { return c.real("epsilon", 1e-5F); }
@@ -82,23 +67,33 @@ Outputs run_rms_norm(const Call& c) {
 }
 
 Outputs run_batch_norm(const Call& c) {
-  const Tensor x = c[0];
-  const auto as_input = [&](std::size_t input) { return c[input].to(ops::widened(x.dtype())); };
-  // Before opset 14, asking for the running statistics meant training.
+  const Shape shape = c.value(0).shape();
+  require_rank("the input", shape, 1, max_rank);
+  // A list has one channel. In a norm that is not spatial, each element of an example is one.
+  const bool is_flat = shape.size() == 1 || (!c.flag("spatial", true) && c.value(1).dim() > 1);
+  const Tensor x = is_flat ? c[0].reshape({shape[0], shape.product(1, shape.size())}) : c[0];
+  const auto list = [&](std::size_t input) {
+    return (is_flat ? c[input].flatten() : c[input]).to(ops::widened(x.dtype()));
+  };
+  // Before opset 14, asking for the running statistics meant training. The last two outputs are those that were used.
   const bool trains = c.run.training && c.flag("training_mode", c.node.opset < 14 && c.wants(1));
-  const BatchNormOptions options{.weight = as_input(1), .bias = as_input(2), .training = trains, .eps = epsilon_of(c)};
-  if (!c.flag("spatial", true)) fail("it is not spatial, which warmfuse lacks");
-  if (!trains) return {batch_norm(x, as_input(3), as_input(4), options), c.value(3), c.value(4)};
-  Values results{batch_norm(x, {}, {}, options)};
+  const BatchNormOptions options{.weight = list(1), .bias = list(2), .training = trains, .eps = epsilon_of(c)};
+  const Tensor normalized = trains ? batch_norm(x, {}, {}, options) : batch_norm(x, list(3), list(4), options);
+  Values results{is_flat ? normalized.reshape(shape) : normalized, c.value(3), c.value(4), c.value(3), c.value(4)};
+  if (!trains) return results;
   const GradMode guard = no_grad();
   const double kept = c.real("momentum", 0.9F);
+  const Tensor wide = x.to(ops::widened(x.dtype()));
   const Dims axes = axes_from(1, x.dim()).with(0, 0);
-  for (const std::size_t input : {3, 4}) {
-    const Tensor old = c[input];
-    const Tensor seen = input == 3 ? mean(x, axes) : var(x, axes, 0);
-    const Tensor moved = ((old * kept) + (seen * (1 - kept))).to(old.dtype());
-    if (c.run.is_buffer[c.node.inputs[input]]) old.copy_(moved);
-    results.emplace_back(moved);
+  for (const std::size_t i : {0, 1}) {
+    const Tensor given = c[3 + i];
+    const Slot buffer = c.node.buffers.at(i);
+    const Tensor old = buffer == no_slot ? given : c.run.slots[buffer].tensor();
+    const Tensor seen = i == 0 ? mean(wide, axes) : var(wide, axes, 0);
+    const Tensor moved = (old * kept) + (seen.reshape(old.shape()) * (1 - kept));
+    if (buffer != no_slot) old.copy_(moved);
+    results[1 + i] = moved.reshape(given.shape()).to(given.dtype());
+    results[3 + i] = seen.reshape(given.shape()).to(given.dtype());
   }
   return results;
 }
@@ -113,14 +108,14 @@ Outputs run_group_norm(const Call& c) {
 }
 
 Outputs run_lp_norm(const Call& c) {
-  const Tensor length = norm(c[0], static_cast<double>(c.integer("p", 2)), c.integer("axis", -1), true);
-  return c[0] / where(length == 0, 1, length);
+  const Tensor length = norm(c.wide(0), static_cast<double>(c.integer("p", 2)), c.integer("axis", -1), true);
+  return (c.wide(0) / where(length == 0, 1, length)).to(c[0].dtype());
 }
 
 Outputs run_mean_variance_norm(const Call& c) {
   const Dims axes = Shape(c.integers("axes", {0, 2, 3}));
-  const Tensor centred = c[0] - mean(c[0], axes, true);
-  return centred / (sqrt(mean(square(centred), axes, true)) + c.real("epsilon", 1e-9F));
+  const Tensor x = c.wide(0);
+  return ((x - mean(x, axes, true)) / (warmfuse::std(x, axes, 0, true) + c.real("epsilon", 1e-9F))).to(c[0].dtype());
 }
 
 Outputs run_dropout(const Call& c) {
@@ -142,38 +137,13 @@ Outputs run_uniform(const Call& c) { return random_of(c, false); }
 
 Outputs run_normal(const Call& c) { return random_of(c, true); }
 
-NllLossOptions loss_options(const Call& c) {
-  const std::string_view reduction = c.text("reduction", "mean");
-  return {.weight = c.optional(2),
-          .ignore_index = c.integer("ignore_index", to_end),
-          .reduction = reduction == "mean"  ? Reduction::Mean
-                       : reduction == "sum" ? Reduction::Sum
-                                            : Reduction::None};
-}
-
-Outputs run_cross_entropy(const Call& c) {
-  const auto [weight, ignored, reduction] = loss_options(c);
-  const Tensor loss = cross_entropy(c[0], c[1], {.weight = weight, .ignore_index = ignored, .reduction = reduction});
-  return c.wants(1) ? Outputs{loss, log_softmax(c[0], 1)} : Outputs(loss);
-}
-
-Outputs run_guarded_softmax(const Call& c) {
-  return along_rows(c, [](const Tensor& x, std::int64_t axis) {
-    return ops::map_floating("softmax", ops::autocast_range(x),
-                             [&](ir::Value rows) { return ops::softmax_along(rows, axis, true); });
-  });
-}
-
 constexpr auto layer_table = std::to_array<Operator>({
     {"MatMul", [](const Call& c) -> Outputs { return matmul(c[0], c[1]); }},
     {"Einsum", run_einsum, "equation"},
     {"Gemm", run_gemm, "alpha beta transA transB"},
-    {"Softmax", [](const Call& c) -> Outputs { return along_rows(c, softmax); }, "axis"},
-    {"LogSoftmax", [](const Call& c) -> Outputs { return along_rows(c, log_softmax); }, "axis"},
-    {"Hardmax", [](const Call& c) -> Outputs { return along_rows(c, hardmax); }, "axis"},
     {"LayerNormalization", run_layer_norm, "axis epsilon stash_type"},
     {"RMSNormalization", run_rms_norm, "axis epsilon stash_type"},
-    {"BatchNormalization", run_batch_norm, "epsilon momentum training_mode spatial", inputs_from(3)},
+    {"BatchNormalization", run_batch_norm, "epsilon momentum training_mode spatial"},
     {"InstanceNormalization",
      [](const Call& c) -> Outputs { return group_norm(c[0], c[0].size(1), c[1], c[2], epsilon_of(c)); }, "epsilon"},
     {"GroupNormalization", run_group_norm, "epsilon num_groups stash_type"},
@@ -187,14 +157,9 @@ constexpr auto layer_table = std::to_array<Operator>({
     {"RandomNormalLike", run_normal, "dtype mean scale seed"},
     {"Bernoulli", [](const Call& c) -> Outputs { return bernoulli(c[0]).to(c.dtype("dtype", c[0].dtype())); },
      "dtype seed"},
-    {"NegativeLogLikelihoodLoss", [](const Call& c) -> Outputs { return nll_loss(c[0], c[1], loss_options(c)); },
-     "ignore_index reduction=none|sum|mean", inputs_from(1)},
-    {"SoftmaxCrossEntropyLoss", run_cross_entropy, "ignore_index reduction=none|sum|mean", inputs_from(1)},
 });
 
 }  // namespace
-
-const Operator guarded_softmax{.type = "Softmax", .run = run_guarded_softmax};
 
 std::span<const Operator> layer_operators() { return layer_table; }
 

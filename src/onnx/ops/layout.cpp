@@ -178,9 +178,7 @@ Value padded_along(const Value& x, std::int64_t axis, std::int64_t before, std::
                    Scalar filling) {
   if (before == 0 && after == 0) return x;
   const auto padded = [&](const Tensor& t, std::int64_t first, std::int64_t last) {
-    Integers widths(2 * (t.dim() - axis - 1), 0);
-    widths.insert(widths.end(), {first, last});
-    return first == 0 && last == 0 ? t : pad(t, widths, filling);
+    return padded_axis(t, axis, first, last, filling);
   };
   const Shape added{std::max<std::int64_t>(before, 0), std::max<std::int64_t>(after, 0)};
   ops::check_shape("pad", added);

@@ -11,12 +11,12 @@ using Reducer = Tensor (*)(const Tensor& x, const Dims& dims, bool keepdim);
 
 template <Reducer reducer>
 Outputs run_reduce(const Call& c) {
-  const Tensor x = c[0];
+  const Tensor x = c.wide(0);
   const Dims axes = axes_among(c.list("axes", 1), x.dim());
   // Over no axis, each element is still squared, or whatever else comes before and after the sum.
   if (axes.empty() && c.flag("noop_with_empty_axes"))
-    return reducer(x.reshape({x.numel(), 1}), 1, false).reshape(x.shape()).to(x.dtype());
-  return reducer(x, axes, c.flag("keepdims", true)).to(x.dtype());
+    return reducer(x.reshape({x.numel(), 1}), 1, false).reshape(x.shape()).to(c[0].dtype());
+  return reducer(x, axes, c.flag("keepdims", true)).to(c[0].dtype());
 }
 
 /// The number of elements in a shape is computed so.
@@ -56,9 +56,8 @@ Outputs run_cumulative(const Call& c) {
   const std::int64_t axis = axis_among(c.value(1).item().integer(), c.value(0).dim());
   const auto in_order = [&](const Tensor& t) { return c.flag("reverse") ? flip(t, axis) : t; };
   const Tensor x = in_order(c[0]);
-  Integers shift(2 * (x.dim() - axis - 1), 0);
-  shift.insert(shift.end(), {1, -1});
-  return in_order(running(c.flag("exclusive") && x.numel() > 0 ? pad(x, shift, neutral) : x, axis)).to(x.dtype());
+  const Tensor terms = c.flag("exclusive") && x.numel() > 0 ? padded_axis(x, axis, 1, -1, neutral) : x;
+  return in_order(running(terms, axis)).to(x.dtype());
 }
 
 Outputs run_top_k(const Call& c) {

@@ -24,15 +24,22 @@ struct ResizedAxis {
   /// The region of interest.
   double start = 0;
   double end = 1;
+  /// Whether a position is rounded to float32, as its scale has been. Then 11 / 1.1 is 10, and its floor is not 9.
+  bool rounds = false;
+
+  double unscaled(double position) const {
+    const double exact = position * below / above;
+    return rounds ? static_cast<float>(exact) : exact;
+  }
 
   /// Where element `i` of the result lies in the input.
   double source(std::string_view mode, double i) const {
-    const double centred = ((i + 0.5) * below / above) - 0.5;
-    if (mode == "asymmetric") return i * below / above;
+    const double centred = unscaled(i + 0.5) - 0.5;
+    if (mode == "asymmetric") return unscaled(i);
     if (mode == "tf_half_pixel_for_nn") return centred + 0.5;
     if (mode == "align_corners") return to == 1 ? 0 : i * (from - 1) / (to - 1);
     if (mode == "pytorch_half_pixel") return to == 1 ? 0 : centred;
-    if (mode == "half_pixel_symmetric") return centred + ((from - (to * below / above)) / 2);
+    if (mode == "half_pixel_symmetric") return centred + ((from - unscaled(to)) / 2);
     if (mode != "tf_crop_and_resize") return centred;
     return (start * (from - 1)) + ((end - start) * (from - 1) * (to == 1 ? 0.5 : i / (to - 1)));
   }
@@ -60,6 +67,7 @@ std::vector<ResizedAxis> resized_axes(const Call& c) {
     a.to = sizes.empty() ? std::floor(static_cast<float>(a.from * scales[i])) : sizes[i];
     a.above = sizes.empty() ? scales[i] : a.to;
     a.below = sizes.empty() ? 1 : a.from;
+    a.rounds = sizes.empty() && c.text("mode", "nearest") == "nearest";
     a.start = crops ? region[i] : 0;
     a.end = crops ? region[i + count] : 1;
   }
@@ -89,6 +97,7 @@ double cubic_weight(double x, double a) {
 }
 
 Tensor resized_along(const Call& c, const Tensor& x, const ResizedAxis& a) {
+  if (a.to == 0) return narrow(x, a.axis, 0, 0);
   const std::string_view mode = c.text("mode", "nearest");
   const bool is_old = c.node.opset < 11;
   const std::string_view placing = c.text("coordinate_transformation_mode", is_old ? "asymmetric" : "half_pixel");
@@ -136,7 +145,7 @@ Outputs run_resize(const Call& c) {
   const DType dtype = c.value(0).dtype();
   const bool mixes = c.text("mode", "nearest") != "nearest";
   if (mixes && !is_floating(dtype)) fail("it mixes the elements of {}, which warmfuse does only for reals", dtype);
-  Value x = c[0].to(mixes ? promote_types(dtype, DType::Float32) : dtype);
+  Value x = mixes ? c.wide(0) : c[0];
   for (const ResizedAxis& a : resized_axes(c)) {
     if (a.to != a.from || a.above != a.below || a.start != 0 || a.end != 1) x = resized_along(c, x.tensor(), a);
   }

@@ -124,7 +124,7 @@ Outputs run_conv_transpose(const Call& c) {
   }
   const Tensor cut = padded_image(transposed(c[0], c[1], {}, options), difference(Shape::filled(axes, 0), w.before),
                                   difference(extra, w.after));
-  return c.has(2) ? cut + c[2].reshape(Shape::filled(axes + 1, 1).with(0, -1)) : cut;
+  return c.has(2) ? cut + along_axis(c[2], 1, cut.dim()) : cut;
 }
 
 /// From positions in a channel of `padded` sizes to those in the whole input.
@@ -158,9 +158,6 @@ Outputs run_max_pool(const Call& c) {
   return {values, positions_in_input(c, w, indices, spatial_sizes(x.shape()), is_plain ? none : w.before)};
 }
 
-/// The sums below could overflow a 16-bit dtype.
-Tensor wide_input(const Call& c) { return c[0].to(promote_types(c[0].dtype(), DType::Float32)); }
-
 /// Of an input that has its padding already, up to the last window's end.
 Tensor window_sums(const Tensor& padded, const Sliding& w) {
   const std::int64_t channels = padded.size(1);
@@ -170,7 +167,7 @@ Tensor window_sums(const Tensor& padded, const Sliding& w) {
 
 Outputs run_average_pool(const Call& c) {
   const Sliding w(c);
-  const Tensor sums = window_sums(padded_image(wide_input(c), w.before, w.reach()), w);
+  const Tensor sums = window_sums(padded_image(c.wide(0), w.before, w.reach()), w);
   const Tensor inside = ones(w.sizes.inserted(0, 1).inserted(0, 1), sums.dtype());
   const Tensor counted = padded_image(inside, w.before, w.after, c.flag("count_include_pad") ? 1 : 0);
   const Shape none = Shape::filled(w.sizes.size(), 0);
@@ -180,21 +177,23 @@ Outputs run_average_pool(const Call& c) {
 Outputs run_lp_pool(const Call& c) {
   const Sliding w(c);
   const auto p = static_cast<double>(c.integer("p", 2));
-  return pow(window_sums(padded_image(pow(abs(wide_input(c)), p), w.before, w.reach()), w), 1 / p).to(c[0].dtype());
+  const Tensor sums = window_sums(padded_image(pow(abs(c.wide(0)), p), w.before, w.reach()), w);
+  // The root is infinitely steep at 0, so a window of zeros would have a gradient of NaN.
+  const Tensor is_zero = sums == 0;
+  return where(is_zero, 0, pow(where(is_zero, 1, sums), 1 / p)).to(c[0].dtype());
 }
 
 Dims spatial_axes(const Call& c) {
   require_rank("the input", c.value(0).shape(), 3, max_rank);
-  Dims axes;
-  for (int axis = 2; axis < c.value(0).dim(); ++axis) axes.push_back(axis);
-  return axes;
+  return axes_from(2, c.value(0).dim());
 }
 
 Outputs run_local_response_norm(const Call& c) {
-  const Tensor x = wide_input(c);
+  const Tensor x = c.wide(0);
+  require_rank("the input", x.shape(), 2, max_rank);
   const std::int64_t size = c.integer("size");
   if (size < 1 || size > largest_setting) fail("its size cannot be {}", size);
-  const Tensor squares = square(x).reshape({x.size(0), 1, x.size(1), -1});
+  const Tensor squares = square(x).reshape({x.size(0), 1, x.size(1), x.shape().product(2, x.dim())});
   const Tensor sums = conv2d(pad(squares, {0, 0, (size - 1) / 2, size / 2}), ones({1, 1, size, 1}, x.dtype()));
   const double scale = c.real("alpha", 1e-4F) / static_cast<double>(size);
   return (x / pow((sums.reshape(x.shape()) * scale) + c.real("bias", 1), c.real("beta", 0.75))).to(c[0].dtype());

@@ -76,6 +76,10 @@ class IgnoredRowFinder {
   bool stays_finite(Id id) {
     const Node& node = program_[id];
     const Node& first = program_[node.inputs[0]];
+    // After the log, values are only added and scaled, so no derivative reads one that has no gradient itself.
+    const bool cannot_fail =
+        kind(node.op) == OpKind::Elementwise && (is_floating(first.dtype) || node.op == Op::Select);
+    if (has_log_ && !node.tracked && cannot_fail) return true;
     if (node.op == Op::Exp) return !has_log_ && is_power(id);
     if (node.op == Op::Log) return has_log_ = first.op == Op::Sum && is_power(first.inputs[0]);
     if (kind(node.op) == OpKind::View || node.op == Op::Cast || node.op == Op::Neg) return is_floating(node.dtype);
