@@ -50,7 +50,7 @@ struct Lines {
 /// A running sum: in double for reals, and wrapping for integers.
 class Total {
  public:
-  explicit Total(DType dtype) : dtype_(dtype) {}
+  explicit Total(DType dtype, double start = 0) : dtype_(dtype), real_(start) {}
 
   void add(Bits bits) {
     const Scalar value = decode(bits, dtype_);
@@ -61,7 +61,7 @@ class Total {
 
  private:
   DType dtype_;
-  double real_ = 0;
+  double real_;
   std::uint64_t integer_ = 0;
 };
 
@@ -192,7 +192,7 @@ Elements gather(const Node& node, const Array& x, const Array& index) {
 Elements scatter_add(const Node& node, const Array& base, const Array& index, const Array& source) {
   const Lines to(node.shape, node.attrs.as<attr::Axis>().axis);
   const Lines from(source.node.shape, node.attrs.as<attr::Axis>().axis);
-  std::vector<Total> totals(count_of(node), Total(node.dtype));
+  std::vector<Total> totals(count_of(node), Total(node.dtype, -0.0));  // Adding to it keeps the sign of a zero.
   for (std::size_t position = 0; position < totals.size(); ++position) totals[position].add(base.elements[position]);
   for (std::int64_t line = 0; line < from.count; ++line) {
     for (std::int64_t k = 0; k < from.length; ++k) {

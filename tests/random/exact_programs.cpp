@@ -66,6 +66,13 @@ const auto exact_unary_forms = std::array{
     FORM(v[0] * eye(v[0].size(-2), v[0].size(-1), v[0].dtype())),
     FORM(one_hot(v[0].to(DType::Int64) % 3, 3)),
     FORM(nonzero(v[0])),
+    FORM(nan_to_num(v[0], 2)),
+    FORM(signbit(v[0])),
+    FORM(hardtanh(v[0])),
+    FORM(unsigned_zeros(max_pool1d(v[0], 2, {.stride = 1, .padding = 1}))),
+    FORM(max_pool2d_with_indices(v[0], 3, {.stride = 2, .padding = 1, .ceil_mode = true}).indices),
+    FORM(cummax(v[0], -1).indices),
+    FORM(unsigned_zeros(median(v[0], 0).values)),
     FORM(any(v[0] > 1).item<bool>() ? v[0] : logical_not(v[0])),
 };
 const auto exact_binary_forms = std::array{
@@ -81,6 +88,10 @@ const auto exact_binary_forms = std::array{
     FORM(minimum(v[0], v[1])),
     FORM(clamp(v[0], v[1], 2)),
     FORM(lerp(v[0], v[1], 0.75)),
+    FORM(fmod(v[0], divisor(v[1]))),
+    FORM(copysign(v[0], nan_to_num(v[1]))),
+    FORM(bitwise_left_shift(v[0], v[1])),
+    FORM(bitwise_right_shift(v[0], v[1])),
     FORM(v[0] == v[1]),
     FORM(v[0] != v[1]),
     FORM(v[0] < v[1]),
@@ -118,6 +129,9 @@ const auto rounding_forms = std::array{
     FORM(erf(v[0])),
     FORM(pow(v[0], v[1])),
     FORM(pow(v[0], -1.25)),
+    FORM(atan2(v[0], nan_to_num(v[1]))),
+    FORM(asinh(v[0])),
+    FORM(logaddexp(v[0], v[1])),
     FORM(elu(v[0])),
     FORM(gelu(v[0])),
     FORM(gelu(v[0], Approximate::Tanh)),
@@ -161,14 +175,7 @@ class ExactGenerator final : public Generator {
     });
   }
 
-  /// Ops are tried on any dtype and shape. Those that do not apply must say so by an Error.
-  Tensor attempt(const Apply& apply, const Tensors& operands) override {
-    try {
-      return apply(operands);
-    } catch (const Error&) {
-      return {};
-    }
-  }
+  bool suits(const Tensor& /*result*/) override { return true; }
 
   void grow(Id x) {
     const int64_t choice = between(0, rank(x) == 0 ? 10 : 19);
@@ -275,6 +282,8 @@ class ExactGenerator final : public Generator {
 
 }  // namespace
 
-RandomProgram exact_program(std::uint64_t seed) { return ExactGenerator(seed).run(); }
+RandomProgram exact_program(std::uint64_t seed, int64_t most_elements) {
+  return ExactGenerator(seed, most_elements).run();
+}
 
 }  // namespace warmfuse::test

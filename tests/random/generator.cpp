@@ -19,11 +19,11 @@ int64_t extent(const Shape& shape) {
 
 }  // namespace
 
-Generator::Generator(std::uint64_t seed) : engine_(seed) {
+Generator::Generator(std::uint64_t seed, int64_t most_elements) : engine_(seed) {
   program_.seed = seed;
   // Few distinct sizes make shapes coincide, which is where a fuser can confuse them.
   const bool large = chance(5);
-  most_elements_ = large ? 100000 : 4000;
+  most_elements_ = large ? most_elements : std::min<int64_t>(most_elements, 4000);
   for (int64_t& size : sizes_) {
     size = large ? pick(std::array{2, 3, 31, 64, 100, 129, 257, 600})
                  : pick(std::array{1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 16, 17, 33, 67});
@@ -85,9 +85,9 @@ Generator::Id Generator::index_input(const Shape& wanted, int64_t bound) {
   return keep({.text = fmt::format("indices below {}", bound), .result = tensor(data, wanted).to(dtype)}, false);
 }
 
-Generator::Id Generator::partner(const std::function<bool(const Shape&)>& suits, const Shape& fresh) {
+Generator::Id Generator::partner(const std::function<bool(const Shape&)>& matches, const Shape& fresh) {
   std::vector<Id> found;
-  std::ranges::copy_if(usable_, std::back_inserter(found), [&](Id id) { return suits(shape(id)); });
+  std::ranges::copy_if(usable_, std::back_inserter(found), [&](Id id) { return matches(shape(id)); });
   return found.size() > 1 && chance(70) ? pick(found) : input(fresh, chance(70));
 }
 
@@ -100,7 +100,7 @@ Generator::Id Generator::broadcast_partner(Id x) {
   Shape fresh;
   for (int64_t i = chance(50) ? 0 : between(0, own.size()); i < own.size(); ++i)
     fresh.push_back(chance(25) ? 1 : own[i]);
-  const auto suits = [&](const Shape& other) {
+  const auto matches = [&](const Shape& other) {
     int64_t elements = 1;
     for (int i = 1; i <= std::max(own.size(), other.size()); ++i) {
       const int64_t a = i <= own.size() ? own[own.size() - i] : 1;
@@ -110,7 +110,7 @@ Generator::Id Generator::broadcast_partner(Id x) {
     }
     return fits(elements);
   };
-  return partner(suits, fresh);
+  return partner(matches, fresh);
 }
 
 bool Generator::add(std::string text, const std::vector<Id>& operands, const Apply& apply) {
@@ -124,10 +124,21 @@ bool Generator::add(std::string text, const std::vector<Id>& operands, const App
     }
     tensors.push_back(result(operand));
   }
-  const Tensor computed = attempt(apply, tensors);
-  if (!computed.defined() || !fits(extent(computed.shape())) || computed.dim() > 5) return false;
+  Tensor computed;
+  try {
+    computed = apply(tensors);
+  } catch (const Error&) {
+    return false;
+  }
+  if (!fits(extent(computed.shape())) || computed.dim() > 5 || !suits(computed)) return false;
   keep({.text = std::move(text), .result = computed, .apply = apply, .operands = operands, .reads = reads}, true);
   return true;
+}
+
+void Generator::add_with_stand_in(std::string text, const std::vector<Id>& operands, const Apply& apply,
+                                  const Apply& stand_in) {
+  if (add(std::move(text), operands, [=](const Tensors& v) { return (OracleScope::active() ? stand_in : apply)(v); }))
+    program_.values.back().has_stand_in = true;
 }
 
 RandomProgram Generator::finish() {
@@ -136,15 +147,22 @@ RandomProgram Generator::finish() {
       program_.outputs.push_back(id);
   }
   program_.updates = chance(40);
+  // A body cannot read its values. A scan or a map draws the numbers of all turns at once, and so others than a loop.
+  using Nesting = RandomProgram::Nesting;
+  if (!program_.any(&RandomProgram::Value::reads) && chance(program_.exact ? 20 : 40)) {
+    program_.nesting = program_.draws_numbers() ? pick(std::array{Nesting::Call, Nesting::Call, Nesting::Examples})
+                                                : pick(std::array{Nesting::Call, Nesting::Scan, Nesting::Scan,
+                                                                  Nesting::Map, Nesting::Map, Nesting::Examples});
+  }
   return program_;
 }
 
-RandomProgram generate_program(std::uint64_t seed) {
+RandomProgram generate_program(std::uint64_t seed, int64_t most_elements) {
   const OracleScope oracle;
   const DeviceScope on_cpu(Device::cpu());
   manual_seed(seed);
   // A smooth program has several times the kernels.
-  return seed % 5 == 0 ? smooth_program(seed) : exact_program(seed);
+  return seed % 5 == 0 ? smooth_program(seed, most_elements) : exact_program(seed, most_elements);
 }
 
 }  // namespace warmfuse::test

@@ -24,7 +24,7 @@ struct Form {
 /// Grows a RandomProgram one op at a time. The oracle runs each new op, so that one which is unfit can be dropped.
 class Generator {
  public:
-  explicit Generator(std::uint64_t seed);
+  Generator(std::uint64_t seed, std::int64_t most_elements);
   Generator(const Generator&) = delete;
   Generator& operator=(const Generator&) = delete;
   virtual ~Generator() = default;
@@ -35,8 +35,8 @@ class Generator {
 
   /// A new input of the kind that the program computes with.
   virtual Id input(const Shape& shape, bool is_parameter) = 0;
-  /// Computes an op's result; undefined if the op is to be dropped.
-  virtual Tensor attempt(const Apply& apply, const Tensors& operands) = 0;
+  /// Whether an op with that result may stay.
+  virtual bool suits(const Tensor& result) = 0;
 
   // Draws. The standard's distributions differ between libraries, so these use the engine alone.
 
@@ -72,9 +72,12 @@ class Generator {
   Id partner(const Shape& wanted);
   /// A value that broadcasts against `x`.
   Id broadcast_partner(Id x);
-  /// Returns whether the op was kept.
+  /// Returns whether the op was kept. Ops are tried on any dtype and shape, and one that does not apply must say so by
+  /// an Error.
   bool add(std::string text, const std::vector<Id>& operands, const Apply& apply);
   bool add(const Form& form, const std::vector<Id>& operands) { return add(form.text, operands, form.apply); }
+  /// An op for which the oracle runs `stand_in`.
+  void add_with_stand_in(std::string text, const std::vector<Id>& operands, const Apply& apply, const Apply& stand_in);
   /// No later op will read the latest value.
   void seal() { usable_.pop_back(); }
   /// Whatever nothing uses becomes an output, and so do a few values that are also used.
@@ -83,13 +86,28 @@ class Generator {
   /// An op that only moves elements: a view, a join, a gather or an assignment. `x` must have a dimension.
   void rearrange(Id x);
 
+  // For smooth programs. These too need a dimension.
+
+  void convolve(Id x);
+  void multiply_groups(Id x);
+  void recur(Id x);
+  void classify(Id x);
+
   RandomProgram program_;
 
  private:
+  struct View {
+    std::string text;
+    std::vector<std::function<Tensor(const Tensor&)>> steps;
+
+    Tensor of(const Tensor& base) const;
+  };
+
+  View random_view(const Shape& base);
   Shape shuffled(Shape items);
   Shape random_order(int rank);
   Id keep(RandomProgram::Value value, bool usable);
-  Id partner(const std::function<bool(const Shape&)>& suits, const Shape& fresh);
+  Id partner(const std::function<bool(const Shape&)>& matches, const Shape& fresh);
 
   void regroup(Id x);
   void reorder(Id x);
@@ -98,6 +116,8 @@ class Generator {
   void join(Id x);
   void look_up(Id x);
   void overwrite(Id x);
+  void move_elements(Id x);
+  void write_through_views(Id x);
 
   std::mt19937_64 engine_;
   std::array<std::int64_t, 4> sizes_{};
@@ -109,8 +129,8 @@ class Generator {
 
 /// Training steps in one floating dtype, with derivatives. Values stay moderate and away from the jumps of the ops, so
 /// that rounding cannot change a result by much.
-RandomProgram smooth_program(std::uint64_t seed);
+RandomProgram smooth_program(std::uint64_t seed, std::int64_t most_elements);
 /// Programs that mix all dtypes and special values. Only their last ops may round, so the rest must match bit for bit.
-RandomProgram exact_program(std::uint64_t seed);
+RandomProgram exact_program(std::uint64_t seed, std::int64_t most_elements);
 
 }  // namespace warmfuse::test

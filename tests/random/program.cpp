@@ -6,6 +6,7 @@
 #include <array>
 
 #include "oracle.h"
+#include "random/nesting.h"
 #include "runtime/record/record.h"
 #include "support/error.h"
 #include "warmfuse/warmfuse.h"
@@ -62,61 +63,6 @@ void update(const Tensor& parameter, const Tensor& gradient) {
   }
 }
 
-Tensors run_ops(const RandomProgram& program, const Tensors& inputs) {
-  Tensors computed(program.values.size());
-  auto input = inputs.begin();
-  for (const Id id : program.live_values()) {
-    const RandomProgram::Value& value = program.values[id];
-    Tensors operands;
-    for (const Id operand : value.operands) operands.push_back(computed[operand]);
-    computed[id] = !value.apply ? *input++ : value.apply(operands);
-  }
-  Tensors results;
-  for (const Id output : program.outputs) results.push_back(computed[output]);
-  return results;
-}
-
-/// Three steps of the program, whose inputs are in turn carried, scanned and shared. The ops were chosen to be smooth
-/// at the inputs' values, so those stay, and only the gradients pass from step to step. Each step has its own weight.
-Tensors as_loop(const RandomProgram& program, const Tensors& inputs) {
-  constexpr std::int64_t steps = 3;
-  const auto role = [&](std::size_t input) { return (program.seed / 5 + input) % 3; };
-  Tensors carry;
-  Tensors xs{arange(1, steps + 1).to(inputs[0].device())};
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (role(i) == 0) carry.push_back(inputs[i]);
-    if (role(i) == 1) xs.push_back(inputs[i].unsqueeze(0).expand(inputs[i].shape().inserted(0, steps)));
-  }
-  const auto body = [&](const Tensors& carried, const Tensors& x) {
-    Tensors given;
-    for (std::size_t i = 0, c = 0, s = 1; i < inputs.size(); ++i)
-      given.push_back(role(i) == 0 ? carried[c++] : role(i) == 1 ? x[s++] : inputs[i]);
-    const Tensors results = run_ops(program, given);
-    if (program.exact) return std::pair(carried, results);
-    const Tensor signal = sum(tanh(results.back())) / std::max<std::int64_t>(results.back().numel(), 1);
-    std::pair<Tensors, Tensors> next;
-    for (const Tensor& each : carried)
-      next.first.push_back(is_floating(each.dtype()) ? each + (signal - signal.detach()) : each);
-    for (const Tensor& result : results) next.second.push_back(result * x[0] * 0.25);
-    return next;
-  };
-
-  const bool reverse = program.seed % 2 == 0;
-  if (program.nesting == RandomProgram::Nesting::Scan) return scan(body, carry, xs, {.reverse = reverse}).second;
-  std::vector<Tensors> carries{carry};
-  std::vector<Tensors> rows(program.outputs.size());
-  for (std::int64_t step = 0; step < steps; ++step) {
-    Tensors x;
-    for (const Tensor& each : xs) x.push_back(each[reverse ? steps - 1 - step : step]);
-    const auto [next, results] = body(carries.back(), x);
-    carries.push_back(next);
-    for (std::size_t i = 0; i < rows.size(); ++i) rows[i].push_back(results[i]);
-  }
-  Tensors stacks;
-  for (const Tensors& row : rows) stacks.push_back(reverse ? flip(stack(row), 0) : stack(row));
-  return stacks;
-}
-
 }  // namespace
 
 std::vector<Id> RandomProgram::live_values() const {
@@ -146,16 +92,39 @@ Tensors RandomProgram::make_inputs(bool precise) const {
   return inputs;
 }
 
+Tensors RandomProgram::run_ops(const Tensors& inputs) const {
+  Tensors computed(values.size());
+  auto input = inputs.begin();
+  for (const Id id : live_values()) {
+    const Value& value = values[id];
+    Tensors operands;
+    for (const Id operand : value.operands) operands.push_back(computed[operand]);
+    computed[id] = !value.apply ? *input++ : value.apply(operands);
+  }
+  Tensors results;
+  for (const Id output : outputs) results.push_back(computed[output]);
+  return results;
+}
+
 Tensors RandomProgram::forward(const Tensors& inputs) const {
-  const auto ops = [this](const Tensors& given) { return run_ops(*this, given); };
-  if (nesting == Nesting::None) return ops(inputs);
-  if (nesting == Nesting::Call) return subprogram(ops)(inputs);
-  return as_loop(*this, inputs);
+  switch (nesting) {
+    case Nesting::None: break;
+    case Nesting::PlainCall: return detail::map_tensors(run_ops(inputs), [](const Tensor& x) { return clone(x); });
+    case Nesting::Call: return subprogram([this](const Tensors& given) { return run_ops(given); })(inputs);
+    case Nesting::PlainLoop:
+    case Nesting::Scan: return as_loop(*this, inputs);
+    case Nesting::PlainMap: return as_examples(*this, inputs, 3);
+    case Nesting::Map: return as_map(*this, inputs, 3);
+    case Nesting::Examples: return as_examples(*this, inputs, 12);  // Fewer would seldom be batched.
+  }
+  return run_ops(inputs);
 }
 
 RandomProgram RandomProgram::flattened() const {
   RandomProgram plain = *this;
-  plain.nesting = nesting == Nesting::Scan || nesting == Nesting::PlainLoop ? Nesting::PlainLoop : Nesting::None;
+  if (nesting == Nesting::Call) plain.nesting = Nesting::PlainCall;
+  if (nesting == Nesting::Scan) plain.nesting = Nesting::PlainLoop;
+  if (nesting == Nesting::Map) plain.nesting = Nesting::PlainMap;
   return plain;
 }
 
@@ -170,6 +139,10 @@ Tensors RandomProgram::finish(const Tensors& inputs, Tensors results) const {
   Tensors gradients(parameters.size());
   for (int done = 0; done < order && !parameters.empty(); ++done) {
     gradients = gradients_of(done == 0 ? results : gradients, parameters, done + 1 < order);
+    // Where one way has no path to a parameter, the other may have one that carries only zeros.
+    for (std::size_t i = 0; i < parameters.size(); ++i) {
+      if (!gradients[i].defined() && any(&Value::has_stand_in)) gradients[i] = zeros_like(parameters[i]);
+    }
     results.insert(results.end(), gradients.begin(), gradients.end());
   }
 
@@ -181,18 +154,26 @@ Tensors RandomProgram::finish(const Tensors& inputs, Tensors results) const {
   return results;
 }
 
-bool RandomProgram::reads_values() const {
-  return std::ranges::any_of(live_values(), [&](Id id) { return values[id].reads; });
+bool RandomProgram::any(bool Value::* mark) const {
+  return std::ranges::any_of(live_values(), [&](Id id) { return values[id].*mark; });
 }
 
 bool RandomProgram::draws_numbers() const {
   return std::ranges::any_of(live_values(), [&](Id id) {
-    return values[id].text.find("dropout") != std::string::npos || values[id].text.find("rand") != std::string::npos;
+    return std::ranges::any_of(std::array{"dropout", "rand", "bernoulli"},
+                               [&](const char* word) { return values[id].text.find(word) != std::string::npos; });
   });
 }
 
 std::string RandomProgram::to_string() const {
-  constexpr std::array nestings{"", ", as a subprogram", ", as a loop", ", as a scan"};
+  constexpr std::array nestings{"",
+                                ", copied",
+                                ", as a subprogram",
+                                ", as a loop",
+                                ", as a scan",
+                                ", for 3 examples",
+                                ", under vmap",
+                                ", for 12 examples"};
   std::string text = fmt::format("seed {}, derivatives of order {}{}{}\n", seed, order, updates ? ", updated" : "",
                                  nestings.at(static_cast<std::size_t>(nesting)));
   for (const Id id : live_values()) {

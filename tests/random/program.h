@@ -31,10 +31,14 @@ struct RandomProgram {
     bool reads = false;
     /// In an exact program: whether this value need only be close.
     bool rounds = false;
+    /// In a smooth program: whether the op would jump at other operands.
+    bool jumps = false;
+    /// Whether the oracle runs other ops in its place.
+    bool has_stand_in = false;
   };
 
-  /// Where the ops run. The plain forms are what the others stand for, and have no sub-program.
-  enum class Nesting : std::uint8_t { None, Call, PlainLoop, Scan };
+  /// Where the ops run. The plain forms are what the others stand for, and have no sub-program or transform.
+  enum class Nesting : std::uint8_t { None, PlainCall, Call, PlainLoop, Scan, PlainMap, Map, Examples };
 
   std::uint64_t seed = 0;
   Nesting nesting = Nesting::None;
@@ -52,17 +56,21 @@ struct RandomProgram {
   std::vector<Id> live_values() const;
   /// The inputs among those, on the default device. With `precise`, reals are float64.
   Tensors make_inputs(bool precise = false) const;
+  /// The outputs of the ops, run once.
+  Tensors run_ops(const Tensors& inputs) const;
+  /// Those of the ops in their nesting.
   Tensors forward(const Tensors& inputs) const;
-  /// The same program without a sub-program.
+  /// The same program in its plain form.
   RandomProgram flattened() const;
   /// Differentiates and updates. Returns `results`, the gradients, and views of the parameters from before the update.
   Tensors finish(const Tensors& inputs, Tensors results) const;
-  bool reads_values() const;
+  /// Whether a live value has that mark.
+  bool any(bool Value::* mark) const;
   bool draws_numbers() const;
   std::string to_string() const;
 };
 
-/// The same program for the same seed, everywhere.
-RandomProgram generate_program(std::uint64_t seed);
+/// The same program for the same arguments, everywhere. No op's result has more than `most_elements`.
+RandomProgram generate_program(std::uint64_t seed, std::int64_t most_elements = 100000);
 
 }  // namespace warmfuse::test

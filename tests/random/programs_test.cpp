@@ -1,17 +1,17 @@
-// Random programs, eager and compiled, against the oracle. WARMFUSE_TEST_PROGRAMS sets how many run, and
-// WARMFUSE_TEST_SEED the seed of the first.
+// Random programs, eager and compiled, against the oracle. WARMFUSE_TEST_PROGRAMS sets how many run,
+// WARMFUSE_TEST_SEED the seed of the first, and WARMFUSE_TEST_ELEMENTS the size of their largest results.
 
 #include <gtest/gtest.h>
 
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <cstdlib>
 #include <exception>
 #include <optional>
 #include <ranges>
 #include <string>
 
+#include "random/dynamic_layers.h"
 #include "random/program.h"
 #include "support/error.h"
 #include "testing.h"
@@ -19,11 +19,6 @@
 
 namespace warmfuse::test {
 namespace {
-
-std::uint64_t setting(const char* name, std::uint64_t otherwise) {
-  const char* text = std::getenv(name);
-  return text != nullptr ? std::stoull(text) : otherwise;
-}
 
 using Call = std::function<Tensors(const Tensors& inputs)>;
 
@@ -155,7 +150,7 @@ std::optional<std::string> find_fault(const RandomProgram& program) {
   }
   if (program.nesting != RandomProgram::Nesting::None)
     ways.emplace_back("nested, by the oracle", [&](const Tensors& inputs) { return by_oracle(whole, inputs); });
-  if (!program.reads_values()) {
+  if (!program.any(&RandomProgram::Value::reads)) {
     ways.emplace_back("replayed", [&](const Tensors& inputs) { return replay(program, whole, inputs); });
   }
 
@@ -223,38 +218,22 @@ void expect_no_fault(const RandomProgram& program) {
 }
 
 TEST(RandomPrograms, AgreeWithTheOracleEagerAndCompiled) {
-  const std::uint64_t first = setting("WARMFUSE_TEST_SEED", 0);
-  const std::uint64_t count = setting("WARMFUSE_TEST_PROGRAMS", 100);
-  for (std::uint64_t seed = first; seed < first + count; ++seed) expect_no_fault(generate_program(seed));
+  const std::uint64_t first = number_from("WARMFUSE_TEST_SEED", 0);
+  const std::uint64_t count = number_from("WARMFUSE_TEST_PROGRAMS", 120);
+  const auto most_elements = static_cast<std::int64_t>(number_from("WARMFUSE_TEST_ELEMENTS", 100000));
+  for (std::uint64_t seed = first; seed < first + count; ++seed) expect_no_fault(generate_program(seed, most_elements));
 }
 
-TEST(RandomPrograms, AgreeAsTheBodiesOfScansAndSubprograms) {
-  const std::uint64_t first = setting("WARMFUSE_TEST_SEED", 0);
-  const std::uint64_t count = setting("WARMFUSE_TEST_PROGRAMS", 100);
-  for (std::uint64_t seed = first; seed < first + count; ++seed) {
-    RandomProgram program = generate_program(seed);
-    // The programs with derivatives, and as many of the others. A body cannot read its values.
-    if ((program.exact && seed % 5 != 1) || program.reads_values()) continue;
-    // A scan draws the numbers of all steps at once, and so others than a loop does.
-    const bool is_call = program.draws_numbers() || seed / 5 % 4 == 0;
-    program.nesting = is_call ? RandomProgram::Nesting::Call : RandomProgram::Nesting::Scan;
-    expect_no_fault(program);
-  }
-}
-
-// Its attention has equal rows and equal values, so a second derivative is a difference of large terms that cancel.
-TEST(RandomPrograms, ACancellationThatTheOracleHappensToGetRightIsNoFault) {
-  RandomProgram program = generate_program(90031980);
-  EXPECT_EQ(find_fault(program), std::nullopt);
-
-  // With 29 more bits to round to, the same program is held to a bound that is 100,000 times as tight.
-  const Call whole = [&](const Tensors& inputs) { return program.finish(inputs, program.forward(inputs)); };
-  const Tensors precise = run(program, true, jit(whole));
-  const Tensors expected = ask_oracle(program, true);
-  for (std::size_t i = 0; i < expected.size(); ++i) {
-    if (!expected[i].defined()) continue;
-    EXPECT_EQ(smooth_difference(precise.at(i), expected[i], 0), std::nullopt) << "result " << i;
-  }
+TEST(RandomPrograms, ACancellationThatTheOracleHappensToGetRightShowsInFurtherSamples) {
+  const auto cancels = [](const Tensors& v) { return (v[0] + 0x1p20) - 0x1p20; };
+  const RandomProgram program{.values = {{.text = "input", .result = full({1}, 1024.0)},
+                                         {.text = "cancels", .result = zeros({1}), .apply = cancels, .operands = {0}}},
+                              .outputs = {1}};
+  RoundingCost rounding(program);
+  ASSERT_TRUE(rounding.sample());
+  EXPECT_EQ(rounding[0], 0);
+  ASSERT_TRUE(rounding.sample());
+  EXPECT_EQ(rounding[0], 0x1p-12);
 }
 
 TEST(RandomPrograms, APlantedFaultIsFoundAndShrunkToItsOp) {

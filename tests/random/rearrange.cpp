@@ -6,9 +6,26 @@ namespace warmfuse::test {
 
 using std::int64_t;
 
+namespace {
+
+const auto moving_forms = std::array{
+    FORM(diagonal(v[0], 1, -2, -1)),
+    FORM(diag_embed(v[0])),
+    FORM(rot90(v[0])),
+    FORM(pad(v[0], {1, 2}, PadMode::Reflect)),
+    FORM(pad(v[0], {2, 1}, PadMode::Replicate)),
+    FORM(pad(v[0], {1, 0, 0, 1}, PadMode::Circular)),
+    FORM(unfold(v[0], 2, {.padding = 1, .stride = 2})),
+    FORM(pixel_unshuffle(v[0], 2)),
+    FORM(interpolate(v[0], {.scale_factor = {1.5}})),
+};
+
+}  // namespace
+
 void Generator::rearrange(Id x) {
   (this->*pick(std::array{&Generator::regroup, &Generator::regroup, &Generator::reorder, &Generator::stretch,
-                          &Generator::cut, &Generator::join, &Generator::look_up, &Generator::overwrite}))(x);
+                          &Generator::cut, &Generator::join, &Generator::look_up, &Generator::overwrite,
+                          &Generator::move_elements, &Generator::write_through_views}))(x);
 }
 
 /// Merges, splits or shuffles the sizes.
@@ -92,10 +109,10 @@ void Generator::join(Id x) {
     const int64_t before = between(shape(x).back() > 0 ? -1 : 0, 2);
     add(fmt::format("pad(v[0], [{}, 1], 1)", before), {x}, [=](const Tensors& v) { return pad(v[0], {before, 1}, 1); });
   } else {
-    const auto suits = [&](const Shape& other) {
+    const auto matches = [&](const Shape& other) {
       return other.size() == own.size() && other.with(axis, own[axis]) == own;
     };
-    const Id y = partner(suits, own.with(axis, between(0, 5)));
+    const Id y = partner(matches, own.with(axis, between(0, 5)));
     if (choice == 2)
       add(fmt::format("cat([v[0], v[1]], {})", axis), {x, y}, [=](const Tensors& v) { return cat(v, axis); });
     if (choice == 3)
@@ -117,6 +134,26 @@ void Generator::look_up(Id x) {
   } else {
     add(fmt::format("index_select(v[0], {}, v[1])", axis), {x, index_input({found[axis]}, own[axis])},
         [=](const Tensors& v) { return index_select(v[0], axis, v[1]); });
+  }
+}
+
+/// The rarer ways, and writes at indices, some of which are equal.
+void Generator::move_elements(Id x) {
+  const Shape own = shape(x);
+  const int64_t axis = random_axis(x);
+  const Shape written = own.with(axis, between(1, 4));
+  const int64_t choice = own[axis] == 0 ? 0 : between(0, 4);
+  if (choice <= 1) {
+    add(pick(moving_forms), {x});
+  } else if (choice == 2) {
+    add(fmt::format("scatter(v[0], {}, v[1], v[2])", axis), {x, index_input(written, own[axis]), partner(written)},
+        [=](const Tensors& v) { return scatter(v[0], axis, v[1], v[2].to(v[0].dtype())); });
+  } else if (choice == 3) {
+    add(fmt::format("clone(v[0]).index_copy_({}, v[1], v[2])", axis),
+        {x, index_input({written[axis]}, own[axis]), partner(written)},
+        [=](const Tensors& v) -> Tensor { return clone(v[0]).index_copy_(axis, v[1], v[2].to(v[0].dtype())); });
+  } else {
+    add(FORM(masked_scatter(v[0], v[1] > 0, v[2].to(v[0].dtype()))), {x, index_input(own, 2), partner(own)});
   }
 }
 

@@ -39,6 +39,9 @@ const auto unary_forms = std::array{
     FORM(gelu(v[0], Approximate::Tanh)),
     FORM(softplus(v[0], 0.25)),
     FORM(logsigmoid(v[0])),
+    FORM(atan(v[0]) + asinh(v[0])),
+    FORM(cosh(v[0] * 0.25) - sinh(v[0] * 0.25)),
+    FORM(mish(v[0])),
     FORM(clone(v[0])),
     FORM(v[0].detach()),
     FORM(dropout(v[0], 0.25)),
@@ -54,6 +57,8 @@ const auto binary_forms = std::array{
     FORM(v[1] * v[0]),
     FORM(v[0] / (v[1] * v[1] + 1)),
     FORM(lerp(v[0], v[1], 0.25)),
+    FORM(logaddexp(v[0], v[1])),
+    FORM(hypot(v[0], v[1] * v[1] + 1)),
     FORM(pow(sigmoid(v[0]) + 0.5, tanh(v[1]))),
     FORM((v[0] + v[1]).mul_(v[1]).add_(v[0])),
     FORM(checkpoint(std::function<Tensor()>([&] { return tanh(v[0]) * v[1]; }))),
@@ -116,9 +121,8 @@ class SmoothGenerator final : public Generator {
     });
   }
 
-  Tensor attempt(const Apply& apply, const Tensors& operands) override {
-    const Tensor computed = apply(operands);
-    return all(abs(computed) < largest_value).item<bool>() ? computed : Tensor();
+  bool suits(const Tensor& result) override {
+    return std::ranges::all_of(result.to_vector<double>(), [](double x) { return std::abs(x) < largest_value; });
   }
 
   void grow() {
@@ -130,13 +134,15 @@ class SmoothGenerator final : public Generator {
       (this->*pick(steps))(x);
       return;
     }
-    const auto steps =
-        std::to_array<Step>({&SmoothGenerator::reduce, &SmoothGenerator::reduce, &SmoothGenerator::reduce,
-                             &SmoothGenerator::normalise, &SmoothGenerator::choose, &SmoothGenerator::rearrange,
-                             &SmoothGenerator::rearrange, &SmoothGenerator::rearrange, &SmoothGenerator::rearrange,
-                             &SmoothGenerator::rearrange, &SmoothGenerator::rearrange, &SmoothGenerator::multiply,
-                             &SmoothGenerator::multiply, &SmoothGenerator::attend, &SmoothGenerator::rearrange,
-                             &SmoothGenerator::scatter, &SmoothGenerator::score, &SmoothGenerator::feed_forward});
+    const auto steps = std::to_array<Step>(
+        {&SmoothGenerator::reduce,    &SmoothGenerator::reduce,          &SmoothGenerator::reduce,
+         &SmoothGenerator::normalise, &SmoothGenerator::choose,          &SmoothGenerator::rearrange,
+         &SmoothGenerator::rearrange, &SmoothGenerator::rearrange,       &SmoothGenerator::rearrange,
+         &SmoothGenerator::rearrange, &SmoothGenerator::rearrange,       &SmoothGenerator::multiply,
+         &SmoothGenerator::multiply,  &SmoothGenerator::attend,          &SmoothGenerator::rearrange,
+         &SmoothGenerator::scatter,   &SmoothGenerator::score,           &SmoothGenerator::feed_forward,
+         &SmoothGenerator::convolve,  &SmoothGenerator::multiply_groups, &SmoothGenerator::recur,
+         &SmoothGenerator::classify});
     (this->*pick(steps))(x);
     // What follows a view or a reduction may share a loop with what came before it.
     if (chance(40)) binary(latest());
@@ -160,7 +166,7 @@ class SmoothGenerator final : public Generator {
   void compare(Id x) {
     const Form form = pick(comparing_forms);
     const Id y = broadcast_partner(x);
-    if (all(abs(result(x) - result(y)) > margin).item<bool>()) add(form, {x, y});
+    if (all(abs(result(x) - result(y)) > margin).item<bool>() && add(form, {x, y})) program_.values.back().jumps = true;
   }
 
   void reduce(Id x) {
@@ -220,6 +226,7 @@ class SmoothGenerator final : public Generator {
       add(fmt::format("topk(v[0], 2, {}).values", axis), {x},
           [=](const Tensors& v) { return topk(v[0], 2, axis).values; });
     }
+    program_.values.back().jumps = true;
   }
 
   /// A matmul, scaled to keep values moderate, and mostly followed by an elementwise tail.
@@ -312,6 +319,8 @@ class SmoothGenerator final : public Generator {
 
 }  // namespace
 
-RandomProgram smooth_program(std::uint64_t seed) { return SmoothGenerator(seed).run(); }
+RandomProgram smooth_program(std::uint64_t seed, int64_t most_elements) {
+  return SmoothGenerator(seed, most_elements).run();
+}
 
 }  // namespace warmfuse::test
