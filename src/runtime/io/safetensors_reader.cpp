@@ -8,8 +8,10 @@
 #include <set>
 #include <utility>
 
+#include "jit/cpu/thread_pool.h"
 #include "runtime/io/safetensors.h"
 #include "runtime/record/recorder.h"
+#include "support/arithmetic.h"
 #include "support/error.h"
 #include "support/text.h"
 
@@ -102,6 +104,15 @@ Header Source::header(MetadataCheck check) const {
     fail("the file is cut short: its header takes {} bytes, but only {} follow", header_bytes_, size_ - length_bytes);
   }
   return parse_header(text_at(length_bytes, data_start() - length_bytes), data_bytes(), check);
+}
+
+// From the system's cache, the time goes into the copy and the first touch of each page. The threads share that.
+void Source::read_data(std::int64_t offset, std::span<std::byte> bytes) const {
+  constexpr std::int64_t piece = 2 << 20;
+  exec::cpu::parallel_for(divide_up(std::ssize(bytes), piece), [&](std::int64_t i) {
+    const std::int64_t first = i * piece;
+    file_.read(data_start() + offset + first, bytes.subspan(first, std::min(piece, std::ssize(bytes) - first)));
+  });
 }
 
 std::int64_t Source::data_start() const { return length_bytes + static_cast<std::int64_t>(header_bytes_); }

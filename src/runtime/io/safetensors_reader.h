@@ -27,7 +27,7 @@ class Source {
   Header header(MetadataCheck check) const;
   /// The data follow the header.
   std::int64_t data_bytes() const { return size_ - data_start(); }
-  void read_data(std::int64_t offset, std::span<std::byte> bytes) const { file_.read(data_start() + offset, bytes); }
+  void read_data(std::int64_t offset, std::span<std::byte> bytes) const;
 
  private:
   std::int64_t data_start() const;

@@ -66,6 +66,12 @@ TEST_F(Safetensors, EveryDTypeAndShapeComesBackBitForBit) {
   expect_error([&] { loaded.at("absent"); }, "'absent'");
 }
 
+TEST_F(Safetensors, ATensorThatIsReadInPiecesComesBackWhole) {
+  const Tensor large = arange(700'001);  // 5.3 MiB.
+  save_safetensors(path, {.tensors = {{"before", arange(3)}, {"large", large}}});
+  EXPECT_TRUE(equal(load_safetensors(path).at("large"), large));
+}
+
 TEST_F(Safetensors, AFileMayHoldNothing) {
   save_safetensors(path, {});
   EXPECT_TRUE(load_safetensors(path).tensors.empty());
