@@ -6,6 +6,7 @@ Run it with an interpreter that has PyTorch and transformers.
 
 import argparse
 import json
+import mmap
 import os
 import statistics
 import subprocess
@@ -25,14 +26,30 @@ Events = dict[str, list[dict[str, Any]]]
 torch, transformers, tokenizers = map(import_module, ["torch", "transformers", "tokenizers"])
 
 
-def run(args: argparse.Namespace, *arguments: object, cache: str | None = None) -> Events:
-    """The command's events, by their kind."""
+def touch(size: int) -> mmap.mmap:
+    """Memory that has been written to. A process that allocates just after this is closed gets the same pages."""
+    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    memory.madvise(mmap.MADV_HUGEPAGE)
+    memory[:: mmap.PAGESIZE] = bytes(len(range(0, size, mmap.PAGESIZE)))
+    return memory
+
+
+def rest() -> None:
+    """A virtual machine may give its free memory back to its host, and then pays dearly for each page's first touch."""
+    time.sleep(10)
+
+
+def run(args: argparse.Namespace, *arguments: object, cache: str | None = None, spare: int = 0) -> Events:
+    """The command's events, by their kind. `spare` bytes of memory are freed for it when it has read its weights."""
     command = [args.command, *map(str, arguments), "--json", "--python", sys.executable]
     environment = os.environ | ({"WARMFUSE_CACHE_DIR": cache} if cache else {})
     events: Events = defaultdict(list)
-    for line in subprocess.run(command, stdout=subprocess.PIPE, check=True, env=environment).stdout.splitlines():
-        event = json.loads(line)
-        events[event["event"]].append(event)
+    with touch(spare + 1) as memory, subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as process:
+        for event in map(json.loads, process.stdout or []):
+            memory.close()
+            events[event["event"]].append(event)
+    if process.returncode != 0:
+        raise subprocess.CalledProcessError(process.returncode, command)
     return events
 
 
@@ -44,19 +61,16 @@ def load(folder: str) -> Any:
     return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
 
 
-def compare_training(args: argparse.Namespace) -> list[list[str]]:
-    options = ["--batch", args.batch, "--length", args.length, "--no-dropout"]
-    with tempfile.TemporaryDirectory() as scratch:
-        start = ["train", args.model, args.text, *options]
-        cold = run(args, *start, "--out", f"{scratch}/cold", "--steps", 1, cache=f"{scratch}/cache")
-        warm = run(args, *start, "--out", f"{scratch}/warm", "--steps", args.steps, cache=f"{scratch}/cache")
-
+def follow(args: argparse.Namespace, steps: list[dict[str, Any]], spare: int = 0) -> tuple[list[float], list[float]]:
+    """Takes the command's steps in transformers. Returns the losses, and the time until each step had ended."""
     tokenizer = tokenizers.Tokenizer.from_file(f"{args.model}/tokenizer.json")
+    tokenizer.no_truncation()
     tokens = torch.tensor(tokenizer.encode(args.text.read_text(encoding="utf-8-sig"), add_special_tokens=False).ids)
-    model = load(args.model)
-    ends, losses = [time.perf_counter()], []
+    with touch(spare + 1):
+        model = load(args.model)
+    start, losses, ends = time.perf_counter(), [], []
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0, fused=True)
-    for step in warm["step"]:
+    for step in steps:
         optimizer.param_groups[0]["lr"] = step["lr"]
         batch = torch.stack([tokens[first : first + args.length + 1] for first in step["starts"]])
         logits = model(batch[:, :-1], use_cache=False).logits
@@ -66,15 +80,44 @@ def compare_training(args: argparse.Namespace) -> list[list[str]]:
         optimizer.step()
         optimizer.zero_grad()
         losses.append(loss.item())
-        ends.append(time.perf_counter())
+        ends.append(time.perf_counter() - start)
+    return losses, ends
 
-    gap = max(abs(step["loss"] / loss - 1) for step, loss in zip(warm["step"], losses, strict=True))
+
+def compare_training(args: argparse.Namespace) -> list[list[str]]:
+    def train(steps: int, cache: str, spare: int = 0) -> Events:
+        options = ["--batch", args.batch, "--length", args.length, "--no-dropout", "--steps", steps]
+        with tempfile.TemporaryDirectory() as out:
+            return run(args, "train", args.model, args.text, *options, "--out", out, cache=cache, spare=spare)
+
+    def first_step(title: str, ours: Events, theirs: list[float]) -> list[str]:
+        seconds = ours["step"][0]["seconds"] - ours["weights_read"][0]["seconds"]
+        return row(f"From the weights to the end of step 1, {title}", seconds, theirs[0])
+
+    rest()
+    start = time.perf_counter()
+    touch(1 << 30).close()
+    middle = time.perf_counter()
+    touch(1 << 30).close()
+    print(f"Touching a GiB takes {middle - start:.2f} s after a rest, and then {time.perf_counter() - middle:.2f} s.")
+
+    spare = args.spare << 20
+    with tempfile.TemporaryDirectory() as cache:
+        empty, filled = train(1, cache, spare), train(args.steps, cache, spare)
+        rest()
+        rested = train(1, cache)
+    rest()
+    _, rested_ends = follow(args, rested["step"])
+    losses, ends = follow(args, filled["step"], spare)
+
+    gap = max(abs(step["loss"] / loss - 1) for step, loss in zip(filled["step"], losses, strict=True))
     print(f"The losses, from {losses[0]:.4f} to {losses[-1]:.4f}, differ by at most {gap:.1e} of their size.")
-    rows = []
-    for title, events in [("empty", cold), ("filled", warm)]:
-        ours = events["step"][0]["seconds"] - events["weights_read"][0]["seconds"]
-        rows.append(row(f"From the weights to the end of step 1, {title} cache", ours, ends[1] - ends[0]))
-    return [*rows, row("A later step", usual_gap([step["seconds"] for step in warm["step"]]), usual_gap(ends[1:]))]
+    return [
+        first_step("recent memory, filled cache", filled, ends),
+        first_step("recent memory, empty cache", empty, ends),
+        first_step("after a rest, filled cache", rested, rested_ends),
+        row("A later step", usual_gap([step["seconds"] for step in filled["step"]]), usual_gap(ends)),
+    ]
 
 
 def usual_gap(times: list[float]) -> float:
@@ -111,6 +154,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=10, help="training steps, at least 2")
     parser.add_argument("--batch", type=int, default=4, help="sequences per step")
     parser.add_argument("--length", type=int, default=128, help="tokens per sequence")
+    parser.add_argument("--spare", type=int, default=2048, help="MiB of recently used memory for a first step")
     parser.add_argument(
         "--prompt", default="ROMEO: But soft, what light through yonder window", help="what to continue"
     )
