@@ -55,7 +55,11 @@ def main() -> int:
     parser.add_argument("--length", type=int, default=64, help="the tokens after which a paragraph is cut off")
     args = parser.parse_args()
 
-    paragraphs = [each for each in args.text.read_text(encoding="utf-8").split("\n\n") if each.strip()]
+    try:
+        text = args.text.read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeDecodeError) as error:
+        parser.error(f"cannot read {args.text} as UTF-8 text: {error}")
+    paragraphs = [each for each in text.split("\n\n") if each.strip()]
     tokenize = hf.AutoTokenizer.from_pretrained(args.model)
     tokens = (tokenize(each, truncation=True, max_length=args.length) for each in paragraphs[: args.steps * args.batch])
     texts = [each["input_ids"] for each in tokens if len(each["input_ids"]) > 1]

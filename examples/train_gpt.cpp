@@ -21,6 +21,7 @@
 
 #include "corpus.h"
 #include "destination.h"
+#include "files.h"
 #include "gpt.h"
 #include "terminal.h"
 
@@ -188,13 +189,12 @@ void run(Settings settings) {
   // The weights of a token belong to one byte. In another alphabet they would stand for another.
   const std::string alphabet = fmt::format("{:02x}", fmt::join(std::as_bytes(std::span(corpus.alphabet)), ""));
   if (settings.recipe.emplace("alphabet", alphabet).first->second != alphabet) {
-    throw std::runtime_error(
-        fmt::format("cannot resume {}: it was trained on a text of another alphabet; name that text", settings.resume));
+    examples::fail("cannot resume {}: it was trained on a text of another alphabet; name that text", settings.resume);
   }
 
   const wf::ProcessGroup world;
   if (settings.batch < world.size())
-    throw std::runtime_error(fmt::format("--batch {} is less than the {} ranks", settings.batch, world.size()));
+    examples::fail("--batch {} is less than the {} ranks", settings.batch, world.size());
   if (!settings.device.empty()) wf::set_default_device(wf::Device(settings.device));
   if (settings.device == "cuda" && wf::cuda_device_count() > 1)
     wf::set_default_device(wf::Device::cuda(wf::distributed::local_rank()));
@@ -251,7 +251,7 @@ Settings parse_settings(CLI::App& app, int argc, char** argv) {
   if (!save->empty()) examples::check_can_save(settings.save, settings.file);
   const Metadata saved = settings.resume.empty() ? Metadata() : wf::load_safetensors(settings.resume).metadata;
   if (!settings.resume.empty() && !saved.contains("step"))
-    throw std::runtime_error(fmt::format("cannot resume {}: it was not written by --save", settings.resume));
+    examples::fail("cannot resume {}: it was not written by --save", settings.resume);
   if (saved.contains("alphabet")) settings.recipe["alphabet"] = saved.at("alphabet");
   for (CLI::Option* option : recipe) {
     const std::string name = option->get_name();
@@ -272,7 +272,7 @@ int main(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error);
   } catch (const std::exception& error) {
-    fmt::print(stderr, "warmfuse-train-gpt: {}\n", error.what());
+    fmt::print(stderr, "warmfuse-train-gpt: {}\n", examples::printable(error.what()));
     return 1;
   }
 }

@@ -6,20 +6,18 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 #include <optional>
-#include <stdexcept>
 #include <string>
 #include <type_traits>
-#include <utility>
 
-#include "corpus.h"
+#include "files.h"
 
 namespace examples {
 
 using Json = nlohmann::json;
 
-template <class... Args>
-[[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) {
-  throw std::runtime_error(fmt::format(format, std::forward<Args>(args)...));
+/// For a file. A path may have bytes that JSON cannot hold, and those are replaced.
+inline std::string indented(const Json& json) {
+  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
 /// The members of a JSON object. Each error names the file and the member. A null is as good as no member.

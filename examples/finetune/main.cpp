@@ -10,6 +10,7 @@
 #include <clocale>
 #include <cstdint>
 #include <filesystem>
+#include <iostream>
 #include <optional>
 #include <set>
 #include <string>
@@ -22,10 +23,15 @@
 namespace examples {
 namespace {
 
+constexpr int max_batch = 65'536;
+constexpr int max_rank = 4096;
+constexpr int max_count = 1'000'000'000;
+
 struct Options {
   Recipe recipe;
   std::string run;
   std::int64_t stop_at = 0;
+  std::optional<std::int64_t> save_every;
 
   std::string prompt;
   std::int64_t tokens = 100;
@@ -54,7 +60,7 @@ void fine_tune(const Options& options, const std::filesystem::path& source, cons
   report.tell("weights_read", {});
   LanguageModel model(config, std::move(file));
   Files files = files_beside_weights(source, model.config());
-  files["recipe.json"] = Json(options.recipe).dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  files["recipe.json"] = indented(options.recipe);
   Trainer trainer(options.recipe, model, text, std::move(files), report);
   if (resumes) trainer.restore(source);
   trainer.run(folder, options.stop_at);
@@ -73,12 +79,24 @@ void train(Options options) {
   recipe.fingerprint = text.fingerprint();
   if (recipe.steps == 0) recipe.steps = (text.count() + recipe.batch - 1) / recipe.batch;
   if (recipe.lr == 0) recipe.lr = recipe.lora > 0 ? 5e-4 : 5e-5;
+  // A kill then costs only a part of a long run, and the saves, which all stay, are few.
+  recipe.save_every = options.save_every.value_or(std::max<std::int64_t>((recipe.steps + 3) / 4, 500));
   fine_tune(options, recipe.model, config, text, folder, false);
 }
 
 Recipe read_recipe(const std::filesystem::path& path) {
   const Fields fields(path);
-  for (const std::string key : {"steps", "batch", "length"}) fields.size(key);
+  const auto limit = [&](const std::string& key, std::int64_t least, std::int64_t most) {
+    const auto value = fields.get<std::int64_t>(key);
+    if (value < least || value > most) fields.refuse(key, fmt::format("it must be from {} to {}", least, most));
+  };
+  for (const std::string key : {"steps", "length"}) limit(key, 1, max_count);
+  for (const std::string key : {"seed", "save_every"}) limit(key, 0, max_count);
+  limit("batch", 1, max_batch);
+  limit("lora", 0, max_rank);
+  fields.positive("lr");
+  const auto dtype = fields.get<std::string>("dtype");
+  if (dtype != "f32" && dtype != "bf16") fields.refuse("dtype", "it must be f32 or bf16");
   try {
     return fields.json().get<Recipe>();
   } catch (const Json::exception& error) {
@@ -92,6 +110,7 @@ void resume(Options options) {
   const std::filesystem::path save = latest_save(options.run);
   const std::string moved_text = std::exchange(options.recipe, read_recipe(save / "recipe.json")).text;
   if (!moved_text.empty()) options.recipe.text = std::filesystem::absolute(moved_text);
+  if (options.save_every) options.recipe.save_every = *options.save_every;
   const ModelConfig config = read_config(config_fields(save));
   Sequences text = read_sequences(save, config, options);
   if (text.fingerprint() != options.recipe.fingerprint)
@@ -138,12 +157,13 @@ void continue_prompt(const Options& options) {
   });
   show();
   report.tell("done", {}, "\n");
+  if (!std::cout) fail("cannot write the text to standard output");
 }
 
 void add_commands(CLI::App& app, Options& options) {
   Recipe& recipe = options.recipe;
-  const auto positive = CLI::Range(1, 1'000'000'000, "POSITIVE");
-  const auto natural = CLI::Range(0, 1'000'000'000, "NONNEGATIVE");
+  const auto positive = CLI::Range(1, max_count, "POSITIVE");
+  const auto natural = CLI::Range(0, max_count, "NONNEGATIVE");
   const auto dtypes = CLI::IsMember({"f32", "bf16"});
   app.require_subcommand(1);
 
@@ -153,9 +173,9 @@ void add_commands(CLI::App& app, Options& options) {
   first->add_option("TEXT", recipe.text, "A text file in UTF-8")->required();
   first->add_option("--out", options.run, "A new folder for the run; the result is its folder `final`")->required();
   first->add_option("--steps", recipe.steps, "Training steps")->check(positive)->default_str("one pass");
-  first->add_option("--batch", recipe.batch, "Sequences per step")->check(CLI::Range(1, 65'536));
+  first->add_option("--batch", recipe.batch, "Sequences per step")->check(CLI::Range(1, max_batch));
   first->add_option("--length", recipe.length, "Tokens per sequence")->check(positive);
-  first->add_option("--lora", recipe.lora, "Train only adapters of this rank")->check(CLI::Range(0, 4096));
+  first->add_option("--lora", recipe.lora, "Train only adapters of this rank")->check(CLI::Range(0, max_rank));
   first->add_option("--lr", recipe.lr, "The peak learning rate")
       ->check(CLI::Range(1e-12, 10.0, "POSITIVE"))
       ->default_str("5e-5, or with --lora 5e-4");
@@ -163,12 +183,15 @@ void add_commands(CLI::App& app, Options& options) {
   first->add_flag_callback("--no-dropout", [&] { recipe.dropout = false; }, "Train without the model's dropout");
   first->add_option("--seed", recipe.seed, "Seeds the batches, the dropout and the adapters")->check(natural);
   first->add_option("--dtype", recipe.dtype, "bf16 is mixed precision, with float32 weights")->check(dtypes);
-  first->add_option("--save-every", recipe.save_every, "Also save every so many steps")->check(natural);
+  first->add_option("--save-every", options.save_every, "Also save every so many steps; 0 for never")
+      ->check(natural)
+      ->default_str("a quarter of the steps, but at least 500");
   first->callback([&] { train(options); });
 
   CLI::App* const again = app.add_subcommand("resume", "Go on with a run from its latest save");
   again->add_option("RUN", options.run, "The run's --out")->required();
   again->add_option("TEXT", recipe.text, "The text, if it has moved");
+  again->add_option("--save-every", options.save_every, "In place of the run's own")->check(natural);
   again->callback([&] { resume(options); });
 
   CLI::App* const write = app.add_subcommand("generate", "Continue a prompt");

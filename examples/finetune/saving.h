@@ -29,7 +29,7 @@ inline Files files_beside_weights(const std::filesystem::path& folder, const Mod
   fields["dtype"] = "float32";
   if (fields.contains("torch_dtype")) fields["torch_dtype"] = "float32";
   fields["tie_word_embeddings"] = config.is_tied;
-  files["config.json"] = fields.dump(2) + "\n";
+  files["config.json"] = indented(fields);
   return files;
 }
 
@@ -64,7 +64,7 @@ inline void save_adapters(const std::filesystem::path& folder, const LanguageMod
                        {"fan_in_fan_out", model.config().is_gpt2}};
   create_directory(folder);
   wf::save_safetensors(folder / "adapter_model.safetensors", file);
-  write_file(folder / "adapter_config.json", config.dump(2) + "\n");
+  write_file(folder / "adapter_config.json", indented(config));
 }
 
 }  // namespace examples

@@ -11,7 +11,8 @@ from pathlib import Path
 
 # The tokenizer takes some 200 bytes of memory for each character that it holds.
 PIECE = 1 << 19
-WORD_END = re.compile(r"(?<=\w)\s")
+# Chinese and Japanese have no spaces, but commas and full stops of their own.
+WORD_END = re.compile(r"(?<=\w)[\s\u3001\u3002\uff0c]")
 # A model must not be able to send commands to the terminal.
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 

@@ -1,19 +1,16 @@
 #pragma once
 
 #include <fmt/format.h>
-#include <unistd.h>
 #include <warmfuse/warmfuse.h>
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
-#include <csignal>
 #include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <span>
 #include <string>
-#include <string_view>
-#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -22,6 +19,7 @@
 #include "run_folder.h"
 #include "saving.h"
 #include "sequences.h"
+#include "stop_signal.h"
 #include "terminal.h"
 
 namespace examples {
@@ -42,6 +40,7 @@ struct Recipe {
   bool dropout = true;
   std::int64_t seed = 1;
   std::string dtype = "f32";
+  /// 0 saves only when the run ends or is stopped.
   std::int64_t save_every = 0;
   /// Of the text's tokens.
   std::string fingerprint;
@@ -54,23 +53,6 @@ inline double learning_rate(const Recipe& recipe, std::int64_t step) {
   const std::int64_t warmup = recipe.steps / 20;
   if (step < warmup) return recipe.lr * static_cast<double>(step + 1) / static_cast<double>(warmup + 1);
   return recipe.lr * static_cast<double>(recipe.steps - step) / static_cast<double>(recipe.steps - warmup);
-}
-
-/// The signal that has asked the run to stop, or 0.
-inline volatile std::sig_atomic_t stop_signal = 0;
-
-/// From here on, Ctrl-C and the like only ask. A second Ctrl-C ends the process at once.
-inline void catch_stop_signals() {
-  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
-    const auto before = std::signal(number, [](int caught) {
-      stop_signal = caught;
-      std::signal(SIGINT, SIG_DFL);
-      constexpr std::string_view note = "\nsaving after this step; a second Ctrl-C would lose what is not saved\n";
-      std::ignore = write(STDERR_FILENO, note.data(), note.size());
-    });
-    if (number == SIGHUP && before == SIG_IGN) std::signal(number, SIG_IGN);  // As under nohup.
-  }
-  std::signal(SIGPIPE, SIG_IGN);  // Ctrl-C also ends a `tee` that reads the output.
 }
 
 class Trainer {
@@ -97,7 +79,12 @@ class Trainer {
   }
 
   void restore(const std::filesystem::path& save) {
-    step_ = std::stoll(wf::load_checkpoint(save / "training.safetensors", model_, *optimizer_).at("step"));
+    const std::string step = wf::load_checkpoint(save / "training.safetensors", model_, *optimizer_)["step"];
+    std::from_chars(step.data(), step.data() + step.size(), step_);
+    if (step_ < 1 || step_ >= recipe_.steps) {
+      fail("cannot resume from {}: its checkpoint is of step {:.20}, and its recipe.json has {} steps", save.string(),
+           step.empty() ? "unknown" : step, recipe_.steps);
+    }
     report_.tell("resumed", {{"step", step_}}, fmt::format("resumed from {}\n", save.string()));
   }
 
@@ -105,7 +92,7 @@ class Trainer {
   void run(const RunFolder& folder, std::int64_t stop_at) {
     if (stop_at > 0 && stop_at <= step_) fail("--stop-at is {}, but the run has taken {} steps", stop_at, step_);
     const std::int64_t last = stop_at > 0 ? std::min(stop_at, recipe_.steps) : recipe_.steps;
-    folder.check_room(bytes_to_save(last));
+    check_room(folder, last);
     report_.tell("training", {{"parameters", size_}, {"trained", trained_size_}, {"steps", recipe_.steps}},
                  fmt::format("training {} of {} parameters on {} tokens, in {} steps of {} x {}\n", trained_size_,
                              size_, text_.size(), recipe_.steps, recipe_.batch, recipe_.length));
@@ -151,12 +138,12 @@ class Trainer {
     return model_.loss(sequences);
   }
 
-  /// Of all saves up to step `last`. Each has a checkpoint with the optimizer's two moments, as a signal may end the
+  /// For all saves up to step `last`. Each has a checkpoint with the optimizer's two moments, as a signal may end the
   /// run.
-  double bytes_to_save(std::int64_t last) const {
+  void check_room(const RunFolder& folder, std::int64_t last) const {
     const std::int64_t every = recipe_.save_every;
     const std::int64_t saves = 1 + (every > 0 ? (last - 1) / every - step_ / every : 0);
-    return sizeof(float) * static_cast<double>(saves) * static_cast<double>(2 * (size_ + trained_size_));
+    folder.check_room(saves, sizeof(float) * static_cast<double>(2 * (size_ + trained_size_)));
   }
 
   void save(const RunFolder& folder) const {

@@ -1,13 +1,16 @@
 """The command warmfuse-finetune against transformers, on tiny made-up models."""
 
+import contextlib
 import itertools
 import json
 import os
 import random
+import runpy
 import shutil
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -16,7 +19,8 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-COMMAND = Path(__file__).resolve().parents[2] / "build/bin/warmfuse-finetune"
+ROOT = Path(__file__).resolve().parents[2]
+COMMAND = ROOT / "build/bin/warmfuse-finetune"
 WORDS = ["the", "quick", "brown", "fox", "naïve", "日本語", "jumps,", "over.\n", "\x1b[2J"]
 TEXT = " ".join(random.Random(0).choices(WORDS, k=400))
 VOCAB, LENGTH = 272, 16
@@ -209,6 +213,18 @@ def test_bfloat16_stays_near_float32(models):
     torch.testing.assert_close(logits[range(20), tokens], logits.amax(1), atol=0.2, rtol=0)
 
 
+def test_generation_fills_the_context_and_goes_no_further(models, tokenizer):
+    room = GPT2["n_positions"] - len(tokenizer.encode("the fox").ids)
+    assert len(events("token", run("generate", models / "gpt2", "the fox", "--tokens", room, "--json"))) == room
+    assert "at most 64 in all" in run("generate", models / "gpt2", "the fox", "--tokens", room + 1, status=1)
+
+
+def test_generated_text_that_cannot_be_written_is_an_error(models):
+    with open("/dev/full", "w") as full:
+        done = subprocess.run(command("generate", models / "gpt2", "--tokens", 1), stdout=full, stderr=subprocess.PIPE)
+    assert done.returncode == 1 and b"cannot write the text" in done.stderr
+
+
 def test_generated_text_has_no_control_codes(models):
     assert run("generate", models / "gpt2", "日本語\x1b[2J", "--tokens", 1).startswith("日本語?[2J")
 
@@ -236,6 +252,96 @@ def test_ctrl_c_saves_and_resuming_gives_the_bits_of_an_unbroken_run(models, opt
     assert contents(save) == before
 
 
+@contextlib.contextmanager
+def held_in_first_step(model, *options, wrapper=()):
+    """The report of so large a batch does not fit in the pipe, so the run waits until that is read."""
+    start = command("train", model, "text", "--batch", 4000, "--length", 1, "--json", *options)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "bufsize": 0, "pipesize": 4096}
+    with subprocess.Popen([*wrapper, *start], **pipes) as process:
+        try:
+            assert any(b'"training"' in line for line in process.stdout) and process.stdout.read(1)
+            yield process
+        finally:
+            process.kill()
+
+
+@pytest.mark.parametrize(
+    ("pause", "status", "saves"), [(0, 128 + signal.SIGINT, ["step-1"]), (1.1, -signal.SIGINT, [])]
+)
+def test_a_second_ctrl_c_ends_the_run_unless_it_is_an_echo_of_the_first(models, pause, status, saves):
+    with held_in_first_step(models / "gpt2", "--out", "run", "--steps", 5) as process:
+        process.send_signal(signal.SIGINT)
+        assert any(b"saving after this step" in line for line in process.stderr)
+        time.sleep(pause)
+        process.send_signal(signal.SIGINT)
+        process.communicate()
+    assert (process.returncode, os.listdir("run")) == (status, saves)
+
+
+def test_a_save_waits_for_room_on_a_disk_that_has_filled_up(models):
+    Path("disk").mkdir()
+    wrapper = [
+        "unshare",
+        "--map-root-user",
+        "--mount",
+        "sh",
+        "-c",
+        'mount -t tmpfs -o size=1m x disk && exec "$@"',
+        "sh",
+    ]
+    if subprocess.run([*wrapper, "true"]).returncode != 0:
+        pytest.skip("this process may not make a file system of its own")
+    with held_in_first_step(models / "gpt2", "--out", "disk/run", "--steps", 1, wrapper=wrapper) as process:
+        os.chdir(f"/proc/{process.pid}/cwd/disk")
+        Path("other").write_bytes(bytes(1_000_000))
+        process.stdout.readline()
+        assert b"No space left on device" in process.stderr.readline()
+        assert os.listdir("run") == []
+        Path("other").unlink()
+        process.communicate()
+    assert process.returncode == 0 and os.listdir("run") == ["final"]
+    assert load_file("run/final/model.safetensors").keys() == load_file(models / "gpt2/model.safetensors").keys()
+
+
+def test_a_long_run_that_is_killed_resumes_from_a_save_that_nobody_asked_for(models):
+    start = ["train", models / "gpt2", "text", "--batch", 1, "--length", 2, "--steps", 1000, "--json"]
+    with subprocess.Popen(command(*start, "--out", "run"), stdout=subprocess.PIPE, pipesize=4096) as process:
+        assert any(b'"saved"' in line for line in process.stdout)
+        process.kill()
+    assert os.listdir("run") == ["step-500"]
+    Path("run/unfinished-1").mkdir()  # As a kill in the middle of a save leaves it.
+    assert "name the folder that holds it" in run("resume", "run/step-500", status=1)
+    run("resume", "run", "--save-every", 400)
+    assert sorted(os.listdir("run")) == ["final", "step-500", "step-800", "unfinished-1"]
+    run(*start, "--out", "unbroken", "--save-every", 0)
+    assert os.listdir("unbroken") == ["final"]
+    assert Path("run/final/model.safetensors").read_bytes() == Path("unbroken/final/model.safetensors").read_bytes()
+
+
+def test_what_cannot_be_resumed_is_refused(models):
+    Path("killed/unfinished-1").mkdir(parents=True)
+    assert "it has no save" in run("resume", "killed", status=1)
+    run("train", models / "gpt2", "text", "--out", "run", *SHORT, "--steps", 3, "--stop-at", 2)
+    file = Path("run/step-2/recipe.json")
+    recipe = json.loads(file.read_text())
+    for change, cause in [
+        ({"steps": 2}, "of step 2, and its recipe.json has 2 steps"),
+        ({"batch": 10**9}, "batch is 1000000000, but it must be from 1 to 65536"),
+        ({"lora": -1}, "lora is -1"),
+        ({"lr": 0}, "lr is 0"),
+        ({"dtype": "bfloat16"}, 'dtype is "bfloat16"'),
+    ]:
+        file.write_text(json.dumps(recipe | change))
+        assert cause in run("resume", "run", status=1)
+
+
+def test_adapters_are_saved_for_a_folder_whose_name_is_not_utf_8(models):
+    model = shutil.copytree(models / "gpt2", os.fsdecode(b"caf\xe9"))
+    run("train", model, "text", "--out", "run", *SHORT, "--steps", 1, "--lora", 2)
+    config = json.loads(Path("run/final/adapter/adapter_config.json").read_bytes())
+    assert config["base_model_name_or_path"].endswith("caf\N{REPLACEMENT CHARACTER}")
+
+
 def test_a_save_that_fails_leaves_the_earlier_ones_whole(models):
     run("train", models / "gpt2", "text", "--out", "run", *SHORT, "--stop-at", 1)
     before = contents("run")
@@ -252,7 +358,7 @@ def test_a_run_needs_room_for_a_checkpoint_in_its_last_save_too(models):
     assert 12 * size > 0.5e6  # One checkpoint less would show in whole megabytes.
     options = ["--steps", 10**9, "--save-every", 1]
     error = run("train", models / "gpt2-untied", "text", "--out", "run", *SHORT, *options, status=1)
-    assert f"saves need {16 * size * 1000} MB" in error
+    assert f"saves need {16 * size * 1000} MB" in error and "--save-every 0" in error
 
 
 def test_nothing_is_overwritten(models):
@@ -266,6 +372,15 @@ def test_nothing_is_overwritten(models):
     assert "has finished" in run("resume", "run", status=1)
     assert contents(".") == before
     assert not Path("model/new").exists()
+
+
+@pytest.mark.parametrize("line", ["The quick fox.\n", "日本語の文章です。\n"], ids=["english", "japanese"])
+def test_a_long_text_is_tokenized_in_pieces_that_cut_no_word(line):
+    script = runpy.run_path(ROOT / "examples/finetune/tokens.py")
+    text = line * (3 * script["PIECE"] // len(line))
+    pieces = list(script["pieces"](text))
+    assert "".join(pieces) == text and max(map(len, pieces)) < script["PIECE"] + len(line)
+    assert not any(piece[0].isalpha() for piece in pieces[1:])
 
 
 def test_a_text_saved_on_windows_reads_as_the_clean_one(models):
