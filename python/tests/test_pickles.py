@@ -8,6 +8,7 @@ import os
 import pickle
 import zipfile
 
+import fuzz_load
 import pytest
 import torch
 import warmfuse as wf
@@ -140,6 +141,16 @@ def zipped(text, method=zipfile.ZIP_DEFLATED, declared=None):
     return io.BytesIO(file.getvalue())
 
 
+def with_vast_tensor(opcodes):
+    """They find a tensor of 2**40 elements, of which one is stored, under the number 255."""
+    torch.save(torch.ones(1).expand(2**40), saved := io.BytesIO())
+    with zipfile.ZipFile(saved) as source, zipfile.ZipFile(file := io.BytesIO(), "w") as target:
+        for name in source.namelist():
+            data = source.read(name)
+            target.writestr(name, data[:-1] + b"q\xff" + opcodes + b"." if name.endswith(".pkl") else data)
+    return io.BytesIO(file.getvalue())
+
+
 def test_a_small_file_cannot_fill_the_memory_or_change_the_library():
     assert wf.load(zipped(b"K\x07r\xff\xff\xff\xff.")) == 7  # Kept under the number 2**32 - 1.
     torch.save(torch.ones(20_000).unfold(0, 10_000, 1), windows := io.BytesIO())
@@ -150,7 +161,17 @@ def test_a_small_file_cannot_fill_the_memory_or_change_the_library():
         (zipped(b"\x8e" + (2**56).to_bytes(8, "little") + b"."), "cut short"),
         (zipped(b"N.", declared=2**30), "unpacks to more than"),
         (zipped(b"N.", zipfile.ZIP_BZIP2), "another method"),
-        (io.BytesIO(windows.getvalue()), "overlaps too much"),
+        (io.BytesIO(windows.getvalue()), "overlap or repeat so much"),
+        (with_vast_tensor(b"ctorch._utils\n_rebuild_parameter\nh\xff\x89N\x87R"), "overlap or repeat"),
+        (zipped(b"c_codecs\nencode\nq\x00V" + b"a" * 2**20 + b"\nV\n\x86q\x01" + b"h\x00h\x01R0" * 999), "repeat"),
+        (with_vast_tensor(b"cbuiltins\nset\nh\xff\x85R"), "a Tensor as an argument of builtins.set"),
+        (with_vast_tensor(b"cbuiltins\nset\nh\xffR"), "a Tensor as a tuple"),
+        (with_vast_tensor(b"h\xffK\x00K\x00s"), "a Tensor as a dict"),
+        (with_vast_tensor(b"h\xff(K\x01\x90"), "a Tensor as a set"),
+        (zipped(b"ctorch\nSize\nq\x00" + b"h\x00" * 999 + b")" + b"\x85\x85R" * 1000 + b"."), "a tuple as a size"),
+        (with_vast_tensor(b"ccollections\nOrderedDict\n]h\xffa\x85R"), "a Tensor as an item"),
+        (with_vast_tensor(b"Nh\xff\x81"), "object of no class"),
+        (with_vast_tensor(b"ctorch._utils\n_rebuild_tensor\n(h\xffK\x00K\x09\x85Va\n\x85tR"), "a str as a tensor's"),
     ]:
         with pytest.raises(wf.Error, match=message):
             wf.load(file)
@@ -165,3 +186,7 @@ def test_a_changed_byte_is_harmless_or_an_error(tmp_path):
         path.write_bytes(whole[:place] + bytes([whole[place] ^ 0x41]) + whole[place + 1 :])
         with contextlib.suppress(wf.Error):
             assert wf.load(path).tolist() == [1, 1]
+
+
+def test_a_mutated_file_loads_or_is_refused_in_one_line():
+    assert {fuzz_load.accepts(data) for data in fuzz_load.inputs(1000, seed=0)} == {True, False}
