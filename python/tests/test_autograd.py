@@ -4,6 +4,7 @@ import threading
 import weakref
 
 import pytest
+import torch
 import warmfuse as wf
 from warmfuse.autograd import Function, grad
 
@@ -21,6 +22,49 @@ def test_derivatives_of_higher_orders(wrap):
     (second,) = grad(first.sum(), [x], create_graph=True)
     second.backward()
     assert (first.item(), second.item(), x.grad.item()) == (32, 48, 48)
+
+
+@pytest.mark.parametrize("compiled", ["nothing", "each half", "all"])
+@pytest.mark.parametrize("target", range(4))
+@pytest.mark.parametrize("by_backward", [False, True])
+def test_a_pass_to_some_inputs_fills_the_retained_gradients_on_its_way(by_backward, target, compiled):
+    def run(library, wrap_half, wrap_all):
+        def retained(*tensors):
+            for each in tensors:
+                each.retain_grad()
+            return tensors
+
+        def step(x, w):
+            h, aside = wrap_half(lambda: retained(x * 2, w * 5))()
+            k, further_aside = wrap_half(lambda: retained(h * 3, aside * 11))()
+            loss, wanted = (k * 7 + further_aside).sum(), [x, h, k, aside][target]
+            loss.backward(inputs=[wanted]) if by_backward else library.autograd.grad(loss, wanted)
+            return x, w, h, k, aside, further_aside
+
+        tensors = wrap_all(step)(*(library.ones(1, requires_grad=True) for _ in range(2)))
+        return [None if each.grad is None else each.grad.item() for each in tensors]
+
+    wraps = [wf.jit if compiled == part else lambda body: body for part in ("each half", "all")]
+    assert run(wf, *wraps) == run(torch, lambda body: body, lambda body: body)
+
+
+def test_a_hook_off_the_way_to_the_inputs_is_not_called():
+    x, w, seen = leaf(1.0), leaf(1.0), []
+    h, aside = wf.jit(lambda: (x * 2, w * 5))()
+    h.register_hook(lambda _: seen.append("h"))
+    aside.register_hook(lambda _: seen.append("aside"))
+    grad((h + aside).sum(), x)
+    assert seen == ["h"]
+
+
+@MODES
+def test_a_checkpoint_leaves_a_batch_norms_statistics_as_they_are_without_it(wrap):
+    x = wf.arange(8.0).reshape(4, 2).requires_grad_()
+    plain, thrifty = wf.nn.BatchNorm1d(2), wf.nn.BatchNorm1d(2)
+    plain(x).square().sum().backward()
+    wrap(lambda: wf.utils.checkpoint.checkpoint(thrifty, x).square().sum())().backward()
+    assert thrifty.num_batches_tracked.item() == 1
+    wf.testing.assert_close(thrifty.state_dict(), plain.state_dict())
 
 
 def test_grad_takes_seeds_and_unused_inputs():

@@ -70,7 +70,7 @@ void runtime::backward_to(const Tensors& inputs, const Tensor& output, const Ten
                                       .leaves_collect = true});
   const GradMode mode(create_graph);
   for (std::size_t i = 0; i < targets.size(); ++i) {
-    if (!grads[i].defined()) continue;
+    if (!grads[i].defined() || targets[i].retains_grad()) continue;  // The pass has added to such a one.
     const Tensor earlier = targets[i].grad();
     targets[i].set_grad(earlier.defined() ? add_gradients(GradientForm::Dense, earlier, grads[i]) : grads[i]);
   }

@@ -11,6 +11,7 @@
 #include "ir/gradient_path.h"
 #include "runtime/gradient/gradient.h"
 #include "runtime/record/recorder.h"
+#include "runtime/record/segment_node.h"
 #include "support/error.h"
 #include "support/log.h"
 #include "support/process_mutex.h"
@@ -152,6 +153,36 @@ class BackwardPass {
     return leads_.at(edge.node.get());
   }
 
+  /// Whether it does lead to a target. `wants` is quicker, but does not tell a node's outputs apart.
+  bool is_on_the_way(const Edge& edge) {
+    if (!wants(edge) || targets_ == nullptr) return wants(edge);
+    const auto key = [](const Edge& each) { return std::pair(each.node.get(), each.index); };
+    for (std::vector<Edge> stack{edge}; !stack.empty();) {
+      const Edge top = stack.back();
+      const std::size_t depth = stack.size();
+      bool leads = is_captured(top);
+      if (!leads && !on_the_way_.contains(key(top))) {
+        for (const Edge& next : edges_after(top)) {
+          if (!wants(next)) continue;
+          const auto known = on_the_way_.find(key(next));
+          if (known == on_the_way_.end()) stack.push_back(next);
+          leads = leads || (known != on_the_way_.end() && known->second);
+        }
+      }
+      if (stack.size() > depth) continue;
+      on_the_way_.try_emplace(key(top), leads);
+      stack.pop_back();
+    }
+    return on_the_way_.at(key(edge));
+  }
+
+  bool is_captured(const Edge& edge) const {
+    const auto captures = captures_.find(edge.node.get());
+    if (captures == captures_.end()) return false;
+    return edge.is_leaf() ||
+           std::ranges::any_of(captures->second, [&](const Capture& each) { return each.edge.index == edge.index; });
+  }
+
   /// Leaves are visited last, so whole gradients would pile up until then. A recorded pass leaves that to the compiler.
   bool is_taken(const Edge& edge, const Tensor& grad) const {
     if (recording().depth > 0 || edge.form() != GradientForm::Dense || !edge.node->hooks.empty()) return false;
@@ -207,6 +238,7 @@ class BackwardPass {
           std::ranges::none_of(all_captures, [&](const Capture& capture) { return capture.edge.index == output; })) {
         continue;
       }
+      if (!is_on_the_way({node.shared_from_this(), output})) continue;
       node.complete(visit, output);
       Tensor& grad = visit.grads[output];
       if (!grad.defined()) continue;
@@ -228,8 +260,7 @@ class BackwardPass {
   }
 
   /// The tensor that is to collect an output's gradient, if any.
-  Tensor retainer_of(const GradNode& node, int output) const {
-    if (targets_ != nullptr) return {};
+  static Tensor retainer_of(const GradNode& node, int output) {
     for (const GradNode::Retained& retained : node.retained) {
       TensorPtr tensor = retained.output == output ? retained.tensor.lock() : nullptr;
       if (tensor && tensor->edge.node.get() == &node && tensor->edge.index == output) return Tensor(std::move(tensor));
@@ -242,14 +273,21 @@ class BackwardPass {
     tensor.set_grad(earlier.defined() ? add_gradients(GradientForm::Dense, earlier, grad) : new_handle(grad));
   }
 
-  /// The tensors with a pending history that are to be given their gradients: the targets, or those that retain it.
-  Tensors inner_observers(const Recording& r) const {
-    if (targets_ != nullptr) return *targets_;
+  /// The tensors with a pending history that retain their gradients, and lie on `path` before a target.
+  Tensors inner_retainers(const Recording& r, ir::GradientPath path, std::span<const Id> wanted,
+                          std::span<const Edge> edges) {
+    if (targets_ != nullptr) {
+      std::vector<Id> ends;
+      for (std::size_t i = 0; i < wanted.size(); ++i) {
+        if (i >= edges.size() || is_on_the_way(edges[i])) ends.push_back(wanted[i]);
+      }
+      path.narrow_to(r.builder.program, ends);
+    }
     Tensors retainers;
-    if (!r.has_retainers) return retainers;
     for (const Recording::History& history : r.histories) {
       TensorPtr tensor = history.tensor.lock();
-      if (tensor && tensor->retains_grad) retainers.emplace_back(std::move(tensor));
+      if (tensor && tensor->retains_grad && tensor->has_pending_history() && path.contains(tensor->carrier))
+        retainers.emplace_back(std::move(tensor));
     }
     return retainers;
   }
@@ -265,8 +303,7 @@ class BackwardPass {
         starts.push_back({.value = roots.back(), .grad = value_of(options_.op, seeds[i]).id});
       });
     }
-    const Tensors observers = inner_observers(r);
-    const ir::GradientPath path(r.builder.program, roots, first_that_matters(r, observers));
+    const ir::GradientPath path(r.builder.program, roots, first_that_matters(r));
 
     std::vector<Id> wanted;
     std::vector<Edge> edges;
@@ -276,13 +313,15 @@ class BackwardPass {
       wanted.push_back(id);
       edges.push_back(r.sources[source].edge);
     }
-    std::vector<std::size_t> observing;
-    for (std::size_t i = 0; i < observers.size(); ++i) {
-      const TensorImpl& observer = *observers[i].impl();
-      if (!observer.has_pending_history() || !path.contains(observer.carrier)) continue;
-      wanted.push_back(observer.carrier);
-      observing.push_back(i);
+    std::vector<std::size_t> inner_targets;
+    for (std::size_t i = 0; i < results_.size(); ++i) {
+      const TensorImpl& target = *(*targets_)[i].impl();
+      if (!target.has_pending_history() || !path.contains(target.carrier)) continue;
+      wanted.push_back(target.carrier);
+      inner_targets.push_back(i);
     }
+    const Tensors retainers = r.has_retainers ? inner_retainers(r, path, wanted, edges) : Tensors();
+    for (const Tensor& retainer : retainers) wanted.push_back(retainer.impl()->carrier);
     if (wanted.empty()) return;
     if (!options_.retain_graph) {
       for (const Id id : path.used_up(r.builder.program, wanted)) r.marks(id).spent = true;
@@ -292,22 +331,16 @@ class BackwardPass {
     const std::vector<ir::Value> grads = record_derivative(r.builder, starts, wanted);
     for (std::size_t i = 0; i < edges.size(); ++i) send(edges[i], tensor_of(grads[i], edges[i].device()));
     note_finished(0);
-    for (std::size_t i = 0; i < observing.size(); ++i) {
-      const Tensor& observer = observers[observing[i]];
-      const Tensor grad = tensor_of(grads[edges.size() + i], observer.device());
-      if (targets_ == nullptr) {
-        retain(observer, grad);
-      } else {
-        results_[observing[i]] = grad;
-      }
-    }
+    auto grad = grads.begin() + std::ssize(edges);
+    for (const std::size_t i : inner_targets) results_[i] = tensor_of(*grad++, (*targets_)[i].device());
+    for (const Tensor& retainer : retainers) retain(retainer, tensor_of(*grad++, retainer.device()));
   }
 
   /// If all targets are in the recording, the gradient need not be followed to what came before them.
-  Id first_that_matters(const Recording& r, const Tensors& observers) const {
+  Id first_that_matters(const Recording& r) const {
     if (targets_ == nullptr || !captures_.empty()) return 0;
     Id first = r.builder.program.size();
-    for (const Tensor& target : observers) {
+    for (const Tensor& target : *targets_) {
       if (target.impl()->has_pending_history()) first = std::min(first, target.impl()->carrier);
     }
     return first;
@@ -339,6 +372,7 @@ class BackwardPass {
   /// No node up to this one leads on to a target.
   std::uint64_t earliest_capture_ = std::numeric_limits<std::uint64_t>::max();
   std::unordered_map<const GradNode*, bool> leads_;
+  std::map<std::pair<GradNode*, int>, bool> on_the_way_;
   std::unordered_map<const GradNode*, std::int64_t> arrivals_;
   std::map<Order, Waiting> queue_;
   Listeners listeners_;

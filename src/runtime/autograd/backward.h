@@ -22,7 +22,7 @@ struct BackwardOptions {
 Tensors run_backward(const Tensors& outputs, const Tensors& seeds, const Tensors* targets,
                      const BackwardOptions& options);
 
-/// `Tensor::backward` that changes the `grad()` of `inputs` only. Those need not be leaves.
+/// `Tensor::backward` that goes only as far as `inputs`, and changes no other leaf's `grad()`. They need not be leaves.
 void backward_to(const Tensors& inputs, const Tensor& output, const Tensor& gradient, bool retain_graph,
                  bool create_graph);
 

@@ -1,8 +1,11 @@
+#include "runtime/record/segment_node.h"
+
 #include <algorithm>
 #include <map>
 #include <ranges>
 #include <utility>
 
+#include "ir/gradient_path.h"
 #include "ir/layout.h"
 #include "runtime/record/modes.h"
 #include "runtime/record/recorder.h"
@@ -108,6 +111,19 @@ class SegmentNode final : public GradNode {
     visit.grads[output] = differentiate(visit, {output_id(output)}, false)[0];
     if (visit.grads[output].defined()) visit.grads[output] = visit.grads[output].to(device(output));
     visit.whole[output] = true;
+  }
+
+  std::vector<Edge> edges_after(int output) {
+    const ir::Id root = output_id(output);
+    const ir::GradientPath path(forward_->program(), {&root, 1});
+    std::vector<Edge> edges;
+    for (std::size_t i = 0; i < next().size(); ++i) {
+      if (path.contains(needs().sources[i])) edges.push_back(next()[i]);
+    }
+    for (int i = 0; i < outputs(); ++i) {
+      if (output_id(i) != root && path.contains(output_id(i))) edges.push_back({shared_from_this(), i});
+    }
+    return edges;
   }
 
  private:
@@ -296,6 +312,11 @@ void assign_histories(Segment& segment, std::span<Array> saved) {
 }
 
 }  // namespace
+
+std::vector<Edge> edges_after(const Edge& edge) {
+  auto* const segment = dynamic_cast<SegmentNode*>(edge.node.get());
+  return segment != nullptr ? segment->edges_after(edge.index) : edge.node->next();
+}
 
 void run(Segment& segment) { execute(segment, assign_histories); }
 
