@@ -1,5 +1,8 @@
 // Products, and the running forms of reductions other than the sum.
 
+#include <algorithm>
+#include <array>
+
 #include "runtime/ops/common.h"
 #include "runtime/ops/lines.h"
 #include "warmfuse/ops/reduction.h"
@@ -10,14 +13,33 @@ using namespace ops;
 
 namespace {
 
-/// Applies `function` to the factors of a product. They are multiplied in pairs, so reals go to float64: in float32, a
-/// pair might overflow where no product of the first elements does.
+/// Factors are not multiplied in their order, so reals go to float64: in float32, a few might overflow where no product
+/// of the first elements does.
+Value as_factor(Value x) { return cast(x, is_floating(x.dtype()) ? DType::Float64 : DType::Int64); }
+
+/// Applies `function` to the operand of a product, and gives the result its dtype.
 Tensor map_factors(std::string_view op, const Tensor& x, FunctionRef<Value(Value)> function) {
   return compute([&] {
     const Value v = value_of(op, autocast_range(x));
-    if (!is_floating(v.dtype())) return function(cast(v, DType::Int64));
-    return cast(function(cast(v, DType::Float64)), v.dtype());
+    return cast(function(v), is_floating(v.dtype()) ? v.dtype() : DType::Int64);
   });
+}
+
+/// Each round is one loop, which multiplies several parts of the axis. Converting them there saves storing them wide.
+Value product_along(Value x, std::int64_t axis) {
+  constexpr std::int64_t most_parts = 8;
+  if (x.shape()[axis] == 0) return pad_axis(x, axis, 0, 1, 1);
+  while (x.shape()[axis] > 1) {
+    const std::int64_t size = x.shape()[axis];
+    const std::int64_t parts = std::min(size, most_parts);
+    const std::int64_t length = size / parts;
+    const std::int64_t used = parts * length;
+    Value product = as_factor(slice(x, axis, 0, length));
+    for (std::int64_t start = length; start < used; start += length)
+      product = product * as_factor(slice(x, axis, start, length));
+    x = used == size ? product : concat(std::array{product, as_factor(slice(x, axis, used, size - used))}, axis);
+  }
+  return x;
 }
 
 Value running_along(std::string_view op, Value x, std::int64_t dim, Combine combine) {
@@ -45,21 +67,16 @@ ValuesAndIndices running_extreme(std::string_view op, Op which, const Tensor& x,
 Tensor prod(const Tensor& x, const Dims& dims, bool keepdim) {
   return map_factors("prod", x, [&](Value v) {
     const Shape axes = axes_of("prod", v.shape(), dims);
-    Value factors = as_lines(v, axes);
-    if (factors.shape()[1] == 0) factors = pad_axis(factors, 1, 0, 1, 1);
-    while (factors.shape()[1] > 1) {
-      const Value even = pad_axis(factors, 1, 0, factors.shape()[1] % 2, 1);
-      const std::int64_t half = even.shape()[1] / 2;
-      const Value first = slice(even, 1, 0, half);
-      factors = first * slice(even, 1, half, half);
-    }
-    return reshape(factors, reduced_shape(v.shape(), axes, keepdim));
+    const Shape result = reduced_shape(v.shape(), axes, keepdim);
+    for (const std::int64_t axis : axes) v = product_along(v, axis);
+    return reshape(v, result);
   });
 }
 
 Tensor cumprod(const Tensor& x, std::int64_t dim) {
-  return map_factors("cumprod", x,
-                     [&](Value v) { return running_along("cumprod", v, dim, [](Value a, Value b) { return a * b; }); });
+  return map_factors("cumprod", x, [&](Value v) {
+    return running_along("cumprod", as_factor(v), dim, [](Value a, Value b) { return a * b; });
+  });
 }
 
 Tensor logcumsumexp(const Tensor& x, std::int64_t dim) {
