@@ -12,7 +12,7 @@ import torch
 import warmfuse as wf
 
 UNARY = """neg abs square sign floor ceil round trunc reciprocal sqrt rsqrt exp exp2 expm1 log log2 log10 log1p sin cos
-tan tanh sigmoid erf relu"""
+tan tanh sigmoid erf relu sinh cosh"""
 ACTIVATIONS = "leaky_relu elu gelu silu softplus logsigmoid"
 BINARY = "add sub mul div floor_divide remainder pow maximum minimum clamp_min clamp_max"
 CHOICES = "amax amin argmax argmin any all"
@@ -48,8 +48,8 @@ POINTWISE = [
     e.clamp(2, 1)
     e.clamp(max=0)
     e.clamp(min=math.nan)
-    m.clamp(x, y.masked_fill(y.isnan(), 1), y.masked_fill(y.isnan(), 1))
-    m.clamp(x, m.ones_like(x), y.masked_fill(x.isnan() | y.isnan(), 3))
+    m.clamp(x, y, y)
+    m.clamp(x, m.ones_like(x), y)
     m.where(e > 0, e, odd.detach())
     e.masked_fill(e > 0, odd.detach())
     m.stack([x, y], 1).min(1).values
@@ -169,3 +169,68 @@ def test_an_op_rounds_once(expression, dtype):
         assert not wrong.any(), (name, wrong.nonzero()[:4].tolist(), value[wrong][:4], single[name][wrong][:4])
 
     torch.testing.assert_close(evaluate(wf, expression, given, dtype, wf.jit), actual, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        *(f"m.{name}(e)" for name in ["acosh", "logit", "digamma"]),
+        *(f"m.{name}(x, y)" for name in ["atan2", "copysign", "xlogy", "logaddexp", "fmod"]),
+        "m.lerp(m.ones_like(x), x, y)",
+    ],
+)
+def test_slopes_at_poles_at_infinity_and_outside_the_domain(expression):
+    e = torch.tensor([0.0, -0.0, 0.25, -0.5, 1, -1, 2, -3, math.inf, -math.inf, math.nan])
+    x, y = torch.cartesian_prod(e, e).t().contiguous()
+    found, expected = (evaluate(m, expression, {"e": e, "x": x, "y": y}, e.dtype) for m in (wf, torch))
+    torch.testing.assert_close(found, expected, equal_nan=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.int32, torch.int64], ids=str)
+@pytest.mark.parametrize("length", [40, 700])
+def test_a_sort_of_edge_values_is_stable(length, dtype):
+    if dtype.is_floating_point:
+        edges = torch.cat([edge_values(dtype), torch.tensor([-math.nan])])
+    else:
+        info = torch.iinfo(dtype)
+        edges = torch.tensor([info.min, -257, -256, -1, 0, 1, 255, 256, 65536, info.max], dtype=dtype)
+    x = edges[torch.randint(len(edges), (length, 2), generator=torch.Generator().manual_seed(0))]
+    for descending in False, True:
+        expected = x.argsort(dim=0, descending=descending, stable=True)
+        assert wf.from_dlpack(x).argsort(0, descending).tolist() == expected.tolist()
+        assert wf.from_dlpack(x).topk(4, 0, descending).indices.tolist() == expected[:4].tolist()
+
+
+@pytest.mark.parametrize("expression", ["x.prod()", "x.prod(0)", "x.prod(1, keepdim=True)", "x[:0].prod(0)"])
+def test_a_product_of_a_ragged_number_of_factors_with_a_zero(expression):
+    x = torch.rand(9, 77, dtype=torch.float64, generator=torch.Generator().manual_seed(0)) * 0.2 + 0.9
+    x[8, 76] = 0
+    torch.testing.assert_close(*(evaluate(m, expression, {"x": x}, x.dtype) for m in (wf, torch)))
+
+
+@pytest.mark.parametrize("name", ["sinh", "cosh"])
+def test_a_hyperbolic_function_is_finite_until_its_value_overflows(name):
+    x = wf.tensor([710.47, -710.47, 710.48], dtype=wf.float64, requires_grad=True)
+    y = getattr(wf, name)(x)
+    y.sum().backward()
+    slope = math.cosh if name == "sinh" else math.sinh
+    for found, function in (y, getattr(math, name)), (x.grad, slope):
+        assert found.tolist() == pytest.approx([function(710.47), function(-710.47), math.inf], rel=1e-15)
+
+
+@pytest.mark.parametrize("factors", ["alpha=0", "beta=0", "alpha=0, beta=0"])
+@pytest.mark.parametrize(
+    "call",
+    [
+        "addmm(x[0], a[0], b[0]",
+        "addmv(x[0, 0], a[0], b[0, 0]",
+        "addr(x[0], a[0, 0], b[0, 0]",
+        "addbmm(x[0], a, b",
+        "baddbmm(x, a, b",
+    ],
+)
+def test_nan_in_a_term_whose_factor_is_zero(call, factors):
+    values = {name: torch.ones(2, 8, 8) for name in "xab"}
+    values["x"][0, 0, 1] = values["a"][0, 0, 2] = math.nan
+    found, expected = (evaluate(m, f"m.{call}, {factors})", values, torch.float32) for m in (wf, torch))
+    torch.testing.assert_close(found, expected, equal_nan=True)

@@ -144,8 +144,7 @@ SHAPED = {
     ),
     "masked_scatter": lambda a, b: a.masked_scatter(a > 0, b),
     "scatter_reduce": lambda a, b: [
-        a.where(a == a, 1).scatter_reduce(1, torch.tensor([1, 3, 1, 1]).expand(2, 6, 4).mT, b.where(b == b, 1), reduce)
-        for reduce in ("amax", "mean")
+        a.scatter_reduce(1, torch.tensor([1, 3, 1, 1]).expand(2, 6, 4).mT, b, reduce) for reduce in ("amax", "mean")
     ],
     "index_add": lambda a, b: a.index_add(1, torch.tensor([1, 3, 0]), b[:, :3], alpha=-3),
     "index_fill": lambda a, b: a.index_fill(1, torch.tensor([1, 1]), b[0, 0, 0]),

@@ -14,18 +14,8 @@ EDGES = [*FINITE, math.inf, -math.inf, math.nan]
 #: PyTorch's scalar and vector loops disagree on their gradients at NaN.
 UNSETTLED = ["relu6", "elu", "selu", "celu", "hardtanh", "hardswish", "hardshrink", "softshrink", "logit with eps"]
 LEFT_OUT = dict.fromkeys(UNSETTLED, "nan")
-#: Here the sign of an infinite slope, or whether it is NaN, is an accident of the formula.
-LEFT_OUT |= {
-    "logit": "-0.0",
-    "pow -0.5": "-0.0 -inf",
-    "pow 1.5": "-inf",
-    "lerp": "inf -inf",
-    "special_entr": "inf -inf",
-}
-LEFT_OUT |= {"fmod": "inf -inf", "clamp between tensors": "nan"}
-LEFT_OUT |= {"atan2": "inf -inf", "copysign": "inf -inf nan"}
-#: These are poles, or outside the domain, where one of the two gives a NaN as the slope.
-LEFT_OUT |= {"acosh": "-1.0 -3.0 -30.0 -inf", "digamma": "-1.0 -3.0 -30.0"}
+#: PyTorch takes these powers by roots and their slopes by `pow`, or the other way round, and the two disagree here.
+LEFT_OUT |= {"pow -0.5": "-0.0 -inf", "pow 1.5": "-inf"}
 
 
 @pytest.mark.parametrize("name", UNARY | BINARY | TERNARY)
@@ -140,3 +130,8 @@ def test_pytorchs_own_loss_in_chunks(reduction):
 def test_interpolation_with_antialiasing(mode, options):
     x = torch.randn(2, 3, 8, 6, requires_grad=True)
     assert_matches_eager(lambda x: F.interpolate(x, mode=mode, antialias=True, **options), x)
+
+
+def test_a_product_with_a_factor_of_zero_hides_its_nan():
+    x, a = torch.randn(3, 3, requires_grad=True), torch.full((3, 3), math.nan, requires_grad=True)
+    assert_matches_eager(lambda x, a: (x.addmm(a, x, beta=2, alpha=0), x[0].addmv(a, x[1], alpha=0)), x, a)

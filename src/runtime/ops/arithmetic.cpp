@@ -96,14 +96,18 @@ Value apply_bound(std::string_view op, Op which, Value x, const Operand& limit, 
   return x.node().tracked ? select(call(Op::Less, low, high), x, held) : held;
 }
 
-/// Between two tensors. Where they are equal, or anything is NaN, PyTorch gives one operand the whole gradient.
+/// Between two tensors. Where they are equal, or anything is NaN, PyTorch gives an operand all or none of the gradient.
 Value apply_bounds(Value x, Value low, Value high) {
   const Value within = call(Op::Minimum, call(Op::Maximum, x, low), high);
   if (!within.node().tracked) return within;
-  const Value raised = select(call(Op::Less, x, low), low, x);
-  const Value pinched = select(call(Op::Less, high, x), high, raised);
+  const Value is_below = call(Op::Less, x, low);
+  const Value is_above = call(Op::Less, high, x);
+  const Value pinched = select(is_above, high, select(is_below, low, x));
   const Value number = select(call(Op::Equal, low, high), pinched, within);
-  const Value not_a_number = x + detach(within);
+  const Value zero = zero_like(x);
+  const Value inside = select(call(Op::Or, is_below, is_above), zero, x);
+  const Value crossed = inside + select(call(Op::Less, high, low), high, zero);
+  const Value not_a_number = crossed + detach(within);
   return select(is_nan(within), not_a_number, number);
 }
 
@@ -202,8 +206,10 @@ Tensor lerp(const Tensor& start, const Tensor& end, const Operand& weight) {
     const Value w = widened_operand("lerp", weight, joint);
     const Value distance = b - a;
     // Counting from the nearer end makes both ends exact.
-    return ir::apply(Op::Select,
-                     {call(Op::Less, w, constant_like(w, 0.5)), a + w * distance, b - (1.0 - w) * distance});
+    const Value size = call(Op::Abs, w);
+    const Value is_early = call(Op::Less, size, constant_like(w, 0.5));
+    const Value nearer = select(is_early, a, b);
+    return nearer + select(is_early, w, w - 1.0) * distance;
   });
 }
 

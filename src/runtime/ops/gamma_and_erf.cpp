@@ -104,6 +104,17 @@ Value by_reflection(Value x, FunctionRef<Value(Value)> function, FunctionRef<Val
   return select(is_left, mirror(right, angle), right);
 }
 
+Value digamma_of(Value x) {
+  const auto mirror = [](Value right, Value angle) {
+    const Value result = right - call(Op::Cos, angle) * std::numbers::pi / call(Op::Sin, angle);
+    return select(is_equal(angle, 0), constant_like(angle, std::nan("")), result);
+  };
+  // At 0 the sign of the zero chooses the side, and at the other poles nothing does.
+  const Value is_zero = is_equal(x, 0);
+  const Value result = by_reflection(select(is_zero, one_like(x), x), std::ref(log_gamma_slope), mirror);
+  return select(is_zero, -1.0 / select(is_zero, x, one_like(x)), result);
+}
+
 }  // namespace
 
 Tensor erfc(const Tensor& x) { return map_real("erfc", x, std::ref(erf_complement)); }
@@ -124,15 +135,12 @@ Tensor lgamma(const Tensor& x) {
 }
 
 Tensor digamma(const Tensor& x) {
-  return map_in_float64("digamma", x, [](Value v) {
-    const auto mirror = [](Value right, Value angle) {
-      const Value result = right - call(Op::Cos, angle) * std::numbers::pi / call(Op::Sin, angle);
-      return select(is_equal(angle, 0), constant_like(angle, std::nan("")), result);
-    };
-    // At 0 the sign of the zero chooses the side, and at the other poles nothing does.
-    const Value is_zero = is_equal(v, 0);
-    const Value result = by_reflection(select(is_zero, one_like(v), v), std::ref(log_gamma_slope), mirror);
-    return select(is_zero, -1.0 / select(is_zero, v, one_like(v)), result);
+  return map_in_float64("digamma", x, [&](Value v) {
+    // At a negative pole PyTorch's slope is finite, since it rounds the angle in (pi / sin(pi x))^2.
+    const Value angle = cast(cast(v, widened(floating_or_default(x.dtype()))) * std::numbers::pi, DType::Float64);
+    const Value is_whole = is_equal(v - call(Op::Round, v), 0);
+    const Value is_pole = call(Op::And, is_whole, call(Op::Less, v, zero_like(v)));
+    return with_slope(v, is_pole, real_power(std::numbers::pi / call(Op::Sin, angle), 2), std::ref(digamma_of));
   });
 }
 

@@ -4,6 +4,7 @@
 
 #include "runtime/ops/common.h"
 #include "runtime/ops/matmul.h"
+#include "runtime/ops/reals.h"
 #include "warmfuse/ops.h"
 
 namespace warmfuse {
@@ -43,7 +44,8 @@ Tensor plain_product(std::string_view op, const Tensor& a, int rank_a, const Ten
   });
 }
 
-/// beta * x + alpha * product(a, b).
+/// beta * x + alpha * product(a, b). As in BLAS, not even a NaN counts in a term whose factor is 0. PyTorch's `addr`
+/// does not call that, and always multiplies its vectors.
 Tensor added_product(std::string_view op, const Tensor& x, const Tensor& a, const Tensor& b, Scalar beta, Scalar alpha,
                      FunctionRef<Value(Value, Value)> product) {
   return compute([&] {
@@ -55,7 +57,8 @@ Tensor added_product(std::string_view op, const Tensor& x, const Tensor& a, cons
     if (start.dtype() != left.dtype() || !broadcasts_to(start.shape(), result.shape()))
       fail("{}: cannot add {}{} to a product of {}{}", op, start.dtype(), start.shape(), left.dtype(), result.shape());
     const auto times = [](Value v, Scalar factor) { return factor.real() == 1 ? v : v * scalar_like(v, factor); };
-    const Value scaled = times(result, alpha);
+    Value scaled = times(result, alpha);
+    if (alpha.real() == 0 && left.rank() > 1) scaled = with_gradient_of(scaled, zero_like(scaled));
     const Value added = broadcast(widen(start), result.shape());
     return cast(beta.real() == 0 ? flat_in(added, scaled) : scaled + times(added, beta), left.dtype());
   });

@@ -5,6 +5,7 @@
 #include "runtime/ops/common.h"
 #include "runtime/ops/indices.h"
 #include "runtime/ops/lines.h"
+#include "runtime/ops/reals.h"
 #include "warmfuse/ops/creation.h"
 #include "warmfuse/ops/indexing.h"
 
@@ -46,11 +47,6 @@ Value ends_run(Value keys, std::int64_t axis) {
   return negation(call(Op::Equal, keys, next));
 }
 
-/// `value`, with the gradient of `carrier`.
-Value with_gradient_of(Value carrier, Value value) {
-  return builder().tracking && carrier.node().tracked ? graft(value, carrier) : value;
-}
-
 Value keep_last(Value base, const Targets& to, Value source) {
   Value kept = source;
   if (source.shape()[to.axis] > 1) {
@@ -84,15 +80,13 @@ Value extreme_into(Op which, Value base, const Targets& to, Value source, bool i
   const Value best = combine_into(detach(base), to, detach(source), include_self, better, worst);
   if (!base.node().tracked && !source.node().tracked) return best;
 
-  const auto attains = [](Value x, Value result) {
-    const Value is_lost = is_nan(x);
-    return call(Op::Or, is_lost, call(Op::Equal, x, result));
-  };
-  const Value source_wins = attains(source, to.read(best, source.shape()));
-  const Value base_wins = include_self ? attains(base, best) : negation(to.reached(base.shape()));
+  // Nothing equals a NaN, so there are no winners, and as in PyTorch each share of that gradient is 0 / 0.
+  const Value source_wins = cast(call(Op::Equal, source, to.read(best, source.shape())), dtype);
+  const Value base_wins = cast(call(Op::Equal, base, best), dtype);
   const auto of_winners = [&](Value own, Value others) {
-    const Value kept = select(base_wins, own, zero_like(own));
-    return to.add(kept, select(source_wins, others, zero_like(others)));
+    own = own * base_wins;
+    if (!include_self) own = select(to.reached(base.shape()), nothing_like(base), own);
+    return to.add(own, others * source_wins);
   };
   const Value winners = detach(of_winners(one_like(base), one_like(source)));
   return with_gradient_of(of_winners(base, source) / winners, best);

@@ -1,6 +1,6 @@
 #include "warmfuse/ops/special.h"
 
-#include <functional>
+#include <cmath>
 
 #include "runtime/ops/common.h"
 #include "runtime/ops/lines.h"
@@ -38,8 +38,7 @@ Tensor extreme_of_numbers(std::string_view op, Op which, const Operand& a, const
   return map_numbers(op, a, b, [&](Value x, Value y) {
     const Value extreme = call(which, x, y);
     const Value of_numbers = select(is_nan(x), y, extreme);
-    const Value result = select(is_nan(y), x, of_numbers);
-    return builder().tracking && extreme.node().tracked ? graft(result, extreme) : result;
+    return with_gradient_of(extreme, select(is_nan(y), x, of_numbers));
   });
 }
 
@@ -86,6 +85,21 @@ Value ops::piecewise(Value x, double border, FunctionRef<Value(Value)> below, Fu
   return select(is_below, low, above(select(is_below, limit, x)));
 }
 
+Value ops::with_gradient_of(Value carrier, Value value) {
+  return builder().tracking && carrier.node().tracked ? graft(value, carrier) : value;
+}
+
+Value ops::with_slope(Value x, Value at, Value slope, FunctionRef<Value(Value)> function) {
+  if (!builder().tracking || !x.node().tracked) return function(x);
+  const Value result = function(select(at, detach(x), x));
+  const Value there = select(at, x, zero_like(x));
+  return graft(result, result + there * select(at, detach(slope), zero_like(x)));
+}
+
+Value ops::without_slope(Value x, Value at) {
+  return with_gradient_of(x * select(at, constant_like(x, std::nan("")), one_like(x)), x);
+}
+
 Tensor logit(const Tensor& x, std::optional<double> eps) {
   return map_real("logit", x, [&](Value v) {
     if (eps && *eps >= 0) {
@@ -93,10 +107,11 @@ Tensor logit(const Tensor& x, std::optional<double> eps) {
       const Value high = 1.0 - low;
       v = select(call(Op::Less, v, low), low, select(call(Op::Less, high, v), high, v));
     }
+    v = without_slope(v, call(Op::Or, below_zero(v), below_zero(1.0 - v)));
     // The quotient is accurate near 0.5, but its derivative is NaN at both ends.
     const Value is_central = call(Op::Less, call(Op::Abs, v - 0.5), constant_like(v, 0.25));
     const Value central = select(is_central, v, constant_like(v, 0.5));
-    const Value logarithm = call(Op::Log, v);
+    const Value logarithm = call(Op::Log, v + 0.0);  // The sum makes 0 of -0, whose slope would be -inf.
     return select(is_central, call(Op::Log, central / (1.0 - central)), logarithm - call(Op::Log1p, -v));
   });
 }
@@ -115,17 +130,30 @@ Tensor hypot(const Operand& a, const Operand& b) {
   });
 }
 
-Tensor logaddexp(const Operand& a, const Operand& b) { return map_reals("logaddexp", a, b, std::ref(log_add_exp)); }
+Tensor logaddexp(const Operand& a, const Operand& b) {
+  return map_reals("logaddexp", a, b, [](Value x, Value y) {
+    const Value has_no_gap = is_nan(x - y);
+    const Value first = without_slope(x, has_no_gap);
+    return log_add_exp(first, without_slope(y, has_no_gap));
+  });
+}
 
 Tensor xlogy(const Operand& x, const Operand& y) {
   return map_reals("xlogy", x, y, [](Value factor, Value v) {
+    const Value vanishes = is_equal(factor, 0);
     const Value has_no_logarithm = call(Op::Or, call(Op::LessEqual, v, zero_like(v)), is_infinite(v));
-    return factor * call(Op::Log, select(call(Op::And, is_equal(factor, 0), has_no_logarithm), one_like(v), v));
+    v = without_slope(v, call(Op::And, vanishes, is_equal(v, 0)));
+    const Value logarithm = call(Op::Log, select(call(Op::And, vanishes, has_no_logarithm), one_like(v), v));
+    const Value is_steep = call(Op::And, vanishes, is_equal(v, infinity));
+    return with_slope(factor, is_steep, v, [&](Value times) { return times * logarithm; });
   });
 }
 
 Tensor copysign(const Operand& a, const Operand& b) {
-  return map_reals("copysign", a, b, [](Value x, Value y) { return flat_in(y, call(Op::Abs, x) * unit_of(y)); });
+  return map_reals("copysign", a, b, [](Value x, Value y) {
+    const Value size = call(Op::Abs, without_slope(x, is_nan(x * 0.0)));
+    return flat_in(y, size * unit_of(y));
+  });
 }
 
 Tensor frac(const Tensor& x) {
@@ -137,7 +165,11 @@ Tensor fmod(const Operand& a, const Operand& b) {
   return map_numbers("fmod", a, b, [](Value x, Value y) {
     const Value signs_differ = call(Op::Xor, below_zero(x), below_zero(y));
     // With the signs made equal, the floored remainder is the truncated one.
-    if (is_floating(x.dtype())) return call(Op::Remainder, x, select(signs_differ, -y, y));
+    const auto truncated = [&](Value by) { return call(Op::Remainder, x, select(signs_differ, -by, by)); };
+    if (is_floating(x.dtype())) {
+      const Value is_endless = is_infinite(x);
+      return with_slope(y, is_endless, -x / y, truncated);
+    }
     const Value floored = call(Op::Remainder, x, check_divisor(ir::intern("fmod"), y));
     return select(call(Op::And, signs_differ, truth(floored)), floored - y, floored);
   });

@@ -1,7 +1,6 @@
 // The inverse and the hyperbolic functions. As compositions they vectorise, and have derivatives of any order. Where a
 // formula has two branches, each gets only operands that it is finite for, or the other's gradient would be NaN.
 
-#include <functional>
 #include <numbers>
 
 #include "runtime/ops/common.h"
@@ -45,9 +44,24 @@ Value other_leg(Value x) {
   return falling * call(Op::Sqrt, x + 1.0);
 }
 
+/// Half of `sum(x)`, which is made of exp(x) and exp(-x). Those overflow before the half does, so far from 0, where
+/// only one of them counts, a factor of e is taken out.
+Value half_of_exponentials(Value x, FunctionRef<Value(Value)> sum) {
+  const Value size = call(Op::Abs, x);
+  const Value is_far = call(Op::Less, constant_like(x, 64), size);
+  const Value half = constant_like(x, 0.5);
+  const Value factor = select(is_far, constant_like(x, std::numbers::e / 2), half);
+  return sum(select(is_far, x - unit_of(x), x)) * factor;
+}
+
 }  // namespace
 
-Tensor atan2(const Operand& y, const Operand& x) { return map_reals("atan2", y, x, std::ref(angle_of)); }
+Tensor atan2(const Operand& y, const Operand& x) {
+  return map_reals("atan2", y, x, [](Value rise, Value run) {
+    const Value first = without_slope(rise, is_infinite(run));
+    return angle_of(first, without_slope(run, is_infinite(rise)));
+  });
+}
 
 Tensor atan(const Tensor& x) {
   return map_real("atan", x, [](Value v) { return angle_of(v, one_like(v)); });
@@ -63,15 +77,19 @@ Tensor acos(const Tensor& x) {
 
 Tensor sinh(const Tensor& x) {
   return map_real("sinh", autocast_range(x), [](Value v) {
-    const Value rising = call(Op::Expm1, v);
-    return (rising - call(Op::Expm1, -v)) * 0.5;
+    return half_of_exponentials(v, [](Value a) {
+      const Value rising = call(Op::Expm1, a);
+      return rising - call(Op::Expm1, -a);
+    });
   });
 }
 
 Tensor cosh(const Tensor& x) {
   return map_real("cosh", autocast_range(x), [](Value v) {
-    const Value rising = call(Op::Exp, v);
-    return (rising + call(Op::Exp, -v)) * 0.5;
+    return half_of_exponentials(v, [](Value a) {
+      const Value rising = call(Op::Exp, a);
+      return rising + call(Op::Exp, -a);
+    });
   });
 }
 
@@ -89,7 +107,10 @@ Tensor acosh(const Tensor& x) {
     const auto near = [](Value a) {
       return call(Op::Log1p, (a - 1.0) + call(Op::Sqrt, a - 1.0) * call(Op::Sqrt, a + 1.0));
     };
-    return piecewise(v, 0x1p28, near, [](Value a) { return call(Op::Log, a) + std::numbers::ln2; });
+    const auto far = [](Value a) { return call(Op::Log, a) + std::numbers::ln2; };
+    const Value is_mirrored = call(Op::LessEqual, v, constant_like(v, -1));
+    return with_slope(v, is_mirrored, real_power(v * v - 1.0, -0.5),
+                      [&](Value a) { return piecewise(a, 0x1p28, near, far); });
   });
 }
 

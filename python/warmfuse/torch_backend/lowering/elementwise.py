@@ -1,7 +1,6 @@
 """Arithmetic, comparisons, bounds and conversions."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -23,7 +22,7 @@ _SAME_NAME = """
     maximum minimum neg floor ceil trunc reciprocal sqrt rsqrt
     exp exp2 expm1 log log2 log10 log1p sin cos tan tanh sigmoid erf eq ne lt le gt ge isnan isinf logical_and
     logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor bitwise_not
-    asin acos atan atan2 sinh cosh asinh acosh atanh sinc hypot copysign signbit
+    asin acos atan atan2 sinh cosh asinh acosh atanh sinc hypot copysign signbit logit xlogy
 """
 for _name in _SAME_NAME.split():
     lowers(getattr(aten, _name))(getattr(wf, _name))
@@ -103,7 +102,7 @@ def _truncated_remainder(a: Operand, b: Operand, out: Out) -> wf.Tensor:
 
 @lowers(aten.fmod)
 def _fmod(a: Operand, b: Operand, *, out: Out) -> wf.Tensor:
-    return _truncated_remainder(a, b, out)
+    return wf.fmod(a, b) if out.dtype.is_floating_point else _truncated_remainder(a, b, out)
 
 
 @lowers(aten.div.Tensor_mode, aten.div.Scalar_mode)
@@ -179,42 +178,21 @@ def _clamp_max(x: wf.Tensor, high: Operand, *, out: Out) -> wf.Tensor:
 
 
 # PyTorch's decompositions of these choose after dividing by zero or taking its logarithm, which spoils the gradient.
-# Warmfuse's own ops lack PyTorch's infinite slopes.
-
-
-def _times_logarithm(x: wf.Tensor, y: wf.Tensor, log: Callable[[wf.Tensor], wf.Tensor], pole: float) -> wf.Tensor:
-    vanishes = x == 0
-    result = x * log(wf.where(vanishes & ((y <= pole) | wf.isinf(y)), pole + 1, y))
-    result = with_infinite_slope(result, x, vanishes & (y == math.inf))
-    return with_infinite_slope(result, y, vanishes & (y == pole), factor=0)
-
-
-@lowers(aten.xlogy)
-def _xlogy(x: Operand, y: Operand, *, out: Out) -> wf.Tensor:
-    return _times_logarithm(widened_as(x, out), widened_as(y, out), wf.log, 0)
 
 
 @lowers(aten.special_xlog1py)
 def _xlog1py(x: Operand, y: Operand, *, out: Out) -> wf.Tensor:
-    return _times_logarithm(widened_as(x, out), widened_as(y, out), wf.log1p, -1)
+    x, y = widened_as(x, out), widened_as(y, out)
+    vanishes = x == 0
+    result = x * wf.log1p(wf.where(vanishes & ((y <= -1) | wf.isinf(y)), 0, y))
+    result = with_infinite_slope(result, x, vanishes & (y == math.inf))
+    return with_infinite_slope(result, y, vanishes & (y == -1), factor=0)
 
 
 @lowers(aten.special_entr)
 def _entr(x: wf.Tensor, *, out: Out) -> wf.Tensor:
     x = widened_as(x, out)
-    positive = wf.where(x <= 0, 1, x)
-    result = wf.where(x < 0, -math.inf, 0 - positive * wf.log(positive))
-    return with_infinite_slope(with_infinite_slope(result, x, x == 0), x, x < 0, factor=0)
-
-
-@lowers(aten.logit)
-def _logit(x: wf.Tensor, eps: float | None, *, out: Out) -> wf.Tensor:
-    x = widened_as(x, out)
-    if eps is not None and eps >= 0:
-        high = 1 - widened_as(eps, out)
-        x = wf.where(x < eps, eps, wf.where(x > high, high, x))
-    # The quotient's own derivative would multiply infinity by 0 at both ends.
-    at_end = (x == 0) | (x == 1)
-    inner = wf.where(at_end, 0.5, x)
-    result = wf.where(at_end, (x.detach() - 0.5) * math.inf, wf.log(inner / (1 - inner)))
-    return with_infinite_slope(with_infinite_slope(result, x, at_end), x, (x < 0) | (x > 1), factor=0)
+    nonzero = wf.where(x == 0, 1, x)
+    logarithm = wf.log(wf.where(wf.isinf(x), x.detach(), nonzero))
+    # Below 0 the logarithm is NaN, and so is the slope.
+    return with_infinite_slope(wf.where(x < 0, -math.inf, 0 - nonzero * logarithm), x, x == 0)

@@ -35,6 +35,8 @@ lowers(aten.bilinear, when=lambda x, *_: x.is_floating_point() and not is_under_
 def _addmm(term: wf.Tensor, a: wf.Tensor, b: wf.Tensor, beta: Any, alpha: Any, *, out: Out) -> wf.Tensor:
     if beta == alpha == 1 and b.ndim == 2 and term.ndim == 1:
         return F.linear(a, wf.t(b), term)
+    if alpha == 0:  # Then not even a NaN in the product counts.
+        return (wf.addmv, wf.addmm, wf.baddbmm)[b.ndim - 1](term, a, b, beta=beta, alpha=0)
     product = wf.matmul(widened(a), widened(b))
     if not out.dtype.is_floating_point:
         alpha, beta = int(alpha), int(beta)
