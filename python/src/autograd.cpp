@@ -46,18 +46,22 @@ RemovableHandle register_hook(const Tensor& tensor, const nb::typed<nb::callable
   return RemovableHandle(tensor.register_hook(call));
 }
 
-void backward_from(const Tensor& self, const MaybeTensor& gradient, std::optional<bool> retain_graph, bool create_graph,
-                   nb::handle inputs) {
+void backward_of_all(const Tensors& outputs, const MaybeTensors& gradients, std::optional<bool> retain_graph,
+                     bool create_graph, nb::handle inputs) {
   Tensors listed;
   if (nb::isinstance<Tensor>(inputs)) {
     listed.push_back(nb::cast<const Tensor&>(inputs));
   } else if (!inputs.is_none() && !nb::try_cast(nb::list(inputs), listed, false)) {
     throw nb::type_error("backward: inputs must be a tensor, or a collection of tensors");
   }
-  const bool retains = retain_graph.value_or(create_graph);
   const Unlocked unlocked;
-  if (inputs.is_none()) return self.backward(or_undefined(gradient), retains, create_graph);
-  runtime::backward_to(listed, self, or_undefined(gradient), retains, create_graph);
+  runtime::backward_from(outputs, all_or_undefined(gradients), inputs.is_none() ? nullptr : &listed,
+                         retain_graph.value_or(create_graph), create_graph);
+}
+
+void backward_of(const Tensor& self, const MaybeTensor& gradient, std::optional<bool> retain_graph, bool create_graph,
+                 nb::handle inputs) {
+  backward_of_all({self}, {gradient}, retain_graph, create_graph, inputs);
 }
 
 MaybeTensors differentiate(const Tensors& outputs, const Tensors& inputs, const MaybeTensors& grad_outputs,
@@ -103,12 +107,14 @@ void bind_autograd(nb::module_& core, TensorClass& tensor) {
           nb::for_setter("grad"_a.none()))
       .def("retain_grad", &Tensor::retain_grad, records)
       .def_prop_ro("retains_grad", &Tensor::retains_grad)
-      .def("backward", &backward_from, "gradient"_a = nb::none(), "retain_graph"_a = nb::none(),
-           "create_graph"_a = false, "inputs"_a = nb::none())
+      .def("backward", &backward_of, "gradient"_a = nb::none(), "retain_graph"_a = nb::none(), "create_graph"_a = false,
+           "inputs"_a = nb::none())
       .def("register_hook", &register_hook, "hook"_a);
 
   core.def("is_grad_enabled", &is_grad_enabled);
   core.def("set_grad_enabled", [](bool mode) { runtime::builder().tracking = mode; }, "mode"_a);
+  core.def("backward", &backward_of_all, "tensors"_a, "grad_tensors"_a, "retain_graph"_a, "create_graph"_a,
+           "inputs"_a.none());
   core.def("grad", &differentiate, "outputs"_a, "inputs"_a, "grad_outputs"_a, "retain_graph"_a, "create_graph"_a,
            "allow_unused"_a, waits);
   core.def(

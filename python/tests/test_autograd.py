@@ -16,6 +16,22 @@ def leaf(*values):
 
 
 @MODES
+def test_a_pass_from_several_tensors_does_not_go_into_their_gradients(wrap):
+    x, seed = leaf(1.0, 2.0), leaf(1.0, 1.0)
+
+    def step():
+        squares = x * x
+        wf.autograd.backward([squares, x * 3, x.sum()], [squares, seed, None])
+
+    wrap(step)()
+    assert x.grad.tolist() == [2 + 3 + 1, 16 + 3 + 1] and seed.grad is None
+    with pytest.raises(wf.Error, match="does not depend on any tensor that requires a gradient"):
+        wf.autograd.backward([x.sum(), wf.ones(())])
+    with pytest.raises(wf.Error, match="2 tensors cannot have 1 gradients"):
+        wf.autograd.backward([x, x], [seed])
+
+
+@MODES
 def test_derivatives_of_higher_orders(wrap):
     x = leaf(2.0)
     (first,) = grad(wrap(lambda: x**4)().sum(), x, create_graph=True)

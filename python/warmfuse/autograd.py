@@ -11,6 +11,7 @@ from ._dlpack import adopt
 from ._modes import enable_grad as enable_grad
 from ._modes import no_grad as no_grad
 from ._modes import set_grad_enabled as set_grad_enabled
+from ._trees import tensors_of
 
 __all__ = ["Function", "FunctionCtx", "Variable", "backward", "checkpoint", "grad", "once_differentiable"]
 
@@ -76,18 +77,7 @@ def backward(
     inputs: Tensors | None = None,
 ) -> None:
     """One backward pass from several tensors. With `inputs`, only their `.grad` changes."""
-    listed = _listed(tensors)
-    seeds = _listed(grad_tensors) or [None] * len(listed)
-    if len(seeds) != len(listed):
-        raise Error(f"backward: {len(listed)} tensors cannot have {len(seeds)} gradients")
-    terms = []
-    for tensor, seed in zip(listed, seeds, strict=True):
-        if tensor.numel() != 1 if seed is None else seed.shape != tensor.shape:
-            raise Error(f"backward: a tensor of {list(tensor.shape)} needs a gradient of that shape to start from")
-        with enable_grad():
-            terms.append((tensor if seed is None else tensor * seed).sum().float())
-    with enable_grad():
-        _core.ops.stack(terms).sum().backward(None, retain_graph, create_graph, inputs)
+    _core.backward(_listed(tensors), _listed(grad_tensors), retain_graph, create_graph, inputs)
 
 
 class _VariableType(type):
@@ -111,9 +101,8 @@ class _Results:
         self._kind: Any = type(returned) if isinstance(returned, (tuple, list)) else None
         values = list(returned) if isinstance(returned, (tuple, list)) else [returned]
         self.values = [self._PLACE if isinstance(value, Tensor) else value for value in values]
-        for value in self.values:
-            if _holds_tensor(value):
-                raise TypeError("a function that returns several tensors must return them as one flat tuple")
+        if tensors_of(self.values):
+            raise TypeError("a function that returns several tensors must return them as one flat tuple")
         return [value for value in values if isinstance(value, Tensor)]
 
     def spread(self, tensors: list[Tensor]) -> list[Tensor | None]:
@@ -123,12 +112,6 @@ class _Results:
     def rebuild(self, tensors: list[Tensor]) -> Any:
         values = [old if new is None else new for old, new in zip(self.values, self.spread(tensors), strict=True)]
         return values[0] if self._kind is None else getattr(self._kind, "_make", self._kind)(values)
-
-
-def _holds_tensor(value: object) -> bool:
-    if isinstance(value, (tuple, list, dict)):
-        return any(map(_holds_tensor, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, Tensor)
 
 
 def checkpoint(function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:

@@ -32,6 +32,14 @@ Tensor seed_for(std::string_view op, const Tensor& output, const Tensor& given) 
   return record([&] { return tensor_of(builder().constant(1, dtype, shape), output.device()); });
 }
 
+/// `given` is empty, or has an entry for each output.
+Tensors seeds_for(std::string_view op, const Tensors& outputs, const Tensors& given) {
+  Tensors seeds;
+  for (std::size_t i = 0; i < outputs.size(); ++i)
+    seeds.push_back(seed_for(op, outputs[i], given.empty() ? Tensor() : given[i]));
+  return seeds;
+}
+
 }  // namespace
 
 void Tensor::retain_grad() const {
@@ -53,21 +61,26 @@ void Tensor::backward(const Tensor& gradient, bool retain_graph, bool create_gra
                {.op = "backward", .retain_graph = retain_graph || create_graph, .create_graph = create_graph});
 }
 
-void runtime::backward_to(const Tensors& inputs, const Tensor& output, const Tensor& gradient, bool retain_graph,
-                          bool create_graph) {
-  if (inputs.empty()) fail("backward: inputs is empty");
+void runtime::backward_from(const Tensors& outputs, const Tensors& gradients, const Tensors* inputs, bool retain_graph,
+                            bool create_graph) {
+  if (outputs.empty()) fail("backward: needs at least one tensor");
+  if (!gradients.empty() && gradients.size() != outputs.size())
+    fail("backward: {} tensors cannot have {} gradients", outputs.size(), gradients.size());
+  if (inputs != nullptr && inputs->empty()) fail("backward: inputs is empty");
   Tensors targets;
   std::unordered_set<const void*> seen;
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (!inputs[i].requires_grad()) fail("backward: input {} does not require a gradient", i);
-    update_history(inputs[i]);
-    if (seen.insert(inputs[i].impl().get()).second) targets.push_back(inputs[i]);
+  for (std::size_t i = 0; inputs != nullptr && i < inputs->size(); ++i) {
+    const Tensor& input = (*inputs)[i];
+    if (!input.requires_grad()) fail("backward: input {} does not require a gradient", i);
+    update_history(input);
+    if (seen.insert(input.impl().get()).second) targets.push_back(input);
   }
-  const Tensors grads = run_backward({output}, {seed_for("backward", output, gradient)}, &targets,
-                                     {.op = "backward",
-                                      .retain_graph = retain_graph || create_graph,
-                                      .create_graph = create_graph,
-                                      .leaves_collect = true});
+  const Tensors grads =
+      run_backward(outputs, seeds_for("backward", outputs, gradients), inputs != nullptr ? &targets : nullptr,
+                   {.op = "backward",
+                    .retain_graph = retain_graph || create_graph,
+                    .create_graph = create_graph,
+                    .leaves_collect = inputs != nullptr});
   const GradMode mode(create_graph);
   for (std::size_t i = 0; i < targets.size(); ++i) {
     if (!grads[i].defined() || targets[i].retains_grad()) continue;  // The pass has added to such a one.
@@ -101,11 +114,7 @@ Tensors grad(const Tensors& outputs, const Tensors& inputs, const GradOptions& o
     if (!inputs[i].defined() || !inputs[i].requires_grad()) fail("grad: input {} does not require a gradient", i);
     update_history(inputs[i]);
   }
-  Tensors seeds;
-  for (std::size_t i = 0; i < outputs.size(); ++i) {
-    seeds.push_back(seed_for("grad", outputs[i], options.grad_outputs.empty() ? Tensor() : options.grad_outputs[i]));
-  }
-  Tensors grads = run_backward(outputs, seeds, &inputs,
+  Tensors grads = run_backward(outputs, seeds_for("grad", outputs, options.grad_outputs), &inputs,
                                {.op = "grad",
                                 .retain_graph = options.retain_graph.value_or(options.create_graph),
                                 .create_graph = options.create_graph});

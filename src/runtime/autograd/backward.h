@@ -22,9 +22,10 @@ struct BackwardOptions {
 Tensors run_backward(const Tensors& outputs, const Tensors& seeds, const Tensors* targets,
                      const BackwardOptions& options);
 
-/// `Tensor::backward` that goes only as far as `inputs`, and changes no other leaf's `grad()`. They need not be leaves.
-void backward_to(const Tensors& inputs, const Tensor& output, const Tensor& gradient, bool retain_graph,
-                 bool create_graph);
+/// `Tensor::backward` from several `outputs` in one pass, each with a gradient that may be undefined. With `inputs` it
+/// goes only as far as those, which need not be leaves, and changes no other leaf's `grad()`.
+void backward_from(const Tensors& outputs, const Tensors& gradients, const Tensors* inputs, bool retain_graph,
+                   bool create_graph);
 
 struct Start {
   Edge edge;
