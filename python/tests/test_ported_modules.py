@@ -234,6 +234,13 @@ def test_an_embedding_limits_rows_and_scales_gradients(options):
     assert_module_matches(*(m.nn.Embedding(5, 3, **options) for m in (wf, torch)), torch.tensor([[1, 1, 0], [3, 1, 3]]))
 
 
+def test_scaling_an_embeddings_gradient_keeps_an_infinite_entry():
+    weight = wf.tensor([[-wf.inf], [2.0]], requires_grad=True)
+    rows = wf.nn.functional.embedding(wf.tensor([0, 0, 1]), weight, scale_grad_by_freq=True)
+    rows.backward(wf.tensor([[1.0], [3.0], [5.0]]))
+    assert rows.flatten().tolist() == [-wf.inf, -wf.inf, 2] and weight.grad.flatten().tolist() == [2, 5]
+
+
 @pytest.mark.parametrize(
     "call",
     [

@@ -86,7 +86,8 @@ def _prepared_table(
             weight.mul_(ops.where((uses > 0) & (lengths > max_norm), max_norm / (lengths + 1e-7), 1))
     if not scale_grad_by_freq:
         return weight
-    return weight.detach() + (weight - weight.detach()) / uses.clamp_min(1).to(weight.dtype)
+    fixed, shares = weight.detach(), weight / uses.clamp_min(1).to(weight.dtype)
+    return ops.where(fixed.isfinite(), fixed + (shares - shares.detach()), shares)
 
 
 def embedding(
