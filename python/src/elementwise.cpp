@@ -218,16 +218,6 @@ void bind_elementwise(Ops& ops) {
   ops.def("allclose", &allclose, "other"_a, "rtol"_a = 1e-5, "atol"_a = 1e-8, "equal_nan"_a = false, waits);
   ops.def("equal", &equal, "other"_a, waits);
   ops.module.def("where", &where, "condition"_a, "input"_a, "other"_a, records);
-  ops.module.def(
-      "where",
-      [](const Tensor& condition) {
-        const Tensors found = [&] {
-          const Unlocked unlocked;
-          return nonzero(atleast_1d(condition)).unbind(1);
-        }();
-        return nb::typed<nb::tuple, Tensor, nb::ellipsis>(nb::tuple(nb::cast(found)));
-      },
-      "condition"_a);
   ops.tensor.def(
       "where",
       [](const Tensor& self, const Tensor& condition, const Operand& other) { return where(condition, self, other); },

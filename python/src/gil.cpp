@@ -31,11 +31,6 @@ std::unordered_set<nb::object*>& kept_objects() {
   return *objects;
 }
 
-bool runs_at_once() {
-  const runtime::Recording& r = runtime::recording();
-  return r.depth == 0 || (r.depth == 1 && r.is_stepwise());
-}
-
 /// Null while this thread has the GIL, or has not given it up here.
 constinit thread_local PyThreadState* given_up = nullptr;
 
@@ -52,7 +47,7 @@ Unlocked::~Unlocked() {
     delete std::exchange(guarded, guarded->next);
 }
 
-UnlockedToRun::UnlockedToRun() : Unlocked(runs_at_once()) {}
+UnlockedToRun::UnlockedToRun() : Unlocked(runtime::recording().runs_each_op()) {}
 
 Locked::Locked() : taken_(given_up != nullptr) {
   if (taken_) take_gil(std::exchange(given_up, nullptr));

@@ -59,10 +59,40 @@ auto with_indices(const std::vector<MaybeTensor>& given, const Function& functio
   return function(indices);
 }
 
+/// `x[i, j]` for Python's own integers. A model that takes one example at a time does little else, and
+/// warmfuse/_indexing.py would take longer than the ops. None for any other index, and for one that is out of range.
+MaybeTensor at_plain_index(const Tensor& x, nb::handle index) {
+  const bool is_tuple = PyTuple_CheckExact(index.ptr());
+  const Py_ssize_t count = is_tuple ? Py_SIZE(index.ptr()) : 1;
+  if (count == 0 || count > x.dim()) return std::nullopt;
+  Shape positions;
+  while (positions.size() < count) {
+    PyObject* const item = is_tuple ? PyTuple_GetItem(index.ptr(), positions.size()) : index.ptr();
+    const std::int64_t size = x.size(positions.size());
+    std::int64_t position = 0;
+    if (!PyLong_CheckExact(item) || !nb::try_cast(nb::handle(item), position) || position < -size || position >= size)
+      return std::nullopt;
+    positions.push_back(position);
+  }
+  const UnlockedToRun unlocked;
+  MaybeTensor part = x;
+  for (const std::int64_t position : positions) part.emplace(select(*part, 0, position));
+  return part;
+}
+
+nb::typed<nb::tuple, Tensor, nb::ellipsis> nonzero_by_dimension(const Tensor& x) {
+  const Tensors found = [&] {
+    const Unlocked unlocked;
+    return nonzero(atleast_1d(x)).unbind(1);
+  }();
+  return nb::tuple(nb::cast(found));
+}
+
 void bind_lookups(Ops& ops) {
   using Indices = std::vector<MaybeTensor>;
   ops.def("take", &take, "index"_a, records);
   ops.def("take_along_dim", &take_along_dim, "indices"_a, "dim"_a = nb::none(), records);
+  ops.tensor.def("_at_plain_index", &at_plain_index, "index"_a.none());
   ops.tensor.def(
       "_index",
       [](const Tensor& self, const Indices& indices) {
@@ -124,13 +154,15 @@ void bind_indexing(Ops& ops) {
   ops.def(
       "nonzero",
       [](const Tensor& input, bool as_tuple) {
-        const auto found = [&] {
+        if (as_tuple) return nb::borrow<nb::any>(nonzero_by_dimension(input));
+        Tensor found = [&] {
           const Unlocked unlocked;
-          return as_tuple ? nonzero(input.dim() == 0 ? input.flatten() : input).unbind(1) : Tensors{nonzero(input)};
+          return nonzero(input);
         }();
-        return nb::borrow<nb::any>(as_tuple ? nb::tuple(nb::cast(found)) : nb::cast(Tensor(found[0])));
+        return nb::borrow<nb::any>(nb::cast(std::move(found)));
       },
       nb::kw_only(), "as_tuple"_a);
+  ops.module.def("where", &nonzero_by_dimension, "condition"_a);
   ops.def("masked_select", &masked_select, "mask"_a, waits);
 }
 

@@ -10,27 +10,6 @@ namespace {
 using Reshaping = Tensor (*)(const Tensor&, const Shape&);
 using MaybeInt = std::optional<std::int64_t>;
 
-/// `x[i, j]` for Python's own integers. A model that takes one example at a time does little else, and
-/// warmfuse/_indexing.py would take longer than the ops. None for any other index, and for one that is out of range.
-MaybeTensor at_plain_index(const Tensor& x, nb::handle index) {
-  const bool is_tuple = PyTuple_CheckExact(index.ptr());
-  const Py_ssize_t count = is_tuple ? Py_SIZE(index.ptr()) : 1;
-  if (count == 0 || count > x.dim()) return std::nullopt;
-  Shape positions;
-  while (positions.size() < count) {
-    PyObject* const item = is_tuple ? PyTuple_GetItem(index.ptr(), positions.size()) : index.ptr();
-    const std::int64_t size = x.size(positions.size());
-    std::int64_t position = 0;
-    if (!PyLong_CheckExact(item) || !nb::try_cast(nb::handle(item), position) || position < -size || position >= size)
-      return std::nullopt;
-    positions.push_back(position);
-  }
-  const UnlockedToRun unlocked;
-  MaybeTensor part = x;
-  for (const std::int64_t position : positions) part.emplace(select(*part, 0, position));
-  return part;
-}
-
 /// `x.name(2, 3)`, `x.name((2, 3))` and `x.name(keyword=(2, 3))`.
 void bind_sized_method(TensorClass& tensor, const char* name, Reshaping function, const char* keyword) {
   tensor.def(name, function, nb::arg(keyword), records);
@@ -124,7 +103,7 @@ void bind_layout(Ops& ops) {
   ops.def("t", &t, records);
   ops.def("narrow", &narrow, "dim"_a, "start"_a, "length"_a, records);
   ops.def("select", &select, "dim"_a, "index"_a, records);
-  ops.tensor.def("_at_plain_index", &at_plain_index, "index"_a.none());
+
   ops.tensor.def(
       "_slice",
       [](const Tensor& self, std::int64_t dim, std::int64_t start, std::int64_t end, std::int64_t step) {

@@ -1,5 +1,4 @@
-// The losses of ops/losses.h and the ops of ops/vectors.h. PyTorch has deprecated arguments before `reduction`, so
-// from there on most take only keywords.
+// The losses. PyTorch has deprecated arguments before `reduction`, so from there on most take only keywords.
 
 #include "warmfuse/nn/losses.h"
 
@@ -17,20 +16,65 @@ struct Spelling<KlReduction> {
                                        std::pair("batchmean", KlReduction::BatchMean)};
 };
 
-template <>
-struct Spelling<BagMode> {
-  static constexpr std::string_view option = "mode";
-  static constexpr std::array names = {std::pair("sum", BagMode::Sum), std::pair("mean", BagMode::Mean),
-                                       std::pair("max", BagMode::Max)};
-};
-
 namespace {
 
 using std::int64_t;
 using std::string_view;
 
-void bind_margin_losses(nb::module_& m) {
-  for (const auto& [name, loss] : {std::pair("soft_margin_loss", &soft_margin_loss),
+void bind_common_losses(nb::module_& m) {
+  m.def(
+      "cross_entropy",
+      [](const Tensor& input, const Tensor& target, const MaybeTensor& weight, int64_t ignore_index,
+         string_view reduction, double label_smoothing) {
+        return cross_entropy(input, target,
+                             {.weight = or_undefined(weight),
+                              .ignore_index = ignore_index,
+                              .reduction = named<Reduction>("cross_entropy", reduction),
+                              .label_smoothing = label_smoothing});
+      },
+      "input"_a, "target"_a, "weight"_a = nb::none(), nb::kw_only(), "ignore_index"_a = -100, "reduction"_a = "mean",
+      "label_smoothing"_a = 0.0, records);
+  m.def(
+      "linear_cross_entropy",
+      [](const Tensor& input, const Tensor& linear_weight, const Tensor& target, const MaybeTensor& linear_bias,
+         const MaybeTensor& weight, string_view reduction, std::optional<int64_t> ignore_index, double label_smoothing,
+         nb::handle /*options*/) {
+        return linear_cross_entropy(input, linear_weight, target,
+                                    {.linear_bias = or_undefined(linear_bias),
+                                     .weight = or_undefined(weight),
+                                     .reduction = named<Reduction>("linear_cross_entropy", reduction),
+                                     .ignore_index = ignore_index,
+                                     .label_smoothing = label_smoothing});
+      },
+      "input"_a, "linear_weight"_a, "target"_a, nb::kw_only(), "linear_bias"_a = nb::none(), "weight"_a = nb::none(),
+      "reduction"_a = "mean", "ignore_index"_a = nb::none(), "label_smoothing"_a = 0.0, "options"_a = nb::none(),
+      records,
+      "The cross entropy of a linear layer's logits. It chooses its chunks itself, so `options` changes nothing.");
+  m.def(
+      "nll_loss",
+      [](const Tensor& input, const Tensor& target, const MaybeTensor& weight, int64_t ignore_index,
+         string_view reduction) {
+        return nll_loss(input, target,
+                        {.weight = or_undefined(weight),
+                         .ignore_index = ignore_index,
+                         .reduction = named<Reduction>("nll_loss", reduction)});
+      },
+      "input"_a, "target"_a, "weight"_a = nb::none(), nb::kw_only(), "ignore_index"_a = -100, "reduction"_a = "mean",
+      records);
+  m.def(
+      "binary_cross_entropy_with_logits",
+      [](const Tensor& input, const Tensor& target, const MaybeTensor& weight, string_view reduction,
+         const MaybeTensor& pos_weight) {
+        return binary_cross_entropy_with_logits(
+            input, target,
+            {.weight = or_undefined(weight),
+             .reduction = named<Reduction>("binary_cross_entropy_with_logits", reduction),
+             .pos_weight = or_undefined(pos_weight)});
+      },
+      "input"_a, "target"_a, "weight"_a = nb::none(), nb::kw_only(), "reduction"_a = "mean",
+      "pos_weight"_a = nb::none(), records);
+  for (const auto& [name, loss] : {std::pair("mse_loss", &mse_loss), std::pair("l1_loss", &l1_loss),
+                                   std::pair("soft_margin_loss", &soft_margin_loss),
                                    std::pair("multilabel_margin_loss", &multilabel_margin_loss)}) {
     m.def(
         name,
@@ -39,6 +83,18 @@ void bind_margin_losses(nb::module_& m) {
         },
         "input"_a, "target"_a, nb::kw_only(), "reduction"_a = "mean", records);
   }
+  const auto with_threshold = [](const char* name, decltype(&huber_loss) loss) {
+    return [=](const Tensor& input, const Tensor& target, string_view reduction, double threshold) {
+      return loss(input, target, named<Reduction>(name, reduction), threshold);
+    };
+  };
+  m.def("smooth_l1_loss", with_threshold("smooth_l1_loss", smooth_l1_loss), "input"_a, "target"_a, nb::kw_only(),
+        "reduction"_a = "mean", "beta"_a = 1.0, records);
+  m.def("huber_loss", with_threshold("huber_loss", huber_loss), "input"_a, "target"_a, "reduction"_a = "mean",
+        "delta"_a = 1.0, records);
+}
+
+void bind_margin_losses(nb::module_& m) {
   m.def(
       "hinge_embedding_loss",
       [](const Tensor& input, const Tensor& target, double margin, string_view reduction) {
@@ -129,37 +185,12 @@ void bind_likelihoods(nb::module_& m) {
       "zero_infinity"_a = false, waits);
 }
 
-void bind_vector_ops(nb::module_& m) {
-  m.def("normalize", &normalize, "input"_a, "p"_a = 2.0, "dim"_a = 1, "eps"_a = 1e-12, records);
-  m.def("cosine_similarity", &cosine_similarity, "x1"_a, "x2"_a, "dim"_a = 1, "eps"_a = 1e-8, records);
-  m.def("pairwise_distance", &pairwise_distance, "x1"_a, "x2"_a, "p"_a = 2.0, "eps"_a = 1e-6, "keepdim"_a = false,
-        records);
-  m.def(
-      "bilinear",
-      [](const Tensor& a, const Tensor& b, const Tensor& weight, const MaybeTensor& bias) {
-        return bilinear(a, b, weight, or_undefined(bias));
-      },
-      "input1"_a, "input2"_a, "weight"_a, "bias"_a = nb::none(), records);
-  m.def(
-      "embedding_bag",
-      [](const Tensor& input, const Tensor& weight, const MaybeTensor& offsets, string_view mode, bool sparse,
-         const MaybeTensor& per_sample_weights, bool include_last_offset, std::optional<int64_t> padding_idx) {
-        return embedding_bag(input, weight, or_undefined(offsets), or_undefined(per_sample_weights),
-                             {.mode = named<BagMode>("embedding_bag", mode),
-                              .sparse = sparse,
-                              .include_last_offset = include_last_offset,
-                              .padding_idx = padding_idx});
-      },
-      "input"_a, "weight"_a, "offsets"_a = nb::none(), nb::kw_only(), "mode"_a = "mean", "sparse"_a = false,
-      "per_sample_weights"_a = nb::none(), "include_last_offset"_a = false, "padding_idx"_a = nb::none(), records);
-}
-
 }  // namespace
 
-void bind_rare_losses(nb::module_& functional) {
+void bind_losses(nb::module_& functional) {
+  bind_common_losses(functional);
   bind_margin_losses(functional);
   bind_likelihoods(functional);
-  bind_vector_ops(functional);
 }
 
 }  // namespace warmfuse::python

@@ -1,5 +1,4 @@
 #include "binding.h"
-#include "onnx_models.h"
 #include "warmfuse/version.h"
 
 namespace warmfuse::python {
@@ -58,6 +57,7 @@ void bind_all(nb::module_& core) {
   bind_images(functional, layers);
   bind_collectives(collective);
   bind_creation(core);
+  bind_init(core);
   bind_dlpack(core, tensor);
   bind_autograd(core, tensor);
   bind_tensor(tensor);
@@ -66,7 +66,7 @@ void bind_all(nb::module_& core) {
   bind_func(core);
   bind_modules(core);
   bind_layers(layers);
-  bind_rare_losses(functional);
+  bind_losses(functional);
   bind_sequences(layers);
   bind_schedules(core);
   bind_optimizers(core);

@@ -1,7 +1,5 @@
 // What warmfuse.onnx needs of the engine.
 
-#include "onnx_models.h"
-
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/pair.h>
 

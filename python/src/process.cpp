@@ -1,7 +1,6 @@
-// The state of the process and of a thread: devices, modes, the generator, the caches and the profiler.
+// The state of the process and of a thread: devices, modes, the caches and the profiler.
 
 #include <nanobind/stl/filesystem.h>
-#include <nanobind/stl/pair.h>
 
 #include "binding.h"
 #include "jit/cpu/thread_pool.h"
@@ -15,7 +14,6 @@
 #include "warmfuse/jit.h"
 #include "warmfuse/placement.h"
 #include "warmfuse/profiler.h"
-#include "warmfuse/random.h"
 
 namespace warmfuse::python {
 namespace {
@@ -145,17 +143,6 @@ void bind_process(nb::module_& core) {
   bind_scope<PlainModes>(core, "PlainModes");
   core.def("is_autocast_enabled", &is_autocast_enabled);
   core.def("autocast_dtype", &autocast_dtype);
-
-  using State = std::pair<std::uint64_t, std::uint64_t>;
-  core.def(
-      "manual_seed", [](std::uint64_t seed) { return default_generator().manual_seed(seed); }, "seed"_a,
-      "Restarts the generator. Without it, each run draws other numbers.");
-  core.def(
-      "get_rng_state", [] { return State(get_rng_state().seed, get_rng_state().counter); },
-      "The seed, and the count of draws.");
-  core.def(
-      "set_rng_state", [](State state) { set_rng_state({.seed = state.first, .counter = state.second}); },
-      "new_state"_a);
 }
 
 }  // namespace warmfuse::python

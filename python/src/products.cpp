@@ -35,6 +35,9 @@ Tensor cross_along(const Tensor& input, const Tensor& other, std::optional<std::
 }  // namespace
 
 void bind_products(Ops& ops) {
+  ops.def("matmul", &matmul, "other"_a, records);
+  ops.tensor.def("__matmul__", &matmul, nb::is_operator(), records);
+
   for (const auto& [name, function, second] :
        {std::tuple("mm", &mm, "mat2"), std::tuple("bmm", &bmm, "mat2"), std::tuple("mv", &mv, "vec"),
         std::tuple("dot", &dot, "tensor"), std::tuple("vdot", &dot, "other"), std::tuple("outer", &outer, "vec2"),

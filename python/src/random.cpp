@@ -14,13 +14,13 @@ namespace {
 
 using GeneratorState = std::pair<std::uint64_t, std::uint64_t>;
 
-GeneratorState state_of(const Generator& generator) {
-  const RandomState state = generator.get_state();
-  return {state.seed, state.counter};
-}
+GeneratorState pair_of(const RandomState& state) { return {state.seed, state.counter}; }
+RandomState state_from(const GeneratorState& pair) { return {.seed = pair.first, .counter = pair.second}; }
+
+GeneratorState state_of(const Generator& generator) { return pair_of(generator.get_state()); }
 
 const Generator* restored(const Generator& generator, const GeneratorState& state) {
-  generator.set_state({.seed = state.first, .counter = state.second});
+  generator.set_state(state_from(state));
   return &generator;
 }
 
@@ -45,6 +45,11 @@ void bind_generator(nb::module_& core) {
            [](Generator& self, const GeneratorState& state) { restored(*new (&self) Generator(), state); })
       .def_prop_ro("device", [](const Generator& /*self*/) { return default_device(); });
   core.def("default_generator", &default_generator);
+  core.def(
+      "manual_seed", [](std::uint64_t seed) { return default_generator().manual_seed(seed); }, "seed"_a,
+      "Restarts the generator. Without it, each run draws other numbers.");
+  core.def("get_rng_state", [] { return pair_of(get_rng_state()); }, "The seed, and the count of draws.");
+  core.def("set_rng_state", [](const GeneratorState& state) { set_rng_state(state_from(state)); }, "new_state"_a);
 }
 
 /// `function` with a last argument that it draws from.

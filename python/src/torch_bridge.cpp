@@ -13,6 +13,8 @@
 #include "ir/layout.h"
 #include "jit/caller.h"
 #include "jit/cpu/thread_pool.h"
+#include "passes/lower_convolutions.h"
+#include "runtime/ops/common.h"
 #include "runtime/record/recorder.h"
 #include "support/error.h"
 #include "support/log.h"
@@ -204,11 +206,6 @@ void note_compilation(std::string_view function, std::string_view reason, double
   if (log_enabled(Topic::Cache)) log(Topic::Cache, fmt::format("{}: {}; {:.1f} ms", function, reason, milliseconds));
 }
 
-/// Makes the recorded program throw `message` unless `condition` holds everywhere.
-void require(std::string_view message, const Tensor& condition) {
-  runtime::with_recording([&] { ir::check_condition(ir::intern(message), runtime::value_of("require", condition)); });
-}
-
 }  // namespace
 
 void bind_torch_bridge(nb::module_& core) {
@@ -223,7 +220,8 @@ void bind_torch_bridge(nb::module_& core) {
   bridge.def("in_module", &in_module, "path"_a, "body"_a,
              nb::sig("def in_module(path: str, body: collections.abc.Callable[[], object]) -> None"));
   bridge.def("note_compilation", &note_compilation, "function"_a, "reason"_a, "milliseconds"_a, waits);
-  bridge.def("require", &require, "message"_a, "condition"_a);
+  bridge.def("runs_in_lanes", &passes::runs_in_lanes, "inputs"_a, "outputs"_a);
+  bridge.def("require", nb::overload_cast<std::string_view, const Tensor&>(&ops::require), "message"_a, "condition"_a);
   bridge.def("borrow", &borrow_steady, "capsule"_a, nb::sig("def borrow(capsule: object) -> warmfuse._core.Tensor"));
   bridge.def("saved", &saved, "inputs"_a, "outputs"_a);
   bridge.def("hand_over", &hand_over, "tensor"_a, "order"_a.none());

@@ -2,6 +2,7 @@
 
 #include "ir/convolution.h"
 #include "ir/rewriter.h"
+#include "passes/lower_convolutions.h"
 #include "passes/passes.h"
 
 namespace warmfuse::passes {
@@ -78,7 +79,7 @@ class PatchProduct {
 bool multiplies_channels(const ConvolutionSizes& sizes) {
   const std::int64_t inputs = sizes.group_inputs();
   const std::int64_t outputs = sizes.group_outputs();
-  return sizes.window.groups > 1 && fits_lanes(inputs) && outputs > inputs && outputs < 16 && outputs % inputs == 0;
+  return sizes.window.groups > 1 && outputs > inputs && runs_in_lanes(inputs, outputs);
 }
 
 /// Such a convolution, on an image that has each group so often that a group has as many outputs as inputs.

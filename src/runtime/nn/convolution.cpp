@@ -4,6 +4,7 @@
 #include <cmath>
 #include <vector>
 
+#include "runtime/nn/first_values.h"
 #include "runtime/ops/images.h"
 #include "warmfuse/nn/init.h"
 #include "warmfuse/ops/elementwise.h"
@@ -25,10 +26,6 @@ int axes_of_weight(std::string_view layer, const Tensor& weight) {
   return shape.size() - 2;
 }
 
-void fill_if_defined(const Tensor& tensor, int value) {
-  if (tensor.defined()) init::constant_(tensor, value);
-}
-
 }  // namespace
 
 void ConvBase::create_tensors(std::int64_t rows, std::int64_t columns, const Shape& kernel,
@@ -41,10 +38,7 @@ void ConvBase::create_tensors(std::int64_t rows, std::int64_t columns, const Sha
 }
 
 void ConvBase::reset_parameters() const {
-  const std::int64_t fan_in = ops::shape_of("Conv", weight).product(1, weight.dim());
-  const double bound = fan_in > 0 ? 1 / std::sqrt(static_cast<double>(fan_in)) : 0;
-  init::uniform_(weight, -bound, bound);
-  if (bias.defined()) init::uniform_(bias, -bound, bound);
+  draw_for_fan(ops::shape_of("Conv", weight).product(1, weight.dim()), {weight, bias});
 }
 
 void Conv::create(int axes, std::int64_t in_channels, std::int64_t out_channels, const Dims& kernel_size,

@@ -30,7 +30,7 @@ Tensor ctc_lengths(const Tensor& lengths, std::int64_t batch, std::int64_t most,
     const Value given = cast(index_value(ctc_op, lengths.to(device)), DType::Int64);
     const Value is_within = ir::apply(
         Op::And, {call(Op::LessEqual, zero_like(given), given), call(Op::LessEqual, given, scalar_like(given, most))});
-    check_condition(ir::intern("ctc_loss: a length is negative, or longer than its tensor"), is_within);
+    require("ctc_loss: a length is negative, or longer than its tensor", is_within);
     return reshape(given, {batch, 1});
   });
 }

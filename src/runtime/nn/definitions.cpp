@@ -1,7 +1,7 @@
 #include "warmfuse/nn/definitions.h"
 
 #include "runtime/gradient/gradient.h"
-#include "runtime/nn/fan.h"
+#include "runtime/nn/first_values.h"
 #include "runtime/ops/common.h"
 #include "warmfuse/autograd.h"
 #include "warmfuse/nn/init.h"
@@ -66,8 +66,8 @@ void LayerNorm::create(const Dims& normalized_shape, double eps, bool elementwis
 }
 
 void LayerNorm::reset_parameters() const {
-  if (weight.defined()) init::ones_(weight);
-  if (bias.defined()) init::zeros_(bias);
+  fill_if_defined(weight, 1);
+  fill_if_defined(bias, 0);
 }
 
 Tensor LayerNorm::forward(const Tensor& x) const { return layer_norm(x, normalized_shape_, weight, bias, eps_); }
@@ -78,9 +78,7 @@ void RMSNorm::create(const Dims& normalized_shape, std::optional<double> eps, bo
   if (elementwise_affine) weight = new_parameter("RMSNorm", normalized_shape);
 }
 
-void RMSNorm::reset_parameters() const {
-  if (weight.defined()) init::ones_(weight);
-}
+void RMSNorm::reset_parameters() const { fill_if_defined(weight, 1); }
 
 Tensor RMSNorm::forward(const Tensor& x) const { return rms_norm(x, normalized_shape_, weight, eps_); }
 

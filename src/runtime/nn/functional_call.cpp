@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "runtime/record/recorder.h"
+#include "runtime/tensor/tensor_impl.h"
 #include "support/error.h"
 #include "warmfuse/detail/transforms.h"
 #include "warmfuse/nn/module.h"
@@ -12,28 +13,22 @@
 namespace warmfuse {
 namespace {
 
-/// Points handles at other tensors until the end of the scope. They are made anew, since an assignment would outdate
-/// every capture that uses their own tensors.
+/// Points handles at other tensors until the end of the scope.
 class LentHandles {
  public:
   LentHandles() = default;
   LentHandles(const LentHandles&) = delete;
   LentHandles& operator=(const LentHandles&) = delete;
   ~LentHandles() {
-    for (const auto& [handle, own] : lent_) remake(handle, own);
+    for (const auto& [handle, own] : lent_) runtime::repoint(*handle, own);
   }
 
   void lend(Tensor* handle, const Tensor& tensor) {
     // A module that is in the tree twice shows its handles twice.
-    if (lent_.try_emplace(handle, *handle).second) remake(handle, tensor);
+    if (lent_.try_emplace(handle, *handle).second) runtime::repoint(*handle, tensor);
   }
 
  private:
-  static void remake(Tensor* handle, const Tensor& tensor) {
-    std::destroy_at(handle);
-    std::construct_at(handle, tensor);
-  }
-
   std::unordered_map<Tensor*, Tensor> lent_;
 };
 

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "runtime/record/record.h"
+#include "runtime/tensor/tensor_impl.h"
 #include "support/error.h"
 #include "warmfuse/nn/module.h"
 
@@ -24,11 +25,7 @@ void call_hooks(const HookList& hooks, const Tensors& inputs, const std::vector<
     const Tensors given = hook(inputs, held_by(handles));
     if (!given.empty() && given.size() != handles.size())
       fail("a module's hook returns {} tensors, and must return none or {}", given.size(), handles.size());
-    for (std::size_t i = 0; i < given.size(); ++i) {
-      // Assigning to a handle would outdate captures.
-      std::destroy_at(handles[i]);
-      std::construct_at(handles[i], given[i]);
-    }
+    for (std::size_t i = 0; i < given.size(); ++i) runtime::repoint(*handles[i], given[i]);
   }
 }
 

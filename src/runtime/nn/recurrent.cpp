@@ -1,6 +1,6 @@
 #include "warmfuse/nn/recurrent.h"
 
-#include "runtime/nn/fan.h"
+#include "runtime/nn/first_values.h"
 #include "runtime/nn/packing.h"
 #include "runtime/nn/recurrence.h"
 #include "runtime/ops/common.h"

@@ -87,8 +87,7 @@ void write_state(const NamedTensors& targets, const Tensors& sources) {
 
 bool convert_state(Tensor& state, DType dtype, Device device) {
   if (state.dtype() == dtype && state.device() == device) return false;
-  std::optional<RecordingAside> aside;  // This runs at once, and is no part of a capture.
-  if (recording().watcher != nullptr) aside.emplace();
+  const auto aside = outside_capture();
   const Tensor converted = change_elements(state, [&](const Tensor& own) { return own.to(dtype).to(device); });
   pin(converted);
   state = converted;

@@ -2,7 +2,6 @@
 
 #include "ir/activations.h"
 #include "runtime/ops/common.h"
-#include "runtime/record/splits.h"
 #include "warmfuse/ops/functional.h"
 
 namespace warmfuse {
@@ -57,17 +56,9 @@ Value ops::log_softmax_along(Value x, std::int64_t axis) {
   return shifted - broadcast(call(Op::Log, reduce(Op::Sum, call(Op::Exp, shifted), {axis})), shape);
 }
 
-Value ops::drop(Value x, double p, double scale) {
-  const Value draw = runtime::dropout_values(x);
-  const Value kept = call(Op::LessEqual, scalar_like(draw, p), draw);
-  // A product, as in PyTorch: a dropped NaN or infinity gives NaN. At p = 1 the scale is never chosen.
-  return x * ir::apply(Op::Select, {kept, scalar_like(x, scale), zero_like(x)});
-}
-
 Tensor relu(const Tensor& x) {
   return compute([&] {
-    const Value v = value_of("relu", x);
-    if (v.dtype() == DType::Bool) fail("relu: is not defined on bool; convert the tensor with to()");
+    const Value v = number_value("relu", x);
     return unless_at_most_zero(v, v);
   });
 }
@@ -117,15 +108,6 @@ Tensor softmax(const Tensor& x, std::int64_t dim) {
 
 Tensor log_softmax(const Tensor& x, std::int64_t dim) {
   return map_rows("log_softmax", x, dim, [](Value v, std::int64_t axis) { return log_softmax_along(v, axis); });
-}
-
-Tensor dropout(const Tensor& x, double p, bool training, DropoutMode mode) {
-  check_probability("dropout", p);
-  const bool upscale = mode == DropoutMode::UpscaleInTrain;
-  if (x.defined() && (p == 0 || (upscale && !training))) return x;
-  return map_floating("dropout", x, [&](Value v) {
-    return training ? drop(v, p, upscale ? 1 / (1 - p) : 1) : v * scalar_like(v, 1 - p);
-  });
 }
 
 }  // namespace warmfuse

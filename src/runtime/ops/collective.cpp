@@ -18,12 +18,6 @@ Value among(const ProcessGroup& group, Op op, Value x, int peer = 0) {
   return group.size() == 1 ? x : collective(op, x, runtime::ranks_of(group.id(), peer));
 }
 
-Value summable_value(std::string_view op, const Tensor& x) {
-  const Value v = value_of(op, x);
-  if (v.dtype() == DType::Bool) fail("{}: is not defined on bool; convert the tensor with to()", op);
-  return v;
-}
-
 /// The exchanges join and cut along the first axis.
 Value along_axis(const ProcessGroup& group, Op op, Value x, std::int64_t axis) {
   Shape order = x.shape();
@@ -67,7 +61,7 @@ Tensor all_reduce(const Tensor& x, const ProcessGroup& group) { return all_reduc
 Tensor all_reduce(const Tensor& x, ReduceOp op, const ProcessGroup& group) {
   constexpr std::string_view name = "all_reduce";
   return compute([&] {
-    if (op == ReduceOp::Sum) return among(group, Op::AllReduce, summable_value(name, x));
+    if (op == ReduceOp::Sum) return among(group, Op::AllReduce, number_value(name, x));
     if (op == ReduceOp::Avg) {
       const Value v = floating_value(name, x);
       return among(group, Op::AllReduce, v / scalar_like(v, group.size()));
@@ -88,7 +82,7 @@ Tensor all_gather(const Tensor& x, std::int64_t dim, const ProcessGroup& group) 
 Tensor reduce_scatter(const Tensor& x, std::int64_t dim, const ProcessGroup& group) {
   constexpr std::string_view op = "reduce_scatter";
   return compute([&] {
-    const Value v = at_least_1d(summable_value(op, x));
+    const Value v = at_least_1d(number_value(op, x));
     const std::int64_t axis = axis_of(op, v.shape(), dim);
     if (v.shape()[axis] % group.size() != 0)
       fail("{}: dimension {} of {} does not split among {} ranks", op, dim, x.shape(), group.size());

@@ -48,6 +48,12 @@ const Shape& shape_of(std::string_view op, const Tensor& x) {
   return x.shape();
 }
 
+Value number_value(std::string_view op, const Tensor& x) {
+  const Value v = value_of(op, x);
+  if (v.dtype() == DType::Bool) fail("{}: is not defined on bool; convert the tensor with to()", op);
+  return v;
+}
+
 Value floating_value(std::string_view op, const Tensor& x) {
   const Value v = value_of(op, x);
   if (!is_floating(v.dtype())) fail("{}: needs a floating-point tensor, got {}{}", op, v.dtype(), v.shape());
@@ -93,6 +99,12 @@ void check_finite(std::string_view op, double value, DType dtype) {
 
 void check_probability(std::string_view op, double p) {
   if (std::isnan(p) || p < 0 || p > 1) fail("{}: the probability {} is not between 0 and 1", op, p);
+}
+
+void require(std::string_view message, Value condition) { check_condition(ir::intern(message), condition); }
+
+void require(std::string_view message, const Tensor& condition) {
+  runtime::with_recording([&] { require(message, value_of(message, condition)); });
 }
 
 std::int64_t axis_of(std::string_view op, const Shape& shape, std::int64_t dim) {

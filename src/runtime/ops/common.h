@@ -46,7 +46,8 @@ Tensor map_floating(std::string_view op, const Tensor& x, FunctionRef<Value(Valu
 
 /// Throws if `x` is undefined.
 const Shape& shape_of(std::string_view op, const Tensor& x);
-/// `value_of`, for a tensor that must be floating, bool, or of integers.
+/// `value_of`, for a tensor that must be of numbers, floating, bool, or of integers.
+Value number_value(std::string_view op, const Tensor& x);
 Value floating_value(std::string_view op, const Tensor& x);
 Value mask_value(std::string_view op, const Tensor& mask);
 Value index_value(std::string_view op, const Tensor& index);
@@ -57,6 +58,9 @@ void check_fits(std::string_view op, Scalar value, DType dtype);
 /// Refuses a number that a floating `dtype` would make infinite.
 void check_finite(std::string_view op, double value, DType dtype);
 void check_probability(std::string_view op, double p);
+/// Makes the program throw `message` when it runs, unless `condition` holds everywhere.
+void require(std::string_view message, Value condition);
+void require(std::string_view message, const Tensor& condition);
 /// `dim` as an axis of `shape`, counted from the front.
 std::int64_t axis_of(std::string_view op, const Shape& shape, std::int64_t dim);
 /// The same for a dimension that is to be inserted.
@@ -106,6 +110,7 @@ inline Value is_equal(Value x, double constant) { return call(Op::Equal, x, cons
 inline Value negation(Value condition) { return call(Op::Xor, condition, one_like(condition)); }
 inline Value is_nan(Value x) { return negation(call(Op::Equal, x, x)); }
 inline Value is_infinite(Value x) { return is_equal(call(Op::Abs, x), infinity); }
+inline Value is_finite(Value x) { return call(Op::Less, call(Op::Abs, x), constant_like(x, infinity)); }
 /// Whether each element is not 0.
 inline Value truth(Value x) { return cast(x, DType::Bool); }
 /// `result`, whose gradient with respect to `x` is to be zero instead of absent. The two have one dtype and shape.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/ops/images.h"
+#include "runtime/ops/indices.h"
 #include "warmfuse/ops/convolution.h"
 
 namespace warmfuse {
@@ -50,7 +51,7 @@ Tensor convolved(const ImageBatch& images, Op op, Value weight, const Tensor& bi
     const Value b = value_of(images.op, autocast_down(bias));
     if (b.dtype() != weight.dtype() || b.shape() != Shape{shape.back()})
       fail("{}: the bias is {}{}, and must be {}[{}]", images.op, b.dtype(), b.shape(), weight.dtype(), shape.back());
-    result = result + along_channels(widen(b), result.shape());
+    result = result + spread(widen(b), result.shape(), 1);
   }
   return images.first_result(cast(result, weight.dtype()));
 }

@@ -183,7 +183,7 @@ Tensor repeat_interleave(const Tensor& x, const Tensor& repeats, std::int64_t di
     fail("{}: the repeats {} do not fit dimension {} of {}", op, repeats.shape(), dim, x.shape());
   const auto counts = [&] {
     const Value given = broadcast(cast(index_value(op, repeats), DType::Int64), each);
-    check_condition(ir::intern("repeat_interleave: a count is negative"), call(Op::LessEqual, zero_like(given), given));
+    require("repeat_interleave: a count is negative", call(Op::LessEqual, zero_like(given), given));
     return given;
   };
   const std::int64_t total =
@@ -193,8 +193,8 @@ Tensor repeat_interleave(const Tensor& x, const Tensor& repeats, std::int64_t di
   return compute_contiguous([&] {
     const Value given = counts();
     const Value all = sum_all(given);
-    check_condition(ir::intern("repeat_interleave: output_size is not the sum of the repeats"),
-                    call(Op::Equal, all, scalar_like(all, total)));
+    require("repeat_interleave: output_size is not the sum of the repeats",
+            call(Op::Equal, all, scalar_like(all, total)));
     // An element comes from the position that is the number of runs which have ended by then.
     const Value ends = check_index(ir::intern(op), cumsum(given, 0), total + 1);
     const Value ended =

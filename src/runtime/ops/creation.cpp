@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "runtime/ops/common.h"
 #include "warmfuse/ops/elementwise.h"
@@ -190,30 +189,6 @@ Tensor tril_indices(std::int64_t rows, std::int64_t columns, std::int64_t diagon
 
 Tensor triu_indices(std::int64_t rows, std::int64_t columns, std::int64_t diagonal) {
   return triangle_indices("triu_indices", rows, columns, diagonal, false);
-}
-
-FloatInfo finfo(DType dtype) {
-  const auto with = [&](int fraction_bits, int max_exponent, double resolution) {
-    const double eps = std::ldexp(1.0, -fraction_bits);
-    const double largest = std::ldexp(2 - eps, max_exponent);
-    return FloatInfo{.bits = static_cast<int>(8 * size_of(dtype)),
-                     .eps = eps,
-                     .max = largest,
-                     .min = -largest,
-                     .tiny = std::ldexp(1.0, 1 - max_exponent),
-                     .resolution = resolution};
-  };
-  if (!is_floating(dtype)) fail("finfo: {} is not a floating-point dtype; see iinfo", dtype);
-  if (is_half(dtype)) return dtype == DType::Float16 ? with(10, 15, 1e-3) : with(7, 127, 1e-2);
-  return dtype == DType::Float32 ? with(23, 127, 1e-6) : with(52, 1023, 1e-15);
-}
-
-IntegerInfo iinfo(DType dtype) {
-  if (category(dtype) != 1) fail("iinfo: {} is not a dtype of integers", dtype);
-  if (dtype == DType::UInt8) return {.bits = 8, .max = 255, .min = 0};
-  const auto bits = static_cast<int>(8 * size_of(dtype));
-  const std::int64_t largest = std::numeric_limits<std::int64_t>::max() >> (64 - bits);
-  return {.bits = bits, .max = largest, .min = -largest - 1};
 }
 
 }  // namespace warmfuse

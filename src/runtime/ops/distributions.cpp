@@ -17,11 +17,6 @@ namespace {
 
 const double half_log_two_pi = std::log(2 * std::numbers::pi) / 2;
 
-/// Needs an open recording.
-void demand(std::string_view message, const Tensor& condition) {
-  check_condition(ir::intern(message), value_of(message, condition));
-}
-
 Shape with_samples(Shape sample_shape, const Shape& batch_shape) {
   for (const std::int64_t size : batch_shape) sample_shape.push_back(size);
   return sample_shape;
@@ -50,8 +45,8 @@ Tensors normal_parameters(const Operand& loc, const Operand& scale, bool validat
   return record([&] {
     const Tensors both = {as_tensor(loc), as_tensor(scale)};
     if (validates) {
-      demand("Normal: loc is NaN", all(both[0] == both[0]));
-      demand("Normal: scale is not positive", all(both[1] > 0));
+      require("Normal: loc is NaN", all(both[0] == both[0]));
+      require("Normal: scale is not positive", all(both[1] > 0));
     }
     return broadcast_tensors(both);
   });
@@ -62,9 +57,10 @@ Chances normalised(const Chances& chances, bool validates) {
   if (given.dim() == 0) fail("Categorical: needs a dimension of choices, got {}", given.shape());
   return record([&] {
     const Tensor result = chances.probs.defined() ? given / given.sum(-1, true) : given.log_softmax(-1);
-    if (validates && chances.probs.defined()) demand("Categorical: probs are negative, NaN or all 0", all(result >= 0));
+    if (validates && chances.probs.defined())
+      require("Categorical: probs are negative, NaN or all 0", all(result >= 0));
     if (validates && chances.logits.defined())
-      demand("Categorical: logits are NaN or have no finite maximum", all(result == result));
+      require("Categorical: logits are NaN or have no finite maximum", all(result == result));
     return chances.probs.defined() ? Chances{.probs = result} : Chances{.logits = result};
   });
 }
@@ -99,7 +95,7 @@ Tensor Normal::rsample(const Shape& sample_shape) const {
 
 Tensor Normal::log_prob(const Tensor& value) const {
   return record([&] {
-    if (validates_) demand("Normal: a value is NaN", all(value == value));
+    if (validates_) require("Normal: a value is NaN", all(value == value));
     const Tensor exponent = ((value - loc()) / scale()).square() * -0.5;
     return exponent - scale().log() - half_log_two_pi;
   });
@@ -148,7 +144,7 @@ Tensor Categorical::log_prob(const Tensor& value) const {
     const Tensor logarithms = logits();
     const Shape batch = broadcast_shapes("Categorical", shape_of("Categorical", value), batch_shape());
     const Tensor chosen = value.to(DType::Int64);
-    if (is_floating(value.dtype())) demand("Categorical: a value is not a whole number", all(chosen == value));
+    if (is_floating(value.dtype())) require("Categorical: a value is not a whole number", all(chosen == value));
     const Tensor table = logarithms.expand(batch.inserted(batch.size(), logarithms.size(-1)));
     return table.gather(-1, chosen.expand(batch).unsqueeze(-1)).squeeze(-1);
   });
@@ -158,8 +154,8 @@ Bernoulli::Bernoulli(Chances chances, bool validate_args) : chances_(std::move(c
   const Tensor& given = given_of("Bernoulli", chances_);
   if (!validates_) return;
   runtime::with_recording([&] {
-    if (chances_.logits.defined()) return demand("Bernoulli: a logit is NaN", all(given == given));
-    demand("Bernoulli: a probability is not between 0 and 1", all((given >= 0) & (given <= 1)));
+    if (chances_.logits.defined()) return require("Bernoulli: a logit is NaN", all(given == given));
+    require("Bernoulli: a probability is not between 0 and 1", all((given >= 0) & (given <= 1)));
   });
 }
 
@@ -199,7 +195,7 @@ Tensor Bernoulli::sample(const Shape& sample_shape) const {
 
 Tensor Bernoulli::log_prob(const Tensor& value) const {
   return record([&] {
-    if (validates_) demand("Bernoulli: a value is neither 0 nor 1", all((value == 0) | (value == 1)));
+    if (validates_) require("Bernoulli: a value is neither 0 nor 1", all((value == 0) | (value == 1)));
     const Tensors both = broadcast_tensors({logits(), value});
     return -binary_cross_entropy_with_logits(both[0], both[1].to(both[0].dtype()), {.reduction = Reduction::None});
   });

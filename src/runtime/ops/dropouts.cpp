@@ -1,10 +1,11 @@
-// Dropouts of whole channels, and those for selu.
+// Dropouts of elements and of whole channels, and those for selu.
 
 #include <cmath>
 
 #include "runtime/ops/common.h"
 #include "runtime/record/splits.h"
 #include "warmfuse/ops/activation.h"
+#include "warmfuse/ops/functional.h"
 
 namespace warmfuse {
 
@@ -18,6 +19,7 @@ Value kept_scale(Value x, int drawn, double p, double scale) {
   for (int axis = drawn; axis < x.rank(); ++axis) corner = slice(corner, axis, 0, 1);
   const Value draw = runtime::dropout_values(corner);
   const Value kept = call(Op::LessEqual, scalar_like(draw, p), draw);
+  // At p = 1 the scale is never chosen.
   return broadcast(ir::apply(Op::Select, {kept, scalar_like(corner, scale), zero_like(corner)}), x.shape());
 }
 
@@ -45,6 +47,18 @@ Tensor drop_to_least(std::string_view op, const Tensor& x, int drawn, double p, 
 }
 
 }  // namespace
+
+// A product, as in PyTorch: a dropped NaN or infinity gives NaN.
+Value ops::drop(Value x, double p, double scale) { return x * kept_scale(x, x.rank(), p, scale); }
+
+Tensor dropout(const Tensor& x, double p, bool training, DropoutMode mode) {
+  check_probability("dropout", p);
+  const bool upscale = mode == DropoutMode::UpscaleInTrain;
+  if (x.defined() && (p == 0 || (upscale && !training))) return x;
+  return map_floating("dropout", x, [&](Value v) {
+    return training ? drop(v, p, upscale ? 1 / (1 - p) : 1) : v * scalar_like(v, 1 - p);
+  });
+}
 
 Tensor dropout1d(const Tensor& x, double p, bool training) {
   const int rank = shape_of("dropout1d", x).size();

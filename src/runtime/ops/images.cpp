@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "ir/convolution.h"
+#include "runtime/ops/indices.h"
 #include "runtime/record/alias.h"
 
 namespace warmfuse::ops {
@@ -61,8 +62,7 @@ Value pick_along(Value x, int axis, Value index) {
   const std::int64_t count = index.shape().numel();
   index = call(Op::Maximum, index, zero_like(index));
   index = call(Op::Minimum, index, scalar_like(index, x.shape()[axis] - 1));
-  const Value along = reshape(index, Shape::filled(x.rank(), 1).with(axis, count));
-  return gather(x, broadcast(along, x.shape().with(axis, count)), axis);
+  return gather(x, spread(index, x.shape().with(axis, count), axis), axis);
 }
 
 Value resample(std::string_view op, Value x, int axis, Value index, Value weights) {

@@ -42,11 +42,6 @@ struct ImageBatch {
   Value value;  ///< [N, C, sizes...].
 };
 
-/// A vector, stretched along dimension 1 of `shape`.
-inline Value along_channels(Value vector, const Shape& shape) {
-  return broadcast(reshape(vector, Shape::filled(shape.size(), 1).with(1, shape[1])), shape);
-}
-
 /// The elements at the `index` vector's positions along `axis`, which are first brought into range.
 Value pick_along(Value x, int axis, Value index);
 /// Weighted sums along `axis`. The tables have a row for each result. An element whose weight is 0 is left out.

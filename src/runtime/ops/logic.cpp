@@ -46,8 +46,6 @@ Tensor classify(std::string_view op, const Tensor& x, bool otherwise, FunctionRe
   });
 }
 
-Value is_finite(Value x) { return call(Op::Less, call(Op::Abs, x), constant_like(x, infinity)); }
-
 Tensor close(std::string_view op, const Operand& a, const Operand& b, double rtol, double atol, bool equal_nan) {
   if (!(rtol >= 0) || !(atol >= 0)) fail("{}: the tolerances {} and {} must not be negative", op, rtol, atol);
   return compare(op, a, b, [&](Value x, Value y) {

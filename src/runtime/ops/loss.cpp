@@ -1,6 +1,7 @@
 #include "runtime/ops/loss.h"
 
 #include "runtime/ops/common.h"
+#include "runtime/ops/indices.h"
 #include "warmfuse/autocast.h"
 #include "warmfuse/ops/functional.h"
 #include "warmfuse/ops/layout.h"
@@ -61,15 +62,15 @@ Value class_weights(std::string_view op, const Tensor& weight, Value like, std::
   const Value w = floating_value(op, weight);
   if (w.shape() != Shape{shape[axis]})
     fail("{}: the weight is {}, but there are {} classes", op, w.shape(), shape[axis]);
-  return broadcast(reshape(cast(w, like.dtype()), Shape::filled(shape.size(), 1).with(axis, shape[axis])), shape);
+  return spread(cast(w, like.dtype()), shape, axis);
 }
 
 /// Mixes each row's term with the mean of all its classes' terms.
 Value smooth(Value picked, Value terms, std::int64_t axis, double smoothing) {
   if (smoothing == 0) return picked;
   const Value kept = picked * scalar_like(picked, 1 - smoothing);
-  const Value spread = mean_over(terms, {axis});
-  return kept + spread * scalar_like(picked, smoothing);
+  const Value even = mean_over(terms, {axis});
+  return kept + even * scalar_like(picked, smoothing);
 }
 
 Value loss_for_classes(std::string_view op, Value log_probabilities, const Tensor& target,

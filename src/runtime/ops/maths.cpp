@@ -15,11 +15,7 @@ Tensor primitive(std::string_view op, const Tensor& x, Op function) {
 
 /// Applies an elementwise function that keeps the dtype, which may be any but bool.
 Tensor map_number(std::string_view op, const Tensor& x, FunctionRef<Value(Value)> function) {
-  return compute([&] {
-    const Value v = value_of(op, x);
-    if (v.dtype() == DType::Bool) fail("{}: is not defined on bool; convert the tensor with to()", op);
-    return cast(function(widen(v)), x.dtype());
-  });
+  return compute([&] { return cast(function(widen(number_value(op, x))), x.dtype()); });
 }
 
 /// Integers are whole already.

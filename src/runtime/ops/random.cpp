@@ -41,9 +41,6 @@ std::int64_t spacing_at(std::int64_t n, DType dtype) {
   return std::int64_t{1} << std::max(width - significant_bits(dtype), 0);
 }
 
-/// Makes the program throw `message` unless `condition` holds everywhere.
-void require(std::string_view message, Value condition) { check_condition(ir::intern(message), condition); }
-
 /// Inverts each row's cumulative distribution.
 Value draw_with_replacement(Value weights, std::int64_t count) {
   const Shape shape = {weights.shape()[0], count, weights.shape()[1]};

@@ -34,11 +34,6 @@ Tensor wide_loss(std::string_view op, Reduction reduction, const Losses& losses_
   });
 }
 
-void require_all(std::string_view op, std::string_view demand, const Tensor& condition) {
-  runtime::with_recording(
-      [&] { check_condition(ir::intern(fmt::format("{}: {}", op, demand)), value_of(op, condition)); });
-}
-
 void check_broadcast(std::string_view op, const Tensor& a, const Tensor& b) {
   broadcast_shapes(op, shape_of(op, a), shape_of(op, b));
 }
@@ -70,7 +65,7 @@ Tensor binary_cross_entropy(const Tensor& input, const Tensor& target, const Ten
   if (weight.defined() && !broadcasts_to(weight.shape(), input.shape()))
     fail("{}: the weight {} does not broadcast to {}", op, weight.shape(), input.shape());
   const auto losses = [&](const Tensor& x, const Tensor& t) {
-    require_all(op, "inputs and targets must lie in [0, 1]", (x >= 0) & (x <= 1) & (t >= 0) & (t <= 1));
+    require("binary_cross_entropy: inputs and targets must lie in [0, 1]", (x >= 0) & (x <= 1) & (t >= 0) & (t <= 1));
     // Next to 0 and 1 the slope is not that of the limited logarithms, which is 0, but PyTorch's steepest.
     constexpr double least = 1e-12;
     const Tensor fixed = x.detach();
@@ -116,7 +111,7 @@ Tensor gaussian_nll_loss(const Tensor& input, const Tensor& target, const Operan
   if (!lacks_last && (given.size() != shape.size() || !broadcasts_to(given, shape)))
     fail("{}: a variance of {} does not fit an input of {}", op, given, shape);
   const auto losses = [&](const Tensor& x, const Tensor& t, const Tensor& v) {
-    require_all(op, "a variance is negative", ~(v < 0));
+    require("gaussian_nll_loss: a variance is negative", ~(v < 0));
     const Tensor aligned = lacks_last ? v.unsqueeze(-1) : v;
     const Tensor fixed = aligned.detach();  // As in PyTorch, the gradient does not see the limit.
     const Tensor spread = where(fixed < options.eps, aligned - fixed + options.eps, aligned);

@@ -24,8 +24,7 @@ Tensor bag_bounds(const Tensor& indices, const Tensor& offsets, bool include_las
   const Tensor given = compute([&] { return cast(index_value(bag_op, offsets), DType::Int64); });
   const Tensor ended = pad(given, {0, 1}, indices.numel());
   const Tensor in_order = (given <= ended.slice(0, 1)) & all(given.slice(0, 0, 1) == 0);
-  check_condition(ir::intern("embedding_bag: the offsets must start at 0, and rise to at most the number of indices"),
-                  value_of(bag_op, in_order));
+  require("embedding_bag: the offsets must start at 0, and rise to at most the number of indices", in_order);
   return include_last_offset ? given : ended;
 }
 

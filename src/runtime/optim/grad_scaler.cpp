@@ -55,8 +55,6 @@ Value scaler_value(const Tensor& tensor) {
   return record([&] { return value_of(scaler_op, tensor); });
 }
 
-Value is_finite_value(Value x) { return call(Op::Less, call(Op::Abs, x), constant_like(x, infinity)); }
-
 }  // namespace
 
 struct GradScaler::State {
@@ -146,7 +144,7 @@ void GradScaler::unscale_(optim::Optimizer& optimizer) {
       store(scaler_op, gradient, gradient.value);
     }
     const Value largest = joint_norm(parameters, gradients, infinity);
-    runtime::write_slot(progress.unscaled, tensor_of(is_finite_value(largest), state_->scale.device()));
+    runtime::write_slot(progress.unscaled, tensor_of(is_finite(largest), state_->scale.device()));
   });
 }
 
@@ -199,7 +197,7 @@ void GradScaler::update() {
     const Value good = past + one_like(past);
     const Value waits = call(Op::Less, good, scalar_like(good, get_growth_interval()));
     const Value grown = times(get_growth_factor());
-    const Value grows = call(Op::And, negation(waits), is_finite_value(grown));
+    const Value grows = call(Op::And, negation(waits), is_finite(grown));
     const Value shrunk = times(get_backoff_factor());
     runtime::assign(scaler_op, state_->scale, select(finite, select(grows, grown, old), shrunk));
     const Value counts = call(Op::And, finite, waits);

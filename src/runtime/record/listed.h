@@ -40,10 +40,8 @@ inline StoragePtr make_listed_storage(const Recording& r) {
 
 /// For the next entry of `histories`, if it gets one.
 inline TensorPtr make_listed_impl(const Recording& r, StoragePtr storage, View view = {}) {
-  auto impl = std::make_shared_for_overwrite<ListedImpl>();
+  auto impl = make_impl<ListedImpl>(std::move(storage), std::move(view));
   impl->position = r.histories.size();
-  impl->storage = std::move(storage);
-  impl->view = std::move(view);
   return impl;
 }
 

@@ -29,10 +29,8 @@ ir::Value add_scalar(Op op, Bits bits, DType dtype, const Shape& shape) {
   const auto close = [&, outer = std::exchange(r.operands, Operands(r.builder.program.size()))] {
     r.operands = outer;
     --r.depth;
-    if (r.depth == 0 || (r.must_run && r.depth == r.users_depth && r.transform == nullptr) ||
-        (r.depth == 1 && r.is_stepwise() && r.transform == nullptr)) {
+    if (r.runs_each_op() || (r.must_run && r.depth == r.users_depth && r.transform == nullptr))
       flush([](const Segment&) {});
-    }
   };
   ++r.depth;
   try {

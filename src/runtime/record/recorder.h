@@ -120,7 +120,10 @@ struct Recording {
   std::uint64_t stepwise_call = 0;
   /// A hash of the programs that such a call has run.
   std::uint64_t trail = 0;
-  bool is_stepwise() const { return stepwise_call != 0 && moved.empty(); }
+  /// Before a storage or the gradient of its tensor changes.
+  void note_change(const Storage& storage) {
+    if (storage.stepwise_call != stepwise_call) stepwise_call = 0;
+  }
 
   int depth = 0;
   /// The depth at which users' code runs between ops, if any does.
@@ -135,6 +138,11 @@ struct Recording {
 
   /// A `Capture::Once` body has promised to do nothing between its ops.
   bool runs_users_code() const { return users_depth > 0 && watcher == nullptr; }
+
+  /// Between two ops: whether each is run as soon as it is recorded.
+  bool runs_each_op() const {
+    return depth == 0 || (depth == 1 && stepwise_call != 0 && moved.empty() && transform == nullptr);
+  }
 
   /// Throws if there are more than `max_recorded_nodes`.
   void check_length() const;
@@ -177,6 +185,12 @@ class RecordingAside {
  private:
   Recording paused_;
 };
+
+/// The same, but only under a capture: what is done in the scope runs at once, and no replay repeats it.
+[[nodiscard]] inline std::optional<RecordingAside> outside_capture() {
+  if (recording().watcher == nullptr) return std::nullopt;
+  return std::optional<RecordingAside>(std::in_place);
+}
 
 /// An empty segment with the memory of an earlier one: allocating its lists would take as long as a small kernel.
 class SpareSegment {

@@ -16,7 +16,7 @@ void start_write(Recording& r, const StoragePtr& storage) {
     storage->value = ir::no_id;
     r.written.push_back(storage);
   }
-  if (storage->stepwise_call != r.stepwise_call) r.stepwise_call = 0;
+  r.note_change(*storage);
   ++storage->writes;
   r.device = std::max(r.device, storage->array.device);
   // Users' code may look at the memory through the other library next.

@@ -82,8 +82,9 @@ namespace warmfuse::runtime {
 using detail::TensorImpl;
 using TensorPtr = std::shared_ptr<TensorImpl>;
 
-inline TensorPtr make_impl(StoragePtr storage, View view = {}) {
-  auto impl = std::make_shared_for_overwrite<TensorImpl>();  // Its members set themselves; zeroing all first is slow.
+template <class Impl = TensorImpl>
+std::shared_ptr<Impl> make_impl(StoragePtr storage, View view = {}) {
+  auto impl = std::make_shared_for_overwrite<Impl>();  // Its members set themselves; zeroing all first is slow.
   impl->storage = std::move(storage);
   impl->view = std::move(view);
   return impl;
@@ -97,6 +98,12 @@ inline Tensor make_tensor(Array array, Edge edge = {}) {
   impl->storage->array = std::move(array);
   impl->edge = std::move(edge);
   return Tensor(std::move(impl));
+}
+
+/// Points `handle` at `tensor`. An assignment would outdate every capture that uses the tensor that it named.
+inline void repoint(Tensor& handle, const Tensor& tensor) {
+  std::destroy_at(&handle);
+  std::construct_at(&handle, tensor);
 }
 
 /// The tensor whose history a write to `tensor` replaces.

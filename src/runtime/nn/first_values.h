@@ -1,5 +1,7 @@
 #pragma once
 
+// How the layers start their tensors.
+
 #include <cmath>
 #include <cstdint>
 
@@ -13,6 +15,10 @@ inline void draw_for_fan(std::int64_t fan, const Tensors& parameters) {
   for (const Tensor& parameter : parameters) {
     if (parameter.defined()) init::uniform_(parameter, -bound, bound);
   }
+}
+
+inline void fill_if_defined(const Tensor& tensor, int value) {
+  if (tensor.defined()) init::constant_(tensor, value);
 }
 
 }  // namespace warmfuse::nn
