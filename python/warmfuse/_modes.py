@@ -136,8 +136,7 @@ class autocast(_Mode):
         enabled = bool(enabled) and dtype is not DType.float32
         if enabled and dtype not in (None, DType.bfloat16, DType.float16):
             raise Error(f"autocast: dtype is {dtype}, and must be warmfuse.bfloat16 or warmfuse.float16")
-        usual = DType.float16 if device_type == "cuda" else DType.bfloat16
-        chosen = (dtype if enabled else None) or _core.autocast_dtype() or usual
+        chosen = (dtype if enabled else None) or get_autocast_dtype(device_type or "cpu")
         super().__init__(lambda: _core.Autocast(chosen, enabled).close)
 
 

@@ -1,14 +1,12 @@
 """Functions that are compiled once however often they run."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from . import _core
 from ._core import Tensor
 from ._trees import Tree, leaves_of, matching_leaves, tensors_of, with_tensors
-
-_Results = tuple[list[Tensor], list[Tensor], list[int | None]]
+from .func import _named_after, _Results
 
 
 def _check_leaves(what: str, tree: Tree) -> None:
@@ -60,10 +58,8 @@ def subprogram(func: Callable[..., Any]) -> Callable[..., Any]:
     Within a compiled function, the calls that record the same ops are differentiated, fused and planned once, whichever
     parameters they use. It suits the layers of a deep model.
     """
-    if not callable(func):
-        raise TypeError(f"subprogram: expected a function, got {type(func).__name__}")
 
-    @functools.wraps(func, assigned=("__name__", "__doc__"), updated=())
+    @_named_after("subprogram", func)
     def called(*args: Any, **kwargs: Any) -> Any:
         returned = None
 

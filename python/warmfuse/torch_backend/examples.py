@@ -12,7 +12,8 @@ from torch._dynamo.utils import _disable_saved_tensors_hooks_during_tracing
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import GraphModule, Interpreter, Node
 
-from warmfuse.torch_backend.guards import flat, storages, tensors_in
+from warmfuse._trees import leaves_of
+from warmfuse.torch_backend.trees import storages, tensors_in
 
 #: They return what their op does. Other functions in Python, such as `huber_loss`, may go on from it.
 _THIN_WRAPPERS = {"cross_entropy", "dropout", "embedding", "layer_norm", "relu", "rms_norm", "silu"}
@@ -84,7 +85,7 @@ def lack_histories(module: GraphModule, inputs: Sequence[Any]) -> bool:
 
 def watched(module: GraphModule) -> set[int]:
     """The ids of the examples of the tensors that other code gets to see, and could hook or differentiate by."""
-    return {id(leaf) for leaf in flat(list(map(example_of, _ends(module)))) if needs_grad(leaf)}
+    return {id(leaf) for leaf in leaves_of(list(map(example_of, _ends(module)))) if needs_grad(leaf)}
 
 
 def redefined(module: GraphModule) -> dict[int, str]:
@@ -109,7 +110,7 @@ def losing_history(module: GraphModule) -> set[int]:
 def read_by_backward(module: GraphModule) -> set[int]:
     """The storages of the examples that eager mode's backward pass would read."""
     saved: list[Any] = []
-    stack = [leaf.grad_fn for leaf in flat(list(map(example_of, _ends(module)))) if needs_grad(leaf)]
+    stack = [leaf.grad_fn for leaf in leaves_of(list(map(example_of, _ends(module)))) if needs_grad(leaf)]
     seen = {None}
     while stack:
         function = stack.pop()
@@ -144,7 +145,9 @@ def last_writers(module: GraphModule) -> dict[int, Node]:
             found.update(dict.fromkeys(storages(example_of(node.all_input_nodes[0])), node))
             continue
         for operand in (each for used in node.all_input_nodes for each in changed[used]):
-            returned = any(each is operand for each in flat(example_of(node))) and node.target is not operator.getitem
+            returned = (
+                any(each is operand for each in leaves_of(example_of(node))) and node.target is not operator.getitem
+            )
             silent = node.op != "output" and example_of(node) is None
             if returned or silent or getattr(getattr(node.target, "_schema", None), "is_mutable", False):
                 found.update(dict.fromkeys(storages(operand), node))

@@ -6,28 +6,12 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
+from warmfuse.torch_backend.trees import storages
+
 if torch.__version__ < "2.8":
     raise ImportError(f"warmfuse's back end needs PyTorch 2.8 or later, and this is {torch.__version__}")
 
 Report = Callable[[Sequence[str]], None]
-
-
-def flat(tree: Any) -> list[Any]:
-    """The leaves of nested lists, tuples and dicts. PyTorch's `tree_leaves` takes several times as long."""
-    if not isinstance(tree, (list, tuple, dict)):
-        return [tree]
-    return [leaf for item in (tree.values() if isinstance(tree, dict) else tree) for leaf in flat(item)]
-
-
-def tensors_in(tree: Any) -> list[Any]:
-    if isinstance(tree, torch.Tensor):
-        return [tree]
-    return [leaf for leaf in flat(tree) if isinstance(leaf, torch.Tensor)]
-
-
-def storages(values: Any) -> list[int]:
-    """An identity for the storage of each strided tensor, real or fake, in a tree of values."""
-    return [tensor.untyped_storage()._cdata for tensor in tensors_in(values) if torch._C._has_storage(tensor)]
 
 
 def is_transformed() -> bool:

@@ -19,12 +19,14 @@ from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 from torch.utils._pytree import tree_map
 
+from warmfuse._trees import leaves_of
 from warmfuse.torch_backend import dynamo, examples
 from warmfuse.torch_backend.examples import example_of, is_checkpoint, name_of, needs_grad
-from warmfuse.torch_backend.guards import Report, flat, is_transformed, storages, tensors_in
+from warmfuse.torch_backend.guards import Report, is_transformed
 from warmfuse.torch_backend.memory import Cut, Memory, Place, Root, View, ancestry, bypass_parents, root_of
 from warmfuse.torch_backend.outer import Lacking, Outer, Symbolic, summary
 from warmfuse.torch_backend.tracer import Tracer, unsupported_kind
+from warmfuse.torch_backend.trees import storages, tensors_in
 
 #: Calls that change how later ops are traced. A segment ignores these modes when it runs, so they need not end one.
 _MODES = ("_set_grad_enabled", "_enter_autocast", "_exit_autocast", "set_autocast_", "autocast_", "clear_autocast_")
@@ -154,7 +156,7 @@ class _Partitioner:
         if node.op == "output":
             self._close()
             return self._copy(node)
-        operands = flat([self._live[each] for each in node.all_input_nodes])
+        operands = leaves_of([self._live[each] for each in node.all_input_nodes])
         if node.op == "call_function" and not any(isinstance(each, torch.Tensor | Foreign) for each in operands):
             if name_of(node).startswith(_MODES + _INFERENCE_MODE):
                 return self._set_mode(node)
@@ -178,7 +180,7 @@ class _Partitioner:
 
     def _expose_operands(self, node: Node) -> None:
         """PyTorch must see the whole gradient of a tensor that other code has, so that is read from the outer graph."""
-        results = [leaf for leaf in flat(example_of(node)) if needs_grad(leaf)]
+        results = [leaf for leaf in leaves_of(example_of(node)) if needs_grad(leaf)]
         if not results and name_of(node) != "setitem":
             return
         for used in node.all_input_nodes:
@@ -257,7 +259,7 @@ class _Partitioner:
         return result
 
     def _paired(self, example: Any, value: Any) -> Iterator[tuple[torch.Tensor, Place]]:
-        for each, fake in zip(flat(example), flat(value), strict=False):
+        for each, fake in zip(leaves_of(example), leaves_of(value), strict=False):
             if isinstance(each, torch.Tensor) and isinstance(fake, torch.Tensor):
                 yield each, self._tracer.place_of(fake)
 
@@ -316,7 +318,7 @@ class _Partitioner:
         return result, written
 
     def _check_result(self, node: Node, result: Any) -> None:
-        for leaf in flat(result):
+        for leaf in leaves_of(result):
             if isinstance(leaf, torch.Tensor):
                 shape = self._tracer.place_of(leaf).value.shape
                 if shape is None and not node.meta.get("unbacked_bindings"):

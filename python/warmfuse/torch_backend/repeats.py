@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 
-from warmfuse.torch_backend.guards import tensors_in
 from warmfuse.torch_backend.outer import Symbolic
+from warmfuse.torch_backend.trees import tensors_in
 
 Effect = tuple[Callable[..., None], Sequence[Any]]
 _PLAIN = (bool, int, str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format)

@@ -14,8 +14,9 @@ from torch.fx import Node
 import warmfuse as wf
 from warmfuse._core import torch_bridge as native
 from warmfuse._modes import plain_modes
+from warmfuse._trees import leaves_of
 from warmfuse.torch_backend import bridge
-from warmfuse.torch_backend.guards import Report, flat
+from warmfuse.torch_backend.guards import Report
 from warmfuse.torch_backend.in_place import Targets
 from warmfuse.torch_backend.lowering import DTYPES, Lowering, Out
 from warmfuse.torch_backend.outer import Lacking, drifts, summary
@@ -159,7 +160,7 @@ class Segment:
             for step in self._steps:
                 first = step.results[0]
                 args, shape = _resolved(step.args, known, step.tracked), _resolved(first.shape or (), known)
-                found = flat(step.lowering.eager(args, first.dtype, shape, first.device))[: len(step.results)]
+                found = leaves_of(step.lowering.eager(args, first.dtype, shape, first.device))[: len(step.results)]
                 known.update(
                     (value, each.to(value.device, value.dtype).contiguous())
                     for value, each in zip(step.results, found, strict=True)

@@ -14,16 +14,17 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map
 
+from warmfuse._core import max_rank
+from warmfuse._trees import leaves_of
 from warmfuse.torch_backend import gpu, lowering
 from warmfuse.torch_backend.bridge import Order
-from warmfuse.torch_backend.guards import flat, tensors_in
 from warmfuse.torch_backend.memory import Memory, Place, Root, View, order_of
 from warmfuse.torch_backend.outer import Lacking, Outer
 from warmfuse.torch_backend.repeats import Repeats
 from warmfuse.torch_backend.segment import Value
+from warmfuse.torch_backend.trees import tensors_in
 
 aten = torch.ops.aten
-_MAX_RANK = 8
 _DEVICES = ("cpu", "cuda")
 #: In-place ops whose functional twin is not the same name less the underscore.
 _TWINS = {
@@ -47,8 +48,8 @@ def unsupported_kind(tensor: torch.Tensor) -> str | None:
         return obstacle
     if tensor.dtype not in lowering.DTYPES:
         return f"a tensor of {tensor.dtype}"
-    if tensor.dim() > _MAX_RANK:
-        return f"a tensor of more than {_MAX_RANK} dimensions"
+    if tensor.dim() > max_rank:
+        return f"a tensor of more than {max_rank} dimensions"
     return "a negated view" if tensor.is_neg() else None
 
 
@@ -179,7 +180,7 @@ class Tracer(TorchDispatchMode):
         given: list[Any],
         result: Any,
     ) -> None:
-        tensors = flat(result)[: 1 if found.first_only else None]
+        tensors = leaves_of(result)[: 1 if found.first_only else None]
         if kind := next(filter(None, map(unsupported_kind, tensors)), None):
             raise Lacking(f"{op} giving {kind}")
         if found.counts:
@@ -234,7 +235,7 @@ class Tracer(TorchDispatchMode):
     def _decompose(self, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         composite = op.decompose if op._can_decompose() else None
         # Autocast applies to the parts of a composite op unless it has applied to the whole.
-        on_gpu = any(isinstance(leaf, torch.Tensor) and leaf.device.type == "cuda" for leaf in flat(args))
+        on_gpu = any(isinstance(leaf, torch.Tensor) and leaf.device.type == "cuda" for leaf in leaves_of(args))
         autocast = torch._C.DispatchKey.AutocastCUDA if on_gpu else torch._C.DispatchKey.AutocastCPU
         casts = composite is not None and not op.has_kernel_for_dispatch_key(autocast)
         for function in filter(None, (lowering.own_decomposition(op), composite)):
@@ -264,7 +265,7 @@ class Tracer(TorchDispatchMode):
     def _as_the_op_returns(self, op: OpOverload, result: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """A decomposition has the op's values, but may return a view, or other strides."""
         expected = op(*args, **kwargs)
-        for fresh, part in zip(flat(expected), flat(result), strict=True):
+        for fresh, part in zip(leaves_of(expected), leaves_of(result), strict=True):
             if isinstance(fresh, torch.Tensor):
                 if kind := unsupported_kind(fresh):
                     raise Lacking(f"{op} giving {kind}")

@@ -9,11 +9,9 @@ lowers(aten.leaky_relu)(F.leaky_relu)
 lowers(aten.silu)(F.silu)
 lowers(aten.softplus)(F.softplus)
 lowers(aten.log_sigmoid)(F.logsigmoid)
-
-
-@lowers(aten.gelu)
-def _gelu(x: wf.Tensor, approximate: str) -> wf.Tensor:
-    return F.gelu(x, approximate=approximate)
+lowers(aten.gelu)(F.gelu)
+lowers(aten.hardtanh, when=lambda x, low, high: x.is_floating_point() and low <= high)(F.hardtanh)
+lowers(aten.softshrink, when=lambda x, bound: bound >= 0)(F.softshrink)
 
 
 @lowers(aten.elu)
@@ -28,18 +26,6 @@ def _elu(x: wf.Tensor, alpha: float, scale: float, input_scale: float) -> wf.Ten
 @lowers(aten.celu)
 def _celu(x: wf.Tensor, alpha: float) -> wf.Tensor:
     return _elu(x, alpha, 1, 1 / alpha)
-
-
-@lowers(aten.hardtanh, when=lambda x, low, high: x.is_floating_point() and low <= high)
-def _hardtanh(x: wf.Tensor, low: float, high: float) -> wf.Tensor:
-    x = widened(x)
-    return wf.where(x <= low, low, wf.where(x >= high, high, x))
-
-
-@lowers(aten.softshrink, when=lambda x, bound: bound >= 0)
-def _softshrink(x: wf.Tensor, bound: float) -> wf.Tensor:
-    x = widened(x)
-    return wf.where(wf.abs(x) <= bound, 0, wf.where(x < 0, x + bound, x - bound))
 
 
 @lowers(aten.hardsigmoid)

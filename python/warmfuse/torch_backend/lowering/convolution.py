@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 import warmfuse as wf
+from warmfuse._core import torch_bridge as native
 from warmfuse.nn import functional as F
 from warmfuse.torch_backend.lowering.table import aten, decomposes, lowers, widened
 
@@ -23,9 +24,9 @@ def _is_tuned(x: torch.Tensor, weight: torch.Tensor, *rest: Any) -> bool:
     if x.dtype.itemsize == 2:
         return _is_plain(x, weight, *rest) and not _has_onednn(x.dtype)
     groups = rest[-1]
-    widths = weight.shape[0] // groups, weight.shape[1]
-    fills_lanes = widths[1] in (1, 2, 4, 8) and widths[0] % widths[1] == 0 and widths[0] < 16
-    return _is_plain(x, weight, *rest) and (fills_lanes or groups < 8 or min(widths) >= 16)
+    outputs, inputs = weight.shape[0] // groups, weight.shape[1]
+    is_narrow = groups >= 8 and min(inputs, outputs) < 16
+    return _is_plain(x, weight, *rest) and (not is_narrow or native.runs_in_lanes(int(inputs), int(outputs)))
 
 
 def _has_onednn(dtype: torch.dtype) -> bool:

@@ -17,28 +17,16 @@ from warmfuse.torch_backend.lowering.table import (
     flattened,
     lowers,
     require,
-    sliced,
     widened,
 )
 
 Indices = Sequence[wf.Tensor | None]
 
 
-def _at_least_1d(x: wf.Tensor) -> wf.Tensor:
-    return x if x.ndim else wf.reshape(x, [1])
-
-
 @lowers(aten.gather.default, sparse=True)
 @lowers(aten.gather.default, when=lambda x, dim, index, sparse_grad: not sparse_grad)
-def _gather(x: wf.Tensor, dim: int, index: wf.Tensor, _sparse_grad: bool, *, out: Out) -> wf.Tensor:
-    if 0 in out.shape:  # An empty index may have any rank.
-        return wf.reshape(sliced(flattened(x), 0, 0, 0), out.shape)
+def _gather(x: wf.Tensor, dim: int, index: wf.Tensor, _sparse_grad: bool) -> wf.Tensor:
     return wf.gather(x, dim, index)
-
-
-@lowers(aten.index_select.default)
-def _index_select(x: wf.Tensor, dim: int, index: wf.Tensor, *, out: Out) -> wf.Tensor:
-    return wf.reshape(wf.index_select(_at_least_1d(x), dim, index), out.shape)
 
 
 @lowers(aten.embedding, sparse=True)
@@ -82,6 +70,7 @@ def _embedding_bag(
     )
 
 
+lowers(aten.index_select.default)(wf.index_select)
 lowers(aten.scatter_add.default)(wf.scatter_add)
 lowers(aten.scatter.src, aten.scatter.value)(wf.scatter)
 lowers(aten.index_copy.default)(wf.index_copy)
@@ -124,7 +113,7 @@ def _kinds(indices: Sequence[torch.Tensor | None]) -> list[str]:
 @lowers(aten.index.Tensor, aten._unsafe_index.Tensor, when=lambda x, indices: _kinds(indices))
 @lowers(aten.index.Tensor, when=lambda x, indices: "mask" in _kinds(indices), counts=True)
 def _index(x: wf.Tensor, indices: Indices) -> wf.Tensor:
-    return x._index([each != 0 if each is not None and each.dtype == wf.uint8 else each for each in indices])
+    return x._index(list(indices))
 
 
 @lowers(aten.index_put, aten._unsafe_index_put, when=lambda x, indices, *_: set(_kinds(indices)) == {"positions"})

@@ -10,15 +10,10 @@ from warmfuse.torch_backend.lowering.table import Out, aten, lowers, widened, wi
 Dims = int | list[int] | None
 
 
-def _dims(dims: Dims) -> Dims:
-    """To ATen, an empty list means all dimensions."""
-    return None if dims == [] else dims
-
-
 def _reduces(function: Callable[..., wf.Tensor], *ops: Any) -> None:
     @lowers(*ops)
     def lower(x: wf.Tensor, dims: Dims = None, keepdim: bool = False, *, out: Out) -> wf.Tensor:
-        return function(x.to(out.dtype), _dims(dims), keepdim)
+        return function(x.to(out.dtype), dims, keepdim)
 
 
 _reduces(wf.sum, aten.sum)
@@ -28,6 +23,8 @@ _reduces(wf.amin, aten.amin)
 _reduces(wf.logsumexp, aten.logsumexp)
 lowers(aten.max.default, aten.max.dim)(wf.max)
 lowers(aten.min.default, aten.min.dim)(wf.min)
+lowers(aten.any)(wf.any)
+lowers(aten.all)(wf.all)
 lowers(aten.argmax)(wf.argmax)
 lowers(aten.argmin)(wf.argmin)
 lowers(aten.sort.default)(wf.sort)
@@ -35,27 +32,17 @@ lowers(aten.sort.default)(wf.sort)
 
 @lowers(aten.mean)
 def _mean(x: wf.Tensor, dims: Dims = None, keepdim: bool = False, *, out: Out) -> wf.Tensor:
-    return wf.mean(widened_as(x, out), _dims(dims), keepdim)
-
-
-@lowers(aten.any)
-def _any(x: wf.Tensor, dims: Dims = None, keepdim: bool = False) -> wf.Tensor:
-    return x != 0 if dims == [] else wf.any(x, dims, keepdim)
-
-
-@lowers(aten.all)
-def _all(x: wf.Tensor, dims: Dims = None, keepdim: bool = False) -> wf.Tensor:
-    return x != 0 if dims == [] else wf.all(x, dims, keepdim)
+    return wf.mean(widened_as(x, out), dims, keepdim)
 
 
 def _spreads(function: Callable[..., wf.Tensor], op: Any, op_with_mean: Any) -> None:
     @lowers(op)
     def lower(x: wf.Tensor, dims: Dims, correction: float | None, keepdim: bool) -> wf.Tensor:
-        return function(x, _dims(dims), correction=1 if correction is None else correction, keepdim=keepdim)
+        return function(x, dims, correction=1 if correction is None else correction, keepdim=keepdim)
 
     @lowers(op_with_mean)
     def with_mean(x: wf.Tensor, dims: Dims, correction: float | None, keepdim: bool) -> list[wf.Tensor]:
-        return [lower(x, dims, correction, keepdim), wf.mean(x, _dims(dims), keepdim)]
+        return [lower(x, dims, correction, keepdim), wf.mean(x, dims, keepdim)]
 
 
 _spreads(wf.var, aten.var.correction, aten.var_mean.correction)
@@ -66,8 +53,8 @@ _spreads(wf.std, aten.std.correction, aten.std_mean.correction)
 def _norm(x: wf.Tensor, p: float | None, dims: Dims, keepdim: bool, *, out: Out) -> wf.Tensor:
     x = x.to(out.dtype)
     if math.prod(x.shape) == 0 and p != 0:
-        return wf.sum(x, _dims(dims), keepdim)
-    return wf.norm(x, 2 if p is None else p, _dims(dims), keepdim)
+        return wf.sum(x, dims, keepdim)
+    return wf.norm(x, 2 if p is None else p, dims, keepdim)
 
 
 @lowers(aten.cumsum)

@@ -41,6 +41,8 @@ lowers(aten.t)(wf.t)
 lowers(aten.repeat)(wf.Tensor.repeat)
 lowers(aten.diagonal.default)(wf.diagonal)
 lowers(aten.unfold)(wf.Tensor.unfold)
+lowers(aten.flip)(wf.flip)
+lowers(aten.roll)(wf.roll)
 
 
 @decomposes(aten.split_with_sizes, aten.unsafe_split_with_sizes)
@@ -87,20 +89,6 @@ def _cat(parts: list[wf.Tensor], dim: int, *, out: Out) -> wf.Tensor:
 @lowers(aten.constant_pad_nd)
 def _pad(x: wf.Tensor, widths: list[int], value: Any) -> wf.Tensor:
     return F.pad(x, widths, value=value)
-
-
-@lowers(aten.flip)
-def _flip(x: wf.Tensor, dims: list[int]) -> wf.Tensor:
-    return wf.flip(x, dims) if dims and x.ndim else x
-
-
-@lowers(aten.roll)
-def _roll(x: wf.Tensor, shifts: list[int], dims: list[int], *, out: Out) -> wf.Tensor:
-    if not dims:
-        x, dims = wf.reshape(x, [math.prod(out.shape)]), [0]
-    for shift, dim in zip(shifts, dims, strict=True):
-        x = wf.roll(x, shift, dim)
-    return wf.reshape(x, out.shape)
 
 
 @functools.cache
