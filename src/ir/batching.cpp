@@ -32,11 +32,17 @@ Attributes behind_batch_axis(const Attributes& attrs) {
   }
 }
 
+/// The order that moves the first axis of a stack to just before what is `axis` of each example.
+Shape examples_before(std::int64_t axis, int rank) {
+  Shape order;
+  for (int i = 1; i < rank; ++i) order.push_back(i);
+  return order.inserted(axis, 0);
+}
+
 /// The examples of a stack of matrices as the rows of one, times a matrix that they share.
 Value tall_product(Value stack, Value matrix) {
-  const Shape shape = stack.shape();
-  const Value product = wide_matmul(reshape(stack, {shape[0] * shape[1], shape[2]}), matrix);
-  return reshape(product, shape.with(2, matrix.shape()[1]));
+  const Value product = wide_matmul(join_examples(stack, 0), matrix);
+  return reshape(product, stack.shape().with(2, matrix.shape()[1]));
 }
 
 Value batch_matmul(const Node& node, const BatchOperand& a, const BatchOperand& b, std::int64_t size) {
@@ -58,13 +64,9 @@ Value batch_matmul(const Node& node, const BatchOperand& a, const BatchOperand& 
 
 /// All examples' indices go end to end, so that neither a table nor its gradient is repeated for each.
 Value gather_from_shared(Value table, Value indices, std::int64_t axis) {
-  const std::int64_t size = indices.shape()[0];
-  const Shape example = indices.shape().erased(0);
-  Shape order;
-  for (int i = 1; i <= example.size(); ++i) order.push_back(i);
-  order = order.inserted(axis, 0);
-  const Value joined = reshape(permute(indices, order), example.with(axis, size * example[axis]));
-  return permute(reshape(gather(table, joined, axis), example.inserted(axis, size)), inverse_permutation(order));
+  const Shape order = examples_before(axis, indices.rank());
+  const Value taken = gather(table, join_examples(indices, axis), axis);
+  return permute(reshape(taken, permuted(indices.shape(), order)), inverse_permutation(order));
 }
 
 /// A body in which the carries and the `stacked` operands have all examples. Its further outputs are the nodes of the
@@ -104,10 +106,7 @@ Value batch_scan(Builder& builder, const Node& node, std::span<const BatchOperan
   for (const BatchOperand& operand : operands) {
     const Feed feed = node.body->feed(given.size());
     Value value = feed == Feed::Carried ? stacked(operand, size) : operand.value;
-    if (feed == Feed::Scanned && operand.is_stacked) {
-      const Shape rows{value.shape()[1], size * value.shape()[2]};
-      value = reshape(permute(value, {1, 0, 2}), rows);
-    }
+    if (feed == Feed::Scanned && operand.is_stacked) value = join_examples(value, 1);
     given.push_back(value);
   }
   return scan(builder, batch_body(*node.body, operands, size), given, node.attrs.as<attr::Scan>());
@@ -128,6 +127,12 @@ Value stacked(const BatchOperand& operand, std::int64_t size) {
   const Op op = x.node().op;
   if (has(op, Uniform) && !x.node().tracked) return x.builder->add(op, x.dtype(), shape, {}, x.node().attrs);
   return broadcast(x, shape);
+}
+
+Value join_examples(Value stack, std::int64_t axis) {
+  const Shape shape = stack.shape();
+  return reshape(permute(stack, examples_before(axis, shape.size())),
+                 shape.erased(0).with(axis, shape[0] * shape[axis + 1]));
 }
 
 Value batch(Builder& builder, const Node& node, std::span<const BatchOperand> operands, std::int64_t size) {

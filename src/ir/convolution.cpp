@@ -9,17 +9,7 @@ namespace warmfuse::ir {
 namespace {
 
 /// The examples' channels side by side: [B, N, sizes..., C] as [N, sizes..., B * C].
-Value examples_as_groups(Value x) {
-  const Shape shape = x.shape();
-  Shape order;
-  for (int axis = 1; axis < shape.size(); ++axis) order.push_back(axis);
-  return reshape(permute(x, order.inserted(order.size() - 1, 0)), shape.erased(0).with(-1, shape[0] * shape.back()));
-}
-
-Value join_first_two(Value x) {
-  const Shape shape = x.shape();
-  return reshape(x, shape.erased(0).with(0, shape[0] * shape[1]));
-}
+Value examples_as_groups(Value x) { return join_examples(x, x.rank() - 2); }
 
 /// The image's shape with its padding, and with all that the last patch reaches.
 Shape padded_image(const ConvolutionSizes& sizes) {
@@ -104,7 +94,7 @@ Value batch_convolution(const Node& node, std::span<const BatchOperand> operands
   const Value a = stacked(operands[0], size);
   if (size == 0) return a.builder->constant(0, node.dtype, result);
   if (node.op != Op::ConvolutionWeight && !operands[1].is_stacked)
-    return reshape(wide_convolution(node.op, join_first_two(a), operands[1].value, taller, window), result);
+    return reshape(wide_convolution(node.op, join_examples(a, 0), operands[1].value, taller, window), result);
 
   // Each example has a weight of its own, and so has groups of its own.
   window.groups *= static_cast<std::int32_t>(size);
@@ -114,7 +104,7 @@ Value batch_convolution(const Node& node, std::span<const BatchOperand> operands
     return reshape(wide_convolution(node.op, first, examples_as_groups(b), taller, window), result);
   const int last = node.shape.size() - 1;
   const Value wide =
-      wide_convolution(node.op, first, join_first_two(b), node.shape.with(last, size * node.shape[last]), window);
+      wide_convolution(node.op, first, join_examples(b, 0), node.shape.with(last, size * node.shape[last]), window);
   Shape order{last};
   for (int axis = 0; axis <= last; ++axis) order.push_back(axis < last ? axis : last + 1);
   return permute(reshape(wide, node.shape.inserted(last, size)), order);

@@ -1,17 +1,12 @@
 #include "ir/excerpt.h"
 
 #include "ir/layout.h"
+#include "ir/queries.h"
 
 namespace warmfuse::ir {
 
 Excerpt excerpt_of(const Program& whole, std::span<const Id> outputs, FunctionRef<bool(Id)> is_input) {
-  PerNode<bool> needed(whole.size());
-  for (const Id output : outputs) needed[output] = true;
-  for (Id id = whole.size() - 1; id >= 0; --id) {
-    if (!needed[id] || is_input(id)) continue;
-    for (const Id operand : whole[id].inputs) needed[operand] = true;
-  }
-
+  const PerNode<bool> needed = ancestors_back_to(whole, outputs, is_input);
   Excerpt part;
   PerNode<Id> place(whole.size(), no_id);
   for (Id id = 0; id < whole.size(); ++id) {

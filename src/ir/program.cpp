@@ -4,6 +4,7 @@
 
 #include <cstring>
 
+#include "ir/queries.h"
 #include "ir/scan.h"
 #include "support/element.h"
 #include "support/error.h"
@@ -41,18 +42,11 @@ std::vector<Id> inputs_of(const Program& program) {
 }
 
 PerNode<bool> ancestors(const Program& program, std::span<const Id> roots) {
-  PerNode<bool> found(program.size());
-  for (const Id root : roots) found[root] = true;
-  for (Id id = program.size() - 1; id >= 0; --id) {
-    if (!found[id]) continue;
-    for (const Id input : program[id].inputs) found[input] = true;
-  }
-  return found;
+  return ancestors_back_to(program, roots, [](Id) { return false; });
 }
 
 PerNode<bool> live_nodes(const Program& program) {
-  std::vector<Id> roots = program.outputs;
-  for (const Update& update : program.updates) roots.push_back(update.value);
+  std::vector<Id> roots = result_nodes(program);
   for (Id id = 0; id < program.size(); ++id) {
     if (has(program[id].op, HasEffects)) roots.push_back(id);
   }

@@ -6,6 +6,7 @@
 #include "ir/gradient_path.h"
 #include "ir/layout.h"
 #include "ir/portions.h"
+#include "ir/queries.h"
 #include "ir/recompute.h"
 #include "ir/rewriter.h"
 #include "support/error.h"
@@ -45,14 +46,11 @@ Joint join(const Program& forward, const BackwardRequest& request) {
 /// What the outputs and the exchanges from `first` on are computed from, looking no further back than the nodes for
 /// which `stops` holds.
 PerNode<bool> needed_back_to(const Program& program, Id first, FunctionRef<bool(Id)> stops) {
-  PerNode<bool> needed(program.size());
-  for (const Id output : program.outputs) needed[output] = true;
-  for (Id id = program.size() - 1; id >= 0; --id) {
-    if (id >= first && is_exchange(program[id].op)) needed[id] = true;
-    if (!needed[id] || stops(id)) continue;
-    for (const Id input : program[id].inputs) needed[input] = true;
+  std::vector<Id> roots = program.outputs;
+  for (Id id = first; id < program.size(); ++id) {
+    if (is_exchange(program[id].op)) roots.push_back(id);
   }
-  return needed;
+  return ancestors_back_to(program, roots, stops);
 }
 
 void relate_outputs(const Program& forward, BackwardNeeds& needs) {

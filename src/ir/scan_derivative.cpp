@@ -16,15 +16,6 @@ namespace {
 // A product of less depth spends much of its time on reading and writing the sum that it is added to.
 constexpr std::int64_t worthwhile_depth = 128;
 
-/// The turns of a value that has them along its first axis, end to end along what is `axis` of each.
-Value join_turns(Value stack, std::int64_t axis) {
-  const Shape turn = stack.shape().erased(0);
-  Shape order;
-  for (int i = 1; i <= turn.size(); ++i) order.push_back(i);
-  const std::int64_t length = stack.shape()[0] * turn[axis];
-  return reshape(permute(stack, order.inserted(axis, 0)), turn.with(axis, length));
-}
-
 /// Differentiates one turn, and then makes a scan of that.
 ///
 /// A shared operand's gradient is a sum over the turns. Mostly the new scan carries that sum. But where a turn adds a
@@ -238,13 +229,13 @@ class Reverser {
     const Node& own = node(id);
     if (sum_carry_of_.contains(id)) return cast(finals_[sum_carry_of_.at(id)], own.dtype);
     if (own.op == Op::Matmul) {
-      const Value left = join_turns(turns_of(own.inputs[0]), own.shape.size() - 1);
-      return wide_matmul(left, join_turns(turns_of(own.inputs[1]), own.shape.size() - 2));
+      const Value left = join_examples(turns_of(own.inputs[0]), own.shape.size() - 1);
+      return wide_matmul(left, join_examples(turns_of(own.inputs[1]), own.shape.size() - 2));
     }
     if (own.op == Op::ScatterAdd) {
       const std::int64_t axis = own.attrs.as<attr::Axis>().axis;
-      const Value index = join_turns(turns_of(own.inputs[1]), axis);
-      const Value source = join_turns(turns_of(own.inputs[2]), axis);
+      const Value index = join_examples(turns_of(own.inputs[1]), axis);
+      const Value source = join_examples(turns_of(own.inputs[2]), axis);
       return scatter_add(outer_.constant(0, own.dtype, own.shape), index, source, axis);
     }
     IdList operands;

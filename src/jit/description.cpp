@@ -9,6 +9,7 @@
 
 #include "ir/attention.h"
 #include "ir/convolution.h"
+#include "ir/queries.h"
 #include "ir/scan.h"
 #include "support/error.h"
 
@@ -24,23 +25,18 @@ constinit thread_local const ModuleRenames* renames_in_force = nullptr;
 constexpr auto role_names = std::to_array<std::string_view>({"forward", "backward", "optimizer"});
 constexpr std::size_t ops_in_a_name = 5;
 
-std::int64_t from_end(const Shape& shape, int place) { return shape[shape.size() - place]; }
-
 /// The products of queries and keys that the mask leaves, times the lengths of the sums that each takes part in.
 std::int64_t attention_flops(const ir::Program& program, const Node& node) {
   const Shape& query = program[node.inputs[ir::AttentionOperand::query]].shape;
   const Shape& value = program[node.inputs[ir::AttentionOperand::value]].shape;
-  const std::int64_t queries = from_end(query, 2);
-  const std::int64_t keys = from_end(value, 2);
+  const std::int64_t queries = query[-2];
+  const std::int64_t keys = value[-2];
   const std::int64_t square = std::min(queries, keys);
   const std::int64_t pairs =
       ir::AttentionForm::of(node).is_causal() ? square * (square + 1) / 2 + (queries - square) * keys : queries * keys;
-  std::int64_t heads = 1;
-  for (int axis = 0; axis < query.size() - 2; ++axis) heads *= query[axis];
   // The gradient computes the scores again, and then four more products.
-  const std::int64_t depth = node.op == Op::Attention ? from_end(query, 1) + from_end(value, 1)
-                                                      : 3 * from_end(query, 1) + 2 * from_end(value, 1);
-  return 2 * heads * pairs * depth;
+  const std::int64_t depth = node.op == Op::Attention ? query[-1] + value[-1] : 3 * query[-1] + 2 * value[-1];
+  return 2 * query.product(0, query.size() - 2) * pairs * depth;
 }
 
 std::int64_t flops_of(const ir::Program& program, Id id) {
@@ -50,10 +46,10 @@ std::int64_t flops_of(const ir::Program& program, Id id) {
     for (Id inner = 0; inner < node.body->program.size(); ++inner) turn += flops_of(node.body->program, inner);
     return turn * node.attrs.as<ir::attr::Scan>().length;
   }
-  if (node.op == Op::Matmul) return 2 * node.shape.numel() * from_end(program[node.inputs[0]].shape, 1);
+  if (node.op == Op::Matmul) return 2 * node.shape.numel() * program[node.inputs[0]].shape.back();
   if (node.op == Op::GroupedMatmul) return 2 * program[node.inputs[0]].shape.numel() * node.shape.back();
   if (has(node.op, ir::Convolves)) return 2 * ir::ConvolutionSizes::of(program, node).multiply_adds();
-  if (node.op == Op::Attention || node.op == Op::AttentionGradient) return attention_flops(program, node);
+  if (is_region(node.op)) return attention_flops(program, node);
   const bool computes = kind(node.op) == ir::OpKind::Reduction || node.op == Op::ScatterAdd || node.op == Op::Cumsum ||
                         (kind(node.op) == ir::OpKind::Elementwise && node.op != Op::Copy && node.op != Op::Cast);
   return computes && is_floating(node.dtype) ? program[node.inputs.back()].shape.numel() : 0;
@@ -68,7 +64,7 @@ std::int64_t distinct_elements(const Shape& shape, const Shape& strides) {
 }
 
 std::int64_t bytes_of(const ir::Program& program, const codegen::Schedule& schedule, const codegen::Group& group) {
-  const auto size = [&](Id id) { return program[id].shape.numel() * size_of(program[id].dtype); };
+  const auto size = [&](Id id) { return size_in_bytes(program[id]); };
   std::int64_t bytes = 0;
   // The places that are counted already, or that the group computes itself.
   thread_local std::vector<std::pair<Id, std::int64_t>> known;
@@ -137,8 +133,7 @@ Description::Description(const ir::Program& program, const codegen::Schedule& sc
     facts_.types.insert(facts_.types.end(), shape.begin(), shape.end());
   };
   facts_.types.reserve(8);
-  if (node.op == Op::Matmul || node.op == Op::GroupedMatmul || is_region(node.op) || node.op == Op::Scan ||
-      has(node.op, ir::Convolves)) {
+  if (multiplies(node.op) || is_region(node.op) || node.op == Op::Scan) {
     for (const Id input : node.inputs | std::views::take(2)) add_type(program[input].dtype, program[input].shape);
   } else {
     add_type(node.dtype, schedule.placement.domain(main));

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <iterator>
 
+#include "support/arithmetic.h"
+
 namespace warmfuse::exec {
 namespace {
 
@@ -15,8 +17,6 @@ constexpr std::int64_t min_mapping = 16 * huge_page;
 // Blocks start 17 cache lines apart within a page. At one offset, the operands of a loop would all fall in one
 // cache set, and its loads would wait for unrelated stores.
 constexpr std::int64_t colour_step = std::int64_t{17} * 64;
-
-std::int64_t round_up(std::int64_t value, std::int64_t unit) { return (value + unit - 1) / unit * unit; }
 
 std::byte* align_down(std::byte* address, std::int64_t unit) {
   return address - reinterpret_cast<std::uintptr_t>(address) % unit;

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "ir/layout.h"
+#include "ir/queries.h"
 #include "ir/rewriter.h"
 #include "ir/scan.h"
 #include "support/arithmetic.h"
@@ -14,8 +15,6 @@ namespace {
 using ir::Id;
 
 constexpr std::int64_t scratch_alignment = 256;  // Enough for every back end's workspace.
-
-std::int64_t size_in_bytes(const ir::Node& node) { return node.shape.numel() * size_of(node.dtype); }
 
 /// The body with these strides for its inputs, and one more input for each of the `stacked` nodes.
 ir::Program turn_program(const ir::Body& body, std::span<const Shape> strides, const std::vector<Id>& stacked) {

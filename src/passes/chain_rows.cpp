@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "ir/queries.h"
 #include "passes/passes.h"
 #include "passes/report.h"
 #include "support/arithmetic.h"
@@ -50,8 +51,7 @@ class Chainer {
       for (const Use& use : uses_.emplace_back(uses_of(group))) ++buffers_[use.layout.base].users;
       if (multiplies_rows(group)) buffers_[placement.layout(program[group.anchor].inputs[1]).base].is_weight = true;
     }
-    for (const Id output : program.outputs) ++buffers_[placement.layout(output).base].users;
-    for (const Update& update : program.updates) ++buffers_[placement.layout(update.value).base].users;
+    for (const Id result : result_nodes(program)) ++buffers_[placement.layout(result).base].users;
   }
 
   std::vector<codegen::Chain> run() {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <span>
 
+#include "ir/queries.h"
+
 namespace warmfuse::passes {
 namespace {
 
@@ -24,8 +26,7 @@ std::span<const Id> value_operands(const Node& node) {
 
 PerNode<bool> needed_values(const Program& program) {
   PerNode<bool> needed(program.size());
-  for (const Id output : program.outputs) needed[output] = true;
-  for (const Update& update : program.updates) needed[update.value] = true;
+  for (const Id result : result_nodes(program)) needed[result] = true;
   for (Id id = program.size() - 1; id >= 0; --id) {
     if (has(program[id].op, HasEffects)) needed[id] = true;
     if (!needed[id]) continue;

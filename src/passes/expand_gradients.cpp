@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "ir/differentiate.h"
+#include "ir/queries.h"
 #include "ir/rewriter.h"
 #include "passes/passes.h"
 
@@ -9,7 +10,7 @@ namespace warmfuse::passes {
 using namespace ir;
 
 Program expand_gradients(Program program) {
-  if (std::ranges::find(program.nodes, Op::Backward, &Node::op) == program.nodes.end()) return program;
+  if (!contains(program, Op::Backward)) return program;
   Rewriter rewriter(std::move(program));
   Builder& builder = rewriter.builder();
   std::vector<Value> gradients;  // Of the latest marker, which its Gradient nodes follow directly.

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "ir/attention.h"
+#include "ir/queries.h"
 #include "ir/rewriter.h"
 #include "passes/passes.h"
 #include "passes/report.h"
@@ -47,8 +48,7 @@ class Matcher {
       if (!live[id] && !marked[id]) continue;
       for (const Id input : program[id].inputs) ++users_[input];
     }
-    for (const Id output : program.outputs) ++users_[output];
-    for (const Update& update : program.updates) ++users_[update.value];
+    for (const Id result : result_nodes(program)) ++users_[result];
   }
 
   std::optional<Match> match(Id result) const {

@@ -2,7 +2,8 @@
 #include <optional>
 #include <unordered_map>
 
-#include "ir/postpone.h"
+#include "ir/queries.h"
+#include "ir/reorder.h"
 #include "passes/edges.h"
 #include "passes/passes.h"
 #include "support/disjoint_sets.h"
@@ -196,7 +197,7 @@ Program fuse_epilogues(Program program, bool for_library) {
   program = finish_recomputation_first(std::move(program));
   const Placement placement(program);
   mark_epilogues(program, placement, for_library);
-  if (std::ranges::find(program.nodes, Op::Matmul, &Node::op) == program.nodes.end()) return program;
+  if (!contains(program, Op::Matmul)) return program;
 
   std::vector<Delay> delays;
   for (const auto& [sum, matmul, operand, after] : OperandSums(program, placement).find()) {

@@ -4,6 +4,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "ir/queries.h"
 #include "passes/edges.h"
 #include "passes/passes.h"
 #include "support/disjoint_sets.h"
@@ -249,8 +250,7 @@ class Fuser {
         ++waiting[sets_.find(id)];
       }
     }
-    for (const Id output : program_.outputs) stored_[placement_.layout(output).base] = true;
-    for (const Update& update : program_.updates) stored_[placement_.layout(update.value).base] = true;
+    for (const Id result : result_nodes(program_)) stored_[placement_.layout(result).base] = true;
 
     std::priority_queue<Id, std::vector<Id>, std::greater<>> ready;
     for (Id id = 0; id < program_.size(); ++id) {

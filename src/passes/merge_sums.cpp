@@ -2,6 +2,7 @@
 #include <map>
 #include <ranges>
 
+#include "ir/queries.h"
 #include "ir/rewriter.h"
 #include "passes/passes.h"
 
@@ -21,14 +22,13 @@ struct SumTerm {
 class SumMerger {
  public:
   explicit SumMerger(Program program)
-      : old_(std::move(program)), rewriter_(old_), uses_(old_.size()), inside_(old_.size()), factors_(old_.size()) {}
+      : old_(std::move(program)),
+        rewriter_(old_),
+        uses_(count_uses(old_)),
+        inside_(old_.size()),
+        factors_(old_.size()) {}
 
   Program run() {
-    for (const Node& node : old_.nodes) {
-      for (const Id input : node.inputs) ++uses_[input];
-    }
-    for (const Id output : old_.outputs) ++uses_[output];
-    for (const Update& update : old_.updates) ++uses_[update.value];
     find_sums();
     for (const Op op : {Op::Matmul, Op::Sum}) {
       for (auto& [root, sum] : sums_) choose_terms(sum, op);

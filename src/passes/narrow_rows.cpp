@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "ir/queries.h"
 #include "ir/rewriter.h"
 #include "passes/passes.h"
 #include "passes/report.h"
@@ -61,12 +62,7 @@ std::size_t operands_by_row(const Program& program, const Node& node, std::int64
 
 class RowNarrower {
  public:
-  explicit RowNarrower(const Program& program) : program_(program), readers_(program.size()) {
-    for (const Node& node : program.nodes) {
-      for (const Id input : node.inputs) ++readers_[input];
-    }
-    for (const Id output : program.outputs) ++readers_[output];
-    for (const Update& update : program.updates) ++readers_[update.value];
+  explicit RowNarrower(const Program& program) : program_(program), readers_(count_uses(program)) {
     for (Id id = 0; id < program.size(); ++id) {
       const std::optional<RowChoice> choice = row_choice_at(program, id);
       if (!choice || readers_[program[id].inputs[0]] > 1) continue;
@@ -169,7 +165,7 @@ class RowNarrower {
 }  // namespace
 
 Program narrow_rows(Program program) {
-  if (std::ranges::find(program.nodes, Op::Matmul, &Node::op) == program.nodes.end()) return program;
+  if (!contains(program, Op::Matmul)) return program;
   RowNarrower narrower(program);
   return narrower.has_found() ? narrower.run() : std::move(program);
 }

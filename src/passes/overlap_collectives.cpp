@@ -4,7 +4,8 @@
 
 #include "ir/collective.h"
 #include "ir/portions.h"
-#include "ir/postpone.h"
+#include "ir/queries.h"
+#include "ir/reorder.h"
 #include "ir/rewriter.h"
 #include "passes/passes.h"
 
@@ -20,8 +21,7 @@ constexpr std::size_t most_under_way = 2;
 PerNode<bool> feeders_of_exchanges(const Program& program) {
   PerNode<bool> feeds(program.size());
   PerNode<bool> has_other_use(program.size());
-  for (const Id output : program.outputs) has_other_use[output] = true;
-  for (const Update& update : program.updates) has_other_use[update.value] = true;
+  for (const Id result : result_nodes(program)) has_other_use[result] = true;
   for (Id id = program.size() - 1; id >= 0; --id) {
     const Node& node = program[id];
     const bool only_passes_on =

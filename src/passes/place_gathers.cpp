@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "ir/portions.h"
-#include "ir/postpone.h"
 #include "ir/recompute.h"
+#include "ir/reorder.h"
 
 namespace warmfuse::passes {
 namespace {

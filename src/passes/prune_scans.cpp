@@ -2,6 +2,7 @@
 #include <map>
 #include <unordered_map>
 
+#include "ir/queries.h"
 #include "ir/rewriter.h"
 #include "ir/scan.h"
 #include "passes/passes.h"
@@ -74,8 +75,7 @@ class ScanPruner {
 
  private:
   void find_live_nodes() {
-    for (const Id output : program_.outputs) live_[output] = true;
-    for (const Update& update : program_.updates) live_[update.value] = true;
+    for (const Id result : result_nodes(program_)) live_[result] = true;
     for (Id id = program_.size() - 1; id >= 0; --id) {
       const Node& node = program_[id];
       live_[id] = live_[id] || has(node.op, HasEffects);
@@ -124,7 +124,7 @@ class ScanPruner {
 }  // namespace
 
 Program prune_scans(Program program) {
-  if (std::ranges::find(program.nodes, Op::Scan, &Node::op) == program.nodes.end()) return program;
+  if (!contains(program, Op::Scan)) return program;
   return ScanPruner(program).run();
 }
 

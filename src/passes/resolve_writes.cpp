@@ -2,6 +2,7 @@
 #include <deque>
 
 #include "ir/layout.h"
+#include "ir/queries.h"
 #include "ir/rewriter.h"
 #include "passes/passes.h"
 
@@ -70,8 +71,7 @@ class WriteResolver {
 
   Program run() {
     PerNode<bool> is_result(old_.size());
-    for (const Id output : old_.outputs) is_result[output] = true;
-    for (const Update& update : old_.updates) is_result[update.value] = true;
+    for (const Id result : result_nodes(old_)) is_result[result] = true;
     const PerNode<bool> live = live_nodes(old_);
     rewriter_.visit([&](Id id, Node&& node) -> Value {
       if (!live[id] && node.op != Op::Input) return {};  // It would have a draft written out for nothing.
@@ -198,7 +198,7 @@ class WriteResolver {
 }  // namespace
 
 Program resolve_writes(Program program) {
-  if (std::ranges::find(program.nodes, Op::Put, &Node::op) == program.nodes.end()) return program;
+  if (!contains(program, Op::Put)) return program;
   return WriteResolver(program).run();
 }
 

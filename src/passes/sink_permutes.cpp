@@ -3,6 +3,7 @@
 
 #include "ir/convolution.h"
 #include "ir/layout.h"
+#include "ir/queries.h"
 #include "ir/rewriter.h"
 #include "passes/passes.h"
 
@@ -31,8 +32,7 @@ class PermuteSinker {
         last_(program.size(), no_id),
         sinks_(program.size()),
         observed_(program.size()) {
-    for (const Id output : program.outputs) observed_[output] = true;
-    for (const Update& update : program.updates) observed_[update.value] = true;
+    for (const Id result : result_nodes(program)) observed_[result] = true;
     for (const Node& node : program.nodes) {
       if (node.op != Op::Backward) continue;
       for (const Id input : node.inputs) observed_[input] = true;

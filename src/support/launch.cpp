@@ -8,17 +8,14 @@
 #include <charconv>
 #include <cstdlib>
 #include <fstream>
+#include <limits>
 
 namespace warmfuse {
 namespace {
 
 /// These variables belong to others, so a strange value is no error.
 std::optional<int> launcher_number(const char* name, int low) {
-  const std::string_view text = read_variable(name);
-  int value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size() || value < low) return std::nullopt;
-  return value;
+  return parse_integer(read_variable(name), low, std::numeric_limits<int>::max());
 }
 
 bool any_is_set(std::initializer_list<const char*> names) {
@@ -68,6 +65,13 @@ std::string hydra_address() {
 std::string_view read_variable(const char* name) {
   const char* value = std::getenv(name);
   return value != nullptr ? value : "";
+}
+
+std::optional<std::int64_t> parse_integer(std::string_view text, std::int64_t low, std::int64_t high) {
+  std::int64_t value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size() || value < low || value > high) return std::nullopt;
+  return value;
 }
 
 Launch read_launch() {

@@ -51,5 +51,7 @@ std::string_view chosen_mpi_library();
 
 /// The variable's value, or empty.
 std::string_view read_variable(const char* name);
+/// Empty unless all of `text` is a number from `low` to `high`.
+std::optional<std::int64_t> parse_integer(std::string_view text, std::int64_t low, std::int64_t high);
 
 }  // namespace warmfuse

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cstdlib>
 #include <limits>
 #include <span>
@@ -23,13 +22,6 @@ constexpr std::int64_t max_int = std::numeric_limits<int>::max();
 constexpr std::array<std::string_view, 6> cpu_names = {"native",   "avx512",       "avx2",
                                                        "baseline", "emulate-bf16", "emulate-amx"};
 constexpr std::array<std::string_view, 2> guarded_end_names = {"start", "end"};
-
-std::optional<std::int64_t> parse_integer(std::string_view text, std::int64_t low, std::int64_t high) {
-  std::int64_t value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size() || value < low || value > high) return std::nullopt;
-  return value;
-}
 
 std::optional<std::int64_t> read_integer(const char* name, std::int64_t low, std::int64_t high) {
   const std::string_view text = read_variable(name);
@@ -113,14 +105,12 @@ LogSettings read_log() {
 }
 
 int read_device() {
-  constexpr std::string_view prefix = "cuda:";
   const std::string_view text = read_variable("WARMFUSE_DEVICE");
-  if (text.empty() || text == "cpu") return -1;
-  if (text == "cuda") return 0;
-  constexpr std::int64_t last = std::numeric_limits<std::int8_t>::max();  // As a Device holds it.
-  const auto ordinal = text.starts_with(prefix) ? parse_integer(text.substr(prefix.size()), 0, last) : std::nullopt;
-  if (!ordinal) fail("WARMFUSE_DEVICE: expected cpu, cuda or cuda:N, got '{}'", excerpt(text));
-  return static_cast<int>(*ordinal);
+  try {
+    return text.empty() ? -1 : Device(text).index();
+  } catch (const Error&) {
+    fail("WARMFUSE_DEVICE: expected cpu, cuda or cuda:N, got '{}'", excerpt(text));
+  }
 }
 
 void read_job(Settings& result) {

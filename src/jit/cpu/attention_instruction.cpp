@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <cstring>
 #include <limits>
 #include <optional>
 #include <utility>
@@ -123,8 +122,7 @@ class AttentionInstruction : public Instruction {
   }
 
   void zero_rows(const Matrix& matrix, std::int64_t first, std::int64_t end, std::int64_t columns) const {
-    for (std::int64_t row = first; row < end; ++row)
-      std::memset(pointer_to<void>(matrix.from(row, 0).address), 0, static_cast<std::size_t>(columns * element_));
+    clear_rows(matrix.from(first, 0), end - first, columns * element_);
   }
 
   Matrix private_matrix(Address memory, std::int64_t columns) const {

@@ -158,9 +158,7 @@ class ChainInstruction final : public Instruction {
       const std::int64_t turn = (piece + (panels < pieces ? i : 0)) % pieces;
       const std::int64_t first = turn * panels / pieces * packer.width();
       const std::int64_t end = std::min(columns, (turn + 1) * panels / pieces * packer.width());
-      if (end <= first) continue;
-      packer.pack(source.at(frame, 0).from(0, first), depth, end - first,
-                  packer.panels_at(place.in(frame), depth).from(0, first).address);
+      if (end > first) packer.pack_share(source.at(frame, 0), depth, first, end, place.in(frame));
     }
   }
 

@@ -27,21 +27,16 @@ Region picked_rows(const Matrix& matrix, std::span<const std::int64_t> picks, st
   return {matrix.address, matrix.row_stride, count, bytes, picks.data()};
 }
 
-/// The size of `total`'s pieces when it is cut evenly into the fewest of at most `limit`.
-std::int64_t even_piece(std::int64_t total, std::int64_t limit, std::int64_t multiple) {
-  return round_up(divide_up(total, divide_up(total, limit)), multiple);
-}
-
 std::int64_t depth_step_of(const Gemm::Form& form, std::int64_t element_bytes) {
   // A strip of AMX has 32 rows, and then takes up to 36 of the first-level cache's 48 KiB.
-  if (form.engine.is_amx()) return even_piece(form.depth, form.engine.parts == 1 ? 512 : 192, amx_block);
+  if (form.engine.is_amx()) return even_size(form.depth, form.engine.parts == 1 ? 512 : 192, amx_block);
   // Packed rows of A share the second-level cache with B, and less depth leaves room for more columns to use them.
   // Narrow panels leave room for more depth, with which the product is read and written less often.
   const bool is_narrow = form.engine.wide_panel * size_of(form.engine.sums) <= 64;
   const std::int64_t bytes = form.a_transposed ? max_depth_bytes / 2
                              : is_narrow       ? max_depth_bytes * 3 / 2
                                                : max_depth_bytes;
-  return even_piece(form.depth, bytes / element_bytes, pack_depth_multiple);
+  return even_size(form.depth, bytes / element_bytes, pack_depth_multiple);
 }
 
 }  // namespace
@@ -100,14 +95,14 @@ bool Gemm::packs_a(const Job& job) const {
 }
 
 std::int64_t Gemm::part_columns(std::int64_t columns) const {
-  return columns <= max_columns_ ? columns : even_piece(columns, max_columns_, panel_width());
+  return columns <= max_columns_ ? columns : even_size(columns, max_columns_, panel_width());
 }
 
 std::int64_t Gemm::stretch_columns(std::int64_t rows, std::int64_t columns, std::int64_t depth) const {
   if (depth <= depth_step_ || rows * columns * pack_b_.lane_bytes() <= max_stretch_bytes) return columns;
   const std::int64_t part = part_columns(columns);
   const std::int64_t most_parts = std::max<std::int64_t>(1, max_stretch_bytes / (rows * part * pack_b_.lane_bytes()));
-  return even_piece(columns, most_parts * part, part);
+  return even_size(columns, most_parts * part, part);
 }
 
 Block Gemm::first_part(const Job& job) const {

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <limits>
 #include <optional>
 #include <vector>
@@ -148,19 +147,14 @@ class GroupedInstruction final : public Instruction {
   /// A thread's next job is most often the next in number, so a job fetches ahead for that.
   void run_job(const Jobs& jobs, std::size_t index) const {
     const GroupJob& job = jobs[index];
-    if (job.end_depth == 0) return write_zeros(job.c, job.block);
+    if (job.end_depth == 0)
+      return clear_rows(job.c.from(job.block.row, job.block.column), job.block.rows,
+                        job.block.columns * element_bytes_);
     constexpr Gemm::Far far{.a = true, .b = true, .c = true};
     Regions later;
     if (index + 1 < jobs.size() && jobs[index + 1].end_depth > 0) gemm_.announce(jobs[index + 1], far, later);
     if (job.live != nullptr) return multiply_live_rows(gemm_, job, *job.live, NoHooks(), far, &later);
     gemm_.multiply(job, NoHooks(), far, &later);
-  }
-
-  void write_zeros(const Matrix& matrix, const Block& block) const {
-    for (std::int64_t row = block.row; row < block.row + block.rows; ++row) {
-      std::memset(pointer_to<void>(matrix.from(row, block.column).address), 0,
-                  static_cast<std::size_t>(block.columns * element_bytes_));
-    }
   }
 
   ir::GroupedSizes sizes_;

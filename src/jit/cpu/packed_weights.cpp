@@ -73,11 +73,9 @@ std::shared_ptr<const Buffer> packed_weight(const Packer& packer, const Matrix& 
     if (copy->uses + 1 < uses_before_keeping || panels) ++copy->uses;
     if (!panels) return nullptr;
   }
-  const Panels all = packer.panels_at(address_of(panels->data()), depth);
   const std::int64_t step = 8 * packer.width();
   parallel_for(divide_up(columns, step), [&](std::int64_t task) {
-    const std::int64_t first = task * step;
-    packer.pack(weight.from(0, first), depth, std::min(step, columns - first), all.from(0, first).address);
+    packer.pack_share(weight, depth, task * step, std::min(columns, (task + 1) * step), address_of(panels->data()));
   });
   const std::scoped_lock lock(process_mutex(Lock::Tables));
   return copy->panels = std::move(panels);

@@ -19,6 +19,11 @@ void copy_rows(const Matrix& from, const Matrix& to, std::int64_t rows, std::int
   }
 }
 
+void clear_rows(const Matrix& matrix, std::int64_t rows, std::int64_t row_bytes) {
+  for (std::int64_t row = 0; row < rows; ++row)
+    std::memset(pointer_to<void>(matrix.from(row, 0).address), 0, static_cast<std::size_t>(row_bytes));
+}
+
 Stack::Stack(const Context& context, const ir::Layout& layout, const Shape& shape)
     : place_(context.place_of(layout)),
       shape_(shape),
@@ -69,6 +74,11 @@ void Packer::run(const Matrix& source, std::int64_t rows, std::int64_t columns, 
 Panels Packer::pack(const Matrix& source, std::int64_t rows, std::int64_t columns, Address memory) const {
   run(source, rows, columns, {memory, width_ * lane_bytes_, panel_stride(rows)});
   return panels_at(memory, rows);
+}
+
+void Packer::pack_share(const Matrix& source, std::int64_t rows, std::int64_t first, std::int64_t end,
+                        Address memory) const {
+  pack(source.from(0, first), rows, end - first, panels_at(memory, rows).from(0, first).address);
 }
 
 Panels Packer::panels_at(Address memory, std::int64_t rows) const {

@@ -5,6 +5,7 @@
 
 #include "jit/cpu/instructions.h"
 #include "jit/cpu/lookahead.h"
+#include "support/arithmetic.h"
 
 // The generated kernels of a matmul, as operations on matrices that fit in cache.
 namespace warmfuse::exec::cpu {
@@ -28,6 +29,7 @@ struct Matrix {
 };
 
 void copy_rows(const Matrix& from, const Matrix& to, std::int64_t rows, std::int64_t row_bytes);
+void clear_rows(const Matrix& matrix, std::int64_t rows, std::int64_t row_bytes);
 
 /// A left operand, cut into strips of as many rows as a tile has.
 struct Strips {
@@ -63,7 +65,7 @@ struct Panels {
             element_bytes};
   }
   Region region(std::int64_t rows, std::int64_t columns) const {
-    return {address, stride, (columns + width - 1) / width, rows * width * element_bytes, nullptr};
+    return {address, stride, divide_up(columns, width), rows * width * element_bytes, nullptr};
   }
   /// The transpose, if a panel is as wide as a tile is high.
   Strips as_strips(std::int64_t lane_bytes) const { return {{address, lane_bytes, width * element_bytes}, stride}; }
@@ -81,6 +83,8 @@ class Packer {
   /// The memory that `pack` needs, a multiple of 64.
   std::int64_t bytes(std::int64_t rows, std::int64_t columns) const;
   Panels pack(const Matrix& source, std::int64_t rows, std::int64_t columns, Address memory) const;
+  /// One thread's share of that: the columns from `first`, which starts a panel, up to `end`.
+  void pack_share(const Matrix& source, std::int64_t rows, std::int64_t first, std::int64_t end, Address memory) const;
   /// Where `pack` puts the panels of so many rows.
   Panels panels_at(Address memory, std::int64_t rows) const;
   /// Lays the panels side by side, which makes a plain matrix. It takes `rows * plain_stride(columns)` bytes.
@@ -135,6 +139,11 @@ class Multiplier {
 };
 
 /// The row stride for a private matrix. One more cache line spreads its rows over the cache's sets.
-constexpr std::int64_t padded_stride(std::int64_t row_bytes) { return (row_bytes + 63) / 64 * 64 + 64; }
+constexpr std::int64_t padded_stride(std::int64_t row_bytes) { return round_up(row_bytes, 64) + 64; }
+
+/// The size of `total`'s pieces when it is cut evenly into the fewest of about `limit` at most.
+constexpr std::int64_t even_size(std::int64_t total, std::int64_t limit, std::int64_t multiple) {
+  return round_up(divide_up(total, divide_up(total, limit)), multiple);
+}
 
 }  // namespace warmfuse::exec::cpu

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "ir/layout.h"
-#include "support/arithmetic.h"
 
 namespace warmfuse::passes::batch {
 namespace {
@@ -35,14 +34,23 @@ class RoutingScope {
   Saving saving_ = std::exchange(builder_.origin.saving, Saving::Auto);
 };
 
+/// As `inputs_of`, without a look at most nodes.
+std::vector<Id> surveyed_inputs(const Program& recorded, const Survey& survey) {
+  std::vector<Id> inputs;
+  for (Id id = 0; id < recorded.size(); ++id) {
+    if (survey[id].operands == 0 && recorded[id].op == Op::Input) inputs.push_back(id);
+  }
+  return inputs;
+}
+
 }  // namespace
 
-Router::Router(const Program& recorded, const Survey& survey, Builder& builder, InputFeed& feed)
-    : recorded_(recorded), survey_(survey), builder_(builder), feed_(feed), places_(recorded.size()) {
-  for (Id id = 0; id < recorded.size(); ++id) {
-    if (survey[id].operands == 0 && recorded[id].op == Op::Input) recorded_inputs_.push_back(id);
-  }
-}
+Router::Router(const Program& recorded, const Survey& survey, Builder& builder)
+    : recorded_(recorded),
+      survey_(survey),
+      builder_(builder),
+      feed_(recorded, surveyed_inputs(recorded, survey), builder),
+      places_(recorded.size()) {}
 
 void Router::settle(std::span<const Id> members, Value value) {
   std::int64_t offset = 0;
@@ -52,30 +60,8 @@ void Router::settle(std::span<const Id> members, Value value) {
   }
 }
 
-Value Router::copy_source(Id source) {
-  const Node& node = recorded_[source];
-  if (node.op == Op::Input) {
-    feed_.inputs.push_back({.from = InputFeed::Input::From::Recording,
-                            .place = std::ranges::lower_bound(recorded_inputs_, source) - recorded_inputs_.begin(),
-                            .dtype = node.dtype,
-                            .shape = node.shape});
-  }
-  return builder_.append(Node(node));
-}
-
-Value Router::add_input(InputFeed::Input::From from, std::int64_t place, DType dtype, const Shape& shape) {
-  feed_.inputs.push_back({.from = from, .place = place, .dtype = dtype, .shape = shape});
-  return builder_.input(dtype, shape, dense_strides(shape));
-}
-
 Value Router::row_numbers(std::span<const std::int64_t> numbers, const Shape& shape) {
-  constexpr std::int64_t index_bytes = sizeof(std::int64_t);
-  std::vector<std::int64_t>& indices = feed_.indices;
-  const std::int64_t first = round_up(std::ssize(indices), InputFeed::alignment / index_bytes);
-  indices.resize(first);
-  indices.insert(indices.end(), numbers.begin(), numbers.end());
-  const Shape column = Shape::filled(shape.size(), 1).with(0, shape[0]);
-  return broadcast(add_input(InputFeed::Input::From::Indices, first * index_bytes, DType::Int64, column), shape);
+  return broadcast(feed_.add_indices(numbers, Shape::filled(shape.size(), 1).with(0, shape[0])), shape);
 }
 
 bool Router::can_be_packed(Id node) const {
@@ -86,25 +72,12 @@ bool Router::can_be_packed(Id node) const {
 }
 
 Value Router::pack(std::span<const Read> reads, const Shape& shape) {
-  const DType dtype = recorded_[reads[0].node].dtype;
-  const std::int64_t first = feed_.packed_bytes = round_up(feed_.packed_bytes, InputFeed::alignment);
+  const Value input = feed_.add_pack(recorded_[reads[0].node].dtype, shape);
   for (const auto& [node, count] : reads) {
     const Item& item = survey_[node];
-    const Node& source = recorded_[item.base];
-    Bits bits = 0;
-    if (source.op == Op::Input) bits = std::ranges::lower_bound(recorded_inputs_, item.base) - recorded_inputs_.begin();
-    if (source.op == Op::Constant) bits = source.attrs.as<attr::Constant>().bits;
-    if (has(source.op, ReadsSlot)) bits = source.attrs.as<attr::Slot>().index;
-    feed_.parts.push_back({.op = source.op,
-                           .dtype = dtype,
-                           .source = bits,
-                           .offset = item.offset,
-                           .period = std::min(item.period, count),
-                           .count = count,
-                           .first_byte = feed_.packed_bytes});
-    feed_.packed_bytes += count * size_of(dtype);
+    feed_.add_part(item.base, item.offset, std::min(item.period, count), count);
   }
-  return add_input(InputFeed::Input::From::Packs, first, dtype, shape);
+  return input;
 }
 
 /// Empty unless each read is of one number. Then a row needs it only once, and equal ones stay a number.
@@ -298,10 +271,11 @@ Value Router::through_pool(Pool& pool, std::span<const Id> values, std::int64_t 
   return gather_runs(builder_[pool.states.back()], pool.starts, runs_);
 }
 
-void Router::finish() {
+InputFeed Router::finish() {
   for (const auto& [key, pool] : pools_) {
     for (const Id state : pool.states) builder_.program.nodes[state].shape[0] = pool.rows;
   }
+  return feed_.finish();
 }
 
 }  // namespace warmfuse::passes::batch

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "ir/builder.h"
-#include "passes/batch/feed.h"
+#include "passes/batch/feed_writer.h"
 #include "passes/batch/survey.h"
 
 namespace warmfuse::passes::batch {
@@ -29,7 +29,7 @@ class Router {
     bool* uses_pool = nullptr;
   };
 
-  Router(const ir::Program& recorded, const Survey& survey, ir::Builder& builder, InputFeed& feed);
+  Router(const ir::Program& recorded, const Survey& survey, ir::Builder& builder);
 
   /// `value` has the elements of the `members` end to end.
   void settle(std::span<const ir::Id> members, ir::Value value);
@@ -39,12 +39,12 @@ class Router {
   /// One recorded value, in its own shape.
   ir::Value take(ir::Id node, Reader reader);
   /// Adds a copy of a recorded source to the program.
-  ir::Value copy_source(ir::Id source);
+  ir::Value copy_source(ir::Id source) { return feed_.copy_source(source); }
   /// An input that holds one of the `numbers` for each row of `shape`, stretched to that.
   ir::Value row_numbers(std::span<const std::int64_t> numbers, const Shape& shape);
 
-  /// Gives the pools their sizes.
-  void finish();
+  /// Gives the pools their sizes, and says where the inputs come from.
+  InputFeed finish();
 
  private:
   /// Elements of a node of the batched program, as in `Item`.
@@ -67,7 +67,6 @@ class Router {
     std::int64_t rows = 0;
   };
 
-  ir::Value add_input(InputFeed::Input::From from, std::int64_t place, DType dtype, const Shape& shape);
   bool can_be_packed(ir::Id node) const;
   ir::Value pack(std::span<const Read> reads, const Shape& shape);
   ir::Value take_numbers(std::span<const Read> reads, const Shape& shape);
@@ -84,8 +83,7 @@ class Router {
   const ir::Program& recorded_;
   const Survey& survey_;
   ir::Builder& builder_;
-  InputFeed& feed_;
-  std::vector<ir::Id> recorded_inputs_;
+  FeedWriter feed_;
   ir::PerNode<Place> places_;
   /// By the dtype and the length of their rows, and the reach of their readers.
   std::map<std::tuple<DType, std::int64_t, Reach>, Pool> pools_;

@@ -5,7 +5,8 @@
 #include <ranges>
 #include <utility>
 
-#include "passes/batch/numbering.h"
+#include "ir/queries.h"
+#include "passes/batch/forms.h"
 
 namespace warmfuse::passes::batch {
 namespace {
@@ -21,28 +22,9 @@ constexpr std::int64_t min_weight_elements = 4096;
 // An activation that so many products read is taken to be shared by the examples.
 constexpr int min_shared_uses = 128;
 
-/// What nodes have in common that differ only in which nodes they read. It is worked out once for them all.
-struct Form {
-  Op op;
-  bool is_tracked;
-  /// Equal for one dtype and shape.
-  int type;
-  std::int64_t elements;
-  Verdict verdict;
-  int kind = 0;
-  int close_kind = 0;
-  std::uint16_t act = 0;
-  /// Of a Matmul whose rows are batched.
-  int product_kind = 0;
-  /// Of an Add that may be part of a Total.
-  int total_kind = -1;
-  /// Of a Slice that is a Window.
-  std::int64_t offset = 0;
-};
-
 class Surveyor {
  public:
-  explicit Surveyor(const Program& program) : program_(program), notes_(program.nodes.size()) {
+  explicit Surveyor(const Program& program) : program_(program), forms_(program), notes_(program.nodes.size()) {
     survey_.items.resize(program.nodes.size());
     survey_.all_operands.reserve(2 * program.nodes.size());
   }
@@ -60,7 +42,6 @@ class Surveyor {
 
  private:
   struct Notes {
-    int form = 0;
     /// The first node with its value.
     Id same = no_id;
     /// In the recording; and by live nodes, once equal ones have been merged.
@@ -77,7 +58,6 @@ class Surveyor {
   };
 
   Item& item(Id id) { return survey_.items[id]; }
-  const Form& form(Id id) const { return forms_[notes_[id].form]; }
 
   bool find_roots() {
     int roots = 0;
@@ -101,79 +81,9 @@ class Surveyor {
     return roots <= std::numeric_limits<Reach>::digits;
   }
 
-  static std::uint64_t header_of(const Node& node) {
-    const auto byte = [](auto field, int place) { return static_cast<std::uint64_t>(field) << (8 * place); };
-    return byte(node.op, 0) | byte(node.dtype, 1) | byte(node.tracked, 2) | byte(node.origin.role, 3) |
-           byte(node.origin.saving, 4) | byte(node.shape.size(), 5) |
-           byte(static_cast<std::uint16_t>(node.origin.chunk), 6);
-  }
-
-  int kind_of(const Node& node, Way way, std::optional<Along> along = {}) {
-    cache::Hasher hasher;
-    hasher.add(header_of(node)).add(way);
-    const std::int64_t rows = axis_of_rows(node, way);
-    const auto add_shape = [&](Shape shape) {
-      if (along) {
-        std::fill_n(shape.begin(), along->segments ? along->last : along->first, 0);
-      } else if (way != Way::Stack && way != Way::Total) {
-        shape[rows] = 0;
-      }
-      hasher.add_all(shape);
-    };
-    // Vectors of reals are features, so a join of another length is another place in the code.
-    if (way == Way::Join && node.shape.size() == 1 && is_floating(node.dtype) &&
-        node.shape[0] > std::ssize(node.inputs))
-      hasher.add(node.shape[0]);
-    if (along) hasher.add(along->first).add(along->last).add(along->segments);
-    add_shape(node.shape);
-    node.attrs.hash_into(hasher);
-    for (const Id input : std::span(node.inputs).first(way == Way::Join ? 0 : node.inputs.size())) {
-      hasher.add(program_[input].dtype);
-      add_shape(program_[input].shape);
-    }
-    const cache::Key key = hasher.finish();
-    return kinds_.of(key.low, key.high).first;
-  }
-
-  Form make_form(const Node& node) {
-    words_.assign(1, static_cast<std::uint64_t>(node.dtype));
-    words_.insert(words_.end(), node.shape.begin(), node.shape.end());
-    Form made{.op = node.op,
-              .is_tracked = node.tracked,
-              .type = types_(words_).first,
-              .elements = node.shape.numel(),
-              .verdict = kind(node.op) == OpKind::Source ? Verdict{Way::Source} : way_of(program_, node)};
-    const Way way = made.verdict.way;
-    const attr::Slice part = node.op == Op::Slice ? node.attrs.as<attr::Slice>() : attr::Slice{};
-    made.act = static_cast<std::uint16_t>(acts_.of(node.op, part.axis, part.start).first);
-    if (way == Way::Source || way == Way::Alone) return made;
-    if (way == Way::Window) made.offset = part.start * step_of(node.shape, part.axis);
-    const Shape& from = program_[node.inputs[0]].shape;
-    const Way as_work = way == Way::Window ? way_for_shapes(node, from) : way;
-    made.kind = made.close_kind = kind_of(node, as_work);
-    if (const std::optional<Along> along = along_of(node, from, as_work)) made.kind = kind_of(node, as_work, along);
-    if (node.op == Op::Matmul && way == Way::Stack) made.product_kind = kind_of(node, Way::Product);
-    if (node.op == Op::Add && is_floating(node.dtype) && !is_half(node.dtype))
-      made.total_kind = kind_of(node, Way::Total);
-    return made;
-  }
-
-  int form_of(const Node& node) {
-    const std::size_t room = 1 + 2 * max_rank + node.inputs.size();
-    if (key_.size() < room) key_.resize(room);
-    std::uint64_t* end = key_.data();
-    *end++ = header_of(node);
-    for (const std::int64_t size : node.shape) *end++ = size;
-    if (!has(node.op, ReadsSlot)) end = node.attrs.append_to(end);
-    for (const Id input : node.inputs) *end++ = form(input).type;
-    const auto [number, is_new] = form_numbers_({key_.data(), end});
-    if (is_new) forms_.push_back(make_form(node));
-    return number;
-  }
-
   /// Each use of a weight records its transpose, its cast or its broadcast afresh.
   bool merges(Id id) {
-    const Form& own = form(id);
+    const Form& own = forms_[id];
     // A backward pass would free what the two had saved.
     if (item(id).is_fixed || item(id).way == Way::Alone || (own.is_tracked && leaves_history_ && !has(own.op, Linear)))
       return false;
@@ -184,7 +94,7 @@ class Surveyor {
       return false;
     }
     notes_[id].may_repeat = true;
-    words_.assign(1, notes_[id].form);
+    words_.assign(1, forms_.number(id));
     words_.insert(words_.end(), operands.begin(), operands.end());
     const auto [number, is_new] = values_(words_);
     if (is_new) firsts_.push_back(id);
@@ -195,10 +105,9 @@ class Surveyor {
   void describe(Id id) {
     const Node& node = program_[id];
     Notes& notes = notes_[id];
-    notes.form = form_of(node);
     notes.same = id;
     notes.may_repeat = node.op == Op::Input && notes.recorded_uses > 1;
-    const Form& own = form(id);
+    const Form& own = forms_.add(id);
     Item& made = item(id);
     made.elements = made.period = own.elements;
     made.base = id;
@@ -208,8 +117,7 @@ class Surveyor {
     made.obstacle = own.verdict.obstacle;
     made.first_operand = static_cast<int>(survey_.all_operands.size());
     made.operands = static_cast<int>(node.inputs.size());
-    made.is_activation = node.op == Op::Matmul || node.op == Op::GroupedMatmul || node.op == Op::Gather ||
-                         node.op == Op::Scan || has(node.op, Convolves);
+    made.is_activation = multiplies(node.op) || node.op == Op::Gather || node.op == Op::Scan;
     notes.reads_input = node.op == Op::Input;
     bool reads_tracked = false;
     std::int64_t largest = own.elements;
@@ -217,7 +125,7 @@ class Surveyor {
       const Item& operand = item(survey_.all_operands.emplace_back(notes_[input].same));
       made.is_activation = made.is_activation || operand.is_activation;
       notes.reads_input = notes.reads_input || notes_[input].reads_input;
-      reads_tracked = reads_tracked || form(input).is_tracked;
+      reads_tracked = reads_tracked || forms_[input].is_tracked;
       largest = std::max(largest, operand.elements);
     }
     // The ops on inputs have no weight to tell their places in the code apart, only their shapes.
@@ -238,8 +146,7 @@ class Surveyor {
     if (made.way == Way::Window || made.way == Way::Source) return;
     if (notes.is_parameter) {
       set_alone(id, Obstacle::Parameter);
-    } else if ((node.op == Op::Matmul && made.way == Way::Stack) || node.op == Op::GroupedMatmul ||
-               made.way == Way::Lookup || has(node.op, Convolves)) {
+    } else if (made.way == Way::Lookup || (multiplies(node.op) && (node.op != Op::Matmul || made.way == Way::Stack))) {
       anchors_.push_back(id);
     } else if (largest > (made.way == Way::Join ? made.operands : 1) * max_member_elements) {
       set_alone(id, Obstacle::Size);
@@ -251,7 +158,7 @@ class Surveyor {
   bool is_parameter(Id id) const {
     const Node& node = program_[id];
     if (node.op == Op::Input)
-      return node.tracked || (is_floating(node.dtype) && form(id).elements >= min_weight_elements);
+      return node.tracked || (is_floating(node.dtype) && forms_[id].elements >= min_weight_elements);
     const bool keeps_all = (kind(node.op) == OpKind::View && node.op != Op::Slice) || node.op == Op::Cast;
     return keeps_all && notes_[survey_.operands(id)[0]].is_parameter;
   }
@@ -266,13 +173,13 @@ class Surveyor {
     Item& window = item(id);
     const Id operand = survey_.operands(id)[0];
     const Item& from = item(operand);
-    const Op op = form(id).op;
-    if (form(id).is_tracked != form(operand).is_tracked || (op == Op::Slice && from.period != from.elements)) {
+    const Op op = forms_[id].op;
+    if (forms_[id].is_tracked != forms_[operand].is_tracked || (op == Op::Slice && from.period != from.elements)) {
       window.way = way_for_shapes(program_[id], program_[operand].shape);
       return;
     }
     window.base = from.base;
-    window.offset = from.offset + form(id).offset;
+    window.offset = from.offset + forms_[id].offset;
     if (op != Op::Slice) window.period = from.period;
   }
 
@@ -289,9 +196,9 @@ class Surveyor {
       const std::span<const Id> operands = survey_.operands(id);
       for (const Id operand : operands) use(operand);
       const std::size_t passing =
-          form(id).op == Op::Backward ? program_[id].attrs.as<attr::Backward>().outputs : operands.size();
+          forms_[id].op == Op::Backward ? program_[id].attrs.as<attr::Backward>().outputs : operands.size();
       for (const Id operand : operands.first(passing)) {
-        if (form(operand).is_tracked) item(operand).reach |= item(id).reach;
+        if (forms_[operand].is_tracked) item(operand).reach |= item(id).reach;
       }
     }
   }
@@ -301,7 +208,7 @@ class Surveyor {
     const int uses = notes_[id].uses;
     if (operand.elements > max_member_elements) return true;
     if (operand.is_activation) return uses >= min_weight_uses && operand.elements >= min_weight_elements;
-    return uses >= (form(id).is_tracked && notes_[id].is_parameter ? 2 : min_weight_uses);
+    return uses >= (forms_[id].is_tracked && notes_[id].is_parameter ? 2 : min_weight_uses);
   }
 
   /// A product of one example's rows and one of its vectors, as in attention, is batched whatever their number.
@@ -316,8 +223,8 @@ class Surveyor {
     const bool is_vector_first = shape[1] != 1;
     const Id vector = operands[is_vector_first ? 0 : 1];
     const Id matrix = operands[is_vector_first ? 1 : 0];
-    const bool is_transposed = form(matrix).op == Op::Permute && !item(matrix).is_fixed &&
-                               form(matrix).is_tracked == form(survey_.operands(matrix)[0]).is_tracked;
+    const bool is_transposed = forms_[matrix].op == Op::Permute && !item(matrix).is_fixed &&
+                               forms_[matrix].is_tracked == forms_[survey_.operands(matrix)[0]].is_tracked;
     const Id rows = is_transposed ? survey_.operands(matrix)[0] : matrix;
     const Way way = is_vector_first == is_transposed ? Way::RowDots : Way::RowMix;
     if (way == Way::RowMix && program_[rows].shape[0] > max_summed_rows) return false;
@@ -328,23 +235,23 @@ class Surveyor {
     operands[0] = rows;
     operands[1] = vector;
     item(id).way = way;
-    item(id).kind = kinds_.of(header_of(program_[id]), way, program_[rows].dtype, program_[rows].shape[1]).first;
+    item(id).kind = forms_.thin_kind(program_[id], way, program_[rows]);
     return true;
   }
 
   void choose_weight(Id id) {
-    if (!item(id).is_live || (form(id).op == Op::Matmul && choose_thin_product(id))) return;
+    const Op op = forms_[id].op;
+    if (!item(id).is_live || (op == Op::Matmul && choose_thin_product(id))) return;
     Item& anchor = item(id);
     const Id first = survey_.operands(id)[0];
     const Id second = survey_.operands(id)[1];
-    const bool is_product = form(id).op == Op::Matmul && is_weight(second) &&
-                            (!is_weight(first) || notes_[second].uses >= notes_[first].uses);
+    const bool is_product =
+        op == Op::Matmul && is_weight(second) && (!is_weight(first) || notes_[second].uses >= notes_[first].uses);
     if (is_product) {
       anchor.way = Way::Product;
-      anchor.kind = form(id).product_kind;
+      anchor.kind = forms_[id].product_kind;
     }
-    const bool shares_second =
-        is_product || ((form(id).op == Op::GroupedMatmul || has(form(id).op, Convolves)) && is_weight(second));
+    const bool shares_second = op == Op::Matmul ? is_product : multiplies(op) && is_weight(second);
     anchor.weight = shares_second ? second : is_weight(first) ? first : no_id;
     if (std::max(anchor.elements, item(shares_second ? first : second).elements) > max_member_elements)
       set_alone(id, Obstacle::Size);
@@ -352,7 +259,7 @@ class Surveyor {
 
   void flatten_sums() {
     const auto is_inside = [&](Id operand, Id sum) {
-      return notes_[operand].form == notes_[sum].form && notes_[operand].uses == 1 && !item(operand).is_fixed;
+      return forms_.number(operand) == forms_.number(sum) && notes_[operand].uses == 1 && !item(operand).is_fixed;
     };
     for (const Id id : adds_) {
       notes_[id].terms = 0;
@@ -374,7 +281,7 @@ class Surveyor {
       }
       Item& total = item(id);
       total.way = Way::Total;
-      total.kind = form(id).total_kind;
+      total.kind = forms_[id].total_kind;
       total.first_operand = first;
       total.operands = notes_[id].terms;
     }
@@ -382,17 +289,12 @@ class Surveyor {
 
   const Program& program_;
   Survey survey_;
+  Forms forms_;
   std::vector<Notes> notes_;
   bool leaves_history_ = false;
 
-  std::vector<Form> forms_;
-  Numbering form_numbers_;
-  Numbering types_;
-  Numbering kinds_;
-  Numbering acts_;
   Numbering values_;
   std::vector<Id> firsts_;
-  std::vector<std::uint64_t> key_;
   std::vector<std::uint64_t> words_;
 
   std::vector<Id> anchors_;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/queries.h"
+
 namespace warmfuse::passes::batch {
 namespace {
 
@@ -37,11 +39,6 @@ bool is_window(const Node& node, const Shape& from) {
     }
     default: return false;
   }
-}
-
-bool has_batching_rule(Op op) {
-  return !is_collective(op) && !is_region(op) && !has(op, FurtherResult) && op != Op::Scan && op != Op::Replicate &&
-         op != Op::TableRows && op != Op::Backward && op != Op::Gradient;
 }
 
 }  // namespace
@@ -112,7 +109,7 @@ std::optional<Along> along_of(const Node& node, const Shape& from, Way way) {
 Verdict way_of(const Program& program, const Node& node) {
   if (node.origin.role == Role::Optimizer) return {Way::Alone, Obstacle::Optimizer};
   if (node.op == Op::Put) return {Way::Alone, Obstacle::Write};
-  if (!has_batching_rule(node.op)) return {Way::Alone, Obstacle::NoRule};
+  if (!is_self_contained(node.op) || node.op == Op::TableRows) return {Way::Alone, Obstacle::NoRule};
   const auto is_odd = [](const Node& each) { return each.shape.numel() == 0 || each.shape.size() == max_rank; };
   if (is_odd(node) || std::ranges::any_of(node.inputs, [&](Id input) { return is_odd(program[input]); }))
     return {Way::Alone, Obstacle::Size};

@@ -15,7 +15,7 @@ using namespace ir;
 class BatchWriter {
  public:
   BatchWriter(const Program& recorded, const Survey& survey)
-      : recorded_(recorded), survey_(survey), router_(recorded, survey, builder_, feed_) {}
+      : recorded_(recorded), survey_(survey), router_(recorded, survey, builder_) {}
 
   BatchedProgram run(const Agenda& agenda) {
     builder_.program.nodes.reserve(4 * agenda.batches.size());
@@ -35,8 +35,8 @@ class BatchWriter {
     for (const Id output : survey_.outputs) builder_.program.outputs.push_back(result(output));
     for (const auto& [target, value] : survey_.updates)
       builder_.program.updates.push_back({.target = result(target), .value = result(value)});
-    router_.finish();
-    return {.program = std::move(builder_.program), .feed = std::move(feed_)};
+    InputFeed feed = router_.finish();
+    return {.program = std::move(builder_.program), .feed = std::move(feed)};
   }
 
  private:
@@ -317,7 +317,6 @@ class BatchWriter {
   const Program& recorded_;
   const Survey& survey_;
   Builder builder_;
-  InputFeed feed_;
   Router router_;
   /// By site and slot.
   std::map<std::pair<int, std::size_t>, bool> uses_pool_;

@@ -3,8 +3,9 @@
 #include <map>
 
 #include "ir/layout.h"
+#include "ir/reorder.h"
 #include "ir/scan.h"
-#include "passes/head/logits.h"
+#include "passes/head/ignored_rows.h"
 #include "passes/passes.h"
 #include "passes/report.h"
 #include "support/arithmetic.h"
@@ -27,8 +28,6 @@ class ChunkWriter {
         all_(head.uses[head.product].rows),
         turns_(divide_up(head.rows, limits.chunk_rows)),
         rows_(divide_up(head.rows, turns_)) {
-    const Origin origin = node(head.product).origin;
-    outer_.origin = {.role = origin.role, .chunk = origin.chunk, .module = origin.module};
     const Id blank = blanked_rows(outer.program, node(head.product).inputs[0]);
     if (blank == no_id || !limits.skips_rows) return;
     // The rows that matter go first, so that the last turns have nothing to do.
@@ -274,7 +273,7 @@ bool chunk_one_round(Program& program, std::vector<Id>& products, std::size_t in
   }
 
   const Id old_size = program.size();
-  Builder builder(std::move(program));
+  Builder builder = builder_beside(std::move(program), head->product);
   ChunkWriter writer(builder, *head, limits);
   const std::vector<Value> values = writer.write(results);
   program = std::move(builder.program);

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ir/postpone.h"
+#include "ir/queries.h"
 #include "passes/report.h"
 
 namespace warmfuse::passes {
@@ -176,62 +176,16 @@ std::optional<Head> follow_logits(const Program& program, Id product, std::strin
     if (head.uses[id].kind == LogitUse::Kind::Later) return refuse(id, "it needs all the logits at once");
     head.results.push_back(id);
   }
-  if (std::ranges::any_of(program.outputs, is_wide) || std::ranges::any_of(program.updates, is_wide, &Update::value))
-    return refuse(product, "the logits are read afterwards");
+  if (std::ranges::any_of(result_nodes(program), is_wide)) return refuse(product, "the logits are read afterwards");
   if (!has_softmax) return std::nullopt;
   return head;
 }
 
-// The promise is the `Saving::Keep` of the conjunction, which no other bool has.
-Value blank_rows(Value x, Value unused, Value harmless) {
-  const Value blank = apply(Op::And, {unused, harmless});
-  x.builder->program.nodes.back().origin.saving = Saving::Keep;
-  const Value condition = broadcast(blank, x.shape());
-  return select(condition, constant_like(x, 0), x);
-}
-
-Id blanked_rows(const Program& program, Id id) {
-  if (program[id].op != Op::Select) return no_id;
-  Id blank = program[id].inputs[0];
-  if (program[blank].op == Op::Broadcast) blank = program[blank].inputs[0];
-  return program[blank].op == Op::And && program[blank].origin.saving == Saving::Keep ? blank : no_id;
-}
-
-void restore_order(Program& program, Id old_size, std::vector<Id>& watched) {
-  // A node goes behind the last old node that it needs. Among those that go there, a search from the readers decides.
-  PerNode<Id> behind(program.size());
-  PerNode<std::int64_t> places(program.size(), -1);
-  const auto is_open = [&](Id id) { return places[id] < 0; };
-  std::int64_t visited = 0;
-  for (Id root = 0; root < program.size(); ++root) {
-    for (std::vector<Id> stack{(root + old_size) % program.size()}; !stack.empty();) {
-      const Id id = stack.back();
-      const IdList& inputs = program[id].inputs;
-      if (std::ranges::any_of(inputs, is_open)) {
-        std::ranges::copy_if(inputs, std::back_inserter(stack), is_open);
-        continue;
-      }
-      stack.pop_back();
-      if (!is_open(id)) continue;
-      behind[id] = id < old_size ? id : 0;
-      for (const Id input : inputs) behind[id] = std::max(behind[id], behind[input]);
-      places[id] = std::int64_t{behind[id]} * program.size() + visited++;
-    }
-  }
-  const std::size_t outputs = program.outputs.size();
-  program.outputs.insert(program.outputs.end(), watched.begin(), watched.end());
-  program = reorder(std::move(program), places);
-  std::ranges::copy(std::span(program.outputs).subspan(outputs), watched.begin());
-  program.outputs.resize(outputs);
-}
-
-void redirect(Program& program, Id old_size, const PerNode<Id>& stand_ins) {
-  const auto replace = [&](Id& id) {
-    if (id < old_size && stand_ins[id] != no_id) id = stand_ins[id];
-  };
-  for (Node& node : std::span(program.nodes).first(old_size)) std::ranges::for_each(node.inputs, replace);
-  std::ranges::for_each(program.outputs, replace);
-  for (Update& update : program.updates) replace(update.value);
+Builder builder_beside(Program program, Id product) {
+  const Origin origin = program[product].origin;
+  Builder builder(std::move(program));
+  builder.origin = {.role = origin.role, .chunk = origin.chunk, .module = origin.module};
+  return builder;
 }
 
 }  // namespace warmfuse::passes

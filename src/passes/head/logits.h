@@ -75,16 +75,7 @@ std::vector<ir::Id> large_products(const ir::Program& program, const HeadLimits&
 /// Empty if there is no softmax, or if something needs all of a wide value. The log then says what, under `pass`.
 std::optional<Head> follow_logits(const ir::Program& program, ir::Id product, std::string_view pass);
 
-/// `x` with zeros in the rows that are both `unused` and `harmless`. It also promises that such rows of a product of
-/// the result, and all that they lead to, do not matter.
-ir::Value blank_rows(ir::Value x, ir::Value unused, ir::Value harmless);
-/// For a result of `blank_rows`, the column of bools that marks those rows; otherwise `no_id`.
-ir::Id blanked_rows(const ir::Program& program, ir::Id id);
-
-/// Sorts a program whose first `old_size` nodes were in order, until some got later nodes as operands. It moves them
-/// no further than they must go, and renames the nodes in `watched`.
-void restore_order(ir::Program& program, ir::Id old_size, std::vector<ir::Id>& watched);
-/// Has the outputs, the updates and the first `old_size` nodes read each node's stand-in, unless that is `no_id`.
-void redirect(ir::Program& program, ir::Id old_size, const ir::PerNode<ir::Id>& stand_ins);
+/// Goes on from a program, with new nodes in the role, the chunk and the module of a head's product.
+ir::Builder builder_beside(ir::Program program, ir::Id product);
 
 }  // namespace warmfuse::passes

@@ -37,8 +37,7 @@ class LoopFinder {
   Link link_of(int position, std::size_t operand, int start) const {
     const Id now = step(position).inputs[operand];
     const Id before = step(position - period_).inputs[operand];
-    const Node& node = program_[now];
-    if (now == before || (!node.tracked && (node.op == Op::Constant || node.op == Op::Iota))) return {};
+    if (now == before || is_literal(program_[now])) return {};
     const int offset = position_of(now) - start + max_lag * period_;
     if (position_of(before) < 0 || position_of(now) - position_of(before) != period_ || offset < 0)
       return {.kind = Link::Kind::Outer};
@@ -96,9 +95,8 @@ class LoopFinder {
           if (position < 0 || position != start - link.lag * period_ + link.slot) return false;
           continue;
         }
-        const Node& node = program_[operand];
-        const bool is_fixed = !node.tracked && (node.op == Op::Constant || node.op == Op::Iota);
-        if (link.kind == Link::Kind::Same && !is_fixed && operand != step(last + slot).inputs[i]) return false;
+        if (link.kind == Link::Kind::Same && !is_literal(program_[operand]) && operand != step(last + slot).inputs[i])
+          return false;
         latest_outside = std::max(latest_outside, position);
       }
       return latest_outside < start;

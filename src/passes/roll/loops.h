@@ -21,6 +21,11 @@ struct Link {
   int lag = 0;
 };
 
+/// Whether each turn can make the node for itself.
+inline bool is_literal(const ir::Node& node) {
+  return !node.tracked && (node.op == ir::Op::Constant || node.op == ir::Op::Iota);
+}
+
 /// The steps that stand at one place in their turns.
 struct Slot {
   enum class Place : std::uint8_t {

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "ir/queries.h"
 #include "passes/roll/loops.h"
 
 namespace warmfuse::passes::roll {
@@ -57,9 +58,8 @@ class SlotPlacer {
     const Node& own = node(slot);
     const auto is_empty = [&](Id id) { return program_[id].shape.numel() == 0; };
     return own.origin.role != Role::Forward || own.origin.saving != Saving::Auto ||
-           own.origin.chunk != node(0).origin.chunk || is_collective(own.op) || is_region(own.op) ||
-           has(own.op, FurtherResult) || own.op == Op::Replicate || own.op == Op::Scan || own.op == Op::Backward ||
-           own.op == Op::Gradient || own.shape.numel() == 0 || std::ranges::any_of(own.inputs, is_empty);
+           own.origin.chunk != node(0).origin.chunk || !is_self_contained(own.op) || own.shape.numel() == 0 ||
+           std::ranges::any_of(own.inputs, is_empty);
   }
 
   /// In a body, a Put would cost its whole buffer.

@@ -8,9 +8,9 @@
 #include "ir/layout.h"
 #include "ir/rewriter.h"
 #include "ir/scan_checks.h"
+#include "passes/batch/feed_writer.h"
 #include "passes/roll/joins.h"
 #include "passes/roll/turn.h"
-#include "support/arithmetic.h"
 
 namespace warmfuse::passes {
 namespace roll {
@@ -41,7 +41,10 @@ Label module_of(const Program& recorded, const Loop& loop) {
 class LoopWriter {
  public:
   LoopWriter(const Program& recorded, const Sequence& sequence)
-      : recorded_(recorded), sequence_(sequence), map_(recorded.size(), no_id), inputs_(inputs_of(recorded)) {
+      : recorded_(recorded),
+        sequence_(sequence),
+        map_(recorded.size(), no_id),
+        feed_(recorded, inputs_of(recorded), builder_) {
     builder_.tracking = true;
   }
 
@@ -74,13 +77,12 @@ class LoopWriter {
     rewriter.visit(
         [&](Id id, Node&& node) { return needed[id] ? rewriter.builder().append(std::move(node)) : Value(); });
     RolledProgram rolled{.program = rewriter.finish(), .feed = {}};
-    if (!feed_.parts.empty()) rolled.feed = std::move(feed_);
+    if (InputFeed feed = feed_.finish(); !feed.parts.empty()) rolled.feed = std::move(feed);
     return rolled;
   }
 
  private:
   Value new_value(Id id) { return builder_[map_[id]]; }
-  std::int64_t input_number(Id id) const { return std::ranges::lower_bound(inputs_, id) - inputs_.begin(); }
 
   void copy_up_to(Id end) {
     for (; next_ < end; ++next_) copy(next_);
@@ -88,19 +90,21 @@ class LoopWriter {
 
   void copy(Id id) {
     const Sequence::Facts& facts = sequence_.facts[id];
-    if (facts.position < 0 && kind(recorded_[id].op) != OpKind::Source) return;
-    Node node = recorded_[id];
-    builder_.origin = node.origin;
+    const bool is_source = kind(recorded_[id].op) == OpKind::Source;
+    if (facts.position < 0 && !is_source) return;
+    builder_.origin = recorded_[id].origin;
+    map_[id] = (is_source ? feed_.copy_source(id) : copy_step(recorded_[id])).id;
+    if (facts.is_observed) observed_.insert(map_[id]);
+  }
+
+  Value copy_step(Node node) {
     for (Id& input : node.inputs) input = map_[input];
-    if (node.op == Op::Input) {
-      feed_.inputs.push_back({InputFeed::Input::From::Recording, input_number(id), node.dtype, node.shape});
-    } else if (node.op == Op::Concat && std::ssize(node.inputs) >= min_turns) {
+    if (node.op == Op::Concat && std::ssize(node.inputs) >= min_turns) {
       std::vector<Value> parts;
       for (const Id input : std::exchange(node.inputs, {})) parts.push_back(builder_[input]);
       for (const Value part : merged(parts, node.attrs.as<attr::Axis>().axis)) node.inputs.push_back(part.id);
     }
-    map_[id] = builder_.append(std::move(node)).id;
-    if (facts.is_observed) observed_.insert(map_[id]);
+    return builder_.append(std::move(node));
   }
 
   std::vector<Value> merged(std::span<const Value> parts, std::int64_t axis) const {
@@ -115,32 +119,17 @@ class LoopWriter {
            (source.op == Op::Random && !source.tracked && source.shape.numel() <= max_packed_draws);
   }
 
-  Value pack(std::span<const Id> sources, DType dtype, std::int64_t width) {
-    const Shape shape{std::ssize(sources), width};
-    feed_.packed_bytes = round_up(feed_.packed_bytes, InputFeed::alignment);
-    feed_.inputs.push_back({InputFeed::Input::From::Packs, feed_.packed_bytes, dtype, shape});
-    for (const Id id : sources) {
-      const Node& source = recorded_[id];
-      const std::int64_t place = source.op == Op::Input ? input_number(id) : source.attrs.as<attr::Slot>().index;
-      feed_.parts.push_back({.op = source.op,
-                             .dtype = dtype,
-                             .source = static_cast<Bits>(place),
-                             .offset = 0,
-                             .period = width,
-                             .count = width,
-                             .first_byte = feed_.packed_bytes});
-      feed_.packed_bytes += width * size_of(dtype);
-    }
-    return builder_.input(dtype, shape, dense_strides(shape));
-  }
-
   /// `nodes` is one of the operands of a `Turn`.
   Value operand_for(std::span<const Id> nodes) {
     const Node& first = recorded_[nodes[0]];
     if (nodes.size() == 1)
       return is_number(first) ? builder_.add(first.op, first.dtype, {}, {}, first.attrs) : new_value(nodes[0]);
     const std::int64_t width = is_number(first) ? 1 : first.shape.numel();
-    if (can_pack(first)) return pack(nodes, first.dtype, width);
+    if (can_pack(first)) {
+      const Value pack = feed_.add_pack(first.dtype, {std::ssize(nodes), width});
+      for (const Id id : nodes) feed_.add_part(id, 0, width, width);
+      return pack;
+    }
     std::vector<Value> rows;
     rows.reserve(nodes.size());
     for (const Id id : nodes) rows.push_back(reshape(new_value(id), {1, width}));
@@ -175,13 +164,12 @@ class LoopWriter {
 
   const Program& recorded_;
   const Sequence& sequence_;
-  /// The recorded node that comes next, the new node of each earlier one, and the recorded inputs.
+  /// The recorded node that comes next, and the new node of each earlier one.
   Id next_ = 0;
   PerNode<Id> map_;
-  std::vector<Id> inputs_;
 
   Builder builder_;
-  InputFeed feed_;
+  FeedWriter feed_;
   std::unordered_set<Id> observed_;
 };
 

@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "ir/queries.h"
 #include "ir/saved_values.h"
 #include "passes/batch/numbering.h"
 
@@ -93,8 +94,7 @@ class FormFinder {
 
 PerNode<bool> needed_nodes(const Program& program) {
   std::vector<Id> roots = gradient_sources(program);
-  roots.insert(roots.end(), program.outputs.begin(), program.outputs.end());
-  for (const Update& update : program.updates) roots.push_back(update.value);
+  std::ranges::copy(result_nodes(program), std::back_inserter(roots));
   for (Id id = 0; id < program.size(); ++id) {
     const Op op = program[id].op;
     // A marker's derivative may exchange values, and a region's looks for its statistics.

@@ -71,9 +71,8 @@ class TurnMaker {
     const auto [entry, is_new] = inputs_.try_emplace(feed);
     if (!is_new) return entry->second;
     const Node& like = recorded_[feed[0]];
-    const bool is_fixed = !like.tracked && (like.op == Op::Constant || like.op == Op::Iota);
     return entry->second =
-               is_fixed ? builder_.append(Node(like)).id : broadcast(builder_[add_input(feed)], like.shape).id;
+               is_literal(like) ? builder_.append(Node(like)).id : broadcast(builder_[add_input(feed)], like.shape).id;
   }
 
   Id value_of(int slot, int lag) {

@@ -5,15 +5,9 @@
 
 #include "jit/cpu/convolution/geometry.h"
 #include "jit/cpu/tiles.h"
-#include "support/arithmetic.h"
 
 // What the convolutions that run on the matmul's tile share.
 namespace warmfuse::exec::cpu::convolution {
-
-/// The size of `total`'s pieces when it is cut evenly into the fewest of about `limit` at most.
-constexpr std::int64_t even_size(std::int64_t total, std::int64_t limit, std::int64_t multiple) {
-  return round_up(divide_up(total, divide_up(total, limit)), multiple);
-}
 
 /// The kernels for a product of so many columns.
 struct Tiles {
