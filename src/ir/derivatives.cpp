@@ -89,15 +89,6 @@ Value grouped_derivative(Value a, Value b, Value ends, std::size_t operand, Valu
   return by_rows && is_transposed(b) ? transpose(product(transpose(grad), a)) : product(transpose(a), grad);
 }
 
-Value concat_derivative(Value result, std::size_t operand, Value grad) {
-  const Node& node = result.node();
-  const std::int64_t axis = node.attrs.as<attr::Axis>().axis;
-  const auto length = [&](std::size_t part) { return result.builder->program[node.inputs[part]].shape[axis]; };
-  std::int64_t start = 0;
-  for (std::size_t part = 0; part < operand; ++part) start += length(part);
-  return slice(grad, axis, start, length(operand));
-}
-
 }  // namespace
 
 Value derivative(Value result, std::size_t operand, Value grad) {
@@ -144,7 +135,6 @@ Value derivative(Value result, std::size_t operand, Value grad) {
     case Op::Sum: return broadcast(grad, x.shape());
     case Op::Max:
     case Op::Min: return share_of_extreme(x, result, attrs, grad);
-    case Op::Concat: return concat_derivative(result, operand, grad);
     case Op::Put: {
       const auto at = attrs.as<attr::Put>();
       return operand == 0 ? put(grad, zeros_like(in(1)), at.axis, at.start)
@@ -181,6 +171,7 @@ Value derivative(Value result, std::size_t operand, Value grad) {
     case Op::Less:
     case Op::LessEqual:
     case Op::Slice:
+    case Op::Concat:
     case Op::Argsort:
     case Op::Check:
     case Op::Await:

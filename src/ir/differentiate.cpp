@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <ranges>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -114,6 +115,17 @@ class Gradients {
     }
   }
 
+  /// Gives each part of a concatenation that is `wanted` its slice of `grad`.
+  void split(const Node& concat, Value grad, FunctionRef<bool(Id)> wanted) {
+    const std::int64_t axis = concat.attrs.as<attr::Axis>().axis;
+    std::int64_t start = concat.shape[axis];
+    for (const Id part : concat.inputs | std::views::reverse) {
+      const std::int64_t length = grad.builder->program[part].shape[axis];
+      start -= length;
+      if (wanted(part)) add(part, slice(grad, axis, start, length));
+    }
+  }
+
   /// Call once every user of `value` has contributed.
   Value total(Value value) {
     const Id id = value.id;
@@ -172,6 +184,10 @@ std::vector<Value> differentiate(Builder& builder, std::span<const Seed> seeds, 
     if (node.op == Op::Scan) gradients.pass_through(builder[id], is_wanted);
     const Value grad = gradients.total(builder[id]);
     if (!grad) continue;
+    if (node.op == Op::Concat) {
+      gradients.split(node, grad, is_wanted);
+      continue;
+    }
     // The last operand first: a bias's sum then follows at once on its gradient, and can share that kernel.
     for (std::size_t operand = node.inputs.size(); operand-- > 0;) {
       const Id input = node.inputs[operand];

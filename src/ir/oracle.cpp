@@ -159,11 +159,14 @@ Elements extreme(const Node& node, const Array& x, Op choose) {
 
 Elements concat(const Node& node, std::span<const Array> parts) {
   const std::int64_t axis = node.attrs.as<attr::Axis>().axis;
-  return by_coordinates(node, [&](Shape at) {
-    std::size_t part = 0;
-    while (at[axis] >= parts[part].node.shape[axis]) at[axis] -= parts[part++].node.shape[axis];
-    return parts[part][at];
-  });
+  Elements result;
+  for (std::int64_t outer = 0; outer < node.shape.product(0, axis); ++outer) {
+    for (const Array& part : parts) {
+      const std::int64_t run = part.node.shape.product(axis, node.shape.size());
+      result.insert(result.end(), part.elements.begin() + (outer * run), part.elements.begin() + ((outer + 1) * run));
+    }
+  }
+  return result;
 }
 
 Elements put(const Node& node, const Array& base, const Array& part) {

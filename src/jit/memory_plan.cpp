@@ -1,13 +1,12 @@
 #include "jit/memory_plan.h"
 
 #include <algorithm>
-#include <map>
 #include <ranges>
-#include <set>
 #include <utility>
 
+#include "ir/queries.h"
+#include "jit/offsets.h"
 #include "support/arithmetic.h"
-#include "support/error.h"
 
 namespace warmfuse::exec {
 namespace {
@@ -15,66 +14,13 @@ namespace {
 using namespace ir;
 using codegen::Uses;
 
-/// Best-fit allocation of offsets in a workspace that grows as needed.
-class Offsets {
- public:
-  std::int64_t take(std::int64_t bytes) {
-    auto fit = by_size_.lower_bound({bytes, 0});
-    if (fit == by_size_.end()) {
-      const std::int64_t growth = bytes - (size_ - end_of_use());
-      // One value takes at most 2^60 bytes, so the sum is stopped before it overflows.
-      if (size_ + growth > std::int64_t{1} << 61) fail("out of memory: cannot allocate {} bytes", size_ + growth);
-      give_back(size_, growth);
-      size_ += growth;
-      fit = by_size_.lower_bound({bytes, 0});
-    }
-    const auto [length, offset] = *fit;
-    remove(offset);
-    if (length > bytes) insert(offset + bytes, length - bytes);
-    return offset;
-  }
-
-  void give_back(std::int64_t offset, std::int64_t bytes) {
-    if (by_offset_.contains(offset + bytes)) bytes += remove(offset + bytes);
-    if (auto before = by_offset_.lower_bound(offset); before != by_offset_.begin()) {
-      const auto [start, length] = *--before;
-      if (start + length == offset) {
-        offset = start;
-        bytes += remove(start);
-      }
-    }
-    insert(offset, bytes);
-  }
-
-  std::int64_t size() const { return size_; }
-  /// From here on nothing is taken.
-  std::int64_t end_of_use() const {
-    return !by_offset_.empty() && by_offset_.rbegin()->first + by_offset_.rbegin()->second == size_
-               ? by_offset_.rbegin()->first
-               : size_;
-  }
-
- private:
-  void insert(std::int64_t offset, std::int64_t bytes) {
-    by_offset_.emplace(offset, bytes);
-    by_size_.emplace(bytes, offset);
-  }
-  std::int64_t remove(std::int64_t offset) {
-    const std::int64_t bytes = by_offset_.extract(offset).mapped();
-    by_size_.erase({bytes, offset});
-    return bytes;
-  }
-
-  std::map<std::int64_t, std::int64_t> by_offset_;
-  std::set<std::pair<std::int64_t, std::int64_t>> by_size_;
-  std::int64_t size_ = 0;
-};
-
 /// The tasks between which a buffer is in use; -1 for none.
 struct Lifetime {
   int first_write = -1;
   int last_write = -1;
   int last_read = -1;
+  /// The last that reads it before that one.
+  int earlier_read = -1;
   int reads = 0;
 };
 
@@ -86,7 +32,10 @@ class Planner {
         tasks_(work.tasks),
         chains_(work.chains),
         options_(options),
-        lifetimes_(program_.size()) {
+        lifetimes_(program_.size()),
+        is_update_(program_.size()),
+        is_chained_(tasks_.size()) {
+    for (const Update& update : program_.updates) is_update_[base_of(update.value)] = true;
     plan_.places = Places(program_.size());
     plan_.undoable_tasks = static_cast<int>(tasks_.size());
   }
@@ -134,23 +83,24 @@ class Planner {
 
  private:
   Id base_of(Id id) const { return schedule_.placement.layout(id).base; }
-  std::int64_t bytes_of(Id id) const { return program_[id].shape.numel() * size_of(program_[id].dtype); }
+  std::int64_t bytes_of(Id id) const { return size_in_bytes(program_[id]); }
 
   void note_uses(int index) {
     const Task& task = tasks_[index];
     const Uses uses = uses_of(program_, schedule_, task);
     for (const Id buffer : uses.reads) {
-      lifetimes_[buffer].last_read = index;
-      ++lifetimes_[buffer].reads;
+      Lifetime& lifetime = lifetimes_[buffer];
+      if (lifetime.last_read < index) lifetime.earlier_read = std::exchange(lifetime.last_read, index);
+      ++lifetime.reads;
     }
     for (const Id buffer : uses.writes) {
       if (lifetimes_[buffer].first_write < 0) lifetimes_[buffer].first_write = index;
       lifetimes_[buffer].last_write = index;
     }
-    if (task.anchor != no_id && program_[task.anchor].op == Op::Check) last_check_ = index;
+    wave_starts_.push_back(task.joins_previous ? wave_starts_.back() : index);
+    if (task.op == Op::Check) last_check_ = index;
     if (is_collective(task.op)) plan_.undoable_tasks = std::min(plan_.undoable_tasks, index);
-    const bool is_heavy = task.op == Op::Matmul || task.op == Op::GroupedMatmul || task.op == Op::Scan ||
-                          is_region(task.op) || has(task.op, ir::Convolves);
+    const bool is_heavy = multiplies(task.op) || task.op == Op::Scan || is_region(task.op);
     if (is_heavy && program_[task.anchor].origin.role != Role::Optimizer) last_heavy_task_ = index;
   }
 
@@ -165,6 +115,7 @@ class Planner {
         lifetimes_[buffer].last_write = std::max(lifetimes_[buffer].last_write, last);
       }
     }
+    std::fill_n(is_chained_.begin() + chain.first, chain.count, true);
     for (const Id buffer : chain.passing) lifetimes_[buffer] = {};
   }
 
@@ -177,15 +128,14 @@ class Planner {
   /// computed there too.
   void merge_exchanges() {
     for (const Task& task : tasks_) {
-      if (task.anchor == no_id || program_[task.anchor].op != Op::Await) continue;
+      if (task.op != Op::Await) continue;
       const Id exchange = program_[task.anchor].inputs[0];
       const Id operand = base_of(program_[task.anchor].inputs[1]);
       merge(exchange, task.anchor);
       constexpr int own_reads = 2;  // The exchange's and the Await's.
-      const auto is_update = [&](const Update& update) { return base_of(update.value) == operand; };
       if ((program_[exchange].op == Op::AllReduce || program_[exchange].op == Op::FromRoot) &&
           plan_.places[operand].slot == zero_slot && lifetimes_[operand].reads == own_reads &&
-          bytes_of(operand) == bytes_of(exchange) && std::ranges::none_of(program_.updates, is_update)) {
+          bytes_of(operand) == bytes_of(exchange) && !is_update_[operand]) {
         merge(operand, task.anchor);
       }
     }
@@ -200,12 +150,9 @@ class Planner {
         if (program_[result].op != Op::ScanCarry || is_exchanged_in_place) continue;
         const Id first = program_[task.anchor].inputs[number_of(program_[result])];
         const auto reads_first = [&](Id id) { return base_of(id) == first; };
-        const auto is_update = [&](const Update& update) {
-          return base_of(update.value) == first || base_of(update.value) == result;
-        };
         if (program_[first].op == Op::Copy && base_of(first) == first && plan_.places[first].slot == zero_slot &&
             lifetimes_[first].reads == 1 && std::ranges::count_if(program_[task.anchor].inputs, reads_first) == 1 &&
-            std::ranges::none_of(program_.updates, is_update)) {
+            !is_update_[first] && !is_update_[result]) {
           merge(first, result);
         }
       }
@@ -215,15 +162,13 @@ class Planner {
   /// A ScatterAdd onto a carry or onto another's result works in that one's memory, if nothing reads it afterwards.
   void merge_scatters() {
     for (const Task& task : tasks_) {
-      if (task.anchor == no_id || program_[task.anchor].op != Op::ScatterAdd) continue;
+      if (task.op != Op::ScatterAdd) continue;
       const Node& copy = program_[program_[task.anchor].inputs[0]];
       const Id before = copy.inputs[0];
       const int copying = lifetimes_[task.anchor].first_write;
-      const auto is_update = [&](const Update& update) { return base_of(update.value) == before; };
       if (copy.op != Op::Copy || (program_[before].op != Op::ScatterAdd && program_[before].op != Op::ScanCarry) ||
           plan_.places[before].slot != zero_slot || lifetimes_[before].last_read != copying ||
-          tasks_[copying].group->nodes.size() != 1 || !runs_alone(copying) ||
-          std::ranges::any_of(program_.updates, is_update)) {
+          tasks_[copying].group->nodes.size() != 1 || !runs_alone(copying) || is_update_[before]) {
         continue;
       }
       merge(before, task.anchor);
@@ -241,8 +186,7 @@ class Planner {
     const codegen::Staging staging = stage(task.loop->kernel);
     const auto is_free = [&](Id id) {
       return id != no_id && plan_.places[id].slot == zero_slot && bytes_of(id) >= min_bytes &&
-             program_[id].shape.numel() == task.group->numel &&
-             std::ranges::none_of(program_.updates, [&](const Update& update) { return base_of(update.value) == id; });
+             program_[id].shape.numel() == task.group->numel && !is_update_[id];
     };
     for (const codegen::Store& store : task.loop->kernel.stores) {
       const codegen::Binding& write = bindings[store.operand];
@@ -278,10 +222,7 @@ class Planner {
 
   /// For a task that is not the last.
   bool runs_alone(int index) const {
-    return !tasks_[index].joins_previous && !tasks_[index + 1].joins_previous &&
-           std::ranges::none_of(chains_, [&](const codegen::Chain& chain) {
-             return index >= chain.first && index < chain.first + chain.count;
-           });
+    return !tasks_[index].joins_previous && !tasks_[index + 1].joins_previous && !is_chained_[index];
   }
 
   /// Whether the task writes `buffer` an element at a time, and no task that runs beside it reads `target`.
@@ -293,10 +234,8 @@ class Planner {
         std::ranges::count(task.loop->kernel.steps, codegen::Step::Kind::Reduce, &codegen::Step::kind) != 0) {
       return false;
     }
-    for (int other = index; tasks_[other].joins_previous; --other) {
-      if (std::ranges::count(uses_of(program_, schedule_, tasks_[other - 1]).reads, target) != 0) return false;
-    }
-    return true;
+    const Lifetime& old = lifetimes_[target];
+    return (old.last_read == index ? old.earlier_read : old.last_read) < wave_starts_[index];
   }
 
   void place_outputs(int first_result_slot) {
@@ -381,6 +320,11 @@ class Planner {
   const std::vector<codegen::Chain>& chains_;
   PlanOptions options_;
   PerNode<Lifetime> lifetimes_;
+  /// Whether it holds the value of an update.
+  PerNode<bool> is_update_;
+  // Per task.
+  std::vector<bool> is_chained_;
+  std::vector<int> wave_starts_;
   /// Values that have the place of another.
   std::vector<std::pair<Id, Id>> merged_;
   int last_check_ = -1;

@@ -33,14 +33,15 @@ Program rematerialise(Program program) {
   rewriter.visit([&](Id id, Node&& node) {
     // Each copy is made just before its first use. The stack is explicit, as a checkpointed block can be deep.
     std::vector<Id> stack;
-    if (node.origin.role == Role::Backward)
-      std::ranges::copy_if(node.inputs | std::views::reverse, std::back_inserter(stack), missing);
+    const auto push_missing = [&](const Node& reader) {
+      const std::size_t before = stack.size();
+      std::ranges::copy_if(reader.inputs | std::views::reverse, std::back_inserter(stack), missing);
+      return stack.size() > before;
+    };
+    if (node.origin.role == Role::Backward) push_missing(node);
     while (!stack.empty()) {
       const Node& original = builder.program[stack.back()];
-      if (const auto input = std::ranges::find_if(original.inputs, missing); input != original.inputs.end()) {
-        stack.push_back(*input);
-        continue;
-      }
+      if (push_missing(original)) continue;
       if (missing(stack.back())) {
         Node copy = original;
         copy.origin.role = Role::Backward;

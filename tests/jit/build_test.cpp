@@ -7,12 +7,16 @@
 #include <vector>
 
 #include "ir/builder.h"
+#include "jit/cpu/instructions.h"
+#include "passes/pipeline.h"
 
 namespace warmfuse::exec {
 namespace {
 
 using ::testing::Each;
 using ::testing::ElementsAre;
+using ::testing::Pair;
+using ::testing::UnorderedElementsAre;
 
 /// x·x·x of a 2 by 2 matrix, whose first product needs workspace.
 class CubeOfAMatrix : public ::testing::Test {
@@ -68,6 +72,31 @@ TEST_F(CubeOfAMatrix, RunsOnTheWorkspaceOfItsContext) {
   EXPECT_EQ(lender.asked, workspace.size());
   EXPECT_THAT(square(), Each(2));
   EXPECT_THAT(cube, Each(4));
+}
+
+TEST(Sorts, EachGivesOnlyThePositionsThatAreRead) {
+  ir::Builder builder;
+  const auto sort = [&] { return argsort(builder.input(DType::Float32, {4, 100}, {100, 1}), 1, true); };
+  const std::array sorts{sort(), sort(), sort(), sort(), sort()};
+  builder.program.outputs = {slice(sorts[0], 1, 5, 2).id,     slice(sorts[0], 1, 0, 3).id, slice(sorts[1], 0, 0, 2).id,
+                             slice(sorts[2], 1, 0, 3, 10).id, slice(sorts[3], 1, 0, 3).id, sorts[3].id};
+  slice(sorts[4], 1, 0, 3);
+  builder.program.updates = {{builder.input(DType::Int64, {4, 100}, {100, 1}).id, sorts[4].id}};
+  EXPECT_THAT(cpu::find_positions_read(builder.program),
+              UnorderedElementsAre(Pair(sorts[0].id, 7), Pair(sorts[1].id, 100), Pair(sorts[2].id, 100),
+                                   Pair(sorts[3].id, 100), Pair(sorts[4].id, 100)));
+}
+
+TEST(MemoryPlan, OnAGpuAnUpdateIsInPlaceUnlessItsWaveReadsTheOldValue) {
+  ir::Builder builder;
+  const ir::Value weight = builder.input(DType::Float32, {8}, {1});
+  builder.program.outputs = {(weight + 1).id};
+  builder.program.updates = {{weight.id, (weight * 2).id}};
+  passes::Work work = passes::schedule(builder.program, {.walks_rows = false}, 0);
+  ASSERT_EQ(work.tasks.size(), 2);
+  EXPECT_EQ(plan_memory(work, {.gated = true}).late_copies.size(), 0);
+  work.tasks[1].joins_previous = true;
+  EXPECT_EQ(plan_memory(work, {.gated = true}).late_copies.size(), 1);
 }
 
 }  // namespace

@@ -3,8 +3,9 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <vector>
 
-#include "ir/builder.h"
+#include "ir/differentiate.h"
 #include "warmfuse/error.h"
 
 namespace warmfuse::passes {
@@ -69,6 +70,26 @@ TEST_F(Passes, DeadCodeGoesButChecksAndInputsStay) {
   EXPECT_EQ(count(pruned, Op::Exp), 0);
   EXPECT_EQ(count(pruned, Op::Check), 1);
   EXPECT_EQ(count(pruned, Op::Input), 1);
+}
+
+TEST_F(Passes, EachOfManyJoinedPartsGetsItsOwnSliceOfTheGradient) {
+  builder.tracking = true;
+  std::vector<Value> parts;
+  std::vector<Id> wanted;
+  for (int i = 0; i < 9000; ++i) {
+    parts.push_back(builder.input(DType::Float32, {1 + (i % 3)}, {1}));
+    builder.program.nodes.back().tracked = i % 3 == 1;
+    if (i % 3 == 1) wanted.push_back(parts.back().id);
+  }
+  const Value joined = concat(parts, 0);
+  const Seed seed{.value = joined.id, .grad = builder.input(DType::Float32, joined.shape(), {1}).id};
+  std::int64_t start = 1;
+  for (const Value grad : differentiate(builder, {&seed, 1}, wanted)) {
+    ASSERT_EQ(grad.node().attrs.as<attr::Slice>().start, start);
+    ASSERT_EQ(grad.shape(), Shape{2});
+    start += 6;
+  }
+  EXPECT_EQ(start, joined.shape()[0] + 1);
 }
 
 TEST_F(Passes, TheBackwardRecomputesCheapValuesButNotMatmulOperands) {

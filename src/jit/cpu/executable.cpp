@@ -52,14 +52,7 @@ struct CpuExecutable final : Executable {
     std::optional<FloatModeScope> mode;
     if (flushes) mode.emplace(FloatMode::current().flushing(true));
     try {
-      if (interruptible > 0) {
-        const InterruptibleScope scope;
-        for (std::size_t i = 0; i < interruptible; ++i) {
-          InterruptibleScope::poll();
-          run_part(frame, i, i + 1);
-        }
-      }
-      run_part(frame, interruptible, instructions.size());
+      run_all(frame);
     } catch (...) {
       finish_exchanges();  // They use the run's memory.
       throw;
@@ -72,11 +65,13 @@ struct CpuExecutable final : Executable {
     for (const auto& instruction : instructions) instruction->run(frame);
   }
 
-  void run_part(Frame frame, std::size_t first, std::size_t end) const {
-    if (trace::enabled()) {
-      for (std::size_t i = first; i < end; ++i) run_traced(frame, i);
-    } else {
-      for (std::size_t i = first; i < end; ++i) instructions[i]->run(frame);
+  void run_all(Frame frame) const {
+    std::optional<InterruptibleScope> scope;
+    if (interruptible > 0) scope.emplace();
+    for (std::size_t i = 0; i < instructions.size(); ++i) {
+      if (i == interruptible) scope.reset();
+      if (scope) InterruptibleScope::poll();
+      trace::enabled() ? run_traced(frame, i) : instructions[i]->run(frame);
     }
   }
 
@@ -141,9 +136,11 @@ Built lower_tasks(const Planned& planned) {
   const std::vector<Task>& tasks = planned.work.tasks;
   const MemoryPlan& plan = planned.plan;
   KernelBatch& kernels = planned.building.kernels;
+  const PositionsRead positions_read = find_positions_read(optimised);
   const Context context{.program = optimised,
                         .schedule = schedule,
                         .places = plan.places,
+                        .positions_read = positions_read,
                         .kernels = kernels,
                         .precision = passes::precision_of(planned.building.disabled)};
   auto executable = std::make_unique<CpuExecutable>();

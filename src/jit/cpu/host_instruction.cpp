@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "ir/check.h"
+#include "ir/queries.h"
 #include "jit/cpu/dispatch.h"
 #include "jit/cpu/instructions.h"
 #include "jit/cpu/thread_pool.h"
@@ -20,27 +21,6 @@ void cumsum(const T* from, T* to, std::int64_t length, std::int64_t stride) {
     sum += static_cast<Accumulator<T>>(from[i]);
     to[i] = static_cast<T>(sum);
   }
-}
-
-/// How many of a sort's first positions anything reads: for `topk`, only k.
-std::int64_t positions_read(const ir::Program& program, ir::Id sort) {
-  const std::int64_t axis = program[sort].attrs.as<ir::attr::Sort>().axis;
-  const std::int64_t length = program[sort].shape[axis];
-  constexpr std::int64_t longest_not_worth_a_search = 64;
-  if (length <= longest_not_worth_a_search || std::ranges::count(program.outputs, sort) > 0 ||
-      std::ranges::count(program.updates, sort, &ir::Update::value) > 0) {
-    return length;
-  }
-  std::int64_t count = 0;
-  for (ir::Id id = sort + 1; id < program.size(); ++id) {
-    const ir::Node& user = program[id];
-    if (std::ranges::count(user.inputs, sort) == 0) continue;
-    if (user.op != Op::Slice) return length;
-    const auto slice = user.attrs.as<ir::attr::Slice>();
-    if (slice.axis != axis || slice.step != 1) return length;
-    count = std::max(count, slice.start + user.shape[axis]);
-  }
-  return count;
 }
 
 /// Writes only the first `count` positions.
@@ -70,7 +50,7 @@ class HostInstruction final : public Instruction {
         operand_dtype_(context.program[node_.inputs[0]].dtype),
         from_(context.place_of(context.schedule.placement.layout(node_.inputs[0]))),
         to_(context.places[id]),
-        sorted_(node_.op == Op::Argsort ? positions_read(context.program, id) : 0) {}
+        sorted_(node_.op == Op::Argsort ? context.positions_read.at(id) : 0) {}
 
   void run(Frame frame) const override {
     if (node_.op == Op::Check)
@@ -118,6 +98,26 @@ class HostInstruction final : public Instruction {
 };
 
 }  // namespace
+
+PositionsRead find_positions_read(const ir::Program& program) {
+  PositionsRead counts;
+  const auto note_read = [&](ir::Id id, const ir::Node* reader) {
+    if (program[id].op != Op::Argsort) return;
+    const std::int64_t axis = program[id].attrs.as<ir::attr::Sort>().axis;
+    std::int64_t end = program[id].shape[axis];
+    if (reader != nullptr && reader->op == Op::Slice) {
+      const auto slice = reader->attrs.as<ir::attr::Slice>();
+      if (slice.axis == axis && slice.step == 1) end = slice.start + reader->shape[axis];
+    }
+    counts[id] = std::max(counts[id], end);
+  };
+  for (ir::Id id = 0; id < program.size(); ++id) {
+    if (program[id].op == Op::Argsort) counts[id] = 0;
+    for (const ir::Id input : program[id].inputs) note_read(input, &program[id]);
+  }
+  for (const ir::Id result : result_nodes(program)) note_read(result, nullptr);
+  return counts;
+}
 
 std::unique_ptr<Instruction> host_instruction(const Context& context, ir::Id id) {
   return std::make_unique<HostInstruction>(context, id);

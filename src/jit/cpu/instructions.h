@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <span>
+#include <unordered_map>
 #include <vector>
 
 #include "codegen/chain.h"
@@ -21,11 +22,16 @@ using codegen::cpu::MatmulEngine;
 /// How this processor's vector unit multiplies matrices of `dtype`.
 inline MatmulEngine engine_for(DType dtype) { return MatmulEngine::of(codegen::cpu::host_target(), dtype); }
 
+/// For each sort: how many of its first positions anything reads. For `topk`, only k.
+using PositionsRead = std::unordered_map<ir::Id, std::int64_t>;
+PositionsRead find_positions_read(const ir::Program& program);
+
 /// What is known while a core's instructions are made.
 struct Context {
   const ir::Program& program;
   const codegen::Schedule& schedule;
   const Places& places;
+  const PositionsRead& positions_read;
   KernelBatch& kernels;
   Float32MatmulPrecision precision = Float32MatmulPrecision::Highest;
   /// For the stages of a chain, which run on a frame of their own.
