@@ -20,7 +20,8 @@ set_tests_properties(ZeroRows.OnFiveThreads PROPERTIES ENVIRONMENT
                      "WARMFUSE_NUM_THREADS=5;WARMFUSE_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache")
 
 add_test(NAME Amx.InChainsAndEpilogues COMMAND capture_tests --gtest_brief=1 --gtest_filter=*Chain*:Epilogues.*:ZeroRows.*:BFloat16.*)
-set_tests_properties(Amx.InChainsAndEpilogues PROPERTIES ENVIRONMENT
+add_test(NAME Amx.IsTriedInTime COMMAND jit_tests --gtest_brief=1 --gtest_filter=Amx.IsTried*)
+set_tests_properties(Amx.InChainsAndEpilogues Amx.IsTriedInTime PROPERTIES ENVIRONMENT
                      "WARMFUSE_CPU=emulate-amx;WARMFUSE_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache")
 
 # Targets.* has LLVM compile kernels for Arm. This does the same for the library's own Arm instructions. Their header

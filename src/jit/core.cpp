@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/queries.h"
 #include "jit/backend.h"
 #include "jit/cpu/amx_trial.h"
 #include "jit/memory.h"
@@ -9,9 +10,7 @@
 namespace warmfuse::exec {
 
 Core::Core(ir::Program program, passes::PassMask disabled, Device device) : context_(backend_of(device).context()) {
-  const auto may_multiply = [](const ir::Node& node) {
-    return node.op == ir::Op::Matmul || node.op == ir::Op::GroupedMatmul || node.op == ir::Op::Scan;
-  };
+  const auto may_multiply = [](const ir::Node& node) { return multiplies(node.op) || node.op == ir::Op::Scan; };
   if (device.is_cpu() && std::ranges::any_of(program.nodes, may_multiply)) cpu::try_amx();
   KernelBatch kernels;
   built_ = build({.backend = backend_of(device), .disabled = disabled, .kernels = kernels}, std::move(program));

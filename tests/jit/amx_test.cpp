@@ -8,6 +8,8 @@
 #include <random>
 #include <vector>
 
+#include "ir/convolution.h"
+#include "jit/core.h"
 #include "jit/cpu/amx_trial.h"
 #include "jit/cpu/linker.h"
 #include "jit/cpu/tiles.h"
@@ -190,6 +192,18 @@ TEST(Amx, TheTrialRefusesAnEngineThatIsLessExact) {
   testing::internal::CaptureStderr();
   EXPECT_FALSE(agrees(amx_engine(DType::Float32, High), DType::Float32));
   EXPECT_THAT(testing::internal::GetCapturedStderr(), testing::HasSubstr("so matmuls use FMA"));
+}
+
+// Or a convolution's bits would depend on whether some other program had had a matmul.
+TEST(Amx, IsTriedBeforeAConvolutionBecomesAMatmul) {
+  ir::Builder builder;
+  const ir::Value image = builder.input(DType::Float32, {1, 2, 4}, {8, 4, 1});
+  const ir::Value weight = builder.input(DType::Float32, {4, 4, 1}, {4, 1, 0});
+  builder.program.outputs = {wide_convolution(ir::Op::Convolution, image, weight, image.shape(), {}).id};
+  EXPECT_EQ(Core(builder.program, 0, Device::cpu()).report().matmuls, 1);
+  const bool was_ready = amx_is_ready();
+  try_amx();
+  EXPECT_EQ(was_ready, amx_is_ready());
 }
 
 TEST(Amx, TheSystemPermitsItOnlyWhereTheProcessorHasIt) {
