@@ -95,11 +95,14 @@ TEST_F(Profile, FollowsAFunctionsOpsFromRecordingToRunning) {
               span("record", "record", at + 10, 50) + span("build", "build core", at + 200, 500) +
               span("pass", "batch_examples", at + 200, 100) + span("pass", "fold", at + 400, 100) +
               span("pass", "not batched", at + 350, 0, R"("op":"argsort","module":"m","reason":"why","count":4)") +
+              span("pass", "batches", at + 360, 0, R"("ops":70,"refusal":"too few")") +
+              span("pass", "loop", at + 370, 0, R"("ops":9,"refusal":"its turns are large")") +
               span("run", "run core", at + 700, 300, R"("ops_recorded":800,"ops_launched":30)") +
               matmul("m", at + 700, 250);
   }
   EXPECT_THAT(profile_of(events + "{}]"),
-              AllOf(HasSubstr(" 800 30 200 µs 100 µs 400 µs - 300 µs step\n"), HasSubstr(" 8 step argsort m why\n")));
+              AllOf(HasSubstr(" 800 30 200 µs 100 µs 400 µs - 300 µs step\n"), HasSubstr(" 8 step argsort m why\n"),
+                    HasSubstr(" 140 step all too few\n"), Not(HasSubstr("its turns"))));
 }
 
 TEST_F(Profile, ComparesAStepOfTwoTraces) {

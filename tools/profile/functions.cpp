@@ -83,7 +83,8 @@ Table not_batched(const Trace& trace) {
     if (subject.category != "pass") return;
     if (subject.name == "not batched")
       counts[{function, text("op"), text("module"), text("reason")}] += subject.number("count");
-    if (!subject.text("refusal").empty()) counts[{function, "all", "", text("refusal")}] += subject.number("ops");
+    if (subject.name == "batches" && !subject.text("refusal").empty())
+      counts[{function, "all", "", text("refusal")}] += subject.number("ops");
   });
   WeightedRows rows;
   for (const auto& [labels, count] : counts) {
