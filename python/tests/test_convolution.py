@@ -1,6 +1,7 @@
 """The ops on images give PyTorch's values and gradients."""
 
 import itertools
+import math
 import os
 import random
 import subprocess
@@ -188,6 +189,26 @@ def test_interpolation(mode, axes):
         sizings, [False, True] if smooth else [None], {False, smooth and axes == 2}
     ):
         compare(lambda f, x: f.interpolate(x, mode=mode, align_corners=aligned, antialias=antialias, **sizing), x)  # noqa: B023
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact"])
+def test_the_nearest_pixel_where_rounding_decides(mode, dtype):
+    by_factor = [(n, {"scale_factor": factor}) for n, factor in [(10, 1.05), (10, 2.09), (30, 1.1), (130, 1.3)]]
+    by_size = [(n, {"size": size}) for n, size in [(14, 46), (26, 22), (30, 29)]]
+    for (n, sizing), others in itertools.product(by_factor + by_size, [(), (2,)]):
+        x = torch.randn(1, 2, *others, n, dtype=dtype)
+        compare(lambda f, x: f.interpolate(x, mode=mode, **sizing), x, rtol=0, atol=0)  # noqa: B023
+
+
+@pytest.mark.parametrize(("mode", "sizes"), [("nearest", [10]), ("nearest", [10, 2]), ("bicubic", [10, 2])], ids=str)
+def test_the_gradient_of_an_interpolation_is_that_of_pytorchs_result(mode, sizes):
+    """PyTorch's own backward takes an axis that keeps its size for a copy, even where its forward does not."""
+    basis = torch.eye(math.prod(sizes), dtype=torch.float64).view(-1, 1, *sizes)
+    matrix = torch.nn.functional.interpolate(basis, scale_factor=1.05, mode=mode).flatten(1)
+    x, seed = ours(randn(1, 1, *sizes)), torch.randn(1, 1, *sizes, dtype=torch.float64)
+    F.interpolate(x, scale_factor=1.05, mode=mode).backward(ours(seed))
+    torch.testing.assert_close(theirs(x.grad).flatten(), matrix @ seed.flatten())
 
 
 @pytest.mark.parametrize("mode", ["reflect", "replicate", "circular"])

@@ -132,6 +132,12 @@ def test_interpolation_with_antialiasing(mode, options):
     assert_matches_eager(lambda x: F.interpolate(x, mode=mode, antialias=True, **options), x)
 
 
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "bilinear"])
+def test_interpolation_by_factors_that_the_sizes_round_away(mode):
+    x = torch.randn(1, 2, 10, 10, requires_grad=True)
+    assert_matches_eager(lambda x: F.interpolate(x, scale_factor=(1.05, 2.09), mode=mode), x)
+
+
 def test_a_product_with_a_factor_of_zero_hides_its_nan():
     x, a = torch.randn(3, 3, requires_grad=True), torch.full((3, 3), math.nan, requires_grad=True)
     assert_matches_eager(lambda x, a: (x.addmm(a, x, beta=2, alpha=0), x[0].addmv(a, x[1], alpha=0)), x, a)

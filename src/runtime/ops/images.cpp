@@ -65,7 +65,7 @@ Value pick_along(Value x, int axis, Value index) {
   return gather(x, spread(index, x.shape().with(axis, count), axis), axis);
 }
 
-Value resample(std::string_view op, Value x, int axis, Value index, Value weights) {
+Value resample(std::string_view op, Value x, int axis, Value index, Value weights, bool ragged) {
   const std::int64_t count = index.shape()[0];
   const std::int64_t taps = index.shape()[1];
   const Shape shape = x.shape().with(axis, count);
@@ -73,7 +73,7 @@ Value resample(std::string_view op, Value x, int axis, Value index, Value weight
   const auto weighted = [&](Value at, Value weight) {
     const Value seen = pick_along(x, axis, at);
     weight = broadcast(reshape(weight, Shape::filled(x.rank(), 1).with(axis, at.shape().numel())), seen.shape());
-    return select(is_equal(weight, 0), zero_like(seen), seen) * weight;
+    return (ragged ? select(is_equal(weight, 0), zero_like(seen), seen) : seen) * weight;
   };
   // One loop adds a few terms, and more are a reduction.
   if (constexpr std::int64_t most_in_turn = 4; taps > most_in_turn)

@@ -44,8 +44,9 @@ struct ImageBatch {
 
 /// The elements at the `index` vector's positions along `axis`, which are first brought into range.
 Value pick_along(Value x, int axis, Value index);
-/// Weighted sums along `axis`. The tables have a row for each result. An element whose weight is 0 is left out.
-Value resample(std::string_view op, Value x, int axis, Value index, Value weights);
+/// Weighted sums along `axis`. The tables have a row for each result. If the rows are `ragged`, a weight of 0 fills
+/// them up, and its element is left out even if that is NaN.
+Value resample(std::string_view op, Value x, int axis, Value index, Value weights, bool ragged = true);
 
 Tensor adaptive_avg_pool(std::string_view op, int axes, const Tensor& x, const Dims& output_size);
 /// `batch_norm`, whose momentum may be a tensor.

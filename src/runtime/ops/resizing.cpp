@@ -80,7 +80,8 @@ Value resize_smoothly(Value x, int axis, const Resizing& resizing, bool is_cubic
   const Value fraction = centre - below;
   const Value distance = call(Op::Abs, cast(offset, x.dtype()) - fraction);
   const Value index = cast(below, DType::Int64) + offset;
-  return resample("interpolate", x, axis, index, is_cubic ? cubic_filter(distance, -0.75) : triangle_filter(distance));
+  const Value weights = is_cubic ? cubic_filter(distance, -0.75) : triangle_filter(distance);
+  return resample("interpolate", x, axis, index, weights, /*ragged=*/false);
 }
 
 /// The filter is as wide as a pixel of the result, and only what is inside the image counts.
@@ -99,6 +100,23 @@ Value resize_without_aliases(Value x, int axis, const Resizing& resizing, bool i
   const Value weights = select(is_inside, filtered, zero_like(filtered));
   const Value shares = weights / broadcast(reduce(Op::Sum, weights, {1}), weights.shape());
   return resample("interpolate", x, axis, cast(position, DType::Int64), shares);
+}
+
+/// The pixel that each of the result's copies. Where one lies on the border of two, rounding decides, so this rounds as
+/// PyTorch does on the CPU. That has one kernel for small images, and another for all else.
+Value nearest_pixels(Resizing resizing, bool is_exact, bool is_small_image) {
+  const double shift = is_exact ? 0.5 : 0;
+  if (is_small_image) {
+    resizing.dtype = DType::Float32;
+    // Even if the scale factor was a little more.
+    if (!is_exact && resizing.to == resizing.from) resizing.scale = 1;
+    if (!is_exact && resizing.to == 2 * resizing.from) resizing.scale = 0.5;
+    return cast(resizing.scaled(1, shift), DType::Int64);
+  }
+  const Value row = cast(positions({resizing.to, 1}, 0), DType::Float64) + shift;
+  const Value scale = cast(runtime_scalar(resizing.scale, resizing.dtype, row.shape()), DType::Float64);
+  const Value centre = cast(cast(row * scale - shift, resizing.dtype), DType::Float64);
+  return cast(cast(centre + shift, DType::Float32), DType::Int64);
 }
 
 /// The spatial axes that a mode needs; 0 for any.
@@ -134,7 +152,8 @@ Shape interpolated_sizes(const Shape& shape, const InterpolateOptions& options) 
   return sizes;
 }
 
-Value resize_axis(Value x, int axis, std::int64_t to, DType dtype, const InterpolateOptions& options) {
+Value resize_axis(Value x, int axis, const Shape& sizes, DType dtype, const InterpolateOptions& options) {
+  const std::int64_t to = sizes[axis - 1];
   const std::int64_t from = x.shape()[axis];
   const bool aligned = options.align_corners.value_or(false);
   const std::vector<double>& factors = options.scale_factor;
@@ -149,8 +168,8 @@ Value resize_axis(Value x, int axis, std::int64_t to, DType dtype, const Interpo
   const bool is_cubic = options.mode == InterpolateMode::Bicubic;
   if (options.antialias) return from == to ? x : resize_without_aliases(x, axis, resizing, is_cubic);
   if (axes_of_mode(options.mode) != 0) return resize_smoothly(x, axis, resizing, is_cubic);
-  const double shift = options.mode == InterpolateMode::NearestExact ? 0.5 : 0;
-  return pick_along(x, axis, cast(resizing.scaled(1, shift), DType::Int64));
+  const bool is_small_image = sizes.size() == 2 && sizes[0] + sizes[1] <= 128;
+  return pick_along(x, axis, nearest_pixels(resizing, options.mode == InterpolateMode::NearestExact, is_small_image));
 }
 
 /// The batch dimensions of an image for `pixel_shuffle`, as one, followed by its three own.
@@ -211,7 +230,7 @@ Tensor interpolate(const Tensor& x, const InterpolateOptions& options) {
     images.last_shape(sizes, images.channels());
     Value v = images.channels_last();
     for (int axis = sizes.size(); axis > 0; --axis)
-      v = resize_axis(v, axis, sizes[axis - 1], widened(floating_or_default(x.dtype())), options);
+      v = resize_axis(v, axis, sizes, widened(floating_or_default(x.dtype())), options);
     return images.result(cast(v, x.dtype()));
   });
 }

@@ -75,7 +75,7 @@ CHECKED_GRADIENTS = """
     permute_copy pixel_shuffle pixel_unshuffle rad2deg reflection_pad1d reflection_pad2d reflection_pad3d
     replication_pad1d replication_pad2d replication_pad3d rot90 round soft_margin_loss split
     split_with_sizes_copy squeeze_copy stack t_copy threshold trace transpose_copy unbind_copy unfold_copy
-    unsqueeze_copy upsample_bicubic2d upsample_bilinear2d upsample_linear1d upsample_trilinear3d vdot view_copy
+    unsqueeze_copy vdot view_copy
 """
 
 

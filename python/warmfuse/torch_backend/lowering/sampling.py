@@ -7,27 +7,42 @@ import torch
 
 import warmfuse as wf
 from warmfuse.nn import functional as F
-from warmfuse.torch_backend.lowering.table import Op, Out, aten, is_real, lowers
+from warmfuse.torch_backend.lowering.table import Out, aten, is_real, lowers
 
 
-def _scales_give_size(x: torch.Tensor, size: list[int], _align_corners: bool, *scales: float | None) -> bool:
-    """So it is when `interpolate` calls the op."""
-    axes = zip(x.shape[2:], size, scales, strict=True)
-    return is_real(x) and (not any(scales) or all(scale and math.floor(old * scale) == new for old, new, scale in axes))
+def _interpolates(ops: torch._ops.OpOverloadPacket, mode: str, antialias: bool = False) -> None:
+    """PyTorch's decompositions of these do not sample where its kernels do, at some scale factors."""
+    is_nearest = mode.startswith("nearest")
+
+    def options(size: list[int] | None, *rest: Any) -> tuple[bool | None, list[float | None]]:
+        """`align_corners` and the scale factors, which one overload takes as a list and the other one by one."""
+        scales = rest if is_nearest else rest[1:]
+        return None if is_nearest else rest[0], list(scales[0] if size is None else scales)
+
+    def is_served(x: torch.Tensor, size: list[int] | None, *rest: Any) -> bool:
+        """The factors must give the size, as they do when `interpolate` calls the op."""
+        if not (is_nearest or is_real(x)):
+            return False
+        scales = options(size, *rest)[1]
+        if size is None or not any(scales):
+            return True
+        axes = zip(x.shape[2:], size, scales, strict=True)
+        return all(scale and math.floor(old * scale) == new for old, new, scale in axes)
+
+    @lowers(ops.default, *([] if antialias else [ops.vec]), when=is_served, slow=antialias)
+    def lower(x: wf.Tensor, size: list[int] | None, *rest: Any, out: Out) -> wf.Tensor:
+        align_corners, scales = options(size, *rest)
+        factors = [scale for scale in scales if scale] or None
+        return F.interpolate(x.to(out.dtype), None if factors else size, factors, mode, align_corners, None, antialias)
 
 
-def _antialiased(op: Op, mode: str) -> None:
-    @lowers(op, when=_scales_give_size, slow=True)
-    def lower(x: wf.Tensor, size: list[int], align_corners: bool, *scales: float | None) -> wf.Tensor:
-        factors = [scale for scale in scales if scale]
-        by_size = align_corners or not factors
-        return F.interpolate(
-            x, size if by_size else None, None if by_size else factors, mode, align_corners, None, True
-        )
-
-
-_antialiased(aten._upsample_bilinear2d_aa.default, "bilinear")
-_antialiased(aten._upsample_bicubic2d_aa.default, "bicubic")
+for _axes, _mode in enumerate(("linear", "bilinear", "trilinear"), 1):
+    _interpolates(getattr(aten, f"upsample_nearest{_axes}d"), "nearest")
+    _interpolates(getattr(aten, f"_upsample_nearest_exact{_axes}d"), "nearest-exact")
+    _interpolates(getattr(aten, f"upsample_{_mode}{_axes}d"), _mode)
+_interpolates(aten.upsample_bicubic2d, "bicubic")
+_interpolates(aten._upsample_bilinear2d_aa, "bilinear", antialias=True)
+_interpolates(aten._upsample_bicubic2d_aa, "bicubic", antialias=True)
 
 
 @lowers(
