@@ -1,9 +1,8 @@
 #include <algorithm>
-#include <cmath>
-#include <numeric>
 
 #include "ir/check.h"
 #include "ir/queries.h"
+#include "jit/cpu/argsort.h"
 #include "jit/cpu/dispatch.h"
 #include "jit/cpu/instructions.h"
 #include "jit/cpu/thread_pool.h"
@@ -21,26 +20,6 @@ void cumsum(const T* from, T* to, std::int64_t length, std::int64_t stride) {
     sum += static_cast<Accumulator<T>>(from[i]);
     to[i] = static_cast<T>(sum);
   }
-}
-
-/// Writes only the first `count` positions.
-template <class T>
-void argsort(const T* from, std::int64_t* to, std::int64_t length, std::int64_t stride, bool descending,
-             std::int64_t count) {
-  std::vector<std::int64_t> order(static_cast<std::size_t>(length));
-  std::iota(order.begin(), order.end(), 0);
-  const auto less = [](T a, T b) { return a < b || (!std::isnan(a) && std::isnan(b)); };  // NaN is the largest.
-  const auto precedes = [&](std::int64_t a, std::int64_t b) {
-    return descending ? less(from[b * stride], from[a * stride]) : less(from[a * stride], from[b * stride]);
-  };
-  // A heap of the best so far turns most elements away with one comparison, but is the slower way to sort many.
-  if (count <= length / 8) {
-    std::ranges::partial_sort(order, order.begin() + count,
-                              [&](std::int64_t a, std::int64_t b) { return a < b ? !precedes(b, a) : precedes(a, b); });
-  } else {
-    std::ranges::stable_sort(order, precedes);
-  }
-  for (std::int64_t i = 0; i < count; ++i) to[i * stride] = order[i];
 }
 
 class HostInstruction final : public Instruction {
