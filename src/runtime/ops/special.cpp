@@ -151,7 +151,7 @@ Tensor xlogy(const Operand& x, const Operand& y) {
 
 Tensor copysign(const Operand& a, const Operand& b) {
   return map_reals("copysign", a, b, [](Value x, Value y) {
-    const Value size = call(Op::Abs, without_slope(x, is_nan(x * 0.0)));
+    const Value size = call(Op::Abs, without_slope(x, negation(is_finite(x))));
     return flat_in(y, size * unit_of(y));
   });
 }
