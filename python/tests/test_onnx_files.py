@@ -118,6 +118,27 @@ def test_an_endless_loop_is_stopped(tmp_path):
         load(tmp_path, parsed(text))(wf.tensor(True))
 
 
+@pytest.mark.parametrize(
+    ("nodes", "message"),
+    [
+        ("v = Expand(x, vast) y = ConvTranspose<strides = [1073741824]>(v, x)", "an axis by its stride"),
+        ("v = Expand(x, vast) y = Conv<dilations = [1073741824]>(x, v)", "the kernel by its dilation"),
+        (f"y = ConvTranspose<output_shape = [{2**63 - 1}]>(x, x)", "output_shape"),
+        ("y = OneHot(vast, least, x)", "its depth cannot be -9223372036854775808"),
+        ("v = Expand(x, vast) s = SplitToSequence<axis = 2>(v) y = SequenceLength(s)", "1099511627776 parts"),
+        ("v = Expand(least, vast) y = Reshape(x, v)", "1099511627776 sizes"),
+        ("v = Expand(x, vast) y = Resize(x, , v)", "1099511627776 sizes"),
+        ('v = Expand(x, long) s = Shape(x) y = Resize<mode = "linear", antialias = 1>(v, , , s)', "2097152 samples"),
+        ("y = SequenceConstruct(x)", "the output 0 is a sequence"),
+    ],
+)
+def test_a_few_bytes_cannot_overflow_a_size_or_fill_the_host(tmp_path, nodes, message):
+    numbers = f"int64[1] vast = {{{2**40}}}, int64[1] long = {{{2**20}}}, int64 least = {{{-(2**63)}}}"
+    model = load(tmp_path, parsed(f"g (float[1, 1, 1] x) => (float[] y) <{numbers}> {{ {nodes} }}"))
+    with pytest.raises(wf.Error, match=f"^onnx: .*{message}"), wf.no_grad():
+        model(wf.ones(1, 1, 1))
+
+
 def test_a_damaged_file_runs_or_gets_an_error(tmp_path):
     text = """g (float[1, 2, 4] x) => (float[] y)
     <int64[2] s = {2, -1}, int64[1] n = {1}, float[2, 2, 1] w = {1, 2, 3, 4}> {

@@ -48,13 +48,13 @@ class PathNamer {
 
 /// A size that the file fixes may also be among its constants, where another size would give a wrong result.
 void check_input(const Port& port, const Tensor& given) {
-  if (!given.defined()) fail("onnx: the input '{}' is undefined", port.name);
+  if (!given.defined()) fail("onnx: the input '{}' is undefined", excerpt(port.name));
   const DType dtype = given.dtype();
   if (port.dtype && dtype != *port.dtype && !(is_floating(dtype) && is_floating(*port.dtype)))
-    fail("onnx: the input '{}' is {}, and must be {}", port.name, dtype, *port.dtype);
+    fail("onnx: the input '{}' is {}, and must be {}", excerpt(port.name), dtype, *port.dtype);
   const auto fits = [](std::int64_t declared, std::int64_t size) { return declared < 0 || declared == size; };
   if (port.shape && !std::ranges::equal(*port.shape, given.shape(), fits))
-    fail("onnx: the input '{}' is {}, and the file declares {} (-1 is any size)", port.name, given.shape(),
+    fail("onnx: the input '{}' is {}, and the file declares {} (-1 is any size)", excerpt(port.name), given.shape(),
          *port.shape);
 }
 
@@ -66,6 +66,7 @@ Tensors unshared(const Values& results, const Tensors& inputs, const Tensors& st
   std::ranges::for_each(state, is_first);
   Tensors outputs;
   for (const Value& result : results) {
+    if (result.is_sequence()) fail("onnx: the output {} is a sequence, and must be a tensor", outputs.size());
     const Tensor output = result.tensor();
     outputs.push_back(output.impl()->storage->is_pending() && is_first(output) ? output : clone(output));
   }

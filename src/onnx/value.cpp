@@ -8,6 +8,11 @@
 
 namespace warmfuse::onnx {
 
+void require_few(std::int64_t count, std::string_view what) {
+  constexpr std::int64_t most = 100'000;
+  if (count > most) fail("it needs {} {}, and the most is {}", count, what, most);
+}
+
 bool Known::can_hold(const Shape& shape) {
   return std::ranges::all_of(shape, [](std::int64_t size) { return size >= 0 && size <= most_elements; }) &&
          shape.numel() <= most_elements;
@@ -67,6 +72,7 @@ Tensor Value::tensor() const {
 }
 
 Integers Value::integers() const {
+  require_few(shape().numel(), "sizes or settings");
   if (!known_) return tensor().to_vector<std::int64_t>();
   Integers numbers(known_->elements.size());
   for (std::size_t i = 0; i < numbers.size(); ++i)
@@ -75,6 +81,8 @@ Integers Value::integers() const {
 }
 
 std::vector<double> Value::reals() const {
+  require_few(shape().numel(), "sizes or settings");
+  require_few(shape().numel(), "sizes or settings");
   if (!known_) return tensor().to_vector<double>();
   std::vector<double> numbers(known_->elements.size());
   for (std::size_t i = 0; i < numbers.size(); ++i) numbers[i] = known_->at(i).real();

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <string_view>
 #include <vector>
 
 #include "ir/op.h"
@@ -13,6 +14,10 @@
 namespace warmfuse::onnx {
 
 using Integers = std::vector<std::int64_t>;
+
+/// Throws if there are too many of `what`, each of which takes memory or an op on the host. A few bytes of a file can
+/// ask for any number.
+void require_few(std::int64_t count, std::string_view what);
 
 /// Elements on the host, in row-major order.
 struct Known {

@@ -82,6 +82,7 @@ Outputs run_tensor_scatter(const Call& c) {
 
 Outputs run_one_hot(const Call& c) {
   const std::int64_t depth = converted(c.value(1), DType::Int64).item().integer();
+  if (depth < 0) fail("its depth cannot be {}", depth);
   const std::int64_t axis = c.axis(c.value(0).dim() + 1, -1);
   const Tensor given = c[0].to(DType::Int64).unsqueeze(axis);
   const Tensor wanted = c.node.opset < 11 ? given : from_the_front(given, depth);

@@ -113,6 +113,7 @@ Values split_by(const Value& x, std::int64_t axis, const Integers& sizes) {
 
 /// `count` parts of `each`, of which the last may be shorter.
 Integers even_sizes(std::int64_t size, std::int64_t each, std::int64_t count) {
+  require_few(count, "parts");
   Integers sizes;
   for (std::int64_t i = 0; i < count; ++i) sizes.push_back(std::clamp<std::int64_t>(size - (i * each), 0, each));
   return sizes;

@@ -108,6 +108,7 @@ Tensor resized_along(const Call& c, const Tensor& x, const ResizedAxis& a) {
     fail("cannot resize axis {} from {} to {}", a.axis, a.from, a.to);
   const auto size = static_cast<std::int64_t>(a.to);
   const auto taps = static_cast<std::int64_t>(2 * reach);
+  require_few(taps, "samples for each element");
   const bool excludes = c.flag("exclude_outside");
   const double sharpness = c.real("cubic_coeff_a", -0.75);
   Integers positions(taps * size);

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "onnx/operator.h"
+#include "runtime/ops/common.h"
 
 namespace warmfuse::onnx {
 namespace {
@@ -39,6 +40,9 @@ struct Sliding {
       before.push_back(pads[axis]);
       after.push_back(pads[axis + sizes.size()]);
       const std::int64_t stride = strides[axis];
+      // So that none of the products below overflows.
+      ops::check_shape("an axis by its stride", {sizes[axis], stride});
+      ops::check_shape("the kernel by its dilation", {kernel[axis], dilations[axis]});
       if (mode.starts_with("SAME")) {
         const std::int64_t last_start = (sizes[axis] - 1) / stride * stride;
         share_padding(axis, std::max<std::int64_t>(last_start + span(axis) - sizes[axis], 0), mode);
@@ -113,6 +117,7 @@ Outputs run_conv_transpose(const Call& c) {
   for (int axis = 0; axis < axes && (!wanted.empty() || mode.starts_with("SAME")); ++axis) {
     const std::int64_t whole = ((w.sizes[axis] - 1) * w.strides[axis]) + w.span(axis) + extra[axis];
     const std::int64_t size = wanted.empty() ? w.sizes[axis] * w.strides[axis] : wanted[wanted.size() - axes + axis];
+    ops::check_shape("output_shape", {size});
     w.share_padding(axis, whole - size, mode);
   }
   const auto transposed = std::array{conv_transpose1d, conv_transpose2d, conv_transpose3d}.at(axes - 1);
