@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <numeric>
 #include <string>
 #include <vector>
@@ -9,6 +10,7 @@
 #include "runtime/ops/common.h"
 #include "runtime/ops/lines.h"
 #include "runtime/ops/matmul.h"
+#include "support/text.h"
 #include "warmfuse/ops/arrangement.h"
 #include "warmfuse/ops/layout.h"
 #include "warmfuse/ops/products.h"
@@ -165,7 +167,10 @@ class Contraction {
     const Shape columns = labels_in(b.labels, ~shared);
     if (!summed.empty()) check_factors(op_, a.value, b.value);
     const DType dtype = promote_types(a.value.dtype(), b.value.dtype());
-    if (summed.empty() || (rows.empty() && columns.empty())) {  // A loop, which fuses with its neighbours.
+    const bool is_loop = summed.empty() || (rows.empty() && columns.empty());
+    const int rank = std::popcount(label_set(a.labels) | label_set(b.labels)) - (is_loop ? 0 : summed.size());
+    if (rank > max_rank) fail("{}: a product on the way has {} dimensions, and the most is {}", op_, rank, max_rank);
+    if (is_loop) {  // It fuses with its neighbours.
       Term terms = elementwise(a, b, dtype);
       sum_out(terms, needed, true);
       return {.value = cast(terms.value, dtype), .labels = terms.labels};
@@ -198,6 +203,11 @@ int count_letters(std::string_view subscripts) {
   return static_cast<int>(std::ssize(subscripts) - std::ranges::count(subscripts, '.'));
 }
 
+void add_label(Shape& labels, int label) {
+  if (labels.size() == max_rank) fail("einsum: an operand or the result has more than {} dimensions", max_rank);
+  labels.push_back(label);
+}
+
 /// The labels of one operand, or of the result. An ellipsis stands for `hidden` dimensions.
 Shape parse_subscripts(std::string_view subscripts, int hidden) {
   const std::size_t ellipsis = subscripts.find("...");
@@ -205,14 +215,14 @@ Shape parse_subscripts(std::string_view subscripts, int hidden) {
   for (std::size_t i = 0; i < subscripts.size(); ++i) {
     const char letter = subscripts[i];
     if (i == ellipsis) {
-      for (int label = max_rank - hidden; label < max_rank; ++label) labels.push_back(label);
+      for (int label = max_rank - hidden; label < max_rank; ++label) add_label(labels, label);
       i += 2;
     } else if (letter >= 'A' && letter <= 'Z') {
-      labels.push_back(max_rank + letter - 'A');
+      add_label(labels, max_rank + letter - 'A');
     } else if (letter >= 'a' && letter <= 'z') {
-      labels.push_back(max_rank + 26 + letter - 'a');
+      add_label(labels, max_rank + 26 + letter - 'a');
     } else {
-      fail(R"(einsum: "{}" may hold only the letters a to z and A to Z, and one "...")", subscripts);
+      fail(R"(einsum: "{}" may hold only the letters a to z and A to Z, and one "...")", excerpt(subscripts));
     }
   }
   return labels;
@@ -225,7 +235,7 @@ struct Equation {
     const std::size_t arrow = text.find("->");
     std::string_view rest = std::string_view(text).substr(0, arrow);
     if (std::ranges::count(rest, ',') + 1 != std::ssize(operands))
-      fail(R"(einsum: "{}" is for {} operands, and there are {})", written, std::ranges::count(rest, ',') + 1,
+      fail(R"(einsum: "{}" is for {} operands, and there are {})", excerpt(written), std::ranges::count(rest, ',') + 1,
            operands.size());
     int most_hidden = 0;
     for (const Tensor& operand : operands) {
@@ -233,7 +243,7 @@ struct Equation {
       rest.remove_prefix(std::min(own.size() + 1, rest.size()));
       const int hidden = std::max(shape_of("einsum", operand).size() - count_letters(own), 0);
       if (inputs.emplace_back(parse_subscripts(own, hidden)).size() != operand.dim())
-        fail(R"(einsum: "{}" does not fit operand {}, which is {})", own, inputs.size() - 1, operand.shape());
+        fail(R"(einsum: "{}" does not fit operand {}, which is {})", excerpt(own), inputs.size() - 1, operand.shape());
       most_hidden = std::max(most_hidden, hidden);
     }
     std::array<int, label_count> uses{};
@@ -242,11 +252,11 @@ struct Equation {
     }
     output = parse_subscripts(arrow == std::string::npos ? "..." : text.substr(arrow + 2), most_hidden);
     for (int label = max_rank; arrow == std::string::npos && label < label_count; ++label) {
-      if (uses.at(label) == 1) output.push_back(label);
+      if (uses.at(label) == 1) add_label(output, label);
     }
     for (const std::int64_t label : output) {
       if (uses.at(label) == 0 || std::ranges::count(output, label) > 1)
-        fail(R"(einsum: each letter of the result of "{}" must come once, and be in an operand)", written);
+        fail(R"(einsum: each letter of the result of "{}" must come once, and be in an operand)", excerpt(written));
     }
   }
 

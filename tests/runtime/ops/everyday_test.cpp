@@ -55,6 +55,11 @@ TEST(Einsum, NamesWhatIsWrongWithAnEquation) {
   expect_error([&] { einsum("ij->k", {x}); }, "be in an operand");
   expect_error([&] { einsum("ij->ii", {x}); }, "must come once");
   expect_error([&] { einsum("i..j", {x}); }, "only the letters");
+  expect_error([&] { einsum("i\nj", {x}); }, R"("i\x0aj" may hold)");
+  const Tensor five = ones({1, 1, 1, 1, 1});
+  expect_error([&] { einsum("abcde,fghij", {five, five}); }, "einsum: an operand or the result has more than 8");
+  const Tensor six = five.unsqueeze(0);
+  expect_error([&] { einsum("zabcde,zafghi,zbfjkl,zcgjmn,zdhkmo,zeilno->z", Tensors(6, six)); }, "einsum: a product");
 }
 
 TEST(Products, HaveTheRightDerivativesAtZeros) {
