@@ -75,7 +75,7 @@ inline void read_gpt2(const Fields& fields, ModelConfig& config) {
   if (config.width % config.heads != 0) fields.refuse("n_head", "it must divide n_embd");
   config.head_width = config.width / config.heads;
   config.inner_width = fields.size("n_inner", 4 * config.width);
-  config.eps = fields.get<double>("layer_norm_epsilon", 1e-5);
+  config.eps = fields.rate("layer_norm_epsilon", 1e-5);
   config.activation = read_activation(fields, "activation_function", "gelu_new");
   config.embedding_dropout = fields.rate("embd_pdrop", 0.1);
   config.attention_dropout = fields.rate("attn_pdrop", 0.1);
@@ -95,7 +95,7 @@ inline void read_llama(const Fields& fields, const std::string& type, ModelConfi
   config.head_width = fields.size("head_dim", config.width / config.heads);
   if (config.head_width % 2 != 0 || config.head_width > 65'536)
     fields.refuse("head_dim", fmt::format("a head's width of {} must be even and at most 65536", config.head_width));
-  config.eps = fields.get<double>("rms_norm_eps", 1e-6);
+  config.eps = fields.rate("rms_norm_eps", 1e-6);
   config.activation = read_activation(fields, "hidden_act", "silu");
   config.attention_dropout = fields.rate("attention_dropout", 0);
   if (fields.has("pad_token_id")) config.padding = fields.get<std::int64_t>("pad_token_id");

@@ -31,7 +31,7 @@ class Fields {
     try {
       object_ = Json::parse(read_text(path), limit_depth);
     } catch (const Json::exception& error) {
-      fail("{}it is not valid JSON: {}", place_, error.what());
+      fail("{}it is not valid JSON: {:.300}", place_, error.what());
     }
     if (!object_.is_object()) fail("{}it is not a JSON object", place_);
   }

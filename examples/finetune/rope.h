@@ -23,7 +23,8 @@ struct Rope {
 /// down by a factor. The kinds of scaling differ in which pairs they spare.
 inline Rope read_rope(const Fields& config, std::int64_t head_width) {
   const bool is_old = config.has("rope_scaling") && !config.json().at("rope_scaling").empty();
-  const Fields fields = config.inside(is_old ? "rope_scaling" : "rope_parameters");
+  const std::string section = is_old ? "rope_scaling" : "rope_parameters";
+  const Fields fields = config.inside(section);
   config.only("partial_rotary_factor", 1);
   fields.only("partial_rotary_factor", 1);
   for (const std::string kind : {"full_attention", "sliding_attention"}) fields.only(kind, nullptr);
@@ -59,10 +60,14 @@ inline Rope read_rope(const Fields& config, std::int64_t head_width) {
   } else if (type != "default" && type != "dynamic") {  // Dynamic scaling starts only past the context.
     fields.refuse(type_key, "only default, linear, dynamic, yarn and llama3 are supported");
   }
+  constexpr double most = 1e6;  // Far past any model's, and far from the end of float32.
   for (std::int64_t i = 0; i < head_width / 2; ++i) {
     const auto pair = static_cast<double>(i);
     const double angle = angle_of(pair);
-    rope.angles.push_back(static_cast<float>(std::lerp(angle / factor, angle, std::clamp(spared(pair), 0.0, 1.0))));
+    const double slowed = std::lerp(angle / factor, angle, std::clamp(spared(pair), 0.0, 1.0));
+    if (!(std::abs(slowed) < most) || rope.magnitude > most)
+      config.refuse(config.has(section) ? section : "rope_theta", "that gives no usable rotation");
+    rope.angles.push_back(static_cast<float>(slowed));
   }
   return rope;
 }
