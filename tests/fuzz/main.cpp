@@ -17,7 +17,7 @@ const warmfuse::fuzz::Reader* chosen = nullptr;
 
 // NOLINTBEGIN(readability-identifier-naming): libFuzzer looks for these names.
 extern "C" int LLVMFuzzerInitialize(int* count, char*** arguments) {
-  const auto readers = warmfuse::fuzz::readers();
+  const auto& readers = warmfuse::fuzz::readers();
   char**& words = *arguments;
   const auto found = std::ranges::find(readers, *count > 2 ? words[1] : "", &warmfuse::fuzz::Reader::name);
   if (found == readers.end()) {
@@ -39,5 +39,16 @@ extern "C" int LLVMFuzzerInitialize(int* count, char*** arguments) {
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   chosen->read({reinterpret_cast<const char*>(data), size});
   return 0;
+}
+
+extern "C" std::size_t LLVMFuzzerMutate(std::uint8_t* data, std::size_t size, std::size_t room);
+
+extern "C" std::size_t LLVMFuzzerCustomMutator(std::uint8_t* data, std::size_t size, std::size_t room, unsigned seed) {
+  std::mt19937 random(seed);
+  if (chosen->mutate != nullptr && random() % 4 != 0) {
+    const auto mutated = chosen->mutate({reinterpret_cast<const char*>(data), size}, random);
+    if (mutated && mutated->size() <= room) return mutated->copy(reinterpret_cast<char*>(data), room);
+  }
+  return LLVMFuzzerMutate(data, size, room);
 }
 // NOLINTEND(readability-identifier-naming)
