@@ -22,10 +22,14 @@ struct LastWords {
 constinit std::array<LastWords, 2> drafts{};
 constinit std::atomic<std::size_t> final_draft = 0;
 constinit std::mutex drafting;
+/// A process that it forks inherits the handler, and is no rank.
+constinit std::atomic<pid_t> rank_process = 0;
 
 void on_termination(int number) {
   const LastWords& words = drafts[final_draft.load()];
-  [[maybe_unused]] const auto written = write(STDERR_FILENO, words.text.data(), words.size);
+  if (getpid() == rank_process) {
+    [[maybe_unused]] const auto written = write(STDERR_FILENO, words.text.data(), words.size);
+  }
   std::signal(number, SIG_DFL);
   std::raise(number);
 }
@@ -33,6 +37,7 @@ void on_termination(int number) {
 }  // namespace
 
 void speak_last_words() {
+  rank_process = getpid();
   struct sigaction present = {};
   if (sigaction(SIGTERM, nullptr, &present) == 0 && present.sa_handler == SIG_DFL) std::signal(SIGTERM, on_termination);
 }

@@ -34,6 +34,7 @@ using MpiReduction = void (*)(void* from, void* to, int* count, void* type);
   X(MPI_Comm_size, Handle, int*) \
   X(MPI_Comm_dup, Handle, Handle*) \
   X(MPI_Comm_split, Handle, int, int, Handle*) \
+  X(MPI_Comm_free, Handle*) \
   X(MPI_Comm_set_errhandler, Handle, Handle) \
   X(MPI_Op_create, MpiReduction, int, Handle*) \
   X(MPI_Reduce_local, const void*, void*, int, Handle, Handle) \

@@ -14,6 +14,7 @@
 #include <optional>
 #include <thread>
 #include <tuple>
+#include <utility>
 
 #include "jit/cpu/float_mode.h"
 #include "jit/ranks/last_words.h"
@@ -36,7 +37,8 @@ constexpr int naps_per_wait = 50;
 constexpr auto longest_nap = 5ms;
 // The thread that calls it while the rank computes takes the rank's time, so it sleeps whenever it is stuck.
 constexpr auto mover_nap = 500us;
-// How long before the time limit a waiter asks where the others are.
+// A waiter asks where the others are once it has been stuck so long, and again so long before the time limit.
+constexpr auto first_roll_call = 1s;
 constexpr auto longest_roll_call = 5s;
 
 std::chrono::seconds timeout() { return std::chrono::seconds(settings().timeout_seconds); }
@@ -89,7 +91,8 @@ class Network {
     Handle all = 0;
     check_mpi(mpi().MPI_Comm_dup(mpi().world, &all), "joining the job");
     mpi().MPI_Comm_rank(all, &own_rank_);
-    roll_call_.emplace(all, own_rank_, size);
+    roll_call_.emplace(all, own_rank_, size, communicators_);
+    only_caller_ = std::this_thread::get_id();
     world_ = adopt(all, id);  // It also keeps every rank in MPI until all greetings have arrived.
     owns_mpi_ = started == 0;
     allows_threads = may_use_thread;
@@ -114,6 +117,7 @@ class Network {
     const Lane lane = message.is_transfer() ? Lane(message.group->id, message.op, message.peer, message.channel)
                                             : Lane(message.group->id, Op::AllReduce, 0, 0);
     const std::scoped_lock lock(mutex_);
+    if (!message.is_transfer() && only_caller_ != std::this_thread::get_id()) only_caller_ = {};
     operation->enter_lane(communicators_.at(message.group->id));
     lanes_[lane].push_back(operation);
     advance();
@@ -126,18 +130,22 @@ class Network {
     operation.note_waiter();
     ++waiters_;
     const NetworkClock::duration limit = timeout();
-    const auto roll_call_after = std::max(limit / 2, limit - longest_roll_call);
-    bool has_asked = false;
+    const auto last_call = std::max(limit / 2, limit - longest_roll_call);
+    const auto first_call = std::min<NetworkClock::duration>(first_roll_call, last_call);
+    int calls = 0;
     for (auto progress = NetworkClock::now(); !operation.is_done();) {
       std::unique_lock lock(mutex_);
       if (advance()) {
         progress = NetworkClock::now();
-        has_asked = false;
+        calls = 0;
         continue;
       }
       const auto stuck = NetworkClock::now() - progress;
-      if (stuck >= waiter_patience) roll_call_->listen(operation.message);
-      if (limited && stuck >= roll_call_after && !std::exchange(has_asked, true)) roll_call_->ask();
+      const Wait place{.message = operation.message,
+                       .blocked_in = only_caller_ == std::this_thread::get_id() ? operation.id() : CollectiveId()};
+      if (stuck >= waiter_patience) roll_call_->listen(place);
+      const int calls_due = limited && stuck >= last_call ? 2 : stuck >= first_call ? 1 : 0;
+      if (std::exchange(calls, calls_due) < calls_due) roll_call_->ask(place);
       if (limited && stuck >= limit && !operation.is_done()) {
         end_job(fmt::format("it has waited {} s (WARMFUSE_TIMEOUT_S) in {}. {}", timeout().count(),
                             describe(operation.message), roll_call_->verdict(operation.message)));
@@ -172,7 +180,7 @@ class Network {
     check_mpi(mpi().MPI_Comm_dup(communicator, &twin), "making a group");
     communicators_[id] = {.handle = communicator,
                           .for_signatures = twin,
-                          .name = fmt::format("{}.{}", ranks_and_ids[0][0], ranks_and_ids[0][1]),
+                          .name = ranks_and_ids[0],
                           .spans_hosts = std::ranges::any_of(made.members, is_remote)};
     return made;
   }
@@ -232,11 +240,17 @@ class Network {
         std::make_shared<Operation>(Message{.group = &world_, .signature = exit_signature}, nullptr, nullptr);
     start(meeting);
     wait(*meeting, false);
-    if (!owns_mpi_) return;
     const Alarm alarm("MPI to shut down");
+    lock.lock();
+    roll_call_->close();
+    if (!owns_mpi_) return;
+    for (auto& [id, communicator] : communicators_) {
+      mpi().MPI_Comm_free(&communicator.for_signatures);
+      mpi().MPI_Comm_free(&communicator.handle);
+    }
     if (mpi().is_mpich) {
       // Over TCP, its ranks hang if one begins to shut down while another is still in an earlier call.
-      mpi().MPI_Barrier(communicators_.at(world_.id).handle);
+      mpi().MPI_Barrier(mpi().world);
       std::this_thread::sleep_for(100ms);
     }
     mpi().MPI_Finalize();
@@ -254,6 +268,8 @@ class Network {
   std::condition_variable has_work_;
   std::map<int, Communicator> communicators_;
   std::optional<RollCall> roll_call_;
+  /// The thread that has entered all collectives. With several, a rank that waits in one may still come to another.
+  std::thread::id only_caller_;
   std::map<Lane, std::deque<Pending>> lanes_;
   bool leaving_ = false;
 };

@@ -1,5 +1,7 @@
 #include "jit/ranks/mpi_operation.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cstring>
 #include <utility>
@@ -37,7 +39,7 @@ void Operation::note_waiter() {
   if (asked_at_ != 0) awaited_at_ = trace::now();
 }
 
-bool Operation::advance(Communicator& communicator) {
+bool Operation::advance(const Communicator& communicator) {
   bool moved = !std::exchange(begun_, true);
   if (moved) begin(communicator);
   for (;; moved = true) {
@@ -61,23 +63,22 @@ bool Operation::advance(Communicator& communicator) {
   return true;
 }
 
-void Operation::enter_lane(const Communicator& communicator) {
+void Operation::enter_lane(Communicator& communicator) {
   if (message.is_transfer()) return;
+  id_ = {.group = communicator.name, .number = ++communicator.collectives};
   constexpr int size = sizeof(Signature);
   others_.resize(message.group->members.size());
   request_.post(mpi().MPI_Iallgather, &own_, size, mpi().byte, others_.data(), size, mpi().byte,
                 communicator.for_signatures);
 }
 
-void Operation::begin(Communicator& communicator) {
+void Operation::begin(const Communicator& communicator) {
   if (asked_at_ != 0) begun_at_ = trace::now();
   if (message.op == Op::Send) {
     request_.send(std::as_bytes(std::span(&own_, 1)), message.peer, message.channel, communicator.handle);
   } else if (message.op == Op::Receive) {
     others_.resize(1);
     request_.receive(std::as_writable_bytes(std::span(others_)), message.peer, message.channel, communicator.handle);
-  } else {
-    ++communicator.collectives;
   }
 }
 
@@ -139,14 +140,15 @@ void Operation::add_to_trace(const Communicator& communicator) const {
   trace::Args args;
   args.add("bytes", message.bytes()).add("asked", asked_at_ - begun_at_).add("met", met_at_ - begun_at_);
   if (const trace::Time awaited = awaited_at_; awaited != 0) args.add("awaited", awaited - begun_at_);
-  std::string track = fmt::format("exchanges of group {}", communicator.name);
+  const std::string group = fmt::to_string(fmt::join(communicator.name, "."));
+  std::string track = "exchanges of group " + group;
   if (message.is_transfer()) {
     const char* const direction = message.op == Op::Send ? "to" : "from";
     const int peer = message.group->members[message.peer];
     track += fmt::format(" {} rank {}, channel {}", direction, peer, message.channel);
     args.add(direction, peer);
   } else {
-    args.add("group", communicator.name).add("ranks", message.group->size()).add("number", communicator.collectives);
+    args.add("group", group).add("ranks", message.group->size()).add("number", id_.number);
   }
   trace::complete(trace::track(track), trace::Category::Transfer, message.signature, begun_at_, end - begun_at_, args);
 }

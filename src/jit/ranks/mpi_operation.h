@@ -24,10 +24,12 @@ struct Operation {
   Operation(Message what, const std::byte* from, std::byte* to);
 
   /// A collective's signature sets out at once, so that the links need not fall idle when its turn comes.
-  void enter_lane(const Communicator& communicator);
+  void enter_lane(Communicator& communicator);
   /// Goes on as far as it can without waiting, and returns whether anything happened. Needs the lock on MPI.
-  bool advance(Communicator& communicator);
+  bool advance(const Communicator& communicator);
   bool is_done() const { return done_.load(std::memory_order_acquire); }
+  /// Once it is in its lane. A transfer has none.
+  const CollectiveId& id() const { return id_; }
   /// For the trace: a thread has nothing more to do until this is done.
   void note_waiter();
 
@@ -40,7 +42,7 @@ struct Operation {
     std::array<char, 176> text;
   };
 
-  void begin(Communicator& communicator);
+  void begin(const Communicator& communicator);
   void compare_signatures() const;
   void take_news() const;
   void post_piece(Handle communicator);
@@ -50,6 +52,7 @@ struct Operation {
   Buffer copy_;
   const std::byte* from_;
   std::byte* to_;
+  CollectiveId id_;
   Signature own_{};
   std::vector<Signature> others_;
   Request request_{message};

@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <array>
-
 namespace warmfuse::exec::ranks::network {
 
 void check_mpi(int result, std::string_view doing) {

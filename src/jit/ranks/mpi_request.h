@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <span>
 
 #include "jit/ranks/message.h"
@@ -7,15 +8,25 @@
 
 namespace warmfuse::exec::ranks::network {
 
+/// The same on all ranks of a group, and no other group's: its first rank, and its id there.
+using GroupName = std::array<int, 2>;
+
+struct CollectiveId {
+  GroupName group = {};
+  /// From 1. With 0, this names none.
+  std::int64_t number = 0;
+
+  bool operator==(const CollectiveId&) const = default;
+};
+
 /// MPI's side of a group.
 struct Communicator {
   Handle handle = 0;
   /// Of the same ranks, for the signatures of collectives, which go ahead of earlier collectives' elements.
   Handle for_signatures = 0;
-  /// The same on all its ranks, and no other group's.
-  std::string name;
+  GroupName name = {};
   bool spans_hosts = false;
-  /// Those begun so far.
+  /// Those that this rank has entered so far.
   std::int64_t collectives = 0;
 };
 

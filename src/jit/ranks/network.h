@@ -4,8 +4,8 @@
 
 #include "jit/ranks/message.h"
 
-// All that the rest of warmfuse knows of MPI. Ranks that disagree, or keep another waiting for longer than
-// WARMFUSE_TIMEOUT_S, end the job.
+// All that the rest of warmfuse knows of MPI. Ranks that disagree, wait for each other, or keep another waiting
+// for longer than WARMFUSE_TIMEOUT_S, end the job.
 namespace warmfuse::exec::ranks::network {
 
 /// These make the group of that id.

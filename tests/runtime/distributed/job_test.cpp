@@ -3,7 +3,9 @@
 #include <gmock/gmock.h>
 
 #include <csignal>
+#include <thread>
 
+#include "child_process.h"
 #include "command.h"
 #include "split_blocks.h"
 
@@ -11,6 +13,7 @@ namespace warmfuse::test {
 namespace {
 
 using ::testing::HasSubstr;
+using ::testing::Not;
 
 /// Not a test: the ranks of the jobs below run it. Rank 1 goes wrong after a checkpoint, as WARMFUSE_TEST_FAULT says.
 TEST(FaultyJob, DISABLED_Rank) {
@@ -31,10 +34,36 @@ TEST(FaultyJob, DISABLED_Rank) {
   }
 }
 
-/// Nor is this. The ranks wait in different groups.
-TEST(FaultyJob, DISABLED_Deadlocks) {
-  const ProcessGroup reversed = ProcessGroup().split(0, -own_rank());
-  (own_rank() == 0 ? ProcessGroup() : reversed).barrier();
+/// Nor is this. Each rank waits for the other to send.
+TEST(FaultyJob, DISABLED_Deadlocks) { recv(zeros({4}), 1 - own_rank()); }
+
+/// Nor this. Only rank 0 reads a sharded weight.
+TEST(FaultyJob, DISABLED_ReadsAlone) {
+  const dist::ShardScope scope({}, 0);
+  const nn::Linear model(3, 2);
+  if (own_rank() == 0) model.weight.to_vector<float>();
+  if (std::getenv("WARMFUSE_TEST_FAULT") == std::string("goes-on")) ProcessGroup().barrier();
+}
+
+/// Nor this. Nothing is wrong, though each wait is long enough for a rank to ask where the other is.
+TEST(FaultyJob, DISABLED_OnlyWaits) {
+  const std::array groups = {ProcessGroup(), ProcessGroup().split(0)};
+  const auto pause = [] { std::this_thread::sleep_for(std::chrono::milliseconds(1300)); };
+  // The ranks are in different groups' collectives, and each has a thread that is yet to come to the other's.
+  std::jthread([&] { groups[0].barrier(); }).join();
+  std::jthread late([&] {
+    pause();
+    groups[1 - own_rank()].barrier();
+  });
+  groups[own_rank()].barrier();
+  late.join();
+  if (own_rank() == 1) pause();  // It never reads this question before the job's end.
+}
+
+/// Nor this. A rank ends a worker of its own, as Python's multiprocessing does.
+TEST(FaultyJob, DISABLED_EndsAWorker) {
+  ProcessGroup().barrier();
+  EXPECT_FALSE(passes_in_child([] { std::raise(SIGTERM); }));
 }
 
 /// Nor this. Rank 1 is slow.
@@ -182,7 +211,19 @@ TEST_F(Job, EndsWhenARankStalls) {
 TEST_F(Job, SaysWhereRanksAreThatWaitForEachOther) {
   environment = "WARMFUSE_TIMEOUT_S=5 OMPI_MCA_odls_base_sigkill_timeout=0 " + mpirun(2);
   EXPECT_THAT(run_disabled("Deadlocks", 1),
-              ::testing::ContainsRegex("All ranks are waiting: rank . on .* in barrier among ranks"));
+              ::testing::ContainsRegex("All ranks are waiting: rank . on .* in recv of rank"));
+}
+
+TEST_F(Job, EndsLongBeforeItsTimeLimitWhenOneRankReadsAShardedTensor) {
+  for (const auto& [way, place] : {std::pair("goes-on", "in barrier among"), std::pair("exits", "in exit among")}) {
+    EXPECT_THAT(run_ranks("ReadsAlone", way, 1),
+                ::testing::AllOf(HasSubstr("two ranks wait for each other"), HasSubstr("in all_gather of f32[1, 3]"),
+                                 HasSubstr(place), Not(HasSubstr("WARMFUSE_TIMEOUT_S"))));
+  }
+}
+
+TEST_F(Job, AWorkerThatARankEndsSaysNothing) {
+  EXPECT_THAT(run_ranks("EndsAWorker", "", 0), Not(HasSubstr("was ended")));
 }
 
 TEST_F(Job, EndsWhenARankDies) {
@@ -239,6 +280,8 @@ TEST_F(Job, RefusesALibraryThatIsNoMpi) {
 class MpichJob : public Job {};
 
 TEST_F(MpichJob, WithoutASeedItsRanksShareOneAndTheNextJobHasAnother) { expect_a_seed_for_each_job(); }
+
+TEST_F(MpichJob, LongWaitsPassInSilence) { EXPECT_THAT(run_ranks("OnlyWaits", "", 0), Not(HasSubstr("WARN"))); }
 
 TEST_F(MpichJob, RefusesTheLibraryOfOpenMpi) {
   EXPECT_THAT(run_with_library("libmpi.so.40"),
