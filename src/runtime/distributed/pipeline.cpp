@@ -178,7 +178,6 @@ class Pipeline::State {
         fail("{}: a DataParallel shards a parameter {} over several stages; give each a group of its own", pipeline_op,
              leaf.shape());
       join_rows(leaf);
-      spread_of(leaf).state = {};
       if (home_of_.try_emplace(use.leaf.get(), homes_.size()).second)
         homes_.push_back({.leaf = use.leaf, .stages = use.readers});
       if (assign_stages(leaf).is_elsewhere()) outdate(leaf);

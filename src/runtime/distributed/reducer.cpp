@@ -150,6 +150,8 @@ Reducer::~Reducer() {
   for (const auto& [name, parameter] : parameters_) {
     spread_of(parameter).reduced = false;
     GradientParts& parts = parts_of(parameter);
+    // An update that was captured would still be divided.
+    if (std::exchange(parts.divided, Divided::Nothing) != Divided::Nothing) parameter.impl()->touch();
     if (!parts.in_flat->grad.defined() && !parts.unsure->grad.defined()) parts.flat = nullptr;
   }
 }
@@ -327,8 +329,9 @@ void Reducer::exchange_group(const Flat& flat, const distributed::GradientGroup&
     }
     if (!own.defined()) continue;
     packer.pad_to(group.offsets[i] / size);
-    packer.add(
-        share_of_mean(value_of(reducer_op, own.rows.defined() ? densify(own.rows, parameter) : own.dense), ranks));
+    // An earlier DataParallel may have left a portion.
+    const Tensor dense = own.rows.defined() ? densify(own.rows, parameter) : whole_gradient(own, parameter);
+    packer.add(share_of_mean(value_of(reducer_op, dense), ranks));
   }
   packer.pad_to(group.bytes / size);
   for (std::size_t i = 0; ranks > 1 && i < held.size(); ++i) {
@@ -343,6 +346,8 @@ void Reducer::exchange_group(const Flat& flat, const distributed::GradientGroup&
          ranks == 1 ? packed : early_exchange(ir::Op::AllReduce, packed, group_, flat.label));
 
   for (std::size_t i = 0; i < flat.members.size(); ++i) {
+    // One rank's buffer has no flags, so what an earlier DataParallel has left in doubt stays where it is.
+    if (ranks == 1 && held[i].used.defined()) continue;
     const Tensor& parameter = parameters_[flat.members[i]].second;
     GradientParts& parts = parts_of(parameter);
     parts.flat = flat.buffer;

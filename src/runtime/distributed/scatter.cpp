@@ -4,7 +4,6 @@
 #include "runtime/gradient/gradient.h"
 #include "runtime/ranks/ranks.h"
 #include "runtime/ranks/sharding.h"
-#include "runtime/ranks/spread.h"
 #include "runtime/record/record.h"
 #include "support/error.h"
 
@@ -28,13 +27,16 @@ bool is_divided_among(const Tensor& tensor, int group) {
 void check_sharding(const NamedTensors& parameters, const distributed::DataParallelOptions& options) {
   if (options.min_sharded_elements < 0)
     fail("{}: min_sharded_elements {} must not be negative", scatter_op, options.min_sharded_elements);
+  const int own = options.group.id();
   for (const auto& [name, parameter] : parameters) {
-    const int group = state_portioning(parameter).group;
-    if (group == 0 || have_same_ranks(group, options.group.id())) continue;
-    if (options.sharding != Sharding::None || gradient_group(parameter) != 0) {
-      fail("{}: \"{}\" is sharded over {} already, and cannot be over {}", scatter_op, name,
-           to_string(exec::ranks::group(group)), to_string(exec::ranks::group(options.group.id())));
-    }
+    if (options.sharding == Sharding::None && !is_divided_among(parameter, own)) continue;
+    const auto check = [&](int group, std::string_view what, std::string_view remedy) {
+      if (group == 0 || have_same_ranks(group, own)) return;
+      fail("{}: {}\"{}\" is sharded over {} already, and cannot be over {}; call {} first", scatter_op, what, name,
+           to_string(exec::ranks::group(group)), to_string(exec::ranks::group(own)), remedy);
+    };
+    check(update_portioning(parameter).group, "", "unshard");
+    check(gradient_group(parameter), "the gradient of ", "zero_grad");
   }
 }
 
@@ -47,25 +49,27 @@ bool apply_sharding(const std::string& name, const Tensor& parameter, const dist
   const int group = options.group.id();
   const ShardRule rule{.group = options.group.size() > 1 ? group : 0, .min_elements = options.min_sharded_elements};
   const Sharding asked = rule.applies_to(parameter) ? options.sharding : Sharding::None;
-  Portioning how = state_portioning(parameter);
-  if (how.group == 0 && asked == Sharding::None) return false;
-  if (how.group == 0) how.group = group;
-  how.label = ir::intern(name);
-  spread_of(parameter).state = how;
-  GradientParts& parts = parts_of(parameter);
-  parts.is_update_shared = true;
-
+  const int present = update_portioning(parameter).group;
+  if (present == 0 && asked == Sharding::None) return false;
+  const Portioning how{.group = present != 0 ? present : group, .label = ir::intern(name)};
   if (const Portioned* const held = portioned(parameter)) {
     parameter.impl()->storage->portioned = std::make_shared<const Portioned>(Portioned{held->rows, how});
+    if (!is_divided_among(parameter, group)) return false;
   } else if (asked == Sharding::Parameters) {
     divide_rows(parameter, how);
   } else {
-    prepare_gathers(how.group);
+    prepare_gathers(group);
   }
-  if (asked < Sharding::Gradients && !is_divided_among(parameter, group)) return gradient_group(parameter) != 0;
+
+  GradientParts& parts = parts_of(parameter);
+  parts.portioning = how;
+  if (asked == Sharding::OptimizerState && portioned(parameter) == nullptr) {
+    parts.divided = Divided::Update;
+    return false;
+  }
   own_gradient(parameter);  // It may lie in the buffer of an earlier DataParallel.
-  parts.portioning = how.derived("the gradient");
   make_holder(parameter, parts.portion);
+  parts.divided = Divided::UpdateAndGradient;
   return true;
 }
 
@@ -75,8 +79,8 @@ void scatter_gradient(const Tensor& parameter, const Tensor& grad, int group) {
   with_recording([&] {
     const ir::Value own = grad.defined() ? share_of_mean(value_of(scatter_op, grad), ranks)
                                          : builder().constant(0, parameter.dtype(), parameter.shape());
-    const ir::Value mean =
-        early_exchange(ir::Op::ReduceScatter, ir::padded_for(own, ranks), group, parts.portioning.label);
+    const ir::Value mean = early_exchange(ir::Op::ReduceScatter, ir::padded_for(own, ranks), group,
+                                          parts.portioning.derived("the gradient").label);
     if (const Tensor earlier = read_slot(parts.portion); earlier.defined()) {
       assign(scatter_op, earlier, value_of(scatter_op, earlier) + mean);
     } else {

@@ -141,7 +141,18 @@ HeldGradient held_gradient(const Tensor& leaf) {
       .portion = parts->portion ? read_slot(parts->portion) : Tensor()};
 }
 
-int gradient_group(const Tensor& leaf) { return leaf.impl()->parts ? leaf.impl()->parts->portioning.group : 0; }
+Portioning update_portioning(const Tensor& leaf) {
+  if (const Portioned* const held = portioned(leaf); held != nullptr && !leaf.impl()->view) return held->how;
+  const GradientParts* const parts = leaf.impl()->parts.get();
+  return parts != nullptr && parts->divided != Divided::Nothing ? parts->portioning : Portioning();
+}
+
+int gradient_group(const Tensor& leaf) {
+  const GradientParts* const parts = leaf.impl()->parts.get();
+  if (parts == nullptr || !parts->portion) return 0;
+  const bool is_sharded = parts->divided == Divided::UpdateAndGradient || read_slot(parts->portion).defined();
+  return is_sharded ? parts->portioning.group : 0;
+}
 
 Tensor gradient_portion(const HeldGradient& held, int group) {
   if (!held.dense.defined()) return held.portion;
@@ -153,7 +164,8 @@ Tensor gradient_portion(const HeldGradient& held, int group) {
 
 Tensor whole_gradient(const HeldGradient& held, const Tensor& leaf) {
   if (!held.portion.defined()) return held.dense;
-  Tensor averaged = portioned_tensor({held.portion, leaf.impl()->parts->portioning}, leaf.shape());
+  const Portioning how = leaf.impl()->parts->portioning.derived("the gradient");
+  Tensor averaged = portioned_tensor({held.portion, how}, leaf.shape());
   if (!held.dense.defined()) return averaged;
   Tensor sum = add_gradients(GradientForm::Dense, averaged, held.dense);
   sum.impl()->storage->unwritable = "a sharded gradient that has been added to since its exchange";
@@ -181,7 +193,7 @@ Tensor visible_gradient(const Tensor& leaf) {
     end_segment("it asks for a gradient that only another rank can have made");
     const bool is_unused = part_of_flat(parts.flat, parts.flag, {}).item<double>() == 0;
     // An update of sharded state is an exchange, so a rank that knows must still go through it with those that do not.
-    if (is_unused && parts.is_update_shared) return {};
+    if (is_unused && (update_portioning(leaf).group != 0 || gradient_group(leaf) != 0)) return {};
     if (is_unused) leaf.set_grad({});
     write_slot(parts.unsure, {});
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <vector>
 
 #include "ir/builder.h"
@@ -8,6 +9,9 @@
 
 // Where a leaf's gradient is: in its `grad()` slot, in a flat buffer, in a row set (ir/row_set.h), or in portions.
 namespace warmfuse::runtime {
+
+/// What of a leaf a living DataParallel divides among its ranks.
+enum class Divided : std::uint8_t { Nothing, Update, UpdateAndGradient };
 
 struct GradientParts {
   // Tensors that exist for their own `grad()` slots. So captures guard and replay this state as they do any gradient,
@@ -22,10 +26,10 @@ struct GradientParts {
   TensorPtr exchanged_rows;
   /// Filled with this rank's rows of what the ranks have averaged. The leaf's own slot has what has come since.
   TensorPtr portion;
-  /// Its group is 0 unless the gradient is sharded.
+
+  Divided divided = Divided::Nothing;
+  /// How it does so. This also describes a `portion` that outlives it.
   Portioning portioning;
-  /// Whether the ranks update the leaf together, each its own rows.
-  bool is_update_shared = false;
 
   TensorPtr flat;
   std::int64_t offset = 0;  ///< In elements, as is `flag`.
@@ -66,6 +70,8 @@ struct HeldGradient {
 HeldGradient held_gradient(const Tensor& leaf);
 /// The same after moving it out of any flat buffer, so that writing to `dense` changes it.
 HeldGradient own_gradient(const Tensor& leaf);
+/// How the ranks divide a leaf's next update, and with it its optimizer's state.
+Portioning update_portioning(const Tensor& leaf);
 /// The group over which a leaf's gradient is sharded, or 0.
 int gradient_group(const Tensor& leaf);
 /// This rank's rows of a gradient that is no row set.

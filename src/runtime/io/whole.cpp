@@ -5,7 +5,7 @@
 #include <unordered_set>
 #include <utility>
 
-#include "runtime/ranks/sharding.h"
+#include "runtime/gradient/gradient.h"
 #include "runtime/record/recorder.h"
 #include "support/error.h"
 #include "warmfuse/autograd.h"
@@ -71,7 +71,7 @@ Groups holding_groups(const NamedTensors& tensors, bool with_optimizer, bool wit
   Groups groups = shard_groups(tensors);
   for (const auto& [name, tensor] : tensors) {
     if (const runtime::Portioned* const held = runtime::portioned(tensor)) add_group(groups, held->how.group);
-    if (const int group = runtime::state_portioning(tensor).group; group != 0 && with_optimizer)
+    if (const int group = runtime::update_portioning(tensor).group; group != 0 && with_optimizer)
       add_group(groups, group);
   }
   for (const auto& [name, tensor] : tensors) {

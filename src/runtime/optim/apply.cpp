@@ -2,7 +2,6 @@
 
 #include "ir/row_set.h"
 #include "runtime/ops/common.h"
-#include "runtime/ranks/sharding.h"
 
 // A rule knows only dense gradients. So it runs on stand-ins, and what it makes of those is written back.
 namespace warmfuse::optim {

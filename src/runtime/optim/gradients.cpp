@@ -7,7 +7,6 @@
 #include "runtime/gradient/gradient.h"
 #include "runtime/ops/common.h"
 #include "runtime/ranks/ranks.h"
-#include "runtime/ranks/sharding.h"
 #include "runtime/ranks/spread.h"
 
 namespace warmfuse::optim {
@@ -16,26 +15,18 @@ using namespace ops;
 
 namespace {
 
-/// The group of whose ranks each looks only at its own rows of the gradient, or 0.
-int scattering_group(const Tensor& parameter) {
-  const int group = runtime::gradient_group(parameter);
-  const bool is_over = group != 0 && runtime::update_portioning(parameter).group == 0 &&
-                       !runtime::held_gradient(parameter).portion.defined();
-  return is_over ? 0 : group;
-}
-
 /// The groups over which a parameter's gradient is spread.
 std::vector<int> groups_of(const Tensor& parameter) {
   const runtime::Spread* const spread = runtime::find_spread(*parameter.impl());
   std::vector<int> groups = spread != nullptr ? spread->groups : std::vector<int>();
-  if (const int group = scattering_group(parameter); group != 0) groups.push_back(group);
+  if (const int group = runtime::gradient_group(parameter); group != 0) groups.push_back(group);
   return groups;
 }
 
 /// Of a sharded gradient, only this rank's rows count.
 runtime::HeldGradient local_gradient(const Tensor& parameter) {
   runtime::HeldGradient held = runtime::own_gradient(parameter);
-  const int group = scattering_group(parameter);
+  const int group = runtime::gradient_group(parameter);
   if (group == 0) return held;
   const Tensor portion = runtime::gradient_portion(held, group);
   if (held.dense.defined()) {

@@ -42,20 +42,8 @@ void shard_if_asked(const Tensor& parameter) {
   const ShardRule& rule = scoped_shard_rule();
   if (!rule.applies_to(parameter) || portioned(parameter) != nullptr) return;
   check_can_shard(parameter, rule.group, spread_of(parameter).groups);
-  const Portioning how{.group = rule.group, .label = next_parameter_label(rule.group)};
-  divide_rows(parameter, how);
-  spread_of(parameter).state = how;
+  divide_rows(parameter, {.group = rule.group, .label = next_parameter_label(rule.group)});
   spread_of(parameter).is_made_sharded = true;
-}
-
-Portioning state_portioning(const Tensor& parameter) {
-  if (const Portioned* const held = portioned(parameter); held != nullptr && !parameter.impl()->view) return held->how;
-  const Spread* const spread = find_spread(*parameter.impl());
-  return spread != nullptr ? spread->state : Portioning();
-}
-
-Portioning update_portioning(const Tensor& parameter) {
-  return portioned(parameter) != nullptr || is_reduced(*parameter.impl()) ? state_portioning(parameter) : Portioning();
 }
 
 void pin_parameter(const Tensor& parameter) {

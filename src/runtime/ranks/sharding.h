@@ -21,10 +21,6 @@ ShardRule& scoped_shard_rule();
 /// For a parameter that is being registered.
 void shard_if_asked(const Tensor& parameter);
 
-/// How its optimizer's state has been divided.
-Portioning state_portioning(const Tensor& parameter);
-/// How its next update is divided. A whole parameter that no DataParallel has any longer is each rank's own again.
-Portioning update_portioning(const Tensor& parameter);
 /// Pins a parameter, unless it is another stage's and has no memory here.
 void pin_parameter(const Tensor& parameter);
 /// Buffer number `index` of an optimizer's state for the parameter, filled with `value`.

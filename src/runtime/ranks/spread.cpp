@@ -7,6 +7,7 @@
 
 #include "jit/ranks/group.h"
 #include "jit/ranks/news.h"
+#include "runtime/gradient/gradient.h"
 #include "runtime/record/recorder.h"
 #include "support/error.h"
 #include "support/process_mutex.h"
@@ -108,7 +109,7 @@ void check_can_shard(const Tensor& parameter, int group, std::span<const int> sp
 }
 
 void add_spread(const Tensor& parameter, int group) {
-  check_can_shard(parameter, spread_of(parameter).state.group, std::array{group});
+  check_can_shard(parameter, update_portioning(parameter).group, std::array{group});
   std::vector<int>& groups = spread_of(parameter).groups;
   if (std::ranges::find(groups, group) != groups.end()) return;
   groups.push_back(group);

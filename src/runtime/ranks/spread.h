@@ -70,8 +70,6 @@ struct Spread final : StorageListener {
   /// In the order in which they were cut.
   std::vector<Shard> shards;
 
-  /// How its optimizer's state is divided. If the parameter is portioned, it is so too.
-  Portioning state;
   /// Whether a `ShardScope` has divided it, so that the model may be too large for one rank.
   bool is_made_sharded = false;
 

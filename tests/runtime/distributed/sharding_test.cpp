@@ -2,6 +2,7 @@
 #include "ranks.h"
 #include "runtime/record/portion.h"
 #include "split_blocks.h"
+#include "temporary_folder.h"
 
 namespace warmfuse::test {
 namespace {
@@ -276,10 +277,42 @@ TEST(Sharding, AfterItHasEndedEachRankTrainsByItself) {
       backward(i);
       update();
     }
+    if (const TemporaryFolder folder; own_rank() == 0) save_checkpoint(folder / "own", model, *optimizer);
     return model.parameters();
   };
   const Tensors expected = run(Sharding::None);
   for (const Sharding sharding : all_shardings) expect_close(run(sharding), expected);
+}
+
+TEST(Sharding, PeersGoOnUnderADataParallelOfOtherRanks) {
+  const Batches data(8, 6);
+  const ProcessGroup half = ProcessGroup().split(own_rank() % 2);
+  const auto run = [&](Sharding first, Sharding second) {
+    manual_seed(3);
+    const OddLayers model;
+    const auto optimizer = two_group_optimizer(model);
+    const auto step = [&](int i) {
+      model.loss(own_part(data.x[i]), own_part(data.y[i])).backward();
+      optimizer->step();
+    };
+    {
+      const dist::DataParallel parallel(model, sharded(first));
+      step(0);
+    }
+    dist::unshard(model);
+    if (second != Sharding::None) {
+      if (first >= Sharding::Gradients)
+        expect_error([&] { const dist::DataParallel parallel(model, sharded(second, half)); }, "call zero_grad first");
+      optimizer->zero_grad();
+    }
+    const dist::DataParallel parallel(model, sharded(second, half));
+    for (const int i : {1, 2}) step(i);  // They add to any gradient that is left.
+    return model.parameters();
+  };
+  for (const Sharding second : {Sharding::None, Sharding::Gradients}) {
+    const Tensors expected = run(Sharding::None, second);
+    for (const Sharding first : all_shardings) expect_close(run(first, second), expected);
+  }
 }
 
 TEST(Sharding, PeersTrainAGptThatWasNeverWhole) {
