@@ -13,4 +13,4 @@ add_test(NAME hosts.failures COMMAND ${python} ${CMAKE_CURRENT_SOURCE_DIR}/failu
                                      --mpirun ${WARMFUSE_MPIRUN} --faults kill-save cut-step)
 # They are skipped where a process may not make namespaces, as in most containers.
 set_tests_properties(hosts.ring hosts.failures PROPERTIES SKIP_RETURN_CODE 77 COST 50 ENVIRONMENT
-                     "WARMFUSE_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache;LSAN_OPTIONS=detect_leaks=0")
+                     "WARMFUSE_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache")

@@ -69,7 +69,9 @@ Save prepare_save(const std::filesystem::path& path, const nn::Module& model, co
 /// The save that is under way in the background, or whose outcome nobody has heard.
 struct Background {
   pid_t process = getpid();
-  std::shared_future<void> outcome;
+  std::shared_future<void> over;
+  /// Not in the future, where the thread might be the last to let go of it: ThreadSanitizer takes that for a race.
+  std::exception_ptr error = nullptr;
 };
 
 /// Under `Lock::Functions`.
@@ -93,17 +95,18 @@ void start_background(std::string context, Save save) {
   static std::array<std::once_flag, 2> registered;
   std::call_once(registered.at(save.team.size() > 1 ? 1 : 0), [] { std::atexit(finish_at_exit); });
   std::promise<void> done;
-  auto background = std::make_shared<const Background>(Background{.outcome = done.get_future()});
-  std::thread([context = std::move(context), save = std::move(save), done = std::move(done)]() mutable {
+  const auto background = std::make_shared<Background>(Background{.over = done.get_future()});
+  std::thread([context = std::move(context), save = std::move(save), done = std::move(done),
+               error = &background->error]() mutable {
     try {
       safetensors::with_context(context, [&] { write_checkpoint(Save(std::move(save))); });
-      done.set_value();
     } catch (...) {
-      done.set_exception(std::current_exception());
+      *error = std::current_exception();
     }
+    done.set_value();
   }).detach();
   const std::scoped_lock lock(process_mutex(Lock::Functions));
-  latest_background().swap(background);
+  latest_background() = background;
 }
 
 }  // namespace
@@ -115,11 +118,11 @@ void wait_for_checkpoint() {
   const std::shared_ptr<const Background> background = latest_background();
   lock.unlock();
   if (!background || background->process != getpid()) return;  // A forked child has no such thread.
-  background->outcome.wait();
+  background->over.wait();
   lock.lock();
   if (latest_background() == background) latest_background() = nullptr;
   lock.unlock();
-  background->outcome.get();
+  if (background->error) std::rethrow_exception(background->error);
 }
 
 void save_checkpoint(const std::filesystem::path& path, const nn::Module& model, const optim::Optimizer& optimizer,
