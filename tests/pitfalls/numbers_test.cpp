@@ -42,6 +42,8 @@ TEST(Subnormals, AreFlushedOnEveryThreadByTheSettingAndOnlyInsideCoresOnCpu) {
   const auto in_child = [&] {
     setenv("WARMFUSE_FLUSH_SUBNORMALS", "1", 1);
     for (int repeat = 0; repeat < 20; ++repeat) EXPECT_EQ(nonzero(), 0);
+    const Tensor order = argsort(tensor(std::vector{-0x1p-130F, 0.0F}));
+    EXPECT_EQ(order.to_vector<std::int64_t>(), (std::vector<std::int64_t>{0, 1}));
     const volatile float small = 0x1p-120F;
     EXPECT_NE(std::bit_cast<std::uint32_t>(small * 0x1p-10F), 0U);
     std::exit(HasFailure() ? EXIT_FAILURE : EXIT_SUCCESS);

@@ -31,6 +31,7 @@ std::uint64_t sort_key(T x) {
     return bits ^ sign;
   } else {
     if (std::isnan(x)) return std::numeric_limits<Word>::max();
+    if (x == 0) return sign;  // So is a subnormal number, if those are flushed.
     return x < 0 ? Word{~bits} : bits | sign;
   }
 }
