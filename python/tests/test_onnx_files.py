@@ -231,6 +231,39 @@ def test_a_save_through_a_link_puts_the_data_beside_the_file(tmp_path):
         model.save(link)
 
 
+def saved_through_a_link(folder):
+    for name, weight in (("first", WEIGHT), ("second", -WEIGHT)):
+        (folder / name).mkdir()
+        (folder / name / "m.onnx").write_bytes(external(location="m.onnx.data").SerializeToString())
+        (folder / name / "m.onnx.data").write_bytes(weight.tobytes())
+    link = folder / "latest.onnx"
+    link.symlink_to("first/m.onnx")
+    wf.onnx.load(link).save(link)
+    return link
+
+
+def test_a_link_that_is_turned_to_another_model_does_not_get_the_old_weights(tmp_path):
+    link = saved_through_a_link(tmp_path)
+    link.unlink()
+    link.symlink_to("second/m.onnx")
+    with pytest.raises(wf.Error, match=r"could be '.*/m\.onnx\.data' or '.*/second/m\.onnx\.data'"):
+        wf.onnx.load(link)
+    (tmp_path / "m.onnx.data").unlink()
+    assert wf.onnx.load(link).w.tolist() == (-WEIGHT).tolist()
+
+
+def test_a_save_spares_another_model_whose_data_has_a_link(tmp_path):
+    link = saved_through_a_link(tmp_path)
+    with pytest.raises(wf.Error, match="would go through the link"):
+        wf.onnx.load(tmp_path / "second/m.onnx").save(tmp_path / "m.onnx")
+    assert wf.onnx.load(link).w.tolist() == WEIGHT.tolist()
+
+    own = load(tmp_path, external(location="m.onnx.data"))
+    own.w.data.add_(1)
+    own.save(tmp_path / "m.onnx")
+    assert wf.onnx.load(tmp_path / "m.onnx").w.tolist() == (WEIGHT + 1).tolist()
+
+
 def test_a_failed_save_keeps_the_old_file(tmp_path):
     model = load(tmp_path, adding())
     model.w = wf.nn.Parameter(wf.ones(3))

@@ -82,7 +82,6 @@ Integers Value::integers() const {
 
 std::vector<double> Value::reals() const {
   require_few(shape().numel(), "sizes or settings");
-  require_few(shape().numel(), "sizes or settings");
   if (!known_) return tensor().to_vector<double>();
   std::vector<double> numbers(known_->elements.size());
   for (std::size_t i = 0; i < numbers.size(); ++i) numbers[i] = known_->at(i).real();

@@ -24,6 +24,11 @@ fs::path ModelFolder::resolve(const std::string& location) const {
     fail("its external data '{}' is not in the model's folder", excerpt(location));
   const fs::path& home = exists(folder_ / relative) ? folder_ : real_folder_;
   fs::path real = canonical(home / relative);
+  // A link to the data stays behind when the model's link is turned to another model.
+  if (exists(real_folder_ / relative) && canonical(real_folder_ / relative) != real) {
+    fail("it is a link, and its external data could be '{}' or '{}'; remove the wrong one",
+         printable((folder_ / relative).string()), printable((real_folder_ / relative).string()));
+  }
   const bool is_below = std::ranges::mismatch(home, real).in1 == home.end();
   if (!is_below && real.parent_path() != real_folder_)
     fail("its external data '{}' is a link out of the model's folder", excerpt(location));

@@ -60,6 +60,14 @@ void check_spares_source(const std::filesystem::path& written, const std::filesy
        printable(skeleton.source.string()));
 }
 
+/// A link may lead to another model's data, as one that `link_for_other_runtimes` has made does.
+void check_spares_others(const std::filesystem::path& data, const std::filesystem::path& model,
+                         const Skeleton& skeleton) {
+  if (!is_symlink(data) || (exists(model) && skeleton.source_data.contains(weakly_canonical(absolute(data))))) return;
+  fail("its weights would go through the link '{}', maybe over another model's; remove that, or choose another name",
+       printable(data.string()));
+}
+
 /// Where a reader of `model` first looks for its file `data`. If the model is a link, that may be another folder.
 std::filesystem::path as_sought(const std::filesystem::path& data, const std::filesystem::path& model) {
   return absolute(model).parent_path() / data.filename();
@@ -136,6 +144,7 @@ void write_file(const std::filesystem::path& path, const Skeleton& skeleton, con
   check_spares_source(path, path, skeleton);
   if (splits) {
     check_spares_source(data_path, path, skeleton);
+    check_spares_others(data_path, path, skeleton);
     check_is_not_hidden(data_path, path);
   }
   // Two files cannot be replaced in one step, and an old model must never meet new data. So the model first moves to a
