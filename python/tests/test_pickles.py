@@ -24,11 +24,12 @@ def contents(m):
     return {"tensors": [*views, *(x.to(getattr(m, name)) for name in DTYPES)], "é": (1, 2.5, None, b"\xff", {3})}
 
 
+@pytest.mark.parametrize("protocol", [2, 3, 4, 5])
 @pytest.mark.parametrize("is_zip", [True, False])
-def test_it_reads_what_pytorch_wrote(tmp_path, is_zip):
+def test_it_reads_what_pytorch_wrote(tmp_path, is_zip, protocol):
     path, saved = tmp_path / "é 1.pt", contents(torch)
     more = {"narrow": torch.tensor([-3], dtype=torch.int16), "kind": (torch.float16, torch.device("cpu"))}
-    torch.save(saved | more, path, _use_new_zipfile_serialization=is_zip)
+    torch.save(saved | more, path, pickle_protocol=protocol, _use_new_zipfile_serialization=is_zip)
     found = wf.load(path, map_location=wf.device("cpu"))
     torch.testing.assert_close(to_torch(found["tensors"]), saved["tensors"])
     assert isinstance(found["tensors"][6], nn.Parameter) and found["tensors"][6].requires_grad

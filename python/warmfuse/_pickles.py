@@ -42,7 +42,8 @@ _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
 )
-_OLD_MAGIC = pickle.dumps(0x1950A86A20F9469CFC6C, 2)  # Opens the files of PyTorch before 1.6, which are no zips.
+#: One of these opens the files of PyTorch before 1.6, which are no zips.
+_OLD_MAGICS = tuple(pickle.dumps(0x1950A86A20F9469CFC6C, protocol) for protocol in (2, 3, 4, 5))
 _FREE_BYTES, _MOST_UNPACKING = 256 << 20, 100
 
 
@@ -196,10 +197,10 @@ def _load_old(file: IO[bytes], target: Location, most_bytes: int, weights_only: 
 
 
 def _load(file: IO[bytes], target: Location, weights_only: bool) -> Any:
-    start, opening = file.tell(), file.read(len(_OLD_MAGIC))
+    start, opening = file.tell(), file.read(max(map(len, _OLD_MAGICS)))
     most_bytes = _FREE_BYTES + _MOST_UNPACKING * file.seek(0, os.SEEK_END)
     file.seek(start)
-    if opening == _OLD_MAGIC:
+    if opening.startswith(_OLD_MAGICS):
         return _load_old(file, target, most_bytes, weights_only)
     if not opening.startswith(b"PK"):
         raise ValueError("it is no file of `save` or `torch.save`; for safetensors use load_safetensors")
