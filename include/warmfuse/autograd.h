@@ -24,7 +24,7 @@ struct GradOptions {
   bool allow_unused = false;
 };
 
-/// The derivative of the sum of `outputs` by each of `inputs`. No `grad()` slot changes.
+/// The derivative of the sum of `outputs` by each of `inputs`. No leaf's `grad()` changes.
 Tensors grad(const Tensors& outputs, const Tensors& inputs, const GradOptions& options = {});
 Tensor grad(const Tensor& output, const Tensor& input, const GradOptions& options = {});
 /// For one output: `grad(loss, model.parameters())`. As a template, it leaves `grad({loss}, inputs)` unambiguous.

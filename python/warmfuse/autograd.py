@@ -60,7 +60,7 @@ def grad(
     materialize_grads: bool = False,
     allow_unused: bool = False,
 ) -> tuple[Tensor | None, ...]:
-    """The derivative of the sum of `outputs` by each of `inputs`. No `.grad` changes."""
+    """The derivative of the sum of `outputs` by each of `inputs`. No leaf's `.grad` changes."""
     seeds = _listed(grad_outputs)
     listed, may_lack = _listed(inputs), allow_unused or materialize_grads
     found = _core.grad(_listed(outputs), listed, seeds, retain_graph, create_graph, may_lack)
@@ -76,7 +76,7 @@ def backward(
     *,
     inputs: Tensors | None = None,
 ) -> None:
-    """One backward pass from several tensors. With `inputs`, only their `.grad` changes."""
+    """One backward pass from several tensors. With `inputs`, no other leaf's `.grad` changes."""
     _core.backward(_listed(tensors), _listed(grad_tensors), retain_graph, create_graph, inputs)
 
 
