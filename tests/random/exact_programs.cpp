@@ -59,7 +59,7 @@ const auto exact_unary_forms = std::array{
     FORM(dropout(v[0], 0.5)),
     FORM(rand(v[0].shape(), v[0].dtype())),
     FORM(randint(9, v[0].shape(), v[0].dtype())),
-    FORM(bernoulli(v[0])),
+    FORM(bernoulli(clamp(nan_to_num(v[0]), 0, 1))),
     FORM(arange(v[0].numel()).reshape(v[0].shape())),
     FORM(linspace(-2, 5, v[0].numel()).reshape(v[0].shape())),
     FORM(randperm(v[0].numel()).reshape(v[0].shape())),

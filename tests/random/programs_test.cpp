@@ -54,9 +54,8 @@ Difference exact_difference(const Tensor& actual, const Tensor& expected, bool r
   return std::nullopt;
 }
 
-/// The oracle's results for the program without sub-programs. It runs on the CPU.
-Tensors ask_oracle(const RandomProgram& nested, bool precise) {
-  const RandomProgram program = nested.flattened();
+/// The oracle runs on the CPU.
+Tensors ask_oracle(const RandomProgram& program, bool precise) {
   const DeviceScope on_cpu(Device::cpu());
   const Call whole = [&](const Tensors& inputs) { return program.finish(inputs, program.forward(inputs)); };
   return by_oracle(run, program, precise, whole);
@@ -79,7 +78,8 @@ class RoundingCost {
     constexpr int enough = 16;
     if (samples_ == enough) return false;
     const DeviceScope on_cpu(Device::cpu());
-    RandomProgram nudged = program_;
+    // A nested program adds in another order than its plain form, in which two terms may cancel exactly.
+    RandomProgram nudged = samples_ % 2 == 0 ? program_.flattened() : program_;
     for (RandomProgram::Value& value : nudged.values) {
       if (!value.apply && is_floating(value.result.dtype()))
         value.result = by_oracle(mul, value.result, 1 + samples_ * 0x1p-22);
@@ -156,7 +156,7 @@ std::optional<std::string> find_fault(const RandomProgram& program) {
 
   const char* current = "by the oracle";
   try {
-    const Tensors expected = ask_oracle(program, false);
+    const Tensors expected = ask_oracle(program.flattened(), false);
     RoundingCost rounding(program);
     const auto difference = [&](const Tensor& actual, std::size_t i) {
       if (!are_reals_of_one_type(actual, expected[i])) {

@@ -23,7 +23,7 @@ bool stretches(const ViewStep* step) {
   return step->op == Op::Broadcast && (!step->before || step->before->shape.numel() != step->shape.numel());
 }
 
-/// No op undoes a Broadcast of which a later step takes one copy, so this finds each element's source by position.
+/// Finds each element's source by position. No op undoes a Broadcast of which a later step takes one copy.
 Value put_by_position(Value whole, const Steps& steps, Value part) {
   ir::Builder& builder = *whole.builder;
   const Shape all{whole.shape().numel()};
@@ -107,6 +107,9 @@ bool repeats_elements(const View& view) {
 
 Value put_through(Value whole, const Steps& steps, Value part) {
   if (part.shape().numel() == 0) return whole;
+  // Undoing a slice costs all of its operand, so a long chain of them would cost the square of its length.
+  constexpr std::ptrdiff_t most_slices = 16;
+  if (std::ranges::count(steps, Op::Slice, &ViewStep::op) > most_slices) return put_by_position(whole, steps, part);
   std::vector<Value> operands;
   for (std::size_t i = 0; i < steps.size(); ++i) {
     const Value operand = operands.emplace_back(i == 0 ? whole : (*steps[i - 1])(operands.back()));

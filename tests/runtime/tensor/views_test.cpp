@@ -309,6 +309,19 @@ TEST(ChainsOfViews, OfAnyLengthAreReadAndFreed) {
   expect_values(all[-1], {-length});
 }
 
+TEST(ChainsOfViews, AreWrittenThroughInFewLaunchesWithTheirGradient) {
+  constexpr int length = 500;
+  const Tensor x = counting({length + 1}).requires_grad_();
+  const Tensor all = x * 1;
+  Tensor rest = all;
+  for (int i = 0; i < length; ++i) rest = rest.slice(0, 1).unsqueeze(0)[0];
+  const std::int64_t before = stats().launches;
+  rest.mul_(3);
+  EXPECT_LT(stats().launches - before, 20);
+  expect_values(all.slice(0, -2), {length - 1, 3 * length});
+  expect_values(grad(all.sum(), x).slice(0, -2), {1, 3});
+}
+
 TEST(ChainsOfViews, OfOneTensorAreTakenByManyThreads) {
   const Tensor w = counting({4, 4}).requires_grad_();
   const Tensor kept = w.t();
