@@ -82,17 +82,20 @@ class RoundingCost {
     RandomProgram nudged = samples_ % 2 == 0 ? program_.flattened() : program_;
     for (RandomProgram::Value& value : nudged.values) {
       if (!value.apply && is_floating(value.result.dtype()))
-        value.result = by_oracle(mul, value.result, 1 + samples_ * 0x1p-22);
+        value.result = by_oracle(to, by_oracle(mul, value.result, 1 + samples_ * 0x1p-22), DType::Float32);
     }
     ++samples_;
     const Tensors rounded = ask_oracle(nudged, false);
     const Tensors precise = ask_oracle(nudged, true);
+    // Nothing is more precise than float64, so such a program is sampled in float32, which has 29 bits fewer.
+    const double share = program_.dtype == DType::Float64 ? 0x1p-29 : 1;
     largest_.resize(rounded.size());
     for (std::size_t i = 0; i < rounded.size(); ++i) {
       if (!rounded[i].defined()) continue;
       const std::vector<double> got = rounded[i].to_vector<double>();
       const std::vector<double> exact = precise[i].to_vector<double>();
-      for (std::size_t j = 0; j < got.size(); ++j) largest_[i] = std::max(largest_[i], std::abs(got[j] - exact[j]));
+      for (std::size_t j = 0; j < got.size(); ++j)
+        largest_[i] = std::max(largest_[i], share * std::abs(got[j] - exact[j]));
     }
     return true;
   }

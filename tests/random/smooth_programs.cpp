@@ -40,7 +40,7 @@ const auto unary_forms = std::array{
     FORM(softplus(v[0], 0.25)),
     FORM(logsigmoid(v[0])),
     FORM(atan(v[0]) + asinh(v[0])),
-    FORM(cosh(v[0] * 0.25) - sinh(v[0] * 0.25)),
+    FORM(cosh(tanh(v[0]) * 2) + sinh(tanh(v[0]))),
     FORM(mish(v[0])),
     FORM(clone(v[0])),
     FORM(v[0].detach()),
