@@ -242,6 +242,7 @@ std::unordered_map<Id, Match> find_matches(const Program& program) {
   for (Id id = 0; id < program.size(); ++id) {
     std::optional<Match> match = program[id].op == Op::Matmul ? matcher.match(id) : std::nullopt;
     if (!match) continue;
+    if (matches.contains(match->product)) match->refusal = "its scores are the result of another attention";
     if (!match->refusal.empty()) {
       report_refused("fuse_attention", program, id, match->refusal);
       continue;

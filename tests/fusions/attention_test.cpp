@@ -62,6 +62,15 @@ TEST(Attention, TheOnlyKeyInSightGivesTheScoresNoGradientAtAll) {
   }
 }
 
+TEST(Attention, WhoseResultIsTheScoresOfAnotherIsFusedAlone) {
+  const Tensor table = randn({5, 9});
+  const Attend twice = [&](const Tensor& q, const Tensor& k, const Tensor& v) {
+    return matmul(softmax(scaled_dot_product_attention(q, k, v), -1), table);
+  };
+  // The second product, and the gradient of its weights.
+  EXPECT_EQ(matmuls_of_checked(twice, operands({4, 5}, 4, 5)), 2);
+}
+
 TEST(Attention, TakesAnyRankAndBothPrecisions) {
   for (const Shape& query : {Shape{7, 4}, Shape{3, 7, 1}, Shape{2, 2, 3, 7, 4}}) {
     EXPECT_EQ(matmuls_of_checked(with_options({.is_causal = true}), operands(query, 7, 3, DType::Float64)), 0);
